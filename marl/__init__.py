@@ -1,0 +1,45 @@
+"""Mean-field multi-agent reinforcement learning that runs the same on PyTorch and TensorFlow."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from marl.callbacks import Callback
+    from marl.config.loading import load_config
+    from marl.config.schema import Config
+    from marl.errors import MarlError
+    from marl.evaluation.player import load_policy
+    from marl.evaluation.scores import evaluate
+    from marl.training.api import resume, train
+
+__all__ = [
+    "Callback",
+    "Config",
+    "MarlError",
+    "evaluate",
+    "load_config",
+    "load_policy",
+    "resume",
+    "train",
+]
+
+# Loaded on first use, so that `import marl` and `marl --help` are instant.
+_HOMES = {
+    "Callback": "callbacks",
+    "Config": "config.schema",
+    "MarlError": "errors",
+    "evaluate": "evaluation.scores",
+    "load_config": "config.loading",
+    "load_policy": "evaluation.player",
+    "resume": "training.api",
+    "train": "training.api",
+}
+_PACKAGES = ("buffers",)
+
+
+def __getattr__(name: str) -> Any:
+    if name in _PACKAGES:
+        return importlib.import_module(f"marl.{name}")
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"marl.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'marl' has no attribute '{name}'")

@@ -1,0 +1,196 @@
+"""The learning agent. Its blueprint and loss make it MF-Q, MF-AC or an independent baseline."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from marl.agents.blueprint import Blueprint
+from marl.agents.policy import Columns, NetworkPolicy
+from marl.buffers import Priorities, TrajectoryReplay
+from marl.callbacks import Callback, UpdateEvent
+from marl.config.schema import Config
+from marl.envs import codecs
+from marl.envs.teams import Outcome, TeamSpec, TeamView
+from marl.errors import MarlError
+from marl.interfaces import Backend, Learner, State
+from marl.specs import LossSpec, OptimizerSpec
+
+BOOKKEEPING_BYTES = 36  # of a replay row: its action, reward, flags, links and priority
+
+
+@dataclass
+class Trainee:
+    """One network and its experience."""
+
+    name: str
+    learner: Learner
+    replay: TrajectoryReplay
+    new_steps: int = 0  # this process's, since the last `learn`
+    credit: int = 0  # all processes' steps that no update has yet been made for
+    updates: int = 0
+
+
+class LearningAgent:
+    def __init__(
+        self,
+        config: Config,
+        team: TeamSpec,
+        blueprint: Blueprint,
+        *,
+        in_play: int,  # the most agents that it plays at once
+        backend: Backend,
+        weights_rng: np.random.Generator,
+        rng: np.random.Generator,
+        callback: Callback,
+    ) -> None:
+        self._config, self._team, self._blueprint = config, team, blueprint
+        self._cluster, self._callback = backend.cluster, callback
+        settings, replay, spec = config.learner, config.replay, blueprint.network
+        loss = LossSpec(
+            name="mfac" if spec.actor else "mfq",
+            target=settings.target,
+            huber_delta=settings.huber_delta if settings.loss == "huber" else None,
+        )
+        optimizer = OptimizerSpec(
+            epsilon=settings.adam_epsilon, max_grad_norm=settings.max_grad_norm
+        )
+        priorities = Priorities(
+            alpha=replay.alpha, epsilon=replay.epsilon, max_error=replay.max_error
+        )
+        self._trainees = [
+            Trainee(
+                name,
+                backend.learner(spec, spec.initial_weights(weights_rng), loss, optimizer),
+                TrajectoryReplay(
+                    math.ceil(replay_rows(config, in_play) / blueprint.networks),
+                    gamma=settings.gamma,
+                    n_step=settings.n_step,
+                    history=_history(config),
+                    priorities=priorities if replay.prioritized else None,
+                    seed=rng,
+                ),
+            )
+            for name in (team.agents if blueprint.networks > 1 else [team.name])
+        ]
+        self.policy = NetworkPolicy(blueprint, [t.learner.network for t in self._trainees])
+        self._steps = 0
+        self._acted: tuple[TeamView, np.ndarray, Columns]
+
+    def act(self, view: TeamView, rng: np.random.Generator) -> np.ndarray:
+        exploration, now = self._config.exploration, (self._steps, self._config.steps)
+        temperature = exploration.temperature.at(*now)
+        actions, frame = self.policy.decide(
+            view,
+            rng,
+            temperature=temperature if exploration.strategy == "boltzmann" else 0.0,
+            epsilon=exploration.epsilon.at(*now),
+            logit_scale=temperature,
+        )
+        self._acted = view, actions, frame
+        return actions
+
+    def observe(self, outcome: Outcome) -> None:
+        view, actions, frame = self._acted
+        rewards, first = outcome.rewards * self._config.learner.reward_scale, view.first
+        for index, rows in self.policy.shares(view):
+            trainee, keys = self._trainees[index], view.keys[rows]
+            trainee.replay.abandon(keys[first[rows]])
+            trainee.replay.add(
+                keys,
+                {name: column[rows] for name, column in frame.items()},
+                action=actions[rows],
+                reward=rewards[rows],
+                terminated=outcome.terminated[rows],
+            )
+            trainee.new_steps += len(keys)
+        # A time limit is not a death, so the final observation is kept to bootstrap from.
+        if len(cut_off := outcome.cut_off):
+            final = self.policy.frame(cut_off)
+            for index, rows in self.policy.shares(cut_off):
+                own = {name: column[rows] for name, column in final.items()}
+                self._trainees[index].replay.truncate(cut_off.keys[rows], own)
+
+    def learn(self, steps: int) -> None:
+        settings, self._steps = self._config.learner, steps
+        # Every process must make the same updates, whatever has happened in its own games.
+        local = np.array([(t.new_steps, len(t.replay) == 0) for t in self._trainees])
+        totals = self._cluster.sum(local).tolist()
+        for trainee, (new_steps, empty_shards) in zip(self._trainees, totals, strict=True):
+            trainee.new_steps = 0
+            if steps < settings.warmup_steps or empty_shards or not new_steps:
+                continue
+            due = 1
+            if settings.steps_per_update:
+                due, trainee.credit = divmod(trainee.credit + new_steps, settings.steps_per_update)
+            for _ in range(due):
+                self._update(trainee)
+
+    def _update(self, trainee: Trainee) -> None:
+        config, cluster, now = self._config, self._cluster, (self._steps, self._config.steps)
+        event = UpdateEvent(learner=trainee.name, steps=self._steps, updates=trainee.updates)
+        self._callback.on_update_start(event)
+
+        share = len(range(cluster.rank, config.learner.batch_size, cluster.size))
+        beta = config.replay.beta + (1 - config.replay.beta) * min(1, self._steps / config.steps)
+        rows, keys, weights = trainee.replay.sample(share, beta=min(beta, 1))
+        batch = rows | {
+            "now": self._blueprint.inputs(self._team.observation, rows["now"]),
+            "next": self._blueprint.inputs(self._team.observation, rows["next"]),
+            "weight": weights,
+            "temperature": config.exploration.temperature.at(*now),
+        }
+        update = trainee.learner.update(batch, config.learner.learning_rate.at(*now))
+        if not math.isfinite(update.loss + update.grad_norm):
+            raise MarlError(
+                f"{trainee.name}'s loss became NaN or infinite at step {self._steps:,}; "
+                "lower learner.learning_rate or learner.reward_scale"
+            )
+        if config.replay.prioritized:
+            trainee.replay.update_priorities(keys, update.errors)
+        trainee.updates += 1
+        if trainee.updates % config.learner.sync_period == 0:
+            trainee.learner.sync_target(config.learner.sync_tau)
+
+        metrics = {"loss": update.loss, "grad_norm": update.grad_norm}
+        self._callback.on_update_end(
+            UpdateEvent(
+                learner=trainee.name, steps=self._steps, updates=trainee.updates, metrics=metrics
+            )
+        )
+
+    def get_state(self) -> State:
+        trainees = {
+            str(index): {
+                "learner": trainee.learner.get_state(),
+                "replay": trainee.replay.get_state(),
+                "credit": trainee.credit,
+                "updates": trainee.updates,
+            }
+            for index, trainee in enumerate(self._trainees)
+        }
+        return {"steps": self._steps, "policy": self.policy.get_state(), "trainees": trainees}
+
+    def set_state(self, state: State) -> None:
+        self._steps = state["steps"]
+        self.policy.set_state(state["policy"])
+        for index, trainee in enumerate(self._trainees):
+            saved = state["trainees"][str(index)]
+            trainee.learner.set_state(saved["learner"])
+            trainee.replay.set_state(saved["replay"])
+            trainee.credit, trainee.updates = saved["credit"], saved["updates"]
+
+
+def replay_rows(config: Config, in_play: int) -> int:
+    """The capacity, and room for the frames that are not yet or no longer whole transitions."""
+    return config.replay.capacity + in_play * (_history(config) + 1)
+
+
+def replay_row_bytes(team: TeamSpec, blueprint: Blueprint) -> int:
+    floats = blueprint.network.mean_actions + blueprint.network.gru_units
+    return codecs.blank(team.observation, 1).nbytes + 4 * floats + team.actions + BOOKKEEPING_BYTES
+
+
+def _history(config: Config) -> int:
+    is_recurrent = config.network.encoder == "gru"
+    return config.network.sequence_length if is_recurrent else config.frames.count

@@ -1,0 +1,8 @@
+"""Replay buffers and frame stacks in numpy. They need no backend and each works alone."""
+
+from marl.buffers.frames import FrameStack
+from marl.buffers.replay import ReplayBuffer, Sample
+from marl.buffers.sampling import Priorities
+from marl.buffers.trajectories import TrajectoryReplay
+
+__all__ = ["FrameStack", "Priorities", "ReplayBuffer", "Sample", "TrajectoryReplay"]

@@ -1,0 +1,69 @@
+"""Each agent's latest observations."""
+
+from typing import Literal, get_args
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from marl.buffers.storage import AgentTable
+from marl.interfaces import State
+
+FrameView = Literal["stack", "mean", "difference"]
+
+
+def combine(frames: np.ndarray, view: FrameView) -> np.ndarray:
+    """[N, depth, ...] as it is, as its mean, or as the newest frame minus the one before."""
+    if view == "stack":
+        return frames
+    wide = frames.astype(np.result_type(frames.dtype, np.float32))  # so that uint8 cannot overflow
+    return wide.mean(axis=1) if view == "mean" else wide[:, -1] - wide[:, -2]
+
+
+class FrameStack:
+    """The last `depth` frames of each agent, oldest first and padded with its first frame."""
+
+    def __init__(self, depth: int, view: FrameView = "stack") -> None:
+        if view not in get_args(FrameView):
+            raise ValueError(f"view must be one of {get_args(FrameView)}, got '{view}'")
+        if depth < (least := 2 if view == "difference" else 1):
+            raise ValueError(f"the {view} view needs a depth of at least {least}, got {depth}")
+        self._depth, self._view = depth, view
+        self._frames: AgentTable | None = None
+        self._started = AgentTable(np.array(False))
+
+    def peek(self, agents: ArrayLike, frames: ArrayLike) -> np.ndarray:
+        """What `push` would return, without remembering the frames."""
+        return combine(self._extended(np.asarray(agents, np.int64), np.asarray(frames)), self._view)
+
+    def push(self, agents: ArrayLike, frames: ArrayLike) -> np.ndarray:
+        """Add a frame for each of these agent numbers, and return their views."""
+        agents = np.asarray(agents, np.int64)
+        stacks = self._extended(agents, np.asarray(frames))
+        if self._frames is None:
+            self._frames = AgentTable(np.zeros(stacks.shape[1:], stacks.dtype))
+        self._frames[agents], self._started[agents] = stacks, True
+        return combine(stacks, self._view)
+
+    def reset(self, agents: ArrayLike | None = None) -> None:
+        """Forget these agents' frames, or everyone's."""
+        everyone = np.arange(len(self._started.values))
+        self._started[everyone if agents is None else np.asarray(agents, np.int64)] = False
+
+    def _extended(self, agents: np.ndarray, frames: np.ndarray) -> np.ndarray:
+        if len(agents) != len(frames):
+            raise ValueError(f"got {len(frames)} frames for {len(agents)} agents")
+        stacks = np.repeat(frames[:, None], self._depth, axis=1)
+        if self._frames is not None:
+            started = self._started[agents]
+            stacks[started, :-1] = self._frames[agents[started]][:, 1:]
+        return stacks
+
+    def get_state(self) -> State:
+        frames = None if self._frames is None else self._frames.values
+        return {"frames": frames, "started": self._started.values}
+
+    def set_state(self, state: State) -> None:
+        self._frames, self._started.values = None, state["started"].copy()
+        if (frames := state["frames"]) is not None:
+            self._frames = AgentTable(np.zeros(frames.shape[1:], frames.dtype))
+            self._frames.values = frames.copy()

@@ -1,0 +1,85 @@
+"""Replay of independent rows, uniform or prioritized."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from marl.buffers.sampling import Priorities, PrioritizedSampler, UniformSampler
+from marl.buffers.storage import Ring
+from marl.interfaces import State
+
+Seed = int | np.random.Generator | None
+
+
+class Sample(NamedTuple):
+    rows: dict[str, Any]
+    keys: np.ndarray  # for `update_priorities`
+    weights: np.ndarray  # importance weights; the largest of the batch is 1
+
+
+class SampledRing:
+    """What every replay has: a ring, a sampler and a random stream."""
+
+    def __init__(
+        self, capacity: int, *, priorities: Priorities | None = None, seed: Seed = None
+    ) -> None:
+        self._ring = Ring(capacity)
+        self._sampler = (
+            PrioritizedSampler(capacity, priorities) if priorities else UniformSampler(capacity)
+        )
+        self._rng = np.random.default_rng(seed)
+
+    def __len__(self) -> int:
+        """How many transitions can be drawn."""
+        return self._sampler.count
+
+    @property
+    def nbytes(self) -> int:
+        return self._ring.nbytes + self._sampler.nbytes
+
+    def sample(self, size: int, *, beta: float = 1.0) -> Sample:
+        """Draw with replacement. `beta` is the exponent of the importance weights."""
+        if size < 1 or not 0 <= beta <= 1:
+            raise ValueError(f"need a size of at least 1 and beta in [0, 1], got {size}, {beta}")
+        if not len(self):
+            raise ValueError("the buffer holds no transition to sample")
+        slots, weights = self._sampler.draw(size, len(self._ring), beta, self._rng)
+        keys = self._ring.keys_of(slots)
+        return Sample(self._gather(keys), keys, weights)
+
+    def _gather(self, keys: np.ndarray) -> dict[str, Any]:
+        return {name: self._ring.read(name, keys) for name in self._ring.columns}
+
+    def update_priorities(self, keys: ArrayLike, errors: ArrayLike) -> None:
+        """Set priorities from errors. Rows overwritten since they were sampled are left alone."""
+        keys, errors = np.asarray(keys, np.int64), np.asarray(errors, np.float64)
+        if keys.shape != errors.shape:
+            raise ValueError(f"got keys of shape {keys.shape} and errors of shape {errors.shape}")
+        if not np.isfinite(errors).all():
+            raise ValueError("an error is NaN or infinite, so no priority was changed")
+        held = self._ring.holds(keys)
+        self._sampler.update(keys[held] % self._ring.capacity, errors[held])
+
+    def get_state(self) -> State:
+        """Everything needed to carry on. Its arrays are the buffer's own, not copies."""
+        return {
+            "ring": self._ring.get_state(),
+            "sampler": self._sampler.get_state(),
+            "rng": self._rng.bit_generator.state,
+        }
+
+    def set_state(self, state: State) -> None:
+        self._ring.set_state(state["ring"])
+        self._sampler.set_state(state["sampler"])
+        self._rng.bit_generator.state = state["rng"]
+
+
+class ReplayBuffer(SampledRing):
+    """The newest `capacity` transitions, in columns that the first `add` names and shapes."""
+
+    def add(self, **columns: ArrayLike) -> np.ndarray:
+        """Copy in any number of rows, and return their keys."""
+        keys = self._ring.write(self._ring.check(columns))
+        self._sampler.mark(keys[-self._ring.capacity :] % self._ring.capacity, True)
+        return keys

@@ -1,0 +1,105 @@
+"""Which slots of a ring are drawn, and how often."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from marl.buffers.sum_tree import SumTree
+from marl.interfaces import State
+
+
+@dataclass(frozen=True, kw_only=True)
+class Priorities:
+    """A row's priority is (min(|error|, max_error) + epsilon) ** alpha (Schaul et al. 2016)."""
+
+    alpha: float = 0.6
+    epsilon: float = 1e-6
+    max_error: float | None = None
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.alpha <= 1:
+            raise ValueError(f"alpha must be from 0 to 1, got {self.alpha}")
+        if not 0 < self.epsilon < math.inf:
+            raise ValueError(f"epsilon must be positive, got {self.epsilon}")
+        if self.max_error is not None and not self.max_error > 0:
+            raise ValueError(f"max_error must be positive, got {self.max_error}")
+
+
+class UniformSampler:
+    """Draws every open slot equally often."""
+
+    def __init__(self, capacity: int) -> None:
+        self.is_open = np.zeros(capacity, bool)
+        self.count = 0
+
+    @property
+    def nbytes(self) -> int:
+        return self.is_open.nbytes
+
+    def mark(self, slots: np.ndarray, is_open: bool) -> None:
+        """Let distinct slots be drawn as new rows, or stop them from being drawn."""
+        self.count += is_open * len(slots) - int(np.count_nonzero(self.is_open[slots]))
+        self.is_open[slots] = is_open
+
+    def draw(
+        self, size: int, filled: int, beta: float, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Slots among the first `filled`, and their importance weights."""
+        slots = np.empty(0, np.int64)
+        while len(slots) < size:
+            tries = rng.integers(filled, size=(size + 16) * filled // self.count)
+            slots = np.concatenate([slots, tries[self.is_open[tries]]])
+        return slots[:size], np.ones(size, np.float32)
+
+    def update(self, slots: np.ndarray, errors: np.ndarray) -> None:
+        """Errors change nothing here."""
+
+    def get_state(self) -> State:
+        return {"is_open": self.is_open}
+
+    def set_state(self, state: State) -> None:
+        self.is_open[:] = state["is_open"]
+        self.count = int(self.is_open.sum())
+
+
+class PrioritizedSampler(UniformSampler):
+    """Draws open slots in proportion to their priorities, one from each equal stratum."""
+
+    def __init__(self, capacity: int, priorities: Priorities) -> None:
+        super().__init__(capacity)
+        self.tree = SumTree(capacity)
+        self._priorities = priorities
+        self._highest = self._priority(np.ones(1))[0]
+
+    @property
+    def nbytes(self) -> int:
+        return super().nbytes + self.tree.nodes.nbytes
+
+    def mark(self, slots: np.ndarray, is_open: bool) -> None:
+        super().mark(slots, is_open)
+        self.tree.set(slots, self._highest * is_open)
+
+    def draw(
+        self, size: int, filled: int, beta: float, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        slots = self.tree.find((np.arange(size) + rng.random(size)) * (self.tree.total / size))
+        priorities = self.tree.leaves[slots]
+        return slots, ((priorities.min() / priorities) ** beta).astype(np.float32)
+
+    def update(self, slots: np.ndarray, errors: np.ndarray) -> None:
+        still_open = self.is_open[slots]
+        priorities = self._priority(errors[still_open])
+        self._highest = priorities.max(initial=self._highest)
+        self.tree.set(slots[still_open], priorities)
+
+    def _priority(self, errors: np.ndarray) -> np.ndarray:
+        sizes = np.minimum(np.abs(errors), self._priorities.max_error or math.inf)
+        return (sizes + self._priorities.epsilon) ** self._priorities.alpha
+
+    def get_state(self) -> State:
+        return super().get_state() | {"nodes": self.tree.nodes, "highest": float(self._highest)}
+
+    def set_state(self, state: State) -> None:
+        super().set_state(state)
+        self.tree.nodes[:], self._highest = state["nodes"], state["highest"]

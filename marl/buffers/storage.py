@@ -1,0 +1,111 @@
+"""Where rows are kept."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from marl.interfaces import State
+
+
+class Ring:
+    """Named columns of a fixed capacity, allocated at the first write.
+
+    A row's key is the number of rows written before it, and its slot is key % capacity.
+    """
+
+    def __init__(self, capacity: int) -> None:
+        if capacity < 1:
+            raise ValueError(f"capacity must be at least 1, got {capacity}")
+        self.capacity = capacity
+        self.written = 0
+        self.columns: dict[str, np.ndarray] = {}
+
+    def __len__(self) -> int:
+        return min(self.written, self.capacity)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(column.nbytes for column in self.columns.values())
+
+    def check(self, rows: Mapping[str, ArrayLike]) -> dict[str, np.ndarray]:
+        """The rows as arrays, if they fit the columns."""
+        arrays = {name: np.asarray(value) for name, value in rows.items()}
+        lengths = {name: array.shape[:1] for name, array in arrays.items()}
+        if len(set(lengths.values())) != 1 or () in lengths.values():
+            raise ValueError(f"columns need a first axis of one length, got {lengths}")
+        if self.columns and arrays.keys() != self.columns.keys():
+            raise ValueError(f"expected the columns {list(self.columns)}, got {list(arrays)}")
+        for name, column in self.columns.items():
+            array = arrays[name]
+            if array.shape[1:] != column.shape[1:] or not (
+                array.dtype == column.dtype or np.can_cast(array.dtype, column.dtype, "same_kind")
+            ):
+                raise ValueError(
+                    f"'{name}' holds {column.dtype} rows of shape {column.shape[1:]}, "
+                    f"got {array.dtype} rows of shape {array.shape[1:]}"
+                )
+        return arrays
+
+    def write(self, rows: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Copy in rows that have passed `check`, and return their keys."""
+        count = len(next(iter(rows.values())))
+        if count and not self.columns:
+            self._allocate(rows)
+        kept = min(count, self.capacity)
+        start = (self.written + count - kept) % self.capacity
+        head = min(kept, self.capacity - start)
+        for name, column in self.columns.items():
+            newest = rows[name][count - kept :]
+            column[start : start + head] = newest[:head]
+            if head < kept:
+                column[: kept - head] = newest[head:]
+        self.written += count
+        return np.arange(self.written - count, self.written)
+
+    def read(self, name: str, keys: np.ndarray) -> np.ndarray:
+        return self.columns[name].take(keys % self.capacity, axis=0)
+
+    def holds(self, keys: np.ndarray) -> np.ndarray:
+        return (keys >= self.written - len(self)) & (keys < self.written)
+
+    def keys_of(self, slots: np.ndarray) -> np.ndarray:
+        newest = self.written - 1
+        return newest - (newest - slots) % self.capacity
+
+    def _allocate(self, like: Mapping[str, np.ndarray]) -> None:
+        self.columns = {
+            name: np.zeros((self.capacity, *array.shape[1:]), array.dtype)
+            for name, array in like.items()
+        }
+
+    def get_state(self) -> State:
+        filled = {name: column[: len(self)] for name, column in self.columns.items()}
+        return {"written": self.written, "columns": filled}
+
+    def set_state(self, state: State) -> None:
+        self.written = state["written"]
+        self._allocate(state["columns"])
+        for name, column in self.columns.items():
+            column[: len(self)] = state["columns"][name]
+
+
+class AgentTable:
+    """One value for each agent number. It grows to fit the numbers that it is given."""
+
+    def __init__(self, blank: np.ndarray) -> None:
+        self._blank = blank
+        self.values = np.empty((0, *blank.shape), blank.dtype)
+
+    def __getitem__(self, agents: np.ndarray) -> np.ndarray:
+        self._fit(agents)
+        return self.values[agents]
+
+    def __setitem__(self, agents: np.ndarray, values: np.ndarray | int) -> None:
+        self._fit(agents)
+        self.values[agents] = values
+
+    def _fit(self, agents: np.ndarray) -> None:
+        if (missing := agents.max(initial=-1) + 1 - len(self.values)) > 0:
+            blanks = np.broadcast_to(self._blank, (missing, *self._blank.shape))
+            self.values = np.concatenate([self.values, blanks])

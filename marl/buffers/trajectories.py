@@ -1,0 +1,157 @@
+"""Replay that stores each observation once and links it to the same agent's next one."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from marl.buffers.replay import SampledRing, Seed
+from marl.buffers.sampling import Priorities
+from marl.buffers.storage import AgentTable
+from marl.interfaces import State
+
+NONE = -1
+_BOOKKEEPING = ("action", "reward", "terminated", "previous", "following")
+
+
+class TrajectoryReplay(SampledRing):
+    """Agent-steps from many games, replayed as n-step transitions with their recent past.
+
+    A step can be drawn once the agent has died or its next frame has arrived, and until a frame
+    of its history is overwritten. The last frame of a truncated episode takes a row of its own.
+
+    A sample's rows are `action`, `reward`, `discount`, `now` and `next`. The last two hold each
+    frame column as [rows, history, ...], oldest first and padded with the episode's first frame,
+    and `present`, which is False for the padding.
+    """
+
+    def __init__(
+        self,
+        capacity: int,
+        *,
+        gamma: float,
+        n_step: int = 1,
+        history: int = 1,
+        priorities: Priorities | None = None,
+        seed: Seed = None,
+    ) -> None:
+        if n_step < 1 or history < 1 or not 0 <= gamma <= 1:
+            raise ValueError("n_step and history must be at least 1, and gamma from 0 to 1")
+        super().__init__(capacity, priorities=priorities, seed=seed)
+        self._gamma, self._n_step, self._history = gamma, n_step, history
+        self._latest = AgentTable(np.array(NONE))
+
+    def add(
+        self,
+        agents: ArrayLike,
+        frames: Mapping[str, ArrayLike],
+        *,
+        action: ArrayLike,
+        reward: ArrayLike,
+        terminated: ArrayLike,
+    ) -> None:
+        """One step of distinct agents: what each saw, did and earned, and whether it died.
+
+        `agents` are small non-negative numbers that tell apart all agents of all games.
+        """
+        agents, died = np.asarray(agents, np.int64), np.asarray(terminated, bool)
+        keys = self._append(agents, frames, np.asarray(action), np.asarray(reward), died)
+        self._latest[agents] = np.where(died, NONE, keys)
+        self._open(keys[died])
+
+    def truncate(self, agents: ArrayLike, frames: Mapping[str, ArrayLike]) -> None:
+        """End these agents' episodes at a time limit, with the frames to bootstrap from."""
+        agents = np.asarray(agents, np.int64)
+        nothing = np.zeros(len(agents), np.int32)
+        self._append(agents, frames, nothing, nothing, nothing > 0)
+        self._latest[agents] = NONE
+
+    def abandon(self, agents: ArrayLike) -> None:
+        """End these agents' episodes with no last frame. Their newest steps are never drawn."""
+        self._latest[np.asarray(agents, np.int64)] = NONE
+
+    def _append(
+        self,
+        agents: np.ndarray,
+        frames: Mapping[str, ArrayLike],
+        action: np.ndarray,
+        reward: np.ndarray,
+        terminated: np.ndarray,
+    ) -> np.ndarray:
+        ring = self._ring
+        if len(agents) > ring.capacity:
+            raise ValueError(f"a step of {len(agents)} agents exceeds the capacity {ring.capacity}")
+        if taken := frames.keys() & {*_BOOKKEEPING, "present"}:
+            raise ValueError(f"a frame column cannot be called {sorted(taken)}")
+        previous = self._latest[agents]
+        links = (previous, np.full(len(agents), NONE))
+        step = (action.astype(np.int32), reward.astype(np.float32), terminated, *links)
+        rows = ring.check({**frames, **dict(zip(_BOOKKEEPING, step, strict=True))})
+        if not len(agents):
+            return agents
+        self._close_oldest(len(agents))
+        keys = ring.write(rows)
+        linked = ring.holds(previous)
+        ring.columns["following"][previous[linked] % ring.capacity] = keys[linked]
+        self._open(previous[linked])
+        return keys
+
+    def _close_oldest(self, count: int) -> None:
+        """Stop drawing the rows that a write replaces, and those that look back at them."""
+        ring = self._ring
+        keys = np.arange(ring.written - len(ring), ring.written + count - ring.capacity)
+        for _ in range(self._history):
+            if not len(keys):
+                return
+            self._sampler.mark(keys % ring.capacity, False)
+            keys = ring.read("following", keys)
+            keys = keys[keys != NONE]
+
+    def _open(self, keys: np.ndarray) -> None:
+        if self._history > 1 and len(keys):
+            keys = keys[self._ring.holds(self._windows(keys)).all(axis=1)]
+        self._sampler.mark(keys % self._ring.capacity, True)
+
+    def _windows(self, keys: np.ndarray) -> np.ndarray:
+        """The keys of each row's history. [B] -> [B, history]."""
+        windows = np.empty((len(keys), self._history), np.int64)
+        windows[:, -1] = keys
+        for place in range(self._history - 2, -1, -1):
+            previous = self._ring.read("previous", keys)
+            keys = windows[:, place] = np.where(previous == NONE, keys, previous)
+        return windows
+
+    def _gather(self, keys: np.ndarray) -> dict[str, Any]:
+        read = self._ring.read
+        reward, discount = np.zeros(len(keys), np.float32), np.ones(len(keys), np.float32)
+        last = keys
+        for _ in range(self._n_step):
+            # A return stops at a death, at a time limit and at the agent's newest frame.
+            following, died = read("following", last), read("terminated", last)
+            moves = following != NONE
+            reward += discount * read("reward", last) * (moves | died)
+            discount[moves] *= self._gamma
+            discount[died] = 0
+            last = np.where(moves, following, last)
+        return {
+            "now": self._frames(keys),
+            "action": read("action", keys),
+            "reward": reward,
+            "discount": discount,
+            "next": self._frames(last),
+        }
+
+    def _frames(self, keys: np.ndarray) -> dict[str, np.ndarray]:
+        windows = self._windows(keys)
+        present = np.ones(windows.shape, bool)
+        present[:, :-1] = windows[:, :-1] != windows[:, 1:]
+        names = (name for name in self._ring.columns if name not in _BOOKKEEPING)
+        return {"present": present, **{name: self._ring.read(name, windows) for name in names}}
+
+    def get_state(self) -> State:
+        return super().get_state() | {"latest": self._latest.values}
+
+    def set_state(self, state: State) -> None:
+        super().set_state(state)
+        self._latest.values = state["latest"].copy()

@@ -1,0 +1,142 @@
+"""From a preset or a file, and overrides, to a checked Config."""
+
+import os
+from collections.abc import Iterator, Mapping
+from importlib import resources
+from pathlib import Path
+from typing import Any, get_args, get_origin
+
+from pydantic import BaseModel, ValidationError
+
+from marl.config.reader import MAX_DEPTH, read_file, read_text, write_text
+from marl.config.schema import Config
+from marl.config.section import Schedule, Section, plain_word
+from marl.errors import MarlError, suggest
+
+KeyPath = tuple[str, ...]
+
+
+def presets() -> dict[str, Path]:
+    try:
+        folder = Path(next(iter(resources.files("marl.configs").iterdir()))).parent  # type: ignore[arg-type]
+    except ModuleNotFoundError:  # a checkout that is not installed
+        folder = Path(__file__).parents[2] / "configs"
+    return {path.stem: path for path in sorted(folder.glob("*.yaml"), key=lambda p: p.stem)}
+
+
+def load_config(
+    source: str | os.PathLike[str] | Config | None = None, /, *overrides: str, **settings: Any
+) -> Config:
+    """Read a preset, a YAML file or a Config, and apply changes to it.
+
+    `overrides` are written as on the command line ("learner.gamma=0.9"). `settings` are Python
+    values (seed=3, learner={"gamma": 0.9}), and a dict changes only the keys that it names.
+    """
+    data: dict[str, Any] = {}
+    for layer in (_read(source), *map(_read_override, overrides), settings):
+        given: set[KeyPath] = set()
+        for path, value in _assignments(layer, Config, ()):
+            if path in given:
+                raise MarlError(f"the key '{'.'.join(path)}' is given twice")
+            given.add(path)
+            _assign(data, path, value)
+    try:
+        return Config.model_validate(data)
+    except ValidationError as error:
+        raise MarlError(_explain(error)) from None
+
+
+def dump_config(config: Config) -> str:
+    return write_text(config.model_dump(mode="json"))
+
+
+def _read(source: str | os.PathLike[str] | Config | None) -> Mapping[str, Any]:
+    if source is None or isinstance(source, Config):
+        return source.model_dump() if source else {}
+    path, known = Path(source).expanduser(), presets()
+    if not os.path.isfile(path):
+        by_word = {plain_word(name): file for name, file in known.items()}
+        if plain_word(str(source)) in by_word:
+            path = by_word[plain_word(str(source))]
+        elif not os.path.exists(path):
+            raise MarlError(f"'{source}' is no file or preset: {suggest(str(source), known)}")
+    data = read_file(path)
+    if not isinstance(data, dict):
+        raise MarlError(f"{path} must hold 'key: value' lines, with a space after each colon")
+    return data
+
+
+def _read_override(override: str) -> Mapping[str, Any]:
+    key, equals, value = override.partition("=")
+    if not equals:
+        raise MarlError(f"'{override}' is not an override; write key.path=value")
+    return {key.strip(): read_text(value, f"the value of {key}")}
+
+
+def _assignments(value: Any, schema: Any, path: KeyPath) -> Iterator[tuple[KeyPath, Any]]:
+    """Every leaf with its path, dotted keys expanded and spelt as the schema spells them."""
+    if len(path) > MAX_DEPTH:
+        raise MarlError(f"'{'.'.join(path[:3])}...' is nested more than {MAX_DEPTH} deep")
+    if isinstance(value, BaseModel):
+        value = value.model_dump()
+    is_group = get_origin(schema) is dict or (_is_section(schema) and schema is not Schedule)
+    if is_group and value in (None, {}):  # a heading with nothing under it
+        return
+    if not isinstance(value, Mapping) or not value:
+        yield path, value
+        return
+    for key, child in value.items():
+        is_free = not _is_section(schema) and get_origin(schema) is not dict
+        name, dot, rest = (str(key), "", "") if is_free else str(key).partition(".")
+        if _is_section(schema):
+            name = _known_key(name, schema, path)
+            inner = schema.model_fields[name].annotation
+        else:
+            inner = None if is_free else get_args(schema)[1]
+        yield from _assignments({rest: child} if dot else child, inner, (*path, name))
+
+
+def _is_section(schema: Any) -> bool:
+    return isinstance(schema, type) and issubclass(schema, Section)
+
+
+def _known_key(name: str, section: type[Section], path: KeyPath) -> str:
+    if (word := plain_word(name)) in section.model_fields:
+        return word
+    elsewhere = [key for key in all_keys() if key.endswith(f".{word}")]
+    siblings = [".".join((*path, key)) for key in section.model_fields]
+    full = ".".join((*path, name))
+    hint = f"did you mean '{elsewhere[0]}'?" if elsewhere else suggest(full, siblings)
+    raise MarlError(f"unknown key '{full}': {hint}")
+
+
+def all_keys(section: type[Section] = Config, prefix: str = "") -> Iterator[str]:
+    for name, field in section.model_fields.items():
+        inner: Any = field.annotation
+        if _is_section(inner) and inner is not Schedule:
+            yield from all_keys(inner, f"{prefix}{name}.")
+        else:
+            yield prefix + name
+
+
+def _assign(data: dict[str, Any], path: KeyPath, value: Any) -> None:
+    current: Any = Config()
+    for name in path[:-1]:
+        current = getattr(current, name, None) if isinstance(current, Section) else None
+        if not isinstance(data.get(name), dict):
+            # Setting one end of a schedule keeps the other.
+            is_schedule = isinstance(current, Schedule)
+            ends = ("start", "end") if is_schedule else ()
+            data[name] = {end: data.get(name, getattr(current, end)) for end in ends}
+        data = data[name]
+    data[path[-1]] = value
+
+
+def _explain(error: ValidationError) -> str:
+    first = error.errors()[0]
+    message = first["msg"].removeprefix("Value error, ")
+    if first["type"] == "model_type":
+        message = "expected a group of settings"
+    if first["type"] != "value_error":
+        message = f"{message[0].lower()}{message[1:]}, got {first['input']!r:.60}"
+    return ": ".join(filter(None, [".".join(map(str, first["loc"])), message]))

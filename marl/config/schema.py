@@ -1,0 +1,191 @@
+"""Every setting and its default. docs/configuration.md says what each one does."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, JsonValue, field_validator, model_validator
+
+from marl.backends import canonical_name
+from marl.config.section import Count, Layers, Number, Positive, Schedule, Section, Share, Whole
+
+
+class EnvConfig(Section):
+    id: str | None = None
+    kwargs: dict[str, JsonValue] = {}
+    games: Annotated[Count, Field(le=1024)] = 4
+    time_limit: Count | None = None
+
+
+class TeamConfig(Section):
+    agents: tuple[str, ...] | None = None
+    play: str = "learn"
+
+    @model_validator(mode="before")
+    @classmethod
+    def _shorthand(cls, value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return {"agents": value}
+        return {"play": value} if isinstance(value, str) else value
+
+    @field_validator("agents", mode="before")
+    @classmethod
+    def _names(cls, value: Any) -> Any:
+        return [str(agent) for agent in value] if isinstance(value, list | tuple) else value
+
+    @property
+    def learns(self) -> bool:
+        return self.play.lower() == "learn"
+
+
+class SelfPlayConfig(Section):
+    enabled: bool = True
+    pool_size: Annotated[Whole, Field(le=1000)] = 0
+    pool_games: Count = 1
+
+    @model_validator(mode="after")
+    def _all_read(self) -> Self:
+        self.refuse_unread(self.enabled, "enabled is true", "pool_size")
+        return self
+
+
+class NetworkConfig(Section):
+    encoder: Literal["mlp", "conv", "gru"] = "mlp"
+    conv_channels: Annotated[Layers, Field(min_length=1)] = (32, 32)
+    view_layers: Annotated[Layers, Field(min_length=1)] = (128,)
+    feature_layers: Layers = (32,)
+    mean_layers: Layers = (32,)
+    head_layers: Layers = (128, 64)
+    gru_units: Annotated[Count, Field(le=8192)] = 64
+    sequence_length: Annotated[Count, Field(le=256)] = 8
+    sharing: Literal["team", "none"] = "team"
+    agent_id: bool = False
+
+    @field_validator("sharing", mode="before")
+    @classmethod
+    def _switch(cls, value: Any) -> Any:
+        return ("team" if value else "none") if isinstance(value, bool | None) else value
+
+    @model_validator(mode="after")
+    def _all_read(self) -> Self:
+        self.refuse_unread(self.encoder == "conv", "encoder is conv", "conv_channels")
+        self.refuse_unread(self.encoder == "gru", "encoder is gru", "gru_units", "sequence_length")
+        self.refuse_unread(self.sharing == "team", "sharing is team", "agent_id")
+        return self
+
+
+class FramesConfig(Section):
+    count: Annotated[Count, Field(le=256)] = 1
+    view: Literal["stack", "mean", "difference"] = "stack"
+
+    @model_validator(mode="after")
+    def _all_read(self) -> Self:
+        self.refuse_unread(self.count > 1, "count is 2 or more", "view")
+        return self
+
+
+class MeanActionConfig(Section):
+    neighbourhood: Literal["team", "radius", "graph"] = "team"
+    radius: Positive = 6.0
+    all_teams: bool = False
+    rounds: Annotated[Whole, Field(le=100)] = 0
+
+    @model_validator(mode="after")
+    def _all_read(self) -> Self:
+        self.refuse_unread(self.neighbourhood == "radius", "neighbourhood is radius", "radius")
+        return self
+
+
+class ExplorationConfig(Section):
+    strategy: Literal["boltzmann", "epsilon_greedy"] = "boltzmann"
+    temperature: Schedule = Schedule.constant(0.02)
+    epsilon: Schedule = Schedule(start=1.0, end=0.02, fraction=0.2)
+
+    @model_validator(mode="after")
+    def _in_range(self) -> Self:
+        if min(self.temperature.start, self.temperature.end) < 1e-9:
+            raise ValueError("temperature must be at least 1e-9; epsilon_greedy acts without one")
+        if max(self.epsilon.start, self.epsilon.end) > 1:
+            raise ValueError("epsilon must be at most 1")
+        return self
+
+
+class PlayConfig(Section):
+    temperature: Number = 0.0
+    epsilon: Share = 0.0
+
+
+class ReplayConfig(Section):
+    capacity: Count = 100_000
+    prioritized: bool = False
+    alpha: Share = 0.6
+    beta: Share = 0.4
+    epsilon: Positive = 1e-3
+    max_error: Positive | None = None
+
+    @model_validator(mode="after")
+    def _all_read(self) -> Self:
+        keys = ("alpha", "beta", "epsilon", "max_error")
+        self.refuse_unread(self.prioritized, "prioritized is true", *keys)
+        return self
+
+
+class LearnerConfig(Section):
+    gamma: Share = 0.9
+    learning_rate: Schedule = Schedule(start=1e-3, end=1e-4)
+    target: Literal["boltzmann", "greedy"] = "boltzmann"
+    n_step: Annotated[Count, Field(le=1000)] = 1
+    loss: Literal["squared", "huber"] = "squared"
+    huber_delta: Positive = 1.0
+    reward_scale: Positive = 1.0
+    batch_size: Annotated[Count, Field(le=65_536)] = 128
+    steps_per_update: Count | None = 32
+    warmup_steps: Whole = 1000
+    sync_period: Count = 100
+    sync_tau: Annotated[Share, Field(gt=0)] = 1.0
+    max_grad_norm: Positive | None = 10.0
+    adam_epsilon: Positive = 1e-8
+
+    @model_validator(mode="after")
+    def _all_read(self) -> Self:
+        self.refuse_unread(self.loss == "huber", "loss is huber", "huber_delta")
+        return self
+
+
+class Config(Section):
+    """A whole run's settings. `marl.load_config` makes one."""
+
+    backend: Literal["torch", "tensorflow"] | None = None
+    algorithm: Literal["mfq", "iql", "mfac", "iac"] = "mfq"
+    seed: Whole = 1
+    steps: Count = 200_000
+    device: Literal["auto", "cpu", "gpu"] = "auto"
+    threads: Annotated[Count, Field(le=256)] = 1
+    replicas: Annotated[Count, Field(le=64)] = 1
+    worker_timeout: Positive = 60.0
+    log_steps: Count = 10_000
+    checkpoint_seconds: Number = 60.0
+    keep_checkpoints: Count = 2
+    env: EnvConfig = EnvConfig()
+    teams: dict[str, TeamConfig] = {}
+    self_play: SelfPlayConfig = SelfPlayConfig()
+    network: NetworkConfig = NetworkConfig()
+    frames: FramesConfig = FramesConfig()
+    mean_action: MeanActionConfig = MeanActionConfig()
+    exploration: ExplorationConfig = ExplorationConfig()
+    play: PlayConfig = PlayConfig()
+    replay: ReplayConfig = ReplayConfig()
+    learner: LearnerConfig = LearnerConfig()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _backend_alias(cls, value: Any) -> Any:
+        if isinstance(value, dict) and isinstance(value.get("backend"), str):
+            return value | {"backend": canonical_name(value["backend"])}
+        return value
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.network.encoder == "gru" and self.frames.count > 1:
+            raise ValueError("choose one memory: network.encoder=gru or frames.count above 1")
+        if self.learner.batch_size < self.replicas:
+            raise ValueError("learner.batch_size must be at least the number of replicas")
+        return self

@@ -1,0 +1,94 @@
+"""What all groups of settings share: strict keys, forgiving spellings, and schedules."""
+
+import types
+from typing import Annotated, Any, Literal, Self, Union, get_args, get_origin
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+
+from marl.errors import suggest
+
+
+def _refuse_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError(f"expected a number, got {str(value).lower()}")
+    return value
+
+
+Whole = Annotated[int, BeforeValidator(_refuse_boolean), Field(ge=0)]
+Count = Annotated[Whole, Field(ge=1)]
+Number = Annotated[float, BeforeValidator(_refuse_boolean), Field(ge=0)]
+Positive = Annotated[Number, Field(gt=0)]
+Share = Annotated[Number, Field(le=1)]
+Layers = Annotated[tuple[Annotated[Count, Field(le=8192)], ...], Field(max_length=16)]
+
+
+def plain_word(text: str) -> str:
+    return text.strip().lower().replace("-", "_").replace(" ", "_")
+
+
+def alternatives(annotation: Any) -> tuple[Any, ...]:
+    is_union = get_origin(annotation) in (Union, types.UnionType)
+    return get_args(annotation) if is_union else (annotation,)
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _read_words(cls, value: Any, info: ValidationInfo) -> Any:
+        if not isinstance(value, str):
+            return value
+        options = alternatives(cls.model_fields[str(info.field_name)].annotation)
+        word = plain_word(value)
+        choices = [
+            c for option in options if get_origin(option) is Literal for c in get_args(option)
+        ]
+        if word in choices:
+            return word
+        if word == "none" and type(None) in options:
+            return None
+        if choices:
+            raise ValueError(f"'{value}' is not a choice: {suggest(word, choices)}")
+        return value
+
+    def refuse_unread(self, is_read: bool, condition: str, *keys: str) -> None:
+        """A changed setting that nothing would read is a mistake."""
+        for key in () if is_read else keys:
+            if getattr(self, key) != type(self).model_fields[key].get_default():
+                raise ValueError(f"'{key}' has no effect unless {condition}")
+
+
+class Schedule(Section):
+    """A straight line from `start` to `end`. A bare number is a constant."""
+
+    start: Number
+    end: Number
+    fraction: Annotated[Share, Field(gt=0)] = 1.0  # of the run that the line takes
+    steps: Count | None = None  # the same, in steps
+
+    @model_validator(mode="before")
+    @classmethod
+    def _constant(cls, value: Any) -> Any:
+        return value if isinstance(value, dict | Schedule) else {"start": value, "end": value}
+
+    @model_validator(mode="after")
+    def _one_length(self) -> Self:
+        self.refuse_unread(self.steps is None, "'steps' is left out", "fraction")
+        return self
+
+    @classmethod
+    def constant(cls, value: float) -> Self:
+        return cls(start=value, end=value)
+
+    def at(self, steps: int, total: int) -> float:
+        done = min(1.0, steps / (self.steps or self.fraction * total))
+        return self.start + (self.end - self.start) * done

@@ -1,0 +1,1 @@
+"""Environments as arrays over living agents."""

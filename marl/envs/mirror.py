@@ -1,0 +1,51 @@
+"""Shows a MAgent team on the right the world as its twin on the left sees it.
+
+A policy then always has its enemy to the east, and one network can play both sides.
+"""
+
+import math
+
+import numpy as np
+
+from marl.envs.teams import TeamSpec
+from marl.specs import Shape
+
+ID_FEATURES = 10  # then the last action, one-hot, and the last reward
+POSITION_FEATURES = 2  # x and y as shares of the map; always last
+
+
+def offsets(reach: float, with_centre: bool) -> np.ndarray:
+    """The (dx, dy) of each move or attack of that reach, in the engine's order."""
+    span = range(-int(reach), int(reach) + 1)
+    disc = [(dx, dy) for dy in span for dx in span if math.hypot(dx, dy) <= reach]
+    return np.array([cell for cell in disc if with_centre or cell != (0, 0)])
+
+
+def mirrored_actions(speed: float, attack_range: float) -> Shape:
+    moves, attacks = offsets(speed, True).tolist(), offsets(attack_range, False).tolist()
+    return (
+        *(moves.index([-dx, dy]) for dx, dy in moves),
+        *(len(moves) + attacks.index([-dx, dy]) for dx, dy in attacks),
+    )
+
+
+def mirror_actions(team: TeamSpec, actions: np.ndarray) -> np.ndarray:
+    """From the policy's side of the mirror to the engine's, or back."""
+    return np.array(team.mirrored_actions)[actions] if team.twin else actions
+
+
+def mirror_observations(team: TeamSpec, stored: np.ndarray) -> np.ndarray:
+    if not team.twin or not len(stored):
+        return stored
+    spec = team.observation
+    height, width, _ = spec.view_shape
+    edge = stored.shape[1] - spec.features
+    columns = np.arange(stored.shape[1])
+    columns[:edge] = columns[:edge].reshape(height, width, -1)[:, ::-1].ravel()
+    if spec.features > POSITION_FEATURES:
+        start = edge + ID_FEATURES
+        columns[start : start + team.actions] = start + np.array(team.mirrored_actions)
+    mirrored = stored.take(columns, axis=1)
+    if spec.features in (POSITION_FEATURES, ID_FEATURES + team.actions + 1 + POSITION_FEATURES):
+        mirrored[:, -POSITION_FEATURES] = 1 - mirrored[:, -POSITION_FEATURES]
+    return mirrored

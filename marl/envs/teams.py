@@ -1,0 +1,132 @@
+"""Descriptions of a game, and the arrays that describe one moment of it."""
+
+import math
+import re
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal, Protocol
+
+import numpy as np
+
+from marl.specs import Shape
+
+NO_ACTION = -1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Part:
+    """One leaf of an observation space."""
+
+    path: tuple[str | int, ...]
+    shape: Shape
+    categories: Shape = ()  # for discrete leaves, which become one-hot
+    starts: Shape = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class ObservationSpec:
+    """An observation is one flat row: a view, which may be an image, and then features."""
+
+    view_shape: Shape
+    features: int = 0
+    dtype: str = "float32"
+    scale: float = 1.0  # applied to the view on its way into a network
+    parts: tuple[Part, ...] = ()
+    source: Literal["space", "magent"] = "space"  # MAgent repeats the features in every cell
+    health_levels: int = 0  # above 0, a MAgent view is kept as one code a cell
+
+    @cached_property
+    def view_size(self) -> int:
+        return math.prod(self.view_shape)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TeamSpec:
+    name: str
+    agents: tuple[str, ...]
+    observation: ObservationSpec
+    actions: int
+    first_action: int = 0  # the environment's number for action 0
+    twin: str | None = None  # the team that this one is the mirror image of
+    mirrored_actions: Shape = ()
+
+    @property
+    def role(self) -> str:
+        """Twins can be played by one policy, which goes by the first twin's name."""
+        return self.twin or self.name
+
+
+def stem(agent: str) -> str:
+    """An agent's name without its number: red_12 -> red."""
+    return re.sub(r"[\W_]*\d+$", "", agent) or "agent"
+
+
+@dataclass(kw_only=True)
+class Report:
+    """What a game says about the agents of one team who have just acted or joined."""
+
+    members: np.ndarray  # places in TeamSpec.agents
+    observations: np.ndarray
+    rewards: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+    legal: np.ndarray | None = None
+    positions: np.ndarray | None = None
+    edges: np.ndarray | None = None  # [2, E]: agents and their neighbours, numbered across teams
+
+
+class Game(Protocol):
+    """One environment. It is over when no agent is left."""
+
+    env: Any
+    teams: tuple[TeamSpec, ...]
+
+    def reset(self, seed: int) -> list[Report]: ...
+
+    def step(self, actions: np.ndarray) -> list[Report]:
+        """`actions` has a place for every agent, team after team. Only the living are read."""
+
+    def survivors(self) -> list[int]: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scene:
+    """Every living agent of every team and game: what neighbourhoods are made from."""
+
+    action_counts: Shape  # by team
+    games: np.ndarray
+    teams: np.ndarray
+    actions: np.ndarray  # the latest; NO_ACTION before an agent's first
+    positions: np.ndarray | None = None
+    edges: np.ndarray | None = None  # [2, E]: rows, and their neighbours' rows
+
+
+@dataclass(frozen=True, kw_only=True)
+class TeamView:
+    """The living agents of one team, or of twins, in any number of games."""
+
+    team: TeamSpec = field(repr=False)
+    keys: np.ndarray  # tell apart all agents of all games
+    members: np.ndarray
+    observations: np.ndarray  # as `codecs` stores them
+    legal: np.ndarray | None  # None: every action is
+    scene: Scene = field(repr=False)
+    rows: np.ndarray  # in the scene
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    @property
+    def first(self) -> np.ndarray:
+        """Who has yet to act in this episode, and so has nothing to remember."""
+        first: np.ndarray = self.scene.actions[self.rows] == NO_ACTION
+        return first
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome:
+    """What became of the agents of a view."""
+
+    rewards: np.ndarray
+    terminated: np.ndarray
+    cut_off: TeamView  # those whom a time limit stopped, with their final observations

@@ -1,0 +1,97 @@
+"""The seams of the package. Everything that crosses them is numpy."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from marl.batches import Batch
+from marl.specs import LossSpec, NetworkSpec, OptimizerSpec, Weights
+
+# Nested dicts whose leaves are arrays or JSON values: what a checkpoint can hold.
+State = dict[str, Any]
+
+
+class Network(Protocol):
+    """Evaluates a NetworkSpec. It never samples."""
+
+    spec: NetworkSpec
+
+    def predict(self, inputs: Batch) -> dict[str, np.ndarray]:
+        """`values`, and also `logits` for an actor and `state` for a GRU."""
+
+    def get_weights(self) -> Weights: ...
+
+    def set_weights(self, weights: Mapping[str, np.ndarray]) -> None: ...
+
+
+class Update(NamedTuple):
+    loss: float  # the weighted mean over every replica's rows
+    grad_norm: float  # before clipping
+    errors: np.ndarray  # one for each of this process's rows, in order
+
+
+class Learner(Protocol):
+    """Takes Adam steps on a loss that gives one value a row."""
+
+    @property
+    def network(self) -> Network: ...
+
+    def update(self, batch: Batch, learning_rate: float) -> Update:
+        """Step on the mean loss, with each row weighted by `batch["weight"]`."""
+
+    def sync_target(self, tau: float) -> None:
+        """Move the target network a share `tau` of the way to the online one."""
+
+    def get_state(self) -> State: ...
+
+    def set_state(self, state: State) -> None: ...
+
+
+class Cluster(Protocol):
+    """The processes that train together. A lone process is a cluster of one."""
+
+    rank: int
+    size: int
+
+    def sum(self, values: np.ndarray) -> np.ndarray:
+        """The total over processes. Every process must call it at the same point."""
+
+    def close(self) -> None: ...
+
+
+class Backend(Protocol):
+    @property
+    def cluster(self) -> Cluster: ...
+
+    def network(self, spec: NetworkSpec, weights: Weights) -> Network: ...
+
+    def learner(
+        self, spec: NetworkSpec, weights: Weights, loss: LossSpec, optimizer: OptimizerSpec
+    ) -> Learner: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class Placement:
+    """Where a backend computes."""
+
+    device: str = "auto"
+    threads: int | None = None  # None leaves the framework's own setting alone
+    replicas: int = 1  # devices on this machine
+    distributed: bool = False  # whether to join the cluster that the environment variables describe
+    timeout: float = 60.0  # seconds to wait for another process
+
+
+class Trainer(Protocol):
+    """What the training loop drives: the multi-agent learners, or the auction's."""
+
+    def advance(self, steps: int) -> int:
+        """Do one round of work, `steps` into the run. Returns the steps this process took."""
+
+    def export(self) -> State:
+        """All that is needed to use the result, without training it further."""
+
+    def get_state(self) -> State: ...
+
+    def set_state(self, state: State) -> None: ...

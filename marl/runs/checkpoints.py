@@ -1,0 +1,131 @@
+"""Checkpoints: trees of arrays and JSON values, written atomically and verified when read."""
+
+import hashlib
+import json
+import shutil
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors.numpy import load_file, save_file
+
+from marl.errors import MarlError
+from marl.interfaces import State
+from marl.runs.files import FORMAT, PARTIAL, check_format, flush_to_disk, writing
+
+MANIFEST = "manifest.json"
+_ARRAY = "$array"
+
+
+class _DamagedError(Exception):
+    pass
+
+
+class Checkpoints:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def paths(self) -> list[Path]:
+        """Newest first."""
+        found = (p for p in self._folder.glob("step-*") if p.name.removeprefix("step-").isdigit())
+        return sorted(found, key=_steps, reverse=True)
+
+    def save(self, steps: int, parts: Mapping[str, State], keep: int) -> None:
+        final = self._folder / f"step-{steps:012d}"
+        partial = final.with_name(final.name + PARTIAL)
+        with writing(final):
+            for leftover in self._folder.glob(f"*{PARTIAL}"):
+                shutil.rmtree(leftover)
+            try:
+                partial.mkdir(parents=True)
+                _write(partial, parts)
+                # One at or past this step was found damaged, or the run would have resumed from it.
+                for path in self.paths():
+                    if _steps(path) >= steps:
+                        _discard(path)
+                partial.rename(final)
+            finally:
+                shutil.rmtree(partial, ignore_errors=True)
+            flush_to_disk(self._folder)
+            for path in self.paths()[keep:]:
+                _discard(path)
+
+    def load(self, *parts: str) -> dict[str, State] | None:
+        """Those parts of the newest checkpoint in which they are sound. None if none was made."""
+        paths, faults = self.paths(), list[str]()
+        for path in paths:
+            try:
+                loaded = _read(path, parts)
+            except _DamagedError as error:
+                if self.paths() != paths:  # a running trainer has just pruned it
+                    return self.load(*parts)
+                faults.append(f"{path} is damaged ({error})")
+                continue
+            if faults:
+                warnings.warn(f"{'; '.join(faults)}; using {path.name}", stacklevel=1)
+            return loaded
+        if faults:
+            raise MarlError(f"no checkpoint can be used: {'; '.join(faults)}")
+        return None
+
+
+def _steps(path: Path) -> int:
+    return int(path.name.removeprefix("step-"))
+
+
+def _discard(path: Path) -> None:
+    """Renamed first, so that a crash leaves no half of a checkpoint under a real name."""
+    shutil.rmtree(path.rename(path.with_name(f"old-{path.name}{PARTIAL}")))
+
+
+def _write(folder: Path, parts: Mapping[str, State]) -> None:
+    for part, tree in parts.items():
+        arrays: dict[str, np.ndarray] = {}
+        (folder / f"{part}.json").write_text(json.dumps(_extract(tree, part, arrays)))
+        save_file(arrays, folder / f"{part}.safetensors")
+        shutil.copymode(folder / f"{part}.json", folder / f"{part}.safetensors")  # it ignores umask
+    digests = {file.name: _digest(file) for file in sorted(folder.iterdir())}
+    (folder / MANIFEST).write_text(json.dumps({"format": FORMAT, "sha256": digests}, indent=1))
+    for path in (*folder.iterdir(), folder):
+        flush_to_disk(path)
+
+
+def _read(folder: Path, parts: tuple[str, ...]) -> dict[str, State]:
+    loaded, name = {}, MANIFEST
+    try:
+        manifest = json.loads((folder / MANIFEST).read_bytes())
+        check_format(manifest["format"], folder)
+        for part in parts:
+            for name in (f"{part}.json", f"{part}.safetensors"):
+                if _digest(folder / name) != manifest["sha256"][name]:
+                    raise _DamagedError(f"{name} was truncated or altered")
+            tree = json.loads((folder / f"{part}.json").read_bytes())
+            loaded[part] = _restore(tree, load_file(folder / f"{part}.safetensors"))
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise _DamagedError(f"{name} is missing or unreadable") from error
+    return loaded
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _extract(node: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
+    """The tree with each array moved into `arrays` and its name left in its place."""
+    if isinstance(node, np.ndarray):
+        arrays[name] = np.ascontiguousarray(node)
+        return {_ARRAY: name}
+    if isinstance(node, dict):
+        return {key: _extract(child, f"{name}/{key}", arrays) for key, child in node.items()}
+    return node
+
+
+def _restore(node: Any, arrays: Mapping[str, np.ndarray]) -> Any:
+    if not isinstance(node, dict):
+        return node
+    if _ARRAY in node:
+        return arrays[node[_ARRAY]]
+    return {key: _restore(child, arrays) for key, child in node.items()}

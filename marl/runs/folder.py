@@ -1,0 +1,102 @@
+"""A run's folder: making it, opening it, and keeping a second writer out."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+from typing import Self
+
+from filelock import FileLock, Timeout
+
+from marl.config.loading import dump_config, load_config
+from marl.config.schema import Config
+from marl.errors import MarlError
+from marl.interfaces import State
+from marl.runs.checkpoints import Checkpoints
+from marl.runs.files import FORMAT, PARTIAL, check_format, replace_text, writing
+
+PathLike = str | os.PathLike[str]
+CONFIG, MARKER, LOCK = "config.yaml", "run.json", ".lock"
+
+
+class RunFolder:
+    def __init__(self, path: PathLike) -> None:
+        self.path = Path(path).expanduser()
+        self.checkpoints = Checkpoints(self.path / "checkpoints")
+
+    @classmethod
+    def unused(cls, name: str) -> Self:
+        """runs/NAME-1, or the first later number that is free."""
+        return cls(next(p for n in count(1) if not (p := Path("runs", f"{name}-{n}")).exists()))
+
+    @classmethod
+    def open(cls, path: PathLike) -> Self:
+        folder = cls(path)
+        if not (folder.path / CONFIG).is_file():
+            raise MarlError(f"{folder.path} is not a run folder: it has no {CONFIG}")
+        try:
+            version = json.loads((folder.path / MARKER).read_bytes())["format"]
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise MarlError(f"{folder.path / MARKER} is missing or damaged") from error
+        check_format(version, folder.path)
+        return folder
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The system releases the lock when its process dies, so none is ever stale."""
+        lock = FileLock(self.path / LOCK, blocking=False)
+        with writing(self.path):
+            try:
+                lock.acquire()
+            except Timeout:
+                raise MarlError(f"another process is writing to {self.path}") from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    @contextmanager
+    def created(self, config: Config) -> Iterator[None]:
+        """A new, locked run. If it is refused before it holds anything, it is removed."""
+        existed = self.path.exists()
+        self._require_empty()
+        with writing(self.path):
+            self.path.mkdir(parents=True, exist_ok=True)
+        with self.locked():
+            self._require_empty()
+            try:
+                replace_text(self.path / MARKER, json.dumps({"format": FORMAT}))
+                self.write_config(config)
+                yield
+            except MarlError:
+                if self._contents() <= {CONFIG}:
+                    for path in self.path.iterdir():
+                        path.unlink()
+                    if not existed:
+                        self.path.rmdir()
+                raise
+
+    def _contents(self) -> set[str]:
+        """Its files, but for those that a start killed before it wrote its config can leave."""
+        return set(os.listdir(self.path)) - {LOCK, MARKER, MARKER + PARTIAL, CONFIG + PARTIAL}
+
+    def _require_empty(self) -> None:
+        if self.path.exists() and (not self.path.is_dir() or self._contents()):
+            raise MarlError(
+                f"{self.path} already exists and is not empty: choose another --out, "
+                f"or carry on a run with `marl resume {self.path}`"
+            )
+
+    def read_config(self) -> Config:
+        return load_config(self.path / CONFIG)
+
+    def write_config(self, config: Config) -> None:
+        replace_text(self.path / CONFIG, dump_config(config))
+
+    def read_result(self) -> State:
+        """What its trainer last exported."""
+        if (parts := self.checkpoints.load("result")) is None:
+            raise MarlError(f"{self.path} has no checkpoint yet; try `marl resume {self.path}`")
+        return parts["result"]

@@ -1,0 +1,130 @@
+"""Devices and processes, on tf.distribute: mirrored on one machine, multi-worker across several."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow import Tensor
+
+from marl.batches import Batch
+from marl.errors import MarlError, WorkerLostError
+from marl.interfaces import Placement
+from marl.specs import Weights
+
+
+class Cluster:
+    def __init__(self, placement: Placement) -> None:
+        if placement.threads is not None:
+            with suppress(RuntimeError):  # fixed for good once TensorFlow has started
+                tf.config.threading.set_intra_op_parallelism_threads(1)
+                tf.config.threading.set_inter_op_parallelism_threads(placement.threads)
+        self.rank, self.size = 0, 1
+        self._timeout = placement.timeout
+        kind = _choose_device(placement)
+        if placement.distributed:
+            self._strategy = self._join_workers(kind, placement.replicas)
+            self.size = self._strategy.extended._num_workers
+            self.rank = self._strategy.extended._id_in_cluster
+        elif placement.replicas > 1:
+            self._strategy = tf.distribute.MirroredStrategy(_devices(kind, placement.replicas))
+        else:
+            self._strategy = tf.distribute.OneDeviceStrategy(f"/{kind}:0")
+        self._device = self._strategy.extended.worker_devices[0]
+        self.devices = len(self._strategy.extended.worker_devices)
+        self._sum = tf.function(self._sum_over_workers, autograph=False)
+
+    def _join_workers(self, kind: str, replicas: int) -> Any:
+        if kind == "GPU":  # the strategy takes every GPU that it can see
+            gpus = tf.config.list_physical_devices("GPU")
+            tf.config.set_visible_devices(gpus[:replicas], "GPU")
+        elif replicas > 1:
+            raise MarlError("under TF_CONFIG a CPU worker is one replica: add workers instead")
+        else:
+            tf.config.set_visible_devices([], "GPU")
+        options = tf.distribute.experimental.CommunicationOptions(timeout_seconds=self._timeout)
+        try:
+            return tf.distribute.MultiWorkerMirroredStrategy(communication_options=options)
+        except tf.errors.OpError as error:
+            raise WorkerLostError(self._timeout, error) from error
+
+    def variables(self, arrays: Weights) -> dict[str, tf.Variable]:
+        with self.on_device(), self._strategy.scope():
+            return {name: tf.Variable(array) for name, array in arrays.items()}
+
+    def copies(self, *variables: tf.Variable) -> Iterator[tuple[tf.Variable, ...]]:
+        """Each local device's own copy of the variables. An update must reach them all."""
+        return zip(*map(self._strategy.experimental_local_results, variables), strict=True)
+
+    @contextmanager
+    def on_device(self) -> Iterator[None]:
+        try:
+            with tf.device(self._device):
+                yield
+        except tf.errors.OpError as error:
+            if self.size == 1:
+                raise
+            raise WorkerLostError(self._timeout, error) from error
+
+    def all_reduce(
+        self, function: Callable[[Batch], tuple[list[Tensor], Tensor]], shards: Sequence[Batch]
+    ) -> tuple[list[Tensor], Tensor]:
+        """Run `function` on a shard a device. Sums its first result and joins the local second."""
+        if self.devices == self.size == 1:
+            return function(shards[0])
+
+        def replica(shard: Batch) -> tuple[list[Tensor], Tensor]:
+            parts, rows = function(shard)
+            flat = tf.concat([tf.reshape(part, [-1]) for part in parts], 0)  # one collective
+            total = tf.distribute.get_replica_context().all_reduce("SUM", flat)
+            sums = tf.split(total, [part.shape.num_elements() for part in parts])
+            return [tf.reshape(s, part.shape) for s, part in zip(sums, parts, strict=True)], rows
+
+        spread = self._strategy.experimental_distribute_values_from_function(
+            lambda context: shards[context.replica_id_in_sync_group % self.devices]
+        )
+        results = self._strategy.experimental_local_results(self._strategy.run(replica, (spread,)))
+        return results[0][0], tf.concat([rows for _, rows in results], 0)
+
+    def sum(self, values: np.ndarray) -> np.ndarray:
+        if self.size == 1:
+            return values
+        with self.on_device():
+            total: np.ndarray = self._sum(tf.constant(values, tf.float64)).numpy()
+        return total.astype(values.dtype)
+
+    def _sum_over_workers(self, values: Tensor) -> Tensor:
+        on_each_device = self._strategy.run(tf.identity, (values,))
+        return self._strategy.reduce("SUM", on_each_device, axis=None) / self.devices
+
+    def close(self) -> None:
+        """TensorFlow leaves its cluster when the process ends."""
+
+
+def _choose_device(placement: Placement) -> str:
+    gpus = len(tf.config.list_physical_devices("GPU"))
+    if placement.device == "cpu" or (placement.device == "auto" and not gpus):
+        return "CPU"
+    if placement.replicas > gpus:
+        raise MarlError(
+            f"this needs {placement.replicas} GPU(s) and TensorFlow sees {gpus}; try device=cpu"
+        )
+    # TF32 keeps 10 bits of a float32, which would break parity with the CPU.
+    tf.config.experimental.enable_tensor_float_32_execution(False)
+    return "GPU"
+
+
+def _devices(kind: str, count: int) -> list[str]:
+    if kind == "CPU":
+        with suppress(RuntimeError):  # fixed for good once TensorFlow has started
+            cpu = tf.config.list_physical_devices("CPU")[0]
+            logical = [tf.config.LogicalDeviceConfiguration()] * count
+            tf.config.set_logical_device_configuration(cpu, logical)
+    devices = [device.name for device in tf.config.list_logical_devices(kind)]
+    if len(devices) < count:
+        raise MarlError(
+            f"replicas={count} needs a new process: TensorFlow has already started in this one "
+            f"with {len(devices)} {kind} device(s)"
+        )
+    return devices[:count]

@@ -1,0 +1,33 @@
+"""The mean-field actor-critic loss (Yang et al. 2018, algorithm 2)."""
+
+from torch import Tensor
+
+from marl.batches import Batch
+from marl.specs import LossSpec
+from marl.torch.mfq import expected_value, greedy_value, mask, td_loss
+from marl.torch.networks import Network
+
+
+def actor_critic_loss(
+    spec: LossSpec, online: Network, target: Network, batch: Batch
+) -> tuple[Tensor, Tensor]:
+    """The critic's loss plus the actor's, and the TD error, for each row."""
+    now, after = online(batch["now"]), target.constant(batch["next"])
+    value_of = expected_value if spec.target == "boltzmann" else greedy_value
+    value = value_of(after["values"], after["logits"], batch["next"].get("legal"))
+    critic, error = td_loss(spec, now["values"], value, batch)
+    legal = batch["now"].get("legal")
+    actor = actor_loss(now["logits"], now["values"].detach(), legal, batch["temperature"])
+    return critic + actor, error
+
+
+def actor_loss(logits: Tensor, q: Tensor, legal: Tensor | None, temperature: Tensor) -> Tensor:
+    """Minus the policy's expected Q and its entropy bonus. [B, A] -> [B].
+
+    Its gradient is that of log π · Q averaged over every action, so replayed rows need no
+    importance correction.
+    """
+    log_policy = mask(logits, legal).log_softmax(-1)
+    policy = log_policy.exp()
+    log_policy = log_policy if legal is None else log_policy * legal
+    return (policy * (temperature * log_policy - q)).sum(-1)

@@ -1,0 +1,64 @@
+"""Batches as tensors."""
+
+import torch
+from torch import Tensor
+
+from marl.batches import Batch, SparseRows, nest, pack
+
+
+def to_tensors(batch: Batch, device: torch.device) -> Batch:
+    """Move a batch to the device in one transfer."""
+    layout, sizes, words = pack(_spell_out(batch))
+    pieces = torch.from_numpy(words).to(device).split_with_sizes(sizes)
+    return nest(
+        layout,
+        (
+            (piece.view(torch.int32) if leaf.integer else piece).view(leaf.shape)
+            for leaf, piece in zip(layout, pieces, strict=True)
+        ),
+    )
+
+
+def _spell_out(batch: Batch, needs_gradient: bool = False) -> Batch:
+    """Replace each sparse matrix with the arrays that `sparse_product` reads."""
+    plain = {}
+    for name, node in batch.items():
+        if isinstance(node, dict):
+            node = _spell_out(node, needs_gradient=name == "now")
+        elif isinstance(node, SparseRows):
+            transposed = {"transposed": _arrays(node.transposed())} if needs_gradient else {}
+            node = _arrays(node) | transposed
+        plain[name] = node
+    return plain
+
+
+def _arrays(matrix: SparseRows) -> Batch:
+    return {"offsets": matrix.offsets, "columns": matrix.columns, "values": matrix.values}
+
+
+def sparse_product(matrix: Batch, kernel: Tensor) -> Tensor:
+    """matrix @ kernel. Sparse [B, D], [D, H] -> [B, H]."""
+    if torch.is_grad_enabled():
+        product: Tensor = _SparseProduct.apply(matrix, kernel)
+        return product
+    return torch.nn.functional.embedding_bag(
+        matrix["columns"],
+        kernel.detach(),  # one that wants a gradient takes a slower path
+        matrix["offsets"],
+        mode="sum",
+        per_sample_weights=matrix["values"],
+        include_last_offset=True,
+    )
+
+
+class _SparseProduct(torch.autograd.Function):
+    """The product with the transposed matrix is much faster than embedding_bag's own gradient."""
+
+    @staticmethod
+    def forward(ctx: torch.autograd.function.FunctionCtx, matrix: Batch, kernel: Tensor) -> Tensor:
+        ctx.transposed = matrix["transposed"]  # type: ignore[attr-defined]
+        return sparse_product(matrix, kernel)
+
+    @staticmethod
+    def backward(ctx: torch.autograd.function.FunctionCtx, gradient: Tensor) -> tuple[None, Tensor]:
+        return None, sparse_product(ctx.transposed, gradient.contiguous())  # type: ignore[attr-defined]

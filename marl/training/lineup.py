@@ -1,0 +1,145 @@
+"""Who plays each team in each game."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from marl.agents.blueprint import Blueprint
+from marl.agents.interfaces import Policy
+from marl.agents.learning import LearningAgent, replay_row_bytes, replay_rows
+from marl.agents.policy import NetworkPolicy
+from marl.agents.scripted import is_script, load_script
+from marl.callbacks import Callback
+from marl.config.schema import Config, TeamConfig
+from marl.envs.teams import TeamSpec
+from marl.errors import MarlError, suggest
+from marl.interfaces import Backend, State
+from marl.memory import require_memory
+from marl.runs.policies import SavedPolicies, SavedPolicy
+from marl.training.pool import OpponentPool
+
+
+class Lineup:
+    """`saved` is a resumed run's own result, which holds the frozen policies that it needs."""
+
+    def __init__(
+        self,
+        config: Config,
+        teams: tuple[TeamSpec, ...],
+        *,
+        backend: Backend,
+        rng: np.random.Generator,
+        callback: Callback,
+        saved: SavedPolicies | None,
+    ) -> None:
+        self._config, self._teams, self._rng = config, teams, rng
+        owners = _owners(config, teams)
+        self._seats = np.tile(np.array(owners, object), (config.env.games, 1))
+        self.agents = self._hire_agents(owners, backend, callback)
+        self._players: dict[str, Policy] = dict(self.agents)
+        self._frozen: dict[str, NetworkPolicy] = {}
+        for team in teams:
+            if (settings := _settings(config, team)).learns:
+                continue
+            if is_script(settings.play):
+                self._players[team.name] = load_script(settings.play, team)
+            else:
+                policy = (saved or SavedPolicies.load(settings.play)).for_team(team).build(backend)
+                self._players[team.name] = self._frozen[team.name] = policy
+
+        self._pools: dict[str, OpponentPool] = {}
+        if size := config.self_play.pool_size:
+            for name in (name for name in self.agents if owners.count(name) == 2):
+                pool = OpponentPool(self.agents[name].policy, config.steps / size, backend)
+                self._pools[name], self._players[_past(name)] = pool, pool.rival
+            if not self._pools or config.self_play.pool_games > config.env.games:
+                raise MarlError(
+                    "self_play.pool_size needs a game in which one learner plays both sides, "
+                    "and self_play.pool_games of at most env.games"
+                )
+
+    def _hire_agents(
+        self, owners: list[str], backend: Backend, callback: Callback
+    ) -> dict[str, LearningAgent]:
+        config, plans, needed = self._config, [], 0
+        for index, team in enumerate(self._teams):
+            if owners[index] == team.name and _settings(config, team).learns:
+                blueprint = Blueprint.design(config, self._teams, index)
+                in_play = config.env.games * owners.count(team.name) * len(team.agents)
+                needed += replay_rows(config, in_play) * replay_row_bytes(team, blueprint)
+                plans.append((team, blueprint, in_play))
+        if not plans:
+            raise MarlError("no team learns: leave at least one out of `teams`, or set it to learn")
+        require_memory(needed, f"replay.capacity={config.replay.capacity:,}")
+        weights_rng = np.random.default_rng(config.seed)  # the same in every process
+        return {
+            team.name: LearningAgent(
+                config,
+                team,
+                blueprint,
+                in_play=in_play,
+                backend=backend,
+                weights_rng=weights_rng,
+                rng=self._rng,
+                callback=callback,
+            )
+            for team, blueprint, in_play in plans
+        }
+
+    def __iter__(self) -> Iterator[tuple[str, Policy, np.ndarray]]:
+        """Each player's name, the player, and its seats as [games, teams] booleans."""
+        return ((name, player, self._seats == name) for name, player in self._players.items())
+
+    def reseat(self, game: int, steps: int) -> None:
+        """Before an episode of a pool game, give a side chosen at random to a past self."""
+        if not self._pools or game >= self._config.self_play.pool_games:
+            return
+        on_the_right = self._rng.random() < 0.5
+        for index, team in enumerate(self._teams):
+            if team.role in self._pools:
+                is_past = bool(team.twin) == on_the_right
+                self._seats[game, index] = _past(team.role) if is_past else team.role
+        if game == 0:  # the pool games share a rival, so that it acts in one forward pass
+            for pool in self._pools.values():
+                pool.grow(steps)
+                pool.draw(self._rng)
+
+    def export(self) -> State:
+        policies = {name: agent.policy for name, agent in self.agents.items()} | self._frozen
+        saved = {name: SavedPolicy.of(policy) for name, policy in policies.items()}
+        return SavedPolicies(self._teams, saved).to_state()
+
+    def get_state(self) -> State:
+        return {
+            "seats": self._seats.tolist(),
+            "players": {name: player.get_state() for name, player in self._players.items()},
+            "pools": {name: pool.get_state() for name, pool in self._pools.items()},
+        }
+
+    def set_state(self, state: State) -> None:
+        self._seats[:] = state["seats"]
+        for name, player in self._players.items():
+            player.set_state(state["players"][name])
+        for name, pool in self._pools.items():
+            pool.set_state(state["pools"][name])
+
+
+def _past(name: str) -> str:
+    return f"past {name}"
+
+
+def _settings(config: Config, team: TeamSpec) -> TeamConfig:
+    return config.teams.get(team.name, TeamConfig())
+
+
+def _owners(config: Config, teams: Sequence[TeamSpec]) -> list[str]:
+    """The name of each team's player. In self-play, twins that both learn share one."""
+    names = [team.name for team in teams]
+    for name in config.teams:
+        if name not in names:
+            raise MarlError(f"the environment has no team '{name}': {suggest(name, names)}")
+    learning = {team.name for team in teams if _settings(config, team).learns}
+    return [
+        team.role if config.self_play.enabled and {team.name, team.role} <= learning else team.name
+        for team in teams
+    ]

@@ -1,0 +1,74 @@
+"""One round of multi-agent training: act, step, remember, learn."""
+
+import numpy as np
+
+from marl.callbacks import Callback
+from marl.config.schema import Config
+from marl.envs.arena import Arena
+from marl.envs.registry import Factory, make_games
+from marl.interfaces import Backend, State
+from marl.runs.policies import SavedPolicies
+from marl.training.lineup import Lineup
+
+
+class MultiAgentTrainer:
+    def __init__(
+        self,
+        config: Config,
+        backend: Backend,
+        callback: Callback,
+        factory: Factory | None = None,
+        result: State | None = None,
+    ) -> None:
+        self._callback, self._rank = callback, backend.cluster.rank
+        self._rng = np.random.default_rng([config.seed, 1 + self._rank])
+        games = make_games(config, config.env.games, factory)
+        self._arena = Arena(games, self._rng, config.env.time_limit)
+        saved = SavedPolicies.from_state(result, "the run") if result else None
+        self._lineup = Lineup(
+            config, games[0].teams, backend=backend, rng=self._rng, callback=callback, saved=saved
+        )
+
+    def advance(self, steps: int) -> int:
+        arena, lineup = self._arena, self._lineup
+        moves = {
+            name: (view, player.act(view, self._rng))
+            for name, player, seats in lineup
+            if len(view := arena.view(seats))
+        }
+        arena.step(moves.values())
+
+        taken = 0
+        for name, (view, _) in moves.items():
+            if agent := lineup.agents.get(name):
+                agent.observe(arena.outcome(view))
+                taken += len(view)
+        for game, episode in arena.settle().items():
+            self._callback.on_episode_end(episode)
+            lineup.reseat(game, steps)
+            arena.restart(game)
+        for agent in lineup.agents.values():
+            agent.learn(steps)
+        return taken
+
+    def export(self) -> State:
+        return self._lineup.export()
+
+    def get_state(self) -> State:
+        return {
+            "arena": self._arena.get_state(),
+            "lineup": self._lineup.get_state(),
+            "rng": self._rng.bit_generator.state,
+        }
+
+    def set_state(self, state: State) -> None:
+        self._lineup.set_state(state["lineup"])
+        self._rng.bit_generator.state = state["rng"]
+        if self._rank == 0:
+            self._arena.set_state(state["arena"])
+            return
+        # A checkpoint holds the first process's games and replay. The others branch off from it.
+        branch = np.random.default_rng([self._rng.integers(2**63), self._rank])
+        self._rng.bit_generator.state = branch.bit_generator.state
+        for game in range(len(self._arena.games)):
+            self._arena.restart(game)
