@@ -1,6 +1,6 @@
 """How arrays travel to a backend: nested dicts, sparse matrices, and one packed vector."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -100,9 +100,10 @@ class Packed(NamedTuple):
     words: np.ndarray
 
 
-def pack(batch: Batch) -> Packed:
+def pack(batch: Batch, spell: Callable[[SparseRows], Batch]) -> Packed:
+    """`spell` gives the arrays that a backend wants for a sparse matrix."""
     layout, pieces = [], []
-    for path, array in _leaves(batch, ()):
+    for path, array in _leaves(batch, (), spell):
         integer = array.dtype.kind in "iu"
         layout.append(Leaf(path, (-1, *array.shape[1:]) if array.ndim else (), integer))
         words = array.astype(np.int32 if integer else np.float32, copy=False)
@@ -110,10 +111,16 @@ def pack(batch: Batch) -> Packed:
     return Packed(tuple(layout), [len(piece) for piece in pieces], np.concatenate(pieces))
 
 
-def _leaves(node: Batch, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], np.ndarray]]:
+def _leaves(
+    node: Batch, path: tuple[str, ...], spell: Callable[[SparseRows], Batch]
+) -> Iterator[tuple[tuple[str, ...], np.ndarray]]:
     for name, child in node.items():
+        if isinstance(child, SparseRows):
+            # Only the inputs under "now" are differentiated, which takes the transpose.
+            transposed = {"transposed": spell(child.transposed())} if path == ("now",) else {}
+            child = spell(child) | transposed
         if isinstance(child, dict):
-            yield from _leaves(child, (*path, name))
+            yield from _leaves(child, (*path, name), spell)
         else:
             yield (*path, name), np.asarray(child)
 

@@ -5,9 +5,9 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from tensorboardX.proto.event_pb2 import Event
-from tensorboardX.proto.summary_pb2 import Summary
-from tensorboardX.record_writer import RecordWriter
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.summary.writer.record_writer import RecordWriter
 
 from marl.callbacks import Callback, EpisodeEvent, UpdateEvent
 from marl.errors import MarlError
@@ -66,7 +66,7 @@ class MetricsLog:
         kept = [line for line in read_metrics(run) if line["steps"] <= steps]
         replace_text(self._path, "".join(json.dumps(line) + "\n" for line in kept))
         with writing(run / EVENTS):
-            self._events = RecordWriter(str(run / EVENTS))
+            self._events = RecordWriter((run / EVENTS).open("wb"))
             self._events.write(Event(file_version="brain.Event:2").SerializeToString())
             for line in kept:
                 self._write_event(line)

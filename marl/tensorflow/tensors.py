@@ -21,12 +21,12 @@ class Compiled:
         self._graphs: dict[tuple[Leaf, ...], Any] = {}
 
     def __call__(self, *batches: Batch) -> Any:
-        packed = [pack(_spell_out(batch)) for batch in batches]
+        packed = [pack(batch, _arrays) for batch in batches]
         layout = packed[0].layout
         if layout not in self._graphs:
             self._graphs[layout] = self._compile(layout, len(batches))
         arguments = [part for p in packed for part in (p.words, np.array(p.sizes, np.int32))]
-        return self._graphs[layout](*map(tf.constant, arguments))
+        return self._graphs[layout](*map(tf.convert_to_tensor, arguments))
 
     def _compile(self, layout: tuple[Leaf, ...], count: int) -> Any:
         def run(*arguments: Tensor) -> Any:
@@ -34,7 +34,10 @@ class Compiled:
             return self._function(*(to_tensors(layout, words, sizes) for words, sizes in pairs))
 
         signature = [tf.TensorSpec([None], tf.float32), tf.TensorSpec([len(layout)], tf.int32)]
-        return tf.function(run, input_signature=signature * count, autograph=False)
+        if tf.config.functions_run_eagerly():
+            return run
+        # The traced graph itself is called, which spares each call the search for a trace.
+        return tf.function(run, autograph=False).get_concrete_function(*signature * count)
 
 
 def to_tensors(layout: tuple[Leaf, ...], words: Tensor, sizes: Tensor) -> Batch:
@@ -49,24 +52,27 @@ def to_tensors(layout: tuple[Leaf, ...], words: Tensor, sizes: Tensor) -> Batch:
     )
 
 
-def _spell_out(batch: Batch) -> Batch:
-    """Replace each sparse matrix with the arrays that `sparse_product` reads."""
-    plain = {}
-    for name, node in batch.items():
-        if isinstance(node, dict):
-            node = _spell_out(node)
-        elif isinstance(node, SparseRows):
-            shape = np.array([len(node), node.width])
-            node = {"coordinates": node.coordinates(), "values": node.values, "shape": shape}
-        plain[name] = node
-    return plain
+def _arrays(matrix: SparseRows) -> Batch:
+    shape = np.array([len(matrix), matrix.width])
+    return {"coordinates": matrix.coordinates(), "values": matrix.values, "shape": shape}
 
 
 def sparse_product(matrix: Batch, kernel: Tensor) -> Tensor:
     """matrix @ kernel. Sparse [B, D], [D, H] -> [B, H]."""
-    return tf.raw_ops.SparseTensorDenseMatMul(
-        a_indices=matrix["coordinates"],
-        a_values=matrix["values"],
-        a_shape=tf.cast(matrix["shape"], tf.int64),
-        b=kernel,
+
+    @tf.custom_gradient
+    def product(kernel: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+        return _multiply(matrix, kernel), lambda grad: _multiply(matrix["transposed"], grad)
+
+    return product(tf.convert_to_tensor(kernel))
+
+
+def _multiply(matrix: Batch, dense: Tensor) -> Tensor:
+    # tf.sparse's own product is several times slower than a dense one; the CSR kernel is faster.
+    compressed = tf.raw_ops.SparseTensorToCSRSparseMatrix(
+        indices=tf.cast(matrix["coordinates"], tf.int64),
+        values=matrix["values"],
+        dense_shape=tf.cast(matrix["shape"], tf.int64),
     )
+    product = tf.raw_ops.SparseMatrixMatMul(a=compressed, b=dense)
+    return tf.ensure_shape(product, [None, dense.shape[1]])

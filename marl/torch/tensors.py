@@ -8,7 +8,7 @@ from marl.batches import Batch, SparseRows, nest, pack
 
 def to_tensors(batch: Batch, device: torch.device) -> Batch:
     """Move a batch to the device in one transfer."""
-    layout, sizes, words = pack(_spell_out(batch))
+    layout, sizes, words = pack(batch, _arrays)
     pieces = torch.from_numpy(words).to(device).split_with_sizes(sizes)
     return nest(
         layout,
@@ -17,19 +17,6 @@ def to_tensors(batch: Batch, device: torch.device) -> Batch:
             for leaf, piece in zip(layout, pieces, strict=True)
         ),
     )
-
-
-def _spell_out(batch: Batch, needs_gradient: bool = False) -> Batch:
-    """Replace each sparse matrix with the arrays that `sparse_product` reads."""
-    plain = {}
-    for name, node in batch.items():
-        if isinstance(node, dict):
-            node = _spell_out(node, needs_gradient=name == "now")
-        elif isinstance(node, SparseRows):
-            transposed = {"transposed": _arrays(node.transposed())} if needs_gradient else {}
-            node = _arrays(node) | transposed
-        plain[name] = node
-    return plain
 
 
 def _arrays(matrix: SparseRows) -> Batch:
