@@ -85,6 +85,9 @@ def _assignments(value: Any, schema: Any, path: KeyPath) -> Iterator[tuple[KeyPa
     if not isinstance(value, Mapping) or not value:
         yield path, value
         return
+    if schema is Schedule and {"start", "end"} <= {plain_word(str(key)) for key in value}:
+        yield path, {_known_key(str(key), Schedule, path): child for key, child in value.items()}
+        return
     for key, child in value.items():
         is_free = not _is_section(schema) and get_origin(schema) is not dict
         name, dot, rest = (str(key), "", "") if is_free else str(key).partition(".")
@@ -125,10 +128,15 @@ def _assign(data: dict[str, Any], path: KeyPath, value: Any) -> None:
         current = getattr(current, name, None) if isinstance(current, Section) else None
         if not isinstance(data.get(name), dict):
             # Setting one end of a schedule keeps the other.
-            is_schedule = isinstance(current, Schedule)
-            ends = ("start", "end") if is_schedule else ()
-            data[name] = {end: data.get(name, getattr(current, end)) for end in ends}
+            ends = dict.fromkeys(("start", "end"), data[name]) if name in data else None
+            data[name] = (ends or current.model_dump()) if isinstance(current, Schedule) else {}
         data = data[name]
+    if (
+        isinstance(current, Schedule)
+        and path[-1] in ("fraction", "steps")
+        and value not in (None, 1)
+    ):
+        data.pop("fraction" if path[-1] == "steps" else "steps", None)  # the newer length counts
     data[path[-1]] = value
 
 

@@ -1,0 +1,42 @@
+import pytest
+from hypothesis import settings
+
+import marl
+from marl.backends import BACKENDS, load_backend
+from marl.interfaces import Placement
+from tests.helpers import small_battle
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", params=BACKENDS)
+def backend_name(request):
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def backends():
+    return [load_backend(name, Placement(device="cpu", threads=1)) for name in BACKENDS]
+
+
+@pytest.fixture(scope="session")
+def backend(backends, backend_name):
+    return backends[BACKENDS.index(backend_name)]
+
+
+@pytest.fixture
+def train(tmp_path):
+    """Trains a config into a new folder and returns the folder."""
+
+    def run(config, **options):
+        out = tmp_path / f"run{len(list(tmp_path.glob('run*')))}"
+        return marl.train(config, out, progress=False, **options)
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def battle_run(tmp_path_factory):
+    """A barely trained army. Copy it before changing it."""
+    return marl.train(small_battle(), tmp_path_factory.mktemp("battle") / "run", progress=False)

@@ -1,0 +1,94 @@
+import json
+import os
+import socket
+import time
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+import marl
+
+ROOT = Path(__file__).parents[1]
+SMALL = (
+    "backend=torch",
+    "steps=1500",
+    "log_steps=300",
+    "env.games=2",
+    "replay.capacity=1000",
+    "network.view_layers=[16]",
+    "network.head_layers=[16]",
+    "learner.warmup_steps=100",
+    "learner.batch_size=32",
+    "learner.steps_per_update=64",
+    "learner.sync_period=5",
+)
+SMALL_BATTLE = (*SMALL, "env.kwargs.map_size=16", "env.kwargs.max_cycles=20")
+
+
+def small_battle(*overrides, **settings):
+    return marl.load_config("battle", *SMALL_BATTLE, *overrides, **settings)
+
+
+def toy(name, *overrides, **settings):
+    """A small config for one of tests/games.py."""
+    return marl.load_config(None, *SMALL, f"env.id=tests.games:{name}", *overrides, **settings)
+
+
+def weights_of(run):
+    return marl.load_policy(run, backend="torch").get_weights()
+
+
+def assert_same_weights(first, second, tolerance=0.0):
+    assert first.keys() == second.keys()
+    for name in first:
+        np.testing.assert_allclose(first[name], second[name], rtol=0, atol=tolerance, err_msg=name)
+
+
+def start(*arguments, variables=None, cwd=ROOT):
+    """A Python process with the checkout on its path."""
+    return subprocess.Popen(
+        [sys.executable, *map(str, arguments)],
+        cwd=cwd,
+        env=os.environ | {"PYTHONPATH": str(ROOT)} | (variables or {}),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+def finish(process, status=0):
+    try:
+        out, err = process.communicate(timeout=240)
+    finally:
+        process.kill()
+    assert process.returncode == status, err
+    return out, err
+
+
+def free_ports(count):
+    probes = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
+    ports = [probe.getsockname()[1] for probe in probes]
+    for probe in probes:
+        probe.close()
+    return ports
+
+
+def cluster_variables(backend):
+    """The environment variables of two processes on loopback."""
+    ports = free_ports(2)
+    if backend == "torch":
+        shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(ports[0]), "WORLD_SIZE": "2"}
+        return [shared | {"RANK": str(rank), "GLOO_SOCKET_IFNAME": "lo"} for rank in range(2)]
+    cluster = {"worker": [f"127.0.0.1:{port}" for port in ports]}
+    tasks = ({"type": "worker", "index": rank} for rank in range(2))
+    return [{"TF_CONFIG": json.dumps({"cluster": cluster, "task": task})} for task in tasks]
+
+
+def wait_for(condition, process):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert process.poll() is None, process.communicate()[1]
+        assert time.monotonic() < deadline
+        time.sleep(0.01)

@@ -1,0 +1,91 @@
+"""Exploration, mean actions and schedules."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import marl
+from marl.agents.exploration import choose
+from marl.agents.mean_actions import mean_actions
+from marl.config.schema import MeanActionConfig
+from marl.envs.arena import Arena
+from marl.envs.parallel import ParallelGame
+from marl.envs.teams import Scene
+from tests.games import Mortal
+
+
+def shares(q, legal=None, temperature=0.0, epsilon=0.0):
+    legal = None if legal is None else np.tile(np.array(legal, bool), (100_000, 1))
+    scores, rng = np.tile(np.float32(q), (100_000, 1)), np.random.default_rng(0)
+    actions = choose(scores, legal, rng, temperature=temperature, epsilon=epsilon)
+    return np.bincount(actions, minlength=len(q)) / 100_000
+
+
+def test_boltzmann_shares():
+    assert shares([0, 1], temperature=1)[1] == pytest.approx(0.731, abs=0.004)
+    assert shares([0, 1e4], temperature=1e-3).tolist() == [0, 1]
+
+
+def test_epsilon_spreads_over_the_legal_actions():
+    assert shares([0, 1, 9], [1, 1, 0], epsilon=0.2) == pytest.approx([0.1, 0.9, 0], abs=0.004)
+
+
+@pytest.mark.parametrize("temperature", [0, 1e-3, 100])
+def test_an_illegal_action_is_never_chosen(temperature):
+    assert shares([9, 0, 1], [0, 1, 1], temperature, epsilon=0.5)[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("dead", "expected"), [((3,), [0, 1, 0]), ((1, 2, 3), [0, 0, 0]), ((), [0, 2 / 3, 1 / 3])]
+)
+def test_the_dead_add_nothing_to_a_mean_action(dead, expected):
+    env = Mortal({f"agent_{index}": 1 for index in dead}, agents=4)
+    arena, seats = Arena([ParallelGame(env)], np.random.default_rng(0)), np.ones((1, 1), bool)
+    arena.step([(arena.view(seats), np.array([0, 1, 1, 2]))])
+    view = arena.view(seats)
+    assert mean_actions(MeanActionConfig(), view.scene, view.rows)[0] == pytest.approx(expected)
+
+
+@given(st.integers(0, 10**6), st.sampled_from(["team", "radius", "graph"]), st.booleans())
+def test_neighbourhoods_match_their_definition(seed, neighbourhood, all_teams):
+    rng, counts, size = np.random.default_rng(seed), (3, 5, 2), 40
+    games, teams = rng.integers(2, size=size), np.arange(size) % 3
+    together = games[:, None] == games
+    linked = together & (rng.random((size, size)) < 0.3)
+    scene = Scene(
+        action_counts=counts,
+        games=games,
+        teams=teams,
+        actions=rng.integers(-1, np.take(counts, teams)),
+        positions=rng.integers(-8, 8, (size, 2)).astype(float),
+        edges=np.argwhere(linked).T.copy(),
+    )
+    near = together & (np.linalg.norm(scene.positions[:, None] - scene.positions, axis=2) <= 6)
+    neighbours = {"team": together, "radius": near, "graph": linked}[neighbourhood]
+    own = int(rng.integers(3))
+    rows = np.flatnonzero(teams == own)
+
+    config = MeanActionConfig(neighbourhood=neighbourhood, all_teams=all_teams)
+    for row, actual in zip(rows, mean_actions(config, scene, rows), strict=True):
+        expected = []
+        for team in [own, (own + 1) % 3, (own + 2) % 3][: 3 if all_teams else 1]:
+            counted = neighbours[row] & (teams == team) & (scene.actions >= 0)
+            counted[row] = False
+            tally = np.bincount(scene.actions[counted], minlength=counts[team])
+            expected += list(tally / max(1, counted.sum()))
+        assert actual == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("schedule", "values"),
+    [
+        (0.5, [0.5, 0.5, 0.5]),
+        ({"start": 1, "end": 0}, [1, 0.75, 0]),
+        ({"start": 1, "end": 0, "fraction": 0.5}, [1, 0.5, 0]),
+        ({"start": 1, "end": 0, "steps": 200}, [1, 0.875, 0.5]),
+    ],
+)
+def test_schedules(schedule, values):
+    epsilon = marl.load_config(exploration={"epsilon": schedule}).exploration.epsilon
+    assert [epsilon.at(steps, total=100) for steps in (0, 25, 100)] == values

@@ -1,0 +1,113 @@
+import pytest
+
+import marl
+from marl.config.loading import dump_config, presets
+from marl.errors import MarlError
+
+CLEAN = "# café\nbackend: tensorflow\nsteps: 1000000\nlearner:\n  learning_rate: 0.001\n"
+
+
+@pytest.fixture
+def load(tmp_path):
+    def from_file(content, *overrides):
+        path = tmp_path / "config.yaml"
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return marl.load_config(path, *overrides)
+
+    return from_file
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        *(CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-32", "cp1252")),
+        *(CLEAN.replace("\n", end) for end in ("\r\n", "\r", " \t\n", "\n\n")),
+        *(
+            CLEAN.replace("1000000", n)
+            for n in ("1e6", "1_000_000", "1.0E+6", "'1000000'", "01000000")
+        ),
+        *(CLEAN.replace("0.001", rate) for rate in ("1e-3", ".001", '"1e-3"', "1e\u22123")),
+        *(CLEAN.replace("tensorflow", name) for name in ("TF", "TensorFlow")),
+        CLEAN.upper(),
+        CLEAN.replace(" ", "\xa0"),
+        CLEAN.replace("learning_rate", "learning-rate"),
+        CLEAN.replace("learner:\n  ", "learner."),
+        f"---\n{CLEAN}replay:\n...\n",
+    ],
+)
+def test_files_as_people_save_them(load, content):
+    expected = marl.load_config(backend="tensorflow", steps=10**6, learner={"learning_rate": 0.001})
+    assert load(content) == expected
+
+
+@pytest.mark.parametrize("word", ["true", "TRUE", "Yes", "on", "1", "'true'"])
+def test_spellings_of_true(word):
+    assert marl.load_config(None, f"replay.prioritized={word}").replay.prioritized is True
+
+
+def test_pytorch_is_torch():
+    assert marl.load_config(backend="PyTorch").backend == "torch"
+
+
+def test_the_environments_arguments_keep_their_case_and_become_numbers(load):
+    config = load("env:\n  kwargs: {N: 1e-3, at: 1:30, text: '1e3', on: No, a.b: {c: null}}")
+    expected = {"N": 0.001, "at": "1:30", "text": "1e3", "on": False, "a.b": {"c": None}}
+    assert config.env.kwargs == expected
+    assert load(dump_config(config)) == config
+
+
+LAUGHS = "a0: &a0 [1, 1]\n" + "".join(
+    f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9)}]\n" for n in range(1, 12)
+)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("learner:\n  gama: 0.9", "unknown key 'learner.gama': did you mean 'learner.gamma'"),
+        ("gamma: 0.9", "did you mean 'learner.gamma'"),
+        ("seed: 1\nseed: 2", "line 2: the key 'seed' is given twice"),
+        ("seed: 1\nSeed: 2", "'seed' is given twice"),
+        ("learner.gamma: 0\nlearner: {gamma: 1}", "'learner.gamma' is given twice"),
+        ("algorithm: mfqq", "did you mean 'mfq'"),
+        ("learner: {gamma: 1.5}", "learner.gamma: .* less than or equal to 1"),
+        ("learner:\n  gamma: 0,9", "learner.gamma: .*'0,9'"),
+        ("learner: {learning_rate: .nan}", "learner.learning_rate"),
+        ("learner: 3", "learner: expected a group"),
+        ("steps: yes", "steps: expected a number"),
+        ("steps: 1.5", "steps: .*integer"),
+        ("replay: {alpha: 0.5}", "'alpha' has no effect unless prioritized"),
+        ("learner:\n\tgamma: 1", "line 2: use spaces, not tabs"),
+        ("seed:1", "a space after each colon"),
+        ("", "key: value"),
+        ("seed: 1\n---\nseed: 2", "2 YAML documents"),
+        ("seed: !!python/object/apply:os.getpid []", "tags .* are not allowed"),
+        (b"\x89PNG\r\n\x1a\n\x00\x00", "not YAML text"),
+        pytest.param("#" * 100_001, "larger than", id="large"),
+        pytest.param("a: " + "[" * 50_000, "nested more than 20", id="deep"),
+        pytest.param(LAUGHS, "aliases written out", id="aliases"),
+        ("a: &a [*a]", "aliases written out"),
+    ],
+)
+def test_mistakes_are_named(load, content, message):
+    with pytest.raises(MarlError, match=message):
+        load(content)
+
+
+def test_overrides_change_only_what_they_name():
+    base = marl.load_config("battle")
+    config = marl.load_config("battle", "env.kwargs.map_size=20", learner={"gamma": 0.5})
+    assert config.env.kwargs == base.env.kwargs | {"map_size": 20}
+    assert config.learner == base.learner.model_copy(update={"gamma": 0.5})
+
+
+def test_one_end_of_a_schedule_can_be_set(load):
+    rate = load(CLEAN, "learner.learning_rate.end=0").learner.learning_rate
+    assert (rate.start, rate.end) == (0.001, 0)
+    epsilon = marl.load_config(None, "exploration.epsilon.end=0.5").exploration.epsilon
+    assert (epsilon.start, epsilon.end, epsilon.fraction) == (1, 0.5, 0.2)
+
+
+@pytest.mark.parametrize("name", presets())
+def test_a_resolved_preset_reads_back_the_same(load, name):
+    assert load(dump_config(marl.load_config(name))) == marl.load_config(name)

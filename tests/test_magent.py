@@ -1,0 +1,186 @@
+import numpy as np
+import pytest
+import supersuit
+from magent2.environments import battle_v4
+
+import marl
+from marl.agents.scripted import Random, Rush
+from marl.envs import codecs
+from marl.envs.arena import Arena
+from marl.envs.mirror import mirror_observations
+from marl.envs.parallel import ParallelGame
+from marl.envs.registry import make_games
+from marl.errors import MarlError
+
+STAY, EAST, WEST = 6, 7, 5
+GAMES = {
+    "battle": {"map_size": 16},
+    "battlefield": {"map_size": 46},
+    "combined_arms": {"map_size": 16},
+    "adversarial_pursuit": {"map_size": 20},
+    "tiger_deer": {"map_size": 20},
+    "gather": {},
+}
+
+
+def game_of(name="battle", **kwargs):
+    return make_games(marl.load_config(env={"id": name, "kwargs": kwargs}), 1)[0]
+
+
+def wrapper_observation(spec, stored):
+    """A stored row laid out as the PettingZoo wrapper does, with features in every cell."""
+    rows = codecs.decode(spec, stored)
+    view = rows[:, : spec.view_size].reshape(-1, *spec.view_shape)
+    features = rows[:, None, None, spec.view_size :] * np.ones((*view.shape[:3], 1))
+    return np.concatenate([view, features], axis=3).reshape(len(rows), -1)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        *((name, {}) for name in GAMES),
+        ("battle", {"minimap_mode": True}),
+        ("battle", {"extra_features": True}),
+        ("battle", {"minimap_mode": True, "extra_features": True}),
+    ],
+)
+def test_both_adapters_give_the_same_transitions(name, options):
+    kwargs = GAMES[name] | options | {"max_cycles": 30 if name == "gather" else 150}
+    fast, general = game_of(name, **kwargs), ParallelGame(game_of(name, **kwargs).env)
+    rng, deaths = np.random.default_rng(0), 0
+    choices = np.concatenate([[team.actions] * len(team.agents) for team in fast.teams])
+    ours, theirs = fast.reset(5), general.reset(5)
+    while True:
+        for team, our, their in zip(fast.teams, ours, theirs, strict=True):
+            for field in ("members", "rewards", "terminated", "truncated"):
+                np.testing.assert_array_equal(getattr(our, field), getattr(their, field))
+            alive = ~our.terminated
+            if alive.any():
+                seen = wrapper_observation(team.observation, our.observations[alive])
+                assert np.abs(seen - their.observations[alive]).max() < 1e-5
+                np.testing.assert_array_equal(our.positions[alive], their.positions[alive])
+            deaths += our.terminated.sum()
+        if not general.env.agents:
+            break
+        actions = rng.integers(choices)
+        ours, theirs = fast.step(actions), general.step(actions)
+    assert fast.survivors() == general.survivors()
+    assert deaths or name not in ("combined_arms", "tiger_deer")
+
+
+def test_the_compact_code_keeps_every_health_level_and_both_decodings_agree():
+    spec = game_of(map_size=12).teams[0].observation
+    cells = np.zeros((2 * 169, 5), np.float32)
+    cells[:101, 1], cells[:101, 2] = 1, np.arange(101) / 100
+    cells[101:202, 3], cells[101:202, 4] = 1, np.arange(101) / 100 + 5e-7
+    cells[-1, 0] = 1
+    rows = cells.reshape(2, -1)
+    codes = codecs.encode(spec, rows)
+    assert codes.nbytes == 2 * 169
+    np.testing.assert_allclose(codecs.decode(spec, codes), rows, atol=1e-6)
+    sparse, dense = codecs.decode_sparse(spec, codes), np.zeros_like(rows)
+    dense[tuple(sparse.coordinates().T)] = sparse.values
+    np.testing.assert_array_equal(dense, codecs.decode(spec, codes))
+
+
+@pytest.mark.parametrize("wrapped", [False, True])
+def test_blue_takes_its_own_actions_on_the_first_step(wrapped):
+    game = game_of(map_size=16)
+    game = ParallelGame(supersuit.dtype_v0(game.env, np.float32)) if wrapped else game
+    before = game.reset(3)[1].positions
+    after = game.step(np.repeat([STAY, WEST], 6))[1].positions
+    np.testing.assert_array_equal(after - before, [[-1, 0]] * 6)
+
+
+@pytest.mark.parametrize("action", [-1, 21, 100_000, 2**32 + 3])
+def test_an_invalid_action_is_an_error_and_not_a_signal(action):
+    game = game_of(map_size=12)
+    game.reset(1)
+    with pytest.raises(MarlError, match="from 0 to 20"):
+        game.step(np.full(4, action))
+
+
+@pytest.mark.parametrize("general", [False, True])
+def test_stepping_a_finished_game_is_an_error_and_not_a_signal(general):
+    game = game_of(map_size=12, max_cycles=1)
+    game = ParallelGame(game.env) if general else game
+    game.reset(1)
+    game.step(np.full(4, STAY))
+    with pytest.raises(MarlError, match="reset it"):
+        game.step(np.full(4, STAY))
+
+
+@pytest.mark.parametrize("size", [6, 11, 10**6, "big", 20.5])
+def test_an_impossible_map_is_refused(size):
+    with pytest.raises(MarlError, match="map_size must be from 12"):
+        game_of(map_size=size)
+
+
+@pytest.mark.parametrize(("size", "minimap"), [(12, False), (13, True), (21, False)])
+def test_twenty_battles_with_wipe_outs(size, minimap):
+    games = [game_of(map_size=size, max_cycles=100, minimap_mode=minimap) for _ in range(4)]
+    rng, episodes = np.random.default_rng(0), []
+    arena, players = Arena(games, rng), (Rush(games[0].teams[0]), Random())
+    while len(episodes) < 20:
+        views = [arena.view(np.tile(np.arange(2) == team, (4, 1))) for team in range(2)]
+        assert all(np.isfinite(view.observations).all() for view in views)
+        arena.step([(v, player.act(v, rng)) for v, player in zip(views, players, strict=True)])
+        for game, episode in arena.settle().items():
+            episodes.append(episode)
+            arena.restart(game)
+    wipe_outs = [episode for episode in episodes if episode.survivors["blue"] == 0]
+    assert len(wipe_outs) >= 10
+    assert all(episode.survivors["red"] > 0 for episode in wipe_outs)
+
+
+def test_the_battle_mirror_is_the_known_permutation():
+    expected = (0, 3, 2, 1, 8, 7, 6, 5, 4, 11, 10, 9, 12, 15, 14, 13, 17, 16, 20, 19, 18)
+    assert game_of(map_size=12).teams[1].mirrored_actions == expected
+
+
+@pytest.mark.parametrize("name", ["battle", "combined_arms"])
+def test_twins_in_mirrored_places_see_and_do_the_same(name):
+    game = game_of(name, map_size=17, extra_features=True)
+    half = len(game.teams) // 2
+
+    def place_in_mirror_image():
+        for index, handle in enumerate(game.env.handles):
+            x, y = 7, 8 + index % half
+            game.env.env.add_agents(handle, "custom", pos=[[16 - x if index >= half else x, y]])
+
+    game.env.generate_map = place_in_mirror_image
+    for action in range(max(team.actions for team in game.teams)):
+        own = [action % team.actions for team in game.teams[:half]]
+        mirrored = [
+            team.mirrored_actions[a] for team, a in zip(game.teams[half:], own, strict=True)
+        ]
+        game.reset(2)
+        reports = game.step(np.array(own + mirrored))
+        if any(abs(reports[i].positions[0, 0] - 8) < 1 for i in range(2 * half)):
+            continue  # both wanted the middle column, and the first to move got it
+        for index in range(half):
+            team, twin = game.teams[half + index], reports[half + index]
+            seen = mirror_observations(team, twin.observations)
+            ids = np.s_[team.observation.view_size : team.observation.view_size + 10]
+            np.testing.assert_array_equal(
+                *(np.delete(rows, ids, 1) for rows in (seen, reports[index].observations))
+            )
+
+
+def test_the_mirror_turns_positions_round():
+    game = game_of(map_size=20, minimap_mode=True)
+    blue = game.reset(1)[1].observations
+    mirrored = mirror_observations(game.teams[1], blue)
+    np.testing.assert_allclose(mirrored[:, -2:], [1, 0] + [-1, 1] * blue[:, -2:], atol=1e-6)
+
+
+def test_one_policy_plays_both_sides_of_any_map(battle_run):
+    env = battle_v4.parallel_env(map_size=45)
+    observations, _ = env.reset(seed=1)
+    policy = marl.load_policy(battle_run, env=env)
+    policy.reset(seed=0)
+    view = observations["red_80"]
+    q = policy.q_values({"red_80": view, "blue_80": view[:, ::-1]})
+    assert q["blue_80"][[WEST, EAST]] == pytest.approx(q["red_80"][[EAST, WEST]])
+    assert q["red_80"][EAST] != pytest.approx(q["red_80"][WEST])
+    assert list(policy.act(observations)) == env.agents

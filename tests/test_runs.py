@@ -1,0 +1,215 @@
+"""Stopping, crashing, damage and resuming."""
+
+import errno
+import json
+import random
+import shutil
+import signal
+import time
+
+import numpy as np
+import pytest
+
+import marl
+from marl.config.loading import dump_config
+from marl.errors import MarlError, Stopped
+from marl.runs import checkpoints
+from marl.runs.folder import RunFolder
+from marl.runs.metrics import read_metrics
+from tests.games import Toy
+from tests.helpers import (
+    assert_same_weights,
+    finish,
+    small_battle,
+    start,
+    toy,
+    wait_for,
+    weights_of,
+)
+
+
+class Signal(marl.Callback):
+    def __init__(self, number, after_updates):
+        self.number, self.after_updates = number, after_updates
+
+    def on_update_end(self, event):
+        if event.updates == self.after_updates:
+            self.after_updates = None
+            signal.raise_signal(self.number)
+
+
+def stopped(config, run, number=signal.SIGTERM, **options):
+    with pytest.raises(Stopped, match="marl resume"):
+        marl.train(config, run, callbacks=[Signal(number, 3)], progress=False, **options)
+    return run
+
+
+def assert_same_run(first, second):
+    assert_same_weights(weights_of(first), weights_of(second))
+    logs = [[line | {"seconds": 0} for line in read_metrics(run)] for run in (first, second)]
+    assert logs[0] == logs[1]
+
+
+@pytest.mark.parametrize(
+    "config",
+    [
+        small_battle("self_play.pool_size=9", "replay.prioritized=true", "learner.n_step=3"),
+        small_battle("teams.blue=rush", "frames.count=2", algorithm="mfac"),
+        toy("Rich", "network.encoder=gru", "network.sequence_length=2"),
+        toy("Rich", "network.sharing=none", "mean_action.neighbourhood=graph"),
+    ],
+    ids=["pool", "scripted", "gru", "unshared"],
+)
+def test_a_stopped_run_resumes_exactly(train, tmp_path, backend_name, config):
+    config = marl.load_config(config, backend=backend_name)
+    number = signal.SIGINT if backend_name == "torch" else signal.SIGTERM
+    moved = stopped(config, tmp_path / "stopped", number).rename(tmp_path / "moved")
+    assert_same_run(marl.resume(moved, progress=False), train(config))
+
+
+def test_a_run_resumes_and_plays_on_the_other_backend(train, tmp_path, backend_name):
+    other = "torch" if backend_name == "tensorflow" else "tensorflow"
+    config = small_battle("exploration.epsilon=1", backend=backend_name)
+    run = marl.resume(stopped(config, tmp_path / "a"), backend=other, progress=False)
+    assert_same_weights(weights_of(run), weights_of(train(config)), tolerance=1e-4)
+    seen = {"blue_0": np.random.default_rng(0).random((13, 13, 5))}
+    values = [
+        marl.load_policy(run, backend=b).q_values(seen)["blue_0"] for b in (backend_name, other)
+    ]
+    np.testing.assert_allclose(*values, atol=1e-5)
+
+
+def test_kills_at_random_moments(train, tmp_path, backend_name):
+    """A checkpoint is written at every round, so most kills land inside one."""
+    config = small_battle("checkpoint_seconds=0", "steps=6000", backend=backend_name)
+    (tmp_path / "config.yaml").write_text(dump_config(config))
+    run, rng = tmp_path / "killed", random.Random(0)
+    saved = RunFolder(run).checkpoints
+    for command in (("train", tmp_path / "config.yaml", "--out", run), ("resume", run)):
+        process, before = start("-m", "marl", *command), saved.paths()
+        wait_for(lambda before=before: saved.paths() != before, process)
+        time.sleep(rng.uniform(0.05, 0.3))
+        process.kill()
+        finish(process, -signal.SIGKILL)
+    assert_same_run(marl.resume(run, progress=False), train(config))
+    assert len(list((run / "checkpoints").iterdir())) == config.keep_checkpoints
+
+
+@pytest.fixture
+def copied(battle_run, tmp_path):
+    return shutil.copytree(battle_run, tmp_path / "copy")
+
+
+def test_killed_before_its_first_checkpoint_a_run_starts_over(battle_run, copied):
+    shutil.rmtree(copied / "checkpoints")
+    with (copied / "metrics.jsonl").open("a") as file:
+        file.write('{"steps": 16')
+    with pytest.raises(MarlError, match="no checkpoint yet"):
+        marl.load_policy(copied)
+    assert_same_run(marl.resume(copied, progress=False), battle_run)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["manifest.json", "result.json", "result.safetensors", "state.json", "state.safetensors"],
+)
+@pytest.mark.parametrize("damage", ["truncated", "altered", "missing"])
+def test_a_damaged_checkpoint_gives_way_to_the_one_before(copied, tmp_path, name, damage):
+    marl.resume(copied, steps=1600, progress=False)
+    whole = shutil.copytree(copied, tmp_path / "whole")
+    file = RunFolder(copied).checkpoints.paths()[0] / name
+    data = bytearray(file.read_bytes())
+    data[len(data) - 9] ^= 1
+    file.unlink()
+    if damage != "missing":
+        file.write_bytes(data if damage == "altered" else data[: len(data) // 2])
+    with pytest.warns(UserWarning, match="is damaged"):
+        marl.resume(copied, progress=False)
+    assert_same_run(copied, whole)
+
+
+def test_with_no_sound_checkpoint_nothing_is_overwritten(copied):
+    (RunFolder(copied).checkpoints.paths()[0] / "result.json").write_text("{}")
+    with pytest.raises(MarlError, match=r"result\.json was truncated or altered"):
+        marl.resume(copied, steps=2000)
+    assert len(read_metrics(copied)) == 5
+
+
+def test_a_full_disk_keeps_the_last_checkpoint(battle_run, copied, monkeypatch):
+    def full(arrays, path):
+        path.write_bytes(b"half")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(checkpoints, "save_file", full)
+    with pytest.raises(MarlError, match="No space left on device"):
+        marl.resume(copied, steps=2000, progress=False)
+    assert_same_weights(weights_of(copied), weights_of(battle_run))
+    assert len(list((copied / "checkpoints").iterdir())) == 1
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        ("raises", r"step raised RuntimeError: the simulator fell over \(.*games.py:\d+\)"),
+        ("observation", "observation of agent_0 holds NaN"),
+        ("reward", "reward of agent_0 is NaN"),
+        ("loss", "loss became NaN or infinite"),
+        ("mask", "agent_1 has no legal action"),
+    ],
+)
+def test_a_fault_is_named_and_the_last_checkpoint_survives(tmp_path, fault, message):
+    kwargs = {"fault": fault, "after": 32}
+    with pytest.raises(MarlError, match=message):
+        marl.train(toy("Faulty", env={"kwargs": kwargs}, checkpoint_seconds=0), tmp_path / "run")
+    assert all(np.isfinite(array).all() for array in weights_of(tmp_path / "run").values())
+    marl.resume(tmp_path / "run", env=lambda **_: Toy(), progress=False)
+    assert read_metrics(tmp_path / "run")[-1]["steps"] == 1500
+
+
+def test_an_environment_that_does_not_repeat_itself_still_resumes(tmp_path):
+    class Restless(Toy):
+        def observe(self, agent):
+            return np.random.default_rng().random(2)
+
+    run = stopped(toy("Toy"), tmp_path / "run", env=Restless)
+    with pytest.warns(UserWarning, match="did not repeat itself"):
+        marl.resume(run, env=Restless, progress=False)
+    assert read_metrics(run)[-1]["steps"] >= 1500
+
+
+def test_two_processes_cannot_write_to_one_run(copied):
+    with RunFolder(copied).locked():
+        assert "another process" in finish(start("-m", "marl", "resume", copied), 2)[1]
+
+
+def test_train_leaves_an_occupied_folder_alone(tmp_path):
+    (tmp_path / "config.yaml").write_text("mine")
+    with pytest.raises(MarlError, match="not empty"):
+        marl.train(small_battle(), tmp_path)
+    assert [(p.name, p.read_text()) for p in tmp_path.iterdir()] == [("config.yaml", "mine")]
+
+
+@pytest.mark.parametrize("use", [marl.resume, marl.load_policy, marl.evaluate])
+def test_a_newer_format_is_refused_by_name(copied, use):
+    (copied / "run.json").write_text(json.dumps({"format": 7}))
+    with pytest.raises(MarlError, match="format version 7"):
+        use(copied)
+
+
+def test_load_policy_imports_nothing_that_the_folder_names(copied):
+    config = copied / "config.yaml"
+    config.write_text(config.read_text().replace("id: battle", "id: no_such_module:make"))
+    assert set(marl.load_policy(copied).act({"red_0": np.zeros((13, 13, 5))})) == {"red_0"}
+
+
+@pytest.mark.parametrize("memory", ["frames.count=2", "network.encoder=gru"])
+def test_q_values_change_no_state_and_reset_forgets(train, memory):
+    policy = marl.load_policy(train(toy("Toy", memory, "steps=200")))
+    first, second = ({f"agent_{i}": np.array([i, time]) for i in range(3)} for time in (0, 1))
+    fresh = policy.q_values(second)["agent_0"]
+    policy.act(first)
+    remembering = policy.q_values(second)["agent_0"]
+    assert not np.allclose(fresh, remembering)
+    np.testing.assert_array_equal(policy.q_values(second)["agent_0"], remembering)
+    policy.reset(seed=0)
+    np.testing.assert_array_equal(policy.q_values(second)["agent_0"], fresh)
