@@ -34,7 +34,7 @@ _HOMES = {
     "resume": "training.api",
     "train": "training.api",
 }
-_PACKAGES = ("buffers",)
+_PACKAGES = ("auctions", "buffers")
 
 
 def __getattr__(name: str) -> Any:

@@ -1,6 +1,6 @@
 """How arrays travel to a backend: nested dicts, sparse matrices, and one packed vector."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -35,9 +35,14 @@ class SparseRows:
         offsets, columns, values = _transpose(self.offsets, self.columns, self.values, self.width)
         return SparseRows(offsets, columns, values, len(self))
 
-    def coordinates(self) -> np.ndarray:
-        """The (row, column) of every entry."""
-        return _coordinates(self.offsets, self.columns)
+    def arrays(self) -> Batch:
+        rows = np.repeat(np.arange(len(self), dtype=np.int32), self.offsets[1:] - self.offsets[:-1])
+        return {
+            "offsets": self.offsets,
+            "rows": rows,
+            "columns": self.columns,
+            "values": self.values,
+        }
 
 
 @numba.njit(cache=True, nogil=True)
@@ -56,15 +61,6 @@ def _transpose(
             rows[place], moved[place] = row, values[entry]
             cursor[columns[entry]] = place + 1
     return starts, rows, moved
-
-
-@numba.njit(cache=True, nogil=True)
-def _coordinates(offsets: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    pairs = np.empty((len(columns), 2), np.int32)
-    for row in range(len(offsets) - 1):
-        for entry in range(offsets[row], offsets[row + 1]):
-            pairs[entry, 0], pairs[entry, 1] = row, columns[entry]
-    return pairs
 
 
 def split(batch: Batch, parts: int) -> list[Batch]:
@@ -100,27 +96,30 @@ class Packed(NamedTuple):
     words: np.ndarray
 
 
-def pack(batch: Batch, spell: Callable[[SparseRows], Batch]) -> Packed:
-    """`spell` gives the arrays that a backend wants for a sparse matrix."""
+def pack(batch: Batch | Packed) -> Packed:
+    if isinstance(batch, Packed):
+        return batch
     layout, pieces = [], []
-    for path, array in _leaves(batch, (), spell):
+    for path, array in _leaves(batch, ()):
         integer = array.dtype.kind in "iu"
         layout.append(Leaf(path, (-1, *array.shape[1:]) if array.ndim else (), integer))
         words = array.astype(np.int32 if integer else np.float32, copy=False)
         pieces.append(words.ravel().view(np.float32))
-    return Packed(tuple(layout), [len(piece) for piece in pieces], np.concatenate(pieces))
+    return Packed(tuple(layout), [len(piece) for piece in pieces], join(pieces))
 
 
-def _leaves(
-    node: Batch, path: tuple[str, ...], spell: Callable[[SparseRows], Batch]
-) -> Iterator[tuple[tuple[str, ...], np.ndarray]]:
+def join(pieces: list[np.ndarray]) -> np.ndarray:
+    return np.concatenate(pieces) if len(pieces) > 1 else pieces[0]
+
+
+def _leaves(node: Batch, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], np.ndarray]]:
     for name, child in node.items():
         if isinstance(child, SparseRows):
             # Only the inputs under "now" are differentiated, which takes the transpose.
-            transposed = {"transposed": spell(child.transposed())} if path == ("now",) else {}
-            child = spell(child) | transposed
+            transposed = {"transposed": child.transposed().arrays()} if path == ("now",) else {}
+            child = child.arrays() | transposed
         if isinstance(child, dict):
-            yield from _leaves(child, (*path, name), spell)
+            yield from _leaves(child, (*path, name))
         else:
             yield (*path, name), np.asarray(child)
 

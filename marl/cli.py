@@ -15,7 +15,6 @@ import marl
 from marl.errors import MarlError, Stopped
 
 Arguments = argparse.Namespace
-CLOSING_GAMES = 10
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -55,11 +54,12 @@ def _conclude(run: Path) -> None:
 
     if is_first_process():
         print(f"Saved in {run}", flush=True)
-        print(describe_evaluation(marl.evaluate(run, games=CLOSING_GAMES)))
-        quoted = shlex.quote(str(run))
-        print(
-            f"Try next:\n  marl evaluate {quoted} --games 100\n  marl render {quoted} --out game.gif"
-        )
+        is_auction = marl.load_config(run / "config.yaml").algorithm == "fpi"
+        print(describe_evaluation(marl.evaluate(run, games=20_000 if is_auction else 10)))
+        picture = "plot {} --out curves.png" if is_auction else "render {} --out game.gif"
+        print("Try next:")
+        for command in ("evaluate {}" if is_auction else "evaluate {} --games 100", picture):
+            print("  marl", command.format(shlex.quote(str(run))))
 
 
 def _evaluate(arguments: Arguments) -> None:
@@ -83,6 +83,30 @@ def _render(arguments: Arguments) -> None:
 
     options = {name: getattr(arguments, name) for name in ("seed", "backend", "overrides")}
     render(arguments.run, arguments.against, arguments.out, **options)
+    print(f"Wrote {arguments.out}")
+
+
+def _tournament(arguments: Arguments) -> None:
+    from marl.evaluation.plots import check_image_path, plot_tournament
+    from marl.evaluation.reports import describe_tournament
+    from marl.evaluation.tournament import tournament
+
+    def play() -> Any:
+        if arguments.out:
+            check_image_path(arguments.out)
+        options = {name: getattr(arguments, name) for name in ("games", "seed", "backend")}
+        result = tournament(arguments.runs, overrides=arguments.overrides, **options)
+        if arguments.out:
+            plot_tournament(result, arguments.out)
+        return result
+
+    _report(arguments, play, describe_tournament)
+
+
+def _plot(arguments: Arguments) -> None:
+    from marl.evaluation.plots import plot_curves
+
+    plot_curves(arguments.runs, arguments.metric, arguments.out)
     print(f"Wrote {arguments.out}")
 
 
@@ -120,9 +144,10 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--seed": {"type": _whole_number, "help": "fixes every random choice"},
     "--steps": {"type": _whole_number, "help": "the run's total of actions by learning agents"},
     "--replicas": {"type": _whole_number, "help": "data-parallel devices on this machine"},
-    "--games": {"type": _whole_number, "default": 20, "help": "for each pairing (default 20)"},
+    "--games": {"type": _whole_number, "help": "for each pairing (20), or of an auction (200,000)"},
     "--against": {"help": "random (the default), rush, module:function or a run folder"},
     "--json": {"action": "store_true", "help": "print one JSON object and nothing else"},
+    "--metric": {"help": "a name in metrics.jsonl (default: the first return)"},
     "--out": {"type": Path, "help": "where to write"},
 }
 
@@ -159,6 +184,14 @@ def _parse(argv: Sequence[str] | None) -> Arguments:
         seed=seed,
         out=needed,
     )
+    add(
+        _tournament,
+        "play runs against each other on both sides",
+        "runs --games --seed --backend --json --out key=value",
+        seed=seed,
+        out={"help": "where to draw the heat map, if anywhere"},
+    )
+    add(_plot, "draw learning curves, with a band over seeds", "runs --metric --out", out=needed)
     add(
         _config,
         "list the presets, or print one resolved",

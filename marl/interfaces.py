@@ -19,11 +19,16 @@ class Network(Protocol):
     spec: NetworkSpec
 
     def predict(self, inputs: Batch) -> dict[str, np.ndarray]:
-        """`values`, and also `logits` for an actor and `state` for a GRU."""
+        """`values`, and `logits`, `state` or `prices` if the spec has them."""
 
     def get_weights(self) -> Weights: ...
 
     def set_weights(self, weights: Mapping[str, np.ndarray]) -> None: ...
+
+    def get_vector(self) -> np.ndarray:
+        """A copy of the weights as `spec.flatten` lays them out."""
+
+    def set_vector(self, vector: np.ndarray) -> None: ...
 
 
 class Update(NamedTuple):
@@ -54,6 +59,7 @@ class Cluster(Protocol):
 
     rank: int
     size: int
+    is_on_cpu: bool
 
     def sum(self, values: np.ndarray) -> np.ndarray:
         """The total over processes. Every process must call it at the same point."""
@@ -88,6 +94,9 @@ class Trainer(Protocol):
 
     def advance(self, steps: int) -> int:
         """Do one round of work, `steps` into the run. Returns the steps this process took."""
+
+    def catch_up(self) -> None:
+        """Finish and report any work that is still under way."""
 
     def export(self) -> State:
         """All that is needed to use the result, without training it further."""

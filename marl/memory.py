@@ -14,5 +14,6 @@ def require_memory(needed: int, what: str) -> None:
     total = min([psutil.virtual_memory().total, *map(int, filter(str.isdigit, limits))])
     if needed > total:
         raise MarlError(
-            f"{what} needs {needed / 1e9:,.1f} GB of memory, and this machine has {total / 1e9:.1f} GB"
+            f"{what} needs {needed / 1e9:,.1f} GB of memory, "
+            f"and this machine has {total / 1e9:.1f} GB"
         )

@@ -18,6 +18,8 @@ _Vector = TypeVar("_Vector", bound=Any)
 
 CONV_SIZE = 3
 ADAM_BETAS = (0.9, 0.999)
+OWN_TERM_SCALE = 0.2  # a price's own term sees few buyers, so it should move slowly
+PRICE_SHARPNESS = 10.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,6 +44,13 @@ class NetworkSpec:
     gru_units: int = 0
     actor: bool = False
     activation: Literal["relu", "tanh"] = "relu"
+    # [terms, prices]. With one, the values are some shared terms and then one for each price:
+    # prices = softplus(terms @ basis + OWN_TERM_SCALE * own terms), with PRICE_SHARPNESS.
+    price_basis: tuple[tuple[float, ...], ...] = ()
+
+    @cached_property
+    def basis(self) -> np.ndarray:
+        return np.array(self.price_basis, np.float32)
 
     @cached_property
     def shapes(self) -> dict[str, Shape]:

@@ -1,9 +1,9 @@
 import json
 import os
 import socket
-import time
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +13,7 @@ import marl
 ROOT = Path(__file__).parents[1]
 SMALL = (
     "backend=torch",
+    "overlap=false",
     "steps=1500",
     "log_steps=300",
     "env.games=2",

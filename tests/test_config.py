@@ -50,8 +50,8 @@ def test_pytorch_is_torch():
 
 
 def test_the_environments_arguments_keep_their_case_and_become_numbers(load):
-    config = load("env:\n  kwargs: {N: 1e-3, at: 1:30, text: '1e3', on: No, a.b: {c: null}}")
-    expected = {"N": 0.001, "at": "1:30", "text": "1e3", "on": False, "a.b": {"c": None}}
+    config = load("env:\n  kwargs: {N: 1e-3, at: 1:30, text: '1e3', on: No, a: {b.c: null}}")
+    expected = {"N": 0.001, "at": "1:30", "text": "1e3", "on": False, "a": {"b.c": None}}
     assert config.env.kwargs == expected
     assert load(dump_config(config)) == config
 

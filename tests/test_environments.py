@@ -15,6 +15,7 @@ from marl.envs.spaces import describe_space, flatten
 from marl.errors import MarlError
 from marl.runs.metrics import read_metrics
 from marl.training.multi_agent import MultiAgentTrainer
+from marl.updates.workshop import DirectLine, Workshop
 from tests.games import Mortal, Toy, TwoKinds
 from tests.helpers import SMALL, toy, weights_of
 
@@ -31,7 +32,9 @@ def collect(env, rounds, *overrides):
     """Plays without learning. Returns every replayed transition, the episodes and the agent."""
     config = toy("Toy", "env.games=1", "learner.warmup_steps=1e6", *overrides)
     episodes = Episodes()
-    trainer = MultiAgentTrainer(config, load_backend("torch"), episodes, lambda: env)
+    backend = load_backend("torch")
+    line = DirectLine(Workshop(config, backend, episodes))
+    trainer = MultiAgentTrainer(config, backend, episodes, line, lambda: env)
     for _ in range(rounds):
         trainer.advance(0)
     agent = trainer._lineup.agents["agent"]

@@ -79,7 +79,7 @@ def test_the_compact_code_keeps_every_health_level_and_both_decodings_agree():
     assert codes.nbytes == 2 * 169
     np.testing.assert_allclose(codecs.decode(spec, codes), rows, atol=1e-6)
     sparse, dense = codecs.decode_sparse(spec, codes), np.zeros_like(rows)
-    dense[tuple(sparse.coordinates().T)] = sparse.values
+    dense[sparse.arrays()["rows"], sparse.columns] = sparse.values
     np.testing.assert_array_equal(dense, codecs.decode(spec, codes))
 
 

@@ -175,7 +175,7 @@ def test_callbacks_see_each_update_and_episode(train):
 
 def test_a_battle_transition_takes_under_400_bytes(battle_run):
     state = RunFolder.open(battle_run).checkpoints.load("state")["state"]
-    replay = state["trainer"]["lineup"]["players"]["red"]["trainees"]["0"]["replay"]
+    replay = state["trainer"]["lineup"]["players"]["red"]["trainees"][0]["replay"]
     stored = sum(column.nbytes for column in replay["ring"]["columns"].values())
     assert stored / replay["sampler"]["is_open"].sum() < 400
 
@@ -217,7 +217,7 @@ def test_the_pool_holds_past_selves(train):
     pool = RunFolder.open(run).checkpoints.load("state")["state"]["trainer"]["lineup"]["pools"][
         "red"
     ]
-    biases = [copy["weights"]["0"]["values/bias"].tobytes() for copy in pool["copies"].values()]
+    biases = [copy["weights"][0]["values/bias"].tobytes() for copy in pool["copies"]]
     assert len(set(biases)) == 4
 
 

@@ -25,6 +25,7 @@ class Blueprint:
     agent_ids: int  # the width of the one-hot id; 0 for none
     frames: FramesConfig
     mean_action: MeanActionConfig | None  # None for the independent baselines
+    inertia: float
     play: PlayConfig
     temperature: float  # the last of training, at which an actor's logits are Q-values' scale
 
@@ -62,6 +63,7 @@ class Blueprint:
             agent_ids=agent_ids,
             frames=config.frames,
             mean_action=mean_action,
+            inertia=config.inertia,
             play=config.play,
             temperature=config.exploration.temperature.end,
         )

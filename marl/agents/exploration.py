@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from marl.envs.teams import NO_ACTION
+
 
 def choose(
     scores: np.ndarray,
@@ -10,8 +12,12 @@ def choose(
     *,
     temperature: float,
     epsilon: float,
+    leaning: np.ndarray | None = None,
 ) -> np.ndarray:
-    """A Boltzmann draw (the best action at temperature 0), or with chance epsilon a uniform one."""
+    """A Boltzmann draw (the best action at temperature 0), or with chance epsilon a random one.
+
+    Random actions are uniform over the legal ones, unless `leaning` gives [N, A] weights.
+    """
     if legal is not None:
         scores = np.where(legal, scores, -np.inf)
     if temperature > 0:
@@ -19,8 +25,36 @@ def choose(
     else:
         actions = scores.argmax(axis=1)
     if len(explorers := np.flatnonzero(rng.random(len(actions)) < epsilon)):
-        actions[explorers] = sample(scores[explorers] > -np.inf, rng)
+        weights = scores[explorers] > -np.inf
+        actions[explorers] = sample(
+            weights if leaning is None else weights * leaning[explorers], rng
+        )
     return actions
+
+
+def herd_leaning(
+    games: np.ndarray, actions: int, herding: float, rng: np.random.Generator
+) -> np.ndarray:
+    """One random leaning for all agents of a game, which correlates their choices by `herding`.
+
+    Independent exploration averages out in a crowd, and so never changes what the crowd does.
+    """
+    concentration = np.full(actions, (1 / herding - 1) / actions)
+    return rng.dirichlet(concentration, games.max() + 1)[games] + 1e-12  # so a mask leaves some
+
+
+def linger(
+    actions: np.ndarray,
+    latest: np.ndarray,
+    legal: np.ndarray | None,
+    inertia: float,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """With chance `inertia`, an agent keeps its latest action, if it has one that is legal."""
+    keeps = (rng.random(len(actions)) < inertia) & (latest != NO_ACTION)
+    if legal is not None:
+        keeps &= legal[np.arange(len(latest)), latest]
+    return np.where(keeps, latest, actions)
 
 
 def sample(weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:

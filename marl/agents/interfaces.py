@@ -25,4 +25,4 @@ class Agent(Policy, Protocol):
         """Take in what came of the latest `act`."""
 
     def learn(self, steps: int) -> None:
-        """Do the updates that are due, `steps` into the run."""
+        """Order the updates that are due, `steps` into the run."""

@@ -8,13 +8,13 @@ import numpy as np
 from marl.agents.blueprint import Blueprint
 from marl.agents.policy import Columns, NetworkPolicy
 from marl.buffers import Priorities, TrajectoryReplay
-from marl.callbacks import Callback, UpdateEvent
 from marl.config.schema import Config
 from marl.envs import codecs
 from marl.envs.teams import Outcome, TeamSpec, TeamView
-from marl.errors import MarlError
-from marl.interfaces import Backend, Learner, State
-from marl.specs import LossSpec, OptimizerSpec
+from marl.interfaces import Backend, State
+from marl.specs import LossSpec, Weights
+from marl.updates.pipeline import Pipeline
+from marl.updates.updater import batch_share
 
 BOOKKEEPING_BYTES = 36  # of a replay row: its action, reward, flags, links and priority
 
@@ -24,11 +24,9 @@ class Trainee:
     """One network and its experience."""
 
     name: str
-    learner: Learner
     replay: TrajectoryReplay
     new_steps: int = 0  # this process's, since the last `learn`
     credit: int = 0  # all processes' steps that no update has yet been made for
-    updates: int = 0
 
 
 class LearningAgent:
@@ -42,38 +40,34 @@ class LearningAgent:
         backend: Backend,
         weights_rng: np.random.Generator,
         rng: np.random.Generator,
-        callback: Callback,
+        pipeline: Pipeline,
     ) -> None:
         self._config, self._team, self._blueprint = config, team, blueprint
-        self._cluster, self._callback = backend.cluster, callback
+        self._cluster, self._pipeline = backend.cluster, pipeline
         settings, replay, spec = config.learner, config.replay, blueprint.network
         loss = LossSpec(
             name="mfac" if spec.actor else "mfq",
             target=settings.target,
             huber_delta=settings.huber_delta if settings.loss == "huber" else None,
         )
-        optimizer = OptimizerSpec(
-            epsilon=settings.adam_epsilon, max_grad_norm=settings.max_grad_norm
-        )
         priorities = Priorities(
             alpha=replay.alpha, epsilon=replay.epsilon, max_error=replay.max_error
         )
-        self._trainees = [
-            Trainee(
-                name,
-                backend.learner(spec, spec.initial_weights(weights_rng), loss, optimizer),
-                TrajectoryReplay(
-                    math.ceil(replay_rows(config, in_play) / blueprint.networks),
-                    gamma=settings.gamma,
-                    n_step=settings.n_step,
-                    history=_history(config),
-                    priorities=priorities if replay.prioritized else None,
-                    seed=rng,
-                ),
+        self._trainees, networks = [], []
+        for name in team.agents if blueprint.networks > 1 else [team.name]:
+            memory = TrajectoryReplay(
+                math.ceil(replay_rows(config, in_play) / blueprint.networks),
+                gamma=settings.gamma,
+                n_step=settings.n_step,
+                history=_history(config),
+                priorities=priorities if replay.prioritized else None,
+                seed=rng,
             )
-            for name in (team.agents if blueprint.networks > 1 else [team.name])
-        ]
-        self.policy = NetworkPolicy(blueprint, [t.learner.network for t in self._trainees])
+            self._trainees.append(Trainee(name, memory))
+            networks.append(backend.network(spec, spec.initial_weights(weights_rng)))
+            on_errors = memory.update_priorities if replay.prioritized else None
+            pipeline.register(name, networks[-1], loss, on_errors)
+        self.policy = NetworkPolicy(blueprint, networks)
         self._steps = 0
         self._acted: tuple[TeamView, np.ndarray, Columns]
 
@@ -86,6 +80,7 @@ class LearningAgent:
             temperature=temperature if exploration.strategy == "boltzmann" else 0.0,
             epsilon=exploration.epsilon.at(*now),
             logit_scale=temperature,
+            herding=exploration.herding,
         )
         self._acted = view, actions, frame
         return actions
@@ -127,58 +122,31 @@ class LearningAgent:
                 self._update(trainee)
 
     def _update(self, trainee: Trainee) -> None:
-        config, cluster, now = self._config, self._cluster, (self._steps, self._config.steps)
-        event = UpdateEvent(learner=trainee.name, steps=self._steps, updates=trainee.updates)
-        self._callback.on_update_start(event)
-
-        share = len(range(cluster.rank, config.learner.batch_size, cluster.size))
-        beta = config.replay.beta + (1 - config.replay.beta) * min(1, self._steps / config.steps)
-        rows, keys, weights = trainee.replay.sample(share, beta=min(beta, 1))
+        config = self._config
+        beta = 1 - (1 - config.replay.beta) * max(0, 1 - self._steps / config.steps)
+        rows, keys, weights = trainee.replay.sample(batch_share(config, self._cluster), beta=beta)
         batch = rows | {
             "now": self._blueprint.inputs(self._team.observation, rows["now"]),
             "next": self._blueprint.inputs(self._team.observation, rows["next"]),
             "weight": weights,
-            "temperature": config.exploration.temperature.at(*now),
+            "temperature": config.exploration.temperature.at(self._steps, config.steps),
         }
-        update = trainee.learner.update(batch, config.learner.learning_rate.at(*now))
-        if not math.isfinite(update.loss + update.grad_norm):
-            raise MarlError(
-                f"{trainee.name}'s loss became NaN or infinite at step {self._steps:,}; "
-                "lower learner.learning_rate or learner.reward_scale"
-            )
-        if config.replay.prioritized:
-            trainee.replay.update_priorities(keys, update.errors)
-        trainee.updates += 1
-        if trainee.updates % config.learner.sync_period == 0:
-            trainee.learner.sync_target(config.learner.sync_tau)
+        self._pipeline.add(trainee.name, batch, keys, self._steps)
 
-        metrics = {"loss": update.loss, "grad_norm": update.grad_norm}
-        self._callback.on_update_end(
-            UpdateEvent(
-                learner=trainee.name, steps=self._steps, updates=trainee.updates, metrics=metrics
-            )
-        )
+    def newest_weights(self) -> list[Weights]:
+        """Those that it acts with are one flight of updates behind these."""
+        return [self._pipeline.newest_weights(trainee.name) for trainee in self._trainees]
 
     def get_state(self) -> State:
-        trainees = {
-            str(index): {
-                "learner": trainee.learner.get_state(),
-                "replay": trainee.replay.get_state(),
-                "credit": trainee.credit,
-                "updates": trainee.updates,
-            }
-            for index, trainee in enumerate(self._trainees)
-        }
+        trainees = [{"replay": t.replay.get_state(), "credit": t.credit} for t in self._trainees]
         return {"steps": self._steps, "policy": self.policy.get_state(), "trainees": trainees}
 
     def set_state(self, state: State) -> None:
         self._steps = state["steps"]
         self.policy.set_state(state["policy"])
-        for index, trainee in enumerate(self._trainees):
-            saved = state["trainees"][str(index)]
-            trainee.learner.set_state(saved["learner"])
+        for trainee, saved in zip(self._trainees, state["trainees"], strict=True):
             trainee.replay.set_state(saved["replay"])
-            trainee.credit, trainee.updates = saved["credit"], saved["updates"]
+            trainee.credit = saved["credit"]
 
 
 def replay_rows(config: Config, in_play: int) -> int:

@@ -90,7 +90,7 @@ class Rush:
 
         enemies = images[..., self._enemy].reshape(len(view), -1) > 0
         nearest = self._cells[np.where(enemies, (self._cells**2).sum(1), np.inf).argmin(1)]
-        goals = np.where(enemies.any(1)[:, None], nearest, self._roam(view, images, rng))
+        goals = np.where(enemies.any(axis=1, keepdims=True), nearest, self._roam(view, images, rng))
         taken = self._at(images, self.MOVES)[..., [0, 1, self._enemy]].any(2) & self.MOVES.any(1)
         gaps = np.linalg.norm(goals[:, None] - self.MOVES, axis=2) + rng.random(taken.shape) / 100
         moves = np.where(taken, np.inf, gaps).argmin(1)
@@ -98,7 +98,7 @@ class Rush:
         in_reach = self._at(images, self.ATTACKS)
         targets = in_reach[..., self._enemy] > 0
         weakest = np.where(targets, in_reach[..., self._enemy + 1], np.inf).argmin(1)
-        return np.where(targets.any(1), len(self.MOVES) + weakest, moves)
+        return np.where(targets.any(axis=1), len(self.MOVES) + weakest, moves)
 
     def _roam(self, view: TeamView, images: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Towards the enemy's side at first, and in a new direction at each wall."""

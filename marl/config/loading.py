@@ -8,6 +8,7 @@ from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 
+from marl.config.auction import ITERATIONS
 from marl.config.reader import MAX_DEPTH, read_file, read_text, write_text
 from marl.config.schema import Config
 from marl.config.section import Schedule, Section, plain_word
@@ -41,13 +42,18 @@ def load_config(
             given.add(path)
             _assign(data, path, value)
     try:
-        return Config.model_validate(data)
+        config = Config.model_validate(data)
     except ValidationError as error:
         raise MarlError(_explain(error)) from None
+    if config.algorithm == "fpi" and "steps" not in data:
+        return config.model_copy(update={"steps": ITERATIONS * config.auction.iteration_steps})
+    return config
 
 
 def dump_config(config: Config) -> str:
-    return write_text(config.model_dump(mode="json"))
+    sections, learner_keys = config.foreign_keys()
+    foreign: Any = dict.fromkeys(sections, True) | {"learner": set(learner_keys)}
+    return write_text(config.model_dump(mode="json", exclude=foreign))
 
 
 def _read(source: str | os.PathLike[str] | Config | None) -> Mapping[str, Any]:

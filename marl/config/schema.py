@@ -5,12 +5,13 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, JsonValue, field_validator, model_validator
 
 from marl.backends import canonical_name
+from marl.config.auction import AuctionConfig
 from marl.config.section import Count, Layers, Number, Positive, Schedule, Section, Share, Whole
 
 
 class EnvConfig(Section):
     id: str | None = None
-    kwargs: dict[str, JsonValue] = {}
+    kwargs: dict[str, JsonValue] = Field(default={})
     games: Annotated[Count, Field(le=1024)] = 4
     time_limit: Count | None = None
 
@@ -98,6 +99,7 @@ class ExplorationConfig(Section):
     strategy: Literal["boltzmann", "epsilon_greedy"] = "boltzmann"
     temperature: Schedule = Schedule.constant(0.02)
     epsilon: Schedule = Schedule(start=1.0, end=0.02, fraction=0.2)
+    herding: Annotated[Share, Field(lt=1)] = 0.0
 
     @model_validator(mode="after")
     def _in_range(self) -> Self:
@@ -154,7 +156,7 @@ class Config(Section):
     """A whole run's settings. `marl.load_config` makes one."""
 
     backend: Literal["torch", "tensorflow"] | None = None
-    algorithm: Literal["mfq", "iql", "mfac", "iac"] = "mfq"
+    algorithm: Literal["mfq", "iql", "mfac", "iac", "fpi"] = "mfq"
     seed: Whole = 1
     steps: Count = 200_000
     device: Literal["auto", "cpu", "gpu"] = "auto"
@@ -164,8 +166,10 @@ class Config(Section):
     log_steps: Count = 10_000
     checkpoint_seconds: Number = 60.0
     keep_checkpoints: Count = 2
+    overlap: bool = True
+    inertia: Annotated[Share, Field(lt=1)] = 0.0
     env: EnvConfig = EnvConfig()
-    teams: dict[str, TeamConfig] = {}
+    teams: dict[str, TeamConfig] = Field(default={})
     self_play: SelfPlayConfig = SelfPlayConfig()
     network: NetworkConfig = NetworkConfig()
     frames: FramesConfig = FramesConfig()
@@ -174,6 +178,16 @@ class Config(Section):
     play: PlayConfig = PlayConfig()
     replay: ReplayConfig = ReplayConfig()
     learner: LearnerConfig = LearnerConfig()
+    auction: AuctionConfig = AuctionConfig()
+
+    def foreign_keys(self) -> tuple[list[str], list[str]]:
+        """The keys, at the top and in `learner`, that only the other kind of algorithm reads."""
+        if self.algorithm != "fpi":
+            return ["auction"], []
+        keys = list(Config.model_fields)
+        shared = ("learning_rate", "batch_size", "max_grad_norm", "adam_epsilon")
+        own = [key for key in LearnerConfig.model_fields if key not in shared]
+        return keys[keys.index("overlap") : keys.index("learner")], own
 
     @model_validator(mode="before")
     @classmethod
@@ -184,6 +198,10 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        condition = "algorithm is " + ("not fpi" if self.algorithm == "fpi" else "fpi")
+        sections, learner_keys = self.foreign_keys()
+        self.refuse_unread(False, condition, *sections)
+        self.learner.refuse_unread(False, condition, *learner_keys)
         if self.network.encoder == "gru" and self.frames.count > 1:
             raise ValueError("choose one memory: network.encoder=gru or frames.count above 1")
         if self.learner.batch_size < self.replicas:

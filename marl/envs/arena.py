@@ -175,19 +175,19 @@ class Arena:
         seen = (table[keys][self._alive[keys]].tobytes() for table in self._observations)
         return zlib.crc32(b"".join(seen))
 
-    def get_state(self) -> State:
-        return {
-            str(game): {
+    def get_state(self) -> list[State]:
+        return [
+            {
                 "seed": self._seeds[game],
                 "actions": np.array(history, np.int32).reshape(-1, self._size),
                 "fingerprint": self._fingerprint(game),
             }
             for game, history in enumerate(self._histories)
-        }
+        ]
 
-    def set_state(self, state: State) -> None:
-        for game in range(len(self.games)):
-            if not self._replay(game, state[str(game)]):
+    def set_state(self, state: list[State]) -> None:
+        for game, saved in zip(range(len(self.games)), state, strict=True):
+            if not self._replay(game, saved):
                 warnings.warn(
                     "the environment did not repeat itself from its seed and the same actions, "
                     "so it starts a new episode and the run will differ from an unbroken one",

@@ -46,7 +46,8 @@ def decode(spec: ObservationSpec, stored: np.ndarray) -> np.ndarray:
 def decode_sparse(spec: ObservationSpec, codes: np.ndarray) -> SparseRows:
     """The same rows without their zeros, which are some 95% of a battle's."""
     palette = _palette(spec.view_shape[2], spec.health_levels)
-    return SparseRows(*_sparse(codes, palette, palette.argmax(axis=1)), spec.view_size)
+    offsets, columns, values = _sparse(codes, palette, palette.argmax(axis=1))
+    return SparseRows(offsets, columns, values, spec.view_size)
 
 
 @cache

@@ -22,7 +22,7 @@ HEALTH_LEVELS = {
     "gather_v5": 75,
 }
 # Each team on the right: its twin on the left, its speed and its attack range.
-TWINS = {
+TWINS: dict[str, dict[str, tuple[str, float, float]]] = {
     "battle_v4": {"blue": ("red", 2, 1.5)},
     "battlefield_v5": {"blue": ("red", 2, 1.5)},
     "combined_arms_v6": {"bluemelee": ("redmelee", 1, 1), "blueranged": ("redranged", 2, 2)},

@@ -62,7 +62,7 @@ def read_positions(env: Any, agents: Sequence[Any], infos: Sequence[Any]) -> np.
     """From a MAgent engine or from the infos. NaN for an agent that has none; None if all do."""
     core = getattr(env, "unwrapped", env)
     if magent.is_magent(core):
-        found = list(map(magent.positions(core).get, agents))
+        found: list[Any] = list(map(magent.positions(core).get, agents))
     else:
         found = [info.get(POSITION_KEY) for info in infos]
     if all(np.shape(position) != (2,) for position in found):
@@ -132,6 +132,8 @@ class ParallelGame:
             raise MarlError(f"the agent {strangers.pop()} is not in `possible_agents`")
         involved = listed.union(self._living)
         cut = {agent for agent in involved if truncations.get(agent)}
+        if getattr(self._core, "agents", None) == []:
+            cut |= listed  # a wrapper is hiding the end, as SuperSuit's black_death does
         # An agent that vanishes, or leaves no final observation, has nothing to bootstrap from.
         dead = (involved - listed - cut) | (cut - observations.keys())
         dead |= {agent for agent in involved if terminations.get(agent)}

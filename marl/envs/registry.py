@@ -29,6 +29,8 @@ MAX_MAP_SIZE = 2000
 BUILT_IN = {
     **{name.rpartition("_")[0]: f"magent2.environments.{name}" for name in _MAGENT},
     **{name: f"magent2.environments.{name}" for name in _MAGENT},
+    "ising": "marl.envs.ising:Ising",
+    "squeeze": "marl.envs.squeeze:GaussianSqueeze",
 }
 
 

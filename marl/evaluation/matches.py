@@ -58,6 +58,8 @@ class Venue:
     """One run's environment, in which anyone can play."""
 
     def __init__(self, config: Config, seed: int, factory: Factory | None = None) -> None:
+        if config.algorithm == "fpi":
+            raise MarlError("an auction has no game to play; try `marl evaluate`")
         self._config, self._seed, self._factory = config, seed, factory
         self.teams = make_games(config, 1, factory)[0].teams
 

@@ -59,7 +59,8 @@ class Player:
 
     def act(self, observations: ByAgent, infos: ByAgent | None = None) -> dict[Any, int]:
         """Actions for the living agents of one or more whole teams."""
-        chosen, latest = {}, {}
+        chosen: dict[Any, int] = {}
+        latest: dict[Any, int] = {}
         for agents, view, policy in self._views(observations, infos or {}):
             if view.legal is not None and not (can_act := view.legal.any(axis=1)).all():
                 raise MarlError(f"{agents[can_act.argmin()]} has no legal action")
@@ -74,7 +75,7 @@ class Player:
         self, observations: ByAgent, infos: ByAgent | None = None
     ) -> dict[Any, np.ndarray]:
         """Each agent's Q-values (an actor-critic's are its critic's). It changes no state."""
-        values = {}
+        values: dict[Any, np.ndarray] = {}
         for agents, view, policy in self._views(observations, infos or {}):
             order = mirror_actions(view.team, np.arange(view.team.actions))
             values |= dict(zip(agents, policy.q_values(view)[:, order], strict=True))

@@ -8,12 +8,15 @@ import numpy as np
 
 from marl.backends import installed_or_none, load_backend
 from marl.config.loading import load_config
+from marl.config.schema import Config
 from marl.envs.registry import Factory
 from marl.errors import MarlError
 from marl.evaluation.matches import Contestant, Venue
+from marl.evaluation.revenue import auction_revenue
 from marl.interfaces import Backend, Placement
 from marl.runs.folder import PathLike, RunFolder
 
+GAMES = 20
 Z_95 = 1.959964
 Record = dict[str, Any]
 
@@ -22,7 +25,7 @@ def evaluate(
     run: PathLike,
     against: Sequence[PathLike] = ("random",),
     *,
-    games: int = 20,
+    games: int | None = None,
     seed: int = 0,
     backend: str | None = None,
     overrides: Sequence[str] = (),
@@ -32,9 +35,14 @@ def evaluate(
 
     `overrides` change the environment, as in "env.kwargs.map_size=80".
     """
-    if games < 1 or seed < 0:
+    if (games is not None and games < 1) or seed < 0:
         raise MarlError("games must be at least 1, and the seed at least 0")
-    venue, engine = open_venue(run, seed, backend, overrides, env)
+    config, engine = open_run(run, backend, overrides)
+    if config.algorithm == "fpi":
+        if list(against) != ["random"] or overrides:
+            raise MarlError("an auction has no opponent or environment; leave those out")
+        return {"run": str(run), **auction_revenue(run, config, engine, games, seed)}
+    venue, games = Venue(config, seed, env), games or GAMES
     ours = Contestant(RunFolder(run).path, engine)
     names = [against] if isinstance(against, str) else against
     score = duel if venue.has_sides else team_returns
@@ -43,13 +51,9 @@ def evaluate(
     return {"run": str(run), "results": results}
 
 
-def open_venue(
-    run: PathLike,
-    seed: int,
-    backend: str | None,
-    overrides: Sequence[str] = (),
-    env: Factory | None = None,
-) -> tuple[Venue, Backend]:
+def open_run(
+    run: PathLike, backend: str | None, overrides: Sequence[str]
+) -> tuple[Config, Backend]:
     for override in overrides:
         if not override.lower().startswith(("env.id", "env.kwargs")):
             raise MarlError(
@@ -57,7 +61,7 @@ def open_venue(
             )
     config = load_config(RunFolder.open(run).read_config(), *overrides)
     engine = load_backend(backend or installed_or_none(config.backend), Placement(threads=1))
-    return Venue(config, seed, env), engine
+    return config, engine
 
 
 def duel(venue: Venue, ours: Contestant, theirs: Contestant, games: int) -> Record:

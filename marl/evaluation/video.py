@@ -7,8 +7,8 @@ from PIL import Image
 
 from marl.envs.teams import Game
 from marl.errors import MarlError, blaming
-from marl.evaluation.matches import Contestant
-from marl.evaluation.scores import open_venue
+from marl.evaluation.matches import Contestant, Venue
+from marl.evaluation.scores import open_run
 from marl.runs.files import writing
 from marl.runs.folder import PathLike, RunFolder
 
@@ -22,7 +22,8 @@ def render(
 ) -> None:
     if out.suffix.lower() != ".gif":
         raise MarlError(f"--out must name a .gif file, got {out}")
-    venue, engine = open_venue(run, seed, backend, overrides)
+    config, engine = open_run(run, backend, overrides)
+    venue = Venue(config, seed)
     ours, theirs = Contestant(RunFolder(run).path, engine), Contestant(against, engine)
     cast = venue.sides(ours, theirs)
     if not venue.has_sides:

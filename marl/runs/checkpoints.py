@@ -6,7 +6,6 @@ import shutil
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from safetensors.numpy import load_file, save_file
@@ -14,9 +13,9 @@ from safetensors.numpy import load_file, save_file
 from marl.errors import MarlError
 from marl.interfaces import State
 from marl.runs.files import FORMAT, PARTIAL, check_format, flush_to_disk, writing
+from marl.trees import extract_arrays, restore_arrays
 
 MANIFEST = "manifest.json"
-_ARRAY = "$array"
 
 
 class _DamagedError(Exception):
@@ -83,7 +82,7 @@ def _discard(path: Path) -> None:
 def _write(folder: Path, parts: Mapping[str, State]) -> None:
     for part, tree in parts.items():
         arrays: dict[str, np.ndarray] = {}
-        (folder / f"{part}.json").write_text(json.dumps(_extract(tree, part, arrays)))
+        (folder / f"{part}.json").write_text(json.dumps(extract_arrays(tree, part, arrays)))
         save_file(arrays, folder / f"{part}.safetensors")
         shutil.copymode(folder / f"{part}.json", folder / f"{part}.safetensors")  # it ignores umask
     digests = {file.name: _digest(file) for file in sorted(folder.iterdir())}
@@ -102,7 +101,7 @@ def _read(folder: Path, parts: tuple[str, ...]) -> dict[str, State]:
                 if _digest(folder / name) != manifest["sha256"][name]:
                     raise _DamagedError(f"{name} was truncated or altered")
             tree = json.loads((folder / f"{part}.json").read_bytes())
-            loaded[part] = _restore(tree, load_file(folder / f"{part}.safetensors"))
+            loaded[part] = restore_arrays(tree, load_file(folder / f"{part}.safetensors"))
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise _DamagedError(f"{name} is missing or unreadable") from error
     return loaded
@@ -111,21 +110,3 @@ def _read(folder: Path, parts: tuple[str, ...]) -> dict[str, State]:
 def _digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _extract(node: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
-    """The tree with each array moved into `arrays` and its name left in its place."""
-    if isinstance(node, np.ndarray):
-        arrays[name] = np.ascontiguousarray(node)
-        return {_ARRAY: name}
-    if isinstance(node, dict):
-        return {key: _extract(child, f"{name}/{key}", arrays) for key, child in node.items()}
-    return node
-
-
-def _restore(node: Any, arrays: Mapping[str, np.ndarray]) -> Any:
-    if not isinstance(node, dict):
-        return node
-    if _ARRAY in node:
-        return arrays[node[_ARRAY]]
-    return {key: _restore(child, arrays) for key, child in node.items()}

@@ -33,12 +33,12 @@ class SavedPolicy:
     def to_state(self) -> State:
         return {
             "blueprint": _BLUEPRINT.dump_python(self.blueprint, mode="json"),
-            "weights": {str(index): weights for index, weights in enumerate(self.weights)},
+            "weights": list(self.weights),
         }
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        return cls(_BLUEPRINT.validate_python(state["blueprint"]), list(state["weights"].values()))
+        return cls(_BLUEPRINT.validate_python(state["blueprint"]), state["weights"])
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ class Cluster:
         self.rank, self.size = 0, 1
         self._timeout = placement.timeout
         kind = _choose_device(placement)
+        self.is_on_cpu = kind == "CPU"
         if placement.distributed:
             self._strategy = self._join_workers(kind, placement.replicas)
             self.size = self._strategy.extended._num_workers

@@ -42,19 +42,19 @@ class Learner:
             "epsilon": self._optimizer.epsilon * math.sqrt(second),
         }
         with self._cluster.on_device():
-            shards = split(batch | {"adam": adam}, self._cluster.devices)
-            report = self._compiled_step(*shards).numpy()  # one host sync
+            shards = split(batch, self._cluster.devices)
+            report = self._compiled_step(adam, *shards).numpy()  # one host sync
         self._updates += 1
         return Update(float(report[0]), float(report[1]), report[2:])
 
-    def _step(self, *shards: Batch) -> Tensor:
+    def _step(self, adam: Batch, *shards: Batch) -> Tensor:
         sums, errors = self._cluster.all_reduce(self._local_sums, shards)
         weight = tf.where(sums[-1] > 0, sums[-1], 1.0)
         gradients, loss = sums[:-2], sums[-2] / weight
         norm = tf.linalg.global_norm(gradients) / weight
         if (limit := self._optimizer.max_grad_norm) is not None:
             weight = weight * tf.maximum(norm / limit, 1.0)
-        self._adam([gradient * (1 / weight) for gradient in gradients], **shards[0]["adam"])
+        self._adam([gradient * (1 / weight) for gradient in gradients], **adam)
         return tf.concat([tf.stack([loss, norm]), errors], 0)
 
     def _local_sums(self, batch: Batch) -> tuple[list[Tensor], Tensor]:

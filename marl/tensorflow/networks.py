@@ -7,7 +7,7 @@ import tensorflow as tf
 from tensorflow import Tensor
 
 from marl.batches import Batch
-from marl.specs import NetworkSpec, Weights
+from marl.specs import OWN_TERM_SCALE, PRICE_SHARPNESS, NetworkSpec, Weights
 from marl.tensorflow.distributed import Cluster
 from marl.tensorflow.tensors import Compiled, sparse_product
 
@@ -33,6 +33,8 @@ def forward(spec: NetworkSpec, weights: Parameters, inputs: Batch) -> dict[str, 
     if spec.mean_actions:
         code = tf.concat([code, stack("mean", spec.mean_layers, inputs["mean_action"])], -1)
     outputs["values"] = dense(weights, "values", stack("head", spec.head_layers, code))
+    if spec.price_basis:
+        outputs["prices"] = prices(spec, outputs["values"])
     return outputs
 
 
@@ -61,11 +63,22 @@ def gru(weights: Parameters, codes: Tensor, present: Tensor, state: Tensor) -> T
     return state
 
 
+def prices(spec: NetworkSpec, values: Tensor) -> Tensor:
+    terms = len(spec.price_basis)
+    shared = values[:, :terms] @ spec.basis
+    return (
+        tf.nn.softplus((shared + OWN_TERM_SCALE * values[:, terms:]) * PRICE_SHARPNESS)
+        / PRICE_SHARPNESS
+    )
+
+
 class Network:
     def __init__(self, spec: NetworkSpec, weights: Weights, cluster: Cluster) -> None:
         self.spec, self.cluster = spec, cluster
         self.parameters = cluster.variables(spec.unflatten(spec.flatten(weights)))
         self._predict = Compiled(self)
+        self._read = tf.function(self._flatten, autograph=False).get_concrete_function()
+        self._write = Compiled(self._assign)
 
     def __call__(self, inputs: Batch) -> dict[str, Tensor]:
         return forward(self.spec, self.parameters, inputs)
@@ -79,8 +92,22 @@ class Network:
             return {name: tensor.numpy() for name, tensor in self._predict(inputs).items()}
 
     def get_weights(self) -> Weights:
-        return {name: variable.numpy() for name, variable in self.parameters.items()}
+        return self.spec.unflatten(self.get_vector())
 
     def set_weights(self, weights: Mapping[str, np.ndarray]) -> None:
-        for name, array in self.spec.unflatten(self.spec.flatten(weights)).items():
-            self.parameters[name].assign(array)
+        self.set_vector(self.spec.flatten(weights))
+
+    def get_vector(self) -> np.ndarray:
+        return self._read().numpy()
+
+    def set_vector(self, vector: np.ndarray) -> None:
+        self._write({"vector": vector})
+
+    def _flatten(self) -> Tensor:
+        return tf.concat([tf.reshape(variable, [-1]) for variable in self.parameters.values()], 0)
+
+    def _assign(self, batch: Batch) -> None:
+        pieces = tf.split(batch["vector"], self.spec.sizes)
+        for variable, piece in zip(self.parameters.values(), pieces, strict=True):
+            for (copy,) in self.cluster.copies(variable):
+                copy.assign(tf.reshape(piece, variable.shape))

@@ -1,13 +1,15 @@
 """Batches as tensors."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
-from marl.batches import Batch, Leaf, SparseRows, nest, pack
+from marl.batches import Batch, Leaf, join, nest, pack
+
+Layout = tuple[Leaf, ...]
 
 
 class Compiled:
@@ -18,43 +20,40 @@ class Compiled:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
-        self._graphs: dict[tuple[Leaf, ...], Any] = {}
+        self._graphs: dict[tuple[Layout, ...], Any] = {}
 
     def __call__(self, *batches: Batch) -> Any:
-        packed = [pack(batch, _arrays) for batch in batches]
-        layout = packed[0].layout
-        if layout not in self._graphs:
-            self._graphs[layout] = self._compile(layout, len(batches))
-        arguments = [part for p in packed for part in (p.words, np.array(p.sizes, np.int32))]
-        return self._graphs[layout](*map(tf.convert_to_tensor, arguments))
+        packed = [pack(batch) for batch in batches]
+        layouts = tuple(batch.layout for batch in packed)
+        if (graph := self._graphs.get(layouts)) is None:
+            graph = self._graphs[layouts] = self._compile(layouts)
+        sizes = np.array([size for batch in packed for size in batch.sizes], np.int32)
+        words = join([batch.words for batch in packed])
+        return graph(tf.convert_to_tensor(words), tf.convert_to_tensor(sizes))
 
-    def _compile(self, layout: tuple[Leaf, ...], count: int) -> Any:
-        def run(*arguments: Tensor) -> Any:
-            pairs = zip(arguments[::2], arguments[1::2], strict=True)
-            return self._function(*(to_tensors(layout, words, sizes) for words, sizes in pairs))
+    def _compile(self, layouts: tuple[Layout, ...]) -> Any:
+        leaves = sum(map(len, layouts))
 
-        signature = [tf.TensorSpec([None], tf.float32), tf.TensorSpec([len(layout)], tf.int32)]
+        def run(words: Tensor, sizes: Tensor) -> Any:
+            pieces = iter(tf.split(words, sizes, num=leaves))
+            return self._function(*(to_tensors(layout, pieces) for layout in layouts))
+
+        signature = tf.TensorSpec([None], tf.float32), tf.TensorSpec([leaves], tf.int32)
         if tf.config.functions_run_eagerly():
             return run
         # The traced graph itself is called, which spares each call the search for a trace.
-        return tf.function(run, autograph=False).get_concrete_function(*signature * count)
+        return tf.function(run, autograph=False).get_concrete_function(*signature)
 
 
-def to_tensors(layout: tuple[Leaf, ...], words: Tensor, sizes: Tensor) -> Batch:
+def to_tensors(layout: Layout, pieces: Iterator[Tensor]) -> Batch:
     """Unpack a batch that reached the device in one transfer."""
-    pieces = tf.split(words, sizes, num=len(layout))
     return nest(
         layout,
         (
             tf.reshape(tf.bitcast(piece, tf.int32) if leaf.integer else piece, leaf.shape)
-            for leaf, piece in zip(layout, pieces, strict=True)
+            for leaf, piece in zip(layout, pieces, strict=False)
         ),
     )
-
-
-def _arrays(matrix: SparseRows) -> Batch:
-    shape = np.array([len(matrix), matrix.width])
-    return {"coordinates": matrix.coordinates(), "values": matrix.values, "shape": shape}
 
 
 def sparse_product(matrix: Batch, kernel: Tensor) -> Tensor:
@@ -70,9 +69,9 @@ def sparse_product(matrix: Batch, kernel: Tensor) -> Tensor:
 def _multiply(matrix: Batch, dense: Tensor) -> Tensor:
     # tf.sparse's own product is several times slower than a dense one; the CSR kernel is faster.
     compressed = tf.raw_ops.SparseTensorToCSRSparseMatrix(
-        indices=tf.cast(matrix["coordinates"], tf.int64),
+        indices=tf.cast(tf.stack([matrix["rows"], matrix["columns"]], 1), tf.int64),
         values=matrix["values"],
-        dense_shape=tf.cast(matrix["shape"], tf.int64),
+        dense_shape=tf.cast([tf.size(matrix["offsets"]) - 1, tf.shape(dense)[0]], tf.int64),
     )
     product = tf.raw_ops.SparseMatrixMatMul(a=compressed, b=dense)
     return tf.ensure_shape(product, [None, dense.shape[1]])

@@ -17,7 +17,7 @@ class Cluster:
         if placement.threads is not None:
             torch.set_num_threads(placement.threads)
         self.device = _choose_device(placement)
-        self.rank, self.size = 0, 1
+        self.rank, self.size, self.is_on_cpu = 0, 1, self.device.type == "cpu"
         self._timeout = placement.timeout
         if placement.distributed:
             try:

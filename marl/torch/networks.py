@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from marl.batches import Batch
-from marl.specs import NetworkSpec, Weights
+from marl.specs import OWN_TERM_SCALE, PRICE_SHARPNESS, NetworkSpec, Weights
 from marl.torch.distributed import Cluster
 from marl.torch.tensors import sparse_product, to_tensors
 
@@ -33,6 +33,8 @@ def forward(spec: NetworkSpec, weights: Parameters, inputs: Batch) -> dict[str, 
     if spec.mean_actions:
         code = torch.cat([code, stack("mean", spec.mean_layers, inputs["mean_action"])], -1)
     outputs["values"] = dense(weights, "values", stack("head", spec.head_layers, code))
+    if spec.price_basis:
+        outputs["prices"] = prices(spec, outputs["values"])
     return outputs
 
 
@@ -61,6 +63,14 @@ def gru(weights: Parameters, codes: Tensor, present: Tensor, state: Tensor) -> T
     return state
 
 
+def prices(spec: NetworkSpec, values: Tensor) -> Tensor:
+    terms = len(spec.price_basis)
+    shared = values[:, :terms] @ torch.as_tensor(spec.basis, device=values.device)
+    return torch.nn.functional.softplus(
+        shared + OWN_TERM_SCALE * values[:, terms:], PRICE_SHARPNESS
+    )
+
+
 class Network:
     def __init__(self, spec: NetworkSpec, weights: Weights, cluster: Cluster) -> None:
         self.spec, self.cluster = spec, cluster
@@ -84,7 +94,13 @@ class Network:
         return {name: tensor.cpu().numpy() for name, tensor in outputs.items()}
 
     def get_weights(self) -> Weights:
-        return self.spec.unflatten(self.vector.cpu().numpy().copy())
+        return self.spec.unflatten(self.get_vector())
 
     def set_weights(self, weights: Mapping[str, np.ndarray]) -> None:
-        self.vector.copy_(torch.from_numpy(self.spec.flatten(weights)))
+        self.set_vector(self.spec.flatten(weights))
+
+    def get_vector(self) -> np.ndarray:
+        return self.vector.to("cpu", copy=True).numpy()
+
+    def set_vector(self, vector: np.ndarray) -> None:
+        self.vector.copy_(torch.from_numpy(vector))

@@ -1,14 +1,16 @@
 """Batches as tensors."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
-from marl.batches import Batch, SparseRows, nest, pack
+from marl.batches import Batch, nest, pack
 
 
 def to_tensors(batch: Batch, device: torch.device) -> Batch:
     """Move a batch to the device in one transfer."""
-    layout, sizes, words = pack(batch, _arrays)
+    layout, sizes, words = pack(batch)
     pieces = torch.from_numpy(words).to(device).split_with_sizes(sizes)
     return nest(
         layout,
@@ -19,15 +21,10 @@ def to_tensors(batch: Batch, device: torch.device) -> Batch:
     )
 
 
-def _arrays(matrix: SparseRows) -> Batch:
-    return {"offsets": matrix.offsets, "columns": matrix.columns, "values": matrix.values}
-
-
 def sparse_product(matrix: Batch, kernel: Tensor) -> Tensor:
     """matrix @ kernel. Sparse [B, D], [D, H] -> [B, H]."""
     if torch.is_grad_enabled():
-        product: Tensor = _SparseProduct.apply(matrix, kernel)
-        return product
+        return _SparseProduct.apply(matrix, kernel)  # type: ignore[no-untyped-call]
     return torch.nn.functional.embedding_bag(
         matrix["columns"],
         kernel.detach(),  # one that wants a gradient takes a slower path
@@ -42,10 +39,10 @@ class _SparseProduct(torch.autograd.Function):
     """The product with the transposed matrix is much faster than embedding_bag's own gradient."""
 
     @staticmethod
-    def forward(ctx: torch.autograd.function.FunctionCtx, matrix: Batch, kernel: Tensor) -> Tensor:
-        ctx.transposed = matrix["transposed"]  # type: ignore[attr-defined]
+    def forward(ctx: Any, matrix: Batch, kernel: Tensor) -> Tensor:
+        ctx.transposed = matrix["transposed"]
         return sparse_product(matrix, kernel)
 
     @staticmethod
-    def backward(ctx: torch.autograd.function.FunctionCtx, gradient: Tensor) -> tuple[None, Tensor]:
-        return None, sparse_product(ctx.transposed, gradient.contiguous())  # type: ignore[attr-defined]
+    def backward(ctx: Any, gradient: Tensor) -> tuple[None, Tensor]:
+        return None, sparse_product(ctx.transposed, gradient.contiguous())

@@ -1,22 +1,27 @@
 """Starting and resuming a run."""
 
+import os
 import re
 from collections.abc import Iterable
 from contextlib import ExitStack, closing, nullcontext
 from pathlib import Path
 
+from marl.auctions.fpi import AuctionTrainer
 from marl.backends import choose_backend, load_backend
 from marl.callbacks import Callback, Callbacks
 from marl.config.loading import load_config
 from marl.config.schema import Config
 from marl.envs.registry import Factory
-from marl.errors import MarlError
-from marl.interfaces import Placement
+from marl.errors import MarlError, Stopped
+from marl.interfaces import Backend, Placement, State, Trainer
 from marl.runs.folder import PathLike, RunFolder
 from marl.runs.metrics import Averages
 from marl.training.launch import detect_launch, local_workers
 from marl.training.loop import run_loop
 from marl.training.multi_agent import MultiAgentTrainer
+from marl.training.recorder import Recorder
+from marl.updates.sidecar import SidecarLine
+from marl.updates.workshop import DirectLine, Line, Workshop
 
 
 def train(
@@ -83,6 +88,7 @@ def _run(
     progress: bool,
     resuming: bool,
 ) -> None:
+    callbacks = list(callbacks)
     saved = (folder.checkpoints.load("result", "state") if resuming else None) or {}
     with ExitStack() as stack:
         if config.backend == "torch" and config.replicas > 1 and not detect_launch():
@@ -102,13 +108,47 @@ def _run(
             raise MarlError("learner.batch_size must be at least the number of processes")
         averages = Averages()
         callback = Callbacks([averages, *callbacks] if cluster.rank == 0 else [])
-        trainer = MultiAgentTrainer(config, backend, callback, factory, saved.get("result"))
-        run_loop(
-            trainer,
-            config,
-            folder,
-            cluster=cluster,
-            averages=averages,
-            state=saved.get("state"),
-            show_progress=progress,
-        )
+        trainer: Trainer
+        if config.algorithm == "fpi":
+            trainer = AuctionTrainer(config, backend, callback)
+        else:
+            line = stack.enter_context(closing(_open_line(config, backend, callback, callbacks)))
+            trainer = MultiAgentTrainer(
+                config, backend, callback, line, factory, saved.get("result")
+            )
+        steps, recorder = _restore(trainer, saved.get("state"), folder), None
+        if cluster.rank == 0:
+            recorder = Recorder(config, folder, averages, saved.get("state"), progress)
+            stack.enter_context(closing(recorder))
+        if signal := run_loop(trainer, cluster, recorder, steps, config.steps):
+            raise Stopped(f"stopped and saved; carry on with: marl resume {folder.path}", signal)
+
+
+def _restore(trainer: Trainer, state: State | None, folder: RunFolder) -> int:
+    """Returns the steps already taken."""
+    if state is None:
+        return 0
+    try:
+        trainer.set_state(state.pop("trainer"))  # popped, so that a second replay is not kept
+    except (KeyError, ValueError) as error:
+        raise MarlError(
+            f"the checkpoint does not fit the config in {folder.path}; undo any edit to its "
+            "networks, teams, games or replay"
+        ) from error
+    return state["steps"]
+
+
+def _open_line(
+    config: Config, backend: Backend, callback: Callback, callbacks: Iterable[Callback]
+) -> Line:
+    """Updates go to a second process when a spare core would otherwise idle."""
+    cores = (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
+    is_alone = config.replicas == backend.cluster.size == config.threads == 1
+    has_spare_core = os.name == "posix" and cores > 1 and is_alone and backend.cluster.is_on_cpu
+    # Such a callback must run just before the update, and so in the same process.
+    is_watched = any(type(c).on_update_start is not Callback.on_update_start for c in callbacks)
+    if config.overlap and has_spare_core and not is_watched:
+        return SidecarLine(config, callback)
+    return DirectLine(Workshop(config, backend, callback))

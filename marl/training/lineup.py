@@ -9,7 +9,6 @@ from marl.agents.interfaces import Policy
 from marl.agents.learning import LearningAgent, replay_row_bytes, replay_rows
 from marl.agents.policy import NetworkPolicy
 from marl.agents.scripted import is_script, load_script
-from marl.callbacks import Callback
 from marl.config.schema import Config, TeamConfig
 from marl.envs.teams import TeamSpec
 from marl.errors import MarlError, suggest
@@ -17,6 +16,7 @@ from marl.interfaces import Backend, State
 from marl.memory import require_memory
 from marl.runs.policies import SavedPolicies, SavedPolicy
 from marl.training.pool import OpponentPool
+from marl.updates.pipeline import Pipeline
 
 
 class Lineup:
@@ -29,13 +29,13 @@ class Lineup:
         *,
         backend: Backend,
         rng: np.random.Generator,
-        callback: Callback,
+        pipeline: Pipeline,
         saved: SavedPolicies | None,
     ) -> None:
         self._config, self._teams, self._rng = config, teams, rng
         owners = _owners(config, teams)
         self._seats = np.tile(np.array(owners, object), (config.env.games, 1))
-        self.agents = self._hire_agents(owners, backend, callback)
+        self.agents = self._hire_agents(owners, backend, pipeline)
         self._players: dict[str, Policy] = dict(self.agents)
         self._frozen: dict[str, NetworkPolicy] = {}
         for team in teams:
@@ -59,7 +59,7 @@ class Lineup:
                 )
 
     def _hire_agents(
-        self, owners: list[str], backend: Backend, callback: Callback
+        self, owners: list[str], backend: Backend, pipeline: Pipeline
     ) -> dict[str, LearningAgent]:
         config, plans, needed = self._config, [], 0
         for index, team in enumerate(self._teams):
@@ -81,7 +81,7 @@ class Lineup:
                 backend=backend,
                 weights_rng=weights_rng,
                 rng=self._rng,
-                callback=callback,
+                pipeline=pipeline,
             )
             for team, blueprint, in_play in plans
         }
@@ -105,8 +105,11 @@ class Lineup:
                 pool.draw(self._rng)
 
     def export(self) -> State:
-        policies = {name: agent.policy for name, agent in self.agents.items()} | self._frozen
-        saved = {name: SavedPolicy.of(policy) for name, policy in policies.items()}
+        saved = {
+            name: SavedPolicy(agent.policy.blueprint, agent.newest_weights())
+            for name, agent in self.agents.items()
+        }
+        saved |= {name: SavedPolicy.of(policy) for name, policy in self._frozen.items()}
         return SavedPolicies(self._teams, saved).to_state()
 
     def get_state(self) -> State:

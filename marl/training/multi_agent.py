@@ -1,7 +1,5 @@
 """One round of multi-agent training: act, step, remember, learn."""
 
-import numpy as np
-
 from marl.callbacks import Callback
 from marl.config.schema import Config
 from marl.envs.arena import Arena
@@ -9,6 +7,9 @@ from marl.envs.registry import Factory, make_games
 from marl.interfaces import Backend, State
 from marl.runs.policies import SavedPolicies
 from marl.training.lineup import Lineup
+from marl.updates.pipeline import Pipeline
+from marl.updates.updater import process_rng, restore_rng
+from marl.updates.workshop import Line
 
 
 class MultiAgentTrainer:
@@ -17,16 +18,23 @@ class MultiAgentTrainer:
         config: Config,
         backend: Backend,
         callback: Callback,
+        line: Line,
         factory: Factory | None = None,
         result: State | None = None,
     ) -> None:
         self._callback, self._rank = callback, backend.cluster.rank
-        self._rng = np.random.default_rng([config.seed, 1 + self._rank])
+        self._rng = process_rng(config, self._rank)
         games = make_games(config, config.env.games, factory)
         self._arena = Arena(games, self._rng, config.env.time_limit)
+        self._pipeline = Pipeline(line)
         saved = SavedPolicies.from_state(result, "the run") if result else None
         self._lineup = Lineup(
-            config, games[0].teams, backend=backend, rng=self._rng, callback=callback, saved=saved
+            config,
+            games[0].teams,
+            backend=backend,
+            rng=self._rng,
+            pipeline=self._pipeline,
+            saved=saved,
         )
 
     def advance(self, steps: int) -> int:
@@ -49,7 +57,11 @@ class MultiAgentTrainer:
             arena.restart(game)
         for agent in lineup.agents.values():
             agent.learn(steps)
+        self._pipeline.dispatch()
         return taken
+
+    def catch_up(self) -> None:
+        self._pipeline.wait()
 
     def export(self) -> State:
         return self._lineup.export()
@@ -58,17 +70,16 @@ class MultiAgentTrainer:
         return {
             "arena": self._arena.get_state(),
             "lineup": self._lineup.get_state(),
+            "pipeline": self._pipeline.get_state(),
             "rng": self._rng.bit_generator.state,
         }
 
     def set_state(self, state: State) -> None:
         self._lineup.set_state(state["lineup"])
-        self._rng.bit_generator.state = state["rng"]
+        self._pipeline.set_state(state["pipeline"])
+        restore_rng(self._rng, state["rng"], self._rank)
         if self._rank == 0:
             self._arena.set_state(state["arena"])
-            return
-        # A checkpoint holds the first process's games and replay. The others branch off from it.
-        branch = np.random.default_rng([self._rng.integers(2**63), self._rank])
-        self._rng.bit_generator.state = branch.bit_generator.state
-        for game in range(len(self._arena.games)):
-            self._arena.restart(game)
+        else:  # a checkpoint holds the first process's games only
+            for game in range(len(self._arena.games)):
+                self._arena.restart(game)

@@ -29,9 +29,8 @@ class OpponentPool:
             network.set_weights(weights)
 
     def get_state(self) -> State:
-        copies = {str(index): copy.to_state() for index, copy in enumerate(self._copies)}
-        return {"copies": copies, "drawn": self._drawn}
+        return {"copies": [copy.to_state() for copy in self._copies], "drawn": self._drawn}
 
     def set_state(self, state: State) -> None:
-        self._copies = [SavedPolicy.from_state(copy) for copy in state["copies"].values()]
+        self._copies = [SavedPolicy.from_state(copy) for copy in state["copies"]]
         self._use(state["drawn"])

@@ -1,0 +1,52 @@
+"""marl beside XuanCe 1.4.4 on the `battle-benchmark` workload: python -m benchmarks.throughput PYTHON.
+
+PYTHON is the interpreter of XuanCe's own environment, which `make bench` builds.
+"""
+
+import json
+import subprocess
+import sys
+from collections import defaultdict
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from benchmarks.measure import describe_shares, measure
+
+REPEATS = 5
+WORK = ("battle-benchmark", "steps=100_000", "log_steps=5000", "device=cpu")
+
+
+def xuance(python: str, threads: int) -> dict[str, Any]:
+    script = Path(__file__).with_name("xuance_battle.py").resolve()
+    done = subprocess.run([python, script, str(threads)], capture_output=True, text=True)
+    # It can fail before its first stretch ends.
+    return json.loads(done.stdout.splitlines()[-1]) if done.returncode == 0 else {}
+
+
+def main(python: str) -> None:
+    results = defaultdict(list)
+    for _ in range(REPEATS):  # in turn, so that a busy spell of the machine hits all alike
+        for threads in (1, 2):
+            results[f"XuanCe, {threads} thread(s)"].append(xuance(python, threads))
+        for backend in ("torch", "tensorflow"):
+            results[f"marl, {backend}"].append(measure(*WORK, f"backend={backend}"))
+    rows = {name: [r for r in runs if r.get("steps_per_second")] for name, runs in results.items()}
+    rates = {name: [run["steps_per_second"] for run in runs] for name, runs in rows.items() if runs}
+    peer = max(median(values) for name, values in rates.items() if name.startswith("XuanCe"))
+    print(f"{'':<22}{'steps/s':>9}{'range':>17}{'ratio':>7}{'start-up s':>12}{'peak MB':>9}")
+    for name, values in rates.items():
+        start_up, peak = (median(run[key] for run in rows[name]) for key in ("start_up", "peak_mb"))
+        spread = f"{min(values):,.0f}-{max(values):,.0f}"
+        rate = median(values)
+        print(
+            f"{name:<22}{rate:>9,.0f}{spread:>17}{rate / peer:>7.2f}{start_up:>12.1f}{peak:>9.0f}"
+        )
+    for backend in ("torch", "tensorflow"):
+        alone = measure(*WORK, f"backend={backend}", "overlap=false", profiled=True)
+        rate, shares = alone["steps_per_second"], describe_shares(alone["shares"])
+        print(f"{backend} in one process: {rate:,.0f} steps/s; {shares}")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

@@ -1,0 +1,153 @@
+"""Fitted policy iteration: roll out, fit the critic twice, then improve the prices."""
+
+import math
+from dataclasses import asdict
+
+import numpy as np
+
+from marl.auctions.critic import Critic, regression_batch
+from marl.auctions.market import Market
+from marl.auctions.menus import Options
+from marl.auctions.rollouts import RolloutBuffer
+from marl.auctions.valuations import make_valuations
+from marl.batches import Batch
+from marl.callbacks import Callback, EpisodeEvent
+from marl.config.schema import Config
+from marl.interfaces import Backend, State
+from marl.specs import LossSpec
+from marl.updates.updater import Updater, batch_share, process_rng, restore_rng
+
+POOL = 4096  # buyers drawn at a time, whom the states of a batch share out
+STEPS_PER_POOL = 8
+STATES_AT_ONCE = 1024
+REACH = 10  # in units of 1 / beta: an option further behind the best weighs under 0.00005
+
+
+class AuctionTrainer:
+    def __init__(self, config: Config, backend: Backend, callback: Callback) -> None:
+        self._config, self._settings, self._callback = config, config.auction, callback
+        self._rank, self._batch_size = backend.cluster.rank, batch_share(config, backend.cluster)
+        self._rng, shared_rng = process_rng(config, self._rank), np.random.default_rng(config.seed)
+        self._valuations = make_valuations(config.auction)
+        singles = self._valuations.of_bundles(
+            shared_rng, POOL, 1 << np.arange(config.auction.items)
+        )
+        self._market = market = Market(
+            buyers=config.auction.buyers,
+            items=config.auction.items,
+            kind=config.auction.menu,
+            demand=self._valuations.demand,
+            unit=2 * float(np.abs(singles).mean()) or 1.0,
+            layers=config.auction.layers,
+        )
+
+        def updater(name: str, loss: str, bias: np.ndarray) -> Updater:
+            spec = market.network_spec(is_actor=name == "actor")
+            weights = spec.initial_weights(shared_rng)
+            weights["values/kernel"] *= 0.1
+            weights["values/bias"][: len(bias)] = bias
+            return Updater(name, config, backend, spec, weights, LossSpec(name=loss), callback)
+
+        self._actor = updater("actor", market.kind, market.menu.initial_terms)
+        self._critic = updater("critic", "regression", np.zeros(1))
+
+    def advance(self, steps: int) -> int:
+        settings, market = self._settings, self._market
+        noise = settings.noise * settings.noise_decay ** (steps / settings.iteration_steps)
+        sales = market.sell(
+            self._actor.network, self._valuations, self._rng, settings.episodes, noise
+        )
+        visits = RolloutBuffer(sales, self._freeze_critic(), settings.td_lambda)
+        returns = {"seller": visits.revenue * market.unit}
+        self._callback.on_episode_end(
+            EpisodeEvent(length=market.buyers, returns=returns, survivors={})
+        )
+
+        features = market.features(visits.buyer, visits.unsold)
+        self._fit(visits, features, visits.returns, settings.return_fit_steps, steps)
+        self._fit(visits, features, self._model_targets(visits), settings.model_fit_steps, steps)
+        self._improve(visits, features, steps)
+        return settings.iteration_steps
+
+    def _freeze_critic(self) -> Critic:
+        return Critic(self._market, self._critic.network)
+
+    def _fit(
+        self,
+        visits: RolloutBuffer,
+        features: np.ndarray,
+        targets: np.ndarray,
+        count: int,
+        steps: int,
+    ) -> None:
+        for _ in range(count):
+            rows = self._rng.integers(len(visits), size=self._batch_size)
+            batch = regression_batch(features[rows], visits.unsold[rows], targets[rows])
+            self._critic.update(batch, steps)
+
+    def _model_targets(self, visits: RolloutBuffer) -> np.ndarray:
+        """What the noise-free prices earn from fresh buyers, plus the value of what they leave."""
+        critic, targets = self._freeze_critic(), []
+        for rows in np.array_split(np.arange(len(visits)), math.ceil(len(visits) / STATES_AT_ONCE)):
+            pool = self._market.draw(self._valuations, self._rng, POOL)
+            options, futures = self._look_ahead(visits, rows, pool, critic, keep=1)
+            targets.append((options.payments + futures).mean(axis=(1, 2)))
+        return np.concatenate(targets)
+
+    def _improve(self, visits: RolloutBuffer, features: np.ndarray, steps: int) -> None:
+        critic = self._freeze_critic()
+        for step in range(self._settings.actor_steps):
+            if step % STEPS_PER_POOL == 0:
+                pool = self._market.draw(self._valuations, self._rng, POOL)
+            rows = self._rng.integers(len(visits), size=self._batch_size)
+            options, futures = self._look_ahead(visits, rows, pool, critic, self._settings.options)
+            batch = revenue_batch(features[rows], options, futures, self._settings.beta)
+            self._actor.update(batch, steps)
+
+    def _look_ahead(
+        self, visits: RolloutBuffer, rows: np.ndarray, pool: np.ndarray, critic: Critic, keep: int
+    ) -> tuple[Options, np.ndarray]:
+        """The best options of buyers drawn at those states, and the value that each would leave."""
+        market, settings = self._market, self._settings
+        buyer, unsold = visits.buyer[rows], visits.unsold[rows]
+        prices = market.predict(self._actor.network, "prices", buyer, unsold)
+        drawn = (self._rng.integers(POOL, size=(len(rows), 1)) + np.arange(settings.samples)) % POOL
+        reach = REACH / settings.beta if keep > 1 else 0.0
+        options = market.menu.options(prices, unsold, pool, drawn, keep, reach)
+        left = (unsold[:, None, None] & ~options.bundles) * np.isfinite(options.utilities)
+        return options, critic(buyer[:, None, None] + 1, left)
+
+    def catch_up(self) -> None:
+        """Nothing is ever left under way."""
+
+    def export(self) -> State:
+        return {"market": asdict(self._market), "weights": self._actor.network.get_weights()}
+
+    def get_state(self) -> State:
+        updaters = {updater.name: updater.get_state() for updater in (self._actor, self._critic)}
+        return {"rng": self._rng.bit_generator.state, **updaters}
+
+    def set_state(self, state: State) -> None:
+        restore_rng(self._rng, state["rng"], self._rank)
+        for updater in (self._actor, self._critic):
+            updater.set_state(state[updater.name])
+
+
+def revenue_batch(
+    features: np.ndarray, options: Options, futures: np.ndarray, beta: float
+) -> Batch:
+    """Options go on the middle axis, where sums over so few of them vectorise well."""
+    offered = np.isfinite(options.utilities)
+    columns = {
+        "value": np.where(offered, options.utilities + options.payments, 0),
+        # Measured from the best option's, which changes no gradient and spares float32's digits.
+        "future": futures - futures[..., :1],
+        "offered": offered,
+        **options.lookup,
+    }
+    return {
+        "now": {"view": features},
+        "weight": np.ones(len(features)),
+        "beta": beta,
+        **{name: column.swapaxes(1, 2) for name, column in columns.items()},
+    }

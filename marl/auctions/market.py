@@ -1,0 +1,107 @@
+"""The decision process: a state is the next buyer's number and the bit mask of unsold items."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from marl.auctions.menus import Menu, make_menu
+from marl.auctions.valuations import Valuations, members
+from marl.interfaces import Backend, Network, State
+from marl.specs import NetworkSpec, Shape
+
+FREQUENCIES = 10_000.0 ** (-np.arange(6) / 6)
+ROWS_AT_ONCE = 2048  # keeps a forward pass within the processor's cache
+
+
+class Sale(NamedTuple):
+    """One buyer's visit, in each of many episodes."""
+
+    unsold: np.ndarray  # before it
+    payments: np.ndarray
+
+
+@dataclass(frozen=True, kw_only=True)
+class Market:
+    """With an actor's weights, all that a mechanism is. Networks count money in `unit`s."""
+
+    buyers: int
+    items: int
+    kind: str
+    demand: int | None
+    unit: float
+    layers: Shape
+
+    @cached_property
+    def menu(self) -> Menu:
+        return make_menu(self.kind, self.items, self.demand)
+
+    def network_spec(self, is_actor: bool) -> NetworkSpec:
+        basis = self.menu.basis
+        return NetworkSpec(
+            view_shape=(self.items + 2 + 2 * len(FREQUENCIES),),
+            outputs=sum(basis.shape) if is_actor else 1,
+            view_layers=self.layers,
+            activation="tanh",
+            price_basis=tuple(map(tuple, basis.tolist())) if is_actor else (),
+        )
+
+    def features(self, buyer: np.ndarray, unsold: np.ndarray) -> np.ndarray:
+        """Which items are left and how many, and how far along the queue is."""
+        left = members(unsold, self.items)
+        share = left.mean(axis=1, keepdims=True)
+        # Scaled down, so that the noise in many items' weights does not add up.
+        which = (left - share) * min(1.0, 5 / self.items)
+        return np.concatenate([which, 4 * share - 2, self._queue[buyer]], axis=1)
+
+    @cached_property
+    def _queue(self) -> np.ndarray:
+        place = np.arange(self.buyers + 1)[:, None]
+        angles = (self.buyers - place) * FREQUENCIES
+        waves = np.concatenate([np.sin(angles), np.cos(angles)], axis=1) * min(1, 5 / self.buyers)
+        return np.concatenate([4 * place / self.buyers - 2, waves], axis=1, dtype=np.float32)
+
+    def predict(
+        self, network: Network, output: str, buyer: np.ndarray, unsold: np.ndarray
+    ) -> np.ndarray:
+        """A row for each state. Repeated states are evaluated once."""
+        states, back = np.unique(buyer << self.items | unsold, return_inverse=True)
+        rows = [
+            network.predict({"view": self.features(*np.divmod(part, 1 << self.items))})[output]
+            for part in np.split(states, range(ROWS_AT_ONCE, len(states), ROWS_AT_ONCE))
+        ]
+        return np.concatenate(rows)[back]
+
+    def draw(self, valuations: Valuations, rng: np.random.Generator, count: int) -> np.ndarray:
+        values = self.menu.draw(valuations, rng, count)
+        values *= 1 / self.unit
+        return values
+
+    def sell(
+        self,
+        actor: Network,
+        valuations: Valuations,
+        rng: np.random.Generator,
+        episodes: int,
+        noise: float = 0.0,
+    ) -> Iterator[Sale]:
+        """Play episodes side by side, with each buyer taking her best option."""
+        unsold, own_row = np.full(episodes, 2**self.items - 1), np.arange(episodes)[:, None]
+        for buyer in range(self.buyers):
+            prices = self.predict(actor, "prices", np.full(episodes, buyer), unsold)
+            if noise:
+                prices = np.maximum(
+                    prices + noise * rng.standard_normal(prices.shape, np.float32), 0
+                )
+            values = self.draw(valuations, rng, episodes)
+            chosen = self.menu.options(prices, unsold, values, own_row, keep=1, reach=0.0)
+            yield Sale(unsold, chosen.payments[:, 0, 0])
+            unsold = unsold & ~chosen.bundles[:, 0, 0]
+
+
+def load_seller(result: State, backend: Backend) -> tuple[Market, Network]:
+    """The market and the actor that a run exported."""
+    market = Market(**result["market"])
+    return market, backend.network(market.network_spec(is_actor=True), result["weights"])

@@ -1,0 +1,73 @@
+"""A trained seller: its menus, to read and to apply."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from marl.auctions.market import load_seller
+from marl.auctions.menus import BundleMenu, item_numbers
+from marl.auctions.valuations import members
+from marl.backends import installed_or_none, load_backend
+from marl.errors import MarlError
+from marl.interfaces import Backend, State
+from marl.runs.folder import PathLike, RunFolder
+
+
+def load_mechanism(run: PathLike, backend: str | None = None) -> "Mechanism":
+    """Load an auction run's newest menus, on either backend. It imports nothing the run names."""
+    folder = RunFolder.open(run)
+    config = folder.read_config()
+    if config.algorithm != "fpi":
+        raise MarlError(f"{run} is not an auction; use marl.load_policy")
+    return Mechanism(
+        folder.read_result(), load_backend(backend or installed_or_none(config.backend))
+    )
+
+
+class Mechanism:
+    """Buyers and items count from 0."""
+
+    def __init__(self, result: State, backend: Backend) -> None:
+        self._market, self._actor = load_seller(result, backend)
+        self.buyers, self.items = self._market.buyers, self._market.items
+
+    def price(self, buyer: int, unsold: Iterable[int], bundle: Iterable[int]) -> float:
+        """What that buyer pays for the bundle: 0 if it is empty, and inf if it is not offered."""
+        shelf, wanted = self._mask(unsold), self._mask(bundle)
+        prices = self._prices(buyer, shelf)
+        if wanted & ~shelf:
+            return math.inf
+        return self._market.menu.price(prices, wanted) if wanted else 0.0
+
+    def menu(self, buyer: int, unsold: Iterable[int]) -> dict[str, Any]:
+        """{"bundles": {items: price}}, or {"entry_fee": fee, "item_prices": {item: price}}."""
+        shelf = self._mask(unsold)
+        return self._market.menu.listing(self._prices(buyer, shelf), shelf)
+
+    def choose(
+        self, buyer: int, unsold: Iterable[int], item_values: Sequence[float]
+    ) -> tuple[tuple[int, ...], float]:
+        """The items that an additive buyer takes, and what she pays."""
+        menu, shelf = self._market.menu, self._mask(unsold)
+        values = np.array([item_values], np.float32)
+        if values.shape != (1, self.items) or not np.isfinite(values).all():
+            raise MarlError(f"item_values must be {self.items} finite numbers")
+        if isinstance(menu, BundleMenu):
+            values = values @ members(menu.bundles, self.items).T
+        prices, only = self._prices(buyer, shelf)[None], np.zeros((1, 1), np.int64)
+        chosen = menu.options(prices, np.array([shelf]), values, only, keep=1, reach=0.0)
+        return item_numbers(chosen.bundles.item()), chosen.payments.item()
+
+    def _prices(self, buyer: int, shelf: int) -> np.ndarray:
+        if buyer not in range(self.buyers):
+            raise MarlError(f"buyers are numbered from 0 to {self.buyers - 1}, got {buyer}")
+        state = np.array([int(buyer)]), np.array([shelf])
+        return self._market.predict(self._actor, "prices", *state)[0] * self._market.unit
+
+    def _mask(self, items: Iterable[int]) -> int:
+        chosen = set(items)
+        if strangers := chosen.difference(range(self.items)):
+            raise MarlError(f"items are numbered from 0 to {self.items - 1}, got {strangers.pop()}")
+        return sum(1 << int(item) for item in chosen)

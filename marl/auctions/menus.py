@@ -1,0 +1,207 @@
+"""The two kinds of menu, and a buyer's best options on each."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numba
+import numpy as np
+
+from marl.auctions.valuations import Valuations, members
+from marl.batches import Batch
+from marl.errors import MarlError
+
+INITIAL_ITEM_PRICE = 0.15  # low, since an option that nobody takes gives no gradient
+
+
+@dataclass(frozen=True)
+class Options:
+    """For each state and each buyer drawn there, her best options, best first. [B, L, K]."""
+
+    bundles: np.ndarray
+    utilities: np.ndarray  # -inf where she has fewer than K within reach
+    payments: np.ndarray
+    lookup: Batch  # what a backend needs to find those payments among the prices
+
+
+class Menu(Protocol):
+    kind: str  # also the name of its loss
+    basis: np.ndarray  # [shared terms, prices]: see NetworkSpec.price_basis
+    initial_terms: np.ndarray
+
+    def draw(self, valuations: Valuations, rng: np.random.Generator, count: int) -> np.ndarray:
+        """Buyers' values, a row each, in the form that `options` reads."""
+
+    def options(
+        self,
+        prices: np.ndarray,
+        unsold: np.ndarray,
+        values: np.ndarray,
+        buyers: np.ndarray,
+        keep: int,
+        reach: float,
+    ) -> Options:
+        """`buyers` is [B, L] rows of `values`. Options more than `reach` behind the best are left
+        out, and a tie goes to the larger bundle."""
+
+    def price(self, prices: np.ndarray, bundle: int) -> float:
+        """Of a bundle that is not empty."""
+
+    def listing(self, prices: np.ndarray, unsold: int) -> dict[str, Any]: ...
+
+
+def make_menu(kind: str, items: int, demand: int | None) -> Menu:
+    return BundleMenu(items, demand) if kind == "bundle" else EntryFeeMenu(items)
+
+
+def item_numbers(bundle: int) -> tuple[int, ...]:
+    return tuple(item for item in range(bundle.bit_length()) if bundle >> item & 1)
+
+
+class BundleMenu:
+    """A price for each bundle of at most `demand` items. The empty one is listed first."""
+
+    kind = "bundle"
+
+    def __init__(self, items: int, demand: int | None) -> None:
+        listed = (bundle for bundle in range(2**items) if bundle.bit_count() <= (demand or items))
+        self.bundles = np.array(sorted(listed, key=int.bit_count))
+        held = members(self.bundles, items)
+        sizes = held.sum(axis=1) == np.arange(1, items + 1)[:, None]
+        self.basis = np.concatenate([held.T, sizes], dtype=np.float32)
+        self.initial_terms = np.repeat([INITIAL_ITEM_PRICE, 0.0], items)
+
+    def draw(self, valuations: Valuations, rng: np.random.Generator, count: int) -> np.ndarray:
+        return valuations.of_bundles(rng, count, self.bundles)
+
+    def options(
+        self,
+        prices: np.ndarray,
+        unsold: np.ndarray,
+        values: np.ndarray,
+        buyers: np.ndarray,
+        keep: int,
+        reach: float,
+    ) -> Options:
+        places, utilities = _best_bundles(self.bundles, prices, unsold, values, buyers, keep, reach)
+        payments = prices[np.arange(len(prices))[:, None, None], places] * (places > 0)
+        return Options(self.bundles[places], utilities, payments, {"option": places})
+
+    def price(self, prices: np.ndarray, bundle: int) -> float:
+        return float(prices[self.bundles == bundle].min(initial=np.inf))
+
+    def listing(self, prices: np.ndarray, unsold: int) -> dict[str, Any]:
+        pairs = zip(self.bundles[1:].tolist(), prices[1:].tolist(), strict=True)
+        return {"bundles": {item_numbers(b): price for b, price in pairs if not b & ~unsold}}
+
+
+class EntryFeeMenu:
+    """A price for each item and then a fee, which is paid with any purchase."""
+
+    kind = "entry_fee"
+
+    def __init__(self, items: int) -> None:
+        is_item = np.arange(items + 1) < items
+        self.basis = np.array([is_item, ~is_item], np.float32)
+        self.initial_terms = np.array([INITIAL_ITEM_PRICE, 0.0])
+
+    def draw(self, valuations: Valuations, rng: np.random.Generator, count: int) -> np.ndarray:
+        if not valuations.is_additive:
+            raise MarlError("an entry-fee menu needs additive valuations: one value for each item")
+        return valuations.of_items(rng, count)
+
+    def options(
+        self,
+        prices: np.ndarray,
+        unsold: np.ndarray,
+        values: np.ndarray,
+        buyers: np.ndarray,
+        keep: int,
+        reach: float,
+    ) -> Options:
+        ranking, lengths, utilities, bundles, payments = _best_prefixes(
+            prices, unsold, values, buyers, keep, reach
+        )
+        return Options(bundles, utilities, payments, {"option": lengths, "ranking": ranking})
+
+    def price(self, prices: np.ndarray, bundle: int) -> float:
+        return float(prices[-1] + prices[list(item_numbers(bundle))].sum())
+
+    def listing(self, prices: np.ndarray, unsold: int) -> dict[str, Any]:
+        items = {item: float(prices[item]) for item in item_numbers(unsold)}
+        return {"entry_fee": float(prices[-1]), "item_prices": items}
+
+
+@numba.njit(cache=True, nogil=True, inline="always")
+def _insert(scores: np.ndarray, labels: np.ndarray, last: int, score: float, label: int) -> None:
+    """Into a falling list, behind its equals, in place of the entry at `last`."""
+    while last > 0 and scores[last - 1] < score:
+        scores[last], labels[last] = scores[last - 1], labels[last - 1]
+        last -= 1
+    scores[last], labels[last] = score, label
+
+
+@numba.njit(cache=True, nogil=True)
+def _best_bundles(
+    bundles: np.ndarray,
+    prices: np.ndarray,
+    unsold: np.ndarray,
+    values: np.ndarray,
+    buyers: np.ndarray,
+    keep: int,
+    reach: float,
+) -> tuple[np.ndarray, np.ndarray]:
+    places = np.zeros((*buyers.shape, keep), np.int32)
+    utilities = np.full(places.shape, -np.inf, np.float32)
+    offered, asked = np.empty(len(bundles), np.uint32), np.empty(len(bundles), np.float32)
+    gains = np.empty_like(asked)
+    for state in range(len(buyers)):
+        count = 0
+        for place in range(len(bundles) - 1, -1, -1):
+            offered[count], asked[count] = place, prices[state, place] * (place > 0)
+            count += bundles[place] & ~unsold[state] == 0
+        for draw in range(buyers.shape[1]):
+            row, best = values[buyers[state, draw]], np.float32(0)
+            for index in range(count):
+                gains[index] = row[offered[index]] - asked[index]
+                best = max(best, gains[index])
+            kept, labels = utilities[state, draw], places[state, draw]
+            for index in range(count):
+                if gains[index] >= best - reach and gains[index] > kept[-1]:
+                    _insert(kept, labels, keep - 1, gains[index], offered[index])
+    return places, utilities
+
+
+@numba.njit(cache=True, nogil=True)
+def _best_prefixes(
+    prices: np.ndarray,
+    unsold: np.ndarray,
+    values: np.ndarray,
+    buyers: np.ndarray,
+    keep: int,
+    reach: float,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """With items ranked by value less price, the best bundle of each size is a prefix."""
+    items, shape = values.shape[1], (*buyers.shape, keep)
+    ranking, lengths = np.zeros((*buyers.shape, items), np.int32), np.zeros(shape, np.int32)
+    utilities = np.full(shape, -np.inf, np.float32)
+    bundles, payments = np.zeros(shape, np.int64), np.zeros(shape, np.float32)
+    gains, totals = np.empty(items, np.float32), np.zeros(items + 1, np.float32)
+    for state in range(len(buyers)):
+        price = prices[state]
+        for draw in range(buyers.shape[1]):
+            row, order, count = values[buyers[state, draw]], ranking[state, draw], 0
+            for item in range(items):
+                if (row[item] - price[item] >= -reach) & (unsold[state] >> item & 1):
+                    _insert(gains, order, count, row[item] - price[item], item)
+                    count += 1
+            for rank in range(count):
+                totals[rank + 1] = (totals[rank] if rank else -price[-1]) + gains[rank]
+            floor, kept = totals[: count + 1].max() - reach, utilities[state, draw]
+            for length in range(count, -1, -1):
+                if totals[length] >= floor and totals[length] > kept[-1]:
+                    _insert(kept, lengths[state, draw], keep - 1, totals[length], length)
+            for option in range(keep):
+                for rank in range(lengths[state, draw, option]):
+                    bundles[state, draw, option] |= 1 << order[rank]
+                    payments[state, draw, option] += price[order[rank]] + price[-1] * (rank == 0)
+    return ranking, lengths, utilities, bundles, payments

@@ -1,0 +1,95 @@
+"""What buyers would pay. A bundle is a bit mask over the items."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from marl.config.auction import AuctionConfig
+from marl.errors import MarlError, blaming
+from marl.imports import import_named
+
+Sampler = Callable[[np.random.Generator, int, int], np.ndarray]
+
+
+def members(bundles: np.ndarray, items: int) -> np.ndarray:
+    """Bit masks as rows of zeros and ones. [...] -> [..., items]."""
+    return ((bundles[..., None] >> np.arange(items)) & 1).astype(np.float32)
+
+
+@dataclass(frozen=True)
+class Valuations:
+    """A bundle is worth the sum of its `demand` best items, plus a term of its own."""
+
+    items: int
+    item_values: Callable[[np.random.Generator, int], np.ndarray] | None = None
+    bundle_terms: Callable[[np.random.Generator, int, np.ndarray], np.ndarray] | None = None
+    demand: int | None = None
+    uniform_tops: np.ndarray | None = None  # if item values are U[0, top]
+
+    @property
+    def is_additive(self) -> bool:
+        return self.bundle_terms is None and self.demand is None
+
+    def of_items(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        if self.item_values is None:
+            return np.zeros((count, self.items), np.float32)
+        return self.item_values(rng, count)
+
+    def of_bundles(self, rng: np.random.Generator, count: int, bundles: np.ndarray) -> np.ndarray:
+        """[count, bundles]."""
+        held, items = members(bundles, self.items), self.of_items(rng, count)
+        values = items @ held.T
+        if self.demand:
+            for column in np.flatnonzero(held.sum(axis=1) > self.demand):
+                values[:, column] = np.sort(items * held[column])[:, -self.demand :].sum(axis=1)
+        if self.bundle_terms:
+            values += self.bundle_terms(rng, count, bundles)
+        return values
+
+
+def make_valuations(config: AuctionConfig) -> Valuations:
+    name, items = config.valuations, config.items
+    if ":" in name:
+        return _from_sampler(name, items)
+
+    def uniform(rng: np.random.Generator, count: int, width: int = items) -> np.ndarray:
+        return rng.random((count, width), np.float32)
+
+    def root_size(rng: np.random.Generator, count: int, bundles: np.ndarray) -> np.ndarray:
+        return uniform(rng, count, len(bundles)) * np.sqrt(members(bundles, items).sum(axis=1))
+
+    def synergy(rng: np.random.Generator, count: int, bundles: np.ndarray) -> np.ndarray:
+        return (2 * uniform(rng, count, len(bundles)) - 1) * members(bundles, items).sum(axis=1)
+
+    rising = np.arange(1, items + 1, dtype=np.float32) / items
+    return {
+        "additive": Valuations(items, uniform, uniform_tops=np.ones(items)),
+        "asymmetric": Valuations(
+            items, lambda rng, n: uniform(rng, n) * rising, uniform_tops=rising
+        ),
+        "unit_demand": Valuations(items, uniform, demand=1),
+        "three_demand": Valuations(items, uniform, demand=3),
+        "subset": Valuations(items, bundle_terms=root_size),
+        "complements": Valuations(items, lambda rng, n: 1 + uniform(rng, n), synergy),
+    }[name]
+
+
+def _from_sampler(name: str, items: int) -> Valuations:
+    """`sampler(rng, count, items)` gives a column for each item, or for each bit mask."""
+    sampler: Sampler = import_named(name, "auction.valuations")
+
+    def draw(rng: np.random.Generator, count: int) -> np.ndarray:
+        with blaming(name):
+            values = np.array(sampler(rng, count, items), np.float32)
+        if values.shape not in ((count, items), (count, 2**items)) or not np.isfinite(values).all():
+            raise MarlError(
+                f"{name} must return finite values, [count, items] or [count, 2**items]"
+            )
+        return values
+
+    if draw(np.random.default_rng(0), 2).shape[1] == items:
+        return Valuations(items, draw)
+    return Valuations(
+        items, bundle_terms=lambda rng, count, bundles: draw(rng, count)[:, bundles] * (bundles > 0)
+    )

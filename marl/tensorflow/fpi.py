@@ -1,0 +1,54 @@
+"""An auction's losses: the critic's fit, and the path from prices to smooth revenue."""
+
+import tensorflow as tf
+from tensorflow import Tensor
+
+from marl.batches import Batch
+from marl.specs import LossSpec
+from marl.tensorflow.mfq import mask
+from marl.tensorflow.networks import Network
+
+
+def regression_loss(
+    spec: LossSpec, online: Network, target: Network, batch: Batch
+) -> tuple[Tensor, Tensor]:
+    error = online(batch["now"])["values"][:, 0] - batch["target"]
+    return error * error, error
+
+
+def bundle_loss(
+    spec: LossSpec, online: Network, target: Network, batch: Batch
+) -> tuple[Tensor, Tensor]:
+    """An option is a bundle's place on the menu."""
+    payments = look_up(online(batch["now"])["prices"], batch["option"])
+    loss = -smooth_revenue(payments, batch)
+    return loss, loss
+
+
+def entry_fee_loss(
+    spec: LossSpec, online: Network, target: Network, batch: Batch
+) -> tuple[Tensor, Tensor]:
+    """An option is how many items a buyer takes from the top of her ranking."""
+    prices = online(batch["now"])["prices"]
+    running = tf.cumsum(look_up(prices, batch["ranking"]), 1)
+    buyers = tf.shape(running)[2]
+    places = tf.maximum(batch["option"] - 1, 0) * buyers + tf.range(buyers)
+    payments = look_up(running, places) + prices[:, -1:, None]
+    loss = -smooth_revenue(payments, batch)
+    return loss, loss
+
+
+def smooth_revenue(payments: Tensor, batch: Batch) -> Tensor:
+    """Payment plus future value, if buyers chose by softmax. [B, options, buyers] -> [B]."""
+    payments = payments * tf.cast(batch["option"] > 0, tf.float32)  # option 0 is to walk away
+    logits = mask(batch["beta"] * (batch["value"] - payments), batch["offered"])
+    # tf.nn.softmax would move the options to the last axis, which is several times slower.
+    odds = tf.exp(logits - tf.stop_gradient(tf.reduce_max(logits, 1, keepdims=True)))
+    expected = tf.reduce_sum(odds * (payments + batch["future"]), 1) / tf.reduce_sum(odds, 1)
+    return tf.reduce_mean(expected, 1)
+
+
+def look_up(table: Tensor, places: Tensor) -> Tensor:
+    """Each row's entries at those flat places. [B, ...], [B, K, L] -> [B, K, L]."""
+    starts = tf.range(tf.shape(table)[0]) * table.shape[1:].num_elements()
+    return tf.gather(tf.reshape(table, [-1]), places + starts[:, None, None])

@@ -1,0 +1,30 @@
+"""Nested dicts and lists of arrays, as JSON and a flat dict of arrays."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+_ARRAY = "$array"
+
+
+def extract_arrays(node: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
+    """The tree with each array moved into `arrays` and its name left in its place."""
+    if isinstance(node, np.ndarray):
+        arrays[name] = np.ascontiguousarray(node)
+        return {_ARRAY: name}
+    if isinstance(node, dict):
+        return {key: extract_arrays(child, f"{name}/{key}", arrays) for key, child in node.items()}
+    if isinstance(node, list):
+        return [extract_arrays(child, f"{name}/{i}", arrays) for i, child in enumerate(node)]
+    return node
+
+
+def restore_arrays(node: Any, arrays: Mapping[str, np.ndarray]) -> Any:
+    if isinstance(node, list):
+        return [restore_arrays(child, arrays) for child in node]
+    if not isinstance(node, dict):
+        return node
+    if _ARRAY in node:
+        return arrays[node[_ARRAY]]
+    return {key: restore_arrays(child, arrays) for key, child in node.items()}

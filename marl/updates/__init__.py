@@ -1,0 +1,1 @@
+"""Getting batches to a backend's learners, in this process or beside it."""
