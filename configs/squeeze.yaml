@@ -1,22 +1,22 @@
 # 1,000 agents learn to make their numbers add up to about 445.
+algorithm: mfac
 steps: 2_000_000
 log_steps: 50_000
-inertia: 0.99
 env:
   id: squeeze
-  kwargs: {agents: 1000}
+  kwargs: {agents: 1000, max_cycles: 10}
   games: 1
-network: {view_layers: [1], mean_layers: [32], head_layers: [32]}
-mean_action: {rounds: 1}
+network: {view_layers: [1], mean_layers: [16], head_layers: [32]}
 exploration:
   temperature: 0.002
-  epsilon: {start: 1, end: 0, fraction: 0.5}
-  herding: 0.7
+  epsilon: 0
+  # Random play earns nothing here, so the crowd has to explore as one.
+  herding: {start: 4, end: 0.1, fraction: 0.6}
 play: {temperature: 0.002}
-replay: {capacity: 1_000_000}
+replay: {capacity: 200_000}
 learner:
   gamma: 0
   reward_scale: 0.0025
   learning_rate: {start: 5e-3, end: 0}
   batch_size: 512
-  steps_per_update: 500
+  steps_per_update: null

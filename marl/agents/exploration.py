@@ -12,12 +12,8 @@ def choose(
     *,
     temperature: float,
     epsilon: float,
-    leaning: np.ndarray | None = None,
 ) -> np.ndarray:
-    """A Boltzmann draw (the best action at temperature 0), or with chance epsilon a random one.
-
-    Random actions are uniform over the legal ones, unless `leaning` gives [N, A] weights.
-    """
+    """A Boltzmann draw (the best action at temperature 0), or with chance epsilon a uniform one."""
     if legal is not None:
         scores = np.where(legal, scores, -np.inf)
     if temperature > 0:
@@ -25,22 +21,16 @@ def choose(
     else:
         actions = scores.argmax(axis=1)
     if len(explorers := np.flatnonzero(rng.random(len(actions)) < epsilon)):
-        weights = scores[explorers] > -np.inf
-        actions[explorers] = sample(
-            weights if leaning is None else weights * leaning[explorers], rng
-        )
+        actions[explorers] = sample(scores[explorers] > -np.inf, rng)
     return actions
 
 
-def herd_leaning(
-    games: np.ndarray, actions: int, herding: float, rng: np.random.Generator
-) -> np.ndarray:
-    """One random leaning for all agents of a game, which correlates their choices by `herding`.
+def herd_noise(games: np.ndarray, actions: int, rng: np.random.Generator) -> np.ndarray:
+    """Standard normal noise for each action, the same for all agents of a game. [N] -> [N, A].
 
     Independent exploration averages out in a crowd, and so never changes what the crowd does.
     """
-    concentration = np.full(actions, (1 / herding - 1) / actions)
-    return rng.dirichlet(concentration, games.max() + 1)[games] + 1e-12  # so a mask leaves some
+    return rng.standard_normal((games.max() + 1, actions), np.float32)[games]
 
 
 def linger(

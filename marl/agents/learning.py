@@ -80,7 +80,7 @@ class LearningAgent:
             temperature=temperature if exploration.strategy == "boltzmann" else 0.0,
             epsilon=exploration.epsilon.at(*now),
             logit_scale=temperature,
-            herding=exploration.herding,
+            herding=exploration.herding.at(*now) * temperature,
         )
         self._acted = view, actions, frame
         return actions

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from marl.agents.blueprint import Blueprint
-from marl.agents.exploration import choose, herd_leaning, linger
+from marl.agents.exploration import choose, herd_noise, linger
 from marl.agents.mean_actions import mean_actions
 from marl.buffers.frames import FrameStack
 from marl.buffers.storage import AgentTable
@@ -45,15 +45,14 @@ class NetworkPolicy:
         frame, config = self.frame(view), self.blueprint.mean_action
         history = self._history(view, remember=True)
         rounds = config.rounds if config else 0
-        actions, leaning = view.scene.actions[view.rows], None
+        actions, sway = view.scene.actions[view.rows], None
         if herding:
-            leaning = herd_leaning(view.scene.games[view.rows], view.team.actions, herding, rng)
+            sway = herding * herd_noise(view.scene.games[view.rows], view.team.actions, rng)
         for _ in range(max(rounds, 1)):
             outputs = self._predict(view, frame, history)
             scores = outputs["logits"] * logit_scale if "logits" in outputs else outputs["values"]
-            drawn = choose(
-                scores, view.legal, rng, temperature=temperature, epsilon=epsilon, leaning=leaning
-            )
+            scores = scores if sway is None else scores + sway
+            drawn = choose(scores, view.legal, rng, temperature=temperature, epsilon=epsilon)
             inertia = self.blueprint.inertia
             actions = linger(drawn, actions, view.legal, inertia, rng) if inertia else drawn
             if config and rounds:

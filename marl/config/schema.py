@@ -99,7 +99,7 @@ class ExplorationConfig(Section):
     strategy: Literal["boltzmann", "epsilon_greedy"] = "boltzmann"
     temperature: Schedule = Schedule.constant(0.02)
     epsilon: Schedule = Schedule(start=1.0, end=0.02, fraction=0.2)
-    herding: Annotated[Share, Field(lt=1)] = 0.0
+    herding: Schedule = Schedule.constant(0.0)
 
     @model_validator(mode="after")
     def _in_range(self) -> Self:

@@ -98,10 +98,12 @@ class Network:
         self.set_vector(self.spec.flatten(weights))
 
     def get_vector(self) -> np.ndarray:
-        return self._read().numpy()
+        with self.cluster.on_device():
+            return self._read().numpy()
 
     def set_vector(self, vector: np.ndarray) -> None:
-        self._write({"vector": vector})
+        with self.cluster.on_device():
+            self._write({"vector": vector})
 
     def _flatten(self) -> Tensor:
         return tf.concat([tf.reshape(variable, [-1]) for variable in self.parameters.values()], 0)

@@ -61,7 +61,10 @@ def sparse_product(matrix: Batch, kernel: Tensor) -> Tensor:
 
     @tf.custom_gradient
     def product(kernel: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
-        return _multiply(matrix, kernel), lambda grad: _multiply(matrix["transposed"], grad)
+        def backward(gradient: Tensor) -> Tensor:
+            return tf.ensure_shape(_multiply(matrix["transposed"], gradient), kernel.shape)
+
+        return _multiply(matrix, kernel), backward
 
     return product(tf.convert_to_tensor(kernel))
 

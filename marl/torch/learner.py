@@ -40,7 +40,7 @@ class Learner:
             norm = gradient.dot(gradient).sqrt() / weight
             if (limit := self._optimizer.max_grad_norm) is not None:
                 weight = weight * (norm / limit).clamp(min=1.0)
-            self._adam(gradient.mul_(1 / weight), learning_rate)
+            self._adam(gradient, weight, learning_rate)
         self._updates += 1
         report = torch.cat([torch.stack([loss, norm]), errors]).cpu().numpy()  # one host sync
         return Update(float(report[0]), float(report[1]), report[2:])
@@ -53,7 +53,7 @@ class Learner:
         parts = (*gradients, loss.detach(), batch["weight"].sum())
         return torch.cat([part.reshape(-1) for part in parts]), errors.detach()
 
-    def _adam(self, gradient: Tensor, learning_rate: float) -> None:
+    def _adam(self, gradient: Tensor, divisor: Tensor, learning_rate: float) -> None:
         adam(
             [self._vectors["online"]],
             [gradient],
@@ -62,6 +62,7 @@ class Learner:
             max_exp_avg_sqs=[],
             state_steps=[gradient.new_full((), self._updates)],
             fused=True,
+            grad_scale=divisor,
             amsgrad=False,
             beta1=ADAM_BETAS[0],
             beta2=ADAM_BETAS[1],

@@ -40,7 +40,9 @@ def forward(spec: NetworkSpec, weights: Parameters, inputs: Batch) -> dict[str, 
 
 def dense(weights: Parameters, name: str, x: Tensor | Batch) -> Tensor:
     kernel, bias = weights[f"{name}/kernel"], weights[f"{name}/bias"]
-    return (sparse_product(x, kernel) if isinstance(x, dict) else x @ kernel).add_(bias)
+    if isinstance(x, dict):
+        return sparse_product(x, kernel).add_(bias)
+    return torch.addmm(bias, x, kernel) if x.dim() == 2 else x @ kernel + bias
 
 
 def convolve(spec: NetworkSpec, weights: Parameters, view: Tensor) -> Tensor:

@@ -19,6 +19,9 @@ from marl.interfaces import Placement
 from marl.updates.mailbox import SLOTS, Mailbox, anonymous_file
 from marl.updates.workshop import Workshop
 
+# Otherwise glibc hands each update's buffers back to the system, and faults them in again.
+KEEP_FREED_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(2**28), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
+
 
 class SidecarLine:
     def __init__(self, config: Config, callback: Callback) -> None:
@@ -29,7 +32,7 @@ class SidecarLine:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             pass_fds=self._files,
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+            env=KEEP_FREED_MEMORY | dict(os.environ) | {"PYTHONPATH": os.pathsep.join(sys.path)},
             start_new_session=True,  # Ctrl-C is for the first process, which needs this one to save
         )
         assert self._process.stdin
