@@ -36,7 +36,7 @@ def measure(
     launches: list[dict[str, str]] | None = None,
     pin: bool = False,
 ) -> dict[str, Any]:
-    """Train `CONFIG key=value ...` in a process for each launch's variables, a core each if `pin`."""
+    """Train `CONFIG key=value ...` in a process for each launch. `pin` gives each a core."""
     with tempfile.TemporaryDirectory() as folder:
         run, began, memory = Path(folder, "run"), time.perf_counter(), []
         command = [sys.executable, "-m", __name__, str(run), str(int(profiled)), *arguments]

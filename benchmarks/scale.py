@@ -1,4 +1,4 @@
-"""Time per agent-step as the armies grow, and memory once replay is full: python -m benchmarks.scale."""
+"""Time per agent-step and memory as the armies grow: python -m benchmarks.scale."""
 
 from benchmarks.measure import measure
 

@@ -1,4 +1,4 @@
-"""marl beside XuanCe 1.4.4 on the `battle-benchmark` workload: python -m benchmarks.throughput PYTHON.
+"""marl beside XuanCe 1.4.4 on `battle-benchmark`: python -m benchmarks.throughput PYTHON.
 
 PYTHON is the interpreter of XuanCe's own environment, which `make bench` builds.
 """

@@ -34,7 +34,7 @@ _HOMES = {
     "resume": "training.api",
     "train": "training.api",
 }
-_PACKAGES = ("auctions", "buffers")
+_PACKAGES = ("auctions", "buffers", "envs")
 
 
 def __getattr__(name: str) -> Any:

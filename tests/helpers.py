@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -7,8 +8,11 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import marl
+from marl.errors import Stopped
+from marl.runs.metrics import read_metrics
 
 ROOT = Path(__file__).parents[1]
 SMALL = (
@@ -93,3 +97,25 @@ def wait_for(condition, process):
         assert process.poll() is None, process.communicate()[1]
         assert time.monotonic() < deadline
         time.sleep(0.01)
+
+
+class Signal(marl.Callback):
+    def __init__(self, number, after_updates):
+        self.number, self.after_updates = number, after_updates
+
+    def on_update_end(self, event):
+        if event.updates == self.after_updates:
+            self.after_updates = None
+            signal.raise_signal(self.number)
+
+
+def stopped(config, run, number=signal.SIGTERM, **options):
+    with pytest.raises(Stopped, match="marl resume"):
+        marl.train(config, run, callbacks=[Signal(number, 3)], progress=False, **options)
+    return run
+
+
+def assert_same_run(first, second):
+    assert_same_weights(weights_of(first), weights_of(second))
+    logs = [[line | {"seconds": 0} for line in read_metrics(run)] for run in (first, second)]
+    assert logs[0] == logs[1]

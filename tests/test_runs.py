@@ -12,42 +12,22 @@ import pytest
 
 import marl
 from marl.config.loading import dump_config
-from marl.errors import MarlError, Stopped
+from marl.errors import MarlError
 from marl.runs import checkpoints
 from marl.runs.folder import RunFolder
 from marl.runs.metrics import read_metrics
 from tests.games import Toy
 from tests.helpers import (
+    assert_same_run,
     assert_same_weights,
     finish,
     small_battle,
     start,
+    stopped,
     toy,
     wait_for,
     weights_of,
 )
-
-
-class Signal(marl.Callback):
-    def __init__(self, number, after_updates):
-        self.number, self.after_updates = number, after_updates
-
-    def on_update_end(self, event):
-        if event.updates == self.after_updates:
-            self.after_updates = None
-            signal.raise_signal(self.number)
-
-
-def stopped(config, run, number=signal.SIGTERM, **options):
-    with pytest.raises(Stopped, match="marl resume"):
-        marl.train(config, run, callbacks=[Signal(number, 3)], progress=False, **options)
-    return run
-
-
-def assert_same_run(first, second):
-    assert_same_weights(weights_of(first), weights_of(second))
-    logs = [[line | {"seconds": 0} for line in read_metrics(run)] for run in (first, second)]
-    assert logs[0] == logs[1]
 
 
 @pytest.mark.parametrize(

@@ -32,6 +32,8 @@ OPTIONS = [
     "exploration.strategy=epsilon_greedy",
     "exploration.temperature=2",
     "exploration.epsilon=0.5",
+    "exploration.herding=50",
+    "inertia=0.5",
     "replay.capacity=20",
     "replay.prioritized=true",
     *(f"replay.prioritized=true replay.{key}=0.2" for key in ("alpha", "beta", "epsilon")),

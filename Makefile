@@ -1,0 +1,37 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+XUANCE := .venv-xuance
+
+.PHONY: train test parity lint bench
+
+train: $(READY)
+	$(BIN)/marl train battle $(ARGS)
+
+test: $(READY)
+	$(BIN)/pytest -q -n 2 --dist worksteal
+
+parity: $(READY)
+	$(BIN)/pytest -q -n 2 --dist worksteal tests/parity
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: $(READY) $(XUANCE)/.ready
+	$(BIN)/python -m benchmarks.throughput $(XUANCE)/bin/python
+
+$(READY): requirements.txt setup.cfg
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -r requirements.txt
+	$(BIN)/pip install -q --no-deps -e .
+	touch $@
+
+# Without its own requirements, which add torchvision, unused by its MFQ, and so another torch.
+$(XUANCE)/.ready: benchmarks/xuance-requirements.txt
+	$(PYTHON) -m venv $(XUANCE)
+	$(XUANCE)/bin/pip install -q -r $<
+	$(XUANCE)/bin/pip install -q --no-deps xuance==1.4.4
+	touch $@
