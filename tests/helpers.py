@@ -29,7 +29,12 @@ SMALL = (
     "learner.steps_per_update=64",
     "learner.sync_period=5",
 )
-SMALL_BATTLE = (*SMALL, "env.kwargs.map_size=16", "env.kwargs.max_cycles=20")
+SMALL_BATTLE = (
+    *SMALL,
+    "self_play.pool_size=0",
+    "env.kwargs.map_size=16",
+    "env.kwargs.max_cycles=20",
+)
 
 
 def small_battle(*overrides, **settings):

@@ -98,7 +98,6 @@ def test_options_train_on_tensorflow_as_on_torch(train, algorithm, options):
         ("network.encoder=conv", "needs .* images"),
         ("mean_action.neighbourhood=radius", "position"),
         ("mean_action.neighbourhood=graph", "neighbours"),
-        ("self_play.pool_size=3", "both sides"),
         ("teams.agents=random", "did you mean 'agent'"),
         ("teams.agent=random", "no team learns"),
         ("replay.capacity=1e13", r"needs [\d,.]+ GB"),
@@ -214,6 +213,11 @@ def test_who_learns_in_a_battle(train, options, learners):
     assert marl.evaluate(run, games=2)["results"][0]["games"] == 2
 
 
+def test_a_pool_with_no_use_is_pointed_out(train):
+    with pytest.warns(UserWarning, match="self_play has no pool"):
+        train(small_battle("teams.blue=random", "self_play.pool_size=3", steps=50))
+
+
 def test_the_pool_holds_past_selves(train):
     run = train(small_battle("self_play.pool_size=4", "steps=4000"))
     pool = RunFolder.open(run).checkpoints.load("state")["state"]["trainer"]["lineup"]["pools"][
@@ -226,6 +230,5 @@ def test_the_pool_holds_past_selves(train):
 @pytest.mark.parametrize("name", [name for name in presets() if not name.startswith("auction")])
 def test_every_preset_trains(train, name):
     quick = ("steps=2500", "env.games=1", "learner.steps_per_update=500", "learner.warmup_steps=0")
-    pool = ("self_play.pool_games=1", "replicas=1")
-    lines = read_metrics(train(marl.load_config(name, *SMALL, *quick, *pool)))
+    lines = read_metrics(train(marl.load_config(name, *SMALL, *quick)))
     assert any(key.startswith("loss/") for line in lines for key in line)

@@ -42,11 +42,6 @@ class SelfPlayConfig(Section):
     pool_size: Annotated[Whole, Field(le=1000)] = 0
     pool_games: Count = 1
 
-    @model_validator(mode="after")
-    def _all_read(self) -> Self:
-        self.refuse_unread(self.enabled, "enabled is true", "pool_size")
-        return self
-
 
 class NetworkConfig(Section):
     encoder: Literal["mlp", "conv", "gru"] = "mlp"

@@ -1,5 +1,6 @@
 """Who plays each team in each game."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -52,11 +53,8 @@ class Lineup:
             for name in (name for name in self.agents if owners.count(name) == 2):
                 pool = OpponentPool(self.agents[name].policy, config.steps / size, backend)
                 self._pools[name], self._players[_past(name)] = pool, pool.rival
-            if not self._pools or config.self_play.pool_games > config.env.games:
-                raise MarlError(
-                    "self_play.pool_size needs a game in which one learner plays both sides, "
-                    "and self_play.pool_games of at most env.games"
-                )
+            if not self._pools:
+                warnings.warn("no learner plays both sides, so self_play has no pool", stacklevel=1)
 
     def _hire_agents(
         self, owners: list[str], backend: Backend, pipeline: Pipeline
