@@ -5,7 +5,7 @@ env:
   id: gather
   kwargs: {max_cycles: 200}
   games: 2
-mean_action: {neighbourhood: radius, radius: 7}
+mean_action: {neighbourhood: radius}
 play: {temperature: 0.02}
 replay: {capacity: 400_000}
 learner: {loss: huber, batch_size: 256, steps_per_update: 256, warmup_steps: 10_000}

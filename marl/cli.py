@@ -7,7 +7,7 @@ import signal
 import sys
 import warnings
 from collections.abc import Callable, Sequence
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from typing import Any
 
@@ -49,16 +49,25 @@ def _resume(arguments: Arguments) -> None:
 
 
 def _conclude(run: Path) -> None:
+    from marl.evaluation.matches import Venue
     from marl.evaluation.reports import describe_evaluation
     from marl.training.api import is_first_process
 
     if is_first_process():
         print(f"Saved in {run}", flush=True)
-        is_auction = marl.load_config(run / "config.yaml").algorithm == "fpi"
-        print(describe_evaluation(marl.evaluate(run, games=20_000 if is_auction else 10)))
-        picture = "plot {} --out curves.png" if is_auction else "render {} --out game.gif"
-        print("Try next:")
-        for command in ("evaluate {}" if is_auction else "evaluate {} --games 100", picture):
+        config = marl.load_config(run / "config.yaml")
+        is_auction = config.algorithm == "fpi"
+        try:
+            evaluation = marl.evaluate(run, games=20_000 if is_auction else 10)
+        except MarlError as error:  # the training itself has succeeded
+            _say(f"warning: the run could not be scored: {error}")
+            return
+        print(describe_evaluation(evaluation), "Try next:", sep="\n")
+        commands = ["evaluate {}" if is_auction else "evaluate {} --games 100"]
+        commands.append("plot {} --out curves.png")
+        if not is_auction and Venue(config, seed=0).can_render:
+            commands.append("render {} --out game.gif")
+        for command in commands:
             print("  marl", command.format(shlex.quote(str(run))))
 
 
@@ -128,12 +137,10 @@ def _load(arguments: Arguments) -> "marl.Config":
 
 
 def _whole_number(text: str) -> int:
-    try:
-        if text.isdecimal() or float(text).is_integer():
+    with suppress(ValueError):
+        if text.isdecimal() or (float(text).is_integer() and float(text) >= 0):
             return int(text) if text.isdecimal() else int(float(text))
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"'{text}' is not a whole number")
+    raise argparse.ArgumentTypeError(f"'{text}' is not a whole number from 0 up")
 
 
 _OPTIONS: dict[str, dict[str, Any]] = {

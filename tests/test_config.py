@@ -101,6 +101,11 @@ def test_overrides_change_only_what_they_name():
     assert config.learner == base.learner.model_copy(update={"gamma": 0.5})
 
 
+def test_a_teams_player_and_roster_are_set_apart(load):
+    team = load("teams: {good: [a, b]}", "teams.good=random").teams["good"]
+    assert (team.agents, team.play) == (("a", "b"), "random")
+
+
 def test_one_end_of_a_schedule_can_be_set(load):
     rate = load(CLEAN, "learner.learning_rate.end=0").learner.learning_rate
     assert (rate.start, rate.end) == (0.001, 0)

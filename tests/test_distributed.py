@@ -10,6 +10,7 @@ from marl.errors import MarlError
 from marl.runs.folder import RunFolder
 from marl.runs.metrics import read_metrics
 from tests.helpers import SMALL, cluster_variables, finish, small_battle, start, wait_for
+from tests.test_auctions import quick
 
 # Agents die at random, so the two processes' games go their own ways.
 RUN = ("replay.prioritized=true", "learner.batch_size=9")
@@ -48,6 +49,11 @@ def test_when_a_worker_dies_the_other_stops_and_the_run_resumes(tmp_path, backen
     steps = [line["steps"] for line in read_metrics(run)]
     assert steps == sorted(set(steps))
     assert steps[-1] >= total
+
+
+def test_two_processes_share_an_auctions_episodes(train):
+    lines = read_metrics(train(quick("replicas=2", "backend=torch", "auction.episodes=61")))
+    assert [line["steps"] for line in lines] == [305, 610]
 
 
 def test_sigterm_saves_and_leaves_no_local_worker(tmp_path):

@@ -98,6 +98,11 @@ def test_our_own_time_limit_bootstraps_too():
     assert rows["next"]["observation"][..., 1].max() == 3
 
 
+def test_evaluation_keeps_the_time_limit_of_an_endless_game(train):
+    run = train(toy("Faulty", "env.kwargs.fault=never", "env.time_limit=2", steps=50))
+    assert marl.evaluate(run, games=1)["results"][0]["teams"]["agent"]["return"] == 3 * 2
+
+
 def test_a_late_joiner_starts_its_own_trajectory():
     rows, _, _ = collect(Mortal({}, {"agent_2": 3}), 5)
     who, when = rows["now"]["observation"][:, 0].T

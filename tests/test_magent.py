@@ -11,6 +11,7 @@ from marl.envs.mirror import mirror_observations
 from marl.envs.parallel import ParallelGame
 from marl.envs.registry import make_games
 from marl.errors import MarlError
+from tests.helpers import small_battle
 
 STAY, EAST, WEST = 6, 7, 5
 GAMES = {
@@ -167,11 +168,27 @@ def test_twins_in_mirrored_places_see_and_do_the_same(name):
             )
 
 
-def test_the_mirror_turns_positions_round():
-    game = game_of(map_size=20, minimap_mode=True)
-    blue = game.reset(1)[1].observations
-    mirrored = mirror_observations(game.teams[1], blue)
-    np.testing.assert_allclose(mirrored[:, -2:], [1, 0] + [-1, 1] * blue[:, -2:], atol=1e-6)
+@pytest.mark.parametrize("size", [26, 40])
+def test_the_mirror_turns_the_minimap_and_positions_round(size):
+    game = game_of(map_size=size, minimap_mode=True)
+
+    def place_in_mirror_image():
+        for handle, xs in zip(game.env.handles, ([2, 9], [size - 3, size - 10]), strict=True):
+            game.env.env.add_agents(handle, "custom", pos=[[x, 5] for x in xs])
+
+    game.env.generate_map = place_in_mirror_image
+    red, blue = (report.observations for report in game.reset(1))
+    np.testing.assert_allclose(mirror_observations(game.teams[1], blue), red, atol=1e-6)
+
+
+def test_a_loaded_policy_takes_the_dead_out_of_a_steps_observations(train):
+    env = battle_v4.parallel_env(map_size=16)
+    policy = marl.load_policy(
+        train(small_battle("mean_action.neighbourhood=radius", steps=50)), env
+    )
+    observations, _ = env.reset(seed=1)
+    env.agents.remove("red_1")
+    assert list(policy.act(observations)) == env.agents
 
 
 def test_one_policy_plays_both_sides_of_any_map(battle_run):

@@ -2,22 +2,21 @@
 
 import errno
 import json
-import random
 import shutil
 import signal
-import time
+import warnings
 
 import numpy as np
 import pytest
 
 import marl
-from marl.config.loading import dump_config
 from marl.errors import MarlError
 from marl.runs import checkpoints
 from marl.runs.folder import RunFolder
 from marl.runs.metrics import read_metrics
 from tests.games import Toy
 from tests.helpers import (
+    ROOT,
     assert_same_run,
     assert_same_weights,
     finish,
@@ -25,9 +24,9 @@ from tests.helpers import (
     start,
     stopped,
     toy,
-    wait_for,
     weights_of,
 )
+from tests.kill_test import kill_and_resume
 
 
 @pytest.mark.parametrize(
@@ -59,20 +58,8 @@ def test_a_run_resumes_and_plays_on_the_other_backend(train, tmp_path, backend_n
     np.testing.assert_allclose(*values, atol=1e-5)
 
 
-def test_kills_at_random_moments(train, tmp_path, backend_name):
-    """A checkpoint is written at every round, so most kills land inside one."""
-    config = small_battle("checkpoint_seconds=0", "steps=6000", backend=backend_name)
-    (tmp_path / "config.yaml").write_text(dump_config(config))
-    run, rng = tmp_path / "killed", random.Random(0)
-    saved = RunFolder(run).checkpoints
-    for command in (("train", tmp_path / "config.yaml", "--out", run), ("resume", run)):
-        process, before = start("-m", "marl", *command), saved.paths()
-        wait_for(lambda before=before: saved.paths() != before, process)
-        time.sleep(rng.uniform(0.05, 0.3))
-        process.kill()
-        finish(process, -signal.SIGKILL)
-    assert_same_run(marl.resume(run, progress=False), train(config))
-    assert len(list((run / "checkpoints").iterdir())) == config.keep_checkpoints
+def test_kills_at_random_moments(tmp_path, backend_name):
+    kill_and_resume(small_battle(steps=4000, backend=backend_name), tmp_path, 2, longest_wait=0.2)
 
 
 @pytest.fixture
@@ -155,6 +142,23 @@ def test_an_environment_that_does_not_repeat_itself_still_resumes(tmp_path):
     with pytest.warns(UserWarning, match="did not repeat itself"):
         marl.resume(run, env=Restless, progress=False)
     assert read_metrics(run)[-1]["steps"] >= 1500
+
+
+@pytest.mark.parametrize("change", [{"steps": 100}, {"replicas": 2, "env": Toy}])
+def test_a_refused_resume_leaves_the_config_alone(battle_run, copied, change):
+    with pytest.raises(MarlError, match=r"taken .* already|name the environment"):
+        marl.resume(copied, **change)
+    assert RunFolder(copied).read_config() == RunFolder(battle_run).read_config()
+
+
+def test_a_run_of_format_1_still_plays_and_resumes(tmp_path, backend_name):
+    run = shutil.copytree(ROOT / "tests/fixtures/format-1", tmp_path / "run")
+    seen = {"blue_0": np.linspace(0, 1, 845).reshape(13, 13, 5)}
+    q = marl.load_policy(run, backend=backend_name).q_values(seen)["blue_0"]
+    assert q[:3] == pytest.approx([0.0116492, 0.0030623, 0.0039652], abs=1e-6)
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        marl.resume(run, backend=backend_name, steps=400, progress=False)
+    assert [line["steps"] // 100 for line in read_metrics(run)] == [1, 2, 3, 4]
 
 
 def test_two_processes_cannot_write_to_one_run(copied):

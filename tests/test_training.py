@@ -185,9 +185,14 @@ def test_a_team_can_be_frozen_and_the_run_does_not_need_its_source(train, battle
     source = shutil.copytree(battle_run, tmp_path / "source")
     run = train(small_battle(f"teams.blue={source}", "seed=5"))
     shutil.rmtree(source)
-    weights = weights_of(marl.resume(run, steps=2500, progress=False))
-    frozen = {k.replace("blue", "red"): v for k, v in weights.items() if k.startswith("blue")}
-    assert_same_weights(frozen, weights_of(battle_run))
+    marl.resume(run, steps=2500, progress=False)
+    frozen = RunFolder(run).checkpoints.load("state")["state"]["trainer"]["lineup"]["frozen"][
+        "blue"
+    ]
+    assert_same_weights(
+        {f"red/{k}": v for k, v in frozen["weights"][0].items()}, weights_of(battle_run)
+    )
+    assert all(name.startswith("red/") for name in weights_of(run))  # it plays both sides itself
     assert "loss/blue" not in read_metrics(run)[-1]
 
 

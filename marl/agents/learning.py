@@ -14,7 +14,7 @@ from marl.envs.teams import Outcome, TeamSpec, TeamView
 from marl.interfaces import Backend, State
 from marl.specs import LossSpec, Weights
 from marl.updates.pipeline import Pipeline
-from marl.updates.updater import batch_share
+from marl.updates.updater import share
 
 BOOKKEEPING_BYTES = 36  # of a replay row: its action, reward, flags, links and priority
 
@@ -68,7 +68,7 @@ class LearningAgent:
             on_errors = memory.update_priorities if replay.prioritized else None
             pipeline.register(name, networks[-1], loss, on_errors)
         self.policy = NetworkPolicy(blueprint, networks)
-        self._steps = 0
+        self._batch_size, self._steps = share(settings.batch_size, backend.cluster), 0
         self._acted: tuple[TeamView, np.ndarray, Columns]
 
     def act(self, view: TeamView, rng: np.random.Generator) -> np.ndarray:
@@ -124,7 +124,7 @@ class LearningAgent:
     def _update(self, trainee: Trainee) -> None:
         config = self._config
         beta = 1 - (1 - config.replay.beta) * max(0, 1 - self._steps / config.steps)
-        rows, keys, weights = trainee.replay.sample(batch_share(config, self._cluster), beta=beta)
+        rows, keys, weights = trainee.replay.sample(self._batch_size, beta=beta)
         batch = rows | {
             "now": self._blueprint.inputs(self._team.observation, rows["now"]),
             "next": self._blueprint.inputs(self._team.observation, rows["next"]),

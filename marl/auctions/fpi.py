@@ -15,7 +15,7 @@ from marl.callbacks import Callback, EpisodeEvent
 from marl.config.schema import Config
 from marl.interfaces import Backend, State
 from marl.specs import LossSpec
-from marl.updates.updater import Updater, batch_share, process_rng, restore_rng
+from marl.updates.updater import Updater, process_rng, restore_rng, share
 
 POOL = 4096  # buyers drawn at a time, whom the states of a batch share out
 STEPS_PER_POOL = 8
@@ -26,7 +26,9 @@ REACH = 10  # in units of 1 / beta: an option further behind the best weighs und
 class AuctionTrainer:
     def __init__(self, config: Config, backend: Backend, callback: Callback) -> None:
         self._config, self._settings, self._callback = config, config.auction, callback
-        self._rank, self._batch_size = backend.cluster.rank, batch_share(config, backend.cluster)
+        self._rank = backend.cluster.rank
+        self._batch_size = share(config.learner.batch_size, backend.cluster)
+        self._episodes = share(config.auction.episodes, backend.cluster)
         self._rng, shared_rng = process_rng(config, self._rank), np.random.default_rng(config.seed)
         self._valuations = make_valuations(config.auction)
         singles = self._valuations.of_bundles(
@@ -54,9 +56,7 @@ class AuctionTrainer:
     def advance(self, steps: int) -> int:
         settings, market = self._settings, self._market
         noise = settings.noise * settings.noise_decay ** (steps / settings.iteration_steps)
-        sales = market.sell(
-            self._actor.network, self._valuations, self._rng, settings.episodes, noise
-        )
+        sales = market.sell(self._actor.network, self._valuations, self._rng, self._episodes, noise)
         visits = RolloutBuffer(sales, self._freeze_critic(), settings.td_lambda)
         returns = {"seller": visits.revenue * market.unit}
         self._callback.on_episode_end(
@@ -67,7 +67,7 @@ class AuctionTrainer:
         self._fit(visits, features, visits.returns, settings.return_fit_steps, steps)
         self._fit(visits, features, self._model_targets(visits), settings.model_fit_steps, steps)
         self._improve(visits, features, steps)
-        return settings.iteration_steps
+        return self._episodes * market.buyers
 
     def _freeze_critic(self) -> Critic:
         return Critic(self._market, self._critic.network)

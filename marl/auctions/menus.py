@@ -24,7 +24,6 @@ class Options:
 
 
 class Menu(Protocol):
-    kind: str  # also the name of its loss
     basis: np.ndarray  # [shared terms, prices]: see NetworkSpec.price_basis
     initial_terms: np.ndarray
 
@@ -60,8 +59,6 @@ def item_numbers(bundle: int) -> tuple[int, ...]:
 class BundleMenu:
     """A price for each bundle of at most `demand` items. The empty one is listed first."""
 
-    kind = "bundle"
-
     def __init__(self, items: int, demand: int | None) -> None:
         listed = (bundle for bundle in range(2**items) if bundle.bit_count() <= (demand or items))
         self.bundles = np.array(sorted(listed, key=int.bit_count))
@@ -96,8 +93,6 @@ class BundleMenu:
 
 class EntryFeeMenu:
     """A price for each item and then a fee, which is paid with any purchase."""
-
-    kind = "entry_fee"
 
     def __init__(self, items: int) -> None:
         is_item = np.arange(items + 1) < items

@@ -54,6 +54,8 @@ class FrameStack:
             raise ValueError(f"got {len(frames)} frames for {len(agents)} agents")
         stacks = np.repeat(frames[:, None], self._depth, axis=1)
         if self._frames is not None:
+            if not np.can_cast(frames.dtype, self._frames.values.dtype, "same_kind"):
+                raise ValueError(f"it holds {self._frames.values.dtype} frames, got {frames.dtype}")
             started = self._started[agents]
             stacks[started, :-1] = self._frames[agents[started]][:, 1:]
         return stacks

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from marl.config.auction import ITERATIONS
 from marl.config.reader import MAX_DEPTH, read_file, read_text, write_text
-from marl.config.schema import Config
+from marl.config.schema import Config, TeamConfig
 from marl.config.section import Schedule, Section, plain_word
 from marl.errors import MarlError, suggest
 
@@ -85,6 +85,8 @@ def _assignments(value: Any, schema: Any, path: KeyPath) -> Iterator[tuple[KeyPa
         raise MarlError(f"'{'.'.join(path[:3])}...' is nested more than {MAX_DEPTH} deep")
     if isinstance(value, BaseModel):
         value = value.model_dump()
+    if schema is TeamConfig and isinstance(value, str | list | tuple):
+        value = {"play" if isinstance(value, str) else "agents": value}
     is_group = get_origin(schema) is dict or (_is_section(schema) and schema is not Schedule)
     if is_group and value in (None, {}):  # a heading with nothing under it
         return
@@ -93,6 +95,9 @@ def _assignments(value: Any, schema: Any, path: KeyPath) -> Iterator[tuple[KeyPa
         return
     if schema is Schedule and {"start", "end"} <= {plain_word(str(key)) for key in value}:
         yield path, {_known_key(str(key), Schedule, path): child for key, child in value.items()}
+        return
+    if not all(isinstance(key, str) for key in value):
+        yield path, value  # for the schema to refuse, since a config's keys are text
         return
     for key, child in value.items():
         is_free = not _is_section(schema) and get_origin(schema) is not dict
@@ -137,11 +142,7 @@ def _assign(data: dict[str, Any], path: KeyPath, value: Any) -> None:
             ends = dict.fromkeys(("start", "end"), data[name]) if name in data else None
             data[name] = (ends or current.model_dump()) if isinstance(current, Schedule) else {}
         data = data[name]
-    if (
-        isinstance(current, Schedule)
-        and path[-1] in ("fraction", "steps")
-        and value not in (None, 1)
-    ):
+    if isinstance(current, Schedule) and path[-1] in ("fraction", "steps") and value is not None:
         data.pop("fraction" if path[-1] == "steps" else "steps", None)  # the newer length counts
     data[path[-1]] = value
 

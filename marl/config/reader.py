@@ -75,7 +75,7 @@ def write_text(data: Any) -> str:
 
 def _scalar(text: str) -> Any:
     """YAML 1.1 would read 1e-3 as text, 010 as eight and 1:30 as ninety."""
-    word = text.lower()
+    word = "null" if text == "None" else text.lower()
     if word in _CONSTANTS:
         return _CONSTANTS[word]
     if _INTEGER.fullmatch(word):

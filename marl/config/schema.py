@@ -20,13 +20,6 @@ class TeamConfig(Section):
     agents: tuple[str, ...] | None = None
     play: str = "learn"
 
-    @model_validator(mode="before")
-    @classmethod
-    def _shorthand(cls, value: Any) -> Any:
-        if isinstance(value, list | tuple):
-            return {"agents": value}
-        return {"play": value} if isinstance(value, str) else value
-
     @field_validator("agents", mode="before")
     @classmethod
     def _names(cls, value: Any) -> Any:

@@ -64,7 +64,7 @@ class Section(BaseModel):
         """A changed setting that nothing would read is a mistake."""
         for key in () if is_read else keys:
             if getattr(self, key) != type(self).model_fields[key].get_default():
-                raise ValueError(f"'{key}' has no effect unless {condition}")
+                raise ValueError(f"'{key}' has no effect unless {condition}; leave it out")
 
 
 class Schedule(Section):

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from marl.envs import codecs
-from marl.envs.mirror import POSITION_FEATURES, mirrored_actions
+from marl.envs.mirror import MINIMAPS, POSITION_FEATURES, mirrored_actions
 from marl.envs.teams import ObservationSpec, Report, TeamSpec, stem
 from marl.errors import MarlError
 
@@ -73,6 +73,7 @@ def describe(env: Any) -> tuple[TeamSpec, ...]:
                 actions=int(env.action_space(agents[0]).n),
                 twin=twin,
                 mirrored_actions=mirrored_actions(*reach) if twin else (),
+                map_size=env.map_size,
             )
         )
     return tuple(teams)
@@ -135,7 +136,7 @@ class MAgentGame:
         # The engine overwrites and resizes these arrays, so nothing returned may be a view of them.
         view, features = self._engine.get_observation(handle)
         if view.shape[3] > spec.view_shape[2]:
-            view = np.delete(view, np.s_[3::3], axis=3)  # a minimap follows each team's health
+            view = np.delete(view, MINIMAPS, axis=3)
         rows = view.reshape(len(view), spec.view_size)
         if spec.health_levels:
             return codecs.encode(spec, rows)

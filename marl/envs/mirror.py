@@ -12,6 +12,7 @@ from marl.specs import Shape
 
 ID_FEATURES = 10  # then the last action, one-hot, and the last reward
 POSITION_FEATURES = 2  # x and y as shares of the map; always last
+MINIMAPS = np.s_[3::3]  # among the channels, one follows each team's presence and health
 
 
 def offsets(reach: float, with_centre: bool) -> np.ndarray:
@@ -39,13 +40,20 @@ def mirror_observations(team: TeamSpec, stored: np.ndarray) -> np.ndarray:
         return stored
     spec = team.observation
     height, width, _ = spec.view_shape
+    has_minimap = spec.features % (ID_FEATURES + team.actions + 1) == POSITION_FEATURES
     edge = stored.shape[1] - spec.features
     columns = np.arange(stored.shape[1])
-    columns[:edge] = columns[:edge].reshape(height, width, -1)[:, ::-1].ravel()
+    cells = np.arange(edge).reshape(height, width, -1)
+    flipped = columns[:edge].reshape(cells.shape)
+    flipped[:] = cells[:, ::-1]
+    if has_minimap:
+        # A minimap column covers a whole number of map columns, so the last ones stay empty.
+        used = math.ceil(team.map_size / math.ceil(team.map_size / width))
+        flipped[:, :, MINIMAPS] = cells[:, [*reversed(range(used)), *range(used, width)], MINIMAPS]
     if spec.features > POSITION_FEATURES:
         start = edge + ID_FEATURES
         columns[start : start + team.actions] = start + np.array(team.mirrored_actions)
     mirrored = stored.take(columns, axis=1)
-    if spec.features in (POSITION_FEATURES, ID_FEATURES + team.actions + 1 + POSITION_FEATURES):
-        mirrored[:, -POSITION_FEATURES] = 1 - mirrored[:, -POSITION_FEATURES]
+    if has_minimap:
+        mirrored[:, -POSITION_FEATURES] = 1 - 1 / team.map_size - mirrored[:, -POSITION_FEATURES]
     return mirrored

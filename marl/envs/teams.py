@@ -49,6 +49,7 @@ class TeamSpec:
     first_action: int = 0  # the environment's number for action 0
     twin: str | None = None  # the team that this one is the mirror image of
     mirrored_actions: Shape = ()
+    map_size: int = 0  # of a MAgent game; its minimap and positions are mirrored about the middle
 
     @property
     def role(self) -> str:

@@ -61,7 +61,11 @@ class Venue:
         if config.algorithm == "fpi":
             raise MarlError("an auction has no game to play; try `marl evaluate`")
         self._config, self._seed, self._factory = config, seed, factory
-        self.teams = make_games(config, 1, factory)[0].teams
+        game = make_games(config, 1, factory)[0]
+        self.teams, self._is_magent = game.teams, isinstance(game, MAgentGame)
+        self.can_render = "rgb_array" in getattr(game.env, "metadata", {}).get("render_modes", ())
+        # A MAgent game always ends by itself, so there the limit only shapes training.
+        self._time_limit = (None if self._is_magent else config.env.time_limit) or TIME_LIMIT
 
     @property
     def has_sides(self) -> bool:
@@ -81,7 +85,7 @@ class Venue:
         rng, episodes = np.random.default_rng(self._seed), list[EpisodeEvent]()
         while len(episodes) < games:
             count = min(GAMES_AT_ONCE, games - len(episodes))
-            arena = Arena(self._games(cast, count, kwargs), rng, TIME_LIMIT)
+            arena = Arena(self._games(cast, count, kwargs), rng, self._time_limit)
             players = [cast[team.name].policy(team) for team in arena.teams]
             episodes += _play_out(arena, players, rng, on_step)
         return episodes
@@ -89,7 +93,7 @@ class Venue:
     def _games(
         self, cast: Mapping[str, Contestant], count: int, kwargs: dict[str, Any]
     ) -> Sequence[Game]:
-        if self.teams[0].observation.source != "magent":
+        if not self._is_magent:
             return make_games(self._config, count, self._factory, **kwargs)
         # The engine shows all that anyone was trained on, and each team is given its own part.
         for contestant in cast.values():

@@ -23,7 +23,7 @@ ByAgent = Mapping[Any, Any]
 def load_policy(run: PathLike, env: Any = None, backend: str | None = None) -> "Player":
     """Load a run's newest policy, on either backend. Nothing that the folder names is imported.
 
-    `env` is the live environment, which a radius neighbourhood on MAgent needs for positions.
+    `env` is the live environment, which tells who is alive, and MAgent's positions and map size.
     """
     config = RunFolder.open(run).read_config()
     return Player(SavedPolicies.load(run), backend or installed_or_none(config.backend), env)
@@ -43,7 +43,11 @@ class Player:
         self._policies = {name: policy.build(engine) for name, policy in saved.policies.items()}
         # Whatever comes in is used as it is, so that no compact code can round it.
         self._teams = [
-            replace(team, observation=replace(team.observation, health_levels=0))
+            replace(
+                team,
+                observation=replace(team.observation, health_levels=0),
+                map_size=getattr(getattr(env, "unwrapped", env), "map_size", team.map_size),
+            )
             for team in saved.teams
         ]
         self._seats: dict[str, _Seat] = {}
@@ -69,7 +73,7 @@ class Player:
             numbers = mirror_actions(view.team, actions) + view.team.first_action
             chosen |= dict(zip(agents, numbers.tolist(), strict=True))
         self._latest = self._absent_teams(observations) | latest
-        return {agent: chosen[agent] for agent in observations}
+        return {agent: chosen[agent] for agent in observations if agent in chosen}
 
     def q_values(
         self, observations: ByAgent, infos: ByAgent | None = None
@@ -100,7 +104,9 @@ class Player:
     def _views(
         self, observations: ByAgent, infos: ByAgent
     ) -> list[tuple[list[Any], TeamView, NetworkPolicy]]:
-        everyone = sorted(observations, key=lambda agent: self._seat(agent).key)
+        # A step's observations include those who died in it, whom only the live game can tell.
+        living = set(observations).intersection(getattr(self._env, "agents", None) or observations)
+        everyone = sorted(living, key=lambda agent: self._seat(agent).key)
         seats = [self._seat(agent) for agent in everyone]
         told = [infos.get(agent) or {} for agent in everyone]
         scene = Scene(

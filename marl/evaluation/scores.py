@@ -1,6 +1,7 @@
 """How good a run is: wins where a game has two sides, and returns where it has not."""
 
 import math
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -44,7 +45,7 @@ def evaluate(
         return {"run": str(run), **auction_revenue(run, config, engine, games, seed)}
     venue, games = Venue(config, seed, env), games or GAMES
     ours = Contestant(RunFolder(run).path, engine)
-    names = [against] if isinstance(against, str) else against
+    names = [against] if isinstance(against, str | os.PathLike) else against
     score = duel if venue.has_sides else team_returns
     opponents = [Contestant(name, engine) for name in names]
     results = [{"opponent": other.name, **score(venue, ours, other, games)} for other in opponents]

@@ -24,6 +24,8 @@ def render(
         raise MarlError(f"--out must name a .gif file, got {out}")
     config, engine = open_run(run, backend, overrides)
     venue = Venue(config, seed)
+    if not venue.can_render:
+        raise MarlError("the environment's metadata lists no 'rgb_array' among its render_modes")
     ours, theirs = Contestant(RunFolder(run).path, engine), Contestant(against, engine)
     cast = venue.sides(ours, theirs)
     if not venue.has_sides:
@@ -48,9 +50,7 @@ class _Film:
     def shoot(self, game: Game) -> None:
         with blaming("the environment's render"):
             pixels = game.env.render()
-        if pixels is None:
-            raise MarlError("the environment draws nothing with render_mode='rgb_array'")
-        self._last = Image.fromarray(pixels)
+            self._last = Image.fromarray(pixels)
         self._last.thumbnail((MAX_SIDE, MAX_SIDE))
         if self._shots % self._stride == 0:
             self._kept.append(self._last)

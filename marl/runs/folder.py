@@ -78,6 +78,18 @@ class RunFolder:
                         self.path.rmdir()
                 raise
 
+    @contextmanager
+    def changed(self, config: Config) -> Iterator[None]:
+        """A new config, which is taken back if it is refused before it leads to a checkpoint."""
+        before, checkpoints = self.read_config(), self.checkpoints.paths()
+        self.write_config(config)
+        try:
+            yield
+        except MarlError:
+            if self.checkpoints.paths() == checkpoints:
+                self.write_config(before)
+            raise
+
     def _contents(self) -> set[str]:
         """Its files, but for those that a start killed before it wrote its config can leave."""
         return set(os.listdir(self.path)) - {LOCK, MARKER, MARKER + PARTIAL, CONFIG + PARTIAL}

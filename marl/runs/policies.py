@@ -43,7 +43,7 @@ class SavedPolicy:
 
 @dataclass(frozen=True)
 class SavedPolicies:
-    """The teams of a run's game, and the policies of those that learned or were frozen."""
+    """The teams of a run's game, and the policies of those that learned."""
 
     teams: tuple[TeamSpec, ...]
     policies: Mapping[str, SavedPolicy]
@@ -51,10 +51,7 @@ class SavedPolicies:
 
     @classmethod
     def load(cls, run: PathLike) -> Self:
-        return cls.from_state(RunFolder.open(run).read_result(), str(run))
-
-    @classmethod
-    def from_state(cls, state: State, source: str) -> Self:
+        state, source = RunFolder.open(run).read_result(), str(run)
         if "teams" not in state:
             raise MarlError(f"{source} is an auction, which has a mechanism and no policy")
         policies = {name: SavedPolicy.from_state(p) for name, p in state["policies"].items()}

@@ -40,7 +40,7 @@ def train(
     name = re.sub(r"\W+", "-", (config.env.id or config.algorithm).partition(":")[0])
     folder = RunFolder.unused(name) if out is None else RunFolder(out)
     with folder.created(config) if is_first_process() else nullcontext():
-        _run(config, folder, callbacks, env, progress, resuming=False)
+        _run(config, folder, callbacks, env, progress, state=None)
     return folder.path
 
 
@@ -60,9 +60,11 @@ def resume(
     with folder.locked() if is_first_process() else nullcontext():
         before = folder.read_config()
         config = _settle(load_config(before, **{k: v for k, v in changes.items() if v is not None}))
-        if is_first_process() and config != before:
-            folder.write_config(config)
-        _run(config, folder, callbacks, env, progress, resuming=True)
+        state = (folder.checkpoints.load("result", "state") or {}).get("state")
+        if state and config.steps < min(state["steps"], before.steps):
+            raise MarlError(f"steps is a total, and the run has taken {state['steps']:,} already")
+        with folder.changed(config) if is_first_process() and config != before else nullcontext():
+            _run(config, folder, callbacks, env, progress, state)
     return folder.path
 
 
@@ -86,10 +88,9 @@ def _run(
     callbacks: Iterable[Callback],
     factory: Factory | None,
     progress: bool,
-    resuming: bool,
+    state: State | None,
 ) -> None:
     callbacks = list(callbacks)
-    saved = (folder.checkpoints.load("result", "state") if resuming else None) or {}
     with ExitStack() as stack:
         if config.backend == "torch" and config.replicas > 1 and not detect_launch():
             if factory:
@@ -104,8 +105,6 @@ def _run(
         )
         backend = load_backend(config.backend, placement)
         cluster = stack.enter_context(closing(backend.cluster))
-        if config.learner.batch_size < cluster.size:
-            raise MarlError("learner.batch_size must be at least the number of processes")
         averages = Averages()
         callback = Callbacks([averages, *callbacks] if cluster.rank == 0 else [])
         trainer: Trainer
@@ -114,11 +113,11 @@ def _run(
         else:
             line = stack.enter_context(closing(_open_line(config, backend, callback, callbacks)))
             trainer = MultiAgentTrainer(
-                config, backend, callback, line, factory, saved.get("result")
+                config, backend, callback, line, factory, state["trainer"] if state else None
             )
-        steps, recorder = _restore(trainer, saved.get("state"), folder), None
+        steps, recorder = _restore(trainer, state, folder), None
         if cluster.rank == 0:
-            recorder = Recorder(config, folder, averages, saved.get("state"), progress)
+            recorder = Recorder(config, folder, averages, state, progress)
             stack.enter_context(closing(recorder))
         if signal := run_loop(trainer, cluster, recorder, steps, config.steps):
             raise Stopped(f"stopped and saved; carry on with: marl resume {folder.path}", signal)

@@ -8,7 +8,6 @@ import numpy as np
 from marl.agents.blueprint import Blueprint
 from marl.agents.interfaces import Policy
 from marl.agents.learning import LearningAgent, replay_row_bytes, replay_rows
-from marl.agents.policy import NetworkPolicy
 from marl.agents.scripted import is_script, load_script
 from marl.config.schema import Config, TeamConfig
 from marl.envs.teams import TeamSpec
@@ -21,7 +20,7 @@ from marl.updates.pipeline import Pipeline
 
 
 class Lineup:
-    """`saved` is a resumed run's own result, which holds the frozen policies that it needs."""
+    """`state` is a resumed run's, whose own copies of frozen policies replace their sources."""
 
     def __init__(
         self,
@@ -31,22 +30,25 @@ class Lineup:
         backend: Backend,
         rng: np.random.Generator,
         pipeline: Pipeline,
-        saved: SavedPolicies | None,
+        state: State | None,
     ) -> None:
         self._config, self._teams, self._rng = config, teams, rng
         owners = _owners(config, teams)
         self._seats = np.tile(np.array(owners, object), (config.env.games, 1))
         self.agents = self._hire_agents(owners, backend, pipeline)
         self._players: dict[str, Policy] = dict(self.agents)
-        self._frozen: dict[str, NetworkPolicy] = {}
+        self._frozen: dict[str, SavedPolicy] = {}
         for team in teams:
             if (settings := _settings(config, team)).learns:
                 continue
             if is_script(settings.play):
                 self._players[team.name] = load_script(settings.play, team)
             else:
-                policy = (saved or SavedPolicies.load(settings.play)).for_team(team).build(backend)
-                self._players[team.name] = self._frozen[team.name] = policy
+                if state and team.name in state["frozen"]:
+                    frozen = SavedPolicy.from_state(state["frozen"][team.name])
+                else:
+                    frozen = SavedPolicies.load(settings.play).for_team(team)
+                self._frozen[team.name], self._players[team.name] = frozen, frozen.build(backend)
 
         self._pools: dict[str, OpponentPool] = {}
         if size := config.self_play.pool_size:
@@ -107,13 +109,13 @@ class Lineup:
             name: SavedPolicy(agent.policy.blueprint, agent.newest_weights())
             for name, agent in self.agents.items()
         }
-        saved |= {name: SavedPolicy.of(policy) for name, policy in self._frozen.items()}
         return SavedPolicies(self._teams, saved).to_state()
 
     def get_state(self) -> State:
         return {
             "seats": self._seats.tolist(),
             "players": {name: player.get_state() for name, player in self._players.items()},
+            "frozen": {name: policy.to_state() for name, policy in self._frozen.items()},
             "pools": {name: pool.get_state() for name, pool in self._pools.items()},
         }
 

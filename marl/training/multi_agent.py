@@ -1,11 +1,13 @@
 """One round of multi-agent training: act, step, remember, learn."""
 
+from collections.abc import Mapping
+
+from marl.agents.interfaces import Agent
 from marl.callbacks import Callback
 from marl.config.schema import Config
 from marl.envs.arena import Arena
 from marl.envs.registry import Factory, make_games
 from marl.interfaces import Backend, State
-from marl.runs.policies import SavedPolicies
 from marl.training.lineup import Lineup
 from marl.updates.pipeline import Pipeline
 from marl.updates.updater import process_rng, restore_rng
@@ -20,25 +22,25 @@ class MultiAgentTrainer:
         callback: Callback,
         line: Line,
         factory: Factory | None = None,
-        result: State | None = None,
+        state: State | None = None,
     ) -> None:
         self._callback, self._rank = callback, backend.cluster.rank
         self._rng = process_rng(config, self._rank)
         games = make_games(config, config.env.games, factory)
         self._arena = Arena(games, self._rng, config.env.time_limit)
         self._pipeline = Pipeline(line)
-        saved = SavedPolicies.from_state(result, "the run") if result else None
         self._lineup = Lineup(
             config,
             games[0].teams,
             backend=backend,
             rng=self._rng,
             pipeline=self._pipeline,
-            saved=saved,
+            state=state["lineup"] if state else None,
         )
 
     def advance(self, steps: int) -> int:
         arena, lineup = self._arena, self._lineup
+        agents: Mapping[str, Agent] = lineup.agents
         moves = {
             name: (view, player.act(view, self._rng))
             for name, player, seats in lineup
@@ -48,14 +50,14 @@ class MultiAgentTrainer:
 
         taken = 0
         for name, (view, _) in moves.items():
-            if agent := lineup.agents.get(name):
+            if agent := agents.get(name):
                 agent.observe(arena.outcome(view))
                 taken += len(view)
         for game, episode in arena.settle().items():
             self._callback.on_episode_end(episode)
             lineup.reseat(game, steps)
             arena.restart(game)
-        for agent in lineup.agents.values():
+        for agent in agents.values():
             agent.learn(steps)
         self._pipeline.dispatch()
         return taken

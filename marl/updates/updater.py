@@ -60,9 +60,11 @@ class Updater:
         self.updates = state["updates"]
 
 
-def batch_share(config: Config, cluster: Cluster) -> int:
-    """This process's rows of each batch."""
-    return len(range(cluster.rank, config.learner.batch_size, cluster.size))
+def share(total: int, cluster: Cluster) -> int:
+    """This process's part of a batch's rows, or of an iteration's episodes."""
+    if total < cluster.size:
+        raise MarlError(f"{cluster.size} processes cannot share {total} row(s) or episode(s)")
+    return len(range(cluster.rank, total, cluster.size))
 
 
 def process_rng(config: Config, rank: int) -> np.random.Generator:

@@ -1,0 +1,58 @@
+"""The manual says what the code does."""
+
+import re
+from functools import reduce
+
+import pytest
+
+import marl
+from marl.config.loading import all_keys, presets
+from tests.helpers import ROOT
+
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def snippets(language):
+    return [
+        pytest.param(code, id=f"{page.stem}-{index}")
+        for page in PAGES
+        for index, code in enumerate(re.findall(f"```{language}\n(.*?)```", page.read_text(), re.S))
+    ]
+
+
+def test_every_key_is_listed_with_its_default():
+    text = (ROOT / "docs/configuration.md").read_text()
+    listed = dict(re.findall(r"^\| `([\w.]+)` \| `(.*?)` \|", text, re.M))
+    assert sorted(listed) == sorted(all_keys())
+    for key, default in listed.items():
+        stated = marl.load_config(None, f"{key}={default}")
+        values = [reduce(getattr, key.split("."), config) for config in (stated, marl.Config())]
+        assert values[0] == values[1], key
+
+
+def test_every_preset_is_mentioned():
+    text = "".join(page.read_text() for page in PAGES)
+    assert [name for name in presets() if f"`{name}`" not in text] == []
+
+
+@pytest.mark.parametrize("code", snippets("python"))
+def test_python_snippets_run(code, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec(code, {})
+
+
+@pytest.mark.parametrize("text", snippets("yaml"))
+def test_yaml_snippets_train(text, tmp_path, train):
+    (tmp_path / "config.yaml").write_text(text)
+    run = train(marl.load_config(tmp_path / "config.yaml", steps=100, overlap=False))
+    assert marl.load_policy(run).get_weights()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M)
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
