@@ -13,8 +13,8 @@ from typing import Any
 
 from benchmarks.measure import describe_shares, measure
 
-REPEATS = 5
-WORK = ("battle-benchmark", "steps=100_000", "log_steps=5000", "device=cpu")
+REPEATS = 3
+WORK = ("battle-benchmark", "steps=80_000", "log_steps=4000", "device=cpu")
 
 
 def xuance(python: str, threads: int) -> dict[str, Any]:

@@ -27,7 +27,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         _say(f"error: {error}")
         return 2
     except Stopped as stop:
-        _say(str(stop))
+        if str(stop):
+            _say(str(stop))
         return 128 + stop.signal
     except KeyboardInterrupt:
         _say("interrupted")

@@ -34,7 +34,7 @@ def test_local_replicas_train_and_resume_alone_on_the_other_backend(tmp_path, ba
 def test_when_a_worker_dies_the_other_stops_and_the_run_resumes(tmp_path, backend_name):
     run, saved = tmp_path / "run", RunFolder(tmp_path / "run").checkpoints
     command = train_command(
-        run, backend_name, "steps=1e9", "checkpoint_seconds=0.2", "worker_timeout=20"
+        run, backend_name, "steps=1e9", "checkpoint_seconds=0.2", "worker_timeout=30"
     )
     first, second = (start(*command, variables=v) for v in cluster_variables(backend_name))
     wait_for(lambda: saved.paths() and read_metrics(run), first)

@@ -1,7 +1,6 @@
 """Updates in a second process."""
 
 import os
-import signal
 
 import psutil
 import pytest
@@ -17,9 +16,8 @@ def two_cores(monkeypatch):
 
 
 def sidecars():
-    return [
-        child for child in psutil.Process().children() if "marl.updates.sidecar" in child.cmdline()
-    ]
+    alive = (child for child in psutil.Process().children() if child.status() != "zombie")
+    return [child for child in alive if "marl.updates.sidecar" in child.cmdline()]
 
 
 class Watch(marl.Callback):
@@ -43,6 +41,12 @@ def test_the_result_is_the_same_with_and_without_it(train, tmp_path, backend_nam
 def test_its_errors_and_its_death_are_reported(train):
     with pytest.raises(MarlError, match="loss became NaN"):
         train(toy("Faulty", "env.kwargs={fault: loss, after: 32}", overlap=True))
-    kill = Watch(lambda: [sidecar.send_signal(signal.SIGKILL) for sidecar in sidecars()])
+    victims = []
+
+    def kill_once():
+        if not victims:
+            victims.extend(sidecars())
+            victims[0].kill()
+
     with pytest.raises(MarlError, match="makes the updates ended"):
-        train(toy("Toy", overlap=True), callbacks=[kill])
+        train(toy("Toy", overlap=True), callbacks=[Watch(kill_once)])

@@ -120,7 +120,8 @@ def _run(
             recorder = Recorder(config, folder, averages, state, progress)
             stack.enter_context(closing(recorder))
         if signal := run_loop(trainer, cluster, recorder, steps, config.steps):
-            raise Stopped(f"stopped and saved; carry on with: marl resume {folder.path}", signal)
+            advice = f"stopped and saved; carry on with: marl resume {folder.path}"
+            raise Stopped(advice if recorder else "", signal)
 
 
 def _restore(trainer: Trainer, state: State | None, folder: RunFolder) -> int:
