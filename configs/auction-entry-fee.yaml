@@ -6,5 +6,7 @@ auction:
   items: 20
   valuations: additive
   menu: entry_fee
+  iterations: 40
+  episodes: 256
 learner:
   learning_rate: {start: 2e-3, end: 0}

@@ -8,15 +8,15 @@ env:
   games: 1
 network: {view_layers: [1], mean_layers: [16], head_layers: [32]}
 exploration:
-  temperature: 0.002
+  temperature: {start: 0.01, end: 0.002, fraction: 0.6}
   epsilon: 0
   # Random play earns nothing here, so the crowd has to explore as one.
-  herding: {start: 4, end: 0.1, fraction: 0.6}
+  herding: {start: 3, end: 0.02, fraction: 0.5}
 play: {temperature: 0.002}
-replay: {capacity: 200_000}
+replay: {capacity: 100_000}
 learner:
   gamma: 0
   reward_scale: 0.0025
-  learning_rate: {start: 5e-3, end: 0}
+  learning_rate: {start: 8e-3, end: 0}
   batch_size: 512
   steps_per_update: null

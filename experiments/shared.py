@@ -29,7 +29,10 @@ def ensure_trained(run: Path, preset: str, *overrides: str) -> Path:
 
 
 def in_parallel(
-    function: Callable[..., Any], calls: Iterable[tuple[Any, ...]], jobs: int
+    function: Callable[..., Any], calls: Iterable[tuple[Any, ...]], jobs: int, fresh: bool = False
 ) -> list[Any]:
-    with ProcessPoolExecutor(jobs, get_context("spawn")) as pool:
+    """`fresh` gives each call a process of its own."""
+    with ProcessPoolExecutor(
+        jobs, get_context("spawn"), max_tasks_per_child=1 if fresh else None
+    ) as pool:
         return [future.result() for future in [pool.submit(function, *call) for call in calls]]

@@ -8,7 +8,6 @@ from pydantic import Field, field_validator, model_validator
 from marl.config.section import Count, Layers, Number, Positive, Section, Share, Whole, plain_word
 from marl.errors import suggest
 
-ITERATIONS = 20  # when `steps` is left out
 MAX_LISTED_ITEMS = 10
 VALUATIONS = {
     "a": "additive",
@@ -26,6 +25,7 @@ class AuctionConfig(Section):
     valuations: str = "additive"
     menu: Literal["bundle", "entry_fee"] = "bundle"
     layers: Layers = (128, 128)
+    iterations: Count = 20  # sets `steps`, when that is left out
     episodes: Annotated[Count, Field(le=16_384)] = 1024
     noise: Number = round(math.exp(-2), 4)
     noise_decay: Share = round(math.exp(-1 / 4), 4)

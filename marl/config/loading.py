@@ -8,7 +8,6 @@ from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 
-from marl.config.auction import ITERATIONS
 from marl.config.reader import MAX_DEPTH, read_file, read_text, write_text
 from marl.config.schema import Config, TeamConfig
 from marl.config.section import Schedule, Section, plain_word
@@ -46,7 +45,8 @@ def load_config(
     except ValidationError as error:
         raise MarlError(_explain(error)) from None
     if config.algorithm == "fpi" and "steps" not in data:
-        return config.model_copy(update={"steps": ITERATIONS * config.auction.iteration_steps})
+        steps = config.auction.iterations * config.auction.iteration_steps
+        return config.model_copy(update={"steps": steps})
     return config
 
 
