@@ -5,7 +5,7 @@ from statistics import median
 
 from benchmarks.measure import measure
 
-REPEATS = 3
+REPEATS = 2
 WORK = ("battle-strong", "device=cpu", "overlap=false", "steps=400_000", "log_steps=20_000")
 TORCH = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "29517", "WORLD_SIZE": "2"}
 WORKERS = {"worker": ["127.0.0.1:29518", "127.0.0.1:29519"]}

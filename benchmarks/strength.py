@@ -1,6 +1,7 @@
 """Wins against `rush` by minutes of training: python -m benchmarks.strength OUT.
 
-Checkpoints are scored after the run has ended, and the last one is the result whatever they show.
+Runs go two at a time, on a core each. Their checkpoints are scored afterwards, and the last one is
+the result whatever they show.
 """
 
 import json
@@ -13,15 +14,16 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 import marl
+from experiments.shared import in_parallel
 
-RUNS = (("torch", 1), ("torch", 2), ("torch", 3), ("tensorflow", 1))
+RUNS = (("tensorflow", 1), ("torch", 1), ("torch", 2), ("torch", 3))
 GAMES = 40
 
 
 def train(run: Path, backend: str, seed: int) -> None:
-    settings = {"backend": backend, "seed": seed, "checkpoint_seconds": 30, "keep_checkpoints": 99}
+    settings = {"backend": backend, "seed": seed, "checkpoint_seconds": 40, "keep_checkpoints": 99}
     began = time.perf_counter()
-    marl.train(marl.load_config("battle-strong", **settings), run)
+    marl.train(marl.load_config("battle-strong", overlap=False, **settings), run, progress=False)
     print(f"{run.name}: trained in {(time.perf_counter() - began) / 60:.1f} minutes", flush=True)
 
 
@@ -41,18 +43,22 @@ def curve(run: Path) -> list[tuple[float, int]]:
 
 
 def main(out: Path) -> None:
+    runs = {out / f"{backend}-{seed}": (backend, seed) for backend, seed in RUNS}
+    in_parallel(train, [(run, *how) for run, how in runs.items() if not run.exists()], jobs=2)
+    curves = in_parallel(curve, [(run,) for run in runs], jobs=2)
     figure = Figure(figsize=(6, 3.4), layout="constrained")
     axes = figure.subplots()
-    for backend, seed in RUNS:
-        if not (run := out / f"{backend}-{seed}").exists():
-            train(run, backend, seed)
-        minutes, wins = zip(*curve(run), strict=True)
+    for (run, (backend, seed)), points in zip(runs.items(), curves, strict=True):
+        minutes, wins = zip(*points, strict=True)
         print(f"{run.name}: {wins} wins of {GAMES}", flush=True)
         axes.plot(
             minutes, [100 * count / GAMES for count in wins], ".-", label=f"{backend}, seed {seed}"
         )
     axes.set(
-        xlabel="minutes of training", ylabel="games won against rush, %", xlim=0, ylim=(-3, 103)
+        xlabel="minutes of training on one core",
+        ylabel="games won against rush, %",
+        xlim=0,
+        ylim=(-3, 103),
     )
     axes.legend()
     figure.savefig(out / "strength.png", dpi=110)
