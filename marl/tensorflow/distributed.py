@@ -18,7 +18,7 @@ class Cluster:
     def __init__(self, placement: Placement) -> None:
         if placement.threads is not None:
             with suppress(RuntimeError):  # fixed for good once TensorFlow has started
-                tf.config.threading.set_intra_op_parallelism_threads(1)
+                tf.config.threading.set_intra_op_parallelism_threads(placement.threads)
                 tf.config.threading.set_inter_op_parallelism_threads(placement.threads)
         self.rank, self.size = 0, 1
         self._timeout = placement.timeout
