@@ -1,7 +1,7 @@
 """Wins against `rush` by minutes of training: python -m benchmarks.strength OUT.
 
-Runs go two at a time, on a core each. Their checkpoints are scored afterwards, and the last one is
-the result whatever they show.
+Runs go one at a time. Their checkpoints are scored afterwards, and the last one is the result
+whatever they show.
 """
 
 import json
@@ -23,7 +23,7 @@ GAMES = 40
 def train(run: Path, backend: str, seed: int) -> None:
     settings = {"backend": backend, "seed": seed, "checkpoint_seconds": 40, "keep_checkpoints": 99}
     began = time.perf_counter()
-    marl.train(marl.load_config("battle-strong", overlap=False, **settings), run, progress=False)
+    marl.train(marl.load_config("battle-strong", **settings), run, progress=False)
     print(f"{run.name}: trained in {(time.perf_counter() - began) / 60:.1f} minutes", flush=True)
 
 
@@ -35,16 +35,16 @@ def curve(run: Path) -> list[tuple[float, int]]:
                 shutil.copy(run / name, folder)
             Path(folder, "checkpoints").mkdir()
             Path(folder, "checkpoints", checkpoint.name).symlink_to(checkpoint.resolve())
-            wins = marl.evaluate(folder, ["rush"], games=GAMES, backend="torch")["results"][0][
-                "wins"
-            ]
-        points.append((json.loads((checkpoint / "state.json").read_text())["seconds"] / 60, wins))
+            (result,) = marl.evaluate(folder, ["rush"], games=GAMES, backend="torch")["results"]
+        seconds = json.loads((checkpoint / "state.json").read_text())["seconds"]
+        points.append((seconds / 60, result["wins"]))
     return points
 
 
 def main(out: Path) -> None:
     runs = {out / f"{backend}-{seed}": (backend, seed) for backend, seed in RUNS}
-    in_parallel(train, [(run, *how) for run, how in runs.items() if not run.exists()], jobs=2)
+    missing = [(run, *how) for run, how in runs.items() if not run.exists()]
+    in_parallel(train, missing, jobs=1, fresh=True)
     curves = in_parallel(curve, [(run,) for run in runs], jobs=2)
     figure = Figure(figsize=(6, 3.4), layout="constrained")
     axes = figure.subplots()
@@ -55,7 +55,7 @@ def main(out: Path) -> None:
             minutes, [100 * count / GAMES for count in wins], ".-", label=f"{backend}, seed {seed}"
         )
     axes.set(
-        xlabel="minutes of training on one core",
+        xlabel="minutes of training",
         ylabel="games won against rush, %",
         xlim=0,
         ylim=(-3, 103),

@@ -13,3 +13,4 @@ learner:
   gamma: 0
   learning_rate: {start: 5e-3, end: 0}
   steps_per_update: 200
+  refresh_period: 1

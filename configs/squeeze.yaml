@@ -20,3 +20,4 @@ learner:
   learning_rate: {start: 8e-3, end: 0}
   batch_size: 512
   steps_per_update: null
+  refresh_period: 1

@@ -48,6 +48,7 @@ OPTIONS = [
     "learner.batch_size=7",
     "learner.steps_per_update=null",
     "learner.warmup_steps=0",
+    "exploration.epsilon=0 learner.refresh_period=50",
     "learner.sync_period=1",
     "learner.sync_tau=0.1",
     "learner.max_grad_norm=0.01",
@@ -60,6 +61,12 @@ MEAN_FIELD_OPTIONS = [
     "mean_action.neighbourhood=radius mean_action.radius=2",
     "mean_action.rounds=2",
 ]
+
+
+def test_the_result_holds_every_update_however_seldom_the_actor_is_refreshed(train):
+    blind = "exploration.epsilon=1"  # so that the games do not depend on the actor's weights
+    runs = [train(toy("Rich", blind, f"learner.refresh_period={n}")) for n in (1, 1000)]
+    assert_same_weights(*map(weights_of, runs))
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)

@@ -134,7 +134,7 @@ class LearningAgent:
         self._pipeline.add(trainee.name, batch, keys, self._steps)
 
     def newest_weights(self) -> list[Weights]:
-        """Those that it acts with are one flight of updates behind these."""
+        """Those that it acts with are a few updates behind these."""
         return [self._pipeline.newest_weights(trainee.name) for trainee in self._trainees]
 
     def get_state(self) -> State:

@@ -129,6 +129,7 @@ class LearnerConfig(Section):
     batch_size: Annotated[Count, Field(le=65_536)] = 128
     steps_per_update: Count | None = 32
     warmup_steps: Whole = 1000
+    refresh_period: Count = 4
     sync_period: Count = 100
     sync_tau: Annotated[Share, Field(gt=0)] = 1.0
     max_grad_norm: Positive | None = 10.0

@@ -41,8 +41,10 @@ class Compiled:
         signature = tf.TensorSpec([None], tf.float32), tf.TensorSpec([leaves], tf.int32)
         if tf.config.functions_run_eagerly():
             return run
-        # The traced graph itself is called, which spares each call the search for a trace.
-        return tf.function(run, autograph=False).get_concrete_function(*signature)
+        traced = tf.function(run, autograph=False).get_concrete_function(*signature)
+        # Calling the graph itself spares each call the search for a trace and the argument checks.
+        graph, variables = traced.inference_fn, traced.captured_inputs
+        return lambda *inputs: graph.call_preflattened([*inputs, *variables])
 
 
 def to_tensors(layout: Layout, pieces: Iterator[Tensor]) -> Batch:

@@ -1,6 +1,6 @@
 """Lets acting and learning overlap, without letting timing change the result.
 
-Updates are sent off in flights. A flight's effects, the new weights to act with and the rows' new
+Updates are sent off in flights. A flight's effects, any new weights to act with and the rows' new
 priorities, always arrive when the next one leaves, wherever and however fast it was computed.
 """
 
@@ -73,9 +73,8 @@ class Pipeline:
         return deepcopy(self._line.answer())
 
     def newest_weights(self, name: str) -> Weights:
-        self.wait()
-        network, vectors = self._networks[name], self._landed["vectors"] if self._landed else {}
-        return network.spec.unflatten(vectors[name]) if name in vectors else network.get_weights()
+        weights: Weights = self._ask("get_weights", name)
+        return weights
 
     def get_state(self) -> State:
         learners = self._ask("get_state")

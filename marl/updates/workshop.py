@@ -8,7 +8,7 @@ from pydantic import TypeAdapter
 from marl.callbacks import Callback
 from marl.config.schema import Config
 from marl.interfaces import Backend, State
-from marl.specs import LossSpec, NetworkSpec
+from marl.specs import LossSpec, NetworkSpec, Weights
 from marl.updates.updater import Updater
 
 SPECS = TypeAdapter(tuple[NetworkSpec, LossSpec])
@@ -26,16 +26,20 @@ class Workshop:
         )
 
     def run(self, jobs: list[State]) -> State:
-        """Each job's row errors, and the weights that each learner ends with."""
-        settings, errors = self._config.learner, []
+        """Each job's row errors, and the last weights of the learners that are due a refresh."""
+        settings, errors, due = self._config.learner, [], {}
         for job in jobs:
             updater = self._updaters[job["learner"]]
             errors.append(updater.update(job["batch"], job["steps"]).errors)
             if updater.updates % settings.sync_period == 0:
                 updater.learner.sync_target(settings.sync_tau)
-        names = dict.fromkeys(job["learner"] for job in jobs)
-        vectors = {name: self._updaters[name].network.get_vector() for name in names}
+            if updater.updates % settings.refresh_period == 0:
+                due[updater.name] = updater.network
+        vectors = {name: network.get_vector() for name, network in due.items()}
         return {"errors": errors, "vectors": vectors}
+
+    def get_weights(self, name: str) -> Weights:
+        return self._updaters[name].network.get_weights()
 
     def get_state(self) -> State:
         return {name: updater.get_state() for name, updater in self._updaters.items()}

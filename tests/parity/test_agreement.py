@@ -20,7 +20,7 @@ EXTRAS = [
     Case(loss="mfac", encoder="gru", sharing="id"),
     Case(loss="mfac", encoder="sparse"),
     Case(huber=0.5),
-    *(Case(scale=scale, clipping=clipping) for scale in (1e-4, 1e-6) for clipping in BOTH),
+    *(Case(scale=scale, clipping=clipping) for scale in (1e-4, 1e-6, 1e-7) for clipping in BOTH),
 ]
 
 
@@ -40,9 +40,11 @@ def test_one_update_and_then_a_hundred(backends, case):
         for learner in learners:
             run_updates(case, learner, 100, seed=network)
         first, second = (learner.get_state() for learner in learners)
-        assert_same_weights(first["online"], second["online"], tolerance=1e-4)
-        assert_same_weights(first["target"], second["target"], tolerance=1e-4)
-        assert max(np.abs(first["online"][name] - before[name]).max() for name in before) > 1e-3
+        # Where tiny gradients move the weights little, the bound tightens to stay meaningful.
+        moved = max(np.abs(first["online"][name] - before[name]).max() for name in before)
+        assert moved > 0
+        for kind in ("online", "target"):
+            assert_same_weights(first[kind], second[kind], tolerance=min(1e-4, moved / 10))
 
 
 def check_against_numpy(case, learner, batch):
