@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 import marl
 from experiments.shared import in_parallel
 
-RUNS = (("tensorflow", 1), ("torch", 1), ("torch", 2), ("torch", 3))
+RUNS = (("torch", 1), ("torch", 2), ("torch", 3), ("tensorflow", 1))
 GAMES = 40
 
 
