@@ -27,7 +27,8 @@ def train(run: Path, backend: str, seed: int) -> None:
     print(f"{run.name}: trained in {(time.perf_counter() - began) / 60:.1f} minutes", flush=True)
 
 
-def curve(run: Path) -> list[tuple[float, int]]:
+def curve(run: Path) -> list[tuple[float, int, float]]:
+    """Minutes, wins and mean survivors at each checkpoint."""
     points = []
     for checkpoint in sorted((run / "checkpoints").iterdir()):
         with tempfile.TemporaryDirectory() as folder:
@@ -37,7 +38,7 @@ def curve(run: Path) -> list[tuple[float, int]]:
             Path(folder, "checkpoints", checkpoint.name).symlink_to(checkpoint.resolve())
             (result,) = marl.evaluate(folder, ["rush"], games=GAMES, backend="torch")["results"]
         seconds = json.loads((checkpoint / "state.json").read_text())["seconds"]
-        points.append((seconds / 60, result["wins"]))
+        points.append((seconds / 60, result["wins"], result["own_survivors"]))
     return points
 
 
@@ -46,21 +47,17 @@ def main(out: Path) -> None:
     missing = [(run, *how) for run, how in runs.items() if not run.exists()]
     in_parallel(train, missing, jobs=1, fresh=True)
     curves = in_parallel(curve, [(run,) for run in runs], jobs=2)
-    figure = Figure(figsize=(6, 3.4), layout="constrained")
-    axes = figure.subplots()
+    figure = Figure(figsize=(8, 3.2), layout="constrained")
+    left, right = figure.subplots(1, 2, sharex=True)
     for (run, (backend, seed)), points in zip(runs.items(), curves, strict=True):
-        minutes, wins = zip(*points, strict=True)
+        minutes, wins, survivors = zip(*points, strict=True)
         print(f"{run.name}: {wins} wins of {GAMES}", flush=True)
-        axes.plot(
-            minutes, [100 * count / GAMES for count in wins], ".-", label=f"{backend}, seed {seed}"
-        )
-    axes.set(
-        xlabel="minutes of training",
-        ylabel="games won against rush, %",
-        xlim=0,
-        ylim=(-3, 103),
-    )
-    axes.legend()
+        rates = [100 * count / GAMES for count in wins]
+        left.plot(minutes, rates, ".-", label=f"{backend}, seed {seed}")
+        right.plot(minutes, survivors, ".-")
+    left.set(xlabel="minutes of training", ylabel="wins against rush, %", xlim=0, ylim=(0, 103))
+    right.set(xlabel="minutes of training", ylabel="own survivors, of 64", ylim=0)
+    left.legend()
     figure.savefig(out / "strength.png", dpi=110)
 
 
