@@ -9,7 +9,7 @@ import numpy as np
 
 from experiments.shared import ALGORITHMS, ensure_trained, in_parallel, parse
 
-SEEDS, STEPS = (1, 2, 3), 3_000_000
+SEEDS, STEPS = (1, 2, 3), 5_000_000
 
 
 def command(*arguments: object) -> str:
