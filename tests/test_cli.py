@@ -25,6 +25,13 @@ def run_cli(capsys, *arguments, status=0):
     return capsys.readouterr()
 
 
+def test_a_reader_that_leaves_early_causes_no_traceback():
+    with start("-m", "marl", "config") as process:
+        process.stdout.close()
+        assert process.stderr.read() == ""
+    assert process.returncode == 1
+
+
 def test_a_backend_trains_quietly_with_the_other_absent(tmp_path, backend_name):
     other, run = "torch" if backend_name == "tensorflow" else "tensorflow", tmp_path / "run"
     options = [option for option in SMALL_BATTLE if not option.startswith("backend")]
