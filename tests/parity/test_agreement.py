@@ -40,11 +40,11 @@ def test_one_update_and_then_a_hundred(backends, case):
         for learner in learners:
             run_updates(case, learner, 100, seed=network)
         first, second = (learner.get_state() for learner in learners)
-        # Where tiny gradients move the weights little, the bound tightens to stay meaningful.
-        moved = max(np.abs(first["online"][name] - before[name]).max() for name in before)
-        assert moved > 0
-        for kind in ("online", "target"):
-            assert_same_weights(first[kind], second[kind], tolerance=min(1e-4, moved / 10))
+        # Gradients clipped to near Adam's epsilon move weights less, so they must agree closer.
+        tolerance, least = (1e-5, 1e-4) if case.clipping and case.scale <= 1e-6 else (1e-4, 1e-3)
+        assert_same_weights(first["online"], second["online"], tolerance)
+        assert_same_weights(first["target"], second["target"], tolerance)
+        assert max(np.abs(first["online"][name] - before[name]).max() for name in before) > least
 
 
 def check_against_numpy(case, learner, batch):
