@@ -119,6 +119,10 @@ class ParallelGame:
             self._standing = set(magent.positions(self._core))
         return [len(self._standing.intersection(roster)) for roster in self._rosters]
 
+    def close(self) -> None:
+        if hasattr(self.env, "close"):  # a duck-typed environment may have none
+            self.env.close()
+
     def _reports(
         self,
         observations: Mapping[Any, Any],

@@ -89,6 +89,8 @@ class Game(Protocol):
 
     def survivors(self) -> list[int]: ...
 
+    def close(self) -> None: ...
+
 
 @dataclass(frozen=True, kw_only=True)
 class Scene:
