@@ -86,8 +86,13 @@ class NetworkPolicy:
         if len(self.networks) == 1:
             yield 0, slice(None)
             return
-        for member in np.unique(view.members).tolist():
-            yield member, np.flatnonzero(view.members == member)
+        numbers = self.network_numbers(view)
+        for number in np.unique(numbers).tolist():
+            yield number, np.flatnonzero(numbers == number)
+
+    def network_numbers(self, view: TeamView) -> np.ndarray:
+        """Which network plays each row."""
+        return view.members % self.blueprint.networks
 
     def _history(self, view: TeamView, remember: bool) -> np.ndarray:
         if self.blueprint.frames.count == 1:

@@ -22,9 +22,14 @@ class SampledRing:
     """What every replay has: a ring, a sampler and a random stream."""
 
     def __init__(
-        self, capacity: int, *, priorities: Priorities | None = None, seed: Seed = None
+        self,
+        capacity: int,
+        *,
+        priorities: Priorities | None = None,
+        seed: Seed = None,
+        expected: int | None = None,
     ) -> None:
-        self._ring = Ring(capacity)
+        self._ring = Ring(capacity, expected)
         self._sampler = (
             PrioritizedSampler(capacity, priorities) if priorities else UniformSampler(capacity)
         )

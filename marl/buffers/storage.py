@@ -12,12 +12,14 @@ class Ring:
     """Named columns of a fixed capacity, allocated at the first write.
 
     A row's key is the number of rows written before it, and its slot is key % capacity.
+    With fewer rows `expected`, it takes memory for those, and more only if they come.
     """
 
-    def __init__(self, capacity: int) -> None:
+    def __init__(self, capacity: int, expected: int | None = None) -> None:
         if capacity < 1:
             raise ValueError(f"capacity must be at least 1, got {capacity}")
         self.capacity = capacity
+        self._room = min(capacity, expected or capacity)
         self.written = 0
         self.columns: dict[str, np.ndarray] = {}
 
@@ -51,7 +53,9 @@ class Ring:
         """Copy in rows that have passed `check`, and return their keys."""
         count = len(next(iter(rows.values())))
         if count and not self.columns:
-            self._allocate(rows)
+            self._allocate({name: array[:0] for name, array in rows.items()}, count)
+        elif self._room < min(self.written + count, self.capacity):
+            self._allocate(self.columns, self.written + count)
         kept = min(count, self.capacity)
         start = (self.written + count - kept) % self.capacity
         head = min(kept, self.capacity - start)
@@ -73,11 +77,15 @@ class Ring:
         newest = self.written - 1
         return newest - (newest - slots) % self.capacity
 
-    def _allocate(self, like: Mapping[str, np.ndarray]) -> None:
+    def _allocate(self, filled: Mapping[str, np.ndarray], needed: int) -> None:
+        if needed > self._room:
+            self._room = min(2 * needed, self.capacity)
         self.columns = {
-            name: np.zeros((self.capacity, *array.shape[1:]), array.dtype)
-            for name, array in like.items()
+            name: np.zeros((self._room, *array.shape[1:]), array.dtype)
+            for name, array in filled.items()
         }
+        for name, column in self.columns.items():
+            column[: len(self)] = filled[name][: len(self)]
 
     def get_state(self) -> State:
         filled = {name: column[: len(self)] for name, column in self.columns.items()}
@@ -85,9 +93,7 @@ class Ring:
 
     def set_state(self, state: State) -> None:
         self.written = state["written"]
-        self._allocate(state["columns"])
-        for name, column in self.columns.items():
-            column[: len(self)] = state["columns"][name]
+        self._allocate(state["columns"], len(self))
 
 
 class AgentTable:

@@ -35,10 +35,11 @@ class TrajectoryReplay(SampledRing):
         history: int = 1,
         priorities: Priorities | None = None,
         seed: Seed = None,
+        expected: int | None = None,
     ) -> None:
         if n_step < 1 or history < 1 or not 0 <= gamma <= 1:
             raise ValueError("n_step and history must be at least 1, and gamma from 0 to 1")
-        super().__init__(capacity, priorities=priorities, seed=seed)
+        super().__init__(capacity, priorities=priorities, seed=seed, expected=expected)
         self._gamma, self._n_step, self._history = gamma, n_step, history
         self._latest = AgentTable(np.array(NONE))
 

@@ -53,8 +53,9 @@ class Lineup:
         self._pools: dict[str, OpponentPool] = {}
         if size := config.self_play.pool_size:
             for name in (name for name in self.agents if owners.count(name) == 2):
-                pool = OpponentPool(self.agents[name].policy, config.steps / size, backend)
-                self._pools[name], self._players[_past(name)] = pool, pool.rival
+                games = min(config.self_play.pool_games, config.env.games)
+                pool = OpponentPool(self.agents[name].policy, config.steps / size, games, backend)
+                self._pools[name] = self._players[_past(name)] = pool
             if not self._pools:
                 warnings.warn("no learner plays both sides, so self_play has no pool", stacklevel=1)
 
@@ -99,10 +100,8 @@ class Lineup:
             if team.role in self._pools:
                 is_past = bool(team.twin) == on_the_right
                 self._seats[game, index] = _past(team.role) if is_past else team.role
-        if game == 0:  # the pool games share a rival, so that it acts in one forward pass
-            for pool in self._pools.values():
-                pool.grow(steps)
-                pool.draw(self._rng)
+        for pool in self._pools.values():
+            pool.seat(game, steps, self._rng)
 
     def export(self) -> State:
         saved = {
@@ -116,7 +115,7 @@ class Lineup:
             "seats": self._seats.tolist(),
             "players": {name: player.get_state() for name, player in self._players.items()},
             "frozen": {name: policy.to_state() for name, policy in self._frozen.items()},
-            "pools": {name: pool.get_state() for name, pool in self._pools.items()},
+            "pools": {name: pool.get_copies() for name, pool in self._pools.items()},
         }
 
     def set_state(self, state: State) -> None:
@@ -124,7 +123,7 @@ class Lineup:
         for name, player in self._players.items():
             player.set_state(state["players"][name])
         for name, pool in self._pools.items():
-            pool.set_state(state["pools"][name])
+            pool.set_copies(state["pools"][name])
 
 
 def _past(name: str) -> str:

@@ -3,34 +3,57 @@
 import numpy as np
 
 from marl.agents.policy import NetworkPolicy
-from marl.interfaces import Backend, State
+from marl.envs.teams import TeamView
+from marl.interfaces import Backend, Network, State
 from marl.runs.policies import SavedPolicy
 
 
-class OpponentPool:
-    """Copies a policy at even intervals over the run. `rival` plays one of the copies."""
+class OpponentPool(NetworkPolicy):
+    """Copies a policy at even intervals over the run, and plays one copy for a whole episode.
 
-    def __init__(self, policy: NetworkPolicy, interval: float, backend: Backend) -> None:
-        self._policy, self._interval = policy, interval
+    The first game draws a copy and the others take it up as they restart, so that they mostly
+    share one forward pass.
+    """
+
+    def __init__(self, policy: NetworkPolicy, interval: float, games: int, backend: Backend):
+        super().__init__(policy.blueprint, [])
+        self._policy, self._interval, self._backend = policy, interval, backend
         self._copies = [SavedPolicy.of(policy)]
-        self._drawn = 0
-        self.rival = self._copies[0].build(backend)
+        self._drawn = np.zeros(games, np.int64)  # each game's copy
+        self._loaded: dict[int, list[Network]] = {}
+        self._spare: list[list[Network]] = []
+        self._load()
 
-    def grow(self, steps: int) -> None:
-        if steps >= len(self._copies) * self._interval:
-            self._copies.append(SavedPolicy.of(self._policy))
+    def seat(self, game: int, steps: int, rng: np.random.Generator) -> None:
+        """Choose the copy for the episode that this game is about to begin."""
+        if game == 0:
+            if steps >= len(self._copies) * self._interval:
+                self._copies.append(SavedPolicy.of(self._policy))
+            self._drawn[0] = rng.integers(len(self._copies))
+        self._drawn[game] = self._drawn[0]
+        self._load()
 
-    def draw(self, rng: np.random.Generator) -> None:
-        self._use(int(rng.integers(len(self._copies))))
+    def _load(self) -> None:
+        """Networks are reused, since each new one is compiled afresh."""
+        wanted = np.unique(self._drawn).tolist()
+        self._spare += [self._loaded.pop(copy) for copy in self._loaded.keys() - wanted]
+        for copy in (copy for copy in wanted if copy not in self._loaded):
+            saved = self._copies[copy]
+            networks = self._spare.pop() if self._spare else saved.build(self._backend).networks
+            for network, weights in zip(networks, saved.weights, strict=True):
+                network.set_weights(weights)
+            self._loaded[copy] = list(networks)
+        self.networks = [network for copy in wanted for network in self._loaded[copy]]
 
-    def _use(self, index: int) -> None:
-        self._drawn = index
-        for network, weights in zip(self.rival.networks, self._copies[index].weights, strict=True):
-            network.set_weights(weights)
+    def network_numbers(self, view: TeamView) -> np.ndarray:
+        place = np.unique(self._drawn, return_inverse=True)[1][view.scene.games[view.rows]]
+        return place * self.blueprint.networks + super().network_numbers(view)
 
-    def get_state(self) -> State:
-        return {"copies": [copy.to_state() for copy in self._copies], "drawn": self._drawn}
+    def get_copies(self) -> State:
+        return {"copies": [copy.to_state() for copy in self._copies], "drawn": self._drawn.tolist()}
 
-    def set_state(self, state: State) -> None:
+    def set_copies(self, state: State) -> None:
         self._copies = [SavedPolicy.from_state(copy) for copy in state["copies"]]
-        self._use(state["drawn"])
+        self._drawn[:] = state["drawn"]
+        self._spare += [self._loaded.pop(copy) for copy in list(self._loaded)]
+        self._load()

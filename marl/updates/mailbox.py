@@ -3,10 +3,11 @@
 import json
 import mmap
 import os
+import select
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import cycle
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 
@@ -25,10 +26,16 @@ def anonymous_file() -> int:
 
 
 class Mailbox:
-    """One direction. A message's arrays stay valid until the second message after it is sent."""
+    """One direction. A message's arrays stay valid until the second message after it is sent.
 
-    def __init__(self, pipe: IO[bytes], files: Sequence[int]) -> None:
-        self._pipe, self._files = pipe, cycle(files)
+    `wait(pipe, event)` is called before each use of the pipe, and may raise in place of blocking.
+    """
+
+    def __init__(
+        self, pipe: int, files: Sequence[int], wait: Callable[[int, int], None] = lambda *_: None
+    ) -> None:
+        self._pipe, self._files, self._wait = pipe, cycle(files), wait
+        self._unread = bytearray()
         self._memory = {file: np.empty(0, np.uint8) for file in files}
 
     def send(self, tree: Any) -> None:
@@ -40,12 +47,18 @@ class Mailbox:
         memory = self._next_slot(size)
         for name, (shape, dtype, offset) in places.items():
             np.ndarray(shape, dtype, memory, offset)[...] = arrays[name]
-        self._pipe.write(json.dumps([skeleton, places, size]).encode() + b"\n")
-        self._pipe.flush()
+        line = json.dumps([skeleton, places, size]).encode() + b"\n"
+        while line:
+            self._wait(self._pipe, select.POLLOUT)
+            line = line[os.write(self._pipe, line) :]
 
     def receive(self) -> Any:
-        if not (line := self._pipe.readline()).endswith(b"\n"):
-            raise EOFError
+        while b"\n" not in self._unread:
+            self._wait(self._pipe, select.POLLIN)
+            if not (part := os.read(self._pipe, 2**16)):
+                raise EOFError
+            self._unread += part
+        line, _, self._unread = self._unread.partition(b"\n")
         skeleton, places, size = json.loads(line)
         memory = self._next_slot(size)
         arrays = {name: np.ndarray(s, d, memory, offset) for name, (s, d, offset) in places.items()}

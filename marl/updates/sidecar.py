@@ -4,11 +4,14 @@ A thread would not do: an update is many short calls, and each would queue for t
 """
 
 import os
+import select
 import signal
 import subprocess
 import sys
 from contextlib import suppress
 from typing import Any
+
+import psutil
 
 from marl.backends import load_backend
 from marl.batches import Leaf, Packed, pack
@@ -21,11 +24,12 @@ from marl.updates.workshop import Workshop
 
 # Otherwise glibc hands each update's buffers back to the system, and faults them in again.
 KEEP_FREED_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(2**28), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
+POLL_SECONDS = 0.25
 
 
 class SidecarLine:
     def __init__(self, config: Config, callback: Callback) -> None:
-        self._callback = callback
+        self._callback, self._timeout = callback, config.worker_timeout
         self._files = [anonymous_file() for _ in range(2 * SLOTS)]
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__, *map(str, self._files)],
@@ -37,8 +41,9 @@ class SidecarLine:
         )
         assert self._process.stdin
         assert self._process.stdout
-        self._out = Mailbox(self._process.stdin, self._files[:SLOTS])
-        self._in = Mailbox(self._process.stdout, self._files[SLOTS:])
+        self._out = Mailbox(self._process.stdin.fileno(), self._files[:SLOTS], self._wait)
+        os.set_blocking(self._process.stdin.fileno(), False)
+        self._in = Mailbox(self._process.stdout.fileno(), self._files[SLOTS:], self._wait)
         self.call("open", config.model_dump(mode="json"))
         self.answer()
 
@@ -61,6 +66,23 @@ class SidecarLine:
         for event in reply["events"]:
             self._callback.on_update_end(UpdateEvent(**event))
         return reply["result"]
+
+    def _wait(self, pipe: int, event: int) -> None:
+        """Until the pipe is ready, for as long as the other process is at work.
+
+        Polls are counted, not the clock, which runs on while a whole run is suspended.
+        """
+        poll, process = select.poll(), psutil.Process(self._process.pid)
+        poll.register(pipe, event)
+        idle, worked = 0.0, None
+        while not poll.poll(POLL_SECONDS * 1000):
+            before, worked = worked, process.cpu_times()
+            idle = idle + POLL_SECONDS if worked == before else 0.0
+            if idle >= self._timeout:
+                raise MarlError(
+                    f"the process that makes the updates did nothing for {self._timeout:g} seconds "
+                    "(worker_timeout); `marl resume` carries on from the last checkpoint"
+                )
 
     def close(self) -> None:
         self._process.kill()
@@ -105,8 +127,8 @@ def _serve(inbox: Mailbox, outbox: Mailbox) -> None:
 
 if __name__ == "__main__":
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # it ends when the first process hangs up
-    files, replies = list(map(int, sys.argv[1:])), os.fdopen(os.dup(1), "wb")
+    files, replies = list(map(int, sys.argv[1:])), os.dup(1)
     os.dup2(2, 1)  # so that nothing a library prints is taken for a reply
     with suppress(EOFError, BrokenPipeError):
-        _serve(Mailbox(sys.stdin.buffer, files[:SLOTS]), Mailbox(replies, files[SLOTS:]))
+        _serve(Mailbox(0, files[:SLOTS]), Mailbox(replies, files[SLOTS:]))
     os._exit(0)  # a broken pipe cannot be flushed, and nothing here needs saving
