@@ -1,13 +1,24 @@
 """Updates in a second process."""
 
 import os
+import time
 
 import psutil
 import pytest
 
 import marl
 from marl.errors import MarlError
-from tests.helpers import assert_same_run, small_battle, stopped, toy
+from marl.runs.metrics import read_metrics
+from tests.helpers import (
+    SMALL,
+    assert_same_run,
+    finish,
+    small_battle,
+    start,
+    stopped,
+    toy,
+    wait_for,
+)
 
 
 @pytest.fixture(autouse=True)
@@ -50,3 +61,24 @@ def test_its_errors_and_its_death_are_reported(train):
 
     with pytest.raises(MarlError, match="makes the updates ended"):
         train(toy("Toy", overlap=True), callbacks=[Watch(kill_once)])
+
+
+def test_a_frozen_update_process_stops_the_run(train):
+    freeze = Watch(lambda: [process.suspend() for process in sidecars()])
+    with pytest.raises(MarlError, match=r"did nothing for 1 seconds \(worker_timeout\)"):
+        train(toy("Toy", overlap=True, worker_timeout=1), callbacks=[freeze])
+    assert not sidecars()
+
+
+def test_a_run_that_is_suspended_as_a_whole_carries_on(tmp_path):
+    busy = ("overlap=true", "worker_timeout=1", "learner.steps_per_update=1", "steps=900")
+    command = ("train", "tests/fixtures/rich.yaml", "--out", tmp_path / "run", *SMALL, *busy)
+    process = start("-m", "marl", *command)
+    wait_for(lambda: read_metrics(tmp_path / "run"), process)
+    family = [*psutil.Process(process.pid).children(), psutil.Process(process.pid)]
+    for member in family:
+        member.suspend()
+    time.sleep(1.5)
+    for member in reversed(family):
+        member.resume()
+    assert "Saved in" in finish(process)[0]

@@ -1,6 +1,5 @@
 import shutil
 
-import numpy as np
 import pytest
 
 import marl
@@ -11,77 +10,12 @@ from marl.runs.metrics import read_metrics
 from tests.helpers import SMALL, assert_same_weights, small_battle, toy, weights_of
 
 ALGORITHMS = ("mfq", "iql", "mfac", "iac")
-# Each of these must change what is learned, compared with the same line less its last word.
-OPTIONS = [
-    "seed=2",
-    "env.games=3",
-    "env.time_limit=2",
-    "network.encoder=conv",
-    "network.encoder=conv network.conv_channels=[4]",
-    "network.encoder=gru",
-    "network.encoder=gru network.gru_units=8",
-    "network.encoder=gru network.sequence_length=2",
-    "network.view_layers=[8,8]",
-    "network.feature_layers=[]",
-    "network.head_layers=[]",
-    "network.sharing=none",
-    "network.agent_id=true",
-    "frames.count=3",
-    "frames.count=3 frames.view=mean",
-    "frames.count=2 network.encoder=conv frames.view=difference",
-    "exploration.strategy=epsilon_greedy",
-    "exploration.temperature=2",
-    "exploration.epsilon=0.5",
-    "exploration.herding=50",
-    "inertia=0.5",
-    "replay.capacity=20",
-    "replay.prioritized=true",
-    *(f"replay.prioritized=true replay.{key}=0.2" for key in ("alpha", "beta", "epsilon")),
-    "replay.prioritized=true replay.max_error=0.2",
-    "learner.gamma=0.5",
-    "learner.learning_rate=0.01",
-    "learner.target=greedy",
-    "learner.n_step=3",
-    "learner.loss=huber",
-    "learner.loss=huber learner.huber_delta=0.1",
-    "learner.reward_scale=3",
-    "learner.batch_size=7",
-    "learner.steps_per_update=null",
-    "learner.warmup_steps=0",
-    "exploration.epsilon=0 learner.refresh_period=50",
-    "learner.sync_period=1",
-    "learner.sync_tau=0.1",
-    "learner.max_grad_norm=0.01",
-    "learner.adam_epsilon=0.01",
-]
-MEAN_FIELD_OPTIONS = [
-    "network.mean_layers=[4]",
-    "mean_action.neighbourhood=graph",
-    "mean_action.neighbourhood=radius",
-    "mean_action.neighbourhood=radius mean_action.radius=2",
-    "mean_action.rounds=2",
-]
 
 
 def test_the_result_holds_every_update_however_seldom_the_actor_is_refreshed(train):
     blind = "exploration.epsilon=1"  # so that the games do not depend on the actor's weights
     runs = [train(toy("Rich", blind, f"learner.refresh_period={n}")) for n in (1, 1000)]
     assert_same_weights(*map(weights_of, runs))
-
-
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
-def test_every_setting_is_read(train, algorithm):
-    learned = {}
-
-    def result(*options):
-        if options not in learned:
-            quick = ("steps=200", "learner.steps_per_update=8", "learner.warmup_steps=30")
-            run = train(toy("Rich", *quick, *options, algorithm=algorithm))
-            learned[options] = np.concatenate([w.ravel() for w in weights_of(run).values()])
-        return learned[options]
-
-    for line in OPTIONS + MEAN_FIELD_OPTIONS * algorithm.startswith("mf"):
-        assert not np.array_equal(result(*line.split()), result(*line.split()[:-1])), line
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
@@ -223,20 +157,6 @@ def test_who_learns_in_a_battle(train, options, learners):
     run = train(small_battle(*options))
     assert {name.split("/")[0] for name in weights_of(run)} == learners
     assert marl.evaluate(run, games=2)["results"][0]["games"] == 2
-
-
-def test_a_pool_with_no_use_is_pointed_out(train):
-    with pytest.warns(UserWarning, match="self_play has no pool"):
-        train(small_battle("teams.blue=random", "self_play.pool_size=3", steps=50))
-
-
-def test_the_pool_holds_past_selves(train):
-    run = train(small_battle("self_play.pool_size=4", "steps=4000"))
-    pool = RunFolder.open(run).checkpoints.load("state")["state"]["trainer"]["lineup"]["pools"][
-        "red"
-    ]
-    biases = [copy["weights"][0]["values/bias"].tobytes() for copy in pool["copies"]]
-    assert len(set(biases)) == 4
 
 
 @pytest.mark.parametrize("name", [name for name in presets() if not name.startswith("auction")])

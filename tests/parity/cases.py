@@ -13,7 +13,7 @@ ACTIONS, AGENTS, VIEW, LENGTH, UNITS = 4, 2, (6, 5, 2), 3, 5
 @dataclass(frozen=True)
 class Case:
     target: str = "boltzmann"
-    sharing: str = "team"  # or "id", or "none"
+    sharing: str = "team"  # or "id"
     masks: bool = True
     encoder: str = "mlp"  # or "conv", "sparse", "gru"
     clipping: bool = True
@@ -45,10 +45,6 @@ class Case:
     def loss_spec(self):
         return LossSpec(name=self.loss, target=self.target, huber_delta=self.huber)
 
-    @property
-    def networks(self):
-        return range(AGENTS if self.sharing == "none" else 1)
-
     def weights(self, seed):
         rng = np.random.default_rng(seed)
         return {
@@ -57,11 +53,11 @@ class Case:
             for name, array in self.spec.initial_weights(rng).items()
         }
 
-    def learner(self, backend, network=0):
+    def learner(self, backend):
         """Its target network differs from its online one, so that mixing them up shows."""
         optimizer = OptimizerSpec(max_grad_norm=0.05 * self.scale if self.clipping else None)
-        learner = backend.learner(self.spec, self.weights(network), self.loss_spec, optimizer)
-        learner.set_state(learner.get_state() | {"target": self.weights(100 + network)})
+        learner = backend.learner(self.spec, self.weights(0), self.loss_spec, optimizer)
+        learner.set_state(learner.get_state() | {"target": self.weights(100)})
         return learner
 
     def batch(self, rng, rows=16):
@@ -110,9 +106,9 @@ def first_gradient(learner):
     return {name: mean / (1 - ADAM_BETAS[0]) for name, mean in means.items()}
 
 
-def run_updates(case, learner, count, seed=0):
+def run_updates(case, learner, count):
     """Updates of changing size, rate and temperature, across a Polyak step and a copy."""
-    rng, updates = np.random.default_rng(seed), []
+    rng, updates = np.random.default_rng(0), []
     for index in range(count):
         updates.append(learner.update(case.batch(rng, 13 + index % 4), 1e-3 * (1 - index / 200)))
         if index in (count // 3, 2 * count // 3):

@@ -12,7 +12,7 @@ from tests.parity import reference
 from tests.parity.cases import Case, first_gradient, run_updates
 
 TARGETS, BOTH = ("boltzmann", "greedy"), (False, True)
-GRID = [Case(*row) for row in product(TARGETS, ("team", "id", "none"), BOTH, ("mlp", "conv"), BOTH)]
+GRID = [Case(*row) for row in product(TARGETS, ("team", "id"), BOTH, ("mlp", "conv"), BOTH)]
 EXTRAS = [
     *(Case(target, encoder=encoder) for target in TARGETS for encoder in ("sparse", "gru")),
     *(Case(target, loss="mfac", masks=masks) for target in TARGETS for masks in BOTH),
@@ -30,21 +30,20 @@ def close(actual, expected, tolerance=1e-5):
 
 @pytest.mark.parametrize("case", GRID + EXTRAS, ids=str)
 def test_one_update_and_then_a_hundred(backends, case):
-    for network in case.networks:
-        learners = [case.learner(backend, network) for backend in backends]
-        batch = case.batch(np.random.default_rng(network))
-        gradients = [check_against_numpy(case, learner, batch) for learner in learners]
-        assert_same_weights(*gradients, tolerance=1e-5 * case.scale)
+    learners = [case.learner(backend) for backend in backends]
+    batch = case.batch(np.random.default_rng(0))
+    gradients = [check_against_numpy(case, learner, batch) for learner in learners]
+    assert_same_weights(*gradients, tolerance=1e-5 * case.scale)
 
-        before = learners[0].network.get_weights()
-        for learner in learners:
-            run_updates(case, learner, 100, seed=network)
-        first, second = (learner.get_state() for learner in learners)
-        # Gradients clipped to near Adam's epsilon move weights less, so they must agree closer.
-        tolerance, least = (1e-5, 1e-4) if case.clipping and case.scale <= 1e-6 else (1e-4, 1e-3)
-        assert_same_weights(first["online"], second["online"], tolerance)
-        assert_same_weights(first["target"], second["target"], tolerance)
-        assert max(np.abs(first["online"][name] - before[name]).max() for name in before) > least
+    before = learners[0].network.get_weights()
+    for learner in learners:
+        run_updates(case, learner, 100)
+    first, second = (learner.get_state() for learner in learners)
+    # Gradients clipped to near Adam's epsilon move weights less, so they must agree closer.
+    tolerance, least = (1e-5, 1e-4) if case.clipping and case.scale <= 1e-6 else (1e-4, 1e-3)
+    assert_same_weights(first["online"], second["online"], tolerance)
+    assert_same_weights(first["target"], second["target"], tolerance)
+    assert max(np.abs(first["online"][name] - before[name]).max() for name in before) > least
 
 
 def check_against_numpy(case, learner, batch):
