@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-import numba
 import numpy as np
+
+from marl.jit import jit
 
 # Leaves are arrays with one row per example, SparseRows, or scalars that hold for every row.
 Batch = dict[str, Any]
@@ -45,7 +46,7 @@ class SparseRows:
         }
 
 
-@numba.njit(cache=True, nogil=True)
+@jit
 def _transpose(
     offsets: np.ndarray, columns: np.ndarray, values: np.ndarray, width: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

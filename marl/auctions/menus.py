@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-import numba
 import numpy as np
 
 from marl.auctions.valuations import Valuations, members
 from marl.batches import Batch
 from marl.errors import MarlError
+from marl.jit import jit, jit_inline
 
 INITIAL_ITEM_PRICE = 0.15  # low, since an option that nobody takes gives no gradient
 
@@ -126,7 +126,7 @@ class EntryFeeMenu:
         return {"entry_fee": float(prices[-1]), "item_prices": items}
 
 
-@numba.njit(cache=True, nogil=True, inline="always")
+@jit_inline
 def _insert(scores: np.ndarray, labels: np.ndarray, last: int, score: float, label: int) -> None:
     """Into a falling list, behind its equals, in place of the entry at `last`."""
     while last > 0 and scores[last - 1] < score:
@@ -135,7 +135,7 @@ def _insert(scores: np.ndarray, labels: np.ndarray, last: int, score: float, lab
     scores[last], labels[last] = score, label
 
 
-@numba.njit(cache=True, nogil=True)
+@jit
 def _best_bundles(
     bundles: np.ndarray,
     prices: np.ndarray,
@@ -166,7 +166,7 @@ def _best_bundles(
     return places, utilities
 
 
-@numba.njit(cache=True, nogil=True)
+@jit
 def _best_prefixes(
     prices: np.ndarray,
     unsold: np.ndarray,

@@ -1,7 +1,8 @@
 """A sum tree that is updated and searched a batch at a time."""
 
-import numba
 import numpy as np
+
+from marl.jit import jit
 
 FAN = 8  # eight float64 children fill one cache line
 
@@ -29,7 +30,7 @@ class SumTree:
         return _descend(self.nodes, self._starts, masses.copy())
 
 
-@numba.njit(cache=True, nogil=True)
+@jit
 def _refresh(nodes: np.ndarray, starts: np.ndarray, slots: np.ndarray) -> None:
     # Parents are summed afresh, since adding differences would let rounding errors pile up.
     parents = slots.copy()
@@ -43,7 +44,7 @@ def _refresh(nodes: np.ndarray, starts: np.ndarray, slots: np.ndarray) -> None:
             nodes[starts[level + 1] + parents[row]] = total
 
 
-@numba.njit(cache=True, nogil=True)
+@jit
 def _descend(nodes: np.ndarray, starts: np.ndarray, masses: np.ndarray) -> np.ndarray:
     # A level at a time and without branches, so that the rows' cache misses overlap.
     found = np.zeros(len(masses), np.int64)
