@@ -1,0 +1,57 @@
+"""How much of the machine this process may use, inside containers and batch jobs too."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+
+import psutil
+
+_SELF = Path("/proc/self")
+
+
+def available_memory() -> int:
+    """The bytes that this process and its children may hold, whatever is in use at present."""
+    limits = [psutil.virtual_memory().total]
+    for group in _control_groups("memory"):
+        limits += _numbers(group / "memory.max", group / "memory.limit_in_bytes")
+    return min(limits)
+
+
+def usable_cores() -> int:
+    """The cores that this process and its children can keep busy: at least one."""
+    has_affinity = hasattr(os, "sched_getaffinity")
+    limits = [len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1]
+    for group in _control_groups("cpu"):
+        match _numbers(group / "cpu.max", group / "cpu.cfs_quota_us", group / "cpu.cfs_period_us"):
+            case [quota, period]:
+                limits.append(quota // period)
+    return max(1, min(limits))
+
+
+def _control_groups(controller: str) -> Iterator[Path]:
+    """The folders of this process's cgroup and of all above it, in versions 1 and 2."""
+    paths = {}
+    for line in _read(_SELF / "cgroup").splitlines():
+        _, controllers, path = line.split(":", 2)
+        if controller in controllers.split(",") or not controllers:
+            paths["cgroup" if controllers else "cgroup2"] = PurePosixPath(path)
+    for line in _read(_SELF / "mountinfo").splitlines():
+        _, _, _, root, mount, *_, kind, _, options = line.split(" ")
+        if kind in paths and (kind == "cgroup2" or controller in options.split(",")):
+            yield Path(mount)
+            # A container mounts only its own part of the tree, which starts at `root`.
+            for group in (paths[kind], *paths[kind].parents):
+                if PurePosixPath(root) in group.parents:
+                    yield Path(mount, group.relative_to(root))
+
+
+def _numbers(*files: Path) -> list[int]:
+    """The numbers in those files, without the "max" or -1 that stands for no limit."""
+    return [int(word) for file in files for word in _read(file).split() if word.isdigit()]
+
+
+def _read(file: Path) -> str:
+    try:
+        return os.fsdecode(file.read_bytes())
+    except OSError:
+        return ""
