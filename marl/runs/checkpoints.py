@@ -12,7 +12,7 @@ from safetensors.numpy import load_file, save_file
 
 from marl.errors import MarlError
 from marl.interfaces import State
-from marl.runs.files import FORMAT, PARTIAL, check_format, flush_to_disk, writing
+from marl.runs.files import FORMAT, PARTIAL, check_format, flush_to_disk, where_supported, writing
 from marl.trees import extract_arrays, restore_arrays
 
 MANIFEST = "manifest.json"
@@ -36,7 +36,7 @@ class Checkpoints:
         partial = final.with_name(final.name + PARTIAL)
         with writing(final):
             for leftover in self._folder.glob(f"*{PARTIAL}"):
-                shutil.rmtree(leftover)
+                shutil.rmtree(leftover, ignore_errors=True)
             try:
                 partial.mkdir(parents=True)
                 _write(partial, parts)
@@ -76,7 +76,8 @@ def _steps(path: Path) -> int:
 
 def _discard(path: Path) -> None:
     """Renamed first, so that a crash leaves no half of a checkpoint under a real name."""
-    shutil.rmtree(path.rename(path.with_name(f"old-{path.name}{PARTIAL}")))
+    old = path.rename(path.with_name(f"old-{path.name}{PARTIAL}"))
+    shutil.rmtree(old, ignore_errors=True)  # NFS keeps what is being read, until a later save
 
 
 def _write(folder: Path, parts: Mapping[str, State]) -> None:
@@ -84,7 +85,8 @@ def _write(folder: Path, parts: Mapping[str, State]) -> None:
         arrays: dict[str, np.ndarray] = {}
         (folder / f"{part}.json").write_text(json.dumps(extract_arrays(tree, part, arrays)))
         save_file(arrays, folder / f"{part}.safetensors")
-        shutil.copymode(folder / f"{part}.json", folder / f"{part}.safetensors")  # it ignores umask
+        with where_supported():  # safetensors ignores the umask
+            shutil.copymode(folder / f"{part}.json", folder / f"{part}.safetensors")
     digests = {file.name: _digest(file) for file in sorted(folder.iterdir())}
     (folder / MANIFEST).write_text(json.dumps({"format": FORMAT, "sha256": digests}, indent=1))
     for path in (*folder.iterdir(), folder):

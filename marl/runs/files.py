@@ -1,5 +1,6 @@
 """Writes that survive a crash, and the format version."""
 
+import errno
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +13,7 @@ from marl.errors import MarlError
 
 FORMAT = 1
 PARTIAL = ".partial"  # ends the name of whatever is still being written
+_UNSUPPORTED = {errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP}
 
 
 def check_format(version: Any, path: Path) -> None:
@@ -31,14 +33,23 @@ def writing(path: Path) -> Iterator[None]:
         ) from error
 
 
-def flush_to_disk(path: Path) -> None:
-    if os.name == "nt" and path.is_dir():  # Windows cannot open a folder
-        return
-    descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
+@contextmanager
+def where_supported() -> Iterator[None]:
+    """For a step that files are whole without, and that network file systems may refuse."""
     try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+        yield
+    except OSError as error:
+        if error.errno not in _UNSUPPORTED and not isinstance(error, PermissionError):
+            raise
+
+
+def flush_to_disk(path: Path) -> None:
+    with where_supported():  # Windows cannot even open a folder
+        descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def replace_text(path: Path, text: str) -> None:

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from typing import Self
@@ -45,13 +45,24 @@ class RunFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """The system releases the lock when its process dies, so none is ever stale."""
-        lock = FileLock(self.path / LOCK, blocking=False)
+        """The system releases the lock when its process dies.
+
+        On a file system without locks the file itself is the lock, and a kill leaves it behind.
+        """
+        lock = FileLock(self.path / LOCK)
         with writing(self.path):
             try:
-                lock.acquire()
+                lock.acquire(timeout=0)
             except Timeout:
-                raise MarlError(f"another process is writing to {self.path}") from None
+                raise MarlError(
+                    f"another process is writing to {self.path}. "
+                    f"If none is, delete {self.path / LOCK}"
+                ) from None
+            except NotImplementedError:
+                raise MarlError(
+                    f"cannot lock {self.path / LOCK}: its file system has no locks, "
+                    "which needs a newer filelock (pip install --upgrade filelock)"
+                ) from None
         try:
             yield
         finally:
@@ -64,19 +75,25 @@ class RunFolder:
         self._require_empty()
         with writing(self.path):
             self.path.mkdir(parents=True, exist_ok=True)
-        with self.locked():
-            self._require_empty()
-            try:
-                replace_text(self.path / MARKER, json.dumps({"format": FORMAT}))
-                self.write_config(config)
-                yield
-            except MarlError:
-                if self._contents() <= {CONFIG}:
-                    for path in self.path.iterdir():
-                        path.unlink()
+        is_abandoned = False
+        try:
+            with self.locked():
+                self._require_empty()
+                try:
+                    replace_text(self.path / MARKER, json.dumps({"format": FORMAT}))
+                    self.write_config(config)
+                    yield
+                except MarlError:
+                    if is_abandoned := self._contents() <= {CONFIG}:
+                        for name in set(os.listdir(self.path)) - {LOCK}:
+                            (self.path / name).unlink()
+                    raise
+        finally:
+            if is_abandoned:  # Windows cannot delete a lock that is held, and NFS keeps a copy
+                with suppress(OSError):  # the refusal matters more than an empty folder
+                    (self.path / LOCK).unlink(missing_ok=True)
                     if not existed:
                         self.path.rmdir()
-                raise
 
     @contextmanager
     def changed(self, config: Config) -> Iterator[None]:

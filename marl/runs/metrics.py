@@ -3,10 +3,13 @@
 import json
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.compat.tensorflow_stub.errors import OpError
+from tensorboard.compat.tensorflow_stub.pywrap_tensorflow import PyRecordReader_New
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from marl.callbacks import Callback, EpisodeEvent, UpdateEvent
@@ -16,6 +19,7 @@ from marl.runs.files import flush_to_disk, replace_text, writing
 
 METRICS, EVENTS = "metrics.jsonl", "events.out.tfevents.marl"
 Line = dict[str, float]
+_FRAME_BYTES = 16  # around each event: its length and two checksums
 
 
 def read_metrics(run: Path) -> list[Line]:
@@ -63,25 +67,34 @@ class MetricsLog:
 
     def __init__(self, run: Path, steps: int) -> None:
         self._path = run / METRICS
-        kept = [line for line in read_metrics(run) if line["steps"] <= steps]
+        lines = read_metrics(run)
+        # Only for the lines whose events were lost: when the run would have begun, if unbroken.
+        began = self._path.stat().st_mtime - lines[-1].get("seconds", 0) if lines else 0
+        kept = [line for line in lines if line["steps"] <= steps]
         replace_text(self._path, "".join(json.dumps(line) + "\n" for line in kept))
         with writing(run / EVENTS):
-            self._events = RecordWriter((run / EVENTS).open("wb"))
-            self._events.write(Event(file_version="brain.Event:2").SerializeToString())
+            # Earlier events stay in place, since only they know when they happened.
+            size, last = _sound_events(run / EVENTS, steps)
+            file = (run / EVENTS).open("ab")
+            file.truncate(size)
+            self._events = RecordWriter(file)
+            if not size:
+                self._events.write(Event(file_version="brain.Event:2").SerializeToString())
             for line in kept:
-                self._write_event(line)
+                if line["steps"] > last:
+                    self._write_event(line, began + line.get("seconds", 0))
 
     def write(self, line: Line) -> None:
         with writing(self._path):
             with self._path.open("a", encoding="utf-8") as file:
                 file.write(json.dumps(line) + "\n")
-            self._write_event(line)
+            self._write_event(line, time.time())
 
-    def _write_event(self, line: Line) -> None:
+    def _write_event(self, line: Line, wall_time: float) -> None:
         values = [
             Summary.Value(tag=tag, simple_value=v) for tag, v in line.items() if tag != "steps"
         ]
-        event = Event(wall_time=time.time(), step=int(line["steps"]), summary=Summary(value=values))
+        event = Event(wall_time=wall_time, step=int(line["steps"]), summary=Summary(value=values))
         self._events.write(event.SerializeToString())
         self._events.flush()
 
@@ -92,3 +105,16 @@ class MetricsLog:
     def close(self) -> None:
         with writing(self._path):
             self._events.close()
+
+
+def _sound_events(path: Path, steps: int) -> tuple[int, int]:
+    """The bytes of the whole events up to `steps`, and the step of the last of them."""
+    size, last = 0, 0
+    with suppress(OpError):  # no file, its end, or an event that a crash cut short
+        reader = PyRecordReader_New(str(path))
+        while True:
+            reader.GetNext()
+            if (step := Event.FromString(reader.record()).step) > steps:
+                break
+            size, last = size + _FRAME_BYTES + len(reader.record()), step
+    return size, last
