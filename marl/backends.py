@@ -2,11 +2,10 @@
 
 import importlib
 import importlib.util
-import logging
-import os
 
 from marl.errors import MarlError, suggest
 from marl.interfaces import Backend, Placement
+from marl.process import child_environment
 
 BACKENDS = ("torch", "tensorflow")
 _ALIASES = {"pytorch": "torch", "tf": "tensorflow"}
@@ -42,14 +41,14 @@ def choose_backend(name: str | None) -> str:
 
 def load_backend(name: str | None, placement: Placement | None = None) -> Backend:
     name = choose_backend(name)
-    if name == "tensorflow":
-        _quieten_tensorflow()
     backend: Backend = importlib.import_module(f"marl.{name}").Backend(placement or Placement())
     return backend
 
 
-def _quieten_tensorflow() -> None:
-    """Silence its start-up, unless the user chose a level. This must precede the import."""
-    if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3":
-        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # its notice ignores the level
-        logging.getLogger("tensorflow").addFilter(lambda record: record.levelno > logging.ERROR)
+def worker_environment(name: str | None) -> dict[str, str]:
+    """Variables for a process that must compute bit for bit what this one would on that backend.
+
+    The worker calls `own_process` before it loads the backend.
+    """
+    distributed = importlib.import_module(f"marl.{choose_backend(name)}.distributed")
+    return child_environment(distributed.worker_variables())

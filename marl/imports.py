@@ -3,18 +3,45 @@
 import importlib
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import reduce
 from typing import Any
 
 from marl.errors import MarlError
+from marl.process import owns_process
 
 
 def import_named(name: str, setting: str) -> Any:
-    module, _, attribute = name.partition(":")
-    # `python -m marl` can import from the working directory, so the `marl` command should too.
-    if "" not in sys.path and os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())
+    path, _, attribute = name.partition(":")
     try:
-        return reduce(getattr, filter(None, attribute.split(".")), importlib.import_module(module))
+        with _working_directory_on_path(), _thread_count_kept():
+            module = importlib.import_module(path)
+            return reduce(getattr, filter(None, attribute.split(".")), module)
     except Exception as error:
         raise MarlError(f"{setting}: cannot import '{name}': {error}") from error
+
+
+@contextmanager
+def _working_directory_on_path() -> Iterator[None]:
+    """`python -m marl` can import from there, so every other way of starting marl should too."""
+    folder = os.getcwd()
+    is_missing = "" not in sys.path and folder not in sys.path
+    if is_missing:
+        sys.path.append(folder)
+    try:
+        yield
+    finally:
+        if is_missing and not owns_process() and folder in sys.path:
+            sys.path.remove(folder)
+
+
+@contextmanager
+def _thread_count_kept() -> Iterator[None]:
+    """Importing magent2 sets OMP_NUM_THREADS, which halves the threads of what loads after it."""
+    is_at_risk = "OMP_NUM_THREADS" not in os.environ and "magent2" not in sys.modules
+    try:
+        yield
+    finally:
+        if is_at_risk and "magent2" in sys.modules:
+            os.environ.pop("OMP_NUM_THREADS", None)

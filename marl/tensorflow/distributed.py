@@ -1,5 +1,7 @@
 """Devices and processes, on tf.distribute: mirrored on one machine, multi-worker across several."""
 
+import os
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -7,23 +9,30 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
+from tensorflow.python.framework import config
+from tensorflow.python.util._pywrap_util_port import IsMklEnabled
 
 from marl.batches import Batch
 from marl.errors import MarlError, WorkerLostError
 from marl.interfaces import Placement
+from marl.process import Setting, applied, owns_process
 from marl.specs import Weights
+
+_PARENT_THREADS = "MARL_TF_INTRA_OP_THREADS"
 
 
 class Cluster:
     def __init__(self, placement: Placement) -> None:
-        if placement.threads is not None:
+        if placement.threads is not None and owns_process():
             with suppress(RuntimeError):  # fixed for good once TensorFlow has started
-                tf.config.threading.set_intra_op_parallelism_threads(placement.threads)
+                within_ops = int(os.environ.get(_PARENT_THREADS, placement.threads))
+                tf.config.threading.set_intra_op_parallelism_threads(within_ops)
                 tf.config.threading.set_inter_op_parallelism_threads(placement.threads)
         self.rank, self.size = 0, 1
         self._timeout = placement.timeout
         kind = _choose_device(placement)
         self.is_on_cpu = kind == "CPU"
+        self._settings = _settings(kind)
         if placement.distributed:
             self._strategy = self._join_workers(kind, placement.replicas)
             self.size = self._strategy.extended._num_workers
@@ -41,7 +50,7 @@ class Cluster:
 
     def _join_workers(self, kind: str, replicas: int) -> Any:
         if kind == "GPU":  # the strategy takes every GPU that it can see
-            gpus = tf.config.list_physical_devices("GPU")
+            gpus = tf.config.get_visible_devices("GPU")
             tf.config.set_visible_devices(gpus[:replicas], "GPU")
         elif replicas > 1:
             raise MarlError("under TF_CONFIG a CPU worker is one replica: add workers instead")
@@ -63,8 +72,13 @@ class Cluster:
 
     @contextmanager
     def on_device(self) -> Iterator[None]:
+        """Every computation runs in this block, which gives the caller's settings back after it."""
         try:
-            with tf.device(self._device), tf.experimental.function_executor_type(self._executor):
+            with (
+                applied(*self._settings),
+                tf.device(self._device),
+                tf.experimental.function_executor_type(self._executor),
+            ):
                 yield
         except tf.errors.OpError as error:
             if self.size == 1:
@@ -106,17 +120,70 @@ class Cluster:
         """TensorFlow leaves its cluster when the process ends."""
 
 
+def worker_variables() -> dict[str, str]:
+    """oneDNN and the number of threads change how sums round, and are fixed in this process."""
+    return {
+        "TF_ENABLE_ONEDNN_OPTS": str(int(IsMklEnabled())),
+        _PARENT_THREADS: str(tf.config.threading.get_intra_op_parallelism_threads()),
+    }
+
+
 def _choose_device(placement: Placement) -> str:
-    gpus = len(tf.config.list_physical_devices("GPU"))
-    if placement.device == "cpu" or (placement.device == "auto" and not gpus):
+    if placement.device == "cpu" and owns_process():
+        _hide_gpus()
+    gpus = tf.config.get_visible_devices("GPU")
+    for gpu in gpus:  # or starting TensorFlow takes all of its memory, even to use the CPU
+        with suppress(RuntimeError, ValueError):  # it has started, or the caller has set a limit
+            tf.config.experimental.set_memory_growth(gpu, True)
+    if placement.device == "cpu":
         return "CPU"
-    if placement.replicas > gpus:
+    # Trying a GPU starts TensorFlow, and a cluster must be joined before that.
+    if gpus and not placement.distributed and (fault := _gpu_fault()):
+        if placement.device != "auto":
+            raise MarlError(f"TensorFlow cannot use the GPU ({fault}); try device=cpu")
+        warnings.warn(f"using the CPU, since TensorFlow cannot use the GPU ({fault})", stacklevel=1)
+        _hide_gpus()  # if it could not even start, it can without them
+        gpus = []
+    if placement.device == "auto" and not gpus:
+        return "CPU"
+    if placement.replicas > len(gpus):
         raise MarlError(
-            f"this needs {placement.replicas} GPU(s) and TensorFlow sees {gpus}; try device=cpu"
+            f"this needs {placement.replicas} GPU(s) and TensorFlow sees {len(gpus)}; "
+            "try device=cpu"
         )
-    # TF32 keeps 10 bits of a float32, which would break parity with the CPU.
-    tf.config.experimental.enable_tensor_float_32_execution(False)
     return "GPU"
+
+
+def _gpu_fault() -> str | None:
+    """A GPU is counted even if its driver is too old, or this build has no code for it."""
+    try:
+        with tf.device("/GPU:0"):
+            tf.exp([0.0]).numpy()
+    except (RuntimeError, tf.errors.OpError) as error:
+        return str(error).partition("\n")[0] or type(error).__name__
+    return None
+
+
+def _hide_gpus() -> None:
+    with suppress(RuntimeError):  # fixed for good once TensorFlow has started
+        tf.config.set_visible_devices([], "GPU")
+
+
+def _settings(kind: str) -> list[Setting]:
+    if kind == "CPU":
+        return []
+    return [
+        # cuDNN's fastest convolutions add in an order that changes from run to run.
+        Setting(config.is_op_determinism_enabled, _set_determinism, True),
+        # TF32 keeps 10 bits of a float32, which would break parity with the CPU.
+        Setting(
+            config.tensor_float_32_execution_enabled, config.enable_tensor_float_32_execution, False
+        ),
+    ]
+
+
+def _set_determinism(is_on: bool) -> None:
+    (config.enable_op_determinism if is_on else config.disable_op_determinism)()
 
 
 def _devices(kind: str, count: int) -> list[str]:

@@ -1,33 +1,44 @@
 """Devices and processes, on torch.distributed: one process for each replica."""
 
 import os
+import sys
+import warnings
+from contextlib import AbstractContextManager
 from datetime import timedelta
 
 import numpy as np
 import torch
 import torch.distributed as dist
 from torch import Tensor
+from torch.backends import cudnn
 
 from marl.errors import MarlError, WorkerLostError
 from marl.interfaces import Placement
+from marl.process import Setting, applied, owns_process
 
 
 class Cluster:
     def __init__(self, placement: Placement) -> None:
-        if placement.threads is not None:
+        if placement.threads is not None and owns_process():
             torch.set_num_threads(placement.threads)
         self.device = _choose_device(placement)
         self.rank, self.size, self.is_on_cpu = 0, 1, self.device.type == "cpu"
         self._timeout = placement.timeout
+        self._settings = _settings(self.device, placement.threads)
         if placement.distributed:
             try:
-                dist.init_process_group(
-                    "nccl" if self.device.type == "cuda" else "gloo",
-                    timeout=timedelta(seconds=placement.timeout),
-                )
+                with self.on_device():
+                    dist.init_process_group(
+                        "nccl" if self.device.type == "cuda" else "gloo",
+                        timeout=timedelta(seconds=placement.timeout),
+                    )
             except RuntimeError as error:
                 raise WorkerLostError(self._timeout, error) from error
             self.rank, self.size = dist.get_rank(), dist.get_world_size()
+
+    def on_device(self) -> AbstractContextManager[None]:
+        """Every computation runs in this block, which gives the caller's settings back after it."""
+        return applied(*self._settings)
 
     def all_reduce(self, tensor: Tensor) -> Tensor:
         if self.size > 1:
@@ -40,21 +51,70 @@ class Cluster:
     def sum(self, values: np.ndarray) -> np.ndarray:
         if self.size == 1:
             return values
-        return self.all_reduce(torch.tensor(values, device=self.device)).cpu().numpy()
+        with self.on_device():
+            return self.all_reduce(torch.tensor(values, device=self.device)).cpu().numpy()
 
     def close(self) -> None:
         if self.size > 1:
-            dist.destroy_process_group()
+            with self.on_device():
+                dist.destroy_process_group()
+
+
+def worker_variables() -> dict[str, str]:
+    """None are needed, since `on_device` sets the threads in every process."""
+    return {}
 
 
 def _choose_device(placement: Placement) -> torch.device:
-    gpus = torch.cuda.device_count()
-    if placement.device == "cpu" or (placement.device == "auto" and not gpus):
+    if placement.device == "cpu":
         return torch.device("cpu")
-    index = int(os.environ.get("LOCAL_RANK", 0)) if placement.distributed else 0
+    gpus = torch.cuda.device_count()
+    index = int(os.environ.get("LOCAL_RANK") or 0) if placement.distributed else 0
+    if gpus and (fault := _gpu_fault(min(index, gpus - 1))):
+        if placement.device != "auto":
+            raise MarlError(f"torch cannot use the GPU ({fault}); try device=cpu")
+        warnings.warn(f"using the CPU, since torch cannot use the GPU ({fault})", stacklevel=1)
+        gpus = 0
+    if placement.device == "auto" and not gpus:
+        return torch.device("cpu")
     if (needed := max(placement.replicas, index + 1)) > gpus:
         raise MarlError(f"this needs {needed} GPU(s) and torch sees {gpus}; try device=cpu")
-    torch.cuda.set_device(index)
-    # TF32 keeps 10 bits of a float32, which would break parity with the CPU.
-    torch.backends.cudnn.allow_tf32 = False
     return torch.device("cuda", index)
+
+
+def _gpu_fault(index: int) -> str | None:
+    """A GPU is counted even if its driver is too old, or this build has no code for it."""
+    try:
+        torch.ones(1, device=torch.device("cuda", index)).item()
+    except (RuntimeError, AssertionError) as error:
+        return str(error).partition("\n")[0] or type(error).__name__
+    return None
+
+
+def _settings(device: torch.device, threads: int | None) -> list[Setting]:
+    # Adam's moments for rarely seen inputs decay into denormals, on which CPUs are slow.
+    settings = [Setting(_flushes_denormals, torch.set_flush_denormal, True)]
+    if threads is not None:
+        settings.append(Setting(torch.get_num_threads, torch.set_num_threads, threads))
+    if device.type == "cuda":
+        settings += [
+            Setting(torch.cuda.current_device, torch.cuda.set_device, device.index),
+            # cuDNN's fastest convolutions add in an order that changes from run to run.
+            Setting.attribute(cudnn, "deterministic", True),
+            Setting.attribute(cudnn, "benchmark", False),
+            *_without_tf32(),
+        ]
+    return settings
+
+
+def _without_tf32() -> list[Setting]:
+    """TF32 keeps 10 bits of a float32, which would break parity with the CPU."""
+    # The older flag cannot be read once a program has used the ones that came in torch 2.9.
+    if layers := [getattr(cudnn, name) for name in ("conv", "rnn") if hasattr(cudnn, name)]:
+        return [Setting.attribute(layer, "fp32_precision", "ieee") for layer in layers]
+    return [Setting.attribute(cudnn, "allow_tf32", False)]
+
+
+def _flushes_denormals() -> bool:
+    """torch cannot be asked, but the mode is the processor's, so Python's floats show it."""
+    return sys.float_info.min / 2 == 0

@@ -1,7 +1,6 @@
 """The update step, for every loss: weight, sum over replicas, clip, Adam."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -32,7 +31,7 @@ class Learner:
         self._updates = 0
 
     def update(self, batch: Batch, learning_rate: float) -> Update:
-        with _denormals_flushed():
+        with self._cluster.on_device():
             sums, errors = self._local_sums(to_tensors(batch, self._cluster.device))
             sums = self._cluster.all_reduce(sums)
             weight = torch.where(sums[-1] > 0, sums[-1], 1.0)
@@ -73,7 +72,8 @@ class Learner:
         )
 
     def sync_target(self, tau: float) -> None:
-        self._target.vector.lerp_(self.network.vector, tau)
+        with self._cluster.on_device():
+            self._target.vector.lerp_(self.network.vector, tau)
 
     def get_state(self) -> State:
         unflatten = self.network.spec.unflatten
@@ -84,13 +84,3 @@ class Learner:
         self._updates = state["updates"]
         for name, vector in self._vectors.items():
             vector.copy_(torch.from_numpy(self.network.spec.flatten(state[name])))
-
-
-@contextmanager
-def _denormals_flushed() -> Iterator[None]:
-    """Adam's moments for rarely seen inputs decay into denormals, on which CPUs are slow."""
-    torch.set_flush_denormal(True)
-    try:
-        yield
-    finally:
-        torch.set_flush_denormal(False)

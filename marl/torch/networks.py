@@ -91,7 +91,7 @@ class Network:
             return self(inputs)
 
     def predict(self, inputs: Batch) -> dict[str, np.ndarray]:
-        with torch.inference_mode():
+        with self.cluster.on_device(), torch.inference_mode():
             outputs = self(to_tensors(inputs, self.cluster.device))
         return {name: tensor.cpu().numpy() for name, tensor in outputs.items()}
 
@@ -102,7 +102,9 @@ class Network:
         self.set_vector(self.spec.flatten(weights))
 
     def get_vector(self) -> np.ndarray:
-        return self.vector.to("cpu", copy=True).numpy()
+        with self.cluster.on_device():
+            return self.vector.to("cpu", copy=True).numpy()
 
     def set_vector(self, vector: np.ndarray) -> None:
-        self.vector.copy_(torch.from_numpy(vector))
+        with self.cluster.on_device():
+            self.vector.copy_(torch.from_numpy(vector))

@@ -1,0 +1,72 @@
+"""Whose process this is: marl's own, or that of a program whose settings must be left as found."""
+
+import logging
+import os
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, NamedTuple, Self
+
+_is_owned = False
+
+
+def own_process() -> None:
+    """Let marl set this process up for good. Call it before a backend is loaded."""
+    global _is_owned
+    _is_owned = True
+    # Silence TensorFlow's start-up, unless the user chose a level.
+    if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3":
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # its notice ignores the level
+        logging.getLogger("tensorflow").addFilter(_is_fatal)
+
+
+def owns_process() -> bool:
+    return _is_owned
+
+
+def _is_fatal(record: logging.LogRecord) -> bool:
+    return record.levelno > logging.ERROR
+
+
+class Setting(NamedTuple):
+    """Something that holds for the whole process, and the value that marl needs it to have."""
+
+    read: Callable[[], Any]
+    write: Callable[[Any], object]
+    value: Any
+
+    @classmethod
+    def attribute(cls, owner: object, name: str, value: Any) -> Self:
+        return cls(lambda: getattr(owner, name), lambda new: setattr(owner, name, new), value)
+
+    @classmethod
+    def variable(cls, name: str, value: str | None) -> Self:
+        """An environment variable. None is unset."""
+
+        def write(new: str | None) -> None:
+            if new is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = new
+
+        return cls(lambda: os.environ.get(name), write, value)
+
+
+@contextmanager
+def applied(*settings: Setting) -> Iterator[None]:
+    """Those settings inside the block, and what was found after it."""
+    changed = []
+    try:
+        for read, write, value in settings:
+            if (found := read()) != value:
+                changed.append((write, found))
+                write(value)
+        yield
+    finally:
+        for write, found in reversed(changed):
+            write(found)
+
+
+def child_environment(variables: Mapping[str, str]) -> dict[str, str]:
+    """This process's variables and those, for a new Python that must find the same modules."""
+    return {**os.environ, **variables, "PYTHONPATH": os.pathsep.join(sys.path)}
