@@ -66,15 +66,33 @@ def test_sigterm_saves_and_leaves_no_local_worker(tmp_path):
     assert marl.load_policy(tmp_path / "run").get_weights()
 
 
+TORCH = {"WORLD_SIZE": "2", "RANK": "0", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "29500"}
+
+
 @pytest.mark.parametrize(
     ("variables", "message"),
     [
         (cluster_variables("tensorflow")[0], "needs --backend tensorflow"),
         ({"TF_CONFIG": "{"}, "TF_CONFIG"),
+        ({"WORLD_SIZE": "2", "RANK": "0"}, "MASTER_ADDR is not set"),
+        (TORCH | {"MASTER_PORT": ""}, "MASTER_PORT is not set"),
+        (TORCH | {"MASTER_PORT": "70000"}, "MASTER_PORT must be a whole number below 65536"),
+        (TORCH | {"WORLD_SIZE": "two"}, "WORLD_SIZE must be a whole number"),
+        (TORCH | {"RANK": "2"}, "RANK must be a whole number below 2"),
+        (TORCH | {"LOCAL_RANK": "-1"}, "LOCAL_RANK must be a whole number"),
     ],
-    ids=["other backend", "malformed"],
+    ids=["backend", "malformed", "address", "no port", "port", "size", "rank", "local rank"],
 )
 def test_a_launch_that_cannot_work_is_refused(monkeypatch, tmp_path, variables, message):
-    monkeypatch.setenv("TF_CONFIG", variables["TF_CONFIG"])
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
     with pytest.raises(MarlError, match=message):
-        marl.train(small_battle(), tmp_path / "run")
+        marl.train(small_battle(worker_timeout=1), tmp_path / "run")
+    assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("size", ["", "2"])
+def test_empty_variables_count_as_unset(monkeypatch, train, size):
+    for name, value in {"WORLD_SIZE": size, "RANK": "", "TF_CONFIG": " "}.items():
+        monkeypatch.setenv(name, value)
+    assert read_metrics(train(small_battle(steps=50)))[-1]["steps"] >= 50

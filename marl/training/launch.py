@@ -5,12 +5,13 @@ import os
 import socket
 import subprocess
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 from marl.errors import MarlError
+from marl.process import Setting, applied, child_environment
 
 
 class Launch(NamedTuple):
@@ -20,10 +21,27 @@ class Launch(NamedTuple):
 
 def detect_launch() -> Launch | None:
     """How this process was started, if it is one of several."""
-    if int(os.environ.get("WORLD_SIZE", 1)) > 1 and "RANK" in os.environ:
-        return Launch("torch", int(os.environ["RANK"]) == 0)
+    return _torch_launch() or _tensorflow_launch()
+
+
+def _torch_launch() -> Launch | None:
+    size = _whole_number("WORLD_SIZE") or 1
+    if size == 1 or (rank := _whole_number("RANK", below=size)) is None:
+        return None
+    for name in ("MASTER_ADDR", "MASTER_PORT"):
+        if not _text(name):
+            raise MarlError(
+                f"WORLD_SIZE and RANK describe a cluster, but {name} is not set: "
+                "set it, or unset WORLD_SIZE to train alone"
+            )
+    _whole_number("MASTER_PORT", below=2**16)
+    _whole_number("LOCAL_RANK", below=size)
+    return Launch("torch", rank == 0)
+
+
+def _tensorflow_launch() -> Launch | None:
     try:
-        setup = json.loads(os.environ.get("TF_CONFIG") or "{}")
+        setup = json.loads(_text("TF_CONFIG") or "{}")
         if sum(map(len, setup.get("cluster", {}).values())) <= 1:
             return None
         role, index = setup["task"]["type"], int(setup["task"]["index"])
@@ -34,9 +52,26 @@ def detect_launch() -> Launch | None:
     return Launch("tensorflow", index == 0 and (role == "chief" or "chief" not in setup["cluster"]))
 
 
+def _text(variable: str) -> str:
+    return os.environ.get(variable, "").strip()
+
+
+def _whole_number(variable: str, below: int | None = None) -> int | None:
+    """None if it is unset or empty."""
+    if not (text := _text(variable)):
+        return None
+    if not text.isdecimal() or (below is not None and int(text) >= below):
+        limit = "" if below is None else f" below {below}"
+        raise MarlError(f"{variable} must be a whole number{limit}, and is '{text}'")
+    return int(text)
+
+
 @contextmanager
-def local_workers(run: Path, replicas: int) -> Iterator[None]:
-    """Make this process the first of `replicas`, with the variables that torchrun would set."""
+def local_workers(run: Path, replicas: int) -> Iterator[Callable[[], None]]:
+    """Make this process the first of `replicas`, with the variables that torchrun would set.
+
+    Yields a function that takes those variables back, to call once the cluster has been joined.
+    """
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
@@ -47,22 +82,20 @@ def local_workers(run: Path, replicas: int) -> Iterator[None]:
     def variables(rank: int) -> dict[str, str]:
         return shared | {"RANK": str(rank), "LOCAL_RANK": str(rank)}
 
-    before = dict(os.environ)
     workers = [
         subprocess.Popen(
             [sys.executable, "-m", "marl", "resume", str(run)],
-            env=before | variables(rank) | {"PYTHONPATH": os.pathsep.join(sys.path)},
+            env=child_environment(variables(rank)),
             start_new_session=True,  # Ctrl-C reaches this process, which stops them in step
         )
         for rank in range(1, replicas)
     ]
-    os.environ.update(variables(0))
     try:
-        yield
+        with ExitStack() as joining:
+            first = (Setting.variable(name, value) for name, value in variables(0).items())
+            joining.enter_context(applied(*first))
+            yield joining.close
     finally:
-        for name in variables(0):
-            del os.environ[name]
-        os.environ.update(before)
         for worker in workers:  # they hold nothing that is not saved
             worker.kill()
             worker.wait()
