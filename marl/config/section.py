@@ -40,7 +40,10 @@ def alternatives(annotation: Any) -> tuple[Any, ...]:
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+    # Before 2.10, pydantic reserves every name that starts with "model_".
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, protected_namespaces=()
+    )
 
     @field_validator("*", mode="before")
     @classmethod
