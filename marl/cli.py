@@ -14,11 +14,13 @@ from typing import Any
 
 import marl
 from marl.errors import MarlError, Stopped
+from marl.process import own_process
 
 Arguments = argparse.Namespace
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    own_process()
     arguments = _parse(argv)
     try:
         with warnings.catch_warnings():

@@ -4,7 +4,10 @@ from hypothesis import settings
 import marl
 from marl.backends import BACKENDS, load_backend
 from marl.interfaces import Placement
+from marl.process import own_process
 from tests.helpers import small_battle
+
+own_process()  # or the order of the tests would decide how TensorFlow starts
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")

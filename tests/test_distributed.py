@@ -1,5 +1,6 @@
 """Whole runs on two replicas. tests/parity checks their arithmetic."""
 
+import os
 import signal
 
 import psutil
@@ -52,8 +53,15 @@ def test_when_a_worker_dies_the_other_stops_and_the_run_resumes(tmp_path, backen
 
 
 def test_two_processes_share_an_auctions_episodes(train):
-    lines = read_metrics(train(quick("replicas=2", "backend=torch", "auction.episodes=61")))
-    assert [line["steps"] for line in lines] == [305, 610]
+    variables = set()
+
+    class Look(marl.Callback):
+        def on_update_end(self, event):
+            variables.update(os.environ)
+
+    run = train(quick("replicas=2", "backend=torch", "auction.episodes=61"), callbacks=[Look()])
+    assert [line["steps"] for line in read_metrics(run)] == [305, 610]
+    assert variables == set(os.environ)
 
 
 def test_sigterm_saves_and_leaves_no_local_worker(tmp_path):

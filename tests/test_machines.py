@@ -39,6 +39,13 @@ def test_compiled_loops_run_with_nowhere_to_cache_them(nowhere_to_cache):
     assert tree.total == 3
 
 
+def test_every_module_with_compiled_loops_loads_with_nowhere_to_cache_them(nowhere_to_cache):
+    modules = [path for path in (ROOT / "marl").rglob("*.py") if "jit" in path.read_text()]
+    assert len(modules) > 1
+    for path in modules:
+        runpy.run_path(path)
+
+
 @pytest.fixture
 def cgroups(monkeypatch, tmp_path):
     """Puts the process in those groups, on a machine of 8 cores."""

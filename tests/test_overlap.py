@@ -1,6 +1,5 @@
 """Updates in a second process."""
 
-import os
 import time
 
 import psutil
@@ -23,7 +22,7 @@ from tests.helpers import (
 
 @pytest.fixture(autouse=True)
 def two_cores(monkeypatch):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: {0, 1}, raising=False)
+    monkeypatch.setattr("marl.training.api.usable_cores", lambda: 2)
 
 
 def sidecars():

@@ -1,11 +1,11 @@
 """The mean of the one-hot actions of an agent's living neighbours, itself left out."""
 
-import numba
 import numpy as np
 
 from marl.config.schema import MeanActionConfig
 from marl.envs.teams import NO_ACTION, Scene
 from marl.errors import MarlError
+from marl.jit import jit
 
 
 def widths(config: MeanActionConfig, action_counts: tuple[int, ...], team: int) -> tuple[int, ...]:
@@ -41,7 +41,7 @@ def mean_actions(config: MeanActionConfig, scene: Scene, rows: np.ndarray) -> np
     return counts
 
 
-@numba.njit(cache=True, nogil=True)
+@jit
 def _count_everyone(
     games: np.ndarray,
     teams: np.ndarray,
@@ -64,7 +64,7 @@ def _count_everyone(
             counts[index, actions[row]] -= 1
 
 
-@numba.njit(cache=True, nogil=True)
+@jit
 def _count_nearby(
     games: np.ndarray,
     teams: np.ndarray,
@@ -97,12 +97,12 @@ def _count_nearby(
                     other = links[other]
 
 
-@numba.njit(cache=True, nogil=True)
+@jit
 def _hash(game: int, x: int, y: int) -> int:
     return game * 83_492_791 + x * 73_856_093 + y * 19_349_663
 
 
-@numba.njit(cache=True, nogil=True)
+@jit
 def _count_linked(
     games: np.ndarray,
     teams: np.ndarray,
@@ -121,7 +121,7 @@ def _count_linked(
             counts[indices[row], start + actions[other]] += 1
 
 
-@numba.njit(cache=True, nogil=True)
+@jit
 def _normalise(counts: np.ndarray, starts: np.ndarray, sizes: np.ndarray) -> None:
     for row in counts:
         for place, size in enumerate(sizes):

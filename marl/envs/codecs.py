@@ -6,11 +6,11 @@ one small integer says it all. Every other observation is kept as it is.
 
 from functools import cache
 
-import numba
 import numpy as np
 
 from marl.batches import SparseRows
 from marl.envs.teams import ObservationSpec
+from marl.jit import jit
 
 EMPTY, WALL, FIRST_AGENT = 0, 1, 2
 
@@ -60,7 +60,7 @@ def _palette(channels: int, levels: int) -> np.ndarray:
     return np.concatenate([empty_and_wall, *agents])
 
 
-@numba.njit(cache=True, nogil=True)
+@jit
 def _encode(cells: np.ndarray, levels: int, codes: np.ndarray) -> None:
     for cell in range(len(cells)):
         codes[cell] = WALL * (cells[cell, 0] > 0)
@@ -71,7 +71,7 @@ def _encode(cells: np.ndarray, levels: int, codes: np.ndarray) -> None:
             codes[cell] += np.int32(present * lowest + health * np.float32(levels))
 
 
-@numba.njit(cache=True, nogil=True)
+@jit
 def _sparse(
     codes: np.ndarray, palette: np.ndarray, presence: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -14,6 +14,7 @@ from marl.config.schema import Config
 from marl.envs.registry import Factory
 from marl.errors import MarlError, Stopped
 from marl.interfaces import Backend, Placement, State, Trainer
+from marl.machine import usable_cores
 from marl.runs.folder import PathLike, RunFolder
 from marl.runs.metrics import Averages
 from marl.training.launch import detect_launch, local_workers
@@ -92,10 +93,11 @@ def _run(
 ) -> None:
     callbacks = list(callbacks)
     with ExitStack() as stack:
+        forget_launch = None
         if config.backend == "torch" and config.replicas > 1 and not detect_launch():
             if factory:
                 raise MarlError("torch's replicas are processes: name the environment in env.id")
-            stack.enter_context(local_workers(folder.path, config.replicas))
+            forget_launch = stack.enter_context(local_workers(folder.path, config.replicas))
         placement = Placement(
             device=config.device,
             threads=config.threads,
@@ -105,6 +107,8 @@ def _run(
         )
         backend = load_backend(config.backend, placement)
         cluster = stack.enter_context(closing(backend.cluster))
+        if forget_launch:
+            forget_launch()
         averages = Averages()
         callback = Callbacks([averages, *callbacks] if cluster.rank == 0 else [])
         trainer: Trainer
@@ -142,9 +146,7 @@ def _open_line(
     config: Config, backend: Backend, callback: Callback, callbacks: Iterable[Callback]
 ) -> Line:
     """Updates go to a second process when a spare core would otherwise idle."""
-    cores = (
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    )
+    cores = usable_cores()
     is_alone = config.replicas == backend.cluster.size == config.threads == 1
     has_spare_core = os.name == "posix" and cores > 1 and is_alone and backend.cluster.is_on_cpu
     # Such a callback must run just before the update, and so in the same process.

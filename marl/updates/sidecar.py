@@ -13,12 +13,13 @@ from typing import Any
 
 import psutil
 
-from marl.backends import load_backend
+from marl.backends import load_backend, worker_environment
 from marl.batches import Leaf, Packed, pack
 from marl.callbacks import Callback, UpdateEvent
 from marl.config.schema import Config
 from marl.errors import MarlError
 from marl.interfaces import Placement
+from marl.process import own_process
 from marl.updates.mailbox import SLOTS, Mailbox, anonymous_file
 from marl.updates.workshop import Workshop
 
@@ -36,7 +37,7 @@ class SidecarLine:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             pass_fds=self._files,
-            env=KEEP_FREED_MEMORY | dict(os.environ) | {"PYTHONPATH": os.pathsep.join(sys.path)},
+            env=KEEP_FREED_MEMORY | worker_environment(config.backend),
             start_new_session=True,  # Ctrl-C is for the first process, which needs this one to save
         )
         assert self._process.stdin
@@ -126,6 +127,7 @@ def _serve(inbox: Mailbox, outbox: Mailbox) -> None:
 
 
 if __name__ == "__main__":
+    own_process()
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # it ends when the first process hangs up
     files, replies = list(map(int, sys.argv[1:])), os.dup(1)
     os.dup2(2, 1)  # so that nothing a library prints is taken for a reply
