@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 import supersuit
 from magent2.environments import battle_v4
+from magent2.environments.battle import battle
+from magent2.environments.combined_arms import combined_arms
 
 import marl
 from marl.agents.scripted import Random, Rush
@@ -11,7 +13,7 @@ from marl.envs.mirror import mirror_observations
 from marl.envs.parallel import ParallelGame
 from marl.envs.registry import make_games
 from marl.errors import MarlError
-from tests.helpers import small_battle
+from tests.helpers import SMALL, small_battle
 
 STAY, EAST, WEST = 6, 7, 5
 GAMES = {
@@ -59,10 +61,10 @@ def test_both_adapters_give_the_same_transitions(name, options):
             if alive.any():
                 seen = wrapper_observation(team.observation, our.observations[alive])
                 assert np.abs(seen - their.observations[alive]).max() < 1e-5
-                np.testing.assert_array_equal(our.positions[alive], their.positions[alive])
             deaths += our.terminated.sum()
         if not general.env.agents:
             break
+        np.testing.assert_array_equal(fast.positions(), general.positions())
         actions = rng.integers(choices)
         ours, theirs = fast.step(actions), general.step(actions)
     assert fast.survivors() == general.survivors()
@@ -88,9 +90,57 @@ def test_the_compact_code_keeps_every_health_level_and_both_decodings_agree():
 def test_blue_takes_its_own_actions_on_the_first_step(wrapped):
     game = game_of(map_size=16)
     game = ParallelGame(supersuit.dtype_v0(game.env, np.float32)) if wrapped else game
-    before = game.reset(3)[1].positions
-    after = game.step(np.repeat([STAY, WEST], 6))[1].positions
-    np.testing.assert_array_equal(after - before, [[-1, 0]] * 6)
+    game.reset(3)
+    before = game.positions()
+    game.step(np.repeat([STAY, WEST], 6))
+    np.testing.assert_array_equal(game.positions() - before, [[0, 0]] * 6 + [[-1, 0]] * 6)
+
+
+def test_a_subclass_is_corrected_as_its_parent_is_and_keeps_its_own_step():
+    class Generous(battle._parallel_env):
+        def step(self, actions):
+            seen, rewards, *rest = super().step(actions)
+            return seen, dict.fromkeys(rewards, 7), *rest
+
+    rewards = battle.default_reward_args
+    game = make_games(marl.Config(), 1, lambda: Generous(16, False, rewards, 9, False))[0]
+    game.reset(3)
+    engine, blue = game.env.env, game.env.handles[1]
+    before = engine.get_pos(blue)
+    reports = game.step(np.repeat([STAY, WEST], 6))
+    np.testing.assert_array_equal(engine.get_pos(blue) - before, [[-1, 0]] * 6)
+    np.testing.assert_array_equal(game.positions()[6:], engine.get_pos(blue))
+    assert reports[1].rewards.tolist() == [7] * 6
+
+
+def deploy(monkeypatch, *places):
+    """Where each unit type of combined_arms starts."""
+
+    def generate_map(engine, size, handles):
+        for handle, own in zip(handles, places, strict=True):
+            engine.add_agents(handle, "custom", pos=own)
+
+    monkeypatch.setattr(combined_arms, "generate_map", generate_map)
+
+
+def test_combined_arms_ends_when_one_unit_type_is_wiped_out(monkeypatch):
+    deploy(monkeypatch, [[5, 5]], [[1, 1]], [[12, 12]], [[6, 5]])
+    game, stay, strike_east = game_of("combined_arms", map_size=16), [2, 6], 7
+    reports = game.reset(1)
+    while not any(report.terminated.any() for report in reports):
+        reports = game.step(np.array([strike_east, stay[1], *stay]))
+    assert all(report.terminated.all() for report in reports)
+    assert game.survivors() == [1, 1, 1, 0]
+
+
+def test_combined_arms_is_won_by_the_larger_army(monkeypatch, train):
+    counts = {1: 1, 3: 4, 12: 2, 14: 1}  # by column: red has fewer melee units, and more in all
+    deploy(monkeypatch, *([[x, 2 * y + 1] for y in range(n)] for x, n in counts.items()))
+    env = {"id": "combined_arms", "kwargs": {"map_size": 16, "max_cycles": 1}}
+    run = train(marl.load_config(None, *SMALL, steps=1, env=env))
+    result = marl.evaluate(run, games=3)["results"][0]
+    assert [result[key] for key in ("wins_as_red", "wins", "losses")] == [2, 2, 1]
+    assert result["own_survivors"] == pytest.approx((5 + 5 + 3) / 3)
 
 
 @pytest.mark.parametrize("action", [-1, 21, 100_000, 2**32 + 3])
@@ -157,7 +207,7 @@ def test_twins_in_mirrored_places_see_and_do_the_same(name):
         ]
         game.reset(2)
         reports = game.step(np.array(own + mirrored))
-        if any(abs(reports[i].positions[0, 0] - 8) < 1 for i in range(2 * half)):
+        if 8 in game.positions()[:, 0]:
             continue  # both wanted the middle column, and the first to move got it
         for index in range(half):
             team, twin = game.teams[half + index], reports[half + index]

@@ -25,18 +25,16 @@ def mean_actions(config: MeanActionConfig, scene: Scene, rows: np.ndarray) -> np
     if config.neighbourhood == "team":
         _count_everyone(*crowd, np.array(sizes))
     elif config.neighbourhood == "radius":
-        if scene.positions is None or not np.isfinite(scene.positions).all():
-            raise MarlError(
-                "mean_action.neighbourhood=radius needs each agent's infos['position'] = (x, y); "
-                "for a MAgent game, give load_policy the live `env`"
-            )
-        _count_nearby(*crowd, scene.positions, config.radius)
+        positions = scene.positions() if callable(scene.positions) else scene.positions
+        _count_nearby(*crowd, positions, config.radius)
     else:
-        if scene.edges is None:
+        edges = scene.edges() if callable(scene.edges) else scene.edges
+        if edges is None:
             raise MarlError(
-                "mean_action.neighbourhood=graph needs each agent's infos['neighbours']"
+                "mean_action.neighbourhood=graph needs each agent's infos['neighbours'], "
+                "a list of agents that may be empty"
             )
-        _count_linked(*crowd, scene.edges)
+        _count_linked(*crowd, edges)
     _normalise(counts, starts, np.array(sizes))
     return counts
 

@@ -59,7 +59,9 @@ class Scripted(_Memoryless):
     def act(self, view: TeamView, rng: np.random.Generator) -> np.ndarray:
         spec, legal = view.team.observation, _legal(view)
         rows = codecs.decode(spec, view.observations)
-        observations = rows if spec.features else rows.reshape(-1, *spec.view_shape)
+        is_one_image = [part.shape for part in spec.parts] in ([], [spec.view_shape])
+        is_shaped = is_one_image and not spec.features
+        observations = rows.reshape(-1, *spec.view_shape) if is_shaped else rows
         with blaming(self._name):
             actions = np.asarray(self._rule(observations, legal, rng))
         fits = actions.shape == (len(view),) and actions.dtype.kind in "iu"

@@ -3,6 +3,7 @@
 import warnings
 import zlib
 from collections.abc import Iterable, Sequence
+from functools import cache, partial
 
 import numpy as np
 
@@ -36,8 +37,6 @@ class Arena:
         tables = {team.observation: codecs.blank(team.observation, count) for team in self.teams}
         self._observations = [tables[team.observation] for team in self.teams]
         self._legal: np.ndarray | None = None
-        self._positions = np.full((count, 2), np.nan)
-        self._edges: dict[tuple[int, int], np.ndarray] = {}
         self._alive, self._cut_off = np.zeros(count, bool), np.zeros(count, bool)
         self._actions, self._rewards = np.full(count, NO_ACTION), np.zeros(count)
         self._returns = np.zeros((len(games), len(sizes)))
@@ -118,15 +117,11 @@ class Arena:
             self._rewards[keys], self._alive[keys] = report.rewards, True
             self._cut_off[keys] = report.truncated | out_of_time
             self._observations[index][keys] = mirror_observations(team, report.observations)
-            if report.legal is not None:
-                if self._legal is None:
-                    widest = max(team.actions for team in self.teams)
-                    self._legal = np.ones((len(self._alive), widest), bool)
-                self._legal[keys, : team.actions] = report.legal
-            if report.positions is not None:
-                self._positions[keys] = report.positions
-            if report.edges is not None:
-                self._edges[game, index] = report.edges + game * self._size
+            if self._legal is None and report.legal is not None:
+                widest = max(team.actions for team in self.teams)
+                self._legal = np.ones((len(self._alive), widest), bool)
+            if self._legal is not None:
+                self._legal[keys, : team.actions] = True if report.legal is None else report.legal
             self._remove(keys[report.terminated])
         self._scene = None
 
@@ -137,17 +132,14 @@ class Arena:
 
     def _living(self) -> tuple[np.ndarray, Scene]:
         if self._scene is None:
-            keys, edges = np.flatnonzero(self._alive), None
-            if self._edges:
-                edges = np.concatenate(list(self._edges.values()), axis=1)
-                edges = (np.cumsum(self._alive) - 1)[edges[:, self._alive[edges].all(axis=0)]]
+            keys = np.flatnonzero(self._alive)
             scene = Scene(
                 action_counts=tuple(team.actions for team in self.teams),
                 games=self._game_of[keys],
                 teams=self._team_of[keys],
                 actions=self._actions[keys],
-                positions=self._positions.take(keys, axis=0),
-                edges=edges,
+                positions=cache(partial(_positions, self.games, keys)),
+                edges=cache(partial(_edges, self.games, self._size, keys)),
             )
             self._scene = keys, scene
         return self._scene
@@ -205,3 +197,22 @@ class Arena:
             self._step(game)
             self._remove(np.flatnonzero(self._cut_off))
         return bool(self._fingerprint(game) == saved["fingerprint"])
+
+
+def _positions(games: Sequence[Game], keys: np.ndarray) -> np.ndarray:
+    return np.concatenate([game.positions() for game in games]).take(keys, axis=0)
+
+
+def _edges(games: Sequence[Game], size: int, keys: np.ndarray) -> np.ndarray | None:
+    """The edges among the agents of these keys, as pairs of places in `keys`."""
+    graphs = [
+        edges + index * size
+        for index, game in enumerate(games)
+        if (edges := game.edges()) is not None
+    ]
+    if not graphs:
+        return None
+    rows = np.full(len(games) * size, -1)
+    rows[keys] = np.arange(len(keys))
+    pairs = rows[np.concatenate(graphs, axis=1)]
+    return np.compress((pairs >= 0).all(axis=0), pairs, axis=1)

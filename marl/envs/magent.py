@@ -13,6 +13,7 @@ from marl.envs.mirror import MINIMAPS, POSITION_FEATURES, mirrored_actions
 from marl.envs.teams import ObservationSpec, Report, TeamSpec, stem
 from marl.errors import MarlError
 
+_PACKAGE = "magent2.environments."
 # Health is a multiple of 1 / levels in these games. A tiger's depends on an argument.
 HEALTH_LEVELS = {
     "battle_v4": 100,
@@ -30,8 +31,16 @@ TWINS: dict[str, dict[str, tuple[str, float, float]]] = {
 
 
 def is_magent(env: Any) -> bool:
-    """True for MAgent2's own environments, and False for a wrapper around one."""
-    return type(env).__module__.startswith("magent2.environments.")
+    """True for MAgent2's own environments, and False for a wrapper or subclass.
+
+    Those may change what `step` and `reset` do, which the array API would pass by.
+    """
+    return type(env).__module__.startswith(_PACKAGE)
+
+
+def has_engine(env: Any) -> bool:
+    """True for MAgent2's own environments and their subclasses."""
+    return any(base.__module__.startswith(_PACKAGE) for base in type(env).__mro__)
 
 
 def headcount(env: Any) -> list[int]:
@@ -110,6 +119,15 @@ class MAgentGame:
         self._engine.clear_dead()  # only now: a minimap of an emptied team is NaN
         return reports
 
+    def positions(self) -> np.ndarray:
+        positions = np.full((self._starts[-1], 2), np.nan)
+        for handle in self.env.handles:
+            positions[self._engine.get_agent_id(handle)] = self._engine.get_pos(handle)
+        return positions
+
+    def edges(self) -> None:
+        """MAgent has no graph."""
+
     def survivors(self) -> list[int]:
         return headcount(self.env)
 
@@ -129,7 +147,6 @@ class MAgentGame:
                     rewards=engine.get_reward(handle) if self._cycles else np.zeros(len(ids)),
                     terminated=~alive | wiped_out,
                     truncated=np.full(len(ids), out_of_time),
-                    positions=engine.get_pos(handle),
                 )
             )
         self._living = [] if wiped_out or out_of_time else living

@@ -1,6 +1,7 @@
 """From `env.id`, or a factory, to games."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from types import ModuleType
 from typing import Any
 
@@ -10,7 +11,7 @@ from pettingzoo.utils.conversions import aec_to_parallel
 from marl.config.schema import Config
 from marl.envs.magent import MAgentGame, is_magent
 from marl.envs.parallel import ParallelGame
-from marl.envs.teams import Game
+from marl.envs.teams import Game, TeamSpec
 from marl.errors import MarlError, blaming, suggest
 from marl.imports import import_named
 
@@ -35,17 +36,35 @@ BUILT_IN = {
 
 
 def make_games(
-    config: Config, count: int, factory: Factory | None = None, **changes: Any
+    config: Config,
+    count: int,
+    factory: Factory | None = None,
+    *,
+    saved: Sequence[TeamSpec] = (),
+    **changes: Any,
 ) -> list[Game]:
-    """`changes` are added to `env.kwargs`."""
+    """Games for the caller to close. `changes` are added to `env.kwargs`.
+
+    Teams in `saved` keep their agents and their reading of observations, as their policies need.
+    """
     kwargs = config.env.kwargs | changes
     factory = factory or _find_factory(config.env.id, kwargs)
     rosters = {name: team.agents for name, team in config.teams.items() if team.agents is not None}
-    with blaming("making the environment"):
-        envs = [factory(**kwargs) for _ in range(count)]
-        if len(set(map(id, envs))) < count:
-            raise MarlError("the environment's factory must return a new one at each call")
-        return [_adapt(env, rosters) for env in envs]
+    with blaming("making the environment"), ExitStack() as on_failure:
+        envs: dict[int, Any] = {}
+        for _ in range(count):
+            if id(env := factory(**kwargs)) in envs:
+                raise MarlError("the environment's factory must return a new one at each call")
+            envs[id(env)] = env
+            on_failure.callback(_abandon, env)
+        games = [_adapt(env, rosters, saved) for env in envs.values()]
+        on_failure.pop_all()
+    return games
+
+
+def _abandon(env: Any) -> None:
+    with suppress(Exception):  # the failure that led here is the one to report
+        env.close()
 
 
 def _find_factory(name: str | None, kwargs: Mapping[str, Any]) -> Factory:
@@ -70,7 +89,7 @@ def _find_factory(name: str | None, kwargs: Mapping[str, Any]) -> Factory:
     return factory
 
 
-def _adapt(env: Any, rosters: Mapping[str, Sequence[str]]) -> Game:
+def _adapt(env: Any, rosters: Mapping[str, Sequence[str]], saved: Sequence[TeamSpec]) -> Game:
     if isinstance(env, AECEnv):
         if not getattr(env, "metadata", {}).get("is_parallelizable"):
             raise MarlError(
@@ -82,4 +101,6 @@ def _adapt(env: Any, rosters: Mapping[str, Sequence[str]]) -> Game:
         raise MarlError(
             f"the factory returned a {type(env).__name__}, not a PettingZoo environment"
         )
-    return MAgentGame(env) if is_magent(env) and not rosters else ParallelGame(env, rosters)
+    if is_magent(env) and not rosters:
+        return MAgentGame(env)
+    return ParallelGame(env, rosters, saved)

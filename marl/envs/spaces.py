@@ -5,47 +5,85 @@ A spec is plain data, so a saved policy reads observations without the environme
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from functools import reduce
-from operator import getitem
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 
-from marl.envs.teams import ObservationSpec, Part
+from marl.envs.reading import MASK_KEY, cast, read_arrays
+from marl.envs.teams import ObservationSpec, Part, plain_key
 from marl.errors import MarlError
 
-MASK_KEY = "action_mask"
+INNER_KEY = "observation"  # beside a mask; many environments declare the space of this alone
+PIXEL_SCALE = 1 / 255
+
+
+class _Leaf(NamedTuple):
+    path: tuple[Any, ...]
+    space: Any
+
+    @property
+    def axes(self) -> int:
+        is_array = isinstance(self.space, spaces.Box | spaces.MultiBinary)
+        return len(self.space.shape) if is_array else 0
+
+    @property
+    def is_pixels(self) -> bool:
+        return self.axes > 1 and self.space.dtype == np.uint8 and self.space.high.max() == 255
 
 
 def describe_space(space: spaces.Space[Any]) -> ObservationSpec:
-    """The first image, if any, is the view and the rest are features. Otherwise all is view."""
+    """The largest images are the view and the rest are features. With no image, all is view."""
     leaves = list(_leaves(space, ()))
-    image = next((pair for pair in leaves if _is_image(pair[1])), None)
-    leaves.sort(key=lambda pair: pair is not image)
-    parts = tuple(_part(path, leaf) for path, leaf in leaves)
-    size = sum(sum(part.categories) or math.prod(part.shape) for part in parts)
-    if not size:
+    images = [
+        leaf
+        for leaf in leaves
+        if leaf.axes == 3 or (leaf.axes == 2 and (leaf.is_pixels or len(leaves) == 1))
+    ]
+    area = max((leaf.space.shape[:2] for leaf in images), key=math.prod, default=None)
+    view = [leaf for leaf in images if leaf.space.shape[:2] == area]
+    return _lay_out(space, view, [leaf for leaf in leaves if leaf.is_pixels], strict=True)
+
+
+def describes(spec: ObservationSpec, space: spaces.Space[Any]) -> bool:
+    """Whether a saved spec was made from such a space."""
+    if spec.strict:
+        return spec == describe_space(space)
+    # Runs without `strict` take only the first three-dimensional Box for an image.
+    boxes = (leaf for leaf in _leaves(space, ()) if isinstance(leaf.space, spaces.Box))
+    view = [leaf for leaf in boxes if leaf.axes == 3][:1]
+    return spec == _lay_out(space, view, [leaf for leaf in view if leaf.is_pixels], strict=False)
+
+
+def _lay_out(
+    space: spaces.Space[Any], images: list[_Leaf], pixels: list[_Leaf], strict: bool
+) -> ObservationSpec:
+    leaves = sorted(_leaves(space, ()), key=lambda leaf: leaf not in images)
+    view = images or leaves
+    # A view of pixels alone is scaled after replay, so that replay can keep its bytes.
+    scaled_late = view if all(leaf in pixels for leaf in view) else []
+    parts = tuple(
+        _part(leaf, PIXEL_SCALE if leaf in pixels and leaf not in scaled_late else 1.0)
+        for leaf in leaves
+    )
+    if not (size := sum(part.size for part in parts)):
         raise MarlError(f"the observation space {space} holds nothing to observe")
-    view_shape = parts[0].shape if image else (size,)
+    view_size = sum(part.size for part in parts[: len(view)])
+    area = parts[0].shape[:2] if images else ()
     # Networks compute in float32, so a wider type would store digits that nothing reads.
-    own = np.dtype(leaves[0][1].dtype)
+    own = np.dtype(leaves[0].space.dtype)
     is_narrow = len(parts) == 1 and not parts[0].categories and own.itemsize < 4
-    is_pixels = image is not None and image[1].dtype == np.uint8 and image[1].high.max() == 255
     return ObservationSpec(
-        view_shape=view_shape,
-        features=size - math.prod(view_shape),
+        view_shape=(*area, view_size // math.prod(area)),
+        features=size - view_size,
         dtype=own.name if is_narrow else "float32",
-        scale=1 / 255 if is_pixels else 1.0,
+        scale=PIXEL_SCALE if scaled_late else 1.0,
         parts=parts,
+        strict=strict,
     )
 
 
-def _is_image(space: Any) -> bool:
-    return isinstance(space, spaces.Box) and len(space.shape) == 3
-
-
-def _leaves(space: Any, path: tuple[str | int, ...]) -> Iterator[tuple[tuple[str | int, ...], Any]]:
+def _leaves(space: Any, path: tuple[Any, ...]) -> Iterator[_Leaf]:
     if isinstance(space, spaces.Dict):
         for key, child in space.items():
             if path or key != MASK_KEY:
@@ -54,12 +92,13 @@ def _leaves(space: Any, path: tuple[str | int, ...]) -> Iterator[tuple[tuple[str
         for index, child in enumerate(space):
             yield from _leaves(child, (*path, index))
     else:
-        yield path, space
+        yield _Leaf(path, space)
 
 
-def _part(path: tuple[str | int, ...], space: Any) -> Part:
+def _part(leaf: _Leaf, scale: float) -> Part:
+    path, space = leaf
     if isinstance(space, spaces.Box | spaces.MultiBinary):
-        return Part(path=path, shape=tuple(map(int, space.shape)))
+        return Part(path=path, shape=tuple(map(int, space.shape)), scale=scale)
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
         categories, starts = (tuple(np.ravel(array).tolist()) for array in (counts, space.start))
@@ -73,51 +112,72 @@ def flatten(
     """One row for each agent, in the spec's own precision."""
     if not agents:
         return np.zeros((0, spec.view_size + spec.features), spec.dtype)
-    try:
-        read = _untile if spec.source == "magent" else _join_parts
-        rows = read(spec, observations)
-    except (ValueError, TypeError, KeyError, IndexError) as error:
-        raise MarlError(
-            f"the observations of {agents[0]}'s team do not fit their space: {error!r}"
-        ) from error
-    if not (finite := np.isfinite(rows).all(axis=1)).all():
-        raise MarlError(f"the observation of {agents[finite.argmin()]} holds NaN or infinity")
+    rows = (_untile if spec.source == "magent" else _join_parts)(spec, agents, observations)
+    if rows.dtype.kind == "f" and not (finite := np.isfinite(rows)).all():
+        culprit = agents[finite.all(axis=1).argmin()]
+        raise MarlError(f"the observation of {culprit} holds NaN or infinity")
     return rows
 
 
-def _untile(spec: ObservationSpec, observations: Sequence[Any]) -> np.ndarray:
-    height, width, channels = spec.view_shape
-    images = np.asarray(observations, np.float32)
-    if images.shape[1:] != (shape := (height, width, channels + spec.features)):
-        raise ValueError(f"expected the shape {shape}, got {images.shape[1:]}")
-    view = images[..., :channels].reshape(len(images), -1)
-    return np.concatenate([view, images[:, 0, 0, channels:]], axis=1)
-
-
-def _join_parts(spec: ObservationSpec, observations: Sequence[Any]) -> np.ndarray:
-    columns = []
-    for part in spec.parts:
-        leaves = [reduce(getitem, part.path, observation) for observation in observations]
-        values = np.asarray(leaves).reshape(len(leaves), math.prod(part.shape))
-        if not part.categories:
-            columns.append(values.astype(spec.dtype))
-        for place, (count, start) in enumerate(zip(part.categories, part.starts, strict=True)):
-            one_hot = values[:, place, None] == np.arange(start, start + count)
-            if not one_hot.any(axis=1).all():
-                raise ValueError(f"a discrete value lies outside {start} to {start + count - 1}")
-            columns.append(one_hot)
-    return np.concatenate(columns, axis=1, dtype=spec.dtype)
-
-
-def read_masks(
-    actions: int, agents: Sequence[Any], observations: Sequence[Any], infos: Sequence[Any]
+def _untile(
+    spec: ObservationSpec, agents: Sequence[Any], observations: Sequence[Any]
 ) -> np.ndarray:
-    """Each agent's legal actions, from its observation or its info. With no mask, all are."""
-    legal = np.ones((len(agents), actions), bool)
-    for row, (observation, info) in enumerate(zip(observations, infos, strict=True)):
-        has_own = isinstance(observation, Mapping) and MASK_KEY in observation
-        if (mask := (observation if has_own else info).get(MASK_KEY)) is not None:
-            if np.shape(mask) != (actions,):
-                raise MarlError(f"{agents[row]}'s {MASK_KEY} must have {actions} entries")
-            legal[row] = mask
-    return legal
+    height, width, channels = spec.view_shape
+    shape = (height, width, channels + spec.features)
+    images = read_arrays(agents, observations, shape, "observation", True).reshape(-1, *shape)
+    view = images[..., :channels].reshape(len(images), -1)
+    return np.concatenate([view, images[:, 0, 0, channels:]], axis=1, dtype=np.float32)
+
+
+def _join_parts(
+    spec: ObservationSpec, agents: Sequence[Any], observations: Sequence[Any]
+) -> np.ndarray:
+    if any(isinstance(seen, dict) and INNER_KEY in seen for seen in observations):
+        observations = [_unwrap(spec.parts[0].path, seen) for seen in observations]
+    columns = [_read_part(spec, part, agents, observations) for part in spec.parts]
+    if (count := spec.images) > 1:
+        planes = [image.reshape(len(agents), *spec.view_shape[:2], -1) for image in columns[:count]]
+        columns[:count] = [np.concatenate(planes, axis=3).reshape(len(agents), -1)]
+    return columns[0] if len(columns) == 1 else np.concatenate(columns, axis=1)
+
+
+def _unwrap(path: tuple[Any, ...], seen: Any) -> Any:
+    is_wrapped = isinstance(seen, dict) and INNER_KEY in seen and not (path and path[0] in seen)
+    return seen[INNER_KEY] if is_wrapped else seen
+
+
+def _read_part(
+    spec: ObservationSpec, part: Part, agents: Sequence[Any], leaves: Sequence[Any]
+) -> np.ndarray:
+    what = "observation"
+    for key in part.path:
+        leaves = _descend(agents, leaves, key, what)
+        what += f"[{key!r}]"
+    values = read_arrays(agents, leaves, part.shape, what, spec.strict)
+    if not part.categories:
+        values = cast(agents, values, spec.dtype, what, spec.strict)
+        return values if part.scale == 1 else values * np.float32(part.scale)
+    one_hots = []
+    for column, count, start in zip(values.T, part.categories, part.starts, strict=True):
+        one_hots.append(column[:, None] == np.arange(start, start + count))
+        if not (is_known := one_hots[-1].any(axis=1)).all():
+            row = is_known.argmin()
+            raise MarlError(
+                f"the {what} of {agents[row]} holds {column[row]}, "
+                f"and its space has the whole numbers from {start} to {start + count - 1}"
+            )
+    return np.concatenate(one_hots, axis=1, dtype=spec.dtype)
+
+
+def _descend(agents: Sequence[Any], branches: Sequence[Any], key: Any, what: str) -> list[Any]:
+    own = key
+    if isinstance(first := branches[0], Mapping) and key not in first:
+        own = next((other for other in first if plain_key(other) == key), key)
+    children = []
+    try:
+        for branch in branches:
+            children.append(branch[own])
+    except (KeyError, IndexError, TypeError) as error:
+        culprit = agents[len(children)]
+        raise MarlError(f"the {what} of {culprit} lacks the {key!r} of its space") from error
+    return children

@@ -2,8 +2,11 @@
 
 import math
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from enum import Enum
 from functools import cached_property
+from itertools import accumulate
 from typing import Any, Literal, Protocol
 
 import numpy as np
@@ -13,14 +16,35 @@ from marl.specs import Shape
 NO_ACTION = -1
 
 
+def plain_key(key: Any) -> Any:
+    """A dict's key in a form that comes back the same from JSON."""
+    if isinstance(key, Enum):
+        return plain_key(key.value)
+    if isinstance(key, tuple | list):
+        return tuple(map(plain_key, key))
+    if isinstance(key, np.generic):
+        return plain_key(key.item())
+    if isinstance(key, bytes):
+        return key.decode()
+    return key if isinstance(key, str | int | float | None) else str(key)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Part:
     """One leaf of an observation space."""
 
-    path: tuple[str | int, ...]
+    path: tuple[Any, ...]
     shape: Shape
     categories: Shape = ()  # for discrete leaves, which become one-hot
     starts: Shape = ()
+    scale: float = 1.0  # applied as it is read, to pixels that the view's scale does not cover
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "path", plain_key(self.path))
+
+    @property
+    def size(self) -> int:
+        return sum(self.categories) or math.prod(self.shape)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,10 +58,19 @@ class ObservationSpec:
     parts: tuple[Part, ...] = ()
     source: Literal["space", "magent"] = "space"  # MAgent repeats the features in every cell
     health_levels: int = 0  # above 0, a MAgent view is kept as one code a cell
+    # Whether what does not fit the parts is refused. A run saved without it learnt from such
+    # observations forced to fit, and so must go on seeing them that way.
+    strict: bool = False
 
     @cached_property
     def view_size(self) -> int:
         return math.prod(self.view_shape)
+
+    @cached_property
+    def images(self) -> int:
+        """How many of the first parts make up the view's channels."""
+        ends = accumulate(part.size for part in self.parts)
+        return sum(end <= self.view_size for end in ends) if len(self.view_shape) == 3 else 0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,7 +91,10 @@ class TeamSpec:
 
 
 def stem(agent: str) -> str:
-    """An agent's name without its number: red_12 -> red."""
+    """An agent's name without its number: red_12 -> red, and ('car', 0) -> car."""
+    if agent.endswith((")", "]")):
+        words = re.findall(r"\w+", re.sub(r"np\.\w+|\w+=", "", agent))  # less types and fields
+        return "_".join(word for word in words if not word.isdigit()) or "agent"
     return re.sub(r"[\W_]*\d+$", "", agent) or "agent"
 
 
@@ -72,8 +108,6 @@ class Report:
     terminated: np.ndarray
     truncated: np.ndarray
     legal: np.ndarray | None = None
-    positions: np.ndarray | None = None
-    edges: np.ndarray | None = None  # [2, E]: agents and their neighbours, numbered across teams
 
 
 class Game(Protocol):
@@ -87,6 +121,12 @@ class Game(Protocol):
     def step(self, actions: np.ndarray) -> list[Report]:
         """`actions` has a place for every agent, team after team. Only the living are read."""
 
+    def positions(self) -> np.ndarray:
+        """[agents, 2] at this step, numbered as the actions are. The dead have NaN."""
+
+    def edges(self) -> np.ndarray | None:
+        """[2, E]: agents and their neighbours at this step. None for a game without a graph."""
+
     def survivors(self) -> list[int]: ...
 
     def close(self) -> None: ...
@@ -94,14 +134,18 @@ class Game(Protocol):
 
 @dataclass(frozen=True, kw_only=True)
 class Scene:
-    """Every living agent of every team and game: what neighbourhoods are made from."""
+    """Every living agent of every team and game: what neighbourhoods are made from.
+
+    Positions and edges may be functions, to be called before the games move on, so that they are
+    read only for a policy that needs them.
+    """
 
     action_counts: Shape  # by team
     games: np.ndarray
     teams: np.ndarray
     actions: np.ndarray  # the latest; NO_ACTION before an agent's first
-    positions: np.ndarray | None = None
-    edges: np.ndarray | None = None  # [2, E]: rows, and their neighbours' rows
+    positions: np.ndarray | Callable[[], np.ndarray]
+    edges: np.ndarray | Callable[[], np.ndarray | None]  # [2, E]: rows, and their neighbours' rows
 
 
 @dataclass(frozen=True, kw_only=True)

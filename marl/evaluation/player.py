@@ -1,23 +1,22 @@
 """A trained run as a player of PettingZoo's dicts."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from marl.agents.policy import NetworkPolicy
 from marl.backends import installed_or_none, load_backend
+from marl.envs import reading
 from marl.envs.mirror import mirror_actions, mirror_observations
-from marl.envs.parallel import read_edges, read_positions
-from marl.envs.spaces import flatten, read_masks
+from marl.envs.reading import ByAgent
+from marl.envs.spaces import flatten
 from marl.envs.teams import NO_ACTION, Scene, TeamView, stem
 from marl.errors import MarlError
 from marl.runs.folder import PathLike, RunFolder
 from marl.runs.policies import SavedPolicies
 from marl.specs import Weights
-
-ByAgent = Mapping[Any, Any]
 
 
 def load_policy(run: PathLike, env: Any = None, backend: str | None = None) -> "Player":
@@ -54,6 +53,7 @@ class Player:
         for index, team in enumerate(saved.teams):
             for member, agent in enumerate(team.agents):
                 self._seats[agent] = _Seat(len(self._seats), index, member)
+        self._has_graph = False
         self.reset()
 
     def reset(self, seed: int | None = None) -> None:
@@ -65,7 +65,7 @@ class Player:
         """Actions for the living agents of one or more whole teams."""
         chosen: dict[Any, int] = {}
         latest: dict[Any, int] = {}
-        for agents, view, policy in self._views(observations, infos or {}):
+        for agents, view, policy in self._views(observations, infos):
             if view.legal is not None and not (can_act := view.legal.any(axis=1)).all():
                 raise MarlError(f"{agents[can_act.argmin()]} has no legal action")
             actions = policy.act(view, self._rng)
@@ -80,7 +80,7 @@ class Player:
     ) -> dict[Any, np.ndarray]:
         """Each agent's Q-values (an actor-critic's are its critic's). It changes no state."""
         values: dict[Any, np.ndarray] = {}
-        for agents, view, policy in self._views(observations, infos or {}):
+        for agents, view, policy in self._views(observations, infos):
             order = mirror_actions(view.team, np.arange(view.team.actions))
             values |= dict(zip(agents, policy.q_values(view)[:, order], strict=True))
         return values
@@ -102,27 +102,34 @@ class Player:
         }
 
     def _views(
-        self, observations: ByAgent, infos: ByAgent
+        self, observations: ByAgent, infos: ByAgent | None
     ) -> list[tuple[list[Any], TeamView, NetworkPolicy]]:
+        observations = reading.as_dict("observations", observations)
+        listed = getattr(self._env, "agents", None) or observations
         # A step's observations include those who died in it, whom only the live game can tell.
-        living = set(observations).intersection(getattr(self._env, "agents", None) or observations)
+        living = set(observations).intersection(listed)
+        if not living:
+            known = getattr(self._env, "possible_agents", observations)
+            reading.check_keys("observations", observations, set(listed), known)
         everyone = sorted(living, key=lambda agent: self._seat(agent).key)
         seats = [self._seat(agent) for agent in everyone]
-        told = [infos.get(agent) or {} for agent in everyone]
+        given = reading.as_dict("infos", infos)
+        reading.check_keys("infos", given, living, observations)
+        told = reading.read_infos(everyone, given)
         scene = Scene(
             action_counts=tuple(team.actions for team in self._teams),
             games=np.zeros(len(seats), np.int64),
             teams=np.array([seat.team for seat in seats]),
             actions=np.array([self._latest.get(agent, NO_ACTION) for agent in everyone]),
-            positions=read_positions(self._env, everyone, told),
-            edges=read_edges(everyone, told, {agent: row for row, agent in enumerate(everyone)}),
+            positions=cache(partial(reading.read_positions, self._env, everyone, told)),
+            edges=cache(lambda: None if infos is None else self._edges(everyone, told)),
         )
         views = []
         for index in sorted({seat.team for seat in seats}):
             team, rows = self._teams[index], np.flatnonzero(scene.teams == index)
             agents = [everyone[row] for row in rows]
             seen = [observations[agent] for agent in agents]
-            legal = read_masks(team.actions, agents, seen, [told[row] for row in rows])
+            legal = reading.read_masks(team.actions, agents, seen, [told[row] for row in rows])
             view = TeamView(
                 team=team,
                 keys=np.array([seats[row].key for row in rows]),
@@ -134,6 +141,11 @@ class Player:
             )
             views.append((agents, view, self._policies[self._saved.owner(team).name]))
         return views
+
+    def _edges(self, agents: list[Any], infos: list[ByAgent]) -> np.ndarray | None:
+        self._has_graph = self._has_graph or reading.lists_neighbours(infos)
+        rows = {agent: row for row, agent in enumerate(agents)}
+        return reading.read_edges(agents, infos, rows) if self._has_graph else None
 
     def _seat(self, agent: Any) -> _Seat:
         """Where an agent belongs. A larger map has agents that training never met."""

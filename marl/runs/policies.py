@@ -8,6 +8,8 @@ from pydantic import TypeAdapter
 
 from marl.agents.blueprint import Blueprint
 from marl.agents.policy import NetworkPolicy
+from marl.agents.scripted import is_script
+from marl.config.schema import Config
 from marl.envs.teams import TeamSpec
 from marl.errors import MarlError
 from marl.interfaces import Backend, State
@@ -75,10 +77,17 @@ class SavedPolicies:
         kin = [own for own in self.teams if own.role == team.role and own.name in self.policies]
         return min(kin, key=lambda own: own.name != team.name)
 
+    def as_trained(self, team: TeamSpec) -> TeamSpec:
+        """The team with its policy's reading of observations, for `make_games(saved=...)`."""
+        return replace(team, observation=self.owner(team).observation)
+
     def for_team(self, team: TeamSpec) -> SavedPolicy:
         owner = self.owner(team)
         policy = self.policies[owner.name]
-        theirs, ours = ((replace(t.observation, health_levels=0), t.actions) for t in (owner, team))
+        theirs, ours = (
+            (replace(t.observation, health_levels=0, strict=False), t.actions)
+            for t in (owner, team)
+        )
         if theirs != ours:
             raise MarlError(
                 f"{self.source} was trained on other observations or actions than {team.name} has"
@@ -89,3 +98,14 @@ class SavedPolicies:
                 f"{len(team.agents)} of {team.name}"
             )
         return policy
+
+
+def frozen_teams(config: Config) -> list[TeamSpec]:
+    """The teams that other runs play in a new run, as saved, for `make_games(saved=...)`."""
+    return [
+        team
+        for name, settings in config.teams.items()
+        if not settings.learns and not is_script(settings.play)
+        for team in SavedPolicies.load(settings.play).teams
+        if team.name == name
+    ]
