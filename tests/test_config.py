@@ -1,3 +1,7 @@
+import json
+import math
+
+import numpy as np
 import pytest
 
 import marl
@@ -56,6 +60,25 @@ def test_the_environments_arguments_keep_their_case_and_become_numbers(load):
     assert load(dump_config(config)) == config
 
 
+def test_the_environments_numbers_mean_what_yaml_says_after_any_round_trip(load):
+    config = load("env.kwargs: {sight: .inf, all: [-.Inf, .NAN, 0xFF, -0b11, '.inf', inf, 0XF]}")
+    as_json = json.loads(json.dumps(config.model_dump(mode="json")))
+    for copy in (config, load(dump_config(config)), marl.Config.model_validate(as_json)):
+        assert copy.env.kwargs["sight"] == math.inf
+        assert repr(copy.env.kwargs["all"]) == "[-inf, nan, 255, -3, '.inf', 'inf', '0XF']"
+
+
+def test_text_in_a_config_of_the_first_release_stays_text(load):
+    written = "env:\n  kwargs:\n    a: ['.inf', '0x1F', .iNf, -.nan, 0X1F, 0o17]\n"
+    assert load(written).env.kwargs == {"a": [".inf", "0x1F", ".iNf", "-.nan", "0X1F", "0o17"]}
+
+
+def test_numpy_values_reach_the_environment_as_plain_ones():
+    given = {"n": np.int64(3), "on": np.True_, "at": {"xy": (np.float32(0.5), np.arange(2))}}
+    kwargs = marl.load_config(env={"kwargs": given}).env.kwargs
+    assert repr(kwargs) == "{'n': 3, 'on': True, 'at': {'xy': [0.5, [0, 1]]}}"
+
+
 LAUGHS = "a0: &a0 [1, 1]\n" + "".join(
     f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9)}]\n" for n in range(1, 12)
 )
@@ -73,6 +96,8 @@ LAUGHS = "a0: &a0 [1, 1]\n" + "".join(
         ("learner: {gamma: 1.5}", "learner.gamma: .* less than or equal to 1"),
         ("learner:\n  gamma: 0,9", "learner.gamma: .*'0,9'"),
         ("learner: {learning_rate: .nan}", "learner.learning_rate"),
+        ("worker_timeout: .inf", "worker_timeout"),
+        ("env: {time_limit: .inf}", "env.time_limit"),
         ("learner: 3", "learner: expected a group"),
         ("steps: yes", "steps: expected a number"),
         ("steps: 1.5", "steps: .*integer"),

@@ -14,6 +14,16 @@ from marl.config.section import Schedule, Section, plain_word
 from marl.errors import MarlError, suggest
 
 KeyPath = tuple[str, ...]
+# These change a run's speed and records, and its result by no more than rounding.
+_INCIDENTAL = {
+    "device",
+    "threads",
+    "overlap",
+    "worker_timeout",
+    "log_steps",
+    "checkpoint_seconds",
+    "keep_checkpoints",
+}
 
 
 def presets() -> dict[str, Path]:
@@ -54,6 +64,17 @@ def dump_config(config: Config) -> str:
     sections, learner_keys = config.foreign_keys()
     foreign: Any = dict.fromkeys(sections, True) | {"learner": set(learner_keys)}
     return write_text(config.model_dump(mode="json", exclude=foreign))
+
+
+def deciding_settings(config: Config) -> dict[str, str]:
+    """The settings that a run's result depends on, by dotted key, as text."""
+    leaves = _assignments(config.model_dump(exclude=_INCIDENTAL), None, ())
+    return {".".join(path): repr(value) for path, value in leaves if value != {}}
+
+
+def override_keys(override: str) -> list[str]:
+    """The dotted keys that an override sets, as the schema spells them."""
+    return [".".join(path) for path, _ in _assignments(_read_override(override), Config, ())]
 
 
 def _read(source: str | os.PathLike[str] | Config | None) -> Mapping[str, Any]:

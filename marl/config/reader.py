@@ -18,6 +18,10 @@ _CONSTANTS = {
     **dict.fromkeys(("true", "yes", "on"), True),
     **dict.fromkeys(("false", "no", "off"), False),
 }
+# These two are spelt exactly as YAML 1.1 has them. A dumper quotes text that looks like them, so
+# no text in a saved config can be taken for one.
+_NOT_FINITE = re.compile(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)")
+_OTHER_BASE = re.compile(r"[-+]?0(x[0-9a-fA-F][0-9a-fA-F_]{0,99}|b[01][01_]{0,99})")
 _INTEGER = re.compile(r"[-+]?\d[\d_]{0,99}")
 _FLOAT = re.compile(r"[-+]?(\d[\d_]*\.?\d*|\.\d+)(e[-+]?\d+)?")
 _BOMS = {
@@ -78,6 +82,10 @@ def _scalar(text: str) -> Any:
     word = "null" if text == "None" else text.lower()
     if word in _CONSTANTS:
         return _CONSTANTS[word]
+    if _NOT_FINITE.fullmatch(text):
+        return float(word.replace(".", ""))
+    if _OTHER_BASE.fullmatch(text):
+        return int(text.replace("_", ""), 0)
     if _INTEGER.fullmatch(word):
         return int(word.replace("_", ""))
     return float(word.replace("_", "")) if _FLOAT.fullmatch(word) else text

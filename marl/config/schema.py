@@ -2,7 +2,8 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, JsonValue, field_validator, model_validator
+import numpy as np
+from pydantic import ConfigDict, Field, JsonValue, field_validator, model_validator
 
 from marl.backends import canonical_name
 from marl.config.auction import AuctionConfig
@@ -10,10 +11,22 @@ from marl.config.section import Count, Layers, Number, Positive, Schedule, Secti
 
 
 class EnvConfig(Section):
+    model_config = ConfigDict(allow_inf_nan=True, ser_json_inf_nan="constants")
+
     id: str | None = None
     kwargs: dict[str, JsonValue] = Field(default={})
     games: Annotated[Count, Field(le=1024)] = 4
     time_limit: Count | None = None
+
+    @field_validator("kwargs", mode="before")
+    @classmethod
+    def _plain(cls, value: Any) -> Any:
+        """As config.yaml will hold it, so that a resumed run's factory is given the same."""
+        if isinstance(value, dict):
+            return {key: cls._plain(child) for key, child in value.items()}
+        if isinstance(value, list | tuple):
+            return [cls._plain(child) for child in value]
+        return value.tolist() if isinstance(value, np.generic | np.ndarray) else value
 
 
 class TeamConfig(Section):
