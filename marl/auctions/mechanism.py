@@ -9,21 +9,21 @@ import numpy as np
 from marl.auctions.market import load_seller
 from marl.auctions.menus import BundleMenu, item_numbers
 from marl.auctions.valuations import members
-from marl.backends import installed_or_none, load_backend
 from marl.errors import MarlError
 from marl.interfaces import Backend, State
 from marl.runs.folder import PathLike, RunFolder
+from marl.runs.playback import playback_backend
 
 
-def load_mechanism(run: PathLike, backend: str | None = None) -> "Mechanism":
-    """Load an auction run's newest menus, on either backend. It imports nothing the run names."""
+def load_mechanism(
+    run: PathLike, backend: str | None = None, *, device: str | None = None
+) -> "Mechanism":
+    """Load an auction run's newest menus, or one checkpoint's. It imports nothing the run names."""
     folder = RunFolder.open(run)
     config = folder.read_config()
     if config.algorithm != "fpi":
         raise MarlError(f"{run} is not an auction; use marl.load_policy")
-    return Mechanism(
-        folder.read_result(), load_backend(backend or installed_or_none(config.backend))
-    )
+    return Mechanism(folder.read_result(), playback_backend(config, backend, device))
 
 
 class Mechanism:

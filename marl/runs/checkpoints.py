@@ -23,13 +23,15 @@ class _DamagedError(Exception):
 
 
 class Checkpoints:
-    def __init__(self, folder: Path) -> None:
+    """With a `chosen` one, that is what is loaded, and no other stands in for it."""
+
+    def __init__(self, folder: Path, chosen: str | None = None) -> None:
         self._folder = folder
+        self._chosen = folder / chosen if chosen else None
 
     def paths(self) -> list[Path]:
         """Newest first."""
-        found = (p for p in self._folder.glob("step-*") if p.name.removeprefix("step-").isdigit())
-        return sorted(found, key=_steps, reverse=True)
+        return sorted(filter(is_checkpoint, self._folder.glob("step-*")), key=_steps, reverse=True)
 
     def save(self, steps: int, parts: Mapping[str, State], keep: int) -> None:
         final = self._folder / f"step-{steps:012d}"
@@ -53,21 +55,44 @@ class Checkpoints:
 
     def load(self, *parts: str) -> dict[str, State] | None:
         """Those parts of the newest checkpoint in which they are sound. None if none was made."""
+        found = self.load_with_steps(*parts)
+        return found[1] if found else None
+
+    def load_with_steps(self, *parts: str) -> tuple[int, dict[str, State]] | None:
+        """As `load`, after the step at which that checkpoint was made."""
         paths, faults = self.paths(), list[str]()
-        for path in paths:
+        for path in self._candidates(paths, to_resume="state" in parts):
             try:
                 loaded = _read(path, parts)
             except _DamagedError as error:
                 if self.paths() != paths:  # a running trainer has just pruned it
-                    return self.load(*parts)
+                    return self.load_with_steps(*parts)
                 faults.append(f"{path} is damaged ({error})")
                 continue
             if faults:
                 warnings.warn(f"{'; '.join(faults)}; using {path.name}", stacklevel=1)
-            return loaded
+            return _steps(path), loaded
         if faults:
             raise MarlError(f"no checkpoint can be used: {'; '.join(faults)}")
         return None
+
+    def _candidates(self, paths: list[Path], to_resume: bool) -> list[Path]:
+        if self._chosen is None:
+            return paths
+        if self._chosen not in paths:
+            kept = ", ".join(path.name for path in paths) or "none"
+            raise MarlError(f"there is no checkpoint {self._chosen}; the run has {kept}")
+        if to_resume and self._chosen != paths[0]:
+            raise MarlError(
+                f"resuming from {self._chosen.name} would overwrite the later checkpoints: resume "
+                f"{self._folder.parent} itself, or a copy of it without them"
+            )
+        return [self._chosen]
+
+
+def is_checkpoint(path: Path) -> bool:
+    """By its name alone."""
+    return path.name.startswith("step-") and path.name.removeprefix("step-").isdecimal()
 
 
 def _steps(path: Path) -> int:

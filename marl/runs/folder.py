@@ -14,7 +14,7 @@ from marl.config.loading import dump_config, load_config
 from marl.config.schema import Config
 from marl.errors import MarlError
 from marl.interfaces import State
-from marl.runs.checkpoints import Checkpoints
+from marl.runs.checkpoints import Checkpoints, is_checkpoint
 from marl.runs.files import FORMAT, PARTIAL, check_format, replace_text, writing
 
 PathLike = str | os.PathLike[str]
@@ -22,9 +22,16 @@ CONFIG, MARKER, LOCK = "config.yaml", "run.json", ".lock"
 
 
 class RunFolder:
-    def __init__(self, path: PathLike) -> None:
+    def __init__(self, path: PathLike, checkpoint: str | None = None) -> None:
         self.path = Path(path).expanduser()
-        self.checkpoints = Checkpoints(self.path / "checkpoints")
+        self.checkpoints = Checkpoints(self.path / "checkpoints", checkpoint)
+        self.result_steps: int | None = None  # of the checkpoint that `read_result` last read
+        self._named = self.path / "checkpoints" / checkpoint if checkpoint else self.path
+
+    def __fspath__(self) -> str:
+        return str(self._named)
+
+    __str__ = __fspath__
 
     @classmethod
     def unused(cls, name: str) -> Self:
@@ -33,7 +40,15 @@ class RunFolder:
 
     @classmethod
     def open(cls, path: PathLike) -> Self:
+        """A run, by its folder or by that of one of its checkpoints, which is then the one read."""
+        if isinstance(path, cls):
+            return path
         folder = cls(path)
+        for place in (folder.path, Path(os.path.realpath(folder.path))):
+            is_inside = place.parent.name == "checkpoints" and is_checkpoint(place)
+            if is_inside and not (place / CONFIG).is_file():
+                folder = cls(place.parent.parent, place.name)
+                break
         if not (folder.path / CONFIG).is_file():
             raise MarlError(f"{folder.path} is not a run folder: it has no {CONFIG}")
         try:
@@ -108,7 +123,8 @@ class RunFolder:
         replace_text(self.path / CONFIG, dump_config(config))
 
     def read_result(self) -> State:
-        """What its trainer last exported."""
-        if (parts := self.checkpoints.load("result")) is None:
+        """What its trainer exported at the chosen checkpoint, or else at the last."""
+        if (found := self.checkpoints.load_with_steps("result")) is None:
             raise MarlError(f"{self.path} has no checkpoint yet; try `marl resume {self.path}`")
+        self.result_steps, parts = found
         return parts["result"]
