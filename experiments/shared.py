@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import marl
+from marl.config.loading import deciding_settings
 
 ALGORITHMS = ("mfq", "iql", "mfac", "iac")
 
@@ -22,10 +23,20 @@ def parse(description: str | None, name: str) -> argparse.Namespace:
 
 
 def ensure_trained(run: Path, preset: str, *overrides: str) -> Path:
-    """Train the run, or finish it, so that an interrupted experiment can be started again."""
-    if (run / "config.yaml").exists():
-        return marl.resume(run, progress=False)
-    return marl.train(marl.load_config(preset, "overlap=false", *overrides), run, progress=False)
+    """Train the run, or finish it, so that an interrupted experiment can be started again.
+
+    A run that was begun with other settings is refused.
+    """
+    config = marl.load_config(preset, "overlap=false", *overrides)
+    if not (run / "config.yaml").exists():
+        return marl.train(config, run, progress=False)
+    saved = marl.load_config(run / "config.yaml")
+    old = deciding_settings(saved)
+    new = deciding_settings(marl.load_config(config, backend=config.backend or saved.backend))
+    if changed := [key for key in old | new if old.get(key) != new.get(key)]:
+        listed = "; ".join(f"{key}={old.get(key)}, not {new.get(key)}" for key in changed)
+        raise marl.MarlError(f"{run} was trained with {listed}: choose another --out, or delete it")
+    return marl.resume(run, progress=False)
 
 
 def in_parallel(

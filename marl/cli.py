@@ -46,45 +46,73 @@ def _say(message: str) -> None:
 
 
 def _train(arguments: Arguments) -> None:
-    _conclude(marl.train(_load(arguments), arguments.out))
+    if not (arguments.config or arguments.overrides):
+        raise MarlError("name a preset (`marl config` lists them), a YAML file, or env.id=GAME")
+    _conclude(marl.train(_load(arguments), arguments.out), arguments)
 
 
 def _resume(arguments: Arguments) -> None:
-    changes = {name: getattr(arguments, name) for name in ("backend", "steps", "replicas")}
-    _conclude(marl.resume(arguments.run, **changes))
+    _conclude(marl.resume(arguments.run, **_pick(arguments, "backend steps replicas")), arguments)
 
 
-def _conclude(run: Path) -> None:
-    from marl.evaluation.matches import Venue
-    from marl.evaluation.reports import describe_evaluation
+def _conclude(run: Path, arguments: Arguments) -> None:
     from marl.training.api import is_first_process
 
-    if is_first_process():
-        print(f"Saved in {run}", flush=True)
-        config = marl.load_config(run / "config.yaml")
-        is_auction = config.algorithm == "fpi"
+    if not is_first_process():
+        return
+    print(f"Saved in {run}", flush=True)
+    is_auction = marl.load_config(run / "config.yaml").algorithm == "fpi"
+    commands = ["evaluate {}" if is_auction else "evaluate {} --games 100"]
+    commands.append("plot {} --out curves.png")
+    if not arguments.no_score:
+        print("Scoring it (--no-score skips this)", flush=True)
         try:
-            evaluation = marl.evaluate(run, games=20_000 if is_auction else 10)
+            words, can_render = _final_score(run, is_auction)
         except MarlError as error:  # the training itself has succeeded
             _say(f"warning: the run could not be scored: {error}")
             return
-        print(describe_evaluation(evaluation), "Try next:", sep="\n")
-        commands = ["evaluate {}" if is_auction else "evaluate {} --games 100"]
-        commands.append("plot {} --out curves.png")
-        if not is_auction and Venue(config, seed=0).can_render:
+        print(words)
+        if can_render:
             commands.append("render {} --out game.gif")
-        for command in commands:
-            print("  marl", command.format(shlex.quote(str(run))))
+    print("Try next:")
+    for command in commands:
+        print("  marl", command.format(shlex.quote(str(run))))
+
+
+def _final_score(run: Path, is_auction: bool) -> tuple[str, bool]:
+    """The score in words, and whether the game can be rendered."""
+    from marl.evaluation.contestants import OpenRun
+    from marl.evaluation.matches import Evaluator
+    from marl.evaluation.reports import describe_evaluation
+    from marl.evaluation.scores import score
+
+    if is_auction:
+        return describe_evaluation(marl.evaluate(run, games=20_000, progress=True)), False
+    opened = OpenRun(run)
+    with Evaluator(opened, seed=0, progress=True) as evaluator:
+        evaluation = score(opened, evaluator, ["random"], games=10)
+        return describe_evaluation(evaluation), evaluator.can_render
+
+
+def _pick(arguments: Arguments, names: str) -> dict[str, Any]:
+    return {name: getattr(arguments, name) for name in names.split()}
+
+
+def _play_options(arguments: Arguments) -> dict[str, Any]:
+    progress = not getattr(arguments, "json", False)
+    return _pick(arguments, "seed backend device overrides") | {"progress": progress}
 
 
 def _evaluate(arguments: Arguments) -> None:
     from marl.evaluation.reports import describe_evaluation
 
-    options = {name: getattr(arguments, name) for name in ("games", "seed", "backend", "overrides")}
-    against = arguments.against or ["random"]
-    _report(
-        arguments, lambda: marl.evaluate(arguments.run, against, **options), describe_evaluation
-    )
+    def play() -> Any:
+        against = arguments.against or ["random"]
+        return marl.evaluate(
+            arguments.run, against, games=arguments.games, **_play_options(arguments)
+        )
+
+    _report(arguments, play, describe_evaluation)
 
 
 def _report(arguments: Arguments, compute: Callable[[], Any], words: Callable[[Any], str]) -> None:
@@ -96,9 +124,10 @@ def _report(arguments: Arguments, compute: Callable[[], Any], words: Callable[[A
 def _render(arguments: Arguments) -> None:
     from marl.evaluation.video import render
 
-    options = {name: getattr(arguments, name) for name in ("seed", "backend", "overrides")}
-    render(arguments.run, arguments.against, arguments.out, **options)
+    cast = render(**_pick(arguments, "run against out team"), **_play_options(arguments))
     print(f"Wrote {arguments.out}")
+    for team, player in cast.items():
+        print(f"  {team}: {player}")
 
 
 def _tournament(arguments: Arguments) -> None:
@@ -109,8 +138,7 @@ def _tournament(arguments: Arguments) -> None:
     def play() -> Any:
         if arguments.out:
             check_image_path(arguments.out)
-        options = {name: getattr(arguments, name) for name in ("games", "seed", "backend")}
-        result = tournament(arguments.runs, overrides=arguments.overrides, **options)
+        result = tournament(arguments.runs, games=arguments.games, **_play_options(arguments))
         if arguments.out:
             plot_tournament(result, arguments.out)
         return result
@@ -150,10 +178,13 @@ def _whole_number(text: str) -> int:
 
 
 _OPTIONS: dict[str, dict[str, Any]] = {
-    "config": {"help": "a preset's name or a YAML file"},
-    "run": {"help": "a run folder"},
+    "config": {"help": "a preset's name or a YAML file", "nargs": "?"},
+    "run": {"help": "a run folder, or one of its checkpoints/step-N"},
     "runs": {"help": "run folders", "nargs": "+", "metavar": "run"},
     "--backend": {"help": "torch or tensorflow"},
+    "--device": {"help": "cpu, gpu or auto (default: cpu if the run was set to it, else auto)"},
+    "--no-score": {"action": "store_true", "help": "do not score the run at the end"},
+    "--team": {"help": "the team that the run plays; the opponent plays the others"},
     "--seed": {"type": _whole_number, "help": "fixes every random choice"},
     "--steps": {"type": _whole_number, "help": "the run's total of actions by learning agents"},
     "--replicas": {"type": _whole_number, "help": "data-parallel devices on this machine"},
@@ -180,37 +211,36 @@ def _parse(argv: Sequence[str] | None) -> Arguments:
                 command.add_argument(name, **_OPTIONS[name] | changes.get(name.lstrip("-"), {}))
 
     seed, needed = {"default": 0}, {"required": True}
-    add(_train, "train a new run", "config --backend --seed --steps --out key=value")
-    add(_resume, "carry on from a run's last checkpoint", "run --backend --steps --replicas")
+    add(_train, "train a new run", "config --backend --seed --steps --out --no-score key=value")
+    add(
+        _resume,
+        "carry on from a run's last checkpoint",
+        "run --backend --steps --replicas --no-score",
+    )
     add(
         _evaluate,
         "score a run",
-        "run --against --games --seed --backend --json key=value",
+        "run --against --games --seed --backend --device --json key=value",
         against={"nargs": "+", "action": "extend"},
         seed=seed,
     )
     add(
         _render,
         "record one game as a GIF",
-        "run --against --seed --backend --out key=value",
-        against={"default": "random"},
+        "run --against --team --seed --backend --device --out key=value",
+        against={"help": "random, rush, module:function or a run folder"},
         seed=seed,
         out=needed,
     )
     add(
         _tournament,
         "play runs against each other on both sides",
-        "runs --games --seed --backend --json --out key=value",
+        "runs --games --seed --backend --device --json --out key=value",
         seed=seed,
         out={"help": "where to draw the heat map, if anywhere"},
     )
     add(_plot, "draw learning curves, with a band over seeds", "runs --metric --out", out=needed)
-    add(
-        _config,
-        "list the presets, or print one resolved",
-        "config key=value",
-        config={"nargs": "?"},
-    )
+    add(_config, "list the presets, or print one resolved", "config key=value")
 
     words = list(sys.argv[1:] if argv is None else argv)
     overrides = [

@@ -36,7 +36,8 @@ def test_a_backend_trains_quietly_with_the_other_absent(tmp_path, backend_name):
     other, run = "torch" if backend_name == "tensorflow" else "tensorflow", tmp_path / "run"
     options = [option for option in SMALL_BATTLE if not option.startswith("backend")]
     out, err = finish(start("-c", WITHOUT, other, "train", "battle", *options, "--out", run))
-    assert re.fullmatch(r"([\d,]+ of 1,500 steps \| [\d,]+ steps/s \| [\d:]+ left.*\n)+", err)
+    training = r"[\d,]+ of 1,500 steps \| [\d,]+ steps/s \| [\d:]+ left.*\n"
+    assert re.fullmatch(f"({training})+(scoring: .*\n)*", err)
     assert "against random" in out
     assert f"marl render {run}" in out
     assert marl.load_config(run / "config.yaml").backend == backend_name
@@ -75,6 +76,11 @@ for backend in [load_backend(name) for name in {order}]:
         ("train batle", "did you mean 'battle'"),
         ("train battle learner.gama=1", "did you mean 'learner.gamma'"),
         ("train battle --steps 0", "steps"),
+        ("train", "name a preset"),
+        ("evaluate {run} play.temprature=1", "did you mean 'play.temperature'"),
+        ("evaluate {run} --device gpuu", "did you mean 'gpu'"),
+        ("evaluate {run}/checkpoints/step-1", "the run has step-0"),
+        ("render {run} --team rad --out film.gif", "did you mean 'red'"),
         ("resume nowhere", "not a run folder"),
         ("evaluate {run} --against rsh", "no run folder or script"),
         ("evaluate {run} --games 0", "at least 1"),

@@ -1,119 +1,151 @@
 """Games between runs and scripts."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from marl.agents.interfaces import Policy
-from marl.agents.scripted import SCRIPTS, is_script, load_script
 from marl.callbacks import EpisodeEvent
-from marl.config.schema import Config
 from marl.envs.arena import Arena
 from marl.envs.magent import MAgentGame
 from marl.envs.registry import Factory, make_games
-from marl.envs.teams import Game, ObservationSpec, TeamSpec
-from marl.errors import MarlError
-from marl.interfaces import Backend
-from marl.runs.folder import PathLike, RunFolder
-from marl.runs.policies import SavedPolicies
+from marl.envs.teams import Game, TeamSpec
+from marl.errors import MarlError, blaming
+from marl.evaluation.contestants import Contestant, OpenRun
+from marl.evaluation.progress import Progress
 
 GAMES_AT_ONCE = 20
 TIME_LIMIT = 10_000  # so that an environment with no end of its own still gives a score
-_OBSERVATION_OPTIONS = ("minimap_mode", "extra_features")
+Cast = Mapping[str, Contestant]  # by team
 
 
-class Contestant:
-    """A run or a script."""
+class Evaluator:
+    """One run's environment, in which anyone can play. Use it in a `with`, which closes it."""
 
-    def __init__(self, name: PathLike, backend: Backend) -> None:
-        self.name, self._backend = str(name), backend
-        self.saved: SavedPolicies | None = None
-        self.options: dict[str, Any] = {}  # of a MAgent game, that it needs to see
-        self._policies: dict[str, Policy] = {}
-        if isinstance(name, str) and is_script(name):
-            return
-        if not RunFolder(name).path.exists():
-            raise MarlError(f"'{name}' is no run folder or script ({', '.join(SCRIPTS)})")
-        self.saved = SavedPolicies.load(name)
-        kwargs = RunFolder.open(name).read_config().env.kwargs
-        self.options = {option: True for option in _OBSERVATION_OPTIONS if kwargs.get(option)}
-
-    def sees(self, team: TeamSpec) -> ObservationSpec:
-        """Its own MAgent view, if that differs from the game's only in the options."""
-        own = self.saved.owner(team).observation if self.saved else team.observation
-        return own if own.view_shape[:2] == team.observation.view_shape[:2] else team.observation
-
-    def policy(self, team: TeamSpec) -> Policy:
-        if self.saved is None:
-            return load_script(self.name, team)
-        saved = self.saved.for_team(team)
-        if team.name not in self._policies:
-            self._policies[team.name] = saved.build(self._backend)
-        return self._policies[team.name]
-
-
-class Venue:
-    """One run's environment, in which anyone can play."""
-
-    def __init__(self, config: Config, seed: int, factory: Factory | None = None) -> None:
-        if config.algorithm == "fpi":
+    def __init__(
+        self, run: OpenRun, seed: int, factory: Factory | None = None, progress: bool = False
+    ) -> None:
+        if run.config.algorithm == "fpi":
             raise MarlError("an auction has no game to play; try `marl evaluate`")
-        self._config, self._seed, self._factory = config, seed, factory
-        game = make_games(config, 1, factory)[0]
-        self.teams, self._is_magent = game.teams, isinstance(game, MAgentGame)
-        self.can_render = "rgb_array" in getattr(game.env, "metadata", {}).get("render_modes", ())
-        # A MAgent game always ends by itself, so there the limit only shapes training.
-        self._time_limit = (None if self._is_magent else config.env.time_limit) or TIME_LIMIT
+        self._run, self._seed, self._factory = run, seed, factory
+        self._progress, self._closers = Progress(progress), ExitStack()
+        self._pool: list[Game] = []
+        self._pool_kwargs: dict[str, Any] = {}
+
+    def __enter__(self) -> Self:
+        with self._closers:
+            (game,) = self._stock(1, {})
+            self.teams, self._is_magent = game.teams, isinstance(game, MAgentGame)
+            modes = getattr(game.env, "metadata", {}).get("render_modes", ())
+            self.can_render = "rgb_array" in modes
+            self._closers = self._closers.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._closers.close()
 
     @property
-    def has_sides(self) -> bool:
+    def is_mirrored(self) -> bool:
         return any(team.twin for team in self.teams)
 
-    def sides(self, left: Contestant, right: Contestant) -> dict[str, Contestant]:
-        return {team.name: right if team.twin else left for team in self.teams}
+    @property
+    def sides(self) -> list[list[str]]:
+        """The teams of each of two equal sides. Empty if the game has no such sides."""
+        if self.is_mirrored:
+            return [[t.name for t in self.teams if bool(t.twin) == on] for on in (False, True)]
+        kinds = {(len(team.agents), team.observation, team.actions) for team in self.teams}
+        return (
+            [[team.name] for team in self.teams] if (len(self.teams), len(kinds)) == (2, 1) else []
+        )
+
+    def is_as_trained(self, teams: Sequence[TeamSpec]) -> bool:
+        """Whether an episode here is like training's, which had those teams."""
+        env = self._run.config.env
+        is_replaced = self._factory is not None and env.id is not None
+        is_changed = is_replaced or any(key.startswith("env.") for key in self._run.changed)
+        same_sizes = [len(t.agents) for t in teams] == [len(t.agents) for t in self.teams]
+        return same_sizes and not is_changed and self._time_limit == env.time_limit
+
+    @property
+    def _time_limit(self) -> int | None:
+        # A MAgent game always ends by itself, so there the run's own limit only shapes training.
+        is_played_out = self._is_magent and "env.time_limit" not in self._run.changed
+        return None if is_played_out else self._run.config.env.time_limit
 
     def play(
-        self,
-        cast: Mapping[str, Contestant],
-        games: int,
-        on_step: Callable[[Game], None] | None = None,
-        **kwargs: Any,
+        self, cast: Cast, games: int, on_step: Callable[[Game], None] | None = None, **kwargs: Any
     ) -> list[EpisodeEvent]:
         """That many episodes, with `cast` naming the contestant for each team."""
         rng, episodes = np.random.default_rng(self._seed), list[EpisodeEvent]()
-        while len(episodes) < games:
-            count = min(GAMES_AT_ONCE, games - len(episodes))
-            arena = Arena(self._games(cast, count, kwargs), rng, self._time_limit)
-            players = [cast[team.name].policy(team) for team in arena.teams]
-            episodes += _play_out(arena, players, rng, on_step)
+        names = " v ".join(cast[team.name].name for team in self.teams)
+        with self._progress.counting(games, "games") as move_to:
+            while len(episodes) < games:
+                batch = self._games(cast, min(GAMES_AT_ONCE, games - len(episodes)), kwargs)
+                arena = Arena(batch, rng, self._time_limit or TIME_LIMIT)
+                players = [self._policy(cast[team.name], team) for team in arena.teams]
+                for step, finished in enumerate(_play_out(arena, players, rng)):
+                    if on_step:
+                        on_step(batch[0])
+                    move_to(len(episodes) + len(finished), f"step {step:,} of {names}")
+                episodes += finished
         return episodes
 
-    def _games(
-        self, cast: Mapping[str, Contestant], count: int, kwargs: dict[str, Any]
-    ) -> Sequence[Game]:
+    def _policy(self, contestant: Contestant, team: TeamSpec) -> Policy:
+        """A run that learned only one of two like teams plays the other with the same policy."""
+        if self.sides and not self.is_mirrored and not contestant.plays(team):
+            team = next((other for other in self.teams if contestant.plays(other)), team)
+        return contestant.policy(team)
+
+    def _games(self, cast: Cast, count: int, kwargs: dict[str, Any]) -> Sequence[Game]:
         if not self._is_magent:
-            return make_games(self._config, count, self._factory, **kwargs)
+            return self._stock(count, kwargs)
         # The engine shows all that anyone was trained on, and each team is given its own part.
         for contestant in cast.values():
             kwargs = kwargs | contestant.options
-        games = make_games(self._config, count, self._factory, **kwargs)
+        games = self._stock(count, kwargs)
         teams = [replace(team, observation=cast[team.name].sees(team)) for team in games[0].teams]
         return [MAgentGame(game.env, teams) for game in games]
 
+    def _stock(self, count: int, kwargs: dict[str, Any]) -> list[Game]:
+        """Games with those arguments, which serve again for as long as the arguments stay."""
+        config = self._run.config
+        kwargs = {
+            key: value for key, value in kwargs.items() if config.env.kwargs.get(key) != value
+        }
+        if kwargs != self._pool_kwargs:
+            self._closers.close()
+            self._pool, self._pool_kwargs = [], kwargs
+        while len(self._pool) < count:
+            (game,) = make_games(config, 1, self._factory, **kwargs)
+            if any(core(game) is core(other) for other in self._pool):
+                raise MarlError("the environment's factory must return a new one at each call")
+            self._closers.callback(_close, game)
+            self._pool.append(game)
+        return self._pool[:count]
+
+
+def core(game: Game) -> Any:
+    """Its environment, without wrappers."""
+    return getattr(game.env, "unwrapped", game.env)
+
+
+def _close(game: Game) -> None:
+    with blaming("closing the environment"):
+        game.close()
+
 
 def _play_out(
-    arena: Arena,
-    players: Sequence[Policy],
-    rng: np.random.Generator,
-    on_step: Callable[[Game], None] | None,
-) -> list[EpisodeEvent]:
+    arena: Arena, players: Sequence[Policy], rng: np.random.Generator
+) -> Iterator[list[EpisodeEvent]]:
+    """Yields the episodes that are over, at the start and after each step, until all are."""
     teams = np.tile(np.arange(len(players)), (len(arena.games), 1))
     while True:
-        if on_step:
-            on_step(arena.games[0])
-        if len(finished := arena.settle()) == len(arena.games):
-            return list(finished.values())
+        finished = list(arena.settle().values())
+        yield finished
+        if len(finished) == len(arena.games):
+            return
         views = [(player, arena.view(teams == index)) for index, player in enumerate(players)]
         arena.step([(view, player.act(view, rng)) for player, view in views if len(view)])

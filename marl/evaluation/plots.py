@@ -1,16 +1,17 @@
 """Learning curves and a tournament's heat map."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from marl.errors import MarlError, suggest
+from marl.evaluation.grouping import group_by_settings
 from marl.evaluation.scores import Record
 from marl.runs.files import writing
-from marl.runs.folder import PathLike, RunFolder
+from marl.runs.folder import PathLike
 from marl.runs.metrics import read_metrics
 
 IMAGE_SUFFIXES = (".png", ".svg", ".pdf", ".jpg")
@@ -23,45 +24,28 @@ def check_image_path(out: Path) -> None:
 
 
 def plot_curves(runs: Sequence[PathLike], metric: str | None, out: Path) -> None:
-    """Runs that differ only in their seed share a line, the mean, and a band, the range."""
+    """Seeds of one experiment share a line, the mean, and a band, the range."""
     check_image_path(out)
     figure = Figure(figsize=(7, 4), layout="constrained")
     axes = figure.subplots()
-    for label, folders in group_by_settings(runs).items():
+    for index, (label, folders) in enumerate(group_by_settings(runs).items()):
         metric = metric or _default_metric(folders[0])
         curves = [_curve(folder, metric) for folder in folders]
-        steps = np.linspace(max(c[0, 0] for c in curves), min(c[0, -1] for c in curves), POINTS)
-        values = np.array([np.interp(steps, *curve) for curve in curves])
-        (line,) = axes.plot(steps, values.mean(axis=0), label=f"{label} (n={len(curves)})")
-        axes.fill_between(steps, values.min(0), values.max(0), color=line.get_color(), alpha=0.2)
+        _draw(axes, curves, f"{label} (n={len(curves)})", f"C{index}")
     axes.set(xlabel="steps", ylabel=metric)
     axes.legend(fontsize="small")
     _save(figure, out)
 
 
-def group_by_settings(runs: Sequence[PathLike]) -> dict[str, list[Path]]:
-    """Each group is labelled with the settings that set it apart."""
-    folders = [RunFolder.open(run) for run in runs]
-    settings = [_flat(folder.read_config().model_dump(exclude={"seed"})) for folder in folders]
-    keys = dict.fromkeys(key for own in settings for key in own)
-    differing = [key for key in keys if len({repr(own.get(key)) for own in settings}) > 1]
-    groups: dict[str, list[Path]] = {}
-    for folder, own in zip(folders, settings, strict=True):
-        groups.setdefault(
-            ", ".join(f"{key}={own.get(key)}" for key in differing or ["algorithm"]), []
-        ).append(folder.path)
-    if len(differing) > 3:  # too many to read in a legend
-        return {str(paths[0]): paths for paths in groups.values()}
-    return groups
-
-
-def _flat(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in tree.items():
-        flat |= (
-            _flat(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value}
-        )
-    return flat
+def _draw(axes: Axes, curves: Sequence[np.ndarray], label: str, color: str) -> None:
+    first, last = max(c[0, 0] for c in curves), min(c[0, -1] for c in curves)
+    if first >= last:  # they share no stretch of steps to average over
+        axes.plot(*np.concatenate(curves, axis=1), "o", label=label, color=color)
+        return
+    steps = np.linspace(first, last, POINTS)
+    values = np.array([np.interp(steps, *curve) for curve in curves])
+    axes.plot(steps, values.mean(axis=0), label=label, color=color)
+    axes.fill_between(steps, values.min(0), values.max(0), color=color, alpha=0.2)
 
 
 def _default_metric(run: Path) -> str:
@@ -86,6 +70,8 @@ def plot_tournament(result: Record, out: Path) -> None:
     order = np.argsort(result["ratings"])[::-1]
     rates = np.array(result["win_rates"])[np.ix_(order, order)]
     names = [Path(result["runs"][index]).name for index in order]
+    if len(set(names)) < len(names):  # as with checkpoints of several runs at one step
+        names = [result["runs"][index] for index in order]
     side = 3 + 0.4 * len(order)
     figure = Figure(figsize=(side + 1, side), layout="constrained")
     axes = figure.subplots()

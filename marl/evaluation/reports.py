@@ -4,11 +4,14 @@ from marl.evaluation.scores import Record
 
 
 def describe_evaluation(evaluation: Record) -> str:
+    lines = [f"{evaluation['run']} at step {evaluation['steps']:,}"]
+    if evaluation["steps"] < evaluation["total_steps"]:
+        lines[0] += f" of {evaluation['total_steps']:,}"
     if "revenue" in evaluation:
-        return _describe_revenue(evaluation)
-    lines = []
+        return "\n".join([*lines, _describe_revenue(evaluation)])
     for result in evaluation["results"]:
-        heading = f"against {result['opponent']}, {result['games']} games"
+        opponent, games = result["opponent"], result["games"]
+        heading = f"against {_at_step(opponent, result['opponent_steps'])}, {games} games"
         if "wins" in result:
             low, high = result["interval"]
             lines.append(
@@ -18,16 +21,24 @@ def describe_evaluation(evaluation: Record) -> str:
                 f"survivors {result['own_survivors']:.1f} to {result['enemy_survivors']:.1f}"
             )
         for name, team in result.get("teams", {}).items():
-            interval = (
-                " (95% interval {:.2f} to {:.2f})".format(*team["interval"])
-                if team["interval"]
-                else ""
-            )
-            lines.append(
-                f"{heading}: {name} earns {team['return']:.2f}{interval}, where "
-                f"{result['opponent']} earns {team['opponent_return']:.2f}"
-            )
-    return "\n".join(lines)
+            lines.append(f"{heading}: {_describe_return(name, team, opponent)}")
+        for name, team in result.get("together", {}).items():
+            earnings = _describe_return(name, team, opponent)
+            lines.append(f"trained teams together, {games} games: {earnings}")
+    return "\n".join([*lines, *(f"note: {note}" for note in evaluation["notes"])])
+
+
+def _at_step(name: str, steps: int | None) -> str:
+    return name if steps is None else f"{name} at step {steps:,}"
+
+
+def _describe_return(name: str, team: Record, opponent: str) -> str:
+    bounds = team["interval"]
+    interval = " (95% interval {:.2f} to {:.2f})".format(*bounds) if bounds else ""
+    return (
+        f"{name} earns {team['return']:.2f}{interval}, where "
+        f"{opponent} earns {team['opponent_return']:.2f}"
+    )
 
 
 def _describe_revenue(evaluation: Record) -> str:
@@ -42,7 +53,8 @@ def _describe_revenue(evaluation: Record) -> str:
 def describe_tournament(result: Record) -> str:
     """Best first. A cell is the row's score against the column, with a draw as half a win."""
     order = sorted(range(len(result["runs"])), key=lambda index: -result["ratings"][index])
-    width = max(map(len, result["runs"]))
+    names = list(map(_at_step, result["runs"], result["steps"]))
+    width = max(map(len, names))
     columns = "".join(f"{place + 1:>17}" for place in range(len(order)))
     lines = [f"{'':{width + 4}} rating{columns}"]
     for place, row in enumerate(order):
@@ -54,6 +66,6 @@ def describe_tournament(result: Record) -> str:
             )
             for column in order
         )
-        heading = f"{place + 1:>2}  {result['runs'][row]:{width}} {result['ratings'][row]:>6.0f}"
+        heading = f"{place + 1:>2}  {names[row]:{width}} {result['ratings'][row]:>6.0f}"
         lines.append(heading + "".join(f"{cell:>17}" for cell in cells))
     return "\n".join(lines)

@@ -7,15 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from marl.backends import installed_or_none, load_backend
-from marl.config.loading import load_config
-from marl.config.schema import Config
+from marl.callbacks import EpisodeEvent
 from marl.envs.registry import Factory
 from marl.errors import MarlError
-from marl.evaluation.matches import Contestant, Venue
+from marl.evaluation.advice import greedy_notes
+from marl.evaluation.contestants import Contestant, Entrant, OpenRun
+from marl.evaluation.matches import Evaluator
 from marl.evaluation.revenue import auction_revenue
-from marl.interfaces import Backend, Placement
-from marl.runs.folder import PathLike, RunFolder
+from marl.runs.folder import PathLike
 
 GAMES = 20
 Z_95 = 1.959964
@@ -24,66 +23,73 @@ Record = dict[str, Any]
 
 def evaluate(
     run: PathLike,
-    against: Sequence[PathLike] = ("random",),
+    against: Entrant | Sequence[Entrant] = ("random",),
     *,
     games: int | None = None,
     seed: int = 0,
     backend: str | None = None,
-    overrides: Sequence[str] = (),
+    device: str | None = None,
+    overrides: str | Sequence[str] = (),
     env: Factory | None = None,
+    progress: bool = False,
 ) -> Record:
     """Play a run against scripts or other runs. The result is what `marl evaluate --json` prints.
 
-    `overrides` change the environment, as in "env.kwargs.map_size=80".
+    `overrides` change the environment or how the run plays, as in "env.kwargs.map_size=80".
     """
     if (games is not None and games < 1) or seed < 0:
         raise MarlError("games must be at least 1, and the seed at least 0")
-    config, engine = open_run(run, backend, overrides)
-    if config.algorithm == "fpi":
-        if list(against) != ["random"] or overrides:
+    opened = OpenRun(run, backend, device, overrides)
+    entrants = [against] if isinstance(against, str | os.PathLike) or callable(against) else against
+    if opened.config.algorithm == "fpi":
+        if list(entrants) != ["random"] or opened.changed - {"device"}:
             raise MarlError("an auction has no opponent or environment; leave those out")
-        return {"run": str(run), **auction_revenue(run, config, engine, games, seed)}
-    venue, games = Venue(config, seed, env), games or GAMES
-    ours = Contestant(RunFolder(run).path, engine)
-    names = [against] if isinstance(against, str | os.PathLike) else against
-    score = duel if venue.has_sides else team_returns
-    opponents = [Contestant(name, engine) for name in names]
-    results = [{"opponent": other.name, **score(venue, ours, other, games)} for other in opponents]
-    return {"run": str(run), "results": results}
+        return auction_revenue(opened, games, seed, progress)
+    with Evaluator(opened, seed, env, progress) as evaluator:
+        return score(opened, evaluator, entrants, games or GAMES)
 
 
-def open_run(
-    run: PathLike, backend: str | None, overrides: Sequence[str]
-) -> tuple[Config, Backend]:
-    for override in overrides:
-        if not override.lower().startswith(("env.id", "env.kwargs")):
-            raise MarlError(
-                f"'{override}' cannot change a trained run; only env.id and env.kwargs can"
+def score(run: OpenRun, evaluator: Evaluator, against: Sequence[Entrant], games: int) -> Record:
+    ours, opponents = run.own_contestant(), [run.contestant(entrant) for entrant in against]
+    compare = duel if evaluator.is_mirrored else team_returns
+    results = [
+        {"opponent": other.name, "opponent_steps": other.steps}
+        | compare(evaluator, ours, other, games)
+        for other in opponents
+    ]
+    notes = greedy_notes(run, results) if evaluator.is_as_trained(ours.saved.teams) else []
+    return {**run.heading(), "results": results, "notes": notes}
+
+
+def duel(evaluator: Evaluator, ours: Contestant, theirs: Contestant, games: int) -> Record:
+    """Half the games on each side, since sides are not equal.
+
+    In a mirrored battle more survivors wins, and between other like teams the higher return.
+    """
+    (left, right), as_left = evaluator.sides, games - games // 2
+    rows = []
+    for side, count in ((left, as_left), (right, games // 2)):
+        cast = {team.name: ours if team.name in side else theirs for team in evaluator.teams}
+        for episode in evaluator.play(cast, count):
+            rows.append(
+                [
+                    sum(value for name, value in figures.items() if (name in side) == is_ours)
+                    for figures in (episode.survivors, episode.returns)
+                    for is_ours in (True, False)
+                ]
             )
-    config = load_config(RunFolder.open(run).read_config(), *overrides)
-    engine = load_backend(backend or installed_or_none(config.backend), Placement(threads=1))
-    return config, engine
-
-
-def duel(venue: Venue, ours: Contestant, theirs: Contestant, games: int) -> Record:
-    """Half the games on each side, since sides are not equal. More survivors wins."""
-    survivors = []
-    for cast, count, on_the_right in (
-        (venue.sides(ours, theirs), games - games // 2, False),
-        (venue.sides(theirs, ours), games // 2, True),
-    ):
-        is_ours = np.array([bool(team.twin) == on_the_right for team in venue.teams])
-        for episode in venue.play(cast, count):
-            left = np.array(list(episode.survivors.values()))
-            survivors.append((left[is_ours].sum(), left[~is_ours].sum()))
-    own, other = np.array(survivors).T
-    wins = int((own > other).sum())
+    own, other, own_return, other_return = np.array(rows).T
+    lead = own - other
+    if not evaluator.is_mirrored:  # equal returns may differ in the order of their sums
+        is_tie = np.isclose(own_return, other_return, rtol=1e-12, atol=1e-12)
+        lead = np.where(is_tie, 0, own_return - other_return)
+    wins = int((lead > 0).sum())
     return {
         "games": games,
         "wins": wins,
-        "draws": int((own == other).sum()),
-        "losses": int((own < other).sum()),
-        "wins_as_red": int((own > other)[: games - games // 2].sum()),
+        "draws": int((lead == 0).sum()),
+        "losses": int((lead < 0).sum()),
+        "wins_as_red": int((lead > 0)[:as_left].sum()),
         "win_rate": wins / games,
         "interval": wilson_interval(wins, games),
         "own_survivors": float(own.mean()),
@@ -91,20 +97,33 @@ def duel(venue: Venue, ours: Contestant, theirs: Contestant, games: int) -> Reco
     }
 
 
-def team_returns(venue: Venue, ours: Contestant, theirs: Contestant, games: int) -> Record:
-    """Each trained team's return among the opponent's teams, beside the opponent's in its place."""
-    all_theirs = {team.name: theirs for team in venue.teams}
-    baseline, teams = venue.play(all_theirs, games), {}
-    for name in (team.name for team in venue.teams if ours.saved and ours.saved.plays(team)):
-        episodes = venue.play(all_theirs | {name: ours}, games)
-        returns = [episode.returns[name] for episode in episodes]
-        teams[name] = {
-            "return": float(np.mean(returns)),
-            "interval": mean_interval(returns),
-            "survivors": float(np.mean([episode.survivors[name] for episode in episodes])),
-            "opponent_return": float(np.mean([episode.returns[name] for episode in baseline])),
-        }
-    return {"games": games, "teams": teams}
+def team_returns(evaluator: Evaluator, ours: Contestant, theirs: Contestant, games: int) -> Record:
+    """Each trained team's return among the opponent's teams, beside the opponent's in its place.
+
+    Several trained teams also play together, which is what counts where they cooperate.
+    """
+    all_theirs = {team.name: theirs for team in evaluator.teams}
+    baseline = evaluator.play(all_theirs, games)
+
+    def fielding(names: Sequence[str]) -> Record:
+        episodes = evaluator.play(all_theirs | dict.fromkeys(names, ours), games)
+        return {name: _team_record(name, episodes, baseline) for name in names}
+
+    trained = [team.name for team in evaluator.teams if ours.plays(team)]
+    record = {"games": games, "teams": {name: fielding([name])[name] for name in trained}}
+    return record | {"together": fielding(trained)} if len(trained) > 1 else record
+
+
+def _team_record(
+    name: str, episodes: Sequence[EpisodeEvent], baseline: Sequence[EpisodeEvent]
+) -> Record:
+    returns = [episode.returns[name] for episode in episodes]
+    return {
+        "return": float(np.mean(returns)),
+        "interval": mean_interval(returns),
+        "survivors": float(np.mean([episode.survivors[name] for episode in episodes])),
+        "opponent_return": float(np.mean([episode.returns[name] for episode in baseline])),
+    }
 
 
 def wilson_interval(wins: float, games: int) -> list[float]:
@@ -115,8 +134,11 @@ def wilson_interval(wins: float, games: int) -> list[float]:
 
 
 def mean_interval(values: Sequence[float]) -> list[float] | None:
-    """A 95% interval for a mean, by the normal approximation."""
+    """A 95% interval for a mean, by Student's t."""
+    # It is slow to import, and a battle has no use for it.
+    from scipy.special import stdtrit  # type: ignore[import-untyped]
+
     if len(values) < 2:
         return None
-    spread = Z_95 * np.std(values, ddof=1) / math.sqrt(len(values))
+    spread = stdtrit(len(values) - 1, 0.975) * np.std(values, ddof=1) / math.sqrt(len(values))
     return [float(np.mean(values) + sign * spread) for sign in (-1, 1)]

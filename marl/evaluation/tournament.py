@@ -5,38 +5,53 @@ from itertools import combinations
 
 import numpy as np
 
+from marl.envs.registry import Factory
 from marl.errors import MarlError
-from marl.evaluation.matches import Contestant, Venue
-from marl.evaluation.scores import GAMES, Record, duel, open_run, wilson_interval
+from marl.evaluation.contestants import Entrant, OpenRun
+from marl.evaluation.matches import Evaluator
+from marl.evaluation.scores import GAMES, Record, duel, wilson_interval
 
 
 def tournament(
-    runs: Sequence[str],
+    runs: Sequence[Entrant],
     *,
     games: int | None = None,
     seed: int = 0,
     backend: str | None = None,
-    overrides: Sequence[str] = (),
+    device: str | None = None,
+    overrides: str | Sequence[str] = (),
+    env: Factory | None = None,
+    progress: bool = False,
 ) -> Record:
     """Played in the first run's environment. Matrices give the row's result against the column."""
     games = GAMES if games is None else games
     if len(runs) < 2 or games < 1 or seed < 0:
         raise MarlError("a tournament needs two runs or more, a game or more, and a seed from 0 up")
-    config, engine = open_run(runs[0], backend, overrides)
-    venue = Venue(config, seed)
-    if not venue.has_sides:
-        raise MarlError(f"a tournament needs a game with two equal sides, unlike {config.env.id}")
-    contestants = [Contestant(run, engine) for run in runs]
+    if callable(runs[0]):
+        raise MarlError(
+            "a tournament is played in its first entrant's environment: put a run first"
+        )
+    host = OpenRun(runs[0], backend, device, overrides)
     wins, draws = np.zeros((2, len(runs), len(runs)), int)
-    for row, column in combinations(range(len(runs)), 2):
-        record = duel(venue, contestants[row], contestants[column], games)
-        wins[row, column], wins[column, row] = record["wins"], record["losses"]
-        draws[row, column] = draws[column, row] = record["draws"]
+    with Evaluator(host, seed, env, progress) as evaluator:
+        if not evaluator.sides:
+            teams = ", ".join(f"{team.name} ({len(team.agents)})" for team in evaluator.teams)
+            raise MarlError(
+                f"a tournament needs a game with two equal sides, and this one's teams are "
+                f"{teams}. Training with `teams` can split like agents in two"
+            )
+        contestants = [host.contestant(run, overridden=True) for run in runs]
+        for row, column in combinations(range(len(runs)), 2):
+            record = duel(evaluator, contestants[row], contestants[column], games)
+            wins[row, column], wins[column, row] = record["wins"], record["losses"]
+            draws[row, column] = draws[column, row] = record["draws"]
     points = wins + draws / 2
     np.fill_diagonal(points, games / 2)
     return {
-        "runs": list(runs),
+        "runs": [contestant.name for contestant in contestants],
+        "steps": [contestant.steps for contestant in contestants],
         "games": games,
+        "decided_by": "survivors" if evaluator.is_mirrored else "return",
         "wins": wins.tolist(),
         "draws": draws.tolist(),
         "win_rates": (points / games).tolist(),

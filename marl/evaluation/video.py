@@ -1,16 +1,21 @@
 """One game as an animated GIF."""
 
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 from PIL import Image
 
+from marl.envs.magent import is_magent
+from marl.envs.registry import Factory
 from marl.envs.teams import Game
-from marl.errors import MarlError, blaming
-from marl.evaluation.matches import Contestant, Venue
-from marl.evaluation.scores import open_run
+from marl.errors import MarlError, blaming, suggest
+from marl.evaluation.contestants import Contestant, Entrant, OpenRun
+from marl.evaluation.matches import Evaluator, core
 from marl.runs.files import writing
-from marl.runs.folder import PathLike, RunFolder
+from marl.runs.folder import PathLike
 
 MAX_FRAMES = 300  # a longer game is thinned out
 MAX_SIDE = 720
@@ -18,20 +23,34 @@ FRAME_MILLISECONDS, LAST_FRAME_MILLISECONDS = 100, 1500
 
 
 def render(
-    run: PathLike, against: str, out: Path, seed: int, backend: str | None, overrides: Sequence[str]
-) -> None:
+    run: PathLike,
+    against: Entrant | None,
+    out: PathLike,
+    seed: int = 0,
+    backend: str | None = None,
+    overrides: str | Sequence[str] = (),
+    *,
+    team: str | None = None,
+    device: str | None = None,
+    env: Factory | None = None,
+    progress: bool = False,
+) -> dict[str, str]:
+    """Returns who played each team. `team` is the run's, and `against` plays the others."""
+    out = Path(out)
     if out.suffix.lower() != ".gif":
         raise MarlError(f"--out must name a .gif file, got {out}")
-    config, engine = open_run(run, backend, overrides)
-    venue = Venue(config, seed)
-    if not venue.can_render:
-        raise MarlError("the environment's metadata lists no 'rgb_array' among its render_modes")
-    ours, theirs = Contestant(RunFolder(run).path, engine), Contestant(against, engine)
-    cast = venue.sides(ours, theirs)
-    if not venue.has_sides:
-        cast = {t.name: ours if ours.saved and ours.saved.plays(t) else theirs for t in venue.teams}
-    film = _Film()
-    venue.play(cast, 1, film.shoot, render_mode="rgb_array")
+    opened, film = OpenRun(run, backend, device, overrides), _Film()
+    with Evaluator(opened, seed, env, progress) as evaluator:
+        if not evaluator.can_render:
+            raise MarlError(
+                "the environment's metadata lists no 'rgb_array' among its render_modes"
+            )
+        ours, theirs = opened.own_contestant(), opened.contestant(against or "random")
+        own = _own_teams(evaluator, ours, theirs if against else None, team)
+        cast = {t.name: ours if t.name in own else theirs for t in evaluator.teams}
+        if theirs not in cast.values() and theirs.name != "random":
+            warnings.warn(f"the game has no team left for {theirs.name} to play", stacklevel=2)
+        evaluator.play(cast, 1, film.shoot, render_mode="rgb_array")
     first, *rest = film.frames()
     durations = [FRAME_MILLISECONDS] * len(rest) + [LAST_FRAME_MILLISECONDS]
     with writing(out):
@@ -39,6 +58,24 @@ def render(
         first.save(
             out, save_all=True, append_images=rest, duration=durations, loop=0, optimize=True
         )
+    return {name: contestant.name for name, contestant in cast.items()}
+
+
+def _own_teams(
+    evaluator: Evaluator, ours: Contestant, theirs: Contestant | None, chosen: str | None
+) -> list[str]:
+    """The teams that the run plays. A named opponent is left at least one, where there are two."""
+    names = [team.name for team in evaluator.teams]
+    if chosen is not None and chosen not in names:
+        raise MarlError(f"the environment has no team '{chosen}': {suggest(chosen, names)}")
+    if evaluator.is_mirrored:
+        return next(side for side in evaluator.sides if chosen is None or chosen in side)
+    if chosen is not None:
+        return [chosen]
+    trained = [team.name for team in evaluator.teams if ours.plays(team)]
+    if theirs is None or trained != names:
+        return trained
+    return [team.name for team in evaluator.teams if not theirs.plays(team)] or trained[:1]
 
 
 class _Film:
@@ -48,10 +85,14 @@ class _Film:
         self._last: Image.Image
 
     def shoot(self, game: Game) -> None:
+        if is_magent(core(game)) and core(game)._renderer:
+            # Left alone, it draws the same positions three times, those who have died included.
+            core(game)._renderer.new_data = None
         with blaming("the environment's render"):
-            pixels = game.env.render()
-            self._last = Image.fromarray(pixels)
+            self._last = _picture(game.env.render())
         self._last.thumbnail((MAX_SIDE, MAX_SIDE))
+        if self._kept and self._last.size != self._kept[0].size:
+            self._last = self._last.resize(self._kept[0].size)
         if self._shots % self._stride == 0:
             self._kept.append(self._last)
         if len(self._kept) > MAX_FRAMES:
@@ -60,3 +101,22 @@ class _Film:
 
     def frames(self) -> list[Image.Image]:
         return self._kept if self._kept[-1] is self._last else [*self._kept, self._last]
+
+
+def _picture(frame: Any) -> Image.Image:
+    """An RGB copy, on white: the environment may draw its next frame in the same buffer."""
+    pixels = np.asarray(frame.convert("RGBA") if isinstance(frame, Image.Image) else frame)
+    is_image = pixels.ndim == 2 or (pixels.ndim == 3 and pixels.shape[2] in (1, 3, 4))
+    if not (is_image and pixels.size and pixels.dtype.kind in "buif"):
+        got = f"an array of shape {pixels.shape}" if pixels.ndim else f"{frame!r:.40}"
+        raise MarlError(
+            "with render_mode='rgb_array', the environment's render() must return a "
+            f"[height, width, 3] array of numbers, but it returned {got}"
+        )
+    if pixels.dtype != np.uint8:
+        values = np.nan_to_num(pixels.astype(np.float32))
+        # Below 2, so that shares which overshoot 1 a little do not turn the frame black.
+        is_share = pixels.dtype.kind in "bf" and values.max() < 2
+        pixels = (values * 255 if is_share else values).clip(0, 255).round().astype(np.uint8)
+    image = Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels).convert("RGBA")
+    return Image.alpha_composite(Image.new("RGBA", image.size, "white"), image).convert("RGB")

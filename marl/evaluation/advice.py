@@ -1,0 +1,48 @@
+"""Notices a policy that earns far less by taking its best action than it did while exploring."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from marl.config.schema import Config
+from marl.errors import MarlError
+from marl.evaluation.contestants import OpenRun
+from marl.runs.metrics import Line, read_metrics
+
+FAR_BELOW = 0.2  # as a share of the training return's size
+
+
+def greedy_notes(run: OpenRun, results: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Only a result with training's own line-up is compared with training."""
+    config, steps = run.config, run.folder.result_steps or 0
+    scripts = {team.play.lower() for team in config.teams.values() if not team.learns}
+    alike = [r for r in results if "teams" in r and scripts <= {r["opponent"].lower()}]
+    if not alike or config.play.temperature or config.play.epsilon:
+        return []
+    latest: Line = {}
+    with suppress(MarlError):  # a damaged log is no reason to withhold a score
+        for line in read_metrics(run.folder.path):
+            latest |= line if line["steps"] <= steps else {}
+    return [
+        f"{name} earns {team['return']:.2f} by always taking its best action, but earned "
+        f"{trained:.2f} in training. Agents who see the same then all do the same. To play as it "
+        f"trained, add {_exploring(config, steps)}"
+        for name, team in alike[0].get("together", alike[0]["teams"]).items()
+        if (trained := latest.get(f"return/{name}")) is not None and _is_far_below(team, trained)
+    ]
+
+
+def _is_far_below(team: Mapping[str, Any], trained: float) -> bool:
+    at_best = team["interval"][1] if team["interval"] else team["return"]
+    lost_its_lead = at_best < team["opponent_return"] < trained
+    return bool(lost_its_lead or at_best < trained - FAR_BELOW * abs(trained))
+
+
+def _exploring(config: Config, steps: int) -> str:
+    """The overrides that make play as random as training was at that step."""
+    exploration = config.exploration
+    levels = {"epsilon": exploration.epsilon.at(steps, config.steps)}
+    if exploration.strategy == "boltzmann":
+        levels = {"temperature": exploration.temperature.at(steps, config.steps)} | levels
+    given = [f"play.{key}={level:.3g}" for key, level in levels.items() if level]
+    return " ".join(given) or "a play.epsilon above 0"

@@ -1,0 +1,138 @@
+"""A run opened for play, and those who play in its game."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from marl.agents.interfaces import Policy
+from marl.agents.scripted import SCRIPTS, Rule, Scripted, is_script, load_script
+from marl.config.loading import load_config, override_keys
+from marl.envs.teams import ObservationSpec, TeamSpec
+from marl.errors import MarlError
+from marl.interfaces import Backend
+from marl.runs.folder import PathLike, RunFolder
+from marl.runs.playback import playback_backend
+from marl.runs.policies import SavedPolicies
+
+Entrant = PathLike | Rule  # a run, a checkpoint, a script's name or a function
+_CHANGEABLE = ("env.id", "env.kwargs", "env.time_limit", "play", "inertia", "device")
+_OBSERVATION_OPTIONS = ("minimap_mode", "extra_features")
+
+
+class Contestant:
+    """A script. It plays any team, and sees what the game shows."""
+
+    steps: int | None = None
+
+    def __init__(self, script: str | Rule) -> None:
+        self._script = script
+        self.name = script if isinstance(script, str) else getattr(script, "__name__", repr(script))
+        self.options: dict[str, Any] = {}  # of a MAgent game, that it needs to see
+
+    def plays(self, team: TeamSpec) -> bool:
+        return True
+
+    def sees(self, team: TeamSpec) -> ObservationSpec:
+        return team.observation
+
+    def policy(self, team: TeamSpec) -> Policy:
+        if isinstance(self._script, str):
+            return load_script(self._script, team)
+        return _Function(self.name, self._script)
+
+
+class _Function(Scripted):
+    """A script that needs no importing."""
+
+    def __init__(self, name: str, rule: Rule) -> None:
+        self._name, self._rule = name, rule
+
+
+class TrainedContestant(Contestant):
+    """One checkpoint of a run."""
+
+    def __init__(
+        self, name: str, folder: RunFolder, saved: SavedPolicies, backend: Backend
+    ) -> None:
+        self.name, self.steps, self.saved = name, folder.result_steps, saved
+        kwargs = folder.read_config().env.kwargs
+        self.options = {option: True for option in _OBSERVATION_OPTIONS if kwargs.get(option)}
+        self._backend = backend
+        self._policies: dict[str, Policy] = {}
+
+    def plays(self, team: TeamSpec) -> bool:
+        return self.saved.plays(team)
+
+    def sees(self, team: TeamSpec) -> ObservationSpec:
+        """Its own MAgent view, if that differs from the game's only in the options."""
+        own = self.saved.owner(team).observation
+        return own if own.view_shape[:2] == team.observation.view_shape[:2] else team.observation
+
+    def policy(self, team: TeamSpec) -> Policy:
+        saved = self.saved.for_team(team)
+        if team.name not in self._policies:
+            self._policies[team.name] = saved.build(self._backend)
+        return self._policies[team.name]
+
+
+class OpenRun:
+    """`config` is the run's with the overrides applied, and `changed` holds the keys they set."""
+
+    def __init__(
+        self,
+        run: PathLike,
+        backend: str | None = None,
+        device: str | None = None,
+        overrides: str | Sequence[str] = (),
+    ) -> None:
+        overrides = [overrides] if isinstance(overrides, str) else list(overrides)
+        self.changed = {key for override in overrides for key in override_keys(override)}
+        for key in sorted(self.changed):
+            if not any(f"{key}.".startswith(f"{allowed}.") for allowed in _CHANGEABLE):
+                raise MarlError(
+                    f"'{key}' cannot change a trained run; only {', '.join(_CHANGEABLE)} can"
+                )
+        self.name, self.folder = str(run), RunFolder.open(run)
+        self.config = load_config(self.folder.read_config(), *overrides)
+        if device is None and "device" in self.changed:
+            device = self.config.device
+        self.backend = playback_backend(self.config, backend, device, threads=1)
+        self._loaded: dict[str, tuple[RunFolder, SavedPolicies]] = {}
+
+    def heading(self) -> dict[str, Any]:
+        """What was scored, once its result has been read."""
+        steps = self.folder.result_steps
+        return {"run": self.name, "steps": steps, "total_steps": self.config.steps}
+
+    def own_contestant(self) -> TrainedContestant:
+        return self._trained(self.name, self.folder, overridden=True)
+
+    def contestant(self, entrant: Entrant, overridden: bool = False) -> Contestant:
+        """`overridden` applies the overrides of how a run plays to this entrant too."""
+        if callable(entrant) or (isinstance(entrant, str) and is_script(entrant)):
+            return Contestant(entrant)
+        if not isinstance(entrant, str | os.PathLike):
+            raise MarlError(f"an opponent is a run folder, a script or a function, not {entrant!r}")
+        path = RunFolder(entrant).path
+        if not path.exists() and path.parent.name != "checkpoints":
+            raise MarlError(f"'{entrant}' is no run folder or script ({', '.join(SCRIPTS)})")
+        return self._trained(str(entrant), RunFolder.open(entrant), overridden)
+
+    def _trained(self, name: str, folder: RunFolder, overridden: bool) -> TrainedContestant:
+        # A run that is named twice is read once, since it may be training meanwhile.
+        if (place := os.path.realpath(folder)) not in self._loaded:
+            self._loaded[place] = folder, SavedPolicies.load(folder)
+        folder, saved = self._loaded[place]
+        saved = self._with_overrides(saved) if overridden else saved
+        return TrainedContestant(name, folder, saved, self.backend)
+
+    def _with_overrides(self, saved: SavedPolicies) -> SavedPolicies:
+        play = {key: value for key, value in self.config.play if f"play.{key}" in self.changed}
+        policies = {}
+        for name, policy in saved.policies.items():
+            own = policy.blueprint
+            inertia = self.config.inertia if "inertia" in self.changed else own.inertia
+            blueprint = replace(own, play=own.play.model_copy(update=play), inertia=inertia)
+            policies[name] = replace(policy, blueprint=blueprint)
+        return replace(saved, policies=policies)

@@ -1,0 +1,36 @@
+"""How far scoring has come: a bar on a terminal, and plain lines elsewhere if it is slow."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from tqdm import tqdm
+
+SECONDS_BETWEEN_LINES = 5
+
+
+class Progress:
+    def __init__(self, shown: bool) -> None:
+        self._draws = shown and sys.stderr.isatty()
+        self._prints = shown and not self._draws
+        self._printed = time.monotonic()
+
+    @contextmanager
+    def counting(self, total: int, unit: str) -> Iterator[Callable[[int, str], None]]:
+        """Gives a function to call with the number done and a few words on what is under way."""
+        hidden = not self._draws
+        # Games end together, so the bar must also be redrawn while its count stands still.
+        with tqdm(
+            desc="scoring", total=total, unit=f" {unit}", miniters=0, leave=False, disable=hidden
+        ) as bar:
+
+            def move_to(done: int, detail: str) -> None:
+                bar.set_postfix_str(detail, refresh=False)
+                bar.update(done - bar.n)
+                if self._prints and time.monotonic() - self._printed >= SECONDS_BETWEEN_LINES:
+                    self._printed = time.monotonic()
+                    parts = filter(None, [f"scoring: {done:,} of {total:,} {unit}", detail])
+                    print(*parts, sep=" | ", file=sys.stderr, flush=True)
+
+            yield move_to
