@@ -25,8 +25,7 @@ def greedy_notes(run: OpenRun, results: Sequence[Mapping[str, Any]]) -> list[str
             latest |= line if line["steps"] <= steps else {}
     return [
         f"{name} earns {team['return']:.2f} by always taking its best action, but earned "
-        f"{trained:.2f} in training. Agents who see the same then all do the same. To play as it "
-        f"trained, add {_exploring(config, steps)}"
+        f"{trained:.2f} in training. To play as it trained, add {_exploring(config, steps)}"
         for name, team in alike[0].get("together", alike[0]["teams"]).items()
         if (trained := latest.get(f"return/{name}")) is not None and _is_far_below(team, trained)
     ]
