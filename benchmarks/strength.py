@@ -5,9 +5,7 @@ whatever they show.
 """
 
 import json
-import shutil
 import sys
-import tempfile
 import time
 from pathlib import Path
 
@@ -31,12 +29,7 @@ def curve(run: Path) -> list[tuple[float, int, float]]:
     """Minutes, wins and mean survivors at each checkpoint."""
     points = []
     for checkpoint in sorted((run / "checkpoints").iterdir()):
-        with tempfile.TemporaryDirectory() as folder:
-            for name in ("run.json", "config.yaml"):
-                shutil.copy(run / name, folder)
-            Path(folder, "checkpoints").mkdir()
-            Path(folder, "checkpoints", checkpoint.name).symlink_to(checkpoint.resolve())
-            (result,) = marl.evaluate(folder, ["rush"], games=GAMES, backend="torch")["results"]
+        (result,) = marl.evaluate(checkpoint, "rush", games=GAMES, backend="torch")["results"]
         seconds = json.loads((checkpoint / "state.json").read_text())["seconds"]
         points.append((seconds / 60, result["wins"], result["own_survivors"]))
     return points

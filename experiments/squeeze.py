@@ -1,4 +1,4 @@
-"""The Gaussian squeeze: four algorithms, three crowd sizes, three seeds."""
+"""The Gaussian squeeze: four algorithms, three crowd sizes, four seeds that took no part in tuning."""
 
 import json
 from itertools import product
@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 import marl
 from experiments.shared import ALGORITHMS, ensure_trained, in_parallel, parse
 
-CROWDS, SEEDS, OPTIMUM = (100, 500, 1000), (1, 2, 3), 423.03
+CROWDS, SEEDS, OPTIMUM = (100, 500, 1000), (101, 102, 103, 104), 423.03
 
 
 def trial(

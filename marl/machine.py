@@ -14,6 +14,9 @@ def available_memory() -> int:
     limits = [psutil.virtual_memory().total]
     for group in _control_groups("memory"):
         limits += _numbers(group / "memory.max", group / "memory.limit_in_bytes")
+    if hasattr(psutil, "RLIMIT_AS"):  # ulimit -v and -d
+        caps = map(psutil.Process().rlimit, (psutil.RLIMIT_AS, psutil.RLIMIT_DATA))
+        limits += [soft for soft, _ in caps if soft > 0]
     return min(limits)
 
 

@@ -88,6 +88,17 @@ class NetworkSpec:
     def sizes(self) -> list[int]:
         return [math.prod(shape) for shape in self.shapes.values()]
 
+    @property
+    def input_size(self) -> int:
+        return math.prod(self.view_shape) + self.features + self.mean_actions
+
+    @property
+    def activations(self) -> int:
+        """About how many numbers one row makes on its way through."""
+        widths = {name: shape[0] for name, shape in self.shapes.items() if name.endswith("bias")}
+        pixels = math.prod(self.view_shape[:2])
+        return sum(width * (pixels if "conv" in name else 1) for name, width in widths.items())
+
     def initial_weights(self, rng: np.random.Generator) -> Weights:
         """Uniform kernels of variance 1 / (3 fan-in), and zero biases."""
         weights = {}

@@ -36,8 +36,9 @@ def test_a_backend_trains_quietly_with_the_other_absent(tmp_path, backend_name):
     other, run = "torch" if backend_name == "tensorflow" else "tensorflow", tmp_path / "run"
     options = [option for option in SMALL_BATTLE if not option.startswith("backend")]
     out, err = finish(start("-c", WITHOUT, other, "train", "battle", *options, "--out", run))
+    teams = re.escape("Teams: red (6, learns), blue (6, shares red's policy)\n")
     training = r"[\d,]+ of 1,500 steps \| [\d,]+ steps/s \| [\d:]+ left.*\n"
-    assert re.fullmatch(f"({training})+(scoring: .*\n)*", err)
+    assert re.fullmatch(f"{teams}({training})+(scoring: .*\n)*", err)
     assert "against random" in out
     assert f"marl render {run}" in out
     assert marl.load_config(run / "config.yaml").backend == backend_name

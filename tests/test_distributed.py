@@ -26,7 +26,7 @@ def test_local_replicas_train_and_resume_alone_on_the_other_backend(tmp_path, ba
     run = tmp_path / "run"
     out, err = finish(start(*train_command(run, backend_name, "replicas=2")))
     assert out.count("Saved in") == 1
-    assert all(" steps/s " in line for line in err.splitlines())
+    assert all(" steps/s " in line for line in err.splitlines()[1:])
     other = "torch" if backend_name == "tensorflow" else "tensorflow"
     marl.resume(run, backend=other, replicas=1, steps=2000, progress=False)
     assert [line["steps"] // 300 for line in read_metrics(run)] == [1, 2, 3, 4, 5, 6, 6]

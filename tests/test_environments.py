@@ -34,7 +34,7 @@ def collect(env, rounds, *overrides):
     episodes = Episodes()
     backend = load_backend("torch")
     line = DirectLine(Workshop(config, backend, episodes))
-    trainer = MultiAgentTrainer(config, backend, episodes, line, lambda: env)
+    trainer = MultiAgentTrainer(config, backend, episodes, line, [ParallelGame(env)])
     for _ in range(rounds):
         trainer.advance(0)
     agent = trainer._lineup.agents["agent"]

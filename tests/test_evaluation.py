@@ -207,6 +207,12 @@ def test_a_run_plays_on_its_own_device_or_the_callers(pair, tmp_path, devices, c
     assert devices == ["cpu", "gpu", "auto"]
 
 
+def test_load_policy_does_too(pair, devices):
+    marl.load_policy(pair)
+    marl.load_policy(pair, device="gpu")
+    assert devices == ["cpu", "gpu"]
+
+
 def test_a_run_from_a_gpu_plays_without_one(train, devices):
     marl.evaluate(train(game("Counted", "steps=4", "device=gpu")), games=1)
     assert devices == ["gpu", "auto"]

@@ -77,7 +77,7 @@ def test_the_least_limit_above_a_nested_cgroup_counts(cgroups, train):
         "v2/slurm/job/step/cpu.max": "max 100000",
     }
     assert cgroups("0::/slurm/job/step", V2, files) == (100_000_000, 3)
-    with pytest.raises(MarlError, match=r"this machine has 0\.1 GB"):
+    with pytest.raises(MarlError, match=r"the machine has 0\.1 GB"):
         train(small_battle("replay.capacity=1e6", "steps=1e6"))
 
 

@@ -11,7 +11,7 @@ from marl.envs import codecs
 from marl.envs.arena import Arena
 from marl.envs.mirror import mirror_observations
 from marl.envs.parallel import ParallelGame
-from marl.envs.registry import make_games
+from marl.envs.registry import Games
 from marl.errors import MarlError
 from tests.helpers import SMALL, small_battle
 
@@ -27,7 +27,7 @@ GAMES = {
 
 
 def game_of(name="battle", **kwargs):
-    return make_games(marl.load_config(env={"id": name, "kwargs": kwargs}), 1)[0]
+    return Games(marl.load_config(env={"id": name, "kwargs": kwargs})).take(1)[0]
 
 
 def wrapper_observation(spec, stored):
@@ -103,7 +103,7 @@ def test_a_subclass_is_corrected_as_its_parent_is_and_keeps_its_own_step():
             return seen, dict.fromkeys(rewards, 7), *rest
 
     rewards = battle.default_reward_args
-    game = make_games(marl.Config(), 1, lambda: Generous(16, False, rewards, 9, False))[0]
+    game = Games(marl.Config(), lambda: Generous(16, False, rewards, 9, False)).take(1)[0]
     game.reset(3)
     engine, blue = game.env.env, game.env.handles[1]
     before = engine.get_pos(blue)

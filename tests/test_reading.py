@@ -9,7 +9,7 @@ from marl.agents.mean_actions import mean_actions
 from marl.config.schema import MeanActionConfig
 from marl.envs import codecs
 from marl.envs.arena import Arena
-from marl.envs.registry import make_games
+from marl.envs.registry import Games
 from marl.errors import MarlError
 from tests.games import Toy
 from tests.helpers import toy
@@ -28,7 +28,7 @@ def brief(*overrides):
 
 
 def arena_of(env):
-    return Arena(make_games(marl.Config(), 1, lambda: env), np.random.default_rng(0))
+    return Arena(Games(marl.Config(), lambda: env).take(1), np.random.default_rng(0))
 
 
 def advance(arena):
@@ -265,13 +265,12 @@ def test_a_loaded_policy_uses_each_steps_own_graph_and_masks(train):
     assert policy.act(seen, told)["agent_0"] == best
 
 
-@pytest.mark.parametrize("next_episode", [False, True])
-def test_a_position_does_not_outlive_its_step(next_episode):
-    arena = arena_of(Telling(lambda _, *when: {"position": (0, 0)} if when < (0, 2) else {}))
+def test_a_position_holds_for_its_episode_and_no_longer():
+    arena = arena_of(Telling(lambda _, *when: {"position": (0, 0)} if when == (0, 0) else {}))
     advance(arena)
     assert means(arena, "radius")[0] == [0, 0.5, 0.5]
-    arena.restart(0) if next_episode else advance(arena)
-    with pytest.raises(MarlError, match="at every step, and agent_0 has None"):
+    arena.restart(0)
+    with pytest.raises(MarlError, match="and agent_0 has None"):
         means(arena, "radius")
 
 
@@ -338,9 +337,6 @@ def test_a_failure_in_making_games_closes_each_one_made(fault, message, made):
             envs.append(Closing())
         return envs[-1]
 
-    assert len(make_games(marl.Config(), 2, factory)) == 2
-    assert closed == []
-    envs.clear()
-    with pytest.raises(MarlError, match=message):
-        make_games(marl.Config(), 3, factory)
+    with pytest.raises(MarlError, match=message), Games(marl.Config(), factory) as games:
+        games.take(3)
     assert sorted(closed) == list(range(made))

@@ -24,7 +24,7 @@ def eight_gigabytes(monkeypatch):
     [
         (f"network.view_layers={[8192] * 16}".replace(" ", ""), "network"),
         ("env.games=1024 env.kwargs.map_size=400", r"env\.games"),
-        ("replicas=64", "replicas"),
+        ("replicas=64", "replicas=64"),
         ("replay.capacity=1e8 steps=1e9", r"replay\.capacity"),
         ("learner.batch_size=65536 network.encoder=conv frames.count=64", r"learner\.batch_size"),
     ],

@@ -10,7 +10,7 @@ from gymnasium.spaces import Box, Dict
 from pydantic import TypeAdapter
 
 import marl
-from marl.envs.registry import make_games
+from marl.envs.registry import Games
 from marl.envs.spaces import flatten
 from marl.envs.teams import ObservationSpec
 from marl.errors import MarlError
@@ -28,7 +28,7 @@ def first_q_values(run):
 
 
 def teams_of(factory, saved):
-    return make_games(marl.Config(), 1, factory, saved=saved)[0].teams
+    return Games(marl.Config(), factory, saved).take(1)[0].teams
 
 
 def test_it_gives_the_same_q_values_and_says_what_it_forces_to_fit():

@@ -9,14 +9,11 @@ from marl.agents.blueprint import Blueprint
 from marl.agents.policy import Columns, NetworkPolicy
 from marl.buffers import Priorities, TrajectoryReplay
 from marl.config.schema import Config
-from marl.envs import codecs
 from marl.envs.teams import Outcome, TeamSpec, TeamView
 from marl.interfaces import Backend, State
 from marl.specs import LossSpec, Weights
 from marl.updates.pipeline import Pipeline
 from marl.updates.updater import share
-
-BOOKKEEPING_BYTES = 36  # of a replay row: its action, reward, flags, links and priority
 
 
 @dataclass
@@ -53,15 +50,19 @@ class LearningAgent:
         priorities = Priorities(
             alpha=replay.alpha, epsilon=replay.epsilon, max_error=replay.max_error
         )
+        capacity, expected = (
+            math.ceil(rows / blueprint.networks) for rows in replay_rows(config, in_play)
+        )
         self._trainees, networks = [], []
         for name in team.agents if blueprint.networks > 1 else [team.name]:
             memory = TrajectoryReplay(
-                math.ceil(replay_rows(config, in_play) / blueprint.networks),
+                capacity,
                 gamma=settings.gamma,
                 n_step=settings.n_step,
-                history=_history(config),
+                history=history(config),
                 priorities=priorities if replay.prioritized else None,
                 seed=rng,
+                expected=expected,
             )
             self._trainees.append(Trainee(name, memory))
             networks.append(backend.network(spec, spec.initial_weights(weights_rng)))
@@ -149,16 +150,16 @@ class LearningAgent:
             trainee.credit = saved["credit"]
 
 
-def replay_rows(config: Config, in_play: int) -> int:
-    """The capacity, and room for the frames that are not yet or no longer whole transitions."""
-    return config.replay.capacity + in_play * (_history(config) + 1)
+def replay_rows(config: Config, in_play: int) -> tuple[int, int]:
+    """The rows that a team's replay may hold, and how many of them the run can be expected to fill.
+
+    Beside the capacity there is room for frames that are not yet or no longer whole transitions.
+    """
+    spare = in_play * (history(config) + 1)
+    capacity = config.replay.capacity + spare
+    return capacity, min(capacity, config.steps + config.steps // 8 + spare)
 
 
-def replay_row_bytes(team: TeamSpec, blueprint: Blueprint) -> int:
-    floats = blueprint.network.mean_actions + blueprint.network.gru_units
-    return codecs.blank(team.observation, 1).nbytes + 4 * floats + team.actions + BOOKKEEPING_BYTES
-
-
-def _history(config: Config) -> int:
+def history(config: Config) -> int:
     is_recurrent = config.network.encoder == "gru"
     return config.network.sequence_length if is_recurrent else config.frames.count

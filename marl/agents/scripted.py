@@ -27,7 +27,7 @@ def is_script(name: str) -> bool:
 def load_script(name: str, team: TeamSpec) -> Policy:
     if name.lower() == "random":
         return Random()
-    return Rush(team) if name.lower() == "rush" else Scripted(name)
+    return Rush(team) if name.lower() == "rush" else Scripted(name, import_named(name, "script"))
 
 
 def _legal(view: TeamView) -> np.ndarray:
@@ -52,9 +52,8 @@ class Random(_Memoryless):
 class Scripted(_Memoryless):
     """The user's `rule(observations, legal, rng) -> actions`, with a row for each agent."""
 
-    def __init__(self, name: str) -> None:
-        self._name = name
-        self._rule: Rule = import_named(name, "script")
+    def __init__(self, name: str, rule: Rule) -> None:
+        self._name, self._rule = name, rule
 
     def act(self, view: TeamView, rng: np.random.Generator) -> np.ndarray:
         spec, legal = view.team.observation, _legal(view)

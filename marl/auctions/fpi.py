@@ -34,14 +34,8 @@ class AuctionTrainer:
         singles = self._valuations.of_bundles(
             shared_rng, POOL, 1 << np.arange(config.auction.items)
         )
-        self._market = market = Market(
-            buyers=config.auction.buyers,
-            items=config.auction.items,
-            kind=config.auction.menu,
-            demand=self._valuations.demand,
-            unit=2 * float(np.abs(singles).mean()) or 1.0,
-            layers=config.auction.layers,
-        )
+        unit = 2 * float(np.abs(singles).mean()) or 1.0
+        self._market = market = Market.of(config.auction, self._valuations.demand, unit)
 
         def updater(name: str, loss: str, bias: np.ndarray) -> Updater:
             spec = market.network_spec(is_actor=name == "actor")

@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from marl.auctions.menus import Menu, make_menu
 from marl.auctions.valuations import Valuations, members
+from marl.config.auction import AuctionConfig
 from marl.interfaces import Backend, Network, State
 from marl.specs import NetworkSpec, Shape
 
@@ -33,6 +34,11 @@ class Market:
     demand: int | None
     unit: float
     layers: Shape
+
+    @classmethod
+    def of(cls, settings: AuctionConfig, demand: int | None, unit: float) -> Self:
+        shape = {"buyers": settings.buyers, "items": settings.items}
+        return cls(**shape, kind=settings.menu, demand=demand, unit=unit, layers=settings.layers)
 
     @cached_property
     def menu(self) -> Menu:

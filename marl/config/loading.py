@@ -43,13 +43,19 @@ def load_config(
     values (seed=3, learner={"gamma": 0.9}), and a dict changes only the keys that it names.
     """
     data: dict[str, Any] = {}
-    for layer in (_read(source), *map(_read_override, overrides), settings):
+    changed: set[KeyPath] = set()
+    for depth, layer in enumerate((_read(source), *map(_read_override, overrides), settings)):
         given: set[KeyPath] = set()
         for path, value in _assignments(layer, Config, ()):
             if path in given:
                 raise MarlError(f"the key '{'.'.join(path)}' is given twice")
             given.add(path)
             _assign(data, path, value)
+        changed |= given if depth else set()
+    # Turning a pool off takes with it the games that a preset or a saved config gave it.
+    is_off = isinstance(pool := data.get("self_play"), dict) and pool.get("pool_size") == 0
+    if is_off and ("self_play", "pool_games") not in changed:
+        data["self_play"].pop("pool_games", None)
     try:
         config = Config.model_validate(data)
     except ValidationError as error:

@@ -11,7 +11,7 @@ from marl.config.section import Count, Layers, Number, Positive, Schedule, Secti
 
 
 class EnvConfig(Section):
-    model_config = ConfigDict(allow_inf_nan=True, ser_json_inf_nan="constants")
+    model_config = ConfigDict(allow_inf_nan=True)
 
     id: str | None = None
     kwargs: dict[str, JsonValue] = Field(default={})
@@ -47,6 +47,11 @@ class SelfPlayConfig(Section):
     enabled: bool = True
     pool_size: Annotated[Whole, Field(le=1000)] = 0
     pool_games: Count = 1
+
+    @model_validator(mode="after")
+    def _all_read(self) -> Self:
+        self.refuse_unread(self.pool_size > 0, "pool_size is 1 or more", "pool_games")
+        return self
 
 
 class NetworkConfig(Section):

@@ -40,9 +40,8 @@ def alternatives(annotation: Any) -> tuple[Any, ...]:
 
 
 class Section(BaseModel):
-    # Before 2.10, pydantic reserves every name that starts with "model_".
     model_config = ConfigDict(
-        extra="forbid", frozen=True, allow_inf_nan=False, protected_namespaces=()
+        extra="forbid", frozen=True, allow_inf_nan=False, ser_json_inf_nan="constants"
     )
 
     @field_validator("*", mode="before")

@@ -131,9 +131,6 @@ class MAgentGame:
     def survivors(self) -> list[int]:
         return headcount(self.env)
 
-    def close(self) -> None:
-        self.env.close()
-
     def _reports(self, wiped_out: bool) -> list[Report]:
         engine, reports, living = self._engine, [], []
         out_of_time = self._cycles >= self.env.max_cycles

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from marl.envs import magent, reading
-from marl.envs.reading import EVERYONE, ByAgent
+from marl.envs.reading import EVERYONE, POSITION_KEY, ByAgent
 from marl.envs.rosters import describe
 from marl.envs.spaces import flatten
 from marl.envs.teams import Report, TeamSpec
@@ -32,6 +32,7 @@ class ParallelGame:
         self._standing: set[Any] = set()  # the living, and those whom the game's end stopped
         self._seeing: list[Any] = []  # who has an observation of this step
         self._infos: list[ByAgent] = []  # theirs
+        self._placed: dict[Any, ByAgent] = {}  # each agent's latest info that gave a position
         self._has_graph = False
 
     def reset(self, seed: int) -> list[Report]:
@@ -39,7 +40,7 @@ class ParallelGame:
         if magent.has_engine(self._core):
             # Its reset leaves these at zero, so every team would take the first team's actions.
             self._core.team_sizes = magent.headcount(self._core)
-        self._living, self._standing = [], set()
+        self._living, self._standing, self._placed = [], set(), {}
         reports = self._reports(observations, {}, {}, {}, infos)
         self._has_graph = self._has_graph or reading.lists_neighbours(self._infos)
         return reports
@@ -59,7 +60,8 @@ class ParallelGame:
     def positions(self) -> np.ndarray:
         positions = np.full((len(self._numbers), 2), np.nan)
         numbers = [self._numbers[agent] for agent in self._seeing]
-        positions[numbers] = reading.read_positions(self.env, self._seeing, self._infos)
+        infos = [self._placed.get(agent, {}) for agent in self._seeing]
+        positions[numbers] = reading.read_positions(self.env, self._seeing, infos)
         return positions
 
     def edges(self) -> np.ndarray | None:
@@ -72,10 +74,6 @@ class ParallelGame:
         if magent.has_engine(self._core):
             self._standing = set(magent.positions(self._core))
         return [len(self._standing.intersection(roster)) for roster in self._rosters]
-
-    def close(self) -> None:
-        if hasattr(self.env, "close"):  # a duck-typed environment may have none
-            self.env.close()
 
     def _reports(
         self,
@@ -102,6 +100,7 @@ class ParallelGame:
             seen, told = [observations[agent] for agent in own], reading.read_infos(own, infos)
             self._seeing += own
             self._infos += told
+            self._placed |= {a: i for a, i in zip(own, told, strict=True) if POSITION_KEY in i}
             reports.append(
                 Report(
                     members=np.array(members, np.int64),

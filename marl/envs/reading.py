@@ -156,8 +156,8 @@ def read_positions(env: Any, agents: Sequence[Any], infos: Sequence[ByAgent]) ->
     if agents and not fits(_numbers(given), len(agents), 2):
         row = next(row for row, position in enumerate(given) if not fits(_numbers(position), 2))
         raise MarlError(
-            "mean_action.neighbourhood=radius needs each agent's infos['position'] = (x, y) at "
-            f"every step, and {agents[row]} has {given[row]!r:.80}; "
+            "mean_action.neighbourhood=radius needs each agent's infos['position'] = (x, y), "
+            f"and {agents[row]} has {given[row]!r:.80}; "
             "for a MAgent game, give load_policy the live `env`"
         )
     return np.array(given, np.float64).reshape(-1, 2)

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
+from functools import partial
 from types import ModuleType
-from typing import Any
+from typing import Any, Self
 
 from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.utils.conversions import aec_to_parallel
@@ -35,36 +36,51 @@ BUILT_IN = {
 }
 
 
-def make_games(
-    config: Config,
-    count: int,
-    factory: Factory | None = None,
-    *,
-    saved: Sequence[TeamSpec] = (),
-    **changes: Any,
-) -> list[Game]:
-    """Games for the caller to close. `changes` are added to `env.kwargs`.
+class Games:
+    """Makes a config's games as they are needed, and closes each once.
 
-    Teams in `saved` keep their agents and their reading of observations, as their policies need.
+    `changes` are added to `env.kwargs`. Teams in `saved` keep their agents and their reading of
+    observations, as their policies need.
     """
-    kwargs = config.env.kwargs | changes
-    factory = factory or _find_factory(config.env.id, kwargs)
-    rosters = {name: team.agents for name, team in config.teams.items() if team.agents is not None}
-    with blaming("making the environment"), ExitStack() as on_failure:
-        envs: dict[int, Any] = {}
-        for _ in range(count):
-            if id(env := factory(**kwargs)) in envs:
-                raise MarlError("the environment's factory must return a new one at each call")
-            envs[id(env)] = env
-            on_failure.callback(_abandon, env)
-        games = [_adapt(env, rosters, saved) for env in envs.values()]
-        on_failure.pop_all()
-    return games
+
+    def __init__(
+        self,
+        config: Config,
+        factory: Factory | None = None,
+        saved: Sequence[TeamSpec] = (),
+        changes: Mapping[str, Any] | None = None,
+    ) -> None:
+        self._kwargs, self._saved = {**config.env.kwargs, **(changes or {})}, saved
+        self._factory = factory or _find_factory(config.env.id, self._kwargs)
+        self._rosters = {name: t.agents for name, t in config.teams.items() if t.agents is not None}
+        self._games: list[Game] = []
+        self._cores: dict[int, Any] = {}
+        self._closers = ExitStack()
+
+    def take(self, count: int) -> list[Game]:
+        """The first `count` games."""
+        with blaming("making the environment"):
+            while len(self._games) < count:
+                env = self._factory(**self._kwargs)
+                if id(core := getattr(env, "unwrapped", env)) in self._cores:
+                    raise MarlError("the environment's factory must return a new one at each call")
+                self._cores[id(core)] = core
+                self._closers.push(partial(_close, env))
+                self._games.append(_adapt(env, self._rosters, self._saved))
+        return self._games[:count]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *failure: Any) -> None:
+        self._closers.__exit__(*failure)
 
 
-def _abandon(env: Any) -> None:
-    with suppress(Exception):  # the failure that led here is the one to report
-        env.close()
+def _close(env: Any, failure: type[BaseException] | None, *_: object) -> None:
+    # After a failure, that is the one to report.
+    with suppress(Exception) if failure else blaming("closing the environment"):
+        if hasattr(env, "close"):  # a duck-typed environment may have none
+            env.close()
 
 
 def _find_factory(name: str | None, kwargs: Mapping[str, Any]) -> Factory:

@@ -129,8 +129,6 @@ class Game(Protocol):
 
     def survivors(self) -> list[int]: ...
 
-    def close(self) -> None: ...
-
 
 @dataclass(frozen=True, kw_only=True)
 class Scene:

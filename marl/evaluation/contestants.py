@@ -36,17 +36,14 @@ class Contestant:
     def sees(self, team: TeamSpec) -> ObservationSpec:
         return team.observation
 
+    def reading(self, team: TeamSpec) -> TeamSpec:
+        """The team, with its observations read as this contestant needs them."""
+        return team
+
     def policy(self, team: TeamSpec) -> Policy:
         if isinstance(self._script, str):
             return load_script(self._script, team)
-        return _Function(self.name, self._script)
-
-
-class _Function(Scripted):
-    """A script that needs no importing."""
-
-    def __init__(self, name: str, rule: Rule) -> None:
-        self._name, self._rule = name, rule
+        return Scripted(self.name, self._script)
 
 
 class TrainedContestant(Contestant):
@@ -68,6 +65,9 @@ class TrainedContestant(Contestant):
         """Its own MAgent view, if that differs from the game's only in the options."""
         own = self.saved.owner(team).observation
         return own if own.view_shape[:2] == team.observation.view_shape[:2] else team.observation
+
+    def reading(self, team: TeamSpec) -> TeamSpec:
+        return self.saved.as_trained(team) if self.plays(team) else team
 
     def policy(self, team: TeamSpec) -> Policy:
         saved = self.saved.for_team(team)

@@ -11,9 +11,9 @@ from marl.agents.interfaces import Policy
 from marl.callbacks import EpisodeEvent
 from marl.envs.arena import Arena
 from marl.envs.magent import MAgentGame
-from marl.envs.registry import Factory, make_games
+from marl.envs.registry import Factory, Games
 from marl.envs.teams import Game, TeamSpec
-from marl.errors import MarlError, blaming
+from marl.errors import MarlError
 from marl.evaluation.contestants import Contestant, OpenRun
 from marl.evaluation.progress import Progress
 
@@ -32,20 +32,19 @@ class Evaluator:
             raise MarlError("an auction has no game to play; try `marl evaluate`")
         self._run, self._seed, self._factory = run, seed, factory
         self._progress, self._closers = Progress(progress), ExitStack()
-        self._pool: list[Game] = []
-        self._pool_kwargs: dict[str, Any] = {}
+        self._stocked: tuple[dict[str, Any], Sequence[TeamSpec]] | None = None
 
     def __enter__(self) -> Self:
         with self._closers:
-            (game,) = self._stock(1, {})
+            (game,) = self._stock(1, {}, self._run.own_contestant().saved.teams)
             self.teams, self._is_magent = game.teams, isinstance(game, MAgentGame)
             modes = getattr(game.env, "metadata", {}).get("render_modes", ())
             self.can_render = "rgb_array" in modes
             self._closers = self._closers.pop_all()
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self._closers.close()
+    def __exit__(self, *failure: Any) -> None:
+        self._closers.__exit__(*failure)
 
     @property
     def is_mirrored(self) -> bool:
@@ -101,40 +100,32 @@ class Evaluator:
 
     def _games(self, cast: Cast, count: int, kwargs: dict[str, Any]) -> Sequence[Game]:
         if not self._is_magent:
-            return self._stock(count, kwargs)
+            teams = [cast[team.name].reading(team) for team in self.teams]
+            return self._stock(count, kwargs, teams)
         # The engine shows all that anyone was trained on, and each team is given its own part.
         for contestant in cast.values():
             kwargs = kwargs | contestant.options
-        games = self._stock(count, kwargs)
+        games = self._stock(count, kwargs, self.teams)
         teams = [replace(team, observation=cast[team.name].sees(team)) for team in games[0].teams]
         return [MAgentGame(game.env, teams) for game in games]
 
-    def _stock(self, count: int, kwargs: dict[str, Any]) -> list[Game]:
-        """Games with those arguments, which serve again for as long as the arguments stay."""
+    def _stock(self, count: int, kwargs: dict[str, Any], teams: Sequence[TeamSpec]) -> list[Game]:
+        """Games with those arguments and teams, which serve again for as long as those stay."""
         config = self._run.config
         kwargs = {
             key: value for key, value in kwargs.items() if config.env.kwargs.get(key) != value
         }
-        if kwargs != self._pool_kwargs:
+        if self._stocked != (kwargs, tuple(teams)):
             self._closers.close()
-            self._pool, self._pool_kwargs = [], kwargs
-        while len(self._pool) < count:
-            (game,) = make_games(config, 1, self._factory, **kwargs)
-            if any(core(game) is core(other) for other in self._pool):
-                raise MarlError("the environment's factory must return a new one at each call")
-            self._closers.callback(_close, game)
-            self._pool.append(game)
-        return self._pool[:count]
+            self._supply = self._closers.enter_context(Games(config, self._factory, teams, kwargs))
+        games = self._supply.take(count)
+        self._stocked = kwargs, games[0].teams
+        return games
 
 
 def core(game: Game) -> Any:
     """Its environment, without wrappers."""
     return getattr(game.env, "unwrapped", game.env)
-
-
-def _close(game: Game) -> None:
-    with blaming("closing the environment"):
-        game.close()
 
 
 def _play_out(

@@ -7,25 +7,28 @@ from typing import Any
 import numpy as np
 
 from marl.agents.policy import NetworkPolicy
-from marl.backends import installed_or_none, load_backend
 from marl.envs import reading
 from marl.envs.mirror import mirror_actions, mirror_observations
 from marl.envs.reading import ByAgent
 from marl.envs.spaces import flatten
 from marl.envs.teams import NO_ACTION, Scene, TeamView, stem
 from marl.errors import MarlError
+from marl.interfaces import Backend
 from marl.runs.folder import PathLike, RunFolder
+from marl.runs.playback import playback_backend
 from marl.runs.policies import SavedPolicies
 from marl.specs import Weights
 
 
-def load_policy(run: PathLike, env: Any = None, backend: str | None = None) -> "Player":
+def load_policy(
+    run: PathLike, env: Any = None, backend: str | None = None, *, device: str | None = None
+) -> "Player":
     """Load a run's newest policy, on either backend. Nothing that the folder names is imported.
 
     `env` is the live environment, which tells who is alive, and MAgent's positions and map size.
     """
     config = RunFolder.open(run).read_config()
-    return Player(SavedPolicies.load(run), backend or installed_or_none(config.backend), env)
+    return Player(SavedPolicies.load(run), playback_backend(config, backend, device), env)
 
 
 @dataclass(frozen=True)
@@ -36,10 +39,9 @@ class _Seat:
 
 
 class Player:
-    def __init__(self, saved: SavedPolicies, backend: str | None, env: Any) -> None:
+    def __init__(self, saved: SavedPolicies, backend: Backend, env: Any) -> None:
         self._saved, self._env = saved, env
-        engine = load_backend(backend)
-        self._policies = {name: policy.build(engine) for name, policy in saved.policies.items()}
+        self._policies = {name: policy.build(backend) for name, policy in saved.policies.items()}
         # Whatever comes in is used as it is, so that no compact code can round it.
         self._teams = [
             replace(

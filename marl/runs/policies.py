@@ -78,7 +78,7 @@ class SavedPolicies:
         return min(kin, key=lambda own: own.name != team.name)
 
     def as_trained(self, team: TeamSpec) -> TeamSpec:
-        """The team with its policy's reading of observations, for `make_games(saved=...)`."""
+        """The team with its policy's reading of observations."""
         return replace(team, observation=self.owner(team).observation)
 
     def for_team(self, team: TeamSpec) -> SavedPolicy:
@@ -101,7 +101,7 @@ class SavedPolicies:
 
 
 def frozen_teams(config: Config) -> list[TeamSpec]:
-    """The teams that other runs play in a new run, as saved, for `make_games(saved=...)`."""
+    """The teams that other runs play in a new run, as saved."""
     return [
         team
         for name, settings in config.teams.items()

@@ -2,22 +2,28 @@
 
 import os
 import re
+import sys
 from collections.abc import Iterable
 from contextlib import ExitStack, closing, nullcontext
 from pathlib import Path
 
 from marl.auctions.fpi import AuctionTrainer
+from marl.auctions.market import Market
 from marl.backends import choose_backend, load_backend
 from marl.callbacks import Callback, Callbacks
 from marl.config.loading import load_config
 from marl.config.schema import Config
-from marl.envs.registry import Factory
+from marl.envs.registry import Factory, Games
 from marl.errors import MarlError, Stopped
 from marl.interfaces import Backend, Placement, State, Trainer
 from marl.machine import usable_cores
+from marl.memory import require_memory
 from marl.runs.folder import PathLike, RunFolder
 from marl.runs.metrics import Averages
+from marl.runs.policies import SavedPolicies, frozen_teams
+from marl.training import footprint
 from marl.training.launch import detect_launch, local_workers
+from marl.training.lineup import describe_teams, plan_agents
 from marl.training.loop import run_loop
 from marl.training.multi_agent import MultiAgentTrainer
 from marl.training.recorder import Recorder
@@ -93,10 +99,26 @@ def _run(
 ) -> None:
     callbacks = list(callbacks)
     with ExitStack() as stack:
+        has_workers = config.backend == "torch" and config.replicas > 1 and not detect_launch()
+        if has_workers and factory:
+            raise MarlError("torch's replicas are processes: name the environment in env.id")
+        needs = footprint.of_processes(config)
+        if config.algorithm == "fpi":
+            market = Market.of(config.auction, demand=None, unit=1.0)
+            spec, rows = market.network_spec(is_actor=True), config.learner.batch_size
+            needs += footprint.of_network(config, spec, 2 * footprint.WEIGHT_COPIES, rows)
+        else:
+            saved = SavedPolicies.load(folder).teams if state else frozen_teams(config)
+            games = stack.enter_context(Games(config, factory, saved))
+            teams = games.take(1)[0].teams
+            needs += footprint.of_games(config, teams)
+            for plan in plan_agents(config, teams):
+                needs += footprint.of_agent(config, *plan)
+            if progress and is_first_process():
+                print(describe_teams(config, teams), file=sys.stderr)
+        require_memory(needs)
         forget_launch = None
-        if config.backend == "torch" and config.replicas > 1 and not detect_launch():
-            if factory:
-                raise MarlError("torch's replicas are processes: name the environment in env.id")
+        if has_workers:
             forget_launch = stack.enter_context(local_workers(folder.path, config.replicas))
         placement = Placement(
             device=config.device,
@@ -117,7 +139,12 @@ def _run(
         else:
             line = stack.enter_context(closing(_open_line(config, backend, callback, callbacks)))
             trainer = MultiAgentTrainer(
-                config, backend, callback, line, factory, state["trainer"] if state else None
+                config,
+                backend,
+                callback,
+                line,
+                games.take(config.env.games),
+                state["trainer"] if state else None,
             )
         steps, recorder = _restore(trainer, state, folder), None
         if cluster.rank == 0:

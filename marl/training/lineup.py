@@ -7,13 +7,12 @@ import numpy as np
 
 from marl.agents.blueprint import Blueprint
 from marl.agents.interfaces import Policy
-from marl.agents.learning import LearningAgent, replay_row_bytes, replay_rows
+from marl.agents.learning import LearningAgent
 from marl.agents.scripted import is_script, load_script
 from marl.config.schema import Config, TeamConfig
 from marl.envs.teams import TeamSpec
 from marl.errors import MarlError, suggest
 from marl.interfaces import Backend, State
-from marl.memory import require_memory
 from marl.runs.policies import SavedPolicies, SavedPolicy
 from marl.training.pool import OpponentPool
 from marl.updates.pipeline import Pipeline
@@ -35,7 +34,7 @@ class Lineup:
         self._config, self._teams, self._rng = config, teams, rng
         owners = _owners(config, teams)
         self._seats = np.tile(np.array(owners, object), (config.env.games, 1))
-        self.agents = self._hire_agents(owners, backend, pipeline)
+        self.agents = self._hire_agents(backend, pipeline)
         self._players: dict[str, Policy] = dict(self.agents)
         self._frozen: dict[str, SavedPolicy] = {}
         for team in teams:
@@ -59,19 +58,15 @@ class Lineup:
             if not self._pools:
                 warnings.warn("no learner plays both sides, so self_play has no pool", stacklevel=1)
 
-    def _hire_agents(
-        self, owners: list[str], backend: Backend, pipeline: Pipeline
-    ) -> dict[str, LearningAgent]:
-        config, plans, needed = self._config, [], 0
-        for index, team in enumerate(self._teams):
-            if owners[index] == team.name and _settings(config, team).learns:
-                blueprint = Blueprint.design(config, self._teams, index)
-                in_play = config.env.games * owners.count(team.name) * len(team.agents)
-                needed += replay_rows(config, in_play) * replay_row_bytes(team, blueprint)
-                plans.append((team, blueprint, in_play))
-        if not plans:
-            raise MarlError("no team learns: leave at least one out of `teams`, or set it to learn")
-        require_memory(needed, f"replay.capacity={config.replay.capacity:,}")
+    def _hire_agents(self, backend: Backend, pipeline: Pipeline) -> dict[str, LearningAgent]:
+        config, plans = self._config, plan_agents(self._config, self._teams)
+        sees_others = config.mean_action.all_teams and len(self._teams) > 1
+        if not sees_others and all(b.mean_action and len(t.agents) == 1 for t, b, _ in plans):
+            warnings.warn(
+                "every learning team has one agent, so there is no mean field; "
+                "group agents with `teams`, or set mean_action.all_teams",
+                stacklevel=1,
+            )
         weights_rng = np.random.default_rng(config.seed)  # the same in every process
         return {
             team.name: LearningAgent(
@@ -124,6 +119,35 @@ class Lineup:
             player.set_state(state["players"][name])
         for name, pool in self._pools.items():
             pool.set_copies(state["pools"][name])
+
+
+def plan_agents(config: Config, teams: Sequence[TeamSpec]) -> list[tuple[TeamSpec, Blueprint, int]]:
+    """Each learning team, its policy's design, and the most agents that it plays at once."""
+    owners = _owners(config, teams)
+    plans = [
+        (
+            team,
+            Blueprint.design(config, teams, index),
+            config.env.games * owners.count(team.name) * len(team.agents),
+        )
+        for index, team in enumerate(teams)
+        if owners[index] == team.name and _settings(config, team).learns
+    ]
+    if not plans:
+        raise MarlError("no team learns: leave at least one out of `teams`, or set it to learn")
+    return plans
+
+
+def describe_teams(config: Config, teams: Sequence[TeamSpec]) -> str:
+    def role(team: TeamSpec, owner: str) -> str:
+        if not (settings := _settings(config, team)).learns:
+            return f"played by {settings.play}"
+        return "learns" if owner == team.name else f"shares {owner}'s policy"
+
+    pairs = zip(teams, _owners(config, teams), strict=True)
+    parts = [f"{t.name} ({len(t.agents):,}, {role(t, owner)})" for t, owner in pairs]
+    more = [f"and {len(parts) - 8:,} more"] * (len(parts) > 8)
+    return f"Teams: {', '.join(parts[:8] + more)}"
 
 
 def _past(name: str) -> str:

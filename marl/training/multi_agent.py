@@ -1,12 +1,12 @@
 """One round of multi-agent training: act, step, remember, learn."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from marl.agents.interfaces import Agent
 from marl.callbacks import Callback
 from marl.config.schema import Config
 from marl.envs.arena import Arena
-from marl.envs.registry import Factory, make_games
+from marl.envs.teams import Game
 from marl.interfaces import Backend, State
 from marl.training.lineup import Lineup
 from marl.updates.pipeline import Pipeline
@@ -21,12 +21,11 @@ class MultiAgentTrainer:
         backend: Backend,
         callback: Callback,
         line: Line,
-        factory: Factory | None = None,
+        games: Sequence[Game],
         state: State | None = None,
     ) -> None:
         self._callback, self._rank = callback, backend.cluster.rank
         self._rng = process_rng(config, self._rank)
-        games = make_games(config, config.env.games, factory)
         self._arena = Arena(games, self._rng, config.env.time_limit)
         self._pipeline = Pipeline(line)
         self._lineup = Lineup(
