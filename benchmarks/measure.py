@@ -23,7 +23,7 @@ PHASES = {
     "all_reduce": "communication",
     "sum": "communication",
     "dispatch": "update",
-    "learn": "sampling",
+    "_learn": "sampling",
     "observe": "sampling",
     "act": "acting",
     "advance": "environment",

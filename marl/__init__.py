@@ -4,37 +4,52 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from marl.algorithms import Algorithm
     from marl.callbacks import Callback
     from marl.config.loading import load_config
     from marl.config.schema import Config
     from marl.errors import MarlError
     from marl.evaluation.player import load_policy
     from marl.evaluation.scores import evaluate
+    from marl.evaluation.video import render
+    from marl.mean_fields import MeanField
+    from marl.standalone import make_learner
     from marl.training.api import resume, train
+    from marl.training.trainer import Trainer
 
 __all__ = [
+    "Algorithm",
     "Callback",
     "Config",
     "MarlError",
+    "MeanField",
+    "Trainer",
     "evaluate",
     "load_config",
     "load_policy",
+    "make_learner",
+    "render",
     "resume",
     "train",
 ]
 
 # Loaded on first use, so that `import marl` and `marl --help` are instant.
 _HOMES = {
+    "Algorithm": "algorithms",
     "Callback": "callbacks",
     "Config": "config.schema",
     "MarlError": "errors",
+    "MeanField": "mean_fields",
+    "Trainer": "training.trainer",
     "evaluate": "evaluation.scores",
     "load_config": "config.loading",
     "load_policy": "evaluation.player",
+    "make_learner": "standalone",
+    "render": "evaluation.video",
     "resume": "training.api",
     "train": "training.api",
 }
-_PACKAGES = ("auctions", "buffers", "envs")
+_PACKAGES = ("algorithms", "auctions", "buffers", "envs", "mean_fields", "testing")
 
 
 def __getattr__(name: str) -> Any:

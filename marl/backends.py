@@ -2,6 +2,8 @@
 
 import importlib
 import importlib.util
+from collections.abc import Callable
+from typing import Any
 
 from marl.errors import MarlError, suggest
 from marl.interfaces import Backend, Placement
@@ -52,3 +54,9 @@ def worker_environment(name: str | None) -> dict[str, str]:
     """
     distributed = importlib.import_module(f"marl.{choose_backend(name)}.distributed")
     return child_environment(distributed.worker_variables())
+
+
+def backend_function(backend: str, name: str) -> Callable[..., Any]:
+    """One of two built-in twins, by a name such as "mfq:q_loss"."""
+    module, _, function = name.partition(":")
+    return getattr(importlib.import_module(f"marl.{backend}.{module}"), function)

@@ -1,9 +1,12 @@
 """How arrays travel to a backend: nested dicts, sparse matrices, and one packed vector."""
 
-from collections.abc import Iterable, Iterator
+import json
+from collections import UserDict
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -83,7 +86,7 @@ class Leaf(NamedTuple):
 
     path: tuple[str, ...]
     shape: tuple[int, ...]  # -1 for the rows
-    integer: bool
+    kind: Literal["float", "bool", "integer", "index"]  # an index is a SparseRows' own
 
 
 class Packed(NamedTuple):
@@ -92,37 +95,51 @@ class Packed(NamedTuple):
     Integers are int32 bit patterns inside `words`. Booleans become 0.0 and 1.0.
     """
 
-    layout: tuple[Leaf, ...]
+    layout: str  # its leaves, as text, which is quick to send and to look up
     sizes: list[int]
     words: np.ndarray
+
+
+_KINDS: dict[str, Any] = {"b": "bool", "i": "integer", "u": "integer"}
 
 
 def pack(batch: Batch | Packed) -> Packed:
     if isinstance(batch, Packed):
         return batch
     layout, pieces = [], []
-    for path, array in _leaves(batch, ()):
-        integer = array.dtype.kind in "iu"
-        layout.append(Leaf(path, (-1, *array.shape[1:]) if array.ndim else (), integer))
-        words = array.astype(np.int32 if integer else np.float32, copy=False)
+    for path, array, is_sparse in _leaves(batch, (), False):
+        kind = _KINDS.get(array.dtype.kind, "float")
+        shape = (-1, *array.shape[1:]) if array.ndim else ()
+        layout.append(Leaf(path, shape, "index" if is_sparse and kind == "integer" else kind))
+        words = array.astype(np.int32 if kind == "integer" else np.float32, copy=False)
         pieces.append(words.ravel().view(np.float32))
-    return Packed(tuple(layout), [len(piece) for piece in pieces], join(pieces))
+    return Packed(_to_text(tuple(layout)), [len(piece) for piece in pieces], join(pieces))
+
+
+_to_text = cache(json.dumps)
+
+
+@cache
+def leaves_of(layout: str) -> tuple[Leaf, ...]:
+    return tuple(Leaf(tuple(path), tuple(shape), kind) for path, shape, kind in json.loads(layout))
 
 
 def join(pieces: list[np.ndarray]) -> np.ndarray:
     return np.concatenate(pieces) if len(pieces) > 1 else pieces[0]
 
 
-def _leaves(node: Batch, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], np.ndarray]]:
+def _leaves(
+    node: Batch, path: tuple[str, ...], is_sparse: bool
+) -> Iterator[tuple[tuple[str, ...], np.ndarray, bool]]:
     for name, child in node.items():
         if isinstance(child, SparseRows):
-            # Only the inputs under "now" are differentiated, which takes the transpose.
+            # The inputs under "now" are differentiated, which is faster with the transpose.
             transposed = {"transposed": child.transposed().arrays()} if path == ("now",) else {}
-            child = child.arrays() | transposed
-        if isinstance(child, dict):
-            yield from _leaves(child, (*path, name))
+            yield from _leaves(child.arrays() | transposed, (*path, name), True)
+        elif isinstance(child, dict):
+            yield from _leaves(child, (*path, name), is_sparse)
         else:
-            yield (*path, name), np.asarray(child)
+            yield (*path, name), np.asarray(child), is_sparse
 
 
 def nest(layout: Iterable[Leaf], tensors: Iterable[Any]) -> Batch:
@@ -134,3 +151,30 @@ def nest(layout: Iterable[Leaf], tensors: Iterable[Any]) -> Batch:
             node = node.setdefault(name, {})
         node[leaf.path[-1]] = tensor
     return batch
+
+
+class Inputs(UserDict[str, Any]):
+    """A network's inputs, as a loss sees them: a sparse observation is dense to whoever reads it.
+
+    The built-in network reads `data` and so keeps its speed under any loss.
+    """
+
+    def __init__(self, inputs: Any = (), densify: Callable[[Batch], Any] = dict) -> None:
+        super().__init__(inputs)
+        self._densify = densify
+
+    def __getitem__(self, name: str) -> Any:
+        value = self.data[name]
+        return self._densify(value) if name == "observation" and isinstance(value, dict) else value
+
+    def __or__(self, other: Any) -> Any:
+        return Inputs(self.data | dict(other), self._densify)
+
+
+def hide_sparsity(batch: Batch, densify: Callable[[Batch], Any]) -> Batch:
+    return {
+        name: Inputs(child, densify)
+        if isinstance(child, dict) and isinstance(child.get("observation"), dict)
+        else child
+        for name, child in batch.items()
+    }

@@ -58,12 +58,12 @@ def _resume(arguments: Arguments) -> None:
 
 
 def _conclude(run: Path, arguments: Arguments) -> None:
-    from marl.training.api import is_first_process
+    from marl.training.launch import is_first_process
 
     if not is_first_process():
         return
     print(f"Saved in {run}", flush=True)
-    is_auction = marl.load_config(run / "config.yaml").algorithm == "fpi"
+    is_auction = marl.load_config(run / "config.yaml").is_auction
     commands = ["evaluate {}" if is_auction else "evaluate {} --games 100"]
     commands.append("plot {} --out curves.png")
     if not arguments.no_score:

@@ -1,13 +1,21 @@
 """The exceptions that users are meant to see."""
 
 import difflib
+import re
 import traceback
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
+# Code that a user's own calls or is called by, and so not the place to look for her mistake.
+_LIBRARY = re.compile(r"[\\/](site|dist)-packages[\\/]|contextlib\.py$|^<|__autograph")
+
 
 class MarlError(Exception):
     """A problem with the user's input or surroundings. The message names the cause."""
+
+
+class WeightsError(MarlError):
+    """Weights of other names or shapes than a network has."""
 
 
 class WorkerLostError(MarlError):
@@ -41,7 +49,9 @@ def blaming(activity: str) -> Iterator[None]:
     except MarlError:
         raise
     except Exception as error:
-        place = traceback.extract_tb(error.__traceback__)[-1]
+        places = traceback.extract_tb(error.__traceback__)
+        outside = [place for place in places if not _LIBRARY.search(place.filename)]
+        place = (outside or places)[-1]
         raise MarlError(
             f"{activity} raised {type(error).__name__}: {error} ({place.filename}:{place.lineno})"
         ) from error

@@ -1,40 +1,44 @@
 """The seams of the package. Everything that crosses them is numpy."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from marl.batches import Batch
-from marl.specs import LossSpec, NetworkSpec, OptimizerSpec, Weights
+from marl.specs import NetworkCode, NetworkSpec, OptimizerSpec, Weights
 
 # Nested dicts whose leaves are arrays or JSON values: what a checkpoint can hold.
 State = dict[str, Any]
+# (online, target, batch) -> the loss and the error of each row, and perhaps a dict of figures.
+Loss = Callable[..., Any]
 
 
 class Network(Protocol):
-    """Evaluates a NetworkSpec. It never samples."""
+    """Evaluates a NetworkSpec, with dropout off. It never samples."""
 
     spec: NetworkSpec
 
-    def predict(self, inputs: Batch) -> dict[str, np.ndarray]:
-        """`values`, and `logits`, `state` or `prices` if the spec has them."""
+    def predict(self, inputs: Batch) -> dict[str, np.ndarray]: ...
 
-    def get_weights(self) -> Weights: ...
+    def get_weights(self) -> Weights:
+        """Copies of all its state, trained or not."""
 
     def set_weights(self, weights: Mapping[str, np.ndarray]) -> None: ...
-
-    def get_vector(self) -> np.ndarray:
-        """A copy of the weights as `spec.flatten` lays them out."""
-
-    def set_vector(self, vector: np.ndarray) -> None: ...
 
 
 class Update(NamedTuple):
     loss: float  # the weighted mean over every replica's rows
     grad_norm: float  # before clipping
     errors: np.ndarray  # one for each of this process's rows, in order
+    metrics: dict[str, float]  # the means of the loss's own figures
+
+    @classmethod
+    def of(cls, report: np.ndarray, figures: list[str]) -> "Update":
+        """From the one vector that a device sends back: norm, loss, figures, errors."""
+        norm, loss, *means = report[: 2 + len(figures)].tolist()
+        return cls(loss, norm, report[2 + len(figures) :], dict(zip(figures, means, strict=True)))
 
 
 class Learner(Protocol):
@@ -68,14 +72,26 @@ class Cluster(Protocol):
 
 
 class Backend(Protocol):
+    name: str
+
     @property
     def cluster(self) -> Cluster: ...
 
-    def network(self, spec: NetworkSpec, weights: Weights) -> Network: ...
+    def network(
+        self, spec: NetworkSpec, weights: Weights | np.random.Generator, code: NetworkCode = ...
+    ) -> Network:
+        """With those weights, or with first ones drawn from a generator."""
 
     def learner(
-        self, spec: NetworkSpec, weights: Weights, loss: LossSpec, optimizer: OptimizerSpec
-    ) -> Learner: ...
+        self,
+        spec: NetworkSpec,
+        weights: Weights,
+        loss: Loss,
+        optimizer: OptimizerSpec,
+        code: NetworkCode = ...,
+        seed: int = 0,
+    ) -> Learner:
+        """`seed` is for the random numbers that a user's module or loss draws."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,8 +105,8 @@ class Placement:
     timeout: float = 60.0  # seconds to wait for another process
 
 
-class Trainer(Protocol):
-    """What the training loop drives: the multi-agent learners, or the auction's."""
+class Loop(Protocol):
+    """What a Trainer drives: agents in their games, or an auction's seller."""
 
     def advance(self, steps: int) -> int:
         """Do one round of work, `steps` into the run. Returns the steps this process took."""
@@ -100,6 +116,9 @@ class Trainer(Protocol):
 
     def export(self) -> State:
         """All that is needed to use the result, without training it further."""
+
+    def load_result(self, result: State) -> Any:
+        """What was exported, ready for use."""
 
     def get_state(self) -> State: ...
 

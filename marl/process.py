@@ -2,6 +2,7 @@
 
 import logging
 import os
+import random
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -70,3 +71,18 @@ def applied(*settings: Setting) -> Iterator[None]:
 def child_environment(variables: Mapping[str, str]) -> dict[str, str]:
     """This process's variables and those, for a new Python that must find the same modules."""
     return {**os.environ, **variables, "PYTHONPATH": os.pathsep.join(sys.path)}
+
+
+@contextmanager
+def seeded_globals(seed: int) -> Iterator[None]:
+    """Inside, Python's and numpy's shared generators follow from the seed, for a user's factory."""
+    import numpy as np  # not at the top, so that `marl --help` is instant
+
+    python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
+    try:
+        random.seed(seed)
+        np.random.seed(seed)  # noqa: NPY002
+        yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)  # noqa: NPY002

@@ -5,57 +5,92 @@ in height, width, channel order. GRU gates are ordered reset, update, candidate.
 """
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
+from marl.errors import MarlError, WeightsError
+
 Weights = dict[str, np.ndarray]
 Shape = tuple[int, ...]
+Shapes = dict[str, Shape]
 _Vector = TypeVar("_Vector", bound=Any)
 
 CONV_SIZE = 3
 ADAM_BETAS = (0.9, 0.999)
-OWN_TERM_SCALE = 0.2  # a price's own term sees few buyers, so it should move slowly
-PRICE_SHARPNESS = 10.0
+ESTIMATOR = "mean_field/"  # begins the names of an estimator's weights
 
 
 @dataclass(frozen=True, kw_only=True)
 class NetworkSpec:
-    """Branches for the view, the features and the mean action, joined by a head.
+    """A network's inputs and outputs, and the layers of the built-in one.
 
-    view -> conv -> dense --+
-                            +-> GRU -+--------------> actor head -> logits
-    features -> dense ------+        +-> value head -> values
-    mean action -> dense ------------+
+    observation -> conv -> dense --+
+                                   +-> GRU -+-------> actor head -> actor_outputs
+    other inputs -> dense ---------+        +-> head -> outputs
+    mean_action -> dense -------------------+
     """
 
-    view_shape: Shape
-    outputs: int
-    features: int = 0
-    mean_actions: int = 0
+    inputs: Shapes  # of one row, at one moment
+    actions: int
+    outputs: dict[str, int]  # and their widths
+    actor_outputs: dict[str, int] = field(default_factory=dict)
     conv_channels: Shape = ()
     view_layers: Shape = ()
     feature_layers: Shape = ()
     mean_layers: Shape = ()
     head_layers: Shape = ()
     gru_units: int = 0
-    actor: bool = False
     activation: Literal["relu", "tanh"] = "relu"
-    # [terms, prices]. With one, the values are some shared terms and then one for each price:
-    # prices = softplus(terms @ basis + OWN_TERM_SCALE * own terms), with PRICE_SHARPNESS.
-    price_basis: tuple[tuple[float, ...], ...] = ()
+    # An estimator with weights makes the input `mean_action` from inputs of its own.
+    estimator_inputs: Shapes = field(default_factory=dict)
+    estimator_weights: Shapes = field(default_factory=dict)
+    # The name of the user's module, which takes the place of the layers, and the backend it is for.
+    factory: str | None = None
+    backend: str | None = None
+
+    def __post_init__(self) -> None:
+        least = len(self.conv_channels) * (CONV_SIZE - 1) + 1
+        image = self.inputs.get("observation", ())
+        if self.conv_channels and (len(image) != 3 or min(image[:2]) < least):
+            raise MarlError(
+                f"network.encoder=conv needs [height, width, channels] images of at least "
+                f"{least} x {least}, and the observation is {image}"
+            )
 
     @cached_property
-    def basis(self) -> np.ndarray:
-        return np.array(self.price_basis, np.float32)
+    def widths(self) -> dict[str, int]:
+        return {name: math.prod(shape) for name, shape in self.inputs.items()}
 
     @cached_property
-    def shapes(self) -> dict[str, Shape]:
-        """The shape of every weight, in the order of the flat vector."""
-        shapes: dict[str, Shape] = {}
+    def features(self) -> list[str]:
+        """The inputs that have no branch of their own."""
+        return [name for name in self.inputs if name not in ("observation", "mean_action")]
+
+    @cached_property
+    def all_inputs(self) -> dict[str, tuple[Any, ...]]:
+        """As a module gets them. A recurrent one gets sequences, whose length is None."""
+        if not self.gru_units:
+            return dict(self.inputs)
+        shapes = {n: s if n == "mean_action" else (None, *s) for n, s in self.inputs.items()}
+        return shapes | {"present": (None,), "state": (self.gru_units,)}
+
+    @cached_property
+    def all_outputs(self) -> dict[str, int]:
+        state = {"state": self.gru_units} if self.gru_units else {}
+        return self.outputs | self.actor_outputs | state
+
+    @cached_property
+    def shapes(self) -> Shapes:
+        """Every weight but those of a user's module, in the order of the flat vector."""
+        own = {ESTIMATOR + name: shape for name, shape in self.estimator_weights.items()}
+        return own if self.factory else self._layer_shapes() | own
+
+    def _layer_shapes(self) -> Shapes:
+        shapes: Shapes = {}
 
         def layer(name: str, *kernel: int) -> None:
             shapes[f"{name}/kernel"], shapes[f"{name}/bias"] = kernel, kernel[-1:]
@@ -66,70 +101,71 @@ class NetworkSpec:
                 width = units
             return width
 
-        image = self.view_shape
+        def head(name: str, width: int, outputs: Mapping[str, int]) -> None:
+            width = stack(name, width, self.head_layers if outputs else ())
+            for output, size in outputs.items():
+                layer(output, width, size)
+
+        image = self.inputs["observation"]
         for index, channels in enumerate(self.conv_channels):
             layer(f"conv{index}", CONV_SIZE, CONV_SIZE, image[2], channels)
             image = (image[0] - CONV_SIZE + 1, image[1] - CONV_SIZE + 1, channels)
         code = stack("view", math.prod(image), self.view_layers)
         if self.features:
-            code += stack("features", self.features, self.feature_layers)
+            width = sum(self.widths[name] for name in self.features)
+            code += stack("features", width, self.feature_layers)
         if self.gru_units:
             layer("gru_input", code, 3 * self.gru_units)
             layer("gru_state", self.gru_units, 3 * self.gru_units)
             code = self.gru_units
-        if self.actor:
-            layer("logits", stack("actor", code, self.head_layers), self.outputs)
-        if self.mean_actions:
-            code += stack("mean", self.mean_actions, self.mean_layers)
-        layer("values", stack("head", code, self.head_layers), self.outputs)
+        head("actor", code, self.actor_outputs)
+        if "mean_action" in self.inputs:
+            code += stack("mean", self.widths["mean_action"], self.mean_layers)
+        head("head", code, self.outputs)
         return shapes
-
-    @cached_property
-    def sizes(self) -> list[int]:
-        return [math.prod(shape) for shape in self.shapes.values()]
-
-    @property
-    def input_size(self) -> int:
-        return math.prod(self.view_shape) + self.features + self.mean_actions
-
-    @property
-    def activations(self) -> int:
-        """About how many numbers one row makes on its way through."""
-        widths = {name: shape[0] for name, shape in self.shapes.items() if name.endswith("bias")}
-        pixels = math.prod(self.view_shape[:2])
-        return sum(width * (pixels if "conv" in name else 1) for name, width in widths.items())
 
     def initial_weights(self, rng: np.random.Generator) -> Weights:
         """Uniform kernels of variance 1 / (3 fan-in), and zero biases."""
         weights = {}
         for name, shape in self.shapes.items():
-            bound = math.prod(shape[:-1]) ** -0.5 if name.endswith("kernel") else 0.0
+            bound = math.prod(shape[:-1]) ** -0.5 if len(shape) > 1 else 0.0
             weights[name] = rng.uniform(-bound, bound, shape).astype(np.float32)
         return weights
 
-    def flatten(self, weights: Mapping[str, np.ndarray]) -> np.ndarray:
-        """One vector, so that Adam, clipping and an all-reduce are one operation each."""
-        if (given := {name: array.shape for name, array in weights.items()}) != self.shapes:
-            raise ValueError(f"expected weights of shapes {self.shapes}, got {given}")
-        return np.concatenate([weights[name].ravel() for name in self.shapes], dtype=np.float32)
 
-    def unflatten(self, vector: _Vector) -> dict[str, _Vector]:
-        """Named views of a flat vector."""
-        ends = np.cumsum(self.sizes).tolist()
-        return {
-            name: vector[end - size : end].reshape(shape)
-            for (name, shape), size, end in zip(self.shapes.items(), self.sizes, ends, strict=True)
-        }
+class NetworkCode(NamedTuple):
+    """What a NetworkSpec names but cannot hold."""
 
-
-@dataclass(frozen=True, kw_only=True)
-class LossSpec:
-    name: str  # a key of each backend's LOSSES
-    target: Literal["boltzmann", "greedy"] = "boltzmann"
-    huber_delta: float | None = None  # None: squared error
+    factory: Callable[..., Any] | None = None  # (inputs, actions) -> a module
+    estimator: Callable[..., Any] | None = None  # (weights, inputs) -> the mean action
+    estimator_loss: Callable[..., Any] | None = None  # (weights, inputs) -> a loss for each row
 
 
 @dataclass(frozen=True, kw_only=True)
 class OptimizerSpec:
     epsilon: float = 1e-8  # added after bias correction, as in Kingma and Ba (2015)
     max_grad_norm: float | None = None
+
+
+def flatten(shapes: Shapes, weights: Mapping[str, np.ndarray]) -> np.ndarray:
+    """One vector, so that Adam, clipping and an all-reduce are one operation each."""
+    pieces = [np.ravel(weights[name]) for name in shapes]
+    return np.concatenate(pieces or [np.empty(0)], dtype=np.float32)
+
+
+def unflatten(shapes: Shapes, vector: _Vector) -> dict[str, _Vector]:
+    """Named views of a flat vector."""
+    views, start = {}, 0
+    for name, shape in shapes.items():
+        views[name] = vector[start : (start := start + math.prod(shape))].reshape(shape)
+    return views
+
+
+def check_weights(shapes: Shapes, weights: Mapping[str, np.ndarray]) -> None:
+    given = {name: np.shape(array) for name, array in weights.items()}
+    if given != shapes:
+        name = next(name for name in given | shapes if given.get(name) != shapes.get(name))
+        raise WeightsError(
+            f"the weights do not fit the network: '{name}' is {given.get(name, 'absent')} in them "
+            f"and {shapes.get(name, 'absent')} in the network"
+        )

@@ -11,7 +11,7 @@ _ARRAY = "$array"
 def extract_arrays(node: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
     """The tree with each array moved into `arrays` and its name left in its place."""
     if isinstance(node, np.ndarray):
-        arrays[name] = np.ascontiguousarray(node)
+        arrays[name] = np.asarray(node, order="C")
         return {_ARRAY: name}
     if isinstance(node, dict):
         return {key: extract_arrays(child, f"{name}/{key}", arrays) for key, child in node.items()}

@@ -11,8 +11,12 @@ import numpy as np
 import pytest
 
 import marl
+from marl.config.schema import MeanActionConfig
+from marl.envs.registry import Games
 from marl.errors import Stopped
+from marl.mean_fields import Crowd
 from marl.runs.metrics import read_metrics
+from marl.runs.policies import SavedPolicies
 
 ROOT = Path(__file__).parents[1]
 SMALL = (
@@ -47,7 +51,13 @@ def toy(name, *overrides, **settings):
 
 
 def weights_of(run):
-    return marl.load_policy(run, backend="torch").get_weights()
+    """Named as `load_policy` names them, and read without the run's own code."""
+    return {
+        "/".join([team, *[str(index)] * (len(policy.weights) > 1), name]): array
+        for team, policy in SavedPolicies.load(run).policies.items()
+        for index, weights in enumerate(policy.weights)
+        for name, array in weights.items()
+    }
 
 
 def assert_same_weights(first, second, tolerance=0.0):
@@ -124,3 +134,11 @@ def assert_same_run(first, second):
     assert_same_weights(weights_of(first), weights_of(second))
     logs = [[line | {"seconds": 0} for line in read_metrics(run)] for run in (first, second)]
     assert logs[0] == logs[1]
+
+
+def game_from(factory, saved=()):
+    return Games(marl.Config().env, {}, factory, saved).take(1)[0]
+
+
+def mean_actions(view, **settings):
+    return Crowd(view, MeanActionConfig(**settings), {}, np.random.default_rng(0)).mean()

@@ -1,4 +1,4 @@
-"""Kills a run at random moments and resumes it: python -m tests.kill_test BACKEND.
+"""Kills a run at random moments and resumes it: python -m tests.kill_test BACKEND [key=value ...].
 
 The test suite does this twice. As a script it does it 20 times, with overlap on.
 """
@@ -41,7 +41,9 @@ def kill_and_resume(config, folder, kills, longest_wait):
 
 if __name__ == "__main__":
     options = ("self_play.pool_size=5", "self_play.pool_games=1", "replay.prioritized=true")
-    config = small_battle(*options, steps=8000, overlap=True, backend=sys.argv[1])
+    config = small_battle(
+        *options, "steps=8000", "overlap=true", *sys.argv[2:], backend=sys.argv[1]
+    )
     with tempfile.TemporaryDirectory() as folder:
         inside = kill_and_resume(config, Path(folder), kills=20, longest_wait=0.6)
     print(f"20 kills, {inside} inside a checkpoint: same weights and metrics as an unbroken run")

@@ -1,18 +1,19 @@
 """Exploration, mean actions and schedules."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import marl
-from marl.agents.exploration import choose
-from marl.agents.mean_actions import mean_actions
-from marl.config.schema import MeanActionConfig
-from marl.envs.arena import Arena
+from marl.algorithms.exploration import choose
 from marl.envs.parallel import ParallelGame
 from marl.envs.teams import Scene
+from marl.envs.vector import VectorEnv
 from tests.games import Mortal
+from tests.helpers import mean_actions
 
 
 def shares(q, legal=None, temperature=0.0, epsilon=0.0):
@@ -41,10 +42,10 @@ def test_an_illegal_action_is_never_chosen(temperature):
 )
 def test_the_dead_add_nothing_to_a_mean_action(dead, expected):
     env = Mortal({f"agent_{index}": 1 for index in dead}, agents=4)
-    arena, seats = Arena([ParallelGame(env)], np.random.default_rng(0)), np.ones((1, 1), bool)
-    arena.step([(arena.view(seats), np.array([0, 1, 1, 2]))])
-    view = arena.view(seats)
-    assert mean_actions(MeanActionConfig(), view.scene, view.rows)[0] == pytest.approx(expected)
+    envs, seats = VectorEnv([ParallelGame(env)], np.random.default_rng(0)), np.ones((1, 1), bool)
+    envs.step([(envs.view(seats), np.array([0, 1, 1, 2]))])
+    view = envs.view(seats)
+    assert mean_actions(view)[0] == pytest.approx(expected)
 
 
 @given(st.integers(0, 10**6), st.sampled_from(["team", "radius", "graph"]), st.booleans())
@@ -53,21 +54,23 @@ def test_neighbourhoods_match_their_definition(seed, neighbourhood, all_teams):
     games, teams = rng.integers(2, size=size), np.arange(size) % 3
     together = games[:, None] == games
     linked = together & (rng.random((size, size)) < 0.3)
+    positions = rng.integers(-8, 8, (size, 2)).astype(float)
     scene = Scene(
         action_counts=counts,
         games=games,
         teams=teams,
         actions=rng.integers(-1, np.take(counts, teams)),
-        positions=rng.integers(-8, 8, (size, 2)).astype(float),
-        edges=np.argwhere(linked).T.copy(),
+        positions=lambda: positions,
+        edges=lambda: np.argwhere(linked).T.copy(),
     )
-    near = together & (np.linalg.norm(scene.positions[:, None] - scene.positions, axis=2) <= 6)
+    near = together & (np.linalg.norm(positions[:, None] - positions, axis=2) <= 6)
     neighbours = {"team": together, "radius": near, "graph": linked}[neighbourhood]
     own = int(rng.integers(3))
     rows = np.flatnonzero(teams == own)
 
-    config = MeanActionConfig(neighbourhood=neighbourhood, all_teams=all_teams)
-    for row, actual in zip(rows, mean_actions(config, scene, rows), strict=True):
+    view = SimpleNamespace(scene=scene, rows=rows)
+    means = mean_actions(view, neighbourhood=neighbourhood, all_teams=all_teams)
+    for row, actual in zip(rows, means, strict=True):
         expected = []
         for team in [own, (own + 1) % 3, (own + 2) % 3][: 3 if all_teams else 1]:
             counted = neighbours[row] & (teams == team) & (scene.actions >= 0)

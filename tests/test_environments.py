@@ -1,5 +1,7 @@
 """Users' own environments, through the general adapter."""
 
+from tempfile import TemporaryDirectory
+
 import numpy as np
 import pytest
 import supersuit
@@ -9,13 +11,10 @@ from mpe2 import simple_spread_v4
 from pettingzoo.utils.conversions import parallel_to_aec
 
 import marl
-from marl.backends import load_backend
 from marl.envs.parallel import ParallelGame
-from marl.envs.spaces import describe_space, flatten
+from marl.envs.spaces import describe_space
 from marl.errors import MarlError
 from marl.runs.metrics import read_metrics
-from marl.training.multi_agent import MultiAgentTrainer
-from marl.updates.workshop import DirectLine, Workshop
 from tests.games import Mortal, Toy, TwoKinds
 from tests.helpers import SMALL, toy, weights_of
 
@@ -30,15 +29,13 @@ class Episodes(marl.Callback):
 
 def collect(env, rounds, *overrides):
     """Plays without learning. Returns every replayed transition, the episodes and the agent."""
-    config = toy("Toy", "env.games=1", "learner.warmup_steps=1e6", *overrides)
-    episodes = Episodes()
-    backend = load_backend("torch")
-    line = DirectLine(Workshop(config, backend, episodes))
-    trainer = MultiAgentTrainer(config, backend, episodes, line, [ParallelGame(env)])
-    for _ in range(rounds):
-        trainer.advance(0)
-    agent = trainer._lineup.agents["agent"]
-    return agent._trainees[0].replay.sample(2000).rows, episodes.events, agent
+    config, episodes = toy("Toy", "env.games=1", "learner.warmup_steps=1e6", *overrides), Episodes()
+    options = {"callbacks": [episodes], "env": lambda: env, "progress": False}
+    with TemporaryDirectory() as folder, marl.Trainer(config, folder, **options) as trainer:
+        for _ in range(rounds):
+            trainer.train(1)
+        agent = trainer._loop._agents["agent"]
+    return agent.experiences[0].buffer.sample(2000).rows, episodes.events, agent
 
 
 def test_a_death_in_the_middle_leaves_every_row_with_its_agent():
@@ -59,7 +56,7 @@ def test_a_death_in_the_middle_leaves_every_row_with_its_agent():
 def test_recurrent_states_stay_with_their_agents():
     rows, _, agent = collect(Mortal(), 12, "network.encoder=gru", "network.sequence_length=3")
     policy, lived = agent.policy, rows["discount"] > 0
-    inputs = policy.blueprint.inputs(agent._team.observation, rows["now"])
+    inputs = agent.experiences[0].inputs(rows["now"])
     replayed = policy.networks[0].predict(inputs)["state"]
     np.testing.assert_allclose(replayed[lived], rows["next"]["state"][lived, -1], atol=1e-6)
     assert not rows["now"]["state"][rows["now"]["observation"][:, -1, 1] == 0].any()
@@ -169,7 +166,7 @@ def test_teams_come_from_names_and_spaces_or_are_given():
     ],
 )
 def test_observations_become_rows_in_their_own_precision(space, observation, row, dtype):
-    rows = flatten(describe_space(space), ["agent"], [observation])
+    rows = describe_space(space).read(["agent"], [observation])
     assert (rows.tolist(), rows.dtype) == ([row], dtype)
 
 

@@ -7,13 +7,12 @@ from magent2.environments.combined_arms import combined_arms
 
 import marl
 from marl.agents.scripted import Random, Rush
-from marl.envs import codecs
-from marl.envs.arena import Arena
-from marl.envs.mirror import mirror_observations
+from marl.envs.magent import codes
 from marl.envs.parallel import ParallelGame
 from marl.envs.registry import Games
+from marl.envs.vector import VectorEnv
 from marl.errors import MarlError
-from tests.helpers import SMALL, small_battle
+from tests.helpers import SMALL, game_from, small_battle
 
 STAY, EAST, WEST = 6, 7, 5
 GAMES = {
@@ -27,12 +26,12 @@ GAMES = {
 
 
 def game_of(name="battle", **kwargs):
-    return Games(marl.load_config(env={"id": name, "kwargs": kwargs})).take(1)[0]
+    return Games(marl.load_config(env={"id": name, "kwargs": kwargs}).env, {}).take(1)[0]
 
 
 def wrapper_observation(spec, stored):
     """A stored row laid out as the PettingZoo wrapper does, with features in every cell."""
-    rows = codecs.decode(spec, stored)
+    rows = spec.decode(stored)
     view = rows[:, : spec.view_size].reshape(-1, *spec.view_shape)
     features = rows[:, None, None, spec.view_size :] * np.ones((*view.shape[:3], 1))
     return np.concatenate([view, features], axis=3).reshape(len(rows), -1)
@@ -59,14 +58,16 @@ def test_both_adapters_give_the_same_transitions(name, options):
                 np.testing.assert_array_equal(getattr(our, field), getattr(their, field))
             alive = ~our.terminated
             if alive.any():
-                seen = wrapper_observation(team.observation, our.observations[alive])
+                seen = wrapper_observation(team.observation, team.mirror(our.observations[alive]))
                 assert np.abs(seen - their.observations[alive]).max() < 1e-5
             deaths += our.terminated.sum()
         if not general.env.agents:
             break
         np.testing.assert_array_equal(fast.positions(), general.positions())
         actions = rng.integers(choices)
-        ours, theirs = fast.step(actions), general.step(actions)
+        parts = np.split(actions, np.cumsum([len(team.agents) for team in fast.teams])[:-1])
+        unmirrored = [team.action_order[own] for team, own in zip(fast.teams, parts, strict=True)]
+        ours, theirs = fast.step(actions), general.step(np.concatenate(unmirrored))
     assert fast.survivors() == general.survivors()
     assert deaths or name not in ("combined_arms", "tiger_deer")
 
@@ -78,12 +79,12 @@ def test_the_compact_code_keeps_every_health_level_and_both_decodings_agree():
     cells[101:202, 3], cells[101:202, 4] = 1, np.arange(101) / 100 + 5e-7
     cells[-1, 0] = 1
     rows = cells.reshape(2, -1)
-    codes = codecs.encode(spec, rows)
-    assert codes.nbytes == 2 * 169
-    np.testing.assert_allclose(codecs.decode(spec, codes), rows, atol=1e-6)
-    sparse, dense = codecs.decode_sparse(spec, codes), np.zeros_like(rows)
+    stored = codes.encode(spec.view_shape, spec.health_levels, rows)
+    assert stored.nbytes == 2 * 169
+    np.testing.assert_allclose(spec.decode(stored), rows, atol=1e-6)
+    sparse, dense = spec.decode_sparse(stored), np.zeros_like(rows)
     dense[sparse.arrays()["rows"], sparse.columns] = sparse.values
-    np.testing.assert_array_equal(dense, codecs.decode(spec, codes))
+    np.testing.assert_array_equal(dense, spec.decode(stored))
 
 
 @pytest.mark.parametrize("wrapped", [False, True])
@@ -92,7 +93,7 @@ def test_blue_takes_its_own_actions_on_the_first_step(wrapped):
     game = ParallelGame(supersuit.dtype_v0(game.env, np.float32)) if wrapped else game
     game.reset(3)
     before = game.positions()
-    game.step(np.repeat([STAY, WEST], 6))
+    game.step(np.repeat([STAY, WEST if wrapped else EAST], 6))  # unwrapped, it has a mirror
     np.testing.assert_array_equal(game.positions() - before, [[0, 0]] * 6 + [[-1, 0]] * 6)
 
 
@@ -103,7 +104,7 @@ def test_a_subclass_is_corrected_as_its_parent_is_and_keeps_its_own_step():
             return seen, dict.fromkeys(rewards, 7), *rest
 
     rewards = battle.default_reward_args
-    game = Games(marl.Config(), lambda: Generous(16, False, rewards, 9, False)).take(1)[0]
+    game = game_from(lambda: Generous(16, False, rewards, 9, False))
     game.reset(3)
     engine, blue = game.env.env, game.env.handles[1]
     before = engine.get_pos(blue)
@@ -171,14 +172,14 @@ def test_an_impossible_map_is_refused(size):
 def test_twenty_battles_with_wipe_outs(size, minimap):
     games = [game_of(map_size=size, max_cycles=100, minimap_mode=minimap) for _ in range(4)]
     rng, episodes = np.random.default_rng(0), []
-    arena, players = Arena(games, rng), (Rush(games[0].teams[0]), Random())
+    envs, players = VectorEnv(games, rng), (Rush(games[0].teams[0]), Random())
     while len(episodes) < 20:
-        views = [arena.view(np.tile(np.arange(2) == team, (4, 1))) for team in range(2)]
+        views = [envs.view(np.tile(np.arange(2) == team, (4, 1))) for team in range(2)]
         assert all(np.isfinite(view.observations).all() for view in views)
-        arena.step([(v, player.act(v, rng)) for v, player in zip(views, players, strict=True)])
-        for game, episode in arena.settle().items():
+        envs.step([(v, player.act(v, rng)) for v, player in zip(views, players, strict=True)])
+        for game, episode in envs.settle().items():
             episodes.append(episode)
-            arena.restart(game)
+            envs.restart(game)
     wipe_outs = [episode for episode in episodes if episode.survivors["blue"] == 0]
     assert len(wipe_outs) >= 10
     assert all(episode.survivors["red"] > 0 for episode in wipe_outs)
@@ -202,16 +203,13 @@ def test_twins_in_mirrored_places_see_and_do_the_same(name):
     game.env.generate_map = place_in_mirror_image
     for action in range(max(team.actions for team in game.teams)):
         own = [action % team.actions for team in game.teams[:half]]
-        mirrored = [
-            team.mirrored_actions[a] for team, a in zip(game.teams[half:], own, strict=True)
-        ]
         game.reset(2)
-        reports = game.step(np.array(own + mirrored))
+        reports = game.step(np.array(own + own))
         if 8 in game.positions()[:, 0]:
             continue  # both wanted the middle column, and the first to move got it
         for index in range(half):
             team, twin = game.teams[half + index], reports[half + index]
-            seen = mirror_observations(team, twin.observations)
+            seen = twin.observations
             ids = np.s_[team.observation.view_size : team.observation.view_size + 10]
             np.testing.assert_array_equal(
                 *(np.delete(rows, ids, 1) for rows in (seen, reports[index].observations))
@@ -228,7 +226,7 @@ def test_the_mirror_turns_the_minimap_and_positions_round(size):
 
     game.env.generate_map = place_in_mirror_image
     red, blue = (report.observations for report in game.reset(1))
-    np.testing.assert_allclose(mirror_observations(game.teams[1], blue), red, atol=1e-6)
+    np.testing.assert_allclose(blue, red, atol=1e-6)
 
 
 def test_a_loaded_policy_takes_the_dead_out_of_a_steps_observations(train):

@@ -22,12 +22,12 @@ from tests.helpers import (
 
 @pytest.fixture(autouse=True)
 def two_cores(monkeypatch):
-    monkeypatch.setattr("marl.training.api.usable_cores", lambda: 2)
+    monkeypatch.setattr("marl.training.updating.usable_cores", lambda: 2)
 
 
-def sidecars():
+def updaters():
     alive = (child for child in psutil.Process().children() if child.status() != "zombie")
-    return [child for child in alive if "marl.updates.sidecar" in child.cmdline()]
+    return [child for child in alive if "marl.training.updating" in child.cmdline()]
 
 
 class Watch(marl.Callback):
@@ -42,9 +42,9 @@ def test_the_result_is_the_same_with_and_without_it(train, tmp_path, backend_nam
     options = ("replay.prioritized=true", "learner.steps_per_update=2", f"backend={backend_name}")
     config, seen = small_battle(*options, "steps=800", "env.kwargs.max_cycles=5", overlap=True), []
     run = stopped(config, tmp_path / "stopped")
-    marl.resume(run, callbacks=[Watch(lambda: seen.extend(sidecars()))], progress=False)
+    marl.resume(run, callbacks=[Watch(lambda: seen.extend(updaters()))], progress=False)
     assert seen
-    assert not sidecars()
+    assert not updaters()
     assert_same_run(run, train(marl.load_config(config, overlap=False)))
 
 
@@ -55,7 +55,7 @@ def test_its_errors_and_its_death_are_reported(train):
 
     def kill_once():
         if not victims:
-            victims.extend(sidecars())
+            victims.extend(updaters())
             victims[0].kill()
 
     with pytest.raises(MarlError, match="makes the updates ended"):
@@ -63,10 +63,10 @@ def test_its_errors_and_its_death_are_reported(train):
 
 
 def test_a_frozen_update_process_stops_the_run(train):
-    freeze = Watch(lambda: [process.suspend() for process in sidecars()])
+    freeze = Watch(lambda: [process.suspend() for process in updaters()])
     with pytest.raises(MarlError, match=r"did nothing for 1 seconds \(worker_timeout\)"):
         train(toy("Toy", overlap=True, worker_timeout=1), callbacks=[freeze])
-    assert not sidecars()
+    assert not updaters()
 
 
 def test_a_run_that_is_suspended_as_a_whole_carries_on(tmp_path):

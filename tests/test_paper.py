@@ -8,7 +8,7 @@ from pettingzoo.test import parallel_api_test
 from PIL import Image
 
 import marl
-from marl.agents.exploration import herd_noise, linger
+from marl.algorithms.exploration import herd_noise, sticky
 from marl.cli import main
 from marl.envs import GaussianSqueeze, Ising
 from marl.evaluation.plots import group_by_settings
@@ -52,7 +52,7 @@ def test_mfq_learns_the_true_ising_values(train):
 
 def test_inertia_keeps_only_legal_earlier_actions():
     latest, legal = np.array([-1, 1, 2]), np.array([[True, True, False]] * 3)
-    assert linger(np.zeros(3, int), latest, legal, 1.0, np.random.default_rng(0)).tolist() == [
+    assert sticky(np.zeros(3, int), latest, legal, 1.0, np.random.default_rng(0)).tolist() == [
         0,
         1,
         0,

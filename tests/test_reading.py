@@ -5,14 +5,11 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 
 import marl
-from marl.agents.mean_actions import mean_actions
-from marl.config.schema import MeanActionConfig
-from marl.envs import codecs
-from marl.envs.arena import Arena
 from marl.envs.registry import Games
+from marl.envs.vector import VectorEnv
 from marl.errors import MarlError
 from tests.games import Toy
-from tests.helpers import toy
+from tests.helpers import game_from, mean_actions, toy
 from tests.odd_games import EndsForAll, Returning, Sense, Showing, Telling, pixels
 
 SEATS = np.ones((1, 1), bool)
@@ -27,28 +24,26 @@ def brief(*overrides):
     )
 
 
-def arena_of(env):
-    return Arena(Games(marl.Config(), lambda: env).take(1), np.random.default_rng(0))
+def envs_of(env):
+    return VectorEnv([game_from(lambda: env)], np.random.default_rng(0))
 
 
-def advance(arena):
+def advance(envs):
     """Agent k takes action k."""
-    view = arena.view(SEATS)
-    arena.step([(view, view.members)])
-    return arena.outcome(view)
+    view = envs.view(SEATS)
+    envs.step([(view, view.members)])
+    return envs.outcome(view)
 
 
 def network_sees(space, seen):
-    view = arena_of(Showing(space, seen)).view(SEATS)
+    view = envs_of(Showing(space, seen)).view(SEATS)
     spec = view.team.observation
-    row = codecs.decode(spec, view.observations)[0]
+    row = spec.decode(view.observations)[0]
     return row[: spec.view_size].reshape(spec.view_shape), row[spec.view_size :]
 
 
-def means(arena, neighbourhood):
-    view = arena.view(SEATS)
-    config = MeanActionConfig(neighbourhood=neighbourhood)
-    return mean_actions(config, view.scene, view.rows).tolist()
+def means(envs, neighbourhood):
+    return mean_actions(envs.view(SEATS), neighbourhood=neighbourhood).tolist()
 
 
 def score(run, env):
@@ -157,7 +152,7 @@ def changing(index, change, **options):
 def test_keys_of_the_wrong_type_are_named(index, name):
     env = changing(index, lambda values: {str(a): v for a, v in values.items()}, agents=[0, 1, 2])
     with pytest.raises(MarlError, match=rf"the {name} have keys .*\('0', '1', '2'\)"):
-        advance(arena_of(env))
+        advance(envs_of(env))
 
 
 @pytest.mark.parametrize(
@@ -171,7 +166,7 @@ def test_keys_of_the_wrong_type_are_named(index, name):
     ids=["arrays", "mixed", "extra", "sparse"],
 )
 def test_rewards_may_take_any_form_that_has_one_meaning(change, earned):
-    assert advance(arena_of(changing(1, change))).rewards.tolist() == earned
+    assert advance(envs_of(changing(1, change))).rewards.tolist() == earned
 
 
 @pytest.mark.parametrize(
@@ -190,21 +185,21 @@ def test_rewards_may_take_any_form_that_has_one_meaning(change, earned):
 )
 def test_a_wrong_return_says_what_must_be_returned(env, message):
     with pytest.raises(MarlError, match=message):
-        advance(arena_of(env))
+        advance(envs_of(env))
 
 
 @pytest.mark.parametrize("how", ["terminations", "truncations"])
 def test_an_end_for_all_ends_the_episode(how):
-    arena = arena_of(EndsForAll(how))
-    last = [advance(arena) for _ in range(6)][-1]
+    envs = envs_of(EndsForAll(how))
+    last = [advance(envs) for _ in range(6)][-1]
     assert last.terminated.tolist() == [how == "terminations"] * 3
     assert len(last.cut_off) == 3 * (how == "truncations")
-    episodes = [(e.length, e.returns, e.survivors) for e in arena.settle().values()]
+    episodes = [(e.length, e.returns, e.survivors) for e in envs.settle().values()]
     assert episodes == [(6, {"agent": 18}, {"agent": 3})]
 
 
 def test_a_time_limit_still_bootstraps_when_it_is_also_called_an_end_for_all():
-    outcome = advance(arena_of(changing(2, lambda died: died | {"__all__": True}, length=1)))
+    outcome = advance(envs_of(changing(2, lambda died: died | {"__all__": True}, length=1)))
     assert len(outcome.cut_off) == 3
 
 
@@ -228,9 +223,9 @@ def test_infos_are_read_only_for_the_settings_that_need_them(train, info, neighb
 
 
 def test_neighbours_of_the_wrong_type_are_named():
-    arena = arena_of(Telling(lambda *_: {"neighbours": ["1"]}, agents=[0, 1]))
+    envs = envs_of(Telling(lambda *_: {"neighbours": ["1"]}, agents=[0, 1]))
     with pytest.raises(MarlError, match="neighbour 1 is not of the same type"):
-        means(arena, "graph")
+        means(envs, "graph")
 
 
 def linked_at_first(agent, episode, time):
@@ -239,13 +234,13 @@ def linked_at_first(agent, episode, time):
 
 @pytest.mark.parametrize("next_episode", [False, True])
 def test_each_step_uses_its_own_graph(next_episode):
-    arena = arena_of(Telling(linked_at_first))
-    advance(arena)
-    assert means(arena, "graph") == [[0, 0, 1], [0, 0, 1], [0, 0, 0]]
+    envs = envs_of(Telling(linked_at_first))
+    advance(envs)
+    assert means(envs, "graph") == [[0, 0, 1], [0, 0, 1], [0, 0, 0]]
     if next_episode:
-        arena.restart(0)
-    advance(arena)
-    assert means(arena, "graph") == [[0, 0, 0]] * 3
+        envs.restart(0)
+    advance(envs)
+    assert means(envs, "graph") == [[0, 0, 0]] * 3
 
 
 def test_a_loaded_policy_uses_each_steps_own_graph_and_masks(train):
@@ -266,20 +261,20 @@ def test_a_loaded_policy_uses_each_steps_own_graph_and_masks(train):
 
 
 def test_a_position_holds_for_its_episode_and_no_longer():
-    arena = arena_of(Telling(lambda _, *when: {"position": (0, 0)} if when == (0, 0) else {}))
-    advance(arena)
-    assert means(arena, "radius")[0] == [0, 0.5, 0.5]
-    arena.restart(0)
+    envs = envs_of(Telling(lambda _, *when: {"position": (0, 0)} if when == (0, 0) else {}))
+    advance(envs)
+    assert means(envs, "radius")[0] == [0, 0.5, 0.5]
+    envs.restart(0)
     with pytest.raises(MarlError, match="and agent_0 has None"):
-        means(arena, "radius")
+        means(envs, "radius")
 
 
 @pytest.mark.parametrize("next_episode", [False, True])
 def test_a_mask_does_not_outlive_its_step(next_episode):
-    arena = arena_of(Telling(lambda a, *when: {"action_mask": [1, 1, 0]} if when == (0, 0) else {}))
-    assert arena.view(SEATS).legal.tolist() == [[True, True, False]] * 3
-    arena.restart(0) if next_episode else advance(arena)
-    assert arena.view(SEATS).legal.all()
+    envs = envs_of(Telling(lambda a, *when: {"action_mask": [1, 1, 0]} if when == (0, 0) else {}))
+    assert envs.view(SEATS).legal.tolist() == [[True, True, False]] * 3
+    envs.restart(0) if next_episode else advance(envs)
+    assert envs.view(SEATS).legal.all()
 
 
 @pytest.mark.parametrize(
@@ -293,7 +288,7 @@ def test_a_mask_does_not_outlive_its_step(next_episode):
     ],
 )
 def test_ids_that_differ_only_in_their_numbers_are_one_team(agents, sizes):
-    teams = arena_of(Toy(agents)).teams
+    teams = envs_of(Toy(agents)).teams
     assert {team.name: len(team.agents) for team in teams} == sizes
 
 

@@ -10,12 +10,10 @@ from gymnasium.spaces import Box, Dict
 from pydantic import TypeAdapter
 
 import marl
-from marl.envs.registry import Games
-from marl.envs.spaces import flatten
-from marl.envs.teams import ObservationSpec
+from marl.envs.observations import ObservationSpec
 from marl.errors import MarlError
 from marl.runs.policies import SavedPolicies
-from tests.helpers import ROOT, toy
+from tests.helpers import ROOT, game_from, toy
 from tests.odd_games import Sense, Traffic, pixels
 
 RUN = ROOT / "tests/fixtures/format-1-traffic"
@@ -28,7 +26,7 @@ def first_q_values(run):
 
 
 def teams_of(factory, saved):
-    return Games(marl.Config(), factory, saved).take(1)[0].teams
+    return game_from(factory, saved).teams
 
 
 def test_it_gives_the_same_q_values_and_says_what_it_forces_to_fit():
@@ -65,7 +63,7 @@ def test_its_enum_and_tuple_keys_are_found():
     parts = [{"path": [key], "shape": [1]} for key in (1, "nose", ["hand", 1])]
     spec = TypeAdapter(ObservationSpec).validate_python({"view_shape": [3], "parts": parts})
     seen = {("hand", 1): [3], Sense.SMELL: [2], Sense.SIGHT: [1]}
-    assert flatten(spec, ["agent"], [seen]).tolist() == [[1, 2, 3]]
+    assert spec.read(["agent"], [seen]).tolist() == [[1, 2, 3]]
 
 
 def test_it_evaluates_to_the_same_returns():

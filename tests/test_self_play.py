@@ -37,7 +37,7 @@ def test_an_opponent_stays_for_a_whole_episode(train, monkeypatch):
 def test_the_pool_holds_past_selves(train):
     run = train(small_battle("self_play.pool_size=4", "steps=4000"))
     state = RunFolder.open(run).checkpoints.load("state")["state"]["trainer"]
-    copies = state["lineup"]["pools"]["red"]["copies"]
+    copies = state["mapping"]["pools"]["red"]["copies"]
     assert len(np.unique([copy["weights"][0]["values/bias"] for copy in copies], axis=0)) == 4
 
 

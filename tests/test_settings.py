@@ -203,7 +203,7 @@ def test_the_networks_shape(train, options, shapes):
     ],
 )
 def test_the_frames_that_a_network_sees(watch, options, times):
-    observations = column(watch(*options.split()), "now", "view")
+    observations = column(watch(*options.split()), "now", "observation")
     assert {tuple(row.ravel()[1::2]) for row in observations} == times
 
 

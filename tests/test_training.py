@@ -117,7 +117,7 @@ def test_callbacks_see_each_update_and_episode(train):
 
 def test_a_battle_transition_takes_under_400_bytes(battle_run):
     state = RunFolder.open(battle_run).checkpoints.load("state")["state"]
-    replay = state["trainer"]["lineup"]["players"]["red"]["trainees"][0]["replay"]
+    replay = state["trainer"]["mapping"]["players"]["red"]["experiences"][0]["replay"]
     stored = sum(column.nbytes for column in replay["ring"]["columns"].values())
     assert stored / replay["sampler"]["is_open"].sum() < 400
 
@@ -127,7 +127,7 @@ def test_a_team_can_be_frozen_and_the_run_does_not_need_its_source(train, battle
     run = train(small_battle(f"teams.blue={source}", "seed=5"))
     shutil.rmtree(source)
     marl.resume(run, steps=2500, progress=False)
-    frozen = RunFolder(run).checkpoints.load("state")["state"]["trainer"]["lineup"]["frozen"][
+    frozen = RunFolder(run).checkpoints.load("state")["state"]["trainer"]["mapping"]["frozen"][
         "blue"
     ]
     assert_same_weights(

@@ -4,7 +4,7 @@ from typing import Protocol
 
 import numpy as np
 
-from marl.envs.teams import Outcome, TeamView
+from marl.envs.teams import TeamView
 from marl.interfaces import State
 
 
@@ -16,13 +16,3 @@ class Policy(Protocol):
         """What it remembers of the episodes in progress."""
 
     def set_state(self, state: State) -> None: ...
-
-
-class Agent(Policy, Protocol):
-    """A policy that learns."""
-
-    def observe(self, outcome: Outcome) -> None:
-        """Take in what came of the latest `act`."""
-
-    def learn(self, steps: int) -> None:
-        """Order the updates that are due, `steps` into the run."""

@@ -2,82 +2,93 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from marl.agents.blueprint import Blueprint
-from marl.agents.exploration import choose, herd_noise, linger
-from marl.agents.mean_actions import mean_actions
+from marl.agents.spec import PolicySpec
+from marl.algorithms import Algorithm, Exploration
+from marl.algorithms.exploration import herd_noise, sticky
 from marl.buffers.frames import FrameStack
 from marl.buffers.storage import AgentTable
 from marl.envs.teams import TeamView
-from marl.errors import MarlError
+from marl.errors import MarlError, blaming
 from marl.interfaces import Network, State
+from marl.mean_fields import MeanField
+from marl.mean_fields.running import RunningEstimator
 
 Columns = dict[str, np.ndarray]
 
 
+class Decision(NamedTuple):
+    actions: np.ndarray
+    frame: Columns  # to replay them from
+    outputs: Columns
+
+
 class NetworkPolicy:
-    def __init__(self, blueprint: Blueprint, networks: Sequence[Network]) -> None:
-        self.blueprint, self.networks = blueprint, networks
-        self._stack = FrameStack(blueprint.frames.count)
-        self._states = AgentTable(np.zeros(blueprint.network.gru_units, np.float32))
+    def __init__(
+        self,
+        spec: PolicySpec,
+        networks: Sequence[Network],
+        algorithm: Algorithm,
+        mean_field: MeanField | None,
+    ) -> None:
+        self.spec, self.networks = spec, networks
+        self.algorithm, self.mean_field = algorithm, mean_field
+        self._activity = f"the algorithm {spec.algorithm}"
+        self._estimator = None
+        if mean_field is not None and spec.mean_action:
+            self._estimator = RunningEstimator(mean_field, spec.mean_action)
+        self._stack = FrameStack(spec.frames.count)
+        self._states = AgentTable(np.zeros(spec.network.gru_units, np.float32))
 
     def act(self, view: TeamView, rng: np.random.Generator) -> np.ndarray:
-        play = self.blueprint.play
-        scale = self.blueprint.temperature
-        return self.decide(view, rng, play.temperature, play.epsilon, logit_scale=scale)[0]
+        play = self.spec.play
+        exploration = Exploration(play.temperature, play.epsilon, self.spec.temperature)
+        return self.decide(view, rng, exploration).actions
 
     def decide(
-        self,
-        view: TeamView,
-        rng: np.random.Generator,
-        temperature: float,
-        epsilon: float,
-        logit_scale: float,
-        herding: float = 0.0,
-    ) -> tuple[np.ndarray, Columns]:
-        """The actions, and the frame to replay them from.
-
-        An actor's logits times `logit_scale` stand in for Q-values, so at that temperature the
-        draw is from the actor's own policy.
-        """
-        frame, config = self.frame(view), self.blueprint.mean_action
-        history = self._history(view, remember=True)
-        rounds = config.rounds if config else 0
-        actions, sway = view.scene.actions[view.rows], None
+        self, view: TeamView, rng: np.random.Generator, exploration: Exploration, herding: float = 0
+    ) -> Decision:
+        frame, history = self.frame(view, rng), self._history(view, remember=True)
+        rounds = self.spec.mean_action.rounds if self.spec.mean_action else 0
+        actions, inertia = view.scene.actions[view.rows], self.spec.inertia
         if herding:
-            sway = herding * herd_noise(view.scene.games[view.rows], view.team.actions, rng)
+            noise = herd_noise(view.scene.games[view.rows], view.team.actions, rng)
+            exploration = exploration._replace(noise=herding * noise)
         for _ in range(max(rounds, 1)):
             outputs = self._predict(view, frame, history)
-            scores = outputs["logits"] * logit_scale if "logits" in outputs else outputs["values"]
-            scores = scores if sway is None else scores + sway
-            drawn = choose(scores, view.legal, rng, temperature=temperature, epsilon=epsilon)
-            inertia = self.blueprint.inertia
-            actions = linger(drawn, actions, view.legal, inertia, rng) if inertia else drawn
-            if config and rounds:
+            drawn = self._choose(view, outputs, exploration, rng)
+            actions = sticky(drawn, actions, view.legal, inertia, rng) if inertia else drawn
+            if self._estimator and rounds:
                 latest = view.scene.actions.copy()
                 latest[view.rows] = actions
-                scene = replace(view.scene, actions=latest)
-                frame["mean_action"] = mean_actions(config, scene, view.rows)
+                refined = replace(view, scene=replace(view.scene, actions=latest))
+                frame |= self._estimator.estimate(refined, rng)
+        if self._estimator:
+            self._estimator.commit(view.keys)
         if "state" in outputs:
             self._states[view.keys] = outputs["state"]
-        return actions, frame
+        return Decision(actions, frame, outputs)
 
     def q_values(self, view: TeamView) -> np.ndarray:
         """What `act` would start from. It changes nothing."""
-        return self._predict(view, self.frame(view), self._history(view, remember=False))["values"]
+        frame = self.frame(view, np.random.default_rng(0))
+        outputs = self._predict(view, frame, self._history(view, remember=False))
+        with blaming(self._activity):
+            return self.algorithm.values(outputs)
 
-    def frame(self, view: TeamView) -> Columns:
+    def frame(self, view: TeamView, rng: np.random.Generator) -> Columns:
         """What a network needs to know of this moment."""
-        blueprint, frame = self.blueprint, {"observation": view.observations}
-        if blueprint.mean_action:
-            frame["mean_action"] = mean_actions(blueprint.mean_action, view.scene, view.rows)
+        frame = {"observation": view.observations}
+        if self._estimator:
+            frame |= self._estimator.estimate(view, rng)
         if view.legal is not None:
             frame["legal"] = view.legal
-        if blueprint.agent_ids:
+        if self.spec.agent_ids:
             frame["member"] = view.members.astype(np.int32)
-        if blueprint.network.gru_units:
+        if self.spec.network.gru_units:
             frame["state"] = np.where(view.first[:, None], 0, self._states[view.keys])
         return frame
 
@@ -92,10 +103,10 @@ class NetworkPolicy:
 
     def network_numbers(self, view: TeamView) -> np.ndarray:
         """Which network plays each row."""
-        return view.members % self.blueprint.networks
+        return view.members % self.spec.networks
 
     def _history(self, view: TeamView, remember: bool) -> np.ndarray:
-        if self.blueprint.frames.count == 1:
+        if self.spec.frames.count == 1:
             return view.observations[:, None]
         self._stack.reset(view.keys[view.first])
         return (self._stack.push if remember else self._stack.peek)(view.keys, view.observations)
@@ -103,23 +114,34 @@ class NetworkPolicy:
     def _predict(self, view: TeamView, frame: Columns, history: np.ndarray) -> Columns:
         frames = {name: column[:, None] for name, column in frame.items() if name != "legal"}
         frames |= {"observation": history, "present": np.ones((len(view), 1), bool)}
-        outputs: Columns = {}
+        widths = self.spec.network.all_outputs
+        outputs = {name: np.empty((len(view), width), np.float32) for name, width in widths.items()}
         for index, rows in self.shares(view):
             own = {name: column[rows] for name, column in frames.items()}
-            inputs = self.blueprint.inputs(view.team.observation, own)
-            for name, output in self.networks[index].predict(inputs).items():
-                if name not in outputs:
-                    outputs[name] = np.empty((len(view), output.shape[1]), np.float32)
-                outputs[name][rows] = output
+            found = self.networks[index].predict(self.spec.inputs(view.team.observation, own))
+            for name, output in outputs.items():
+                output[rows] = found[name]
         if not all(np.isfinite(output).all() for output in outputs.values()):
             raise MarlError(
                 f"{view.team.name}'s network gave NaN or infinity; lower learner.learning_rate"
             )
         return outputs
 
+    def _choose(
+        self, view: TeamView, outputs: Columns, exploration: Exploration, rng: np.random.Generator
+    ) -> np.ndarray:
+        with blaming(self._activity):
+            actions = np.asarray(self.algorithm.act(outputs, view.legal, exploration, rng))
+        if not view.allows(actions):
+            raise MarlError(f"{self._activity} must choose one legal action number for each agent")
+        return actions
+
     def get_state(self) -> State:
-        return {"stack": self._stack.get_state(), "states": self._states.values}
+        memory = self._estimator.get_state() if self._estimator else {}
+        return {"stack": self._stack.get_state(), "states": self._states.values, "memory": memory}
 
     def set_state(self, state: State) -> None:
         self._stack.set_state(state["stack"])
         self._states.values = state["states"].copy()
+        if self._estimator:
+            self._estimator.set_state(state["memory"])

@@ -4,11 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from marl.agents.exploration import sample
 from marl.agents.interfaces import Policy
+from marl.algorithms.exploration import sample
 from marl.buffers.storage import AgentTable
-from marl.envs import codecs
-from marl.envs.mirror import offsets
+from marl.envs.magent.mirror import offsets
 from marl.envs.teams import TeamSpec, TeamView
 from marl.errors import MarlError, blaming
 from marl.imports import import_named
@@ -57,14 +56,13 @@ class Scripted(_Memoryless):
 
     def act(self, view: TeamView, rng: np.random.Generator) -> np.ndarray:
         spec, legal = view.team.observation, _legal(view)
-        rows = codecs.decode(spec, view.observations)
+        rows = spec.decode(view.observations)
         is_one_image = [part.shape for part in spec.parts] in ([], [spec.view_shape])
         is_shaped = is_one_image and not spec.features
         observations = rows.reshape(-1, *spec.view_shape) if is_shaped else rows
         with blaming(self._name):
             actions = np.asarray(self._rule(observations, legal, rng))
-        fits = actions.shape == (len(view),) and actions.dtype.kind in "iu"
-        if not fits or not (legal & (actions[:, None] == np.arange(legal.shape[1]))).any(1).all():
+        if not view.allows(actions):
             raise MarlError(f"{self._name} must return one legal action number for each agent")
         return actions
 
@@ -86,7 +84,7 @@ class Rush:
 
     def act(self, view: TeamView, rng: np.random.Generator) -> np.ndarray:
         spec = view.team.observation
-        rows = codecs.decode(spec, view.observations)[:, : spec.view_size]
+        rows = spec.decode(view.observations)[:, : spec.view_size]
         images = rows.reshape(-1, *spec.view_shape)
 
         enemies = images[..., self._enemy].reshape(len(view), -1) > 0

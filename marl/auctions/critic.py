@@ -27,11 +27,11 @@ class Critic:
         values = np.zeros(unsold.shape, np.float32)
         if (is_open := (buyer < self._market.buyers) & (unsold > 0)).any():
             buyer, unsold = np.broadcast_to(buyer, unsold.shape)[is_open], unsold[is_open]
-            per_item = self._market.predict(self._network, "values", buyer, unsold)[:, 0]
+            per_item = self._market.predict(self._network, buyer, unsold)[:, 0]
             values[is_open] = per_item * np.bitwise_count(unsold)
         return values
 
 
 def regression_batch(features: np.ndarray, unsold: np.ndarray, targets: np.ndarray) -> Batch:
     left = np.bitwise_count(unsold).astype(np.float32)
-    return {"now": {"view": features}, "target": targets / left, "weight": left}
+    return {"now": {"observation": features}, "target": targets / left, "weight": left}

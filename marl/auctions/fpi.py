@@ -1,21 +1,28 @@
 """Fitted policy iteration: roll out, fit the critic twice, then improve the prices."""
 
 import math
+from collections import Counter
 from dataclasses import asdict
+from functools import partial
 
 import numpy as np
 
 from marl.auctions.critic import Critic, regression_batch
 from marl.auctions.market import Market
+from marl.auctions.mechanism import Mechanism
 from marl.auctions.menus import Options
 from marl.auctions.rollouts import RolloutBuffer
 from marl.auctions.valuations import make_valuations
+from marl.backends import backend_function
 from marl.batches import Batch
 from marl.callbacks import Callback, EpisodeEvent
 from marl.config.schema import Config
-from marl.interfaces import Backend, State
-from marl.specs import LossSpec
-from marl.updates.updater import Updater, process_rng, restore_rng, share
+from marl.errors import MarlError
+from marl.interfaces import Backend, Loss, State
+from marl.learners.scheduled import ScheduledLearner, optimizer_of
+from marl.runs import footprint
+from marl.runs.folder import RunFolder
+from marl.sharing import process_rng, restore_rng, share
 
 POOL = 4096  # buyers drawn at a time, whom the states of a batch share out
 STEPS_PER_POOL = 8
@@ -23,13 +30,42 @@ STATES_AT_ONCE = 1024
 REACH = 10  # in units of 1 / beta: an option further behind the best weighs under 0.00005
 
 
-class AuctionTrainer:
-    def __init__(self, config: Config, backend: Backend, callback: Callback) -> None:
-        self._config, self._settings, self._callback = config, config.auction, callback
+class AuctionTask:
+    def __init__(self, config: Config, is_resumed: bool) -> None:
+        self._config = config
+        self._init = (
+            None if is_resumed or not config.init else RunFolder.open(config.init).read_result()
+        )
+        if self._init and "market" not in self._init:
+            raise MarlError(f"init: {config.init} is not an auction")
+
+    def describe(self) -> str:
+        return ""
+
+    def memory(self) -> Counter[str]:
+        spec = Market.of(self._config.auction, demand=None, unit=1.0).network_spec(is_actor=True)
+        return footprint.of_network(
+            spec, 2 * footprint.WEIGHT_COPIES, self._config.learner.batch_size
+        )
+
+    def start(self, backend: Backend, callback: Callback) -> "AuctionLoop":
+        return AuctionLoop(self._config, backend, callback, self._init)
+
+
+class AuctionLoop:
+    """`init` is the result of a run whose prices to start from."""
+
+    def __init__(
+        self, config: Config, backend: Backend, callback: Callback, init: State | None
+    ) -> None:
+        self._settings, self._backend, self._callback = config.auction, backend, callback
         self._rank = backend.cluster.rank
         self._batch_size = share(config.learner.batch_size, backend.cluster)
         self._episodes = share(config.auction.episodes, backend.cluster)
-        self._rng, shared_rng = process_rng(config, self._rank), np.random.default_rng(config.seed)
+        self._rng, shared_rng = (
+            process_rng(config.seed, self._rank),
+            np.random.default_rng(config.seed),
+        )
         self._valuations = make_valuations(config.auction)
         singles = self._valuations.of_bundles(
             shared_rng, POOL, 1 << np.arange(config.auction.items)
@@ -37,15 +73,23 @@ class AuctionTrainer:
         unit = 2 * float(np.abs(singles).mean()) or 1.0
         self._market = market = Market.of(config.auction, self._valuations.demand, unit)
 
-        def updater(name: str, loss: str, bias: np.ndarray) -> Updater:
+        def learner(name: str, loss: Loss, bias: np.ndarray) -> ScheduledLearner:
             spec = market.network_spec(is_actor=name == "actor")
             weights = spec.initial_weights(shared_rng)
             weights["values/kernel"] *= 0.1
             weights["values/bias"][: len(bias)] = bias
-            return Updater(name, config, backend, spec, weights, LossSpec(name=loss), callback)
+            own = backend.learner(spec, weights, loss, optimizer_of(config.learner))
+            return ScheduledLearner(name, own, config.learner, config.steps, callback)
 
-        self._actor = updater("actor", market.kind, market.menu.initial_terms)
-        self._critic = updater("critic", "regression", np.zeros(1))
+        revenue = partial(
+            backend_function(backend.name, f"fpi:{market.kind}_loss"), head=market.head
+        )
+        self._actor = learner("actor", revenue, market.menu.initial_terms)
+        self._critic = learner(
+            "critic", backend_function(backend.name, "fpi:regression_loss"), np.zeros(1)
+        )
+        if init:
+            self._actor.network.set_weights(init["weights"])
 
     def advance(self, steps: int) -> int:
         settings, market = self._settings, self._market
@@ -54,7 +98,12 @@ class AuctionTrainer:
         visits = RolloutBuffer(sales, self._freeze_critic(), settings.td_lambda)
         returns = {"seller": visits.revenue * market.unit}
         self._callback.on_episode_end(
-            EpisodeEvent(length=market.buyers, returns=returns, survivors={})
+            EpisodeEvent(
+                steps=steps + settings.iteration_steps,
+                length=market.buyers,
+                returns=returns,
+                survivors={},
+            )
         )
 
         features = market.features(visits.buyer, visits.unsold)
@@ -104,7 +153,7 @@ class AuctionTrainer:
         """The best options of buyers drawn at those states, and the value that each would leave."""
         market, settings = self._market, self._settings
         buyer, unsold = visits.buyer[rows], visits.unsold[rows]
-        prices = market.predict(self._actor.network, "prices", buyer, unsold)
+        prices = market.prices(self._actor.network, buyer, unsold)
         drawn = (self._rng.integers(POOL, size=(len(rows), 1)) + np.arange(settings.samples)) % POOL
         reach = REACH / settings.beta if keep > 1 else 0.0
         options = market.menu.options(prices, unsold, pool, drawn, keep, reach)
@@ -117,14 +166,17 @@ class AuctionTrainer:
     def export(self) -> State:
         return {"market": asdict(self._market), "weights": self._actor.network.get_weights()}
 
+    def load_result(self, result: State) -> Mechanism:
+        return Mechanism(result, self._backend)
+
     def get_state(self) -> State:
-        updaters = {updater.name: updater.get_state() for updater in (self._actor, self._critic)}
-        return {"rng": self._rng.bit_generator.state, **updaters}
+        learners = {learner.name: learner.get_state() for learner in (self._actor, self._critic)}
+        return {"rng": self._rng.bit_generator.state, **learners}
 
     def set_state(self, state: State) -> None:
         restore_rng(self._rng, state["rng"], self._rank)
-        for updater in (self._actor, self._critic):
-            updater.set_state(state[updater.name])
+        for learner in (self._actor, self._critic):
+            learner.set_state(state[learner.name])
 
 
 def revenue_batch(
@@ -140,7 +192,7 @@ def revenue_batch(
         **options.lookup,
     }
     return {
-        "now": {"view": features},
+        "now": {"observation": features},
         "weight": np.ones(len(features)),
         "beta": beta,
         **{name: column.swapaxes(1, 2) for name, column in columns.items()},

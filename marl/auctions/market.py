@@ -1,6 +1,6 @@
 """The decision process: a state is the next buyer's number and the bit mask of unsold items."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from marl.auctions.menus import Menu, make_menu
+from marl.auctions.prices import PriceHead
 from marl.auctions.valuations import Valuations, members
 from marl.config.auction import AuctionConfig
 from marl.interfaces import Backend, Network, State
@@ -44,14 +45,18 @@ class Market:
     def menu(self) -> Menu:
         return make_menu(self.kind, self.items, self.demand)
 
+    @cached_property
+    def head(self) -> PriceHead:
+        return PriceHead(self.menu.basis)
+
     def network_spec(self, is_actor: bool) -> NetworkSpec:
-        basis = self.menu.basis
+        width = self.head.width if is_actor else 1
         return NetworkSpec(
-            view_shape=(self.items + 2 + 2 * len(FREQUENCIES),),
-            outputs=sum(basis.shape) if is_actor else 1,
+            inputs={"observation": (self.items + 2 + 2 * len(FREQUENCIES),)},
+            actions=width,
+            outputs={"values": width},
             view_layers=self.layers,
             activation="tanh",
-            price_basis=tuple(map(tuple, basis.tolist())) if is_actor else (),
         )
 
     def features(self, buyer: np.ndarray, unsold: np.ndarray) -> np.ndarray:
@@ -69,15 +74,21 @@ class Market:
         waves = np.concatenate([np.sin(angles), np.cos(angles)], axis=1) * min(1, 5 / self.buyers)
         return np.concatenate([4 * place / self.buyers - 2, waves], axis=1, dtype=np.float32)
 
+    def prices(self, actor: Network, buyer: np.ndarray, unsold: np.ndarray) -> np.ndarray:
+        return self.predict(actor, buyer, unsold, self.head.prices)
+
     def predict(
-        self, network: Network, output: str, buyer: np.ndarray, unsold: np.ndarray
+        self,
+        network: Network,
+        buyer: np.ndarray,
+        unsold: np.ndarray,
+        finish: Callable[[np.ndarray], np.ndarray] = np.asarray,
     ) -> np.ndarray:
         """A row for each state. Repeated states are evaluated once."""
         states, back = np.unique(buyer << self.items | unsold, return_inverse=True)
-        rows = [
-            network.predict({"view": self.features(*np.divmod(part, 1 << self.items))})[output]
-            for part in np.split(states, range(ROWS_AT_ONCE, len(states), ROWS_AT_ONCE))
-        ]
+        parts = np.split(states, range(ROWS_AT_ONCE, len(states), ROWS_AT_ONCE))
+        inputs = (self.features(*np.divmod(part, 1 << self.items)) for part in parts)
+        rows = [finish(network.predict({"observation": x})["values"]) for x in inputs]
         return np.concatenate(rows)[back]
 
     def draw(self, valuations: Valuations, rng: np.random.Generator, count: int) -> np.ndarray:
@@ -96,7 +107,7 @@ class Market:
         """Play episodes side by side, with each buyer taking her best option."""
         unsold, own_row = np.full(episodes, 2**self.items - 1), np.arange(episodes)[:, None]
         for buyer in range(self.buyers):
-            prices = self.predict(actor, "prices", np.full(episodes, buyer), unsold)
+            prices = self.prices(actor, np.full(episodes, buyer), unsold)
             if noise:
                 prices = np.maximum(
                     prices + noise * rng.standard_normal(prices.shape, np.float32), 0

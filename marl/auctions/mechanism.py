@@ -21,7 +21,7 @@ def load_mechanism(
     """Load an auction run's newest menus, or one checkpoint's. It imports nothing the run names."""
     folder = RunFolder.open(run)
     config = folder.read_config()
-    if config.algorithm != "fpi":
+    if not config.is_auction:
         raise MarlError(f"{run} is not an auction; use marl.load_policy")
     return Mechanism(folder.read_result(), playback_backend(config, backend, device))
 
@@ -64,7 +64,7 @@ class Mechanism:
         if buyer not in range(self.buyers):
             raise MarlError(f"buyers are numbered from 0 to {self.buyers - 1}, got {buyer}")
         state = np.array([int(buyer)]), np.array([shelf])
-        return self._market.predict(self._actor, "prices", *state)[0] * self._market.unit
+        return self._market.prices(self._actor, *state)[0] * self._market.unit
 
     def _mask(self, items: Iterable[int]) -> int:
         chosen = set(items)

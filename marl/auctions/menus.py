@@ -24,7 +24,7 @@ class Options:
 
 
 class Menu(Protocol):
-    basis: np.ndarray  # [shared terms, prices]: see NetworkSpec.price_basis
+    basis: np.ndarray  # [shared terms, prices]: see PriceHead
     initial_terms: np.ndarray
 
     def draw(self, valuations: Valuations, rng: np.random.Generator, count: int) -> np.ndarray:

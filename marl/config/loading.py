@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator, Mapping
 from importlib import resources
 from pathlib import Path
-from typing import Any, get_args, get_origin
+from typing import Any, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 
@@ -14,6 +14,7 @@ from marl.config.section import Schedule, Section, plain_word
 from marl.errors import MarlError, suggest
 
 KeyPath = tuple[str, ...]
+_Section = TypeVar("_Section", bound=Section)
 # These change a run's speed and records, and its result by no more than rounding.
 _INCIDENTAL = {
     "device",
@@ -60,7 +61,7 @@ def load_config(
         config = Config.model_validate(data)
     except ValidationError as error:
         raise MarlError(_explain(error)) from None
-    if config.algorithm == "fpi" and "steps" not in data:
+    if config.is_auction and "steps" not in data:
         steps = config.auction.iterations * config.auction.iteration_steps
         return config.model_copy(update={"steps": steps})
     return config
@@ -70,6 +71,19 @@ def dump_config(config: Config) -> str:
     sections, learner_keys = config.foreign_keys()
     foreign: Any = dict.fromkeys(sections, True) | {"learner": set(learner_keys)}
     return write_text(config.model_dump(mode="json", exclude=foreign))
+
+
+def read_options(section: type[_Section], options: Mapping[str, Any], key: str) -> _Section:
+    """An algorithm or an estimator, from the settings of its own that stand under `key`."""
+    known = {plain_word(name): name for name in section.model_fields}
+    for name in options:
+        if plain_word(name) not in known:
+            hint = suggest(name, known.values()) if known else f"{section.__name__} has no options"
+            raise MarlError(f"unknown key '{key}.{name}': {hint}")
+    try:
+        return section.model_validate({known[plain_word(n)]: v for n, v in options.items()})
+    except ValidationError as error:
+        raise MarlError(f"{key}.{_explain(error)}") from None
 
 
 def deciding_settings(config: Config) -> dict[str, str]:

@@ -1,13 +1,25 @@
 """Every setting and its default. docs/configuration.md says what each one does."""
 
+import os
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import ConfigDict, Field, JsonValue, field_validator, model_validator
 
 from marl.backends import canonical_name
+from marl.built_ins import ALGORITHMS, AUCTION, ESTIMATORS
 from marl.config.auction import AuctionConfig
-from marl.config.section import Count, Layers, Number, Positive, Schedule, Section, Share, Whole
+from marl.config.section import (
+    Count,
+    Layers,
+    Number,
+    Positive,
+    Schedule,
+    Section,
+    Share,
+    Whole,
+    code_name,
+)
 
 
 class EnvConfig(Section):
@@ -55,6 +67,7 @@ class SelfPlayConfig(Section):
 
 
 class NetworkConfig(Section):
+    factory: Annotated[str, code_name()] | None = None
     encoder: Literal["mlp", "conv", "gru"] = "mlp"
     conv_channels: Annotated[Layers, Field(min_length=1)] = (32, 32)
     view_layers: Annotated[Layers, Field(min_length=1)] = (128,)
@@ -90,6 +103,8 @@ class FramesConfig(Section):
 
 
 class MeanActionConfig(Section):
+    estimator: Annotated[str, code_name(*ESTIMATORS)] = "mean"
+    options: dict[str, JsonValue] = Field(default={})
     neighbourhood: Literal["team", "radius", "graph"] = "team"
     radius: Positive = 6.0
     all_teams: bool = False
@@ -137,6 +152,7 @@ class ReplayConfig(Section):
 
 
 class LearnerConfig(Section):
+    objective: Annotated[str, code_name(*ALGORITHMS)] | None = None
     gamma: Share = 0.9
     learning_rate: Schedule = Schedule(start=1e-3, end=1e-4)
     target: Literal["boltzmann", "greedy"] = "boltzmann"
@@ -163,7 +179,7 @@ class Config(Section):
     """A whole run's settings. `marl.load_config` makes one."""
 
     backend: Literal["torch", "tensorflow"] | None = None
-    algorithm: Literal["mfq", "iql", "mfac", "iac", "fpi"] = "mfq"
+    algorithm: Annotated[str, code_name(*ALGORITHMS, AUCTION)] = "mfq"
     seed: Whole = 1
     steps: Count = 200_000
     device: Literal["auto", "cpu", "gpu"] = "auto"
@@ -173,7 +189,9 @@ class Config(Section):
     log_steps: Count = 10_000
     checkpoint_seconds: Number = 60.0
     keep_checkpoints: Count = 2
+    init: str | None = None
     overlap: bool = True
+    options: dict[str, JsonValue] = Field(default={})
     inertia: Annotated[Share, Field(lt=1)] = 0.0
     env: EnvConfig = EnvConfig()
     teams: dict[str, TeamConfig] = Field(default={})
@@ -187,14 +205,23 @@ class Config(Section):
     learner: LearnerConfig = LearnerConfig()
     auction: AuctionConfig = AuctionConfig()
 
+    @property
+    def is_auction(self) -> bool:
+        return self.algorithm == AUCTION
+
     def foreign_keys(self) -> tuple[list[str], list[str]]:
         """The keys, at the top and in `learner`, that only the other kind of algorithm reads."""
-        if self.algorithm != "fpi":
+        if not self.is_auction:
             return ["auction"], []
         keys = list(Config.model_fields)
         shared = ("learning_rate", "batch_size", "max_grad_norm", "adam_epsilon")
         own = [key for key in LearnerConfig.model_fields if key not in shared]
         return keys[keys.index("overlap") : keys.index("learner")], own
+
+    @field_validator("init", mode="before")
+    @classmethod
+    def _path(cls, value: Any) -> Any:
+        return os.fspath(value) if isinstance(value, os.PathLike) else value
 
     @model_validator(mode="before")
     @classmethod
@@ -205,7 +232,7 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        condition = "algorithm is " + ("not fpi" if self.algorithm == "fpi" else "fpi")
+        condition = "algorithm is " + ("not fpi" if self.is_auction else "fpi")
         sections, learner_keys = self.foreign_keys()
         self.refuse_unread(False, condition, *sections)
         self.learner.refuse_unread(False, condition, *learner_keys)

@@ -4,6 +4,7 @@ import types
 from typing import Annotated, Any, Literal, Self, Union, get_args, get_origin
 
 from pydantic import (
+    AfterValidator,
     BaseModel,
     BeforeValidator,
     ConfigDict,
@@ -32,6 +33,20 @@ Layers = Annotated[tuple[Annotated[Count, Field(le=8192)], ...], Field(max_lengt
 
 def plain_word(text: str) -> str:
     return text.strip().lower().replace("-", "_").replace(" ", "_")
+
+
+def code_name(*built_ins: str) -> AfterValidator:
+    """Accepts those words, and module:name, which is not imported here."""
+
+    def check(value: str) -> str:
+        if ":" in value or plain_word(value) in built_ins:
+            return value.strip() if ":" in value else plain_word(value)
+        if not built_ins:
+            raise ValueError(f"'{value}' names no code: write module:name")
+        hint = suggest(plain_word(value), built_ins)
+        raise ValueError(f"'{value}' is not a choice: {hint} (your own goes by module:name)")
+
+    return AfterValidator(check)
 
 
 def alternatives(annotation: Any) -> tuple[Any, ...]:

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from marl.envs import magent, reading
+from marl.envs import reading
+from marl.envs.magent import engine
 from marl.envs.reading import EVERYONE, POSITION_KEY, ByAgent
 from marl.envs.rosters import describe
-from marl.envs.spaces import flatten
-from marl.envs.teams import Report, TeamSpec
+from marl.envs.teams import Figures, TeamSpec, TimeStep
 from marl.errors import MarlError
 
 
@@ -32,20 +32,23 @@ class ParallelGame:
         self._standing: set[Any] = set()  # the living, and those whom the game's end stopped
         self._seeing: list[Any] = []  # who has an observation of this step
         self._infos: list[ByAgent] = []  # theirs
+        self._told: ByAgent = {}  # this step's infos, those of the dead included
+        pairs = zip(self.teams, self._rosters, strict=True)
+        self._prefixes = {agent: f"info/{team.name}" for team, own in pairs for agent in own}
         self._placed: dict[Any, ByAgent] = {}  # each agent's latest info that gave a position
         self._has_graph = False
 
-    def reset(self, seed: int) -> list[Report]:
+    def reset(self, seed: int) -> list[TimeStep]:
         observations, infos = reading.unpack("reset", self.env.reset(seed=seed))
-        if magent.has_engine(self._core):
+        if engine.has_engine(self._core):
             # Its reset leaves these at zero, so every team would take the first team's actions.
-            self._core.team_sizes = magent.headcount(self._core)
+            self._core.team_sizes = engine.headcount(self._core)
         self._living, self._standing, self._placed = [], set(), {}
-        reports = self._reports(observations, {}, {}, {}, infos)
+        steps = self._time_steps(observations, {}, {}, {}, infos)
         self._has_graph = self._has_graph or reading.lists_neighbours(self._infos)
-        return reports
+        return steps
 
-    def step(self, actions: np.ndarray) -> list[Report]:
+    def step(self, actions: np.ndarray) -> list[TimeStep]:
         if not self._living:
             raise MarlError("the game is over or has not begun: reset it before stepping")
         chosen = actions.tolist()
@@ -55,7 +58,7 @@ class ParallelGame:
             ("rewards", "terminations", "truncations"), returned[1:4], strict=True
         ):
             reading.check_keys(name, values, acted, self._numbers)
-        return self._reports(*returned)
+        return self._time_steps(*returned)
 
     def positions(self) -> np.ndarray:
         positions = np.full((len(self._numbers), 2), np.nan)
@@ -70,19 +73,28 @@ class ParallelGame:
             return None
         return reading.read_edges(self._seeing, self._infos, self._numbers)
 
+    def figures(self) -> Figures:
+        figures: Figures = {}
+        for key, info in self._told.items():
+            if key not in self._prefixes:  # about the game as a whole
+                reading.add_figures(figures, "info", {key: info})
+            elif isinstance(info, Mapping):
+                reading.add_figures(figures, self._prefixes[key], info)
+        return figures
+
     def survivors(self) -> list[int]:
-        if magent.has_engine(self._core):
-            self._standing = set(magent.positions(self._core))
+        if engine.has_engine(self._core):
+            self._standing = set(engine.positions(self._core))
         return [len(self._standing.intersection(roster)) for roster in self._rosters]
 
-    def _reports(
+    def _time_steps(
         self,
         observations: ByAgent,
         rewards: ByAgent,
         terminations: ByAgent,
         truncations: ByAgent,
         infos: ByAgent,
-    ) -> list[Report]:
+    ) -> list[TimeStep]:
         involved, dead, cut = self._fates(observations, terminations, truncations)
         seeing = involved - dead
         reading.check_keys("infos", infos, seeing, self._numbers)
@@ -91,7 +103,7 @@ class ParallelGame:
             blind = min(seeing - observations.keys(), key=str)
             raise MarlError(f"the environment gave no observation for {blind}")
 
-        reports, self._seeing, self._infos = [], [], []
+        steps, self._seeing, self._infos, self._told = [], [], [], infos
         for team, roster in zip(self.teams, self._rosters, strict=True):
             members = [member for member, agent in enumerate(roster) if agent in involved]
             agents = [roster[member] for member in members]
@@ -101,17 +113,17 @@ class ParallelGame:
             self._seeing += own
             self._infos += told
             self._placed |= {a: i for a, i in zip(own, told, strict=True) if POSITION_KEY in i}
-            reports.append(
-                Report(
+            steps.append(
+                TimeStep(
                     members=np.array(members, np.int64),
-                    observations=_spread(flatten(team.observation, own, seen), terminated),
+                    observations=_spread(team.read(own, seen), terminated),
                     rewards=reading.read_rewards(agents, rewards),
                     terminated=terminated,
                     truncated=np.array([agent in cut for agent in agents], bool),
                     legal=_spread(reading.read_masks(team.actions, own, seen, told), terminated),
                 )
             )
-        return reports
+        return steps
 
     def _fates(
         self, observations: ByAgent, terminations: ByAgent, truncations: ByAgent

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from marl.envs import magent
+from marl.envs.magent import engine
 from marl.errors import MarlError
 from marl.specs import Shape
 
@@ -20,6 +20,8 @@ ByAgent = Mapping[Any, Any]
 MASK_KEY, POSITION_KEY = "action_mask", "position"
 NEIGHBOUR_KEYS = ("neighbours", "neighbors")
 EVERYONE = "__all__"  # RLlib's key among terminations and truncations
+MAX_FIGURE_DEPTH = 3
+_NUMBERS = (int, float, np.integer, np.floating, np.bool_)
 _RETURNED = {
     "reset": ("observations", "infos"),
     "step": ("observations", "rewards", "terminations", "truncations", "infos"),
@@ -147,8 +149,8 @@ def read_masks(
 def read_positions(env: Any, agents: Sequence[Any], infos: Sequence[ByAgent]) -> np.ndarray:
     """[agents, 2], from the infos or a MAgent engine."""
     core, given = getattr(env, "unwrapped", env), [info.get(POSITION_KEY) for info in infos]
-    if magent.is_magent(core) or (magent.has_engine(core) and all(p is None for p in given)):
-        given = list(map(magent.positions(core).get, agents))
+    if engine.is_magent(core) or (engine.has_engine(core) and all(p is None for p in given)):
+        given = list(map(engine.positions(core).get, agents))
 
     def fits(numbers: np.ndarray | None, *shape: int) -> bool:
         return numbers is not None and numbers.shape == shape and bool(np.isfinite(numbers).all())
@@ -197,6 +199,21 @@ def read_edges(
             f"the neighbour {min(mistyped)} is not of the same type as that id in `possible_agents`"
         )
     return np.array([own, others], np.int64)
+
+
+def add_figures(figures: dict[str, tuple[float, int]], prefix: str, info: ByAgent) -> None:
+    """Add each finite number in an info, and in the dicts inside it, to its sum and count."""
+    for key, value in info.items():
+        if isinstance(value, _NUMBERS) or (isinstance(value, np.ndarray) and _is_number(value)):
+            if math.isfinite(value):
+                total, count = figures.get(name := f"{prefix}/{key}", (0.0, 0))
+                figures[name] = total + float(value), count + 1
+        elif isinstance(value, dict) and prefix.count("/") < MAX_FIGURE_DEPTH:
+            add_figures(figures, f"{prefix}/{key}", value)
+
+
+def _is_number(array: np.ndarray) -> bool:
+    return not array.ndim and array.dtype.kind in "biuf"
 
 
 def _is_dict(value: Any) -> bool:

@@ -9,8 +9,9 @@ from typing import Any, Self
 from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.utils.conversions import aec_to_parallel
 
-from marl.config.schema import Config
-from marl.envs.magent import MAgentGame, is_magent
+from marl.config.schema import EnvConfig, TeamConfig
+from marl.envs.magent.engine import is_magent
+from marl.envs.magent.game import MAgentGame
 from marl.envs.parallel import ParallelGame
 from marl.envs.teams import Game, TeamSpec
 from marl.errors import MarlError, blaming, suggest
@@ -39,20 +40,19 @@ BUILT_IN = {
 class Games:
     """Makes a config's games as they are needed, and closes each once.
 
-    `changes` are added to `env.kwargs`. Teams in `saved` keep their agents and their reading of
-    observations, as their policies need.
+    Teams in `saved` keep their agents and their reading of observations, as their policies need.
     """
 
     def __init__(
         self,
-        config: Config,
+        env: EnvConfig,
+        teams: Mapping[str, TeamConfig],
         factory: Factory | None = None,
         saved: Sequence[TeamSpec] = (),
-        changes: Mapping[str, Any] | None = None,
     ) -> None:
-        self._kwargs, self._saved = {**config.env.kwargs, **(changes or {})}, saved
-        self._factory = factory or _find_factory(config.env.id, self._kwargs)
-        self._rosters = {name: t.agents for name, t in config.teams.items() if t.agents is not None}
+        self._kwargs, self._saved = env.kwargs, saved
+        self._factory = factory or _find_factory(env.id, env.kwargs)
+        self._rosters = {name: t.agents for name, t in teams.items() if t.agents is not None}
         self._games: list[Game] = []
         self._cores: dict[int, Any] = {}
         self._closers = ExitStack()

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 
 from gymnasium import spaces
 
+from marl.envs.observations import ObservationSpec
 from marl.envs.spaces import describe_space, describes
-from marl.envs.teams import ObservationSpec, TeamSpec, stem
+from marl.envs.teams import TeamSpec, stem
 from marl.errors import MarlError, suggest
 
 

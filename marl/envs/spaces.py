@@ -1,20 +1,16 @@
-"""Gymnasium observations as flat rows.
-
-A spec is plain data, so a saved policy reads observations without the environment's code.
-"""
+"""From a Gymnasium space to the spec of its observations."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 
-from marl.envs.reading import MASK_KEY, cast, read_arrays
-from marl.envs.teams import ObservationSpec, Part, plain_key
+from marl.envs.observations import ObservationSpec, Part
+from marl.envs.reading import MASK_KEY
 from marl.errors import MarlError
 
-INNER_KEY = "observation"  # beside a mask; many environments declare the space of this alone
 PIXEL_SCALE = 1 / 255
 
 
@@ -104,80 +100,3 @@ def _part(leaf: _Leaf, scale: float) -> Part:
         categories, starts = (tuple(np.ravel(array).tolist()) for array in (counts, space.start))
         return Part(path=path, shape=(len(categories),), categories=categories, starts=starts)
     raise MarlError(f"observations of type {type(space).__name__} have no fixed size to learn from")
-
-
-def flatten(
-    spec: ObservationSpec, agents: Sequence[Any], observations: Sequence[Any]
-) -> np.ndarray:
-    """One row for each agent, in the spec's own precision."""
-    if not agents:
-        return np.zeros((0, spec.view_size + spec.features), spec.dtype)
-    rows = (_untile if spec.source == "magent" else _join_parts)(spec, agents, observations)
-    if rows.dtype.kind == "f" and not (finite := np.isfinite(rows)).all():
-        culprit = agents[finite.all(axis=1).argmin()]
-        raise MarlError(f"the observation of {culprit} holds NaN or infinity")
-    return rows
-
-
-def _untile(
-    spec: ObservationSpec, agents: Sequence[Any], observations: Sequence[Any]
-) -> np.ndarray:
-    height, width, channels = spec.view_shape
-    shape = (height, width, channels + spec.features)
-    images = read_arrays(agents, observations, shape, "observation", True).reshape(-1, *shape)
-    view = images[..., :channels].reshape(len(images), -1)
-    return np.concatenate([view, images[:, 0, 0, channels:]], axis=1, dtype=np.float32)
-
-
-def _join_parts(
-    spec: ObservationSpec, agents: Sequence[Any], observations: Sequence[Any]
-) -> np.ndarray:
-    if any(isinstance(seen, dict) and INNER_KEY in seen for seen in observations):
-        observations = [_unwrap(spec.parts[0].path, seen) for seen in observations]
-    columns = [_read_part(spec, part, agents, observations) for part in spec.parts]
-    if (count := spec.images) > 1:
-        planes = [image.reshape(len(agents), *spec.view_shape[:2], -1) for image in columns[:count]]
-        columns[:count] = [np.concatenate(planes, axis=3).reshape(len(agents), -1)]
-    return columns[0] if len(columns) == 1 else np.concatenate(columns, axis=1)
-
-
-def _unwrap(path: tuple[Any, ...], seen: Any) -> Any:
-    is_wrapped = isinstance(seen, dict) and INNER_KEY in seen and not (path and path[0] in seen)
-    return seen[INNER_KEY] if is_wrapped else seen
-
-
-def _read_part(
-    spec: ObservationSpec, part: Part, agents: Sequence[Any], leaves: Sequence[Any]
-) -> np.ndarray:
-    what = "observation"
-    for key in part.path:
-        leaves = _descend(agents, leaves, key, what)
-        what += f"[{key!r}]"
-    values = read_arrays(agents, leaves, part.shape, what, spec.strict)
-    if not part.categories:
-        values = cast(agents, values, spec.dtype, what, spec.strict)
-        return values if part.scale == 1 else values * np.float32(part.scale)
-    one_hots = []
-    for column, count, start in zip(values.T, part.categories, part.starts, strict=True):
-        one_hots.append(column[:, None] == np.arange(start, start + count))
-        if not (is_known := one_hots[-1].any(axis=1)).all():
-            row = is_known.argmin()
-            raise MarlError(
-                f"the {what} of {agents[row]} holds {column[row]}, "
-                f"and its space has the whole numbers from {start} to {start + count - 1}"
-            )
-    return np.concatenate(one_hots, axis=1, dtype=spec.dtype)
-
-
-def _descend(agents: Sequence[Any], branches: Sequence[Any], key: Any, what: str) -> list[Any]:
-    own = key
-    if isinstance(first := branches[0], Mapping) and key not in first:
-        own = next((other for other in first if plain_key(other) == key), key)
-    children = []
-    try:
-        for branch in branches:
-            children.append(branch[own])
-    except (KeyError, IndexError, TypeError) as error:
-        culprit = agents[len(children)]
-        raise MarlError(f"the {what} of {culprit} lacks the {key!r} of its space") from error
-    return children

@@ -1,76 +1,17 @@
 """Descriptions of a game, and the arrays that describe one moment of it."""
 
-import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from enum import Enum
-from functools import cached_property
-from itertools import accumulate
-from typing import Any, Literal, Protocol
+from typing import Any, Protocol, Self
 
 import numpy as np
 
+from marl.envs.observations import ObservationSpec
 from marl.specs import Shape
 
 NO_ACTION = -1
-
-
-def plain_key(key: Any) -> Any:
-    """A dict's key in a form that comes back the same from JSON."""
-    if isinstance(key, Enum):
-        return plain_key(key.value)
-    if isinstance(key, tuple | list):
-        return tuple(map(plain_key, key))
-    if isinstance(key, np.generic):
-        return plain_key(key.item())
-    if isinstance(key, bytes):
-        return key.decode()
-    return key if isinstance(key, str | int | float | None) else str(key)
-
-
-@dataclass(frozen=True, kw_only=True)
-class Part:
-    """One leaf of an observation space."""
-
-    path: tuple[Any, ...]
-    shape: Shape
-    categories: Shape = ()  # for discrete leaves, which become one-hot
-    starts: Shape = ()
-    scale: float = 1.0  # applied as it is read, to pixels that the view's scale does not cover
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "path", plain_key(self.path))
-
-    @property
-    def size(self) -> int:
-        return sum(self.categories) or math.prod(self.shape)
-
-
-@dataclass(frozen=True, kw_only=True)
-class ObservationSpec:
-    """An observation is one flat row: a view, which may be an image, and then features."""
-
-    view_shape: Shape
-    features: int = 0
-    dtype: str = "float32"
-    scale: float = 1.0  # applied to the view on its way into a network
-    parts: tuple[Part, ...] = ()
-    source: Literal["space", "magent"] = "space"  # MAgent repeats the features in every cell
-    health_levels: int = 0  # above 0, a MAgent view is kept as one code a cell
-    # Whether what does not fit the parts is refused. A run saved without it learnt from such
-    # observations forced to fit, and so must go on seeing them that way.
-    strict: bool = False
-
-    @cached_property
-    def view_size(self) -> int:
-        return math.prod(self.view_shape)
-
-    @cached_property
-    def images(self) -> int:
-        """How many of the first parts make up the view's channels."""
-        ends = accumulate(part.size for part in self.parts)
-        return sum(end <= self.view_size for end in ends) if len(self.view_shape) == 3 else 0
+Figures = dict[str, tuple[float, int]]  # by name, a sum and how many numbers went into it
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,14 +21,25 @@ class TeamSpec:
     observation: ObservationSpec
     actions: int
     first_action: int = 0  # the environment's number for action 0
-    twin: str | None = None  # the team that this one is the mirror image of
-    mirrored_actions: Shape = ()
-    map_size: int = 0  # of a MAgent game; its minimap and positions are mirrored about the middle
+    twin: str | None = None  # the team on the other side, which sees the game as this one does
 
     @property
     def role(self) -> str:
         """Twins can be played by one policy, which goes by the first twin's name."""
         return self.twin or self.name
+
+    @property
+    def action_order(self) -> np.ndarray:
+        """For each of the policy's actions, its place in the environment's space, and back."""
+        return np.arange(self.actions)
+
+    def read(self, agents: Sequence[Any], observations: Sequence[Any]) -> np.ndarray:
+        """The environment's observations, as the team's policy sees them."""
+        return self.observation.read(agents, observations)
+
+    def live(self, env: Any) -> Self:
+        """The team as it is in an environment that the user steps, which may be None."""
+        return self
 
 
 def stem(agent: str) -> str:
@@ -99,7 +51,7 @@ def stem(agent: str) -> str:
 
 
 @dataclass(kw_only=True)
-class Report:
+class TimeStep:
     """What a game says about the agents of one team who have just acted or joined."""
 
     members: np.ndarray  # places in TeamSpec.agents
@@ -114,11 +66,13 @@ class Game(Protocol):
     """One environment. It is over when no agent is left."""
 
     env: Any
-    teams: tuple[TeamSpec, ...]
 
-    def reset(self, seed: int) -> list[Report]: ...
+    @property
+    def teams(self) -> tuple[TeamSpec, ...]: ...
 
-    def step(self, actions: np.ndarray) -> list[Report]:
+    def reset(self, seed: int) -> list[TimeStep]: ...
+
+    def step(self, actions: np.ndarray) -> list[TimeStep]:
         """`actions` has a place for every agent, team after team. Only the living are read."""
 
     def positions(self) -> np.ndarray:
@@ -127,6 +81,9 @@ class Game(Protocol):
     def edges(self) -> np.ndarray | None:
         """[2, E]: agents and their neighbours at this step. None for a game without a graph."""
 
+    def figures(self) -> Figures:
+        """The numbers in this step's infos."""
+
     def survivors(self) -> list[int]: ...
 
 
@@ -134,7 +91,7 @@ class Game(Protocol):
 class Scene:
     """Every living agent of every team and game: what neighbourhoods are made from.
 
-    Positions and edges may be functions, to be called before the games move on, so that they are
+    Positions and edges are functions, to be called before the games move on, so that they are
     read only for a policy that needs them.
     """
 
@@ -142,8 +99,8 @@ class Scene:
     games: np.ndarray
     teams: np.ndarray
     actions: np.ndarray  # the latest; NO_ACTION before an agent's first
-    positions: np.ndarray | Callable[[], np.ndarray]
-    edges: np.ndarray | Callable[[], np.ndarray | None]  # [2, E]: rows, and their neighbours' rows
+    positions: Callable[[], np.ndarray]
+    edges: Callable[[], np.ndarray | None]  # [2, E]: rows, and their neighbours' rows
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -153,19 +110,22 @@ class TeamView:
     team: TeamSpec = field(repr=False)
     keys: np.ndarray  # tell apart all agents of all games
     members: np.ndarray
-    observations: np.ndarray  # as `codecs` stores them
+    observations: np.ndarray  # as the spec keeps them
     legal: np.ndarray | None  # None: every action is
     scene: Scene = field(repr=False)
     rows: np.ndarray  # in the scene
+    first: np.ndarray  # who has yet to act in this episode, and so has nothing to remember
 
     def __len__(self) -> int:
         return len(self.keys)
 
-    @property
-    def first(self) -> np.ndarray:
-        """Who has yet to act in this episode, and so has nothing to remember."""
-        first: np.ndarray = self.scene.actions[self.rows] == NO_ACTION
-        return first
+    def allows(self, actions: np.ndarray) -> bool:
+        """Whether these are one legal action number for each row."""
+        if actions.shape != (len(self),) or actions.dtype.kind not in "iu":
+            return False
+        if actions.min() < 0 or actions.max() >= self.team.actions:
+            return False
+        return self.legal is None or bool(self.legal[np.arange(len(self)), actions].all())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -174,4 +134,4 @@ class Outcome:
 
     rewards: np.ndarray
     terminated: np.ndarray
-    cut_off: TeamView  # those whom a time limit stopped, with their final observations
+    truncated: TeamView  # those whom a time limit stopped, with their final observations

@@ -1,16 +1,18 @@
 """A run opened for play, and those who play in its game."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from marl.agents.interfaces import Policy
 from marl.agents.scripted import SCRIPTS, Rule, Scripted, is_script, load_script
 from marl.config.loading import load_config, override_keys
-from marl.envs.teams import ObservationSpec, TeamSpec
+from marl.envs.observations import ObservationSpec
+from marl.envs.teams import TeamSpec
 from marl.errors import MarlError
 from marl.interfaces import Backend
+from marl.parts import KEYS, Part, Parts, own_parts
 from marl.runs.folder import PathLike, RunFolder
 from marl.runs.playback import playback_backend
 from marl.runs.policies import SavedPolicies
@@ -50,12 +52,12 @@ class TrainedContestant(Contestant):
     """One checkpoint of a run."""
 
     def __init__(
-        self, name: str, folder: RunFolder, saved: SavedPolicies, backend: Backend
+        self, name: str, folder: RunFolder, saved: SavedPolicies, backend: Backend, parts: Parts
     ) -> None:
         self.name, self.steps, self.saved = name, folder.result_steps, saved
         kwargs = folder.read_config().env.kwargs
         self.options = {option: True for option in _OBSERVATION_OPTIONS if kwargs.get(option)}
-        self._backend = backend
+        self._backend, self._parts = backend, parts
         self._policies: dict[str, Policy] = {}
 
     def plays(self, team: TeamSpec) -> bool:
@@ -72,7 +74,7 @@ class TrainedContestant(Contestant):
     def policy(self, team: TeamSpec) -> Policy:
         saved = self.saved.for_team(team)
         if team.name not in self._policies:
-            self._policies[team.name] = saved.build(self._backend)
+            self._policies[team.name] = saved.build(self._backend, self._parts)
         return self._policies[team.name]
 
 
@@ -85,16 +87,21 @@ class OpenRun:
         backend: str | None = None,
         device: str | None = None,
         overrides: str | Sequence[str] = (),
+        parts: Mapping[str, Part] | None = None,
     ) -> None:
         overrides = [overrides] if isinstance(overrides, str) else list(overrides)
         self.changed = {key for override in overrides for key in override_keys(override)}
-        for key in sorted(self.changed):
+        self.name, self.folder = str(run), RunFolder.open(run)
+        saved = self.folder.read_config()
+        movable = {KEYS[kind]: kind for kind in own_parts(saved)}  # its code may have a new name
+        for key in sorted(self.changed - movable.keys()):
             if not any(f"{key}.".startswith(f"{allowed}.") for allowed in _CHANGEABLE):
                 raise MarlError(
                     f"'{key}' cannot change a trained run; only {', '.join(_CHANGEABLE)} can"
                 )
-        self.name, self.folder = str(run), RunFolder.open(run)
-        self.config = load_config(self.folder.read_config(), *overrides)
+        self.config = load_config(saved, *overrides)
+        moved = {k: name for k, name in own_parts(self.config).items() if KEYS[k] in self.changed}
+        self._parts = Parts.for_saved(saved, dict(parts or {}) | moved)
         if device is None and "device" in self.changed:
             device = self.config.device
         self.backend = playback_backend(self.config, backend, device, threads=1)
@@ -125,14 +132,14 @@ class OpenRun:
             self._loaded[place] = folder, SavedPolicies.load(folder)
         folder, saved = self._loaded[place]
         saved = self._with_overrides(saved) if overridden else saved
-        return TrainedContestant(name, folder, saved, self.backend)
+        return TrainedContestant(name, folder, saved, self.backend, self._parts)
 
     def _with_overrides(self, saved: SavedPolicies) -> SavedPolicies:
         play = {key: value for key, value in self.config.play if f"play.{key}" in self.changed}
         policies = {}
         for name, policy in saved.policies.items():
-            own = policy.blueprint
+            own = policy.spec
             inertia = self.config.inertia if "inertia" in self.changed else own.inertia
-            blueprint = replace(own, play=own.play.model_copy(update=play), inertia=inertia)
-            policies[name] = replace(policy, blueprint=blueprint)
+            spec = replace(own, play=own.play.model_copy(update=play), inertia=inertia)
+            policies[name] = replace(policy, spec=spec)
         return replace(saved, policies=policies)

@@ -8,11 +8,10 @@ from typing import Any, Self
 import numpy as np
 
 from marl.agents.interfaces import Policy
-from marl.callbacks import EpisodeEvent
-from marl.envs.arena import Arena
-from marl.envs.magent import MAgentGame
+from marl.envs.magent.game import MAgentGame
 from marl.envs.registry import Factory, Games
 from marl.envs.teams import Game, TeamSpec
+from marl.envs.vector import Episode, VectorEnv
 from marl.errors import MarlError
 from marl.evaluation.contestants import Contestant, OpenRun
 from marl.evaluation.progress import Progress
@@ -28,7 +27,7 @@ class Evaluator:
     def __init__(
         self, run: OpenRun, seed: int, factory: Factory | None = None, progress: bool = False
     ) -> None:
-        if run.config.algorithm == "fpi":
+        if run.config.is_auction:
             raise MarlError("an auction has no game to play; try `marl evaluate`")
         self._run, self._seed, self._factory = run, seed, factory
         self._progress, self._closers = Progress(progress), ExitStack()
@@ -76,16 +75,16 @@ class Evaluator:
 
     def play(
         self, cast: Cast, games: int, on_step: Callable[[Game], None] | None = None, **kwargs: Any
-    ) -> list[EpisodeEvent]:
+    ) -> list[Episode]:
         """That many episodes, with `cast` naming the contestant for each team."""
-        rng, episodes = np.random.default_rng(self._seed), list[EpisodeEvent]()
+        rng, episodes = np.random.default_rng(self._seed), list[Episode]()
         names = " v ".join(cast[team.name].name for team in self.teams)
         with self._progress.counting(games, "games") as move_to:
             while len(episodes) < games:
                 batch = self._games(cast, min(GAMES_AT_ONCE, games - len(episodes)), kwargs)
-                arena = Arena(batch, rng, self._time_limit or TIME_LIMIT)
-                players = [self._policy(cast[team.name], team) for team in arena.teams]
-                for step, finished in enumerate(_play_out(arena, players, rng)):
+                envs = VectorEnv(batch, rng, self._time_limit or TIME_LIMIT)
+                players = [self._policy(cast[team.name], team) for team in envs.teams]
+                for step, finished in enumerate(_play_out(envs, players, rng)):
                     if on_step:
                         on_step(batch[0])
                     move_to(len(episodes) + len(finished), f"step {step:,} of {names}")
@@ -117,7 +116,10 @@ class Evaluator:
         }
         if self._stocked != (kwargs, tuple(teams)):
             self._closers.close()
-            self._supply = self._closers.enter_context(Games(config, self._factory, teams, kwargs))
+            env = config.env.model_copy(update={"kwargs": config.env.kwargs | kwargs})
+            self._supply = self._closers.enter_context(
+                Games(env, config.teams, self._factory, teams)
+            )
         games = self._supply.take(count)
         self._stocked = kwargs, games[0].teams
         return games
@@ -129,14 +131,14 @@ def core(game: Game) -> Any:
 
 
 def _play_out(
-    arena: Arena, players: Sequence[Policy], rng: np.random.Generator
-) -> Iterator[list[EpisodeEvent]]:
+    envs: VectorEnv, players: Sequence[Policy], rng: np.random.Generator
+) -> Iterator[list[Episode]]:
     """Yields the episodes that are over, at the start and after each step, until all are."""
-    teams = np.tile(np.arange(len(players)), (len(arena.games), 1))
+    teams = np.tile(np.arange(len(players)), (len(envs.games), 1))
     while True:
-        finished = list(arena.settle().values())
+        finished = list(envs.settle().values())
         yield finished
-        if len(finished) == len(arena.games):
+        if len(finished) == len(envs.games):
             return
-        views = [(player, arena.view(teams == index)) for index, player in enumerate(players)]
-        arena.step([(view, player.act(view, rng)) for player, view in views if len(view)])
+        views = [(player, envs.view(teams == index)) for index, player in enumerate(players)]
+        envs.step([(view, player.act(view, rng)) for player, view in views if len(view)])

@@ -1,19 +1,18 @@
 """A trained run as a player of PettingZoo's dicts."""
 
-from dataclasses import dataclass, replace
-from functools import cache, partial
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from marl.agents.policy import NetworkPolicy
 from marl.envs import reading
-from marl.envs.mirror import mirror_actions, mirror_observations
+from marl.envs.population import Population
 from marl.envs.reading import ByAgent
-from marl.envs.spaces import flatten
-from marl.envs.teams import NO_ACTION, Scene, TeamView, stem
+from marl.envs.teams import NO_ACTION, TeamView, stem
 from marl.errors import MarlError
 from marl.interfaces import Backend
+from marl.parts import Part, Parts
 from marl.runs.folder import PathLike, RunFolder
 from marl.runs.playback import playback_backend
 from marl.runs.policies import SavedPolicies
@@ -21,60 +20,59 @@ from marl.specs import Weights
 
 
 def load_policy(
-    run: PathLike, env: Any = None, backend: str | None = None, *, device: str | None = None
+    run: PathLike,
+    env: Any = None,
+    backend: str | None = None,
+    *,
+    device: str | None = None,
+    network: Part = None,
+    mean_field: Part = None,
+    algorithm: Part = None,
 ) -> "Player":
-    """Load a run's newest policy, on either backend. Nothing that the folder names is imported.
+    """Load the policy of a run, or of one of its checkpoints, on either backend.
 
     `env` is the live environment, which tells who is alive, and MAgent's positions and map size.
+    Nothing that the folder names is imported, so a run's own parts must be passed again.
     """
     config = RunFolder.open(run).read_config()
-    return Player(SavedPolicies.load(run), playback_backend(config, backend, device), env)
-
-
-@dataclass(frozen=True)
-class _Seat:
-    key: int
-    team: int
-    member: int
+    given = {"network": network, "mean_field": mean_field, "algorithm": algorithm}
+    parts = Parts.for_saved(config, given, may_import=False)
+    return Player(SavedPolicies.load(run), playback_backend(config, backend, device), parts, env)
 
 
 class Player:
-    def __init__(self, saved: SavedPolicies, backend: Backend, env: Any) -> None:
+    """What `marl.load_policy` returns."""
+
+    def __init__(
+        self, saved: SavedPolicies, backend: Backend, parts: Parts, env: Any = None
+    ) -> None:
         self._saved, self._env = saved, env
-        self._policies = {name: policy.build(backend) for name, policy in saved.policies.items()}
-        # Whatever comes in is used as it is, so that no compact code can round it.
-        self._teams = [
-            replace(
-                team,
-                observation=replace(team.observation, health_levels=0),
-                map_size=getattr(getattr(env, "unwrapped", env), "map_size", team.map_size),
-            )
-            for team in saved.teams
-        ]
-        self._seats: dict[str, _Seat] = {}
-        for index, team in enumerate(saved.teams):
-            for member, agent in enumerate(team.agents):
-                self._seats[agent] = _Seat(len(self._seats), index, member)
-        self._has_graph = False
+        self._policies = {name: p.build(backend, parts) for name, p in saved.policies.items()}
+        teams = [team.live(env) for team in saved.teams]
+        self._population = Population(teams, self._positions, self._edges)
+        self._keys: dict[str, int] = {}
+        self._seat([(name, i, m) for i, t in enumerate(teams) for m, name in enumerate(t.agents)])
+        self._present: dict[int, tuple[Any, ByAgent]] = {}  # by key, each agent and its info
+        self._has_infos = self._has_graph = False
         self.reset()
 
     def reset(self, seed: int | None = None) -> None:
         """Forget the last episode. Call it before each one."""
         self._rng = np.random.default_rng(seed)
-        self._latest: dict[Any, int] = {}
+        self._population.remove(slice(None))
 
     def act(self, observations: ByAgent, infos: ByAgent | None = None) -> dict[Any, int]:
         """Actions for the living agents of one or more whole teams."""
-        chosen: dict[Any, int] = {}
-        latest: dict[Any, int] = {}
-        for agents, view, policy in self._views(observations, infos):
-            if view.legal is not None and not (can_act := view.legal.any(axis=1)).all():
-                raise MarlError(f"{agents[can_act.argmin()]} has no legal action")
-            actions = policy.act(view, self._rng)
-            latest |= dict(zip(agents, actions.tolist(), strict=True))
-            numbers = mirror_actions(view.team, actions) + view.team.first_action
-            chosen |= dict(zip(agents, numbers.tolist(), strict=True))
-        self._latest = self._absent_teams(observations) | latest
+        views = self._views(observations, infos, to_act=True)
+        moves = [(view, self._policy(view).act(view, self._rng)) for view in views]
+        # A team that this call says nothing about keeps its latest actions.
+        population, chosen = self._population, dict[Any, int]()
+        teams = population.team_of[[self._keys[str(agent)] for agent in observations]]
+        population.actions[np.isin(population.team_of, teams)] = NO_ACTION
+        for view, actions in moves:
+            population.actions[view.keys] = actions
+            numbers = view.team.action_order[actions] + view.team.first_action
+            chosen |= dict(zip(self._agents(view.keys), numbers.tolist(), strict=True))
         return {agent: chosen[agent] for agent in observations if agent in chosen}
 
     def q_values(
@@ -82,9 +80,9 @@ class Player:
     ) -> dict[Any, np.ndarray]:
         """Each agent's Q-values (an actor-critic's are its critic's). It changes no state."""
         values: dict[Any, np.ndarray] = {}
-        for agents, view, policy in self._views(observations, infos):
-            order = mirror_actions(view.team, np.arange(view.team.actions))
-            values |= dict(zip(agents, policy.q_values(view)[:, order], strict=True))
+        for view in self._views(observations, infos, to_act=False):
+            own = self._policy(view).q_values(view)[:, view.team.action_order]
+            values |= dict(zip(self._agents(view.keys), own, strict=True))
         return values
 
     def get_weights(self) -> Weights:
@@ -96,69 +94,71 @@ class Player:
             for name, array in network.get_weights().items()
         }
 
-    def _absent_teams(self, observations: ByAgent) -> dict[Any, int]:
-        """The latest actions of the teams that this call says nothing about."""
-        present = {self._seat(agent).team for agent in observations}
-        return {
-            a: action for a, action in self._latest.items() if self._seat(a).team not in present
-        }
+    def _policy(self, view: TeamView) -> NetworkPolicy:
+        return self._policies[self._saved.owner(view.team).name]
 
-    def _views(
-        self, observations: ByAgent, infos: ByAgent | None
-    ) -> list[tuple[list[Any], TeamView, NetworkPolicy]]:
-        observations = reading.as_dict("observations", observations)
+    def _agents(self, keys: np.ndarray) -> list[Any]:
+        return [self._present[key][0] for key in keys.tolist()]
+
+    def _infos(self, keys: np.ndarray) -> list[ByAgent]:
+        return [self._present[key][1] for key in keys.tolist()]
+
+    def _views(self, observations: ByAgent, infos: ByAgent | None, to_act: bool) -> list[TeamView]:
+        observations, given = (
+            reading.as_dict("observations", observations),
+            reading.as_dict("infos", infos),
+        )
         listed = getattr(self._env, "agents", None) or observations
         # A step's observations include those who died in it, whom only the live game can tell.
         living = set(observations).intersection(listed)
         if not living:
             known = getattr(self._env, "possible_agents", observations)
             reading.check_keys("observations", observations, set(listed), known)
-        everyone = sorted(living, key=lambda agent: self._seat(agent).key)
-        seats = [self._seat(agent) for agent in everyone]
-        given = reading.as_dict("infos", infos)
         reading.check_keys("infos", given, living, observations)
-        told = reading.read_infos(everyone, given)
-        scene = Scene(
-            action_counts=tuple(team.actions for team in self._teams),
-            games=np.zeros(len(seats), np.int64),
-            teams=np.array([seat.team for seat in seats]),
-            actions=np.array([self._latest.get(agent, NO_ACTION) for agent in everyone]),
-            positions=cache(partial(reading.read_positions, self._env, everyone, told)),
-            edges=cache(lambda: None if infos is None else self._edges(everyone, told)),
-        )
-        views = []
-        for index in sorted({seat.team for seat in seats}):
-            team, rows = self._teams[index], np.flatnonzero(scene.teams == index)
-            agents = [everyone[row] for row in rows]
-            seen = [observations[agent] for agent in agents]
-            legal = reading.read_masks(team.actions, agents, seen, [told[row] for row in rows])
-            view = TeamView(
-                team=team,
-                keys=np.array([seats[row].key for row in rows]),
-                members=np.array([seats[row].member for row in rows]),
-                observations=mirror_observations(team, flatten(team.observation, agents, seen)),
-                legal=legal[:, mirror_actions(team, np.arange(team.actions))],
-                scene=scene,
-                rows=rows,
-            )
-            views.append((agents, view, self._policies[self._saved.owner(team).name]))
-        return views
+        self._welcome([name for name in map(str, observations) if name not in self._keys])
+        pairs = zip(living, reading.read_infos(list(living), given), strict=True)
+        self._present = {self._keys[str(agent)]: (agent, info) for agent, info in pairs}
+        self._has_infos = infos is not None
 
-    def _edges(self, agents: list[Any], infos: list[ByAgent]) -> np.ndarray | None:
+        population, keys = self._population, np.array(sorted(self._present), np.int64)
+        population.hide(slice(None))
+        teams = np.unique(population.team_of[keys]).tolist()
+        for index in teams:
+            team, own = population.teams[index], keys[population.team_of[keys] == index]
+            agents = self._agents(own)
+            seen = [observations[agent] for agent in agents]
+            legal = reading.read_masks(team.actions, agents, seen, self._infos(own))
+            population.show(own, index, team.read(agents, seen), legal[:, team.action_order])
+        seats = np.eye(len(population.teams), dtype=bool)
+        return [population.view(seats[None, index], to_act) for index in teams]
+
+    def _positions(self, keys: np.ndarray) -> np.ndarray:
+        return reading.read_positions(self._env, self._agents(keys), self._infos(keys))
+
+    def _edges(self, keys: np.ndarray) -> np.ndarray | None:
+        agents, infos = self._agents(keys), self._infos(keys)
         self._has_graph = self._has_graph or reading.lists_neighbours(infos)
         rows = {agent: row for row, agent in enumerate(agents)}
-        return reading.read_edges(agents, infos, rows) if self._has_graph else None
+        is_known = self._has_graph and self._has_infos
+        return reading.read_edges(agents, infos, rows) if is_known else None
 
-    def _seat(self, agent: Any) -> _Seat:
-        """Where an agent belongs. A larger map has agents that training never met."""
-        if (name := str(agent)) not in self._seats:
-            kin = [i for i, team in enumerate(self._teams) if stem(name) == stem(team.agents[0])]
+    def _welcome(self, names: list[str]) -> None:
+        """A larger map has agents that training never met."""
+        teams, places = list(self._population.teams), []
+        for name in names:
+            kin = [i for i, team in enumerate(teams) if stem(name) == stem(team.agents[0])]
             if len(kin) != 1:
-                teams = ", ".join(team.name for team in self._teams)
-                raise MarlError(f"{name} belongs to none of the run's teams ({teams})")
-            team = self._teams[kin[0]]
-            grown = replace(team, agents=(*team.agents, name))
-            self._saved.for_team(grown)  # refuses if its policy tells agents apart
-            self._teams[kin[0]] = grown
-            self._seats[name] = _Seat(len(self._seats), kin[0], len(team.agents))
-        return self._seats[name]
+                known = ", ".join(team.name for team in teams)
+                raise MarlError(f"{name} belongs to none of the run's teams ({known})")
+            places.append((name, kin[0], len(teams[kin[0]].agents)))
+            teams[kin[0]] = replace(teams[kin[0]], agents=(*teams[kin[0]].agents, name))
+        for index in {team for _, team, _ in places}:
+            self._saved.for_team(teams[index])  # refuses if its policy tells agents apart
+        if places:
+            self._population.teams = teams
+            self._seat(places)
+
+    def _seat(self, places: list[tuple[str, int, int]]) -> None:
+        names, teams, members = zip(*places, strict=True)
+        self._keys |= {name: key for key, name in enumerate(names, len(self._keys))}
+        self._population.extend(np.zeros(len(names), np.int64), np.array(teams), np.array(members))

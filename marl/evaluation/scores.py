@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from marl.callbacks import EpisodeEvent
 from marl.envs.registry import Factory
+from marl.envs.vector import Episode
 from marl.errors import MarlError
 from marl.evaluation.advice import greedy_notes
 from marl.evaluation.contestants import Contestant, Entrant, OpenRun
 from marl.evaluation.matches import Evaluator
 from marl.evaluation.revenue import auction_revenue
+from marl.parts import Part
 from marl.runs.folder import PathLike
 
 GAMES = 20
@@ -32,16 +33,21 @@ def evaluate(
     overrides: str | Sequence[str] = (),
     env: Factory | None = None,
     progress: bool = False,
+    network: Part = None,
+    mean_field: Part = None,
+    algorithm: Part = None,
 ) -> Record:
     """Play a run against scripts or other runs. The result is what `marl evaluate --json` prints.
 
     `overrides` change the environment or how the run plays, as in "env.kwargs.map_size=80".
+    The run's own parts are imported by their names, unless they are passed again.
     """
     if (games is not None and games < 1) or seed < 0:
         raise MarlError("games must be at least 1, and the seed at least 0")
-    opened = OpenRun(run, backend, device, overrides)
+    parts = {"network": network, "mean_field": mean_field, "algorithm": algorithm}
+    opened = OpenRun(run, backend, device, overrides, parts)
     entrants = [against] if isinstance(against, str | os.PathLike) or callable(against) else against
-    if opened.config.algorithm == "fpi":
+    if opened.config.is_auction:
         if list(entrants) != ["random"] or opened.changed - {"device"}:
             raise MarlError("an auction has no opponent or environment; leave those out")
         return auction_revenue(opened, games, seed, progress)
@@ -114,9 +120,7 @@ def team_returns(evaluator: Evaluator, ours: Contestant, theirs: Contestant, gam
     return record | {"together": fielding(trained)} if len(trained) > 1 else record
 
 
-def _team_record(
-    name: str, episodes: Sequence[EpisodeEvent], baseline: Sequence[EpisodeEvent]
-) -> Record:
+def _team_record(name: str, episodes: Sequence[Episode], baseline: Sequence[Episode]) -> Record:
     returns = [episode.returns[name] for episode in episodes]
     return {
         "return": float(np.mean(returns)),

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from marl.envs.magent import is_magent
+from marl.envs.magent.engine import is_magent
 from marl.envs.registry import Factory
 from marl.envs.teams import Game
 from marl.errors import MarlError, blaming, suggest
 from marl.evaluation.contestants import Contestant, Entrant, OpenRun
 from marl.evaluation.matches import Evaluator, core
+from marl.parts import Part
 from marl.runs.files import writing
 from marl.runs.folder import PathLike
 
@@ -24,22 +25,29 @@ FRAME_MILLISECONDS, LAST_FRAME_MILLISECONDS = 100, 1500
 
 def render(
     run: PathLike,
-    against: Entrant | None,
     out: PathLike,
+    against: Entrant | None = None,
+    *,
     seed: int = 0,
     backend: str | None = None,
     overrides: str | Sequence[str] = (),
-    *,
     team: str | None = None,
     device: str | None = None,
     env: Factory | None = None,
     progress: bool = False,
+    network: Part = None,
+    mean_field: Part = None,
+    algorithm: Part = None,
 ) -> dict[str, str]:
-    """Returns who played each team. `team` is the run's, and `against` plays the others."""
+    """Record one game as a GIF, and return who played each team.
+
+    `team` is the run's, and `against` plays the others.
+    """
     out = Path(out)
     if out.suffix.lower() != ".gif":
         raise MarlError(f"--out must name a .gif file, got {out}")
-    opened, film = OpenRun(run, backend, device, overrides), _Film()
+    parts = {"network": network, "mean_field": mean_field, "algorithm": algorithm}
+    opened, film = OpenRun(run, backend, device, overrides, parts), _Film()
     with Evaluator(opened, seed, env, progress) as evaluator:
         if not evaluator.can_render:
             raise MarlError(

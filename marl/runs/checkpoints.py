@@ -13,6 +13,7 @@ from safetensors.numpy import load_file, save_file
 from marl.errors import MarlError
 from marl.interfaces import State
 from marl.runs.files import FORMAT, PARTIAL, check_format, flush_to_disk, where_supported, writing
+from marl.runs.migrations import migrate
 from marl.trees import extract_arrays, restore_arrays
 
 MANIFEST = "manifest.json"
@@ -128,7 +129,8 @@ def _read(folder: Path, parts: tuple[str, ...]) -> dict[str, State]:
                 if _digest(folder / name) != manifest["sha256"][name]:
                     raise _DamagedError(f"{name} was truncated or altered")
             tree = json.loads((folder / f"{part}.json").read_bytes())
-            loaded[part] = restore_arrays(tree, load_file(folder / f"{part}.safetensors"))
+            tree = restore_arrays(tree, load_file(folder / f"{part}.safetensors"))
+            loaded[part] = migrate(part, tree, manifest["format"])
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise _DamagedError(f"{name} is missing or unreadable") from error
     return loaded

@@ -11,13 +11,13 @@ from safetensors import SafetensorError
 
 from marl.errors import MarlError
 
-FORMAT = 1
+FORMAT = 2
 PARTIAL = ".partial"  # ends the name of whatever is still being written
 _UNSUPPORTED = {errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP}
 
 
 def check_format(version: Any, path: Path) -> None:
-    if version != FORMAT:
+    if version not in range(1, FORMAT + 1):
         raise MarlError(
             f"{path} has format version {version}, and this marl reads up to {FORMAT}: upgrade marl"
         )

@@ -95,7 +95,7 @@ class RunFolder:
             with self.locked():
                 self._require_empty()
                 try:
-                    replace_text(self.path / MARKER, json.dumps({"format": FORMAT}))
+                    self.write_format()
                     self.write_config(config)
                     yield
                 except MarlError:
@@ -138,6 +138,9 @@ class RunFolder:
 
     def write_config(self, config: Config) -> None:
         replace_text(self.path / CONFIG, dump_config(config))
+
+    def write_format(self) -> None:
+        replace_text(self.path / MARKER, json.dumps({"format": FORMAT}))
 
     def read_result(self) -> State:
         """What its trainer exported at the chosen checkpoint, or else at the last."""

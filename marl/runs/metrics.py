@@ -2,7 +2,6 @@
 
 import json
 import time
-from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,9 +11,7 @@ from tensorboard.compat.tensorflow_stub.errors import OpError
 from tensorboard.compat.tensorflow_stub.pywrap_tensorflow import PyRecordReader_New
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from marl.callbacks import Callback, EpisodeEvent, UpdateEvent
 from marl.errors import MarlError
-from marl.interfaces import State
 from marl.runs.files import flush_to_disk, replace_text, writing
 
 METRICS, EVENTS = "metrics.jsonl", "events.out.tfevents.marl"
@@ -30,36 +27,6 @@ def read_metrics(run: Path) -> list[Line]:
         return [json.loads(text) for text in texts if text.strip()]
     except ValueError as error:
         raise MarlError(f"{path} holds a line that is not JSON; remove that line") from error
-
-
-class Averages(Callback):
-    """The mean of each figure since the last line of the log."""
-
-    def __init__(self) -> None:
-        self._sums: dict[str, list[float]] = {}
-
-    def on_update_end(self, event: UpdateEvent) -> None:
-        self._add({f"{name}/{event.learner}": value for name, value in event.metrics.items()})
-
-    def on_episode_end(self, event: EpisodeEvent) -> None:
-        self._add({f"return/{team}": value for team, value in event.returns.items()})
-        self._add({f"survivors/{team}": value for team, value in event.survivors.items()})
-        self._add({"episode_length": event.length})
-
-    def _add(self, figures: Mapping[str, float]) -> None:
-        for name, value in figures.items():
-            total, count = self._sums.get(name, (0.0, 0))
-            self._sums[name] = [total + value, count + 1]
-
-    def take(self) -> Line:
-        sums, self._sums = self._sums, {}
-        return {name: total / count for name, (total, count) in sorted(sums.items())}
-
-    def get_state(self) -> State:
-        return dict(self._sums)
-
-    def set_state(self, state: State) -> None:
-        self._sums = dict(state)
 
 
 class MetricsLog:

@@ -2,45 +2,53 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 from pydantic import TypeAdapter
 
-from marl.agents.blueprint import Blueprint
 from marl.agents.policy import NetworkPolicy
 from marl.agents.scripted import is_script
-from marl.config.schema import Config
+from marl.agents.spec import PolicySpec
+from marl.config.schema import TeamConfig
+from marl.envs.magent.specs import MAgentTeam
 from marl.envs.teams import TeamSpec
 from marl.errors import MarlError
 from marl.interfaces import Backend, State
+from marl.parts import Parts
 from marl.runs.folder import PathLike, RunFolder
 from marl.specs import Weights
 
-_TEAMS, _BLUEPRINT = TypeAdapter(tuple[TeamSpec, ...]), TypeAdapter(Blueprint)
+_SPEC = TypeAdapter(PolicySpec)
+_TEAMS: dict[type, TypeAdapter[Any]] = {kind: TypeAdapter(kind) for kind in (TeamSpec, MAgentTeam)}
 
 
 @dataclass(frozen=True)
 class SavedPolicy:
-    blueprint: Blueprint
+    spec: PolicySpec
     weights: Sequence[Weights]  # for each network
 
     @classmethod
     def of(cls, policy: NetworkPolicy) -> Self:
-        return cls(policy.blueprint, [network.get_weights() for network in policy.networks])
+        return cls(policy.spec, [network.get_weights() for network in policy.networks])
 
-    def build(self, backend: Backend) -> NetworkPolicy:
-        networks = [backend.network(self.blueprint.network, weights) for weights in self.weights]
-        return NetworkPolicy(self.blueprint, networks)
+    def build(self, backend: Backend, parts: Parts) -> NetworkPolicy:
+        spec = self.spec
+        code = parts.network_code(spec.network, spec.mean_action, backend.name)
+        networks = [backend.network(spec.network, weights, code) for weights in self.weights]
+        mean_field = parts.mean_field(spec.mean_action) if spec.mean_action else None
+        return NetworkPolicy(
+            spec, networks, parts.algorithm(spec.algorithm, spec.options), mean_field
+        )
 
     def to_state(self) -> State:
         return {
-            "blueprint": _BLUEPRINT.dump_python(self.blueprint, mode="json"),
+            "spec": _SPEC.dump_python(self.spec, mode="json"),
             "weights": list(self.weights),
         }
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        return cls(_BLUEPRINT.validate_python(state["blueprint"]), state["weights"])
+        return cls(_SPEC.validate_python(state["spec"]), state["weights"])
 
 
 @dataclass(frozen=True)
@@ -53,15 +61,18 @@ class SavedPolicies:
 
     @classmethod
     def load(cls, run: PathLike) -> Self:
-        state, source = RunFolder.open(run).read_result(), str(run)
+        return cls.from_state(RunFolder.open(run).read_result(), str(run))
+
+    @classmethod
+    def from_state(cls, state: State, source: str = "the run") -> Self:
         if "teams" not in state:
             raise MarlError(f"{source} is an auction, which has a mechanism and no policy")
         policies = {name: SavedPolicy.from_state(p) for name, p in state["policies"].items()}
-        return cls(_TEAMS.validate_python(state["teams"]), policies, source)
+        return cls(tuple(map(_read_team, state["teams"])), policies, source)
 
     def to_state(self) -> State:
         return {
-            "teams": _TEAMS.dump_python(self.teams, mode="json"),
+            "teams": [_TEAMS[type(team)].dump_python(team, mode="json") for team in self.teams],
             "policies": {name: policy.to_state() for name, policy in self.policies.items()},
         }
 
@@ -81,18 +92,18 @@ class SavedPolicies:
         """The team with its policy's reading of observations."""
         return replace(team, observation=self.owner(team).observation)
 
-    def for_team(self, team: TeamSpec) -> SavedPolicy:
+    def of_like_team(self, team: TeamSpec) -> SavedPolicy:
+        """The policy that was trained on this team's observations and actions, at any size."""
         owner = self.owner(team)
-        policy = self.policies[owner.name]
-        theirs, ours = (
-            (replace(t.observation, health_levels=0, strict=False), t.actions)
-            for t in (owner, team)
-        )
-        if theirs != ours:
+        if len({(own.observation.meaning(), own.actions) for own in (owner, team)}) > 1:
             raise MarlError(
                 f"{self.source} was trained on other observations or actions than {team.name} has"
             )
-        if (size := policy.blueprint.team_size) and len(team.agents) > size:
+        return self.policies[owner.name]
+
+    def for_team(self, team: TeamSpec) -> SavedPolicy:
+        policy = self.of_like_team(team)
+        if (size := policy.spec.team_size) and len(team.agents) > size:
             raise MarlError(
                 f"{self.source} tells its {size} agents apart, so it cannot play "
                 f"{len(team.agents)} of {team.name}"
@@ -100,11 +111,16 @@ class SavedPolicies:
         return policy
 
 
-def frozen_teams(config: Config) -> list[TeamSpec]:
+def _read_team(state: State) -> TeamSpec:
+    is_magent = state["observation"].get("source") == "magent"
+    return _TEAMS[MAgentTeam if is_magent else TeamSpec].validate_python(state)
+
+
+def frozen_teams(teams: Mapping[str, TeamConfig]) -> list[TeamSpec]:
     """The teams that other runs play in a new run, as saved."""
     return [
         team
-        for name, settings in config.teams.items()
+        for name, settings in teams.items()
         if not settings.learns and not is_script(settings.play)
         for team in SavedPolicies.load(settings.play).teams
         if team.name == name

@@ -1,31 +1,52 @@
 """The TensorFlow backend. `marl.torch` has the same files, names and order of steps."""
 
-from marl.interfaces import Placement
-from marl.specs import LossSpec, NetworkSpec, OptimizerSpec, Weights
+import numpy as np
+
+from marl.interfaces import Loss, Placement
+from marl.specs import NetworkCode, NetworkSpec, OptimizerSpec, Weights
 from marl.tensorflow.distributed import Cluster
-from marl.tensorflow.fpi import bundle_loss, entry_fee_loss, regression_loss
 from marl.tensorflow.learner import Learner
-from marl.tensorflow.mfac import actor_critic_loss
-from marl.tensorflow.mfq import q_loss
+from marl.tensorflow.mfac import actor_critic_loss, actor_loss
+from marl.tensorflow.mfq import expected_value, greedy_value, mask, pick, q_loss, td_loss
 from marl.tensorflow.networks import Network
 
-LOSSES = {
-    "mfq": q_loss,
-    "mfac": actor_critic_loss,
-    "regression": regression_loss,
-    "bundle": bundle_loss,
-    "entry_fee": entry_fee_loss,
-}
+__all__ = [
+    "actor_critic_loss",
+    "actor_loss",
+    "expected_value",
+    "greedy_value",
+    "mask",
+    "pick",
+    "q_loss",
+    "td_loss",
+]
+_NO_CODE = NetworkCode()
 
 
 class Backend:
+    name = "tensorflow"
+
     def __init__(self, placement: Placement) -> None:
         self.cluster = Cluster(placement)
 
-    def network(self, spec: NetworkSpec, weights: Weights) -> Network:
-        return Network(spec, weights, self.cluster)
+    def network(
+        self,
+        spec: NetworkSpec,
+        weights: Weights | np.random.Generator,
+        code: NetworkCode = _NO_CODE,
+    ) -> Network:
+        return Network(spec, weights, code, self.cluster)
 
     def learner(
-        self, spec: NetworkSpec, weights: Weights, loss: LossSpec, optimizer: OptimizerSpec
+        self,
+        spec: NetworkSpec,
+        weights: Weights,
+        loss: Loss,
+        optimizer: OptimizerSpec,
+        code: NetworkCode = _NO_CODE,
+        seed: int = 0,
     ) -> Learner:
-        return Learner(self.network(spec, weights), LOSSES[loss.name], loss, optimizer)
+        online, target = (
+            Network(spec, weights, code, self.cluster, is_replicated=True) for _ in range(2)
+        )
+        return Learner(online, target, loss, optimizer, seed)

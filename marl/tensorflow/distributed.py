@@ -3,7 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,6 @@ from marl.batches import Batch
 from marl.errors import MarlError, WorkerLostError
 from marl.interfaces import Placement
 from marl.process import Setting, applied, owns_process
-from marl.specs import Weights
 
 _PARENT_THREADS = "MARL_TF_INTRA_OP_THREADS"
 
@@ -62,9 +61,9 @@ class Cluster:
         except tf.errors.OpError as error:
             raise WorkerLostError(self._timeout, error) from error
 
-    def variables(self, arrays: Weights) -> dict[str, tf.Variable]:
-        with self.on_device(), self._strategy.scope():
-            return {name: tf.Variable(array) for name, array in arrays.items()}
+    def scope(self) -> AbstractContextManager[Any]:
+        """A variable that is made inside has a copy on each replica."""
+        return self._strategy.scope()
 
     def copies(self, *variables: tf.Variable) -> Iterator[tuple[tf.Variable, ...]]:
         """Each local device's own copy of the variables. An update must reach them all."""

@@ -1,41 +1,50 @@
 """An auction's losses: the critic's fit, and the path from prices to smooth revenue."""
 
+from typing import TYPE_CHECKING
+
 import tensorflow as tf
 from tensorflow import Tensor
 
 from marl.batches import Batch
-from marl.specs import LossSpec
 from marl.tensorflow.mfq import mask
-from marl.tensorflow.networks import Network
+from marl.tensorflow.networks import Forward, Network
+
+if TYPE_CHECKING:
+    from marl.auctions.prices import PriceHead
 
 
-def regression_loss(
-    spec: LossSpec, online: Network, target: Network, batch: Batch
-) -> tuple[Tensor, Tensor]:
+def regression_loss(online: Network, target: Forward, batch: Batch) -> tuple[Tensor, Tensor]:
     error = online(batch["now"])["values"][:, 0] - batch["target"]
     return error * error, error
 
 
 def bundle_loss(
-    spec: LossSpec, online: Network, target: Network, batch: Batch
+    online: Network, target: Forward, batch: Batch, head: "PriceHead"
 ) -> tuple[Tensor, Tensor]:
     """An option is a bundle's place on the menu."""
-    payments = look_up(online(batch["now"])["prices"], batch["option"])
+    payments = look_up(price(online(batch["now"])["values"], head), batch["option"])
     loss = -smooth_revenue(payments, batch)
     return loss, loss
 
 
 def entry_fee_loss(
-    spec: LossSpec, online: Network, target: Network, batch: Batch
+    online: Network, target: Forward, batch: Batch, head: "PriceHead"
 ) -> tuple[Tensor, Tensor]:
     """An option is how many items a buyer takes from the top of her ranking."""
-    prices = online(batch["now"])["prices"]
+    prices = price(online(batch["now"])["values"], head)
     running = tf.cumsum(look_up(prices, batch["ranking"]), 1)
     buyers = tf.shape(running)[2]
     places = tf.maximum(batch["option"] - 1, 0) * buyers + tf.range(buyers)
     payments = look_up(running, places) + prices[:, -1:, None]
     loss = -smooth_revenue(payments, batch)
     return loss, loss
+
+
+def price(values: Tensor, head: "PriceHead") -> Tensor:
+    """`head.prices`, with a gradient."""
+    terms = len(head.basis)
+    linear = values[:, :terms] @ head.basis + head.own_scale * values[:, terms:]
+    return tf.nn.softplus(linear * head.sharpness) / head.sharpness
 
 
 def smooth_revenue(payments: Tensor, batch: Batch) -> Tensor:

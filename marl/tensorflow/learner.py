@@ -1,37 +1,41 @@
 """The update step, for every loss: weight, sum over replicas, clip, Adam."""
 
 import math
-from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
-from marl.batches import Batch, split
-from marl.interfaces import State, Update
-from marl.specs import ADAM_BETAS, LossSpec, OptimizerSpec
+from marl.batches import Batch, hide_sparsity, split
+from marl.contract import read_loss
+from marl.errors import MarlError, blaming
+from marl.interfaces import Loss, State, Update
+from marl.specs import ADAM_BETAS, OptimizerSpec, check_weights
 from marl.tensorflow.networks import Network
-from marl.tensorflow.tensors import Compiled
+from marl.tensorflow.tensors import Compiled, densify
 
-Loss = Callable[[LossSpec, Network, Network, Batch], tuple[Tensor, Tensor]]
+MOMENTS = ("adam_mean", "adam_variance")
 
 
 class Learner:
+    """It needs no seed, since Keras keeps a module's random state among its variables."""
+
     def __init__(
-        self, network: Network, loss: Loss, loss_spec: LossSpec, optimizer: OptimizerSpec
+        self, online: Network, target: Network, loss: Loss, optimizer: OptimizerSpec, seed: int
     ) -> None:
-        self.network, self._cluster = network, network.cluster
-        self._loss, self._loss_spec, self._optimizer = loss, loss_spec, optimizer
-        self._target = Network(network.spec, network.get_weights(), network.cluster)
-        zeros = {name: np.zeros(shape, np.float32) for name, shape in network.spec.shapes.items()}
-        self._variables = {
-            "online": network.parameters,
-            "target": self._target.parameters,
-            "adam_mean": self._cluster.variables(zeros),
-            "adam_variance": self._cluster.variables(zeros),
-        }
+        self.network, self._target, self._cluster = online, target, online.cluster
+        self._loss, self._optimizer = loss, optimizer
+        self._shapes = {name: tuple(x.shape) for name, x in online.parameters.items()}
+        with self._cluster.on_device(), self._cluster.scope():
+            self._moments = {
+                kind: {n: tf.Variable(np.zeros(s, np.float32)) for n, s in self._shapes.items()}
+                for kind in MOMENTS
+            }
+        self._figures: list[str] = []
         self._updates = 0
-        self._compiled_step, self._compiled_sync = Compiled(self._step), Compiled(self._sync)
+        self._compiled_step = Compiled(self._step)
+        self._compiled_sync = Compiled(lambda given: target.follow(online, given["tau"]))
 
     def update(self, batch: Batch, learning_rate: float) -> Update:
         # TensorFlow's kernel adds epsilon before bias correction. Folding the correction into the
@@ -45,29 +49,52 @@ class Learner:
             shards = split(batch, self._cluster.devices)
             report = self._compiled_step(adam, *shards).numpy()  # one host sync
         self._updates += 1
-        return Update(float(report[0]), float(report[1]), report[2:])
+        return Update.of(report, self._figures)
 
     def _step(self, adam: Batch, *shards: Batch) -> Tensor:
         sums, errors = self._cluster.all_reduce(self._local_sums, shards)
         weight = tf.where(sums[-1] > 0, sums[-1], 1.0)
-        gradients, loss = sums[:-2], sums[-2] / weight
+        gradients, means = (
+            sums[: len(self._shapes)],
+            tf.stack(sums[len(self._shapes) : -1]) / weight,
+        )
         norm = tf.linalg.global_norm(gradients) / weight
         if (limit := self._optimizer.max_grad_norm) is not None:
             weight = weight * tf.maximum(norm / limit, 1.0)
         self._adam([gradient * (1 / weight) for gradient in gradients], **adam)
-        return tf.concat([tf.stack([loss, norm]), errors], 0)
+        return tf.concat([norm[None], means, errors], 0)
 
     def _local_sums(self, batch: Batch) -> tuple[list[Tensor], Tensor]:
-        """This replica's summed gradients, loss and weight, and its row errors."""
-        with tf.GradientTape() as tape:
-            losses, errors = self._loss(self._loss_spec, self.network, self._target, batch)
-            loss = tf.reduce_sum(losses * batch["weight"])
-        gradients = tape.gradient(loss, list(self.network.parameters.values()))
-        return [*gradients, loss, tf.reduce_sum(batch["weight"])], errors
+        """This replica's summed gradients, loss, figures and weight, and its errors."""
+        online, weights = self.network, batch["weight"]
+        batch = hide_sparsity(
+            batch, partial(densify, shape=online.spec.inputs.get("observation", ()))
+        )
+        with blaming("the loss"):
+            with tf.GradientTape() as tape:
+                returned = self._loss(online, self._target.constant, batch)
+                losses, errors, figures = read_loss(returned, None, Tensor)
+                if online.code.estimator_loss:
+                    losses += online.code.estimator_loss(online.estimator_weights, batch["now"])
+                loss, weight = tf.reduce_sum(losses * weights), tf.reduce_sum(weights)
+            parameters = list(online.parameters.values())
+            found = tape.gradient(loss, parameters)
+            if all(gradient is None for gradient in found):
+                raise MarlError("the loss does not depend on the online network")
+            gradients = [
+                tf.zeros(x.shape)
+                if g is None
+                else tf.ensure_shape(tf.convert_to_tensor(g), x.shape)
+                for g, x in zip(found, parameters, strict=True)
+            ]
+            means = [tf.reduce_mean(tf.cast(x, tf.float32)) for x in figures.values()]
+        self._figures = list(figures)
+        parts = [*gradients, loss, *(mean * weight for mean in means), weight]
+        return parts, tf.cast(errors, tf.float32)
 
     def _adam(self, gradients: list[Tensor], rate: Tensor, epsilon: Tensor) -> None:
         for name, gradient in zip(self.network.parameters, gradients, strict=True):
-            variables = (self._variables[k][name] for k in ("online", "adam_mean", "adam_variance"))
+            variables = self.network.parameters[name], *(self._moments[k][name] for k in MOMENTS)
             for online, mean, variance in self._cluster.copies(*variables):
                 tf.raw_ops.ResourceApplyAdam(
                     var=online.handle,
@@ -83,19 +110,22 @@ class Learner:
                 )
 
     def sync_target(self, tau: float) -> None:
-        self._compiled_sync({"tau": float(tau)})
-
-    def _sync(self, batch: Batch) -> None:
-        for name, variable in self._target.parameters.items():
-            for target, online in self._cluster.copies(variable, self.network.parameters[name]):
-                target.assign(online - (1 - batch["tau"]) * (online - target))
+        with self._cluster.on_device():
+            self._compiled_sync({"tau": float(tau)})
 
     def get_state(self) -> State:
-        variables = tf.nest.map_structure(lambda variable: variable.numpy(), self._variables)
-        return {"updates": self._updates, **variables}
+        moments = {
+            kind: {name: np.array(variable.numpy()) for name, variable in variables.items()}
+            for kind, variables in self._moments.items()
+        }
+        networks = {"online": self.network.get_weights(), "target": self._target.get_weights()}
+        return {"updates": self._updates, **networks, **moments}
 
     def set_state(self, state: State) -> None:
         self._updates = state["updates"]
-        for kind, variables in self._variables.items():
+        self.network.set_weights(state["online"])
+        self._target.set_weights(state["target"])
+        for kind, variables in self._moments.items():
+            check_weights(self._shapes, state[kind])
             for name, variable in variables.items():
                 variable.assign(state[kind][name])

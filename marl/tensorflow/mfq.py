@@ -4,27 +4,35 @@ import tensorflow as tf
 from tensorflow import Tensor
 
 from marl.batches import Batch
-from marl.specs import LossSpec
-from marl.tensorflow.networks import Network
+from marl.tensorflow.networks import Forward, Network
 
 
-def q_loss(spec: LossSpec, online: Network, target: Network, batch: Batch) -> tuple[Tensor, Tensor]:
+def q_loss(
+    online: Network,
+    target: Forward,
+    batch: Batch,
+    *,
+    greedy: bool = False,
+    huber_delta: float | None = None,
+) -> tuple[Tensor, Tensor]:
     """The loss and the TD error of each row."""
     after = batch["next"]
-    next_q = target.constant(after)["values"]
-    if spec.target == "boltzmann":
-        value = expected_value(next_q, next_q / batch["temperature"], after.get("legal"))
-    else:
+    next_q = target(after)["values"]
+    if greedy:
         value = greedy_value(next_q, online.constant(after)["values"], after.get("legal"))
-    return td_loss(spec, online(batch["now"])["values"], value, batch)
+    else:
+        value = expected_value(next_q, next_q / batch["temperature"], after.get("legal"))
+    return td_loss(online(batch["now"])["values"], value, batch, huber_delta)
 
 
-def td_loss(spec: LossSpec, q: Tensor, next_value: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
+def td_loss(
+    q: Tensor, next_value: Tensor, batch: Batch, huber_delta: float | None = None
+) -> tuple[Tensor, Tensor]:
     """Squared or Huber loss on Q(s, a) - y, and that error. [B, A], [B] -> [B], [B]."""
     error = pick(q, batch["action"]) - (batch["reward"] + batch["discount"] * next_value)
-    if spec.huber_delta is None:
+    if huber_delta is None:
         return error * error, error
-    inner = tf.minimum(tf.abs(error), spec.huber_delta)
+    inner = tf.minimum(tf.abs(error), huber_delta)
     return inner * (tf.abs(error) - 0.5 * inner), error
 
 
@@ -39,9 +47,10 @@ def greedy_value(q: Tensor, scores: Tensor, legal: Tensor | None) -> Tensor:
 
 
 def mask(scores: Tensor, legal: Tensor | None) -> Tensor:
-    # Finite, so that a row with no legal action gives no NaN.
-    return scores if legal is None else tf.where(legal > 0, scores, tf.float32.min)
+    """The scores, with the lowest finite number for illegal actions: an empty mask gives no NaN."""
+    return scores if legal is None else tf.where(legal, scores, tf.float32.min)
 
 
 def pick(q: Tensor, actions: Tensor) -> Tensor:
+    """Each row's entry for its action. [B, A], [B] -> [B]."""
     return tf.reduce_sum(q * tf.one_hot(actions, q.shape[-1]), -1)

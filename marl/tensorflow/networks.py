@@ -1,115 +1,110 @@
-"""The network that a NetworkSpec describes, on plain variables so that Keras has no say."""
+"""A network with its weights: the built-in layers or a user's module, after any estimator's.
 
-from collections.abc import Mapping
+The built-in layers are on plain variables, so that Keras has no say.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
+from functools import partial
 
 import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
-from marl.batches import Batch
-from marl.specs import OWN_TERM_SCALE, PRICE_SHARPNESS, NetworkSpec, Weights
+from marl.batches import Batch, Inputs
+from marl.specs import (
+    ESTIMATOR,
+    NetworkCode,
+    NetworkSpec,
+    Weights,
+    check_weights,
+    flatten,
+    unflatten,
+)
 from marl.tensorflow.distributed import Cluster
-from marl.tensorflow.tensors import Compiled, sparse_product
+from marl.tensorflow.layers import forward
+from marl.tensorflow.modules import Module
+from marl.tensorflow.tensors import Compiled
 
-Parameters = Mapping[str, Tensor]
-ACTIVATIONS = {"relu": tf.nn.relu, "tanh": tf.tanh}
-
-
-def forward(spec: NetworkSpec, weights: Parameters, inputs: Batch) -> dict[str, Tensor]:
-    def stack(name: str, layers: tuple[int, ...], x: Tensor) -> Tensor:
-        for index in range(len(layers)):
-            x = ACTIVATIONS[spec.activation](dense(weights, f"{name}{index}", x))
-        return x
-
-    outputs = {}
-    view = convolve(spec, weights, inputs["view"]) if spec.conv_channels else inputs["view"]
-    code = stack("view", spec.view_layers, view)
-    if spec.features:
-        code = tf.concat([code, stack("features", spec.feature_layers, inputs["features"])], -1)
-    if spec.gru_units:
-        code = outputs["state"] = gru(weights, code, inputs["present"], inputs["state"])
-    if spec.actor:
-        outputs["logits"] = dense(weights, "logits", stack("actor", spec.head_layers, code))
-    if spec.mean_actions:
-        code = tf.concat([code, stack("mean", spec.mean_layers, inputs["mean_action"])], -1)
-    outputs["values"] = dense(weights, "values", stack("head", spec.head_layers, code))
-    if spec.price_basis:
-        outputs["prices"] = prices(spec, outputs["values"])
-    return outputs
-
-
-def dense(weights: Parameters, name: str, x: Tensor | Batch) -> Tensor:
-    kernel, bias = weights[f"{name}/kernel"], weights[f"{name}/bias"]
-    return tf.nn.bias_add(sparse_product(x, kernel) if isinstance(x, dict) else x @ kernel, bias)
-
-
-def convolve(spec: NetworkSpec, weights: Parameters, view: Tensor) -> Tensor:
-    """Unpadded convolutions, from flat images to flat images."""
-    x = tf.reshape(view, (-1, *spec.view_shape))
-    for index in range(len(spec.conv_channels)):
-        x = tf.nn.conv2d(x, weights[f"conv{index}/kernel"], strides=1, padding="VALID")
-        x = ACTIVATIONS[spec.activation](tf.nn.bias_add(x, weights[f"conv{index}/bias"]))
-    return tf.reshape(x, (-1, x.shape[1:].num_elements()))
-
-
-def gru(weights: Parameters, codes: Tensor, present: Tensor, state: Tensor) -> Tensor:
-    """The state after a sequence, skipping its padding. [B, T, D], [B, T], [B, H] -> [B, H]."""
-    for step, driven in enumerate(tf.unstack(dense(weights, "gru_input", codes), axis=1)):
-        x_reset, x_update, x_new = tf.split(driven, 3, -1)
-        h_reset, h_update, h_new = tf.split(dense(weights, "gru_state", state), 3, -1)
-        candidate = tf.tanh(x_new + tf.sigmoid(x_reset + h_reset) * h_new)
-        change = (1 - tf.sigmoid(x_update + h_update)) * present[:, step, None]
-        state = state + change * (candidate - state)
-    return state
-
-
-def prices(spec: NetworkSpec, values: Tensor) -> Tensor:
-    terms = len(spec.price_basis)
-    shared = values[:, :terms] @ spec.basis
-    return (
-        tf.nn.softplus((shared + OWN_TERM_SCALE * values[:, terms:]) * PRICE_SHARPNESS)
-        / PRICE_SHARPNESS
-    )
+Forward = Callable[[Batch], dict[str, Tensor]]
 
 
 class Network:
-    def __init__(self, spec: NetworkSpec, weights: Weights, cluster: Cluster) -> None:
-        self.spec, self.cluster = spec, cluster
-        self.parameters = cluster.variables(spec.unflatten(spec.flatten(weights)))
-        self._predict = Compiled(self)
-        self._read = tf.function(self._flatten, autograph=False).get_concrete_function()
-        self._write = Compiled(self._assign)
+    """Only a learner's networks are replicated, so a process can make others on its own."""
 
-    def __call__(self, inputs: Batch) -> dict[str, Tensor]:
+    def __init__(
+        self,
+        spec: NetworkSpec,
+        weights: Weights | np.random.Generator,
+        code: NetworkCode,
+        cluster: Cluster,
+        is_replicated: bool = False,
+    ) -> None:
+        self.spec, self.code, self.cluster = spec, code, cluster
+        rng = weights if isinstance(weights, np.random.Generator) else None
+        zeros = {name: np.zeros(shape, np.float32) for name, shape in spec.shapes.items()}
+        first = spec.initial_weights(rng) if rng else zeros
+        with cluster.on_device():
+            with cluster.scope() if is_replicated else nullcontext():
+                self._own = {name: tf.Variable(array) for name, array in first.items()}
+            self.module, self._shapes = None, spec.shapes
+            self.parameters = dict(self._own)
+            if code.factory:
+                seed = int(rng.integers(2**31)) if rng else 0
+                self.module = Module(code.factory, spec, seed, cluster, is_replicated)
+                self.parameters |= self.module.parameters
+                self._shapes = spec.shapes | self.module.shapes
+        self.estimator_weights = {n: self.parameters[ESTIMATOR + n] for n in spec.estimator_weights}
+        self._predict = Compiled(partial(self, training=False))
+        self._read, self._write = Compiled(self._flatten), Compiled(self._assign)
+        if isinstance(weights, Mapping):
+            self.set_weights(weights)
+
+    def __call__(self, inputs: Batch, training: bool = True) -> dict[str, Tensor]:
+        inputs = inputs.data if isinstance(inputs, Inputs) else inputs
+        if self.code.estimator:
+            inputs = inputs | {"mean_action": self.code.estimator(self.estimator_weights, inputs)}
+        if self.module:
+            return self.module(inputs, training)
         return forward(self.spec, self.parameters, inputs)
 
     def constant(self, inputs: Batch) -> dict[str, Tensor]:
-        """The same outputs, with no gradient through them."""
-        return {name: tf.stop_gradient(tensor) for name, tensor in self(inputs).items()}
+        """The outputs as in acting: dropout is off, and no gradient flows through them."""
+        return {name: tf.stop_gradient(x) for name, x in self(inputs, training=False).items()}
 
     def predict(self, inputs: Batch) -> dict[str, np.ndarray]:
         with self.cluster.on_device():
             return {name: tensor.numpy() for name, tensor in self._predict(inputs).items()}
 
+    def follow(self, other: "Network", tau: Tensor) -> None:
+        """Move a share `tau` of the way to the other's weights."""
+        for name, variable in self._own.items():
+            for own, x in self.cluster.copies(variable, other._own[name]):
+                own.assign(x - (1 - tau) * (x - own))
+        if self.module and other.module:
+            self.module.follow(other.module, tau)
+
     def get_weights(self) -> Weights:
-        return self.spec.unflatten(self.get_vector())
+        with self.cluster.on_device():
+            weights = (
+                unflatten(self.spec.shapes, self._read({"_": 0.0}).numpy()) if self._own else {}
+            )
+            return weights | self.module.get_weights() if self.module else weights
 
     def set_weights(self, weights: Mapping[str, np.ndarray]) -> None:
-        self.set_vector(self.spec.flatten(weights))
-
-    def get_vector(self) -> np.ndarray:
+        check_weights(self._shapes, weights)
         with self.cluster.on_device():
-            return self._read().numpy()
+            if self._own:
+                self._write({"vector": flatten(self.spec.shapes, weights)})
+            if self.module:
+                self.module.set_weights(weights)
 
-    def set_vector(self, vector: np.ndarray) -> None:
-        with self.cluster.on_device():
-            self._write({"vector": vector})
-
-    def _flatten(self) -> Tensor:
-        return tf.concat([tf.reshape(variable, [-1]) for variable in self.parameters.values()], 0)
+    def _flatten(self, _: Batch) -> Tensor:
+        return tf.concat([tf.reshape(variable, [-1]) for variable in self._own.values()], 0)
 
     def _assign(self, batch: Batch) -> None:
-        pieces = tf.split(batch["vector"], self.spec.sizes)
-        for variable, piece in zip(self.parameters.values(), pieces, strict=True):
+        pieces = tf.split(batch["vector"], [math.prod(s) for s in self.spec.shapes.values()])
+        for variable, piece in zip(self._own.values(), pieces, strict=True):
             for (copy,) in self.cluster.copies(variable):
                 copy.assign(tf.reshape(piece, variable.shape))

@@ -1,5 +1,6 @@
 """Batches as tensors."""
 
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -7,7 +8,8 @@ import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
-from marl.batches import Batch, Leaf, join, nest, pack
+from marl.batches import Batch, Leaf, join, leaves_of, nest, pack
+from marl.specs import Shape
 
 Layout = tuple[Leaf, ...]
 
@@ -20,13 +22,13 @@ class Compiled:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
-        self._graphs: dict[tuple[Layout, ...], Any] = {}
+        self._graphs: dict[tuple[str, ...], Any] = {}
 
     def __call__(self, *batches: Batch) -> Any:
         packed = [pack(batch) for batch in batches]
         layouts = tuple(batch.layout for batch in packed)
         if (graph := self._graphs.get(layouts)) is None:
-            graph = self._graphs[layouts] = self._compile(layouts)
+            graph = self._graphs[layouts] = self._compile(tuple(map(leaves_of, layouts)))
         sizes = np.array([size for batch in packed for size in batch.sizes], np.int32)
         words = join([batch.words for batch in packed])
         return graph(tf.convert_to_tensor(words), tf.convert_to_tensor(sizes))
@@ -42,20 +44,34 @@ class Compiled:
         if tf.config.functions_run_eagerly():
             return run
         traced = tf.function(run, autograph=False).get_concrete_function(*signature)
-        # Calling the graph itself spares each call the search for a trace and the argument checks.
-        graph, variables = traced.inference_fn, traced.captured_inputs
-        return lambda *inputs: graph.call_preflattened([*inputs, *variables])
+        return _shortcut(traced) or traced
+
+
+def _shortcut(traced: Any) -> Callable[..., Any] | None:
+    """Calling the graph itself spares each call the argument checks, a tenth of a small update.
+
+    That is undocumented, so the ordinary call serves wherever it is missing.
+    """
+    call = getattr(getattr(traced, "inference_fn", None), "call_preflattened", None)
+    variables = traced.captured_inputs
+    return call and (lambda *inputs: call([*inputs, *variables]))
 
 
 def to_tensors(layout: Layout, pieces: Iterator[Tensor]) -> Batch:
     """Unpack a batch that reached the device in one transfer."""
-    return nest(
-        layout,
-        (
-            tf.reshape(tf.bitcast(piece, tf.int32) if leaf.integer else piece, leaf.shape)
-            for leaf, piece in zip(layout, pieces, strict=False)
-        ),
-    )
+    return nest(layout, map(_restore, layout, pieces))
+
+
+def _restore(leaf: Leaf, piece: Tensor) -> Tensor:
+    if leaf.kind in ("integer", "index"):
+        piece = tf.bitcast(piece, tf.int32)
+    return tf.reshape(piece > 0 if leaf.kind == "bool" else piece, leaf.shape)
+
+
+def densify(matrix: Batch, shape: Shape) -> Tensor:
+    places = tf.stack([matrix["rows"], matrix["columns"]], 1)
+    size = [tf.size(matrix["offsets"]) - 1, math.prod(shape)]
+    return tf.reshape(tf.scatter_nd(places, matrix["values"], size), (-1, *shape))
 
 
 def sparse_product(matrix: Batch, kernel: Tensor) -> Tensor:
@@ -64,6 +80,8 @@ def sparse_product(matrix: Batch, kernel: Tensor) -> Tensor:
     @tf.custom_gradient
     def product(kernel: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
         def backward(gradient: Tensor) -> Tensor:
+            if "transposed" not in matrix:
+                return tf.matmul(densify(matrix, kernel.shape[:1]), gradient, transpose_a=True)
             return tf.ensure_shape(_multiply(matrix["transposed"], gradient), kernel.shape)
 
         return _multiply(matrix, kernel), backward

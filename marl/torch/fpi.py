@@ -1,39 +1,48 @@
 """An auction's losses: the critic's fit, and the path from prices to smooth revenue."""
 
+from typing import TYPE_CHECKING
+
 import torch
 from torch import Tensor
 
 from marl.batches import Batch
-from marl.specs import LossSpec
 from marl.torch.mfq import mask
-from marl.torch.networks import Network
+from marl.torch.networks import Forward, Network
+
+if TYPE_CHECKING:
+    from marl.auctions.prices import PriceHead
 
 
-def regression_loss(
-    spec: LossSpec, online: Network, target: Network, batch: Batch
-) -> tuple[Tensor, Tensor]:
+def regression_loss(online: Network, target: Forward, batch: Batch) -> tuple[Tensor, Tensor]:
     error = online(batch["now"])["values"][:, 0] - batch["target"]
     return error * error, error
 
 
 def bundle_loss(
-    spec: LossSpec, online: Network, target: Network, batch: Batch
+    online: Network, target: Forward, batch: Batch, head: "PriceHead"
 ) -> tuple[Tensor, Tensor]:
     """An option is a bundle's place on the menu."""
-    payments = look_up(online(batch["now"])["prices"], batch["option"])
+    payments = look_up(price(online(batch["now"])["values"], head), batch["option"])
     loss = -smooth_revenue(payments, batch)
     return loss, loss
 
 
 def entry_fee_loss(
-    spec: LossSpec, online: Network, target: Network, batch: Batch
+    online: Network, target: Forward, batch: Batch, head: "PriceHead"
 ) -> tuple[Tensor, Tensor]:
     """An option is how many items a buyer takes from the top of her ranking."""
-    prices = online(batch["now"])["prices"]
+    prices = price(online(batch["now"])["values"], head)
     running = look_up(prices, batch["ranking"]).cumsum(1)
-    payments = running.gather(1, (batch["option"] - 1).clamp(min=0).long()) + prices[:, -1:, None]
+    payments = running.gather(1, (batch["option"] - 1).clamp(min=0)) + prices[:, -1:, None]
     loss = -smooth_revenue(payments, batch)
     return loss, loss
+
+
+def price(values: Tensor, head: "PriceHead") -> Tensor:
+    """`head.prices`, with a gradient."""
+    terms = len(head.basis)
+    shared = values[:, :terms] @ torch.as_tensor(head.basis, device=values.device)
+    return torch.nn.functional.softplus(shared + head.own_scale * values[:, terms:], head.sharpness)
 
 
 def smooth_revenue(payments: Tensor, batch: Batch) -> Tensor:
@@ -45,4 +54,4 @@ def smooth_revenue(payments: Tensor, batch: Batch) -> Tensor:
 
 def look_up(prices: Tensor, places: Tensor) -> Tensor:
     """[B, P], [B, ...] -> [B, ...]."""
-    return prices.gather(1, places.flatten(1).long()).view(places.shape)
+    return prices.gather(1, places.flatten(1)).view(places.shape)

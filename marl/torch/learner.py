@@ -1,65 +1,90 @@
 """The update step, for every loss: weight, sum over replicas, clip, Adam."""
 
-from collections.abc import Callable
+from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
-from marl.batches import Batch
-from marl.interfaces import State, Update
-from marl.specs import ADAM_BETAS, LossSpec, OptimizerSpec
+from marl.batches import Batch, hide_sparsity
+from marl.contract import read_loss
+from marl.errors import blaming
+from marl.interfaces import Loss, State, Update
+from marl.specs import ADAM_BETAS, OptimizerSpec, check_weights, flatten, unflatten
+from marl.torch.modules import seeded
 from marl.torch.networks import Network
-from marl.torch.tensors import to_tensors
+from marl.torch.tensors import densify, to_tensors
 
-Loss = Callable[[LossSpec, Network, Network, Batch], tuple[Tensor, Tensor]]
+MOMENTS = ("adam_mean", "adam_variance")
 
 
 class Learner:
     def __init__(
-        self, network: Network, loss: Loss, loss_spec: LossSpec, optimizer: OptimizerSpec
+        self, online: Network, target: Network, loss: Loss, optimizer: OptimizerSpec, seed: int
     ) -> None:
-        self.network, self._cluster = network, network.cluster
-        self._loss, self._loss_spec, self._optimizer = loss, loss_spec, optimizer
-        self._target = Network(network.spec, network.get_weights(), network.cluster)
-        self._vectors = {
-            "online": network.vector,
-            "target": self._target.vector,
-            "adam_mean": torch.zeros_like(network.vector),
-            "adam_variance": torch.zeros_like(network.vector),
-        }
+        self.network, self._target, self._cluster = online, target, online.cluster
+        self._loss, self._optimizer, self._seed = loss, optimizer, seed
+        self._shapes = {name: tuple(x.shape) for name, x in online.parameters.items()}
+        size = sum(parameter.numel() for parameter in online.parameters.values())
+        self._moments = {name: online.vector.new_zeros(size) for name in MOMENTS}
+        self._figures: list[str] = []
         self._updates = 0
 
     def update(self, batch: Batch, learning_rate: float) -> Update:
-        with self._cluster.on_device():
-            sums, errors = self._local_sums(to_tensors(batch, self._cluster.device))
-            sums = self._cluster.all_reduce(sums)
-            weight = torch.where(sums[-1] > 0, sums[-1], 1.0)
-            gradient, loss = sums[:-2], sums[-2] / weight
-            norm = gradient.dot(gradient).sqrt() / weight
-            if (limit := self._optimizer.max_grad_norm) is not None:
-                weight = weight * (norm / limit).clamp(min=1.0)
-            self._adam(gradient, weight, learning_rate)
+        # Each update has a seed of its own, so that dropout repeats after a resume.
+        seed = hash((self._seed, self._cluster.rank, self._updates)) % 2**32
+        with self._cluster.on_device(), seeded(seed, self._cluster.device):
+            report = self._step(to_tensors(batch, self._cluster.device), learning_rate)
         self._updates += 1
-        report = torch.cat([torch.stack([loss, norm]), errors]).cpu().numpy()  # one host sync
-        return Update(float(report[0]), float(report[1]), report[2:])
+        return Update.of(report.cpu().numpy(), self._figures)  # one host sync
+
+    def _step(self, batch: Batch, learning_rate: float) -> Tensor:
+        sums, errors = self._local_sums(batch)
+        sums, size = self._cluster.all_reduce(sums), len(self._moments["adam_mean"])
+        weight = torch.where(sums[-1] > 0, sums[-1], 1.0)
+        gradient, means = sums[:size], sums[size:-1] / weight
+        norm = gradient.dot(gradient).sqrt() / weight
+        if (limit := self._optimizer.max_grad_norm) is not None:
+            weight = weight * (norm / limit).clamp(min=1.0)
+        self._adam(gradient, weight, learning_rate)
+        return torch.cat([norm[None], means, errors])
 
     def _local_sums(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """This replica's summed gradient, loss and weight as one vector, and its row errors."""
-        losses, errors = self._loss(self._loss_spec, self.network, self._target, batch)
-        loss = losses.dot(batch["weight"])
-        gradients = torch.autograd.grad(loss, list(self.network.parameters.values()))
-        parts = (*gradients, loss.detach(), batch["weight"].sum())
-        return torch.cat([part.reshape(-1) for part in parts]), errors.detach()
+        """This replica's summed gradient, loss, figures and weight as a vector, and its errors."""
+        online, weights = self.network, batch["weight"]
+        batch = hide_sparsity(
+            batch, partial(densify, shape=online.spec.inputs.get("observation", ()))
+        )
+        with torch.enable_grad(), blaming("the loss"):
+            returned = self._loss(online, self._target.constant, batch)
+            losses, errors, figures = read_loss(returned, len(weights), Tensor)
+            if online.code.estimator_loss:
+                losses = losses + online.code.estimator_loss(online.estimator_weights, batch["now"])
+            loss, weight = losses.dot(weights), weights.sum()
+            parameters = list(online.parameters.values())
+            gradients = torch.autograd.grad(loss, parameters, materialize_grads=True)
+            means = [torch.as_tensor(x).to(weight).mean() for x in figures.values()]
+        self._figures = list(figures)
+        parts = (*gradients, loss, *(mean * weight for mean in means), weight)
+        with torch.no_grad():
+            return torch.cat([part.reshape(-1) for part in parts]), errors.detach().float()
 
     def _adam(self, gradient: Tensor, divisor: Tensor, learning_rate: float) -> None:
+        module = self.network.module
+        blocks = [self.network.vector, *(module.parameters.values() if module else ())]
+        blocks = [block.detach().view(-1) for block in blocks if block.numel()]
+        sizes = [len(block) for block in blocks]
+        gradients, means, variances = (
+            list(vector.split_with_sizes(sizes)) for vector in (gradient, *self._moments.values())
+        )
         adam(
-            [self._vectors["online"]],
-            [gradient],
-            [self._vectors["adam_mean"]],
-            [self._vectors["adam_variance"]],
+            blocks,
+            gradients,
+            means,
+            variances,
             max_exp_avg_sqs=[],
-            state_steps=[gradient.new_full((), self._updates)],
+            state_steps=[gradient.new_full((), self._updates) for _ in blocks],
             fused=True,
             grad_scale=divisor,
             amsgrad=False,
@@ -73,14 +98,20 @@ class Learner:
 
     def sync_target(self, tau: float) -> None:
         with self._cluster.on_device():
-            self._target.vector.lerp_(self.network.vector, tau)
+            self._target.follow(self.network, tau)
 
     def get_state(self) -> State:
-        unflatten = self.network.spec.unflatten
-        vectors = {name: unflatten(v.cpu().numpy().copy()) for name, v in self._vectors.items()}
-        return {"updates": self._updates, **vectors}
+        moments = {
+            name: unflatten(self._shapes, np.array(vector.cpu().numpy()))
+            for name, vector in self._moments.items()
+        }
+        networks = {"online": self.network.get_weights(), "target": self._target.get_weights()}
+        return {"updates": self._updates, **networks, **moments}
 
     def set_state(self, state: State) -> None:
         self._updates = state["updates"]
-        for name, vector in self._vectors.items():
-            vector.copy_(torch.from_numpy(self.network.spec.flatten(state[name])))
+        self.network.set_weights(state["online"])
+        self._target.set_weights(state["target"])
+        for name, vector in self._moments.items():
+            check_weights(self._shapes, state[name])
+            vector.copy_(torch.from_numpy(flatten(self._shapes, state[name])))

@@ -3,19 +3,23 @@
 from torch import Tensor
 
 from marl.batches import Batch
-from marl.specs import LossSpec
 from marl.torch.mfq import expected_value, greedy_value, mask, td_loss
-from marl.torch.networks import Network
+from marl.torch.networks import Forward, Network
 
 
 def actor_critic_loss(
-    spec: LossSpec, online: Network, target: Network, batch: Batch
+    online: Network,
+    target: Forward,
+    batch: Batch,
+    *,
+    greedy: bool = False,
+    huber_delta: float | None = None,
 ) -> tuple[Tensor, Tensor]:
     """The critic's loss plus the actor's, and the TD error, for each row."""
-    now, after = online(batch["now"]), target.constant(batch["next"])
-    value_of = expected_value if spec.target == "boltzmann" else greedy_value
+    now, after = online(batch["now"]), target(batch["next"])
+    value_of = greedy_value if greedy else expected_value
     value = value_of(after["values"], after["logits"], batch["next"].get("legal"))
-    critic, error = td_loss(spec, now["values"], value, batch)
+    critic, error = td_loss(now["values"], value, batch, huber_delta)
     legal = batch["now"].get("legal")
     actor = actor_loss(now["logits"], now["values"].detach(), legal, batch["temperature"])
     return critic + actor, error

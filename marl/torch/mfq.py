@@ -4,27 +4,35 @@ import torch
 from torch import Tensor
 
 from marl.batches import Batch
-from marl.specs import LossSpec
-from marl.torch.networks import Network
+from marl.torch.networks import Forward, Network
 
 
-def q_loss(spec: LossSpec, online: Network, target: Network, batch: Batch) -> tuple[Tensor, Tensor]:
+def q_loss(
+    online: Network,
+    target: Forward,
+    batch: Batch,
+    *,
+    greedy: bool = False,
+    huber_delta: float | None = None,
+) -> tuple[Tensor, Tensor]:
     """The loss and the TD error of each row."""
     after = batch["next"]
-    next_q = target.constant(after)["values"]
-    if spec.target == "boltzmann":
-        value = expected_value(next_q, next_q / batch["temperature"], after.get("legal"))
-    else:
+    next_q = target(after)["values"]
+    if greedy:
         value = greedy_value(next_q, online.constant(after)["values"], after.get("legal"))
-    return td_loss(spec, online(batch["now"])["values"], value, batch)
+    else:
+        value = expected_value(next_q, next_q / batch["temperature"], after.get("legal"))
+    return td_loss(online(batch["now"])["values"], value, batch, huber_delta)
 
 
-def td_loss(spec: LossSpec, q: Tensor, next_value: Tensor, batch: Batch) -> tuple[Tensor, Tensor]:
+def td_loss(
+    q: Tensor, next_value: Tensor, batch: Batch, huber_delta: float | None = None
+) -> tuple[Tensor, Tensor]:
     """Squared or Huber loss on Q(s, a) - y, and that error. [B, A], [B] -> [B], [B]."""
     error = pick(q, batch["action"]) - (batch["reward"] + batch["discount"] * next_value)
-    if spec.huber_delta is None:
+    if huber_delta is None:
         return error * error, error
-    inner = error.abs().clamp(max=spec.huber_delta)
+    inner = error.abs().clamp(max=huber_delta)
     return inner * (error.abs() - 0.5 * inner), error
 
 
@@ -39,9 +47,10 @@ def greedy_value(q: Tensor, scores: Tensor, legal: Tensor | None) -> Tensor:
 
 
 def mask(scores: Tensor, legal: Tensor | None) -> Tensor:
-    # Finite, so that a row with no legal action gives no NaN.
-    return scores if legal is None else scores.masked_fill(legal == 0, torch.finfo().min)
+    """The scores, with the lowest finite number for illegal actions: an empty mask gives no NaN."""
+    return scores if legal is None else torch.where(legal, scores, torch.finfo().min)
 
 
 def pick(q: Tensor, actions: Tensor) -> Tensor:
-    return q.gather(1, actions.long()[:, None])[:, 0]
+    """Each row's entry for its action. [B, A], [B] -> [B]."""
+    return q.gather(1, actions[:, None])[:, 0]

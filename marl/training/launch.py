@@ -24,6 +24,11 @@ def detect_launch() -> Launch | None:
     return _torch_launch() or _tensorflow_launch()
 
 
+def is_first_process() -> bool:
+    launch = detect_launch()
+    return launch is None or launch.is_first
+
+
 def _torch_launch() -> Launch | None:
     size = _whole_number("WORLD_SIZE") or 1
     if size == 1 or (rank := _whole_number("RANK", below=size)) is None:

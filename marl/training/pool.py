@@ -5,6 +5,7 @@ import numpy as np
 from marl.agents.policy import NetworkPolicy
 from marl.envs.teams import TeamView
 from marl.interfaces import Backend, Network, State
+from marl.parts import Parts
 from marl.runs.policies import SavedPolicy
 
 
@@ -15,9 +16,11 @@ class OpponentPool(NetworkPolicy):
     share one forward pass.
     """
 
-    def __init__(self, policy: NetworkPolicy, interval: float, games: int, backend: Backend):
-        super().__init__(policy.blueprint, [])
-        self._policy, self._interval, self._backend = policy, interval, backend
+    def __init__(
+        self, policy: NetworkPolicy, interval: float, games: int, backend: Backend, parts: Parts
+    ) -> None:
+        super().__init__(policy.spec, [], policy.algorithm, policy.mean_field)
+        self._policy, self._interval, self._backend, self._parts = policy, interval, backend, parts
         self._copies = [SavedPolicy.of(policy)]
         self._drawn = np.zeros(games, np.int64)  # each game's copy
         self._loaded: dict[int, list[Network]] = {}
@@ -39,7 +42,11 @@ class OpponentPool(NetworkPolicy):
         self._spare += [self._loaded.pop(copy) for copy in self._loaded.keys() - wanted]
         for copy in (copy for copy in wanted if copy not in self._loaded):
             saved = self._copies[copy]
-            networks = self._spare.pop() if self._spare else saved.build(self._backend).networks
+            networks = (
+                self._spare.pop()
+                if self._spare
+                else saved.build(self._backend, self._parts).networks
+            )
             for network, weights in zip(networks, saved.weights, strict=True):
                 network.set_weights(weights)
             self._loaded[copy] = list(networks)
@@ -47,7 +54,7 @@ class OpponentPool(NetworkPolicy):
 
     def network_numbers(self, view: TeamView) -> np.ndarray:
         place = np.unique(self._drawn, return_inverse=True)[1][view.scene.games[view.rows]]
-        return place * self.blueprint.networks + super().network_numbers(view)
+        return place * self.spec.networks + super().network_numbers(view)
 
     def get_copies(self) -> State:
         return {"copies": [copy.to_state() for copy in self._copies], "drawn": self._drawn.tolist()}

@@ -1,11 +1,15 @@
 """What a run leaves behind as it goes: log lines, checkpoints and progress."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
 
+from marl.callbacks import Dispatcher, LogEvent
 from marl.config.schema import Config
-from marl.interfaces import State, Trainer
+from marl.interfaces import Loop, State
 from marl.runs.folder import RunFolder
-from marl.runs.metrics import Averages, MetricsLog
+from marl.runs.metrics import MetricsLog
 from marl.training.progress import Progress
 
 
@@ -16,53 +20,76 @@ class Recorder:
         self,
         config: Config,
         folder: RunFolder,
-        averages: Averages,
+        loop: Loop,
+        callbacks: Dispatcher,
         state: State | None,
         show_progress: bool,
     ) -> None:
-        self._config, self._folder, self._averages = config, folder, averages
-        self._steps, seconds = 0, 0.0
+        self._interval, self._keep = config.checkpoint_seconds, config.keep_checkpoints
+        self._folder, self._loop, self._callbacks = folder, loop, callbacks
+        self._first, self._seconds_before, self._saved_steps = 0, 0.0, None
         if state:
-            self._steps, seconds = state["steps"], state["seconds"]
-            averages.set_state(state["averages"])
+            self._first = self._saved_steps = state["steps"]
+            self._seconds_before = state["seconds"]
+            callbacks.averages.set_state(state["averages"])
         self._saved_at = time.monotonic()
-        self._started = self._saved_at - seconds
-        self._progress = Progress(self._steps, config.steps, show_progress)
+        self._began: float | None = None
+        self._progress = Progress(self._first, config.steps, show_progress)
         self._log: MetricsLog | None = None
 
-    def record(self, trainer: Trainer, steps: int, must_save: bool) -> None:
-        """Call it after each round."""
-        config = self._config
-        # Opened only now, so that a run refused in its first round leaves no files.
-        log = self._log = self._log or MetricsLog(self._folder.path, self._steps)
-        is_last = steps >= config.steps
-        if is_last or steps // config.log_steps > self._steps // config.log_steps:
-            trainer.catch_up()
-            line = {"steps": steps, "seconds": self._seconds(), **self._averages.take()}
-            log.write(line)
-            self._progress.note(line)
-        self._steps = steps
-        if is_last or must_save or time.monotonic() - self._saved_at >= config.checkpoint_seconds:
-            log.sync()
-            self._save(trainer)
+    @contextmanager
+    def timing(self) -> Iterator[None]:
+        """A run's seconds count only inside, and not while its caller does something else."""
+        self._began = time.monotonic()
+        try:
+            yield
+        finally:
+            self._seconds_before, self._began = self._seconds(), None
+
+    def write_line(self, steps: int) -> None:
+        averages = self._callbacks.averages
+        self._loop.catch_up()
+        line = {"steps": steps, "seconds": self._seconds(), **averages.take()}
+        if self._callbacks.overrides("on_log"):
+            load = partial(self._loop.load_result, self._loop.export())
+            self._callbacks.on_log(LogEvent(steps=steps, metrics=dict(line), _load=load))
+            line |= averages.take()
+        self._open_log().write(line)
+        self._progress.note(line)
+
+    def end_round(self, steps: int, must_save: bool) -> None:
+        self._open_log()
+        if must_save or time.monotonic() - self._saved_at >= self._interval:
+            self.save(steps)
         self._progress.move_to(steps)
 
-    def _save(self, trainer: Trainer) -> None:
-        trainer.catch_up()
+    def save(self, steps: int) -> None:
+        if steps == self._saved_steps:
+            return
+        self._open_log().sync()
+        self._loop.catch_up()
         state = {
-            "steps": self._steps,
+            "steps": steps,
             "seconds": self._seconds(),
-            "averages": self._averages.get_state(),
-            "trainer": trainer.get_state(),
+            "averages": self._callbacks.averages.get_state(),
+            "trainer": self._loop.get_state(),
         }
-        parts = {"result": trainer.export(), "state": state}
-        self._folder.checkpoints.save(self._steps, parts, self._config.keep_checkpoints)
-        self._saved_at = time.monotonic()
-
-    def _seconds(self) -> float:
-        return round(time.monotonic() - self._started, 3)
+        self._folder.write_format()  # a resumed run may have begun in an earlier one
+        self._folder.checkpoints.save(
+            steps, {"result": self._loop.export(), "state": state}, self._keep
+        )
+        self._saved_at, self._saved_steps = time.monotonic(), steps
 
     def close(self) -> None:
         self._progress.close()
         if self._log:
             self._log.close()
+
+    def _open_log(self) -> MetricsLog:
+        """Not before the first round is over, so that a run refused in it leaves no files."""
+        self._log = self._log or MetricsLog(self._folder.path, self._first)
+        return self._log
+
+    def _seconds(self) -> float:
+        running = 0.0 if self._began is None else time.monotonic() - self._began
+        return round(self._seconds_before + running, 3)

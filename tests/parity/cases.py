@@ -1,11 +1,13 @@
 """Seeded networks and batches that both backends are given."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
+from marl.backends import backend_function
 from marl.batches import SparseRows
-from marl.specs import ADAM_BETAS, LossSpec, NetworkSpec, OptimizerSpec
+from marl.specs import ADAM_BETAS, NetworkSpec, OptimizerSpec
 
 ACTIONS, AGENTS, VIEW, LENGTH, UNITS = 4, 2, (6, 5, 2), 3, 5
 
@@ -28,22 +30,22 @@ class Case:
     @property
     def spec(self):
         return NetworkSpec(
-            view_shape=VIEW,
-            outputs=ACTIONS,
-            features=AGENTS * (self.sharing == "id"),
-            mean_actions=ACTIONS * self.mean_field,
+            inputs={"observation": VIEW}
+            | ({"agent_id": (AGENTS,)} if self.sharing == "id" else {})
+            | ({"mean_action": (ACTIONS,)} if self.mean_field else {}),
+            actions=ACTIONS,
+            outputs={"values": ACTIONS},
+            actor_outputs={"logits": ACTIONS} if self.loss == "mfac" else {},
             conv_channels=(3, 4) if self.encoder == "conv" else (),
             view_layers=(8,),
             feature_layers=(3,),
             mean_layers=(4,),
             head_layers=(8,),
             gru_units=UNITS * (self.encoder == "gru"),
-            actor=self.loss == "mfac",
         )
 
-    @property
-    def loss_spec(self):
-        return LossSpec(name=self.loss, target=self.target, huber_delta=self.huber)
+    def loss_on(self, backend):
+        return built_in_loss(backend, self.loss, self.target, self.huber)
 
     def weights(self, seed):
         rng = np.random.default_rng(seed)
@@ -56,7 +58,7 @@ class Case:
     def learner(self, backend):
         """Its target network differs from its online one, so that mixing them up shows."""
         optimizer = OptimizerSpec(max_grad_norm=0.05 * self.scale if self.clipping else None)
-        learner = backend.learner(self.spec, self.weights(0), self.loss_spec, optimizer)
+        learner = backend.learner(self.spec, self.weights(0), self.loss_on(backend.name), optimizer)
         learner.set_state(learner.get_state() | {"target": self.weights(100)})
         return learner
 
@@ -78,11 +80,11 @@ class Case:
     def inputs(self, rng, rows):
         leading = (rows, LENGTH) if self.encoder == "gru" else (rows,)
         view = np.float32(rng.normal(size=(*leading, np.prod(VIEW))))
-        inputs = {"view": sparse(view * (view > 1)) if self.encoder == "sparse" else view}
+        inputs = {"observation": sparse(view * (view > 1)) if self.encoder == "sparse" else view}
         if self.mean_field:
             inputs["mean_action"] = np.float32(rng.dirichlet(np.ones(ACTIONS), rows))
         if self.sharing == "id":
-            inputs["features"] = np.eye(AGENTS, dtype=np.float32)[
+            inputs["agent_id"] = np.eye(AGENTS, dtype=np.float32)[
                 rng.integers(AGENTS, size=leading)
             ]
         if self.masks:
@@ -114,3 +116,10 @@ def run_updates(case, learner, count):
         if index in (count // 3, 2 * count // 3):
             learner.sync_target(0.3 if index == count // 3 else 1.0)
     return updates
+
+
+def built_in_loss(backend, name, target="boltzmann", huber_delta=None):
+    function = backend_function(
+        backend, {"mfq": "mfq:q_loss", "mfac": "mfac:actor_critic_loss"}[name]
+    )
+    return partial(function, greedy=target == "greedy", huber_delta=huber_delta)

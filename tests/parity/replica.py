@@ -8,6 +8,7 @@ import numpy as np
 from marl.backends import load_backend
 from marl.batches import split
 from marl.interfaces import Placement
+from marl.specs import flatten
 from marl.training.launch import detect_launch
 from tests.parity.cases import Case
 
@@ -41,7 +42,7 @@ def main(name, replicas, out):
     backend, results = load_backend(name, placement), []
     for case in CASES:
         learner, update = twenty_updates(case, backend)
-        copies = [case.spec.flatten(copy).tolist() for copy in every_copy(learner, backend)]
+        copies = [flatten(case.spec.shapes, copy).tolist() for copy in every_copy(learner, backend)]
         results.append({"copies": copies, "loss": update.loss, "errors": update.errors.tolist()})
     with open(f"{out}/{backend.cluster.rank}.json", "w") as file:
         json.dump(results, file)

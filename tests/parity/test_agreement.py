@@ -48,16 +48,16 @@ def test_one_update_and_then_a_hundred(backends, case):
 
 def check_against_numpy(case, learner, batch):
     """Q-values, targets, loss and gradient of one update. Returns the gradient."""
-    spec, loss, state = case.spec, case.loss_spec, learner.get_state()
+    spec, state = case.spec, learner.get_state()
     online = state["online"]
     q, _ = reference.forward(spec, online, batch["now"])
-    y = reference.targets(spec, loss, online, state["target"], batch)
+    y = reference.targets(spec, case, online, state["target"], batch)
 
     predicted = learner.network.predict(batch["now"])["values"]
     update = learner.update(batch, 1e-3)
     close(predicted, q)
     close(predicted[np.arange(len(q)), batch["action"]] - update.errors, y)
-    close(update.loss, reference.mean_loss(spec, loss, online, batch, y, q))
+    close(update.loss, reference.mean_loss(spec, case, online, batch, y, q))
 
     gradient = first_gradient(learner)
     norm = np.sqrt(sum((part.astype(float) ** 2).sum() for part in gradient.values()))
@@ -65,7 +65,7 @@ def check_against_numpy(case, learner, batch):
     for name, part in gradient.items():
         direction = np.random.default_rng(0).normal(size=part.shape) / np.sqrt(part.size)
         up, down = (
-            reference.mean_loss(spec, loss, online | {name: online[name] + step}, batch, y, q)
+            reference.mean_loss(spec, case, online | {name: online[name] + step}, batch, y, q)
             for step in (1e-7 * direction, -1e-7 * direction)
         )
         close((part * direction).sum() * update.grad_norm / norm, (up - down) / 2e-7)

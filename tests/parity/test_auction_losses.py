@@ -1,5 +1,7 @@
 """The auction's losses on both backends, against the closed-form gradient."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -7,7 +9,8 @@ from marl.auctions.critic import regression_batch
 from marl.auctions.fpi import revenue_batch
 from marl.auctions.market import Market
 from marl.auctions.valuations import members
-from marl.specs import OWN_TERM_SCALE, PRICE_SHARPNESS, LossSpec, OptimizerSpec
+from marl.backends import backend_function
+from marl.specs import OptimizerSpec
 from tests.helpers import assert_same_weights
 from tests.parity.cases import first_gradient
 
@@ -19,13 +22,15 @@ def setup(backend, kind, loss):
     spec = market.network_spec(is_actor=loss != "regression")
     weights = spec.initial_weights(np.random.default_rng(0))
     weights["values/bias"] += 0.15
-    return market, backend.learner(spec, weights, LossSpec(name=loss), OptimizerSpec())
+    function = backend_function(backend.name, f"fpi:{loss}_loss")
+    function = function if loss == "regression" else partial(function, head=market.head)
+    return market, backend.learner(spec, weights, function, OptimizerSpec())
 
 
 def draw(market, network, rng):
     """A batch in which every option is kept, and what it was made from."""
     buyer, unsold = rng.integers(3, size=STATES), rng.integers(1, 2**ITEMS, size=STATES)
-    prices = market.predict(network, "prices", buyer, unsold)
+    prices = market.prices(network, buyer, unsold)
     values = rng.random((STATES * BUYERS, ITEMS), np.float32)
     if market.kind == "bundle":
         values = values @ members(market.menu.bundles, ITEMS).T
@@ -51,8 +56,8 @@ def test_smooth_revenue_and_its_gradient(backend, kind):
     else:
         paid = np.concatenate([members(options.bundles, ITEMS), is_bought], axis=-1)
     by_price = (slopes[..., None] * paid).sum(2).mean(1)
-    by_logit = -(by_price * (1 - np.exp(-PRICE_SHARPNESS * prices))).mean(0)
-    expected = np.concatenate([market.menu.basis @ by_logit, OWN_TERM_SCALE * by_logit])
+    by_logit = -(by_price * (1 - np.exp(-market.head.sharpness * prices))).mean(0)
+    expected = np.concatenate([market.menu.basis @ by_logit, market.head.own_scale * by_logit])
 
     assert learner.update(batch, 1e-3).loss == pytest.approx(-revenue.mean(), abs=1e-5)
     np.testing.assert_allclose(first_gradient(learner)["values/bias"], expected, atol=1e-5)
@@ -80,7 +85,7 @@ def test_backends_agree_over_a_hundred_updates(backends, loss):
 
 def test_the_critic_is_fitted_per_item_and_weighted_by_items(backend):
     market, learner = setup(backend, "bundle", "regression")
-    learner.network.set_vector(np.zeros_like(learner.network.get_vector()))
+    learner.network.set_weights({n: 0 * x for n, x in learner.network.get_weights().items()})
     unsold = np.array([0b1, 0b111])
     batch = regression_batch(
         market.features(np.zeros(2, int), unsold), unsold, np.array([1.0, 6.0])

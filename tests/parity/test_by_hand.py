@@ -5,25 +5,31 @@ import math
 import numpy as np
 import pytest
 
-from marl.specs import LossSpec, NetworkSpec, OptimizerSpec
-from tests.parity.cases import Case, first_gradient, run_updates, sparse
+from marl.specs import NetworkSpec, OptimizerSpec
+from tests.parity.cases import Case, built_in_loss, first_gradient, run_updates, sparse
+
+
+def bare(width, actions, **parts):
+    inputs, outputs = {"observation": (width,)}, {"values": actions}
+    return NetworkSpec(inputs=inputs, actions=actions, outputs=outputs, **parts)
 
 
 def table(backend, q, logits=None, *, limit=None, **loss):
     """A learner whose outputs are its biases."""
-    spec = NetworkSpec(view_shape=(1,), outputs=len(q), actor=logits is not None)
+    spec = bare(1, len(q), actor_outputs={} if logits is None else {"logits": len(q)})
     weights = {name: np.zeros(shape, np.float32) for name, shape in spec.shapes.items()}
     weights["values/bias"][:] = q
     if logits is not None:
         weights["logits/bias"][:] = logits
-    loss = LossSpec(name="mfq" if logits is None else "mfac", **loss)
+    loss = built_in_loss(backend.name, "mfq" if logits is None else "mfac", **loss)
     return backend.learner(spec, weights, loss, OptimizerSpec(max_grad_norm=limit))
 
 
 def row(legal=None, legal_now=None, *, reward=0.0, discount=0.95, temperature=1.0, weight=1.0):
     """One transition with action 0."""
     now, after = (
-        {"view": np.zeros((1, 1))} | ({} if mask is None else {"legal": np.array([mask], bool)})
+        {"observation": np.zeros((1, 1))}
+        | ({} if mask is None else {"legal": np.array([mask], bool)})
         for mask in (legal_now, legal)
     )
     columns = {"action": 0, "reward": reward, "discount": discount, "weight": weight}
@@ -114,20 +120,20 @@ def test_actor_critic(backend):
 
 
 def test_sparse_product(backend):
-    spec = NetworkSpec(view_shape=(3,), outputs=1)
+    spec = bare(3, 1)
     weights = {"values/kernel": np.array([[1], [10], [100]]), "values/bias": np.array([0.5])}
     view = sparse(np.float32([[0, 2, 3], [0, 0, 0], [4, 0, 0]]))
-    values = backend.network(spec, weights).predict({"view": view})["values"]
+    values = backend.network(spec, weights).predict({"observation": view})["values"]
     assert values[:, 0].tolist() == [320.5, 0.5, 4.5]
 
 
 def test_gru(backend):
     # Both gates are 1/2 and the candidate is tanh(x), so each step goes half way to it.
-    spec = NetworkSpec(view_shape=(1,), outputs=1, gru_units=1)
+    spec = bare(1, 1, gru_units=1)
     weights = {name: np.zeros(shape) for name, shape in spec.shapes.items()}
     weights["gru_input/kernel"][0, 2] = 1
     inputs = {
-        "view": np.arctanh([[[0.9], [0.4], [0.8]]]),
+        "observation": np.arctanh([[[0.9], [0.4], [0.8]]]),
         "present": np.array([[False, True, True]]),
         "state": np.array([[0.2]]),
     }
@@ -144,14 +150,14 @@ def test_annealed_values_take_effect(backend):
 
 @pytest.mark.parametrize("encoder", ["mlp", "sparse"])
 def test_tensorflow_traces_once_as_sizes_and_values_change(backends, monkeypatch, encoder):
-    from marl.tensorflow import LOSSES, networks
+    from marl.tensorflow import mfq, networks
 
     traces = []
 
     def counted(function):
-        return lambda *arguments: traces.append(function.__name__) or function(*arguments)
+        return lambda *given, **more: traces.append(function.__name__) or function(*given, **more)
 
-    monkeypatch.setitem(LOSSES, "mfq", counted(LOSSES["mfq"]))
+    monkeypatch.setattr(mfq, "q_loss", counted(mfq.q_loss))
     monkeypatch.setattr(networks, "forward", counted(networks.forward))
     case = Case(encoder=encoder)
     learner = case.learner(backends[1])
@@ -159,3 +165,13 @@ def test_tensorflow_traces_once_as_sizes_and_values_change(backends, monkeypatch
     for living in (9, 5, 1):
         learner.network.predict(case.inputs(np.random.default_rng(0), living))
     assert traces == ["q_loss", "forward", "forward", "forward"]
+
+
+def test_tensorflows_documented_call_gives_what_its_shortcut_does(backends, monkeypatch):
+    def trained():
+        run_updates(Case(), learner := Case().learner(backends[1]), 6)
+        return learner.network.get_weights()
+
+    expected = trained()
+    monkeypatch.setattr("marl.tensorflow.tensors._shortcut", lambda traced: None)
+    np.testing.assert_equal(trained(), expected)

@@ -5,6 +5,7 @@ import json
 import numpy as np
 import pytest
 
+from marl.specs import flatten
 from tests.helpers import cluster_variables, finish, start
 from tests.parity.replica import CASES, twenty_updates
 
@@ -26,7 +27,7 @@ def test_two_replicas_match_one(backends, tmp_path, name, processes):
         first, second = (copy for result in results for copy in result["copies"])
         errors = [error for result in results for error in result["errors"]]
         assert first == second
-        expected = case.spec.flatten(alone.network.get_weights())
+        expected = flatten(case.spec.shapes, alone.network.get_weights())
         np.testing.assert_allclose(first, expected, rtol=0, atol=1e-5)
         np.testing.assert_allclose(errors, update.errors, rtol=0, atol=1e-5)
         assert results[-1]["loss"] == pytest.approx(update.loss, abs=1e-5)

@@ -1,0 +1,113 @@
+"""What a team's policy is made of, and how its network's inputs are built."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from marl.algorithms import Algorithm
+from marl.batches import Batch
+from marl.buffers.frames import combine
+from marl.config.schema import FramesConfig, MeanActionConfig, NetworkConfig, PlayConfig
+from marl.envs.observations import ObservationSpec
+from marl.errors import blaming
+from marl.specs import NetworkSpec, Shapes
+
+
+@dataclass(frozen=True, kw_only=True)
+class PolicySpec:
+    """With its weights and the code that it names, all that a policy needs to play."""
+
+    algorithm: str
+    options: dict[str, Any] = field(default_factory=dict)
+    network: NetworkSpec
+    networks: int  # one for the team, or one for each agent
+    frames: FramesConfig
+    mean_action: MeanActionConfig | None  # None for an algorithm without a mean field
+    inertia: float
+    play: PlayConfig
+    temperature: float  # the last of training
+
+    @property
+    def agent_ids(self) -> int:
+        """The width of the one-hot id; 0 for none."""
+        return self.network.widths.get("agent_id", 0)
+
+    @property
+    def team_size(self) -> int | None:
+        """The most agents that it can play, if it tells them apart."""
+        size = max(self.networks, self.agent_ids)
+        return size if self.networks > 1 or self.agent_ids else None
+
+    def inputs(self, observation: ObservationSpec, frames: Mapping[str, np.ndarray]) -> Batch:
+        """Network inputs from columns of [rows, history, ...]: one path for acting and replay."""
+        network, stored = self.network, frames["observation"]
+        latest = (*(network.estimator_inputs or ["mean_action"]), "legal")
+        inputs: Batch = {name: frames[name][:, -1] for name in latest if name in frames}
+        is_recurrent, is_module = network.gru_units > 0, network.factory is not None
+        needs_dense = is_module or is_recurrent or network.conv_channels or stored.shape[1] > 1
+        if not needs_dense and (sparse := observation.decode_sparse(stored[:, 0])) is not None:
+            inputs["observation"] = sparse
+        else:
+            inputs |= dense_inputs(observation, stored, self.frames, is_recurrent, is_module)
+        if self.agent_ids:
+            members = frames["member"] if is_recurrent else frames["member"][:, -1]
+            inputs["agent_id"] = np.float32(members[..., None] == np.arange(self.agent_ids))
+        if is_recurrent:
+            inputs |= {"state": frames["state"][:, 0], "present": np.float32(frames["present"])}
+        return inputs
+
+
+def network_spec(
+    settings: NetworkConfig,
+    algorithm: Algorithm,
+    inputs: Shapes,
+    actions: int,
+    backend: str | None,
+    **estimator: Any,
+) -> NetworkSpec:
+    with blaming("the algorithm"):
+        outputs, actor_outputs = algorithm.outputs(actions), algorithm.actor_outputs(actions)
+    layers: dict[str, Any] = {
+        "conv_channels": settings.conv_channels if settings.encoder == "conv" else (),
+        "view_layers": settings.view_layers,
+        "feature_layers": settings.feature_layers,
+        "mean_layers": settings.mean_layers,
+        "head_layers": settings.head_layers,
+    }
+    return NetworkSpec(
+        inputs=inputs,
+        actions=actions,
+        outputs=dict(outputs),
+        actor_outputs=dict(actor_outputs),
+        gru_units=settings.gru_units if settings.encoder == "gru" else 0,
+        **({"factory": settings.factory, "backend": backend} if settings.factory else layers),
+        **estimator,
+    )
+
+
+def dense_inputs(
+    spec: ObservationSpec,
+    stored: np.ndarray,
+    frames: FramesConfig,
+    is_recurrent: bool,
+    is_module: bool,
+) -> Batch:
+    """The observation and any features, from [rows, history, ...].
+
+    A sequence keeps its axis, and so does a stack that a user's module reads. The built-in network
+    takes a stack's frames side by side, as channels.
+    """
+    rows = spec.decode(stored)
+    is_stack = not is_recurrent and frames.view == "stack" and frames.count > 1
+    if not (is_recurrent or is_stack):
+        rows = combine(rows, frames.view) if frames.count > 1 else rows[:, 0]
+    if is_module:
+        return spec.unflatten(rows)
+    view = rows[..., : spec.view_size].reshape(*rows.shape[:-1], *spec.view_shape)
+    features = rows[..., spec.view_size :]
+    if is_stack:
+        view = np.concatenate(view.swapaxes(0, 1), axis=-1)
+        features = features.reshape(len(rows), frames.count * spec.features)
+    return {"observation": view, "features": features} if spec.features else {"observation": view}

@@ -1,0 +1,56 @@
+"""What an algorithm is."""
+
+from typing import ClassVar
+
+import numpy as np
+
+from marl.algorithms.experience import Columns, Experience
+from marl.algorithms.exploration import Exploration, choose
+from marl.algorithms.replay import Replay
+from marl.config.schema import LearnerConfig
+from marl.config.section import Section
+from marl.interfaces import Loss
+
+
+class Algorithm(Section):
+    """The outputs that a network needs, their loss, how they become actions, and what is kept.
+
+    A subclass's annotated fields are its settings, which a config holds under `options`. Only
+    `loss` must be written: the rest is Q-learning's.
+    """
+
+    uses_mean_field: ClassVar[bool] = True
+    experience: ClassVar[type[Experience]] = Replay
+
+    def outputs(self, actions: int) -> dict[str, int]:
+        """The name and width of each output that may depend on the mean action."""
+        return {"values": actions}
+
+    def actor_outputs(self, actions: int) -> dict[str, int]:
+        """The outputs that the built-in network gives a head of their own, without it."""
+        return {}
+
+    def loss(self, backend: str, settings: LearnerConfig) -> Loss:
+        """The loss, written for "torch" or "tensorflow". `settings` are the config's `learner`."""
+        raise NotImplementedError("an algorithm must define loss(self, backend, settings)")
+
+    def values(self, outputs: Columns) -> np.ndarray:
+        """The value of each action, as `policy.q_values` reports it. [rows, actions]."""
+        return outputs["values"]
+
+    def scores(self, outputs: Columns, scale: float) -> np.ndarray:
+        """What actions are chosen by. [rows, actions]."""
+        return self.values(outputs)
+
+    def act(
+        self,
+        outputs: Columns,
+        legal: np.ndarray | None,
+        exploration: Exploration,
+        rng: np.random.Generator,
+    ) -> np.ndarray:
+        """One legal action for each row."""
+        temperature, epsilon, scale, noise = exploration
+        scores = self.scores(outputs, scale)
+        scores = scores if noise is None else scores + noise
+        return choose(scores, legal, rng, temperature=temperature, epsilon=epsilon)

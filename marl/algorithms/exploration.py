@@ -1,0 +1,65 @@
+"""From scores to actions."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from marl.envs.teams import NO_ACTION
+
+
+class Exploration(NamedTuple):
+    """How far to stray from the best action at this step."""
+
+    temperature: float  # 0 takes the best
+    epsilon: float
+    scale: float  # training's temperature, at which an actor's logits are on the scale of Q-values
+    noise: np.ndarray | None = None  # to add to the scores
+
+
+def choose(
+    scores: np.ndarray,
+    legal: np.ndarray | None,
+    rng: np.random.Generator,
+    *,
+    temperature: float,
+    epsilon: float,
+) -> np.ndarray:
+    """A Boltzmann draw (the best action at temperature 0), or with chance epsilon a uniform one."""
+    if legal is not None:
+        scores = np.where(legal, scores, -np.inf)
+    if temperature > 0:
+        actions = sample(np.exp((scores - scores.max(axis=1, keepdims=True)) / temperature), rng)
+    else:
+        actions = scores.argmax(axis=1)
+    if len(explorers := np.flatnonzero(rng.random(len(actions)) < epsilon)):
+        actions[explorers] = sample(scores[explorers] > -np.inf, rng)
+    return actions
+
+
+def herd_noise(games: np.ndarray, actions: int, rng: np.random.Generator) -> np.ndarray:
+    """Standard normal noise for each action, the same for all agents of a game. [N] -> [N, A].
+
+    Independent exploration averages out in a crowd, and so never changes what the crowd does.
+    """
+    return rng.standard_normal((games.max() + 1, actions), np.float32)[games]
+
+
+def sticky(
+    actions: np.ndarray,
+    latest: np.ndarray,
+    legal: np.ndarray | None,
+    inertia: float,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """With chance `inertia`, an agent keeps its latest action, if it has one that is legal."""
+    keeps = (rng.random(len(actions)) < inertia) & (latest != NO_ACTION)
+    if legal is not None:
+        keeps &= legal[np.arange(len(latest)), latest]
+    return np.where(keeps, latest, actions)
+
+
+def sample(weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """One column for each row, in proportion to its weight. [N, A] -> [N]."""
+    running = weights.cumsum(axis=1)
+    drawn: np.ndarray = (running > rng.random((len(weights), 1)) * running[:, -1:]).argmax(axis=1)
+    return drawn

@@ -1,0 +1,33 @@
+"""The mean-field actor-critic (Yang et al. 2018), and its independent baseline."""
+
+from functools import partial
+from typing import ClassVar
+
+import numpy as np
+
+from marl.algorithms.base import Algorithm
+from marl.algorithms.experience import Columns
+from marl.algorithms.mfq import td_options
+from marl.backends import backend_function
+from marl.config.schema import LearnerConfig
+from marl.interfaces import Loss
+
+
+class MeanFieldActorCritic(Algorithm):
+    """An actor π(a | s) and a critic Q(s, a, ā), from replay."""
+
+    def actor_outputs(self, actions: int) -> dict[str, int]:
+        return {"logits": actions}
+
+    def loss(self, backend: str, settings: LearnerConfig) -> Loss:
+        return partial(backend_function(backend, "mfac:actor_critic_loss"), **td_options(settings))
+
+    def scores(self, outputs: Columns, scale: float) -> np.ndarray:
+        # A Boltzmann draw at training's temperature is then from the actor's own policy.
+        return outputs["logits"] * scale
+
+
+class IndependentActorCritic(MeanFieldActorCritic):
+    """An actor and a critic Q(s, a), from replay."""
+
+    uses_mean_field: ClassVar[bool] = False

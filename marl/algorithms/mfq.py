@@ -1,0 +1,27 @@
+"""Mean-field Q-learning (Yang et al. 2018), and its independent baseline."""
+
+from functools import partial
+from typing import Any, ClassVar
+
+from marl.algorithms.base import Algorithm
+from marl.backends import backend_function
+from marl.config.schema import LearnerConfig
+from marl.interfaces import Loss
+
+
+class MeanFieldQ(Algorithm):
+    """Q(s, a, ā), from replay."""
+
+    def loss(self, backend: str, settings: LearnerConfig) -> Loss:
+        return partial(backend_function(backend, "mfq:q_loss"), **td_options(settings))
+
+
+class IndependentQ(MeanFieldQ):
+    """Q(s, a), from replay."""
+
+    uses_mean_field: ClassVar[bool] = False
+
+
+def td_options(settings: LearnerConfig) -> dict[str, Any]:
+    delta = settings.huber_delta if settings.loss == "huber" else None
+    return {"greedy": settings.target == "greedy", "huber_delta": delta}

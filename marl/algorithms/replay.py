@@ -1,0 +1,97 @@
+"""Experience that is kept in a replay buffer, and learned from at a steady rate."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from marl.algorithms.experience import Columns, Experience, ExperienceSpec, Step
+from marl.batches import Batch
+from marl.buffers import Priorities, TrajectoryReplay
+from marl.interfaces import State
+from marl.sharing import share
+
+BOOKKEEPING_BYTES = 36  # of a row: its action, reward, flags, links and priority
+
+
+class Replay(Experience):
+    """Follows the config's `replay` and `learner`."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        spec, replay = self.spec, self.spec.replay
+        priorities = Priorities(
+            alpha=replay.alpha, epsilon=replay.epsilon, max_error=replay.max_error
+        )
+        capacity, expected = (math.ceil(rows / spec.networks) for rows in _rows(spec))
+        self.buffer = TrajectoryReplay(
+            capacity,
+            gamma=spec.learner.gamma,
+            n_step=spec.learner.n_step,
+            history=spec.history,
+            priorities=priorities if replay.prioritized else None,
+            seed=self.rng,
+            expected=expected,
+        )
+        self._batch_size = share(spec.learner.batch_size, self.cluster)
+        self._new_steps = 0  # this process's, in this round
+        self._credit = 0  # all processes' steps that no update has yet been made for
+
+    @classmethod
+    def memory(cls, spec: ExperienceSpec) -> dict[str, int]:
+        capacity, expected = _rows(spec)
+        size = capacity * BOOKKEEPING_BYTES + expected * spec.frame_bytes
+        return {f"replay.capacity={spec.replay.capacity:,}": size}
+
+    def add(self, step: Step) -> None:
+        self.buffer.abandon(step.agents[step.first])
+        reward = step.reward * self.spec.learner.reward_scale
+        self.buffer.add(
+            step.agents, step.frame, action=step.action, reward=reward, terminated=step.terminated
+        )
+        self._new_steps += len(step.agents)
+
+    def truncate(self, agents: np.ndarray, frame: Columns) -> None:
+        self.buffer.truncate(agents, frame)
+
+    def batches(self, steps: int) -> Iterator[tuple[Batch, np.ndarray]]:
+        spec = self.spec
+        beta = 1 - (1 - spec.replay.beta) * max(0, 1 - steps / spec.total_steps)
+        for _ in range(self._count_due(steps)):
+            rows, keys, weights = self.buffer.sample(self._batch_size, beta=beta)
+            inputs = {moment: self.inputs(rows[moment]) for moment in ("now", "next")}
+            temperature = spec.temperature.at(steps, spec.total_steps)
+            yield rows | inputs | {"weight": weights, "temperature": temperature}, keys
+
+    def _count_due(self, steps: int) -> int:
+        settings, own = self.spec.learner, np.array([self._new_steps, len(self.buffer) == 0])
+        new_steps, empty_shards = self.cluster.sum(own).tolist()
+        self._new_steps = 0
+        if steps < settings.warmup_steps or empty_shards or not new_steps:
+            return 0
+        if not settings.steps_per_update:
+            return 1
+        due, self._credit = divmod(self._credit + new_steps, settings.steps_per_update)
+        return due
+
+    def report(self, keys: np.ndarray, errors: np.ndarray) -> None:
+        if self.spec.replay.prioritized:
+            self.buffer.update_priorities(keys, errors)
+
+    def get_state(self) -> State:
+        return {"replay": self.buffer.get_state(), "credit": self._credit}
+
+    def set_state(self, state: State) -> None:
+        self.buffer.set_state(state["replay"])
+        self._credit = state["credit"]
+
+
+def _rows(spec: ExperienceSpec) -> tuple[int, int]:
+    """The rows that a team's replay may hold, and how many of them the run can be expected to fill.
+
+    Beside the capacity there is room for frames that are not yet or no longer whole transitions.
+    """
+    spare = spec.agents * (spec.history + 1)
+    capacity = spec.replay.capacity + spare
+    return capacity, min(capacity, spec.total_steps + spec.total_steps // 8 + spare)

@@ -1,0 +1,10 @@
+"""The short names of the algorithms and estimators that ship. Any other goes by module:name."""
+
+ALGORITHMS = {
+    "mfq": "marl.algorithms:MeanFieldQ",
+    "iql": "marl.algorithms:IndependentQ",
+    "mfac": "marl.algorithms:MeanFieldActorCritic",
+    "iac": "marl.algorithms:IndependentActorCritic",
+}
+AUCTION = "fpi"  # a seller and her buyers, in place of agents in a game
+ESTIMATORS = {"mean": "marl.mean_fields:Mean"}

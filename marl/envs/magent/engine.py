@@ -1,0 +1,34 @@
+"""Telling a MAgent2 environment, and asking its engine what the wrapper gets wrong."""
+
+from typing import Any
+
+import numpy as np
+
+_PACKAGE = "magent2.environments."
+
+
+def is_magent(env: Any) -> bool:
+    """True for MAgent2's own environments, and False for a wrapper or subclass.
+
+    Those may change what `step` and `reset` do, which the array API would pass by.
+    """
+    return type(env).__module__.startswith(_PACKAGE)
+
+
+def has_engine(env: Any) -> bool:
+    """True for MAgent2's own environments and their subclasses."""
+    return any(base.__module__.startswith(_PACKAGE) for base in type(env).__mro__)
+
+
+def headcount(env: Any) -> list[int]:
+    """From the engine: at a wipe-out the wrapper marks the winners terminated too."""
+    return [env.env.get_num(handle) for handle in env.handles]
+
+
+def positions(env: Any) -> dict[str, np.ndarray]:
+    engine = env.env
+    return {
+        env.possible_agents[index]: position
+        for handle in env.handles
+        for index, position in zip(engine.get_agent_id(handle), engine.get_pos(handle), strict=True)
+    }

@@ -1,0 +1,94 @@
+"""MAgent2 through its array API, with no Python for each agent.
+
+The engine checks nothing and aborts the process on an error, so every call is guarded here.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from marl.envs.magent import codes
+from marl.envs.magent.engine import headcount
+from marl.envs.magent.mirror import MINIMAPS, POSITION_FEATURES
+from marl.envs.magent.specs import MAgentObservation, MAgentTeam, describe
+from marl.envs.teams import Figures, TimeStep
+from marl.errors import MarlError
+
+
+class MAgentGame:
+    """`teams` may ask for less than the environment shows: no minimap, or no extra features."""
+
+    def __init__(self, env: Any, teams: Sequence[Any] | None = None) -> None:
+        self.env, self._engine = env, env.env
+        self.teams: tuple[MAgentTeam, ...] = tuple(teams or describe(env))
+        self._starts = np.cumsum([0, *(len(team.agents) for team in self.teams)])
+        self._orders = [team.action_order.astype(np.int32) for team in self.teams]
+        self._living: list[np.ndarray] = []  # each team's ids, in the engine's order
+        self._cycles = 0
+
+    def reset(self, seed: int) -> list[TimeStep]:
+        self._engine.set_seed(seed)
+        self._engine.reset()
+        self.env.generate_map()
+        self._cycles = 0
+        return self._time_steps(wiped_out=False)
+
+    def step(self, actions: np.ndarray) -> list[TimeStep]:
+        if not self._living:
+            raise MarlError("the game is over or has not begun: reset it before stepping")
+        chosen = [actions[ids] for ids in self._living]
+        for team, own in zip(self.teams, chosen, strict=True):
+            if len(own) and not 0 <= own.min() <= own.max() < team.actions:
+                raise MarlError(f"{team.name}'s actions must be from 0 to {team.actions - 1}")
+        for handle, order, own in zip(self.env.handles, self._orders, chosen, strict=True):
+            self._engine.set_action(handle, order[own])
+        self._cycles += 1
+        steps = self._time_steps(wiped_out=self._engine.step())
+        self._engine.clear_dead()  # only now: a minimap of an emptied team is NaN
+        return steps
+
+    def positions(self) -> np.ndarray:
+        positions = np.full((self._starts[-1], 2), np.nan)
+        for handle in self.env.handles:
+            positions[self._engine.get_agent_id(handle)] = self._engine.get_pos(handle)
+        return positions
+
+    def edges(self) -> None:
+        """MAgent has no graph."""
+
+    def figures(self) -> Figures:
+        return {}
+
+    def survivors(self) -> list[int]:
+        return headcount(self.env)
+
+    def _time_steps(self, wiped_out: bool) -> list[TimeStep]:
+        engine, steps, living = self._engine, [], []
+        out_of_time = self._cycles >= self.env.max_cycles
+        for team, handle, start in zip(self.teams, self.env.handles, self._starts, strict=False):
+            ids, alive = engine.get_agent_id(handle), engine.get_alive(handle)
+            living.append(ids[alive])
+            steps.append(
+                TimeStep(
+                    members=ids - start,
+                    observations=team.mirror(self._observe(team.observation, handle)),
+                    rewards=engine.get_reward(handle) if self._cycles else np.zeros(len(ids)),
+                    terminated=~alive | wiped_out,
+                    truncated=np.full(len(ids), out_of_time),
+                )
+            )
+        self._living = [] if wiped_out or out_of_time else living
+        return steps
+
+    def _observe(self, spec: MAgentObservation, handle: Any) -> np.ndarray:
+        # The engine overwrites and resizes these arrays, so nothing returned may be a view of them.
+        view, features = self._engine.get_observation(handle)
+        if view.shape[3] > spec.view_shape[2]:
+            view = np.delete(view, MINIMAPS, axis=3)
+        rows = view.reshape(len(view), spec.view_size)
+        if spec.health_levels:
+            return codes.encode(spec.view_shape, spec.health_levels, rows)
+        if spec.features == POSITION_FEATURES:
+            features = features[:, -POSITION_FEATURES:]
+        return np.concatenate([rows, features[:, : spec.features]], axis=1)

@@ -1,0 +1,112 @@
+"""The agents of some games as tables, from which every policy's view is made."""
+
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+
+import numpy as np
+
+from marl.envs.teams import NO_ACTION, Scene, TeamSpec, TeamView
+from marl.errors import MarlError
+
+
+class Population:
+    """An agent's key is its row in each table.
+
+    `positions` and `edges` are asked, with the keys of the living, only if a policy needs them.
+    """
+
+    def __init__(
+        self,
+        teams: Sequence[TeamSpec],
+        positions: Callable[[np.ndarray], np.ndarray],
+        edges: Callable[[np.ndarray], np.ndarray | None],
+    ) -> None:
+        self.teams, self._positions, self._edges = list(teams), positions, edges
+        self.game_of, self.team_of, self.member_of, self.actions = np.zeros((4, 0), np.int64)
+        self.alive = np.zeros(0, bool)
+        # Twins share a table, so that one lookup serves the policy that plays both.
+        self._tables = {team.observation: team.observation.blank(0) for team in teams}
+        self.observations = [self._tables[team.observation] for team in teams]
+        self._legal: np.ndarray | None = None
+        self._scene: tuple[np.ndarray, Scene] | None = None
+
+    def extend(self, games: np.ndarray, teams: np.ndarray, members: np.ndarray) -> None:
+        """Give these agents the next keys."""
+        self.game_of, self.team_of = np.append(self.game_of, games), np.append(self.team_of, teams)
+        self.member_of = np.append(self.member_of, members)
+        size = len(self.game_of)
+        self.actions, self.alive = (
+            _grown(self.actions, size, NO_ACTION),
+            _grown(self.alive, size, 0),
+        )
+        self._tables = {spec: _grown(table, size, 0) for spec, table in self._tables.items()}
+        self.observations = [self._tables[team.observation] for team in self.teams]
+        self._legal = None if self._legal is None else _grown(self._legal, size, 1)
+
+    def show(
+        self, keys: np.ndarray, team: int, observations: np.ndarray, legal: np.ndarray | None
+    ) -> None:
+        """These agents of one team are alive, and see this."""
+        self.alive[keys], self.observations[team][keys], self._scene = True, observations, None
+        if self._legal is None and legal is not None:
+            self._legal = np.ones((len(self.alive), max(t.actions for t in self.teams)), bool)
+        if self._legal is not None:
+            self._legal[keys, : self.teams[team].actions] = True if legal is None else legal
+
+    def hide(self, keys: np.ndarray | slice) -> None:
+        self.alive[keys], self._scene = False, None
+
+    def remove(self, keys: np.ndarray | slice) -> None:
+        """Hide them, and forget their last actions."""
+        self.hide(keys)
+        self.actions[keys] = NO_ACTION
+
+    def view(self, seats: np.ndarray, to_act: bool = True) -> TeamView:
+        """The living agents of the seats that a [games, teams] array of booleans picks."""
+        living, scene = self._living()
+        rows = np.flatnonzero(seats[scene.games, scene.teams])
+        view = self._view(living[rows], rows, int(seats.any(axis=0).argmax()))
+        if to_act and view.legal is not None and not (can_act := view.legal.any(axis=1)).all():
+            raise MarlError(f"{self.name(view.keys[can_act.argmin()])} has no legal action")
+        return view
+
+    def view_of(self, keys: np.ndarray, team: int) -> TeamView:
+        return self._view(keys, np.searchsorted(self._living()[0], keys), team)
+
+    def name(self, key: int) -> str:
+        return self.teams[self.team_of[key]].agents[self.member_of[key]]
+
+    def _living(self) -> tuple[np.ndarray, Scene]:
+        if self._scene is None:
+            keys = np.flatnonzero(self.alive)
+            scene = Scene(
+                action_counts=tuple(team.actions for team in self.teams),
+                games=self.game_of[keys],
+                teams=self.team_of[keys],
+                actions=self.actions[keys],
+                positions=cache(partial(self._positions, keys)),
+                edges=cache(partial(self._edges, keys)),
+            )
+            self._scene = keys, scene
+        return self._scene
+
+    def _view(self, keys: np.ndarray, rows: np.ndarray, index: int) -> TeamView:
+        team = self.teams[index]
+        return TeamView(
+            team=team,
+            keys=keys,
+            members=self.member_of[keys],
+            observations=self.observations[index].take(keys, axis=0),
+            legal=None if self._legal is None else self._legal[keys, : team.actions],
+            scene=self._living()[1],
+            rows=rows,
+            first=self.actions[keys] == NO_ACTION,
+        )
+
+
+def _grown(table: np.ndarray, size: int, blank: int) -> np.ndarray:
+    grown = np.zeros((size, *table.shape[1:]), table.dtype)
+    grown[: len(table)] = table
+    if blank:
+        grown[len(table) :] = blank
+    return grown

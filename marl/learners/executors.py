@@ -1,0 +1,109 @@
+"""Where a LearnerGroup's messages are answered: in this process, or in a second one.
+
+A thread would not do: an update is many short calls, and each would queue for the interpreter.
+"""
+
+import warnings
+from collections import deque
+from typing import Any, Protocol
+
+import numpy as np
+
+from marl.batches import pack
+from marl.callbacks import Callback, UpdateEvent
+from marl.errors import MarlError
+from marl.learners.host import Host
+from marl.learners.messages import Message, Train, Trained
+from marl.workers.process import Worker
+
+
+class Executor(Protocol):
+    """Answers come in order. At most two messages may await theirs."""
+
+    def send(self, message: Message) -> None: ...
+
+    def receive(self) -> Any: ...
+
+
+class Inline:
+    def __init__(self, host: Host) -> None:
+        self._host, self._answers = host, deque[Any]()
+
+    def send(self, message: Message) -> None:
+        self._answers.append(self._host.answer(message))
+
+    def receive(self) -> Any:
+        return self._answers.popleft()
+
+
+class Subprocess:
+    def __init__(self, worker: Worker, callback: Callback) -> None:
+        self._worker, self._callback = worker, callback
+
+    def send(self, message: Message) -> None:
+        self._worker.send(_packed(message))
+
+    def receive(self) -> Any:
+        answer = self._worker.receive()
+        for event in answer.events if isinstance(answer, Trained) else ():
+            self._callback.on_update_end(UpdateEvent(**event))
+        return answer
+
+
+class Trial:
+    """For the user's code, which a second process imports afresh and may not find, or find changed.
+
+    Both processes answer until the first updates, and the second takes over only if they agree.
+    """
+
+    def __init__(self, host: Host, worker: Worker, callback: Callback) -> None:
+        self._inline, self._worker, self._callback = Inline(host), worker, callback
+        self._chosen: Executor | None = None
+        self._answers = deque[Any]()
+
+    def send(self, message: Message) -> None:
+        if self._chosen:
+            self._chosen.send(message)
+            return
+        self._worker.send(_packed(message))
+        self._inline.send(message)
+        self._answers.append(ours := self._inline.receive())
+        try:
+            theirs = self._worker.receive()
+            if isinstance(message, Train) and not _agree(ours, theirs):
+                raise MarlError("your code gives other results when it is imported afresh")
+        except MarlError as error:
+            warn_of_no_overlap(str(error))
+            self._worker.close()
+            self._chosen = self._inline
+        else:
+            if isinstance(message, Train):
+                self._chosen = Subprocess(self._worker, self._callback)
+
+    def receive(self) -> Any:
+        return (
+            self._chosen.receive()
+            if self._chosen and not self._answers
+            else self._answers.popleft()
+        )
+
+
+def warn_of_no_overlap(reason: str) -> None:
+    warnings.warn(
+        f"updates are made inline, which is slower and gives the same result, since a second "
+        f"process cannot make them: {reason}. overlap=false silences this",
+        stacklevel=1,
+    )
+
+
+def _packed(message: Message) -> Message:
+    """Batches are packed by the sender, since the other process is the busier of the two."""
+    if not isinstance(message, Train):
+        return message
+    return Train([job._replace(batch=pack(job.batch)) for job in message.jobs])
+
+
+def _agree(ours: Trained, theirs: Trained) -> bool:
+    pairs = zip(ours.errors, theirs.errors, strict=True)
+    figures = [[list(e["metrics"].values())[:2] for e in side.events] for side in (ours, theirs)]
+    return figures[0] == figures[1] and all(np.array_equal(*pair, equal_nan=True) for pair in pairs)

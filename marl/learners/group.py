@@ -1,0 +1,91 @@
+"""Lets acting and learning overlap, without letting timing change the result.
+
+Updates are sent off several at a time. Their effects, any new weights to act with and the rows'
+errors, always arrive when the next ones leave, wherever and however fast they were computed.
+"""
+
+from collections.abc import Callable
+from copy import deepcopy
+from typing import Any
+
+import numpy as np
+
+from marl.batches import Batch
+from marl.interfaces import Network, State
+from marl.learners.executors import Executor
+from marl.learners.host import NETWORK_SPEC
+from marl.learners.messages import Add, GetState, GetWeights, Job, Message, SetState, Train
+from marl.specs import Weights
+
+MAX_JOBS = 8  # in one message; it bounds the memory that waiting batches take
+Report = Callable[[np.ndarray, np.ndarray], None]
+
+
+class LearnerGroup:
+    def __init__(self, executor: Executor) -> None:
+        self._executor = executor
+        self._networks: dict[str, Network] = {}
+        self._reports: dict[str, Report] = {}
+        self._jobs: list[Job] = []
+        self._rows: list[State] = []  # for each job, its learner and its rows' keys
+        self._sent: list[State] = []  # the same, of the jobs that are under way
+        self._effects: State | None = None  # of finished jobs, yet to be applied
+
+    def add(self, name: str, network: Network, report: Report) -> None:
+        """Train a copy of `network`, and keep the original, which acts, up to date with it."""
+        self._networks[name], self._reports[name] = network, report
+        self._ask(
+            Add(name, NETWORK_SPEC.dump_python(network.spec, mode="json"), network.get_weights())
+        )
+
+    def update(self, name: str, batch: Batch, keys: np.ndarray, steps: int) -> None:
+        if len(self._jobs) == MAX_JOBS:
+            self.dispatch()
+        self._jobs.append(Job(name, batch, steps))
+        self._rows.append({"learner": name, "keys": keys})
+
+    def dispatch(self) -> None:
+        """Send off the waiting updates, and apply the effects of those sent before."""
+        if self._jobs:
+            self._executor.send(Train(self._jobs))
+        self._collect()
+        if effects := self._effects:
+            for name, weights in effects["weights"].items():
+                self._networks[name].set_weights(weights)
+            for rows, errors in zip(effects["rows"], effects["errors"], strict=True):
+                self._reports[rows["learner"]](rows["keys"], errors)
+        self._sent, self._effects, self._jobs, self._rows = self._rows, None, [], []
+
+    def wait(self) -> None:
+        """Let the updates under way finish and be reported. Their effects still wait their turn."""
+        self._collect()
+        self._effects = deepcopy(self._effects)  # their arrays are on loan from the executor
+
+    def newest_weights(self, name: str) -> Weights:
+        """Those that its network acts with are a few updates behind these."""
+        weights: Weights = self._ask(GetWeights(name))
+        return weights
+
+    def get_state(self) -> State:
+        learners = self._ask(GetState())
+        acting = {name: network.get_weights() for name, network in self._networks.items()}
+        return {"learners": learners, "acting": acting, "effects": self._effects}
+
+    def set_state(self, state: State) -> None:
+        for name, network in self._networks.items():
+            network.set_weights(state["acting"][name])
+        self._ask(SetState(state["learners"]))
+        self._effects = state["effects"]
+
+    def _collect(self) -> None:
+        if self._sent:
+            errors, weights, _ = self._executor.receive()
+            self._effects, self._sent = (
+                {"errors": errors, "weights": weights, "rows": self._sent},
+                [],
+            )
+
+    def _ask(self, message: Message) -> Any:
+        self.wait()
+        self._executor.send(message)
+        return deepcopy(self._executor.receive())

@@ -1,0 +1,53 @@
+"""What a LearnerGroup asks of its executor."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from marl.batches import Packed
+from marl.interfaces import State
+from marl.specs import Weights
+
+
+class Open(NamedTuple):
+    """For another process, the run's config."""
+
+    config: State
+
+
+class Add(NamedTuple):
+    learner: str
+    spec: State  # a NetworkSpec
+    weights: Weights
+
+
+class Job(NamedTuple):
+    learner: str
+    batch: Any  # a Batch, or Packed
+    steps: int
+
+
+class Train(NamedTuple):
+    jobs: list[Job]
+
+
+class Trained(NamedTuple):
+    errors: list[np.ndarray]  # of each job's rows
+    weights: dict[str, Weights]  # of the learners whose acting network is due a refresh
+    events: list[State]  # each job's UpdateEvent
+
+
+class GetWeights(NamedTuple):
+    learner: str
+
+
+class GetState(NamedTuple):
+    pass
+
+
+class SetState(NamedTuple):
+    state: State
+
+
+Message = Add | Train | GetWeights | GetState | SetState
+TYPES = (Open, Add, Job, Packed, Train, Trained, GetWeights, GetState, SetState)

@@ -1,0 +1,56 @@
+"""What every algorithm does around a backend's learner."""
+
+import math
+
+from marl.batches import Batch
+from marl.callbacks import Callback, UpdateEvent
+from marl.config.schema import LearnerConfig
+from marl.errors import MarlError
+from marl.interfaces import Learner, State, Update
+from marl.specs import OptimizerSpec
+
+
+def optimizer_of(settings: LearnerConfig) -> OptimizerSpec:
+    return OptimizerSpec(epsilon=settings.adam_epsilon, max_grad_norm=settings.max_grad_norm)
+
+
+class ScheduledLearner:
+    """A learner with its schedules, its events and a guard against divergence."""
+
+    def __init__(
+        self,
+        name: str,
+        learner: Learner,
+        settings: LearnerConfig,
+        total_steps: int,
+        callback: Callback,
+    ) -> None:
+        self.name, self.network, self._learner = name, learner.network, learner
+        self.settings, self._total_steps, self._callback = settings, total_steps, callback
+        self.updates = 0
+
+    def update(self, batch: Batch, steps: int) -> tuple[Update, UpdateEvent]:
+        settings = self.settings
+        self._callback.on_update_start(
+            UpdateEvent(learner=self.name, steps=steps, updates=self.updates)
+        )
+        update = self._learner.update(batch, settings.learning_rate.at(steps, self._total_steps))
+        if not math.isfinite(update.loss + update.grad_norm):
+            raise MarlError(
+                f"{self.name}'s loss became NaN or infinite at step {steps:,}; "
+                "lower learner.learning_rate or the scale of the rewards"
+            )
+        self.updates += 1
+        if self.updates % settings.sync_period == 0:
+            self._learner.sync_target(settings.sync_tau)
+        metrics = {"loss": update.loss, "grad_norm": update.grad_norm, **update.metrics}
+        event = UpdateEvent(learner=self.name, steps=steps, updates=self.updates, metrics=metrics)
+        self._callback.on_update_end(event)
+        return update, event
+
+    def get_state(self) -> State:
+        return self._learner.get_state()
+
+    def set_state(self, state: State) -> None:
+        self._learner.set_state(state)
+        self.updates = state["updates"]

@@ -1,0 +1,70 @@
+"""Calls an estimator, checks what it gives, and keeps what it remembers."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from marl.buffers.storage import AgentTable
+from marl.config.schema import MeanActionConfig
+from marl.envs.population import Population
+from marl.envs.teams import TeamSpec, TeamView
+from marl.errors import MarlError, blaming
+from marl.interfaces import State
+from marl.mean_fields.base import MeanField
+from marl.mean_fields.crowd import Crowd
+from marl.specs import Shapes
+
+Columns = dict[str, np.ndarray]
+_TAKEN = {"observation", "features", "agent_id", "legal", "member", "state", "present"}
+
+
+class RunningEstimator:
+    def __init__(self, estimator: MeanField, settings: MeanActionConfig) -> None:
+        self._estimator, self._settings = estimator, settings
+        self._name = f"the estimator {settings.estimator}"
+        self._memory: dict[str, AgentTable] = {}
+        self._latest: Columns = {}
+
+    def estimate(self, view: TeamView, rng: np.random.Generator) -> Columns:
+        crowd = Crowd(view, self._settings, self._memory, rng)
+        with blaming(self._name):
+            found = self._estimator.estimate(crowd)
+            named = found if isinstance(found, Mapping) else {"mean_action": found}
+            columns = {name: np.asarray(column, np.float32) for name, column in named.items()}
+        for name, column in (*columns.items(), *crowd.remembered.items()):
+            if column.shape[:1] != (len(view),) or not np.isfinite(column).all():
+                raise MarlError(
+                    f"{self._name} must give a row of finite numbers for each of {len(view)} "
+                    f"agents, and '{name}' has the shape {column.shape} or holds NaN"
+                )
+        self._latest = crowd.remembered
+        return columns
+
+    def commit(self, keys: np.ndarray) -> None:
+        """Keep what the latest estimate wanted remembered, now that it has been acted on."""
+        for name, values in self._latest.items():
+            blank = np.zeros(values.shape[1:], np.float32)
+            self._memory.setdefault(name, AgentTable(blank))[keys] = values
+
+    def describe(self, teams: Sequence[TeamSpec], index: int) -> Shapes:
+        """The shape of a row of each column, from a trial on agents who stand in a line."""
+        sizes = [len(team.agents) for team in teams]
+        team_of = np.repeat(np.arange(len(teams)), sizes)
+        population = Population(
+            teams, lambda keys: keys[:, None] * np.ones(2), lambda _: np.zeros((2, 0), np.int64)
+        )
+        population.extend(0 * team_of, team_of, np.concatenate([np.arange(n) for n in sizes]))
+        population.alive[:], population.actions[:] = True, 0
+        view = population.view(np.arange(len(teams))[None] == index)
+        columns = self.estimate(view, np.random.default_rng(0))
+        if taken := _TAKEN & columns.keys():
+            raise MarlError(f"{self._name} cannot call an input '{taken.pop()}'")
+        return {name: column.shape[1:] for name, column in columns.items()}
+
+    def get_state(self) -> State:
+        return {name: table.values for name, table in self._memory.items()}
+
+    def set_state(self, state: State) -> None:
+        self._memory = {n: AgentTable(np.zeros(x.shape[1:], np.float32)) for n, x in state.items()}
+        for name, table in self._memory.items():
+            table.values = state[name].copy()

@@ -1,0 +1,205 @@
+"""From the names in a config to the code that they stand for, and back."""
+
+import sys
+from collections.abc import Callable, Mapping
+from functools import reduce
+from typing import Any, Self
+
+from marl.algorithms import Algorithm
+from marl.built_ins import ALGORITHMS, ESTIMATORS
+from marl.config.loading import load_config, read_options
+from marl.config.schema import Config, LearnerConfig, MeanActionConfig
+from marl.errors import MarlError, blaming
+from marl.imports import import_named
+from marl.interfaces import Loss
+from marl.mean_fields import Crowd, MeanField
+from marl.specs import NetworkCode, NetworkSpec
+
+Part = Any  # an object, its name as "module:name", or None for whatever the config names
+KEYS = {
+    "network": "network.factory",
+    "loss": "learner.objective",
+    "mean_field": "mean_action.estimator",
+    "algorithm": "algorithm",
+}
+_OPTIONS = {"mean_field": "mean_action.options", "algorithm": "options"}
+_BUILT_INS = {"loss": ALGORITHMS, "mean_field": ESTIMATORS, "algorithm": ALGORITHMS}
+
+
+class Parts:
+    """`given` holds the objects that the caller passed, by their kind and their name."""
+
+    def __init__(
+        self, given: Mapping[tuple[str, str], Any] | None = None, may_import: bool = True
+    ) -> None:
+        self._given, self._may_import = dict(given or {}), may_import
+
+    @classmethod
+    def for_new(cls, config: Config, parts: Mapping[str, Part]) -> tuple[Config, Self]:
+        """The config with those parts named in it, and with every option of theirs written out."""
+        given: dict[tuple[str, str], Any] = {}
+        settings: dict[str, Any] = {}
+        for kind, part in parts.items():
+            if part is not None:
+                settings[KEYS[kind]] = part if isinstance(part, str) else _name_of(kind, part)
+            if isinstance(part, Algorithm | MeanField):
+                settings[_OPTIONS[kind]] = part.model_dump(mode="json", exclude_unset=True)
+            if part is not None and not isinstance(part, str):
+                given[kind, settings[KEYS[kind]]] = _code_of(part)
+        config, found = load_config(config, **settings), cls(given)
+        if config.is_auction:
+            return config, found
+        options = found.algorithm(config.algorithm, config.options).model_dump(mode="json")
+        own = found.mean_field(config.mean_action).model_dump(mode="json")
+        mean_action = config.mean_action.model_copy(update={"options": own})
+        return config.model_copy(update={"options": options, "mean_action": mean_action}), found
+
+    @classmethod
+    def for_saved(cls, config: Config, parts: Mapping[str, Part], may_import: bool = True) -> Self:
+        """Those parts stand in for the ones that the run names."""
+        given = {}
+        for kind, part in parts.items():
+            if part is None:
+                continue
+            name = _setting(config, KEYS[kind])
+            if not is_own(name):
+                if name is None or name != (
+                    part if isinstance(part, str) else _name_of(kind, part)
+                ):
+                    raise MarlError(
+                        f"the run was trained with the built-in {kind}, so pass no other"
+                    )
+                continue
+            if isinstance(part, Algorithm | MeanField):
+                saved = _setting(config, _OPTIONS[kind])
+                if saved | part.model_dump(mode="json", exclude_unset=True) != saved:
+                    raise MarlError(
+                        f"the run's {kind} has the options {saved}, not those of {part!r}"
+                    )
+            given[kind, name] = (
+                import_named(part, kind) if isinstance(part, str) else _code_of(part)
+            )
+        return cls(given, may_import)
+
+    def unsendable(self, config: Config, kinds: tuple[str, ...] = tuple(KEYS)) -> list[str]:
+        """Those of the config's parts that another process could not import."""
+        return [
+            f"the {kind} {name}"
+            for kind, name in own_parts(config, kinds).items()
+            if name.startswith("__main__:") or not self._is_importable(kind, name)
+        ]
+
+    def algorithm(self, name: str, options: Mapping[str, Any]) -> Algorithm:
+        found = self._find("algorithm", name)
+        if not (isinstance(found, type) and issubclass(found, Algorithm)):
+            raise MarlError(f"the algorithm {name} must be a subclass of marl.Algorithm")
+        return read_options(found, options, _OPTIONS["algorithm"])
+
+    def mean_field(self, settings: MeanActionConfig) -> MeanField:
+        found = self._find("mean_field", settings.estimator)
+        if not (isinstance(found, type) and issubclass(found, MeanField)):
+            found = _as_mean_field(found)
+        return read_options(found, settings.options, _OPTIONS["mean_field"])
+
+    def loss(
+        self, algorithm: str, options: Mapping[str, Any], settings: LearnerConfig, backend: str
+    ) -> Loss:
+        if is_own(name := settings.objective):
+            return self._find("loss", str(name))
+        own = self.algorithm(name, {}) if name else self.algorithm(algorithm, options)
+        with blaming(f"the algorithm {algorithm}"):
+            return own.loss(backend, settings)
+
+    def network_code(
+        self, spec: NetworkSpec, mean_action: MeanActionConfig | None, backend: str
+    ) -> NetworkCode:
+        if spec.factory and spec.backend != backend:
+            raise MarlError(
+                f"the network {spec.factory} is a {spec.backend} module, "
+                f"so it cannot run on {backend}"
+            )
+        factory = self._find("network", spec.factory) if spec.factory else None
+        if not (spec.estimator_weights and mean_action):
+            return NetworkCode(factory)
+        estimator = self.mean_field(mean_action)
+        with blaming(f"the estimator {mean_action.estimator}"):
+            return NetworkCode(factory, estimator.layer(backend), estimator.loss(backend))
+
+    def _find(self, kind: str, name: str) -> Any:
+        if (kind, name) in self._given:
+            found = self._given[kind, name]
+        elif not is_own(name):
+            found = import_named(_BUILT_INS[kind][name], KEYS[kind])
+        elif (
+            not self._may_import
+            or "<" in name
+            or (name.startswith("__main__:") and not _loaded(name))
+        ):
+            raise MarlError(
+                f"the run has its own {kind}, {name}, which is not imported here: pass it as "
+                f"{kind}=..., or name it on the command line as {KEYS[kind]}=module:name"
+            )
+        else:
+            found = import_named(name, KEYS[kind])
+        is_module = not isinstance(found, type) and (
+            hasattr(found, "forward") or hasattr(found, "layers")
+        )
+        if not callable(found) or (kind == "network" and is_module):
+            raise MarlError(
+                f"the {kind} {name} must be a function or a class, "
+                f"not a ready {type(found).__name__}"
+            )
+        return found
+
+    def _is_importable(self, kind: str, name: str) -> bool:
+        return "<" not in name and self._given.get((kind, name), _loaded(name)) is _loaded(name)
+
+
+def is_own(name: str | None) -> bool:
+    """Whether it names the user's code, and not something built in."""
+    return name is not None and ":" in name
+
+
+def own_parts(config: Config, kinds: tuple[str, ...] = tuple(KEYS)) -> dict[str, str]:
+    """The names of those that are the user's."""
+    names = {kind: _setting(config, KEYS[kind]) for kind in kinds}
+    return {kind: name for kind, name in names.items() if is_own(name)}
+
+
+def _setting(config: Config, key: str) -> Any:
+    return reduce(getattr, key.split("."), config)
+
+
+def _code_of(part: Any) -> Any:
+    return type(part) if isinstance(part, Algorithm | MeanField) else part
+
+
+def _name_of(kind: str, part: Any) -> str:
+    """The name that imports it, or else one in angle brackets that only describes it."""
+    code = _code_of(part)
+    for word, path in _BUILT_INS.get(kind, {}).items():
+        if _loaded(path) is code:
+            return word
+    module, own = (
+        getattr(code, "__module__", ""),
+        getattr(code, "__qualname__", type(code).__name__),
+    )
+    if _loaded(name := f"{module}:{own}") is code:
+        return name
+    return f"{module}:<{own.rpartition('.')[2].strip('<>')}>"
+
+
+def _loaded(name: str) -> Any:
+    """What that name stands for in a module that is already imported, if anything."""
+    module, _, path = name.partition(":")
+    return reduce(
+        lambda at, step: getattr(at, step, None), path.split("."), sys.modules.get(module)
+    )
+
+
+def _as_mean_field(function: Callable[[Crowd], Any]) -> type[MeanField]:
+    class Function(MeanField):
+        def estimate(self, crowd: Crowd) -> Any:
+            return function(crowd)
+
+    return Function

@@ -1,0 +1,40 @@
+"""The memory that a run will take, by the setting behind each part of it."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+from marl.envs.teams import TeamSpec
+from marl.specs import NetworkSpec
+
+PROCESS_BYTES = 500_000_000  # Python and a framework
+WEIGHT_COPIES = 10  # acting, online, target, Adam's two, the gradient, and a checkpoint's
+BATCH_COPIES = 4  # now and next, before and after they are packed
+
+
+def of_network(spec: NetworkSpec, copies: int, batch_size: int, length: int = 1) -> Counter[str]:
+    """Copies of the network, and one batch of sequences of that length passing through it."""
+    weights = sum(map(math.prod, spec.shapes.values()))
+    row = BATCH_COPIES * sum(spec.widths.values()) + 2 * activations(spec)
+    return Counter(
+        {
+            f"the network's {weights:,} weights (see its layers)": 4 * weights * copies,
+            f"learner.batch_size={batch_size:,}": 4 * row * batch_size * length,
+        }
+    )
+
+
+def activations(spec: NetworkSpec) -> int:
+    """About how many numbers one row makes on its way through."""
+    widths = {name: shape[0] for name, shape in spec.shapes.items() if name.endswith("bias")}
+    pixels = math.prod(spec.inputs["observation"][:2])
+    return sum(width * (pixels if "conv" in name else 1) for name, width in widths.items())
+
+
+def of_game(teams: Sequence[TeamSpec]) -> int:
+    """Each agent's observation, as the environment makes it and as it is kept."""
+    rows = [team.observation.blank(1) for team in teams]
+    return sum(
+        len(team.agents) * (row.nbytes + team.observation.decode(row).nbytes)
+        for team, row in zip(teams, rows, strict=True)
+    )

@@ -1,0 +1,69 @@
+"""Brings what an earlier format holds to the present one, in memory, as it is read."""
+
+from marl.interfaces import State
+from marl.specs import unflatten
+
+
+def migrate(part: str, tree: State, version: int) -> State:
+    """`part` is "result" or "state"."""
+    if version == 1 and part == "result" and "policies" in tree:
+        return tree | {"policies": {name: _policy(p) for name, p in tree["policies"].items()}}
+    if version == 1 and part == "state" and "lineup" in tree["trainer"]:
+        return tree | {"trainer": _games(tree["trainer"])}
+    return tree
+
+
+def _games(old: State) -> State:
+    lineup, pipeline = old["lineup"], old["pipeline"]
+    pools = {
+        name: pool | {"copies": list(map(_policy, pool["copies"]))}
+        for name, pool in lineup["pools"].items()
+    }
+    mapping = {
+        "seats": lineup["seats"],
+        "players": {name: _player(player) for name, player in lineup["players"].items()},
+        "frozen": {name: _policy(policy) for name, policy in lineup["frozen"].items()},
+        "pools": pools,
+    }
+    acting, effects = pipeline["acting"], None
+    if landed := pipeline["landed"]:
+        weights = {
+            name: unflatten({key: array.shape for key, array in acting[name].items()}, vector)
+            for name, vector in landed["vectors"].items()
+        }
+        effects = {"errors": landed["errors"], "weights": weights, "rows": landed["tickets"]}
+    group = {"learners": pipeline["learners"], "acting": acting, "effects": effects}
+    return {"envs": old["arena"], "mapping": mapping, "group": group, "rng": old["rng"]}
+
+
+def _player(old: State) -> State:
+    if "trainees" in old:
+        policy = _player(old["policy"])
+        return {"steps": old["steps"], "policy": policy, "experiences": old["trainees"]}
+    return old | {"memory": {}} if "stack" in old else old
+
+
+def _policy(old: State) -> State:
+    blueprint, network = old["blueprint"], old["blueprint"]["network"]
+    widths = {
+        "features": network["features"] - blueprint["agent_ids"],
+        "agent_id": blueprint["agent_ids"],
+        "mean_action": network["mean_actions"],
+    }
+    inputs = {name: [width] for name, width in widths.items() if width}
+    layers = {key: value for key, value in network.items() if key.endswith(("layers", "channels"))}
+    actions = network["outputs"]
+    with_mean, without = ("mfac", "iac") if network["actor"] else ("mfq", "iql")
+    spec = {
+        "algorithm": with_mean if blueprint["mean_action"] else without,
+        "network": layers
+        | {
+            "inputs": {"observation": network["view_shape"], **inputs},
+            "actions": actions,
+            "outputs": {"values": actions},
+            "actor_outputs": {"logits": actions} if network["actor"] else {},
+            "gru_units": network["gru_units"],
+        },
+    }
+    kept = ("networks", "frames", "mean_action", "inertia", "play", "temperature")
+    return {"spec": spec | {key: blueprint[key] for key in kept}, "weights": old["weights"]}

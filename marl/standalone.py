@@ -1,0 +1,127 @@
+"""A learner alone, to feed from a loop of your own."""
+
+from collections.abc import Mapping
+from typing import Any, get_args
+
+import numpy as np
+
+from marl.agents.spec import network_spec
+from marl.backends import choose_backend, load_backend
+from marl.batch_checks import check_batch, check_inputs, check_shapes
+from marl.batches import Batch
+from marl.config.loading import load_config
+from marl.config.schema import LearnerConfig
+from marl.errors import MarlError, suggest
+from marl.interfaces import Learner, Network, Placement, State, Update
+from marl.learners.scheduled import optimizer_of
+from marl.parts import Part, Parts, is_own
+from marl.specs import Weights
+
+_STEP = ("target", "huber_delta", "max_grad_norm", "adam_epsilon", "learning_rate", "sync_tau")
+_LAYERS = ("conv_channels", "view_layers", "feature_layers", "mean_layers", "head_layers")
+_SECTIONS = {
+    **{name: f"learner.{name}" for name in _STEP},
+    **{name: f"network.{name}" for name in ("encoder", "gru_units", *_LAYERS)},
+    **{name: name for name in ("device", "threads", "options")},
+}
+
+
+def make_learner(
+    inputs: Mapping[str, tuple[int, ...]],
+    actions: int,
+    *,
+    backend: str | None = None,
+    seed: int = 1,
+    network: Part = None,
+    loss: Part = None,
+    algorithm: Part = None,
+    **settings: Any,
+) -> "StandaloneLearner":
+    """A network, its target and Adam, with no environment or run folder.
+
+    `inputs` gives the shape of one row of each input. `loss` is a function or a built-in's name,
+    and by default that of `algorithm`, which is "mfq" by default. `settings` are those of the
+    update step and the built-in network, by their config names.
+    """
+    for name in settings.keys() - _SECTIONS.keys():
+        why = "the batch or your loop decides it" if name in LearnerConfig.model_fields else ""
+        raise MarlError(
+            f"a learner alone has no setting '{name}': {why or suggest(name, _SECTIONS)}"
+        )
+    keyed = {_SECTIONS[name]: value for name, value in settings.items()}
+    if loss in get_args(LearnerConfig.model_fields["loss"].annotation):  # the config's own `loss`
+        keyed["learner.loss"], loss = loss, None
+    elif "huber_delta" in settings:
+        keyed["learner.loss"] = "huber"
+    if isinstance(loss, str) and not is_own(loss) and algorithm is None:
+        algorithm, loss = loss, None
+    config = load_config(backend=choose_backend(backend), seed=seed, **keyed)
+    config, parts = Parts.for_new(
+        config, {"network": network, "loss": loss, "algorithm": algorithm}
+    )
+    own = parts.algorithm(config.algorithm, config.options)
+    shapes = check_shapes(inputs, actions, is_built_in=network is None)
+    if not own.uses_mean_field:
+        shapes.pop("mean_action", None)
+    spec = network_spec(config.network, own, shapes, int(actions), config.backend)
+
+    engine = load_backend(config.backend, Placement(device=config.device, threads=config.threads))
+    code = parts.network_code(spec, None, engine.name)
+    weights = engine.network(spec, np.random.default_rng(seed), code).get_weights()
+    function = parts.loss(config.algorithm, config.options, config.learner, engine.name)
+    learner = engine.learner(spec, weights, function, optimizer_of(config.learner), code, seed)
+    needed: tuple[str, ...] = ("now",)
+    if loss is None and not is_own(config.algorithm):
+        needed += ("next", "action", "reward", "discount")
+        needed += ("temperature",) * bool(
+            config.learner.target == "boltzmann" or spec.actor_outputs
+        )
+    return StandaloneLearner(learner, config.learner, needed)
+
+
+class StandaloneNetwork:
+    """A learner's online network."""
+
+    def __init__(self, network: Network) -> None:
+        self._network, self.spec = network, network.spec
+
+    def predict(self, inputs: Batch) -> dict[str, np.ndarray]:
+        """Each output by name, with dropout off."""
+        return self._network.predict(check_inputs(self.spec, inputs, "inputs"))
+
+    def get_weights(self) -> Weights:
+        return self._network.get_weights()
+
+    def set_weights(self, weights: Weights) -> None:
+        self._network.set_weights(weights)
+
+
+class StandaloneLearner:
+    """What `marl.make_learner` returns. A batch that it refuses changes nothing."""
+
+    def __init__(self, learner: Learner, settings: LearnerConfig, needed: tuple[str, ...]) -> None:
+        self._learner, self._settings, self._needed = learner, settings, needed
+        self.network = StandaloneNetwork(learner.network)
+
+    def update(self, batch: Batch, learning_rate: float | None = None) -> Update:
+        """One Adam step. The result has `loss`, `grad_norm`, `errors` and `metrics`."""
+        rate = self._settings.learning_rate.start if learning_rate is None else learning_rate
+        if not 0 <= rate < np.inf:
+            raise MarlError(f"learning_rate must be a finite number from 0 up, not {rate}")
+        return self._learner.update(
+            check_batch(self.network.spec, batch, self._needed), float(rate)
+        )
+
+    def sync_target(self, tau: float | None = None) -> None:
+        """Move the target network a share `tau` of the way to the online one."""
+        tau = self._settings.sync_tau if tau is None else tau
+        if not 0 <= tau <= 1:
+            raise MarlError(f"tau must be from 0 to 1, not {tau}")
+        self._learner.sync_target(float(tau))
+
+    def get_state(self) -> State:
+        """Both networks and the optimizer, as arrays."""
+        return self._learner.get_state()
+
+    def set_state(self, state: State) -> None:
+        self._learner.set_state(state)

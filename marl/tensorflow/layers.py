@@ -1,0 +1,74 @@
+"""The built-in network, as a function of its weights."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import tensorflow as tf
+from tensorflow import Tensor
+
+from marl.batches import Batch
+from marl.specs import NetworkSpec
+from marl.tensorflow.tensors import sparse_product
+
+Parameters = Mapping[str, Tensor]
+ACTIVATIONS = {"relu": tf.nn.relu, "tanh": tf.tanh}
+
+
+def forward(spec: NetworkSpec, weights: Parameters, inputs: Batch) -> dict[str, Tensor]:
+    def flat(name: str, axes: int = 2 if spec.gru_units else 1) -> Any:
+        x = inputs[name]
+        return (
+            x if isinstance(x, dict) else tf.reshape(x, (-1, *x.shape[1:axes], spec.widths[name]))
+        )
+
+    def stack(name: str, layers: tuple[int, ...], x: Any) -> Tensor:
+        for index in range(len(layers)):
+            x = ACTIVATIONS[spec.activation](dense(weights, f"{name}{index}", x))
+        return x
+
+    def head(name: str, wanted: Mapping[str, int], x: Tensor) -> dict[str, Tensor]:
+        x = stack(name, spec.head_layers if wanted else (), x)
+        return {output: dense(weights, output, x) for output in wanted}
+
+    outputs = {}
+    view = (
+        convolve(spec, weights, inputs["observation"])
+        if spec.conv_channels
+        else flat("observation")
+    )
+    code = stack("view", spec.view_layers, view)
+    if spec.features:
+        features = tf.concat([flat(name) for name in spec.features], -1)
+        code = tf.concat([code, stack("features", spec.feature_layers, features)], -1)
+    if spec.gru_units:
+        code = outputs["state"] = gru(weights, code, inputs["present"], inputs["state"])
+    outputs |= head("actor", spec.actor_outputs, code)
+    if "mean_action" in spec.inputs:
+        code = tf.concat([code, stack("mean", spec.mean_layers, flat("mean_action", 1))], -1)
+    return outputs | head("head", spec.outputs, code)
+
+
+def dense(weights: Parameters, name: str, x: Tensor | Batch) -> Tensor:
+    kernel, bias = weights[f"{name}/kernel"], weights[f"{name}/bias"]
+    return tf.nn.bias_add(sparse_product(x, kernel) if isinstance(x, dict) else x @ kernel, bias)
+
+
+def convolve(spec: NetworkSpec, weights: Parameters, view: Tensor) -> Tensor:
+    """Unpadded convolutions, from images to flat images."""
+    x = tf.reshape(view, (-1, *spec.inputs["observation"]))
+    for index in range(len(spec.conv_channels)):
+        x = tf.nn.conv2d(x, weights[f"conv{index}/kernel"], strides=1, padding="VALID")
+        x = ACTIVATIONS[spec.activation](tf.nn.bias_add(x, weights[f"conv{index}/bias"]))
+    return tf.reshape(x, (-1, x.shape[1:].num_elements()))
+
+
+def gru(weights: Parameters, codes: Tensor, present: Tensor, state: Tensor) -> Tensor:
+    """The state after a sequence, skipping its padding. [B, T, D], [B, T], [B, H] -> [B, H]."""
+    present = tf.cast(present, tf.float32)
+    for step, driven in enumerate(tf.unstack(dense(weights, "gru_input", codes), axis=1)):
+        x_reset, x_update, x_new = tf.split(driven, 3, -1)
+        h_reset, h_update, h_new = tf.split(dense(weights, "gru_state", state), 3, -1)
+        candidate = tf.tanh(x_new + tf.sigmoid(x_reset + h_reset) * h_new)
+        change = (1 - tf.sigmoid(x_update + h_update)) * present[:, step, None]
+        state = state + change * (candidate - state)
+    return state

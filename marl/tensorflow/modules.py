@@ -1,0 +1,75 @@
+"""A user's own `keras.Model`."""
+
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
+from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+import tensorflow as tf
+from tensorflow import Tensor
+
+from marl import contract
+from marl.batches import Batch
+from marl.errors import MarlError, blaming
+from marl.process import seeded_globals
+from marl.specs import NetworkSpec, Shapes, Weights
+from marl.tensorflow.distributed import Cluster
+
+_IN_USE: WeakValueDictionary[int, Any] = WeakValueDictionary()
+
+
+class Module:
+    def __init__(
+        self,
+        factory: Callable[..., Any],
+        spec: NetworkSpec,
+        seed: int,
+        cluster: Cluster,
+        is_replicated: bool,
+    ) -> None:
+        import keras  # only a user's module needs it, and it may be set to another framework
+
+        self._spec, self._activity, self._cluster = spec, f"the network {spec.factory}", cluster
+        if (framework := keras.backend.backend()) != "tensorflow":
+            raise MarlError(f"Keras is set to run on {framework}; set KERAS_BACKEND=tensorflow")
+        scope = cluster.scope() if is_replicated else nullcontext()
+        # Keras takes the seeds of its initialisers and dropout from Python's generator.
+        with scope, seeded_globals(seed), blaming(self._activity):
+            self._module = factory(dict(spec.all_inputs), spec.actions)
+            if not isinstance(self._module, keras.Layer):
+                raise contract.wrong_module(spec, self._module, "tensorflow")
+            probe = {name: tf.constant(x) for name, x in contract.probe(spec).items()}
+            # This also builds the layers.
+            contract.check_outputs(spec, probe, self(probe, training=False), Tensor)
+        # Numbered, since Keras names a layer by how many the process has made.
+        own = {f"{index}/{v.name}": v for index, v in enumerate(self._module.variables)}
+        trained = set(map(id, self._module.trainable_variables))
+        self._variables = {name: variable.value for name, variable in own.items()}
+        self.parameters = {name: v.value for name, v in own.items() if id(v) in trained}
+        self.shapes: Shapes = {name: tuple(variable.shape) for name, variable in own.items()}
+        if {p.dtype for p in self.parameters.values()} != {tf.float32}:
+            raise MarlError(f"{self._activity} must have weights to train, all of them float32")
+        if any(id(parameter) in _IN_USE for parameter in self.parameters.values()):
+            raise contract.shared_module(spec)
+        _IN_USE.update({id(parameter): parameter for parameter in self.parameters.values()})
+
+    def __call__(self, inputs: Batch, training: bool) -> dict[str, Tensor]:
+        own = {name: inputs[name] for name in self._spec.all_inputs}
+        with blaming(self._activity):
+            return contract.as_outputs(self._module(own, training=training))
+
+    def follow(self, other: "Module", tau: Tensor) -> None:
+        """Move a share of the way to the other's state. Counters are copied."""
+        for name, variable in self._variables.items():
+            for own, x in self._cluster.copies(variable, other._variables[name]):
+                share = tf.cast(1 - tau, x.dtype) if x.dtype.is_floating else None
+                own.assign(x if share is None else tf.where(own == x, x, x - share * (x - own)))
+
+    def get_weights(self) -> Weights:
+        return {name: np.array(variable.numpy()) for name, variable in self._variables.items()}
+
+    def set_weights(self, weights: Mapping[str, np.ndarray]) -> None:
+        for name, variable in self._variables.items():
+            for (copy,) in self._cluster.copies(variable):
+                copy.assign(weights[name])

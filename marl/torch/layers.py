@@ -1,0 +1,73 @@
+"""The built-in network, as a function of its weights."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from marl.batches import Batch
+from marl.specs import NetworkSpec
+from marl.torch.tensors import sparse_product
+
+Parameters = Mapping[str, Tensor]
+ACTIVATIONS = {"relu": torch.relu_, "tanh": torch.tanh_}
+
+
+def forward(spec: NetworkSpec, weights: Parameters, inputs: Batch) -> dict[str, Tensor]:
+    def flat(name: str, axes: int = 2 if spec.gru_units else 1) -> Any:
+        x = inputs[name]
+        return x if isinstance(x, dict) else x.reshape(*x.shape[:axes], spec.widths[name])
+
+    def stack(name: str, layers: tuple[int, ...], x: Any) -> Tensor:
+        for index in range(len(layers)):
+            x = ACTIVATIONS[spec.activation](dense(weights, f"{name}{index}", x))
+        return x
+
+    def head(name: str, wanted: Mapping[str, int], x: Tensor) -> dict[str, Tensor]:
+        x = stack(name, spec.head_layers if wanted else (), x)
+        return {output: dense(weights, output, x) for output in wanted}
+
+    outputs = {}
+    view = (
+        convolve(spec, weights, inputs["observation"])
+        if spec.conv_channels
+        else flat("observation")
+    )
+    code = stack("view", spec.view_layers, view)
+    if spec.features:
+        features = torch.cat([flat(name) for name in spec.features], -1)
+        code = torch.cat([code, stack("features", spec.feature_layers, features)], -1)
+    if spec.gru_units:
+        code = outputs["state"] = gru(weights, code, inputs["present"], inputs["state"])
+    outputs |= head("actor", spec.actor_outputs, code)
+    if "mean_action" in spec.inputs:
+        code = torch.cat([code, stack("mean", spec.mean_layers, flat("mean_action", 1))], -1)
+    return outputs | head("head", spec.outputs, code)
+
+
+def dense(weights: Parameters, name: str, x: Tensor | Batch) -> Tensor:
+    kernel, bias = weights[f"{name}/kernel"], weights[f"{name}/bias"]
+    if isinstance(x, dict):
+        return sparse_product(x, kernel).add_(bias)
+    return torch.addmm(bias, x, kernel) if x.dim() == 2 else x @ kernel + bias
+
+
+def convolve(spec: NetworkSpec, weights: Parameters, view: Tensor) -> Tensor:
+    """Unpadded convolutions, from images to flat images."""
+    x = view.reshape(-1, *spec.inputs["observation"]).permute(0, 3, 1, 2)
+    for index in range(len(spec.conv_channels)):
+        kernel = weights[f"conv{index}/kernel"].permute(3, 2, 0, 1)
+        x = ACTIVATIONS[spec.activation](torch.conv2d(x, kernel, weights[f"conv{index}/bias"]))
+    return x.permute(0, 2, 3, 1).flatten(1)
+
+
+def gru(weights: Parameters, codes: Tensor, present: Tensor, state: Tensor) -> Tensor:
+    """The state after a sequence, skipping its padding. [B, T, D], [B, T], [B, H] -> [B, H]."""
+    for step, driven in enumerate(dense(weights, "gru_input", codes).unbind(1)):
+        x_reset, x_update, x_new = driven.chunk(3, -1)
+        h_reset, h_update, h_new = dense(weights, "gru_state", state).chunk(3, -1)
+        candidate = torch.tanh(x_new + torch.sigmoid(x_reset + h_reset) * h_new)
+        change = (1 - torch.sigmoid(x_update + h_update)) * present[:, step, None]
+        state = state + change * (candidate - state)
+    return state

@@ -1,0 +1,108 @@
+"""One round of training in games: act, step, remember, learn."""
+
+import numpy as np
+
+from marl.agents.agent import Agent
+from marl.callbacks import Dispatcher, EpisodeEvent
+from marl.envs.vector import VectorEnv
+from marl.evaluation.player import Player
+from marl.interfaces import Backend, State
+from marl.learners.group import LearnerGroup
+from marl.parts import Parts
+from marl.runs.policies import SavedPolicies, SavedPolicy
+from marl.sharing import restore_rng
+from marl.training.mapping import PolicyMapping
+
+
+class GameLoop:
+    def __init__(
+        self,
+        envs: VectorEnv,
+        agents: dict[str, Agent],
+        mapping: PolicyMapping,
+        group: LearnerGroup,
+        rng: np.random.Generator,
+        callbacks: Dispatcher,
+        backend: Backend,
+        parts: Parts,
+    ) -> None:
+        self._envs, self._agents, self._mapping, self._group = envs, agents, mapping, group
+        self._rng, self._callbacks, self._backend, self._parts = rng, callbacks, backend, parts
+        self._learners = {
+            team.name: team.agents if len(agent.experiences) > 1 else (team.name,)
+            for team in envs.teams
+            if (agent := agents.get(team.name))
+        }
+        for name, agent in agents.items():
+            for learner, experience in zip(self._learners[name], agent.experiences, strict=True):
+                group.add(learner, experience.network, experience.report)
+        self._log_infos()
+
+    def advance(self, steps: int) -> int:
+        envs, rng = self._envs, self._rng
+        moves = {
+            name: (view, player.act(view, rng))
+            for name, player, seats in self._mapping
+            if len(view := envs.view(seats))
+        }
+        envs.step(moves.values())
+
+        taken = 0
+        for name, (view, _) in moves.items():
+            if agent := self._agents.get(name):
+                agent.observe(envs.outcome(view), rng)
+                taken += len(view)
+        for game, episode in envs.settle().items():
+            self._callbacks.on_episode_end(EpisodeEvent(steps=steps + taken, **episode._asdict()))
+            self._mapping.reseat(game, steps, rng)
+            envs.restart(game)
+        self._log_infos()
+        self._learn(steps)
+        return taken
+
+    def _learn(self, steps: int) -> None:
+        for name, agent in self._agents.items():
+            agent.steps = steps
+            for learner, experience in zip(self._learners[name], agent.experiences, strict=True):
+                for batch, keys in experience.batches(steps):
+                    self._group.update(learner, batch, keys, steps)
+        self._group.dispatch()
+
+    def _log_infos(self) -> None:
+        for figures in self._envs.figures():
+            for name, (total, count) in figures.items():
+                self._callbacks.averages.add(name, total, count)
+
+    def catch_up(self) -> None:
+        self._group.wait()
+
+    def export(self) -> State:
+        policies = {
+            name: SavedPolicy(
+                agent.policy.spec, [*map(self._group.newest_weights, self._learners[name])]
+            )
+            for name, agent in self._agents.items()
+        }
+        return SavedPolicies(self._envs.teams, policies).to_state()
+
+    def load_result(self, result: State) -> Player:
+        return Player(SavedPolicies.from_state(result), self._backend, self._parts)
+
+    def get_state(self) -> State:
+        return {
+            "envs": self._envs.get_state(),
+            "mapping": self._mapping.get_state(),
+            "group": self._group.get_state(),
+            "rng": self._rng.bit_generator.state,
+        }
+
+    def set_state(self, state: State) -> None:
+        rank = self._backend.cluster.rank
+        self._mapping.set_state(state["mapping"])
+        self._group.set_state(state["group"])
+        restore_rng(self._rng, state["rng"], rank)
+        if rank == 0:
+            self._envs.set_state(state["envs"])
+        else:  # a checkpoint holds the first process's games only
+            for game in range(len(self._envs.games)):
+                self._envs.restart(game)

@@ -1,0 +1,133 @@
+"""From a config and a game's teams to the design of each agent that learns."""
+
+import math
+import warnings
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from marl.agents.spec import PolicySpec, dense_inputs, network_spec
+from marl.algorithms import Algorithm, ExperienceSpec
+from marl.config.schema import Config, TeamConfig
+from marl.envs.teams import TeamSpec
+from marl.errors import MarlError, blaming, suggest
+from marl.mean_fields import MeanField
+from marl.mean_fields.running import RunningEstimator
+from marl.parts import Parts, is_own
+from marl.specs import Shapes
+
+MAX_TEAMS_SHOWN = 8
+
+
+class Plan(NamedTuple):
+    team: TeamSpec
+    policy: PolicySpec
+    experience: ExperienceSpec
+    algorithm: Algorithm
+    mean_field: MeanField | None
+
+
+def plan_agents(config: Config, teams: Sequence[TeamSpec], parts: Parts) -> list[Plan]:
+    algorithm, settings = parts.algorithm(config.algorithm, config.options), config.mean_action
+    if is_own(settings.estimator) and not algorithm.uses_mean_field:
+        raise MarlError(
+            f"{config.algorithm} has no mean field, so nothing would read the estimator"
+        )
+    mean_field = parts.mean_field(settings) if algorithm.uses_mean_field else None
+    players = owners(config, teams)
+    plans = [
+        _plan(config, teams, index, players.count(team.name), algorithm, mean_field)
+        for index, team in enumerate(teams)
+        if players[index] == team.name and settings_of(config, team).learns
+    ]
+    if not plans:
+        raise MarlError("no team learns: leave at least one out of `teams`, or set it to learn")
+    sees_others = settings.all_teams and len(teams) > 1
+    if mean_field is not None and not sees_others and all(len(p.team.agents) == 1 for p in plans):
+        warnings.warn(
+            "every learning team has one agent, so there is no mean field; "
+            "group agents with `teams`, or set mean_action.all_teams",
+            stacklevel=1,
+        )
+    return plans
+
+
+def settings_of(config: Config, team: TeamSpec) -> TeamConfig:
+    return config.teams.get(team.name, TeamConfig())
+
+
+def owners(config: Config, teams: Sequence[TeamSpec]) -> list[str]:
+    """The name of each team's player. In self-play, twins that both learn share one."""
+    names = [team.name for team in teams]
+    for name in config.teams:
+        if name not in names:
+            raise MarlError(f"the environment has no team '{name}': {suggest(name, names)}")
+    learning = {team.name for team in teams if settings_of(config, team).learns}
+    return [
+        team.role if config.self_play.enabled and {team.name, team.role} <= learning else team.name
+        for team in teams
+    ]
+
+
+def describe_teams(config: Config, teams: Sequence[TeamSpec]) -> str:
+    def role(team: TeamSpec, owner: str) -> str:
+        if not (settings := settings_of(config, team)).learns:
+            return f"played by {settings.play}"
+        return "learns" if owner == team.name else f"shares {owner}'s policy"
+
+    pairs = zip(teams, owners(config, teams), strict=True)
+    parts = [f"{team.name} ({len(team.agents):,}, {role(team, owner)})" for team, owner in pairs]
+    more = [f"and {len(parts) - MAX_TEAMS_SHOWN:,} more"] * (len(parts) > MAX_TEAMS_SHOWN)
+    return f"Teams: {', '.join(parts[:MAX_TEAMS_SHOWN] + more)}"
+
+
+def _plan(
+    config: Config,
+    teams: Sequence[TeamSpec],
+    index: int,
+    sides: int,
+    algorithm: Algorithm,
+    mean_field: MeanField | None,
+) -> Plan:
+    team, network, is_recurrent = teams[index], config.network, config.network.encoder == "gru"
+    blank = team.observation.blank(config.frames.count)[None]
+    seen = dense_inputs(team.observation, blank, config.frames, is_recurrent, bool(network.factory))
+    inputs = {name: array.shape[1 + is_recurrent :] for name, array in seen.items()}
+    if network.agent_id:
+        inputs["agent_id"] = (len(team.agents),)
+    columns: Shapes = {}
+    weights: Shapes = {}
+    if mean_field is not None:
+        columns = RunningEstimator(mean_field, config.mean_action).describe(teams, index)
+        with blaming(f"the estimator {config.mean_action.estimator}"):
+            weights = dict(mean_field.weights(columns))
+            inputs |= {"mean_action": (mean_field.width(columns),)} if weights else columns
+        if not weights and (list(columns) != ["mean_action"] or not columns["mean_action"]):
+            raise MarlError(
+                f"the estimator {config.mean_action.estimator} has no weights, so it must return "
+                f"one array of [rows, width], and its rows are {columns}"
+            )
+    estimator = {"estimator_inputs": columns, "estimator_weights": weights} if weights else {}
+    policy = PolicySpec(
+        algorithm=config.algorithm,
+        options=config.options,
+        network=network_spec(network, algorithm, inputs, team.actions, config.backend, **estimator),
+        networks=1 if network.sharing == "team" else len(team.agents),
+        frames=config.frames,
+        mean_action=None if mean_field is None else config.mean_action,
+        inertia=config.inertia,
+        play=config.play,
+        temperature=config.exploration.temperature.end,
+    )
+    floats = sum(map(math.prod, columns.values())) + policy.network.gru_units
+    experience = ExperienceSpec(
+        algorithm=algorithm,
+        learner=config.learner,
+        replay=config.replay,
+        temperature=config.exploration.temperature,
+        total_steps=config.steps,
+        history=network.sequence_length if is_recurrent else config.frames.count,
+        frame_bytes=team.observation.blank(1).nbytes + 4 * floats + team.actions,
+        agents=config.env.games * sides * len(team.agents),
+        networks=policy.networks,
+    )
+    return Plan(team, policy, experience, algorithm, mean_field)

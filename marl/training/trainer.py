@@ -1,0 +1,216 @@
+"""A run in progress: started or resumed, trained in slices, and closed."""
+
+import re
+import signal
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from marl.callbacks import Callback, Dispatcher
+from marl.config.loading import load_config
+from marl.config.schema import Config
+from marl.envs.registry import Factory
+from marl.errors import MarlError, Stopped
+from marl.interfaces import State
+from marl.parts import Part, Parts
+from marl.runs.folder import PathLike, RunFolder
+from marl.training.assembly import assemble, has_local_replicas, with_backend
+from marl.training.launch import is_first_process
+from marl.training.recorder import Recorder
+from marl.training.signals import deferred_signals
+
+
+class Trainer:
+    """Trains in slices, which change nothing in the result. It takes what `marl.train` takes.
+
+    Use it in a `with`, or call `close`: the folder is then an ordinary run.
+    """
+
+    config: Config
+    path: Path  # the run folder
+    steps: int  # taken so far
+    stopped: bool  # whether a callback ended the latest slice
+    _is_open: bool
+    _policy: Any
+
+    def __init__(
+        self,
+        config: Config | PathLike,
+        out: PathLike | None = None,
+        *,
+        callbacks: Iterable[Callback] = (),
+        env: Factory | None = None,
+        progress: bool = True,
+        network: Part = None,
+        loss: Part = None,
+        mean_field: Part = None,
+        algorithm: Part = None,
+    ) -> None:
+        given = {"network": network, "loss": loss, "mean_field": mean_field, "algorithm": algorithm}
+        config = load_config(config, **({"env": {"id": None}} if env else {}))
+        config, parts = Parts.for_new(with_backend(config), given)
+        name = re.sub(r"\W+", "-", (config.env.id or config.algorithm).partition(":")[0])
+        folder = RunFolder.unused(name) if out is None else RunFolder(out)
+        with self._opening():
+            if is_first_process():
+                self._stack.enter_context(folder.created(config))
+            self._start(config, folder, parts, callbacks, env, progress, checkpoint=None)
+
+    @classmethod
+    def resume(
+        cls,
+        run: PathLike,
+        *,
+        backend: str | None = None,
+        steps: int | None = None,
+        replicas: int | None = None,
+        callbacks: Iterable[Callback] = (),
+        env: Factory | None = None,
+        progress: bool = True,
+        network: Part = None,
+        loss: Part = None,
+        mean_field: Part = None,
+        algorithm: Part = None,
+    ) -> Self:
+        """From a run's last good checkpoint. It takes what `marl.resume` takes."""
+        given = {"network": network, "loss": loss, "mean_field": mean_field, "algorithm": algorithm}
+        changes = {"backend": backend, "steps": steps, "replicas": replicas}
+        trainer, folder = cls.__new__(cls), RunFolder.open(run)
+        with trainer._opening():
+            if is_first_process():
+                trainer._stack.enter_context(folder.locked())
+            before = folder.read_config()
+            config = with_backend(
+                load_config(before, **{k: v for k, v in changes.items() if v is not None})
+            )
+            if before.network.factory and config.backend != before.backend:
+                raise MarlError(
+                    f"the run's network is a {before.backend} module, so it stays there"
+                )
+            checkpoint = folder.checkpoints.load("result", "state")
+            if checkpoint and config.steps < min(
+                taken := checkpoint["state"]["steps"], before.steps
+            ):
+                raise MarlError(f"steps is a total, and the run has taken {taken:,} already")
+            if is_first_process() and config != before:
+                trainer._stack.enter_context(folder.changed(config))
+            parts = Parts.for_saved(config, given)
+            trainer._start(config, folder, parts, callbacks, env, progress, checkpoint)
+        return trainer
+
+    def train(self, steps: int | None = None) -> None:
+        """At least this many more steps, but no further than `config.steps`: the default."""
+        if steps is not None and not steps >= 1:
+            raise MarlError(f"train takes a number of steps from 1 up, not {steps}")
+        if not self._is_open:
+            raise MarlError(f"this trainer is closed; carry on with Trainer.resume('{self.path}')")
+        until = self.config.steps if steps is None else min(self.steps + steps, self.config.steps)
+        self.stopped, is_signalled = False, False
+        with self._closing_on_failure(), deferred_signals() as signals, ExitStack() as clock:
+            if self._recorder:
+                clock.enter_context(self._recorder.timing())
+            while self.steps < until and not (self.stopped or is_signalled):
+                is_signalled = self._round(signals)
+        if is_signalled and self.steps < self.config.steps:
+            advice = f"stopped and saved; carry on with: marl resume {self.path}"
+            raise Stopped(advice if self._recorder else "", [*signals, signal.SIGTERM][0])
+
+    @property
+    def policy(self) -> Any:
+        """What `marl.load_policy` would return now, or for an auction `load_mechanism`."""
+        if self._policy is None:
+            result = self._loop.export() if self._is_open else self._folder.read_result()
+            self._policy = self._loop.load_result(result)
+        return self._policy
+
+    def close(self) -> None:
+        """Write a checkpoint, and release the games, the helper processes and the folder."""
+        if self._is_open:
+            with self._closing_on_failure():
+                if self._recorder:
+                    self._recorder.save(self.steps)
+            self._is_open = False
+            self._stack.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _start(
+        self,
+        config: Config,
+        folder: RunFolder,
+        parts: Parts,
+        callbacks: Iterable[Callback],
+        env: Factory | None,
+        progress: bool,
+        checkpoint: State | None,
+    ) -> None:
+        is_first, state = is_first_process(), checkpoint["state"] if checkpoint else None
+        self.config, self.path, self._folder = config, folder.path, folder
+        self.steps, self.stopped = state["steps"] if state else 0, False
+        # Local replicas wait through a pause, and are ended with this process.
+        self._shares_stops = not has_local_replicas(config)
+        self._callbacks = Dispatcher(callbacks if is_first else ())
+        self._loop, backend = assemble(
+            config,
+            folder,
+            parts,
+            env,
+            checkpoint,
+            self._callbacks,
+            progress and is_first,
+            self._stack,
+        )
+        self._cluster, self._recorder = backend.cluster, None
+        self._policy = None
+        if self._cluster.sum(np.array([self.steps]))[0] != self.steps * self._cluster.size:
+            raise MarlError(
+                "the processes found different checkpoints; give each the same run folder"
+            )
+        if is_first:
+            self._recorder = Recorder(config, folder, self._loop, self._callbacks, state, progress)
+            self._stack.enter_context(closing(self._recorder))
+
+    def _round(self, signals: list[int]) -> bool:
+        """Returns whether any process has been signalled."""
+        self._policy, total, period = None, self.config.steps, self.config.log_steps
+        taken = self._loop.advance(self.steps)
+        counts = self._cluster.sum(np.array([taken, len(signals), self._shared_stop()]))
+        before, (taken, signalled, asked) = self.steps, counts.tolist()
+        self.steps += taken
+        if self.steps >= total or self.steps // period > before // period:
+            if self._recorder:
+                self._recorder.write_line(self.steps)
+            asked = self._cluster.sum(np.array([self._shared_stop()]))[0]
+        self.stopped = bool(asked or (self._callbacks.wants_stop and not self._shares_stops))
+        self._callbacks.wants_stop &= not self.stopped
+        if self._recorder:
+            self._recorder.end_round(self.steps, self.steps >= total or signalled or self.stopped)
+        if self.steps >= total or signalled or asked:
+            self._cluster.sum(np.zeros(1, int))  # nobody leaves before the checkpoint is written
+        return bool(signalled)
+
+    def _shared_stop(self) -> bool:
+        return self._callbacks.wants_stop and self._shares_stops
+
+    @contextmanager
+    def _opening(self) -> Iterator[None]:
+        self._stack, self._is_open = ExitStack(), True
+        with self._closing_on_failure():
+            yield
+
+    @contextmanager
+    def _closing_on_failure(self) -> Iterator[None]:
+        """A round that was broken off is not saved: the last checkpoint stays."""
+        try:
+            yield
+        except BaseException:
+            self._is_open = False
+            with self._stack:
+                raise

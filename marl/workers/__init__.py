@@ -1,0 +1,1 @@
+"""Helper processes of one machine, and the messages that they are sent."""

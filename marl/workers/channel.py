@@ -1,0 +1,95 @@
+"""Messages between two processes of one machine: a line of JSON, and arrays in shared memory."""
+
+import json
+import mmap
+import os
+import selectors
+import tempfile
+from collections.abc import Callable, Iterable, Sequence
+from itertools import cycle
+from typing import Any
+
+import numpy as np
+
+SLOTS = 2  # so that one message can be written while the one before is in use
+ALIGNMENT = 64
+_TYPE, _ARRAY = "$type", "$array"
+
+
+def anonymous_file() -> int:
+    """A descriptor of a file with no name, which therefore goes when its processes do."""
+    if hasattr(os, "memfd_create"):
+        return os.memfd_create("marl")
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())
+
+
+class Channel:
+    """One direction. A message's arrays stay valid until the second message after it is sent.
+
+    A message is made of JSON values, arrays, and named tuples of the given `types`.
+    `wait(pipe, event)` is called before each use of the pipe, and may raise in place of blocking.
+    """
+
+    def __init__(
+        self,
+        pipe: int,
+        files: Sequence[int],
+        types: Iterable[type],
+        wait: Callable[[int, int], None] = lambda *_: None,
+    ) -> None:
+        self._pipe, self._files, self._wait = pipe, cycle(files), wait
+        self._types = {kind.__name__: kind for kind in types}
+        self._memory = {file: np.empty(0, np.uint8) for file in files}
+        self._unread = bytearray()
+
+    def send(self, message: Any) -> None:
+        arrays: list[tuple[np.ndarray, int]] = []
+        size = ALIGNMENT
+
+        def encode(node: Any) -> Any:
+            nonlocal size
+            if isinstance(node, np.ndarray):
+                arrays.append((node, start := size))
+                size += -(-node.nbytes // ALIGNMENT) * ALIGNMENT
+                return {_ARRAY: [node.shape, node.dtype.str, start]}
+            if isinstance(node, dict):
+                return {key: encode(child) for key, child in node.items()}
+            if hasattr(node, "_fields"):
+                return {_TYPE: type(node).__name__, "fields": list(map(encode, node))}
+            return list(map(encode, node)) if isinstance(node, list | tuple) else node
+
+        text = json.dumps(encode(message))
+        memory = self._next_slot(size)
+        for array, start in arrays:
+            np.ndarray(array.shape, array.dtype, memory, start)[...] = array
+        line = f"{size} {text}\n".encode()
+        while line:
+            self._wait(self._pipe, selectors.EVENT_WRITE)
+            line = line[os.write(self._pipe, line) :]
+
+    def receive(self) -> Any:
+        while b"\n" not in self._unread:
+            self._wait(self._pipe, selectors.EVENT_READ)
+            if not (part := os.read(self._pipe, 2**16)):
+                raise EOFError
+            self._unread += part
+        line, _, self._unread = self._unread.partition(b"\n")
+        size, _, text = line.partition(b" ")
+        memory = self._next_slot(int(size))
+
+        def decode(node: dict[str, Any]) -> Any:
+            if _ARRAY in node:
+                shape, dtype, start = node[_ARRAY]
+                return np.ndarray(shape, dtype, memory, start)
+            return self._types[node[_TYPE]](*node["fields"]) if _TYPE in node else node
+
+        return json.loads(text, object_hook=decode)
+
+    def _next_slot(self, size: int) -> np.ndarray:
+        file = next(self._files)
+        if len(self._memory[file]) < size:
+            if os.fstat(file).st_size < size:
+                os.ftruncate(file, 2 * size)
+            self._memory[file] = np.frombuffer(mmap.mmap(file, 0), np.uint8)
+        return self._memory[file]
