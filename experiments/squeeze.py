@@ -1,4 +1,4 @@
-"""The Gaussian squeeze: four algorithms, three crowd sizes, four seeds that took no part in tuning."""
+"""The Gaussian squeeze: four algorithms, three crowd sizes, four seeds not used in tuning."""
 
 import json
 from itertools import product

@@ -193,14 +193,14 @@ def test_an_end_for_all_ends_the_episode(how):
     envs = envs_of(EndsForAll(how))
     last = [advance(envs) for _ in range(6)][-1]
     assert last.terminated.tolist() == [how == "terminations"] * 3
-    assert len(last.cut_off) == 3 * (how == "truncations")
+    assert len(last.truncated) == 3 * (how == "truncations")
     episodes = [(e.length, e.returns, e.survivors) for e in envs.settle().values()]
     assert episodes == [(6, {"agent": 18}, {"agent": 3})]
 
 
 def test_a_time_limit_still_bootstraps_when_it_is_also_called_an_end_for_all():
     outcome = advance(envs_of(changing(2, lambda died: died | {"__all__": True}, length=1)))
-    assert len(outcome.cut_off) == 3
+    assert len(outcome.truncated) == 3
 
 
 @pytest.mark.parametrize(
@@ -332,6 +332,6 @@ def test_a_failure_in_making_games_closes_each_one_made(fault, message, made):
             envs.append(Closing())
         return envs[-1]
 
-    with pytest.raises(MarlError, match=message), Games(marl.Config(), factory) as games:
+    with pytest.raises(MarlError, match=message), Games(marl.Config().env, {}, factory) as games:
         games.take(3)
     assert sorted(closed) == list(range(made))

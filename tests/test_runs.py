@@ -59,7 +59,8 @@ def test_a_run_resumes_and_plays_on_the_other_backend(train, tmp_path, backend_n
 
 
 def test_kills_at_random_moments(tmp_path, backend_name):
-    kill_and_resume(small_battle(steps=1500, backend=backend_name), tmp_path, 2, longest_wait=0.2)
+    own = f"network.factory=examples.custom_network:{backend_name}_network"
+    kill_and_resume(small_battle(own, backend=backend_name), tmp_path, 2, longest_wait=0.2)
 
 
 @pytest.fixture
