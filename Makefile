@@ -2,6 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
 XUANCE := .venv-xuance
+SB3 := .venv-sb3
 
 .PHONY: train test parity lint bench
 
@@ -20,8 +21,8 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: $(READY) $(XUANCE)/.ready
-	$(BIN)/python -m benchmarks.throughput $(XUANCE)/bin/python
+bench: $(READY) $(XUANCE)/.ready $(SB3)/.ready
+	$(BIN)/python -m benchmarks.throughput $(XUANCE)/bin/python $(SB3)/bin/python
 
 $(READY): requirements.txt setup.cfg
 	$(PYTHON) -m venv .venv
@@ -34,4 +35,9 @@ $(XUANCE)/.ready: benchmarks/xuance-requirements.txt
 	$(PYTHON) -m venv $(XUANCE)
 	$(XUANCE)/bin/pip install -q -r $<
 	$(XUANCE)/bin/pip install -q --no-deps xuance==1.4.4
+	touch $@
+
+$(SB3)/.ready: benchmarks/sb3-requirements.txt
+	$(PYTHON) -m venv $(SB3)
+	$(SB3)/bin/pip install -q -c requirements.txt -r $<
 	touch $@

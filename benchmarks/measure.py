@@ -16,6 +16,7 @@ from typing import Any
 import psutil
 
 import marl
+from marl.process import own_process
 
 WARM_UP_SHARE = 0.25  # of a run's log lines, left out of its rate
 # A moment belongs to the innermost of these functions on the stack.
@@ -36,7 +37,7 @@ def measure(
     launches: list[dict[str, str]] | None = None,
     pin: bool = False,
 ) -> dict[str, Any]:
-    """Train `CONFIG key=value ...` in a process for each launch. `pin` gives each a core."""
+    """Train `[CONFIG] key=value ...` in a process for each launch. `pin` gives each a core."""
     with tempfile.TemporaryDirectory() as folder:
         run, began, memory = Path(folder, "run"), time.perf_counter(), []
         command = [sys.executable, "-m", __name__, str(run), str(int(profiled)), *arguments]
@@ -94,9 +95,13 @@ class _Profile(marl.Callback):
 
 if __name__ == "__main__":
     out, profiled, *settings = sys.argv[1:]
+    own_process()  # as the `marl` command does
     profile = _Profile()
     marl.train(
-        marl.load_config(*settings), out, callbacks=[profile] * int(profiled), progress=False
+        marl.load_config(*[None] * ("=" in settings[0]), *settings),
+        out,
+        callbacks=[profile] * int(profiled),
+        progress=False,
     )
     signal.setitimer(signal.ITIMER_REAL, 0)
     print(json.dumps({k: v / profile.seconds.total() for k, v in profile.seconds.most_common()}))

@@ -1,13 +1,16 @@
 """Finds and loads a backend. Neither framework is imported until it is asked for."""
 
+import gc
 import importlib
 import importlib.util
+import os
+import sys
 from collections.abc import Callable
 from typing import Any
 
 from marl.errors import MarlError, suggest
 from marl.interfaces import Backend, Placement
-from marl.process import child_environment
+from marl.process import TF_ONEDNN, TF_THREADS, Setting, applied, owns_process
 
 BACKENDS = ("torch", "tensorflow")
 _ALIASES = {"pytorch": "torch", "tf": "tensorflow"}
@@ -43,17 +46,29 @@ def choose_backend(name: str | None) -> str:
 
 def load_backend(name: str | None, placement: Placement | None = None) -> Backend:
     name = choose_backend(name)
-    backend: Backend = importlib.import_module(f"marl.{name}").Backend(placement or Placement())
+    # A framework makes a million objects that never die, which the collector would keep visiting.
+    paused = [Setting(gc.isenabled, lambda is_on: gc.enable() if is_on else gc.disable(), False)]
+    if owns_process() and name == "tensorflow" and not importlib.util.find_spec("tf_keras"):
+        # TensorFlow then puts off importing Keras, a third of its start-up, until it is used.
+        paused.append(Setting.variable("TF_USE_LEGACY_KERAS", "1"))
+    is_new = name not in sys.modules
+    with applied(*paused):
+        module = importlib.import_module(f"marl.{name}")
+        if is_new and owns_process():
+            gc.freeze()
+    backend: Backend = module.Backend(placement or Placement())
     return backend
 
 
-def worker_environment(name: str | None) -> dict[str, str]:
-    """Variables for a process that must compute bit for bit what this one would on that backend.
+def worker_variables(name: str) -> dict[str, str]:
+    """For a process that must compute bit for bit what this one would on that backend.
 
-    The worker calls `own_process` before it loads the backend.
+    Until the framework is loaded, they are a guess. The worker calls `own_process` first.
     """
-    distributed = importlib.import_module(f"marl.{choose_backend(name)}.distributed")
-    return child_environment(distributed.worker_variables())
+    if name in sys.modules:
+        return importlib.import_module(f"marl.{name}.distributed").worker_variables()
+    onednn, threads = os.environ.get(TF_ONEDNN, "1"), str(int(owns_process()))
+    return {TF_ONEDNN: onednn, TF_THREADS: threads} if name == "tensorflow" else {}
 
 
 def backend_function(backend: str, name: str) -> Callable[..., Any]:

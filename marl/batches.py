@@ -12,8 +12,9 @@ import numpy as np
 
 from marl.jit import jit
 
-# Leaves are arrays with one row per example, SparseRows, or scalars that hold for every row.
+# Leaves are arrays with one row per example, compact rows, or scalars that hold for every row.
 Batch = dict[str, Any]
+NEXT_TARGET = "next_target"  # the target network's outputs on "next", where they are already known
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,20 @@ class SparseRows:
         }
 
 
+@dataclass(frozen=True)
+class CodedRows:
+    """Rows that a device makes as palette[codes]. Unlike sparse ones, their size is fixed."""
+
+    codes: np.ndarray
+    palette: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> "CodedRows":
+        return CodedRows(self.codes[rows], self.palette)
+
+
 @jit
 def _transpose(
     offsets: np.ndarray, columns: np.ndarray, values: np.ndarray, width: int
@@ -75,7 +90,14 @@ def split(batch: Batch, parts: int) -> list[Batch]:
     return [_take(batch, slice(start, stop)) for start, stop in pairwise(bounds)]
 
 
-def _take(node: Any, rows: slice) -> Any:
+def pad(inputs: Batch) -> tuple[Batch, int]:
+    """Inputs whose last row is repeated up to one of few sizes, and how many rows they had."""
+    rows = len(next(iter(inputs.values())))
+    grain = max(64, 2 ** (rows.bit_length() - 2))
+    return _take(inputs, np.arange(-(-rows // grain) * grain).clip(max=rows - 1)), rows
+
+
+def _take(node: Any, rows: slice | np.ndarray) -> Any:
     if isinstance(node, dict):
         return {name: _take(child, rows) for name, child in node.items()}
     return node if np.isscalar(node) else node[rows]
@@ -86,13 +108,13 @@ class Leaf(NamedTuple):
 
     path: tuple[str, ...]
     shape: tuple[int, ...]  # -1 for the rows
-    kind: Literal["float", "bool", "integer", "index"]  # an index is a SparseRows' own
+    kind: Literal["float", "bool", "integer", "index", "byte"]  # the last two are compact
 
 
 class Packed(NamedTuple):
     """A batch as one vector, which reaches a device in one transfer.
 
-    Integers are int32 bit patterns inside `words`. Booleans become 0.0 and 1.0.
+    Integers are int32 bit patterns inside `words`, and codes are bytes. Booleans become 0.0 and 1.0.
     """
 
     layout: str  # its leaves, as text, which is quick to send and to look up
@@ -107,11 +129,14 @@ def pack(batch: Batch | Packed) -> Packed:
     if isinstance(batch, Packed):
         return batch
     layout, pieces = [], []
-    for path, array, is_sparse in _leaves(batch, (), False):
+    for path, array, is_compact in _leaves(batch, (), False):
         kind = _KINDS.get(array.dtype.kind, "float")
         shape = (-1, *array.shape[1:]) if array.ndim else ()
-        layout.append(Leaf(path, shape, "index" if is_sparse and kind == "integer" else kind))
-        words = array.astype(np.int32 if kind == "integer" else np.float32, copy=False)
+        if is_compact and array.dtype == np.uint8:
+            kind, words = "byte", np.pad(array.ravel(), (0, -array.size % 4))
+        else:
+            words = array.astype(np.int32 if kind == "integer" else np.float32, copy=False)
+        layout.append(Leaf(path, shape, "index" if is_compact and kind == "integer" else kind))
         pieces.append(words.ravel().view(np.float32))
     return Packed(_to_text(tuple(layout)), [len(piece) for piece in pieces], join(pieces))
 
@@ -129,27 +154,33 @@ def join(pieces: list[np.ndarray]) -> np.ndarray:
 
 
 def _leaves(
-    node: Batch, path: tuple[str, ...], is_sparse: bool
+    node: Batch, path: tuple[str, ...], is_compact: bool
 ) -> Iterator[tuple[tuple[str, ...], np.ndarray, bool]]:
     for name, child in node.items():
         if isinstance(child, SparseRows):
             # The inputs under "now" are differentiated, which is faster with the transpose.
             transposed = {"transposed": child.transposed().arrays()} if path == ("now",) else {}
             yield from _leaves(child.arrays() | transposed, (*path, name), True)
+        elif isinstance(child, CodedRows):
+            yield from _leaves(vars(child), (*path, name), True)
         elif isinstance(child, dict):
-            yield from _leaves(child, (*path, name), is_sparse)
+            yield from _leaves(child, (*path, name), is_compact)
         else:
-            yield (*path, name), np.asarray(child), is_sparse
+            yield (*path, name), np.asarray(child), is_compact
 
 
-def nest(layout: Iterable[Leaf], tensors: Iterable[Any]) -> Batch:
-    """Put a backend's tensors back where `pack` found the arrays."""
+def nest(
+    layout: Iterable[Leaf], tensors: Iterable[Any], look_up: Callable[[Any, Any], Any]
+) -> Batch:
+    """Put a backend's tensors back where `pack` found the arrays, with coded rows decoded."""
     batch: Batch = {}
     for leaf, tensor in zip(layout, tensors, strict=True):
-        node = batch
+        parent = node = batch
         for name in leaf.path[:-1]:
-            node = node.setdefault(name, {})
+            parent, node = node, node.setdefault(name, {})
         node[leaf.path[-1]] = tensor
+        if leaf.path[-2:] == ("observation", "palette"):
+            parent["observation"] = look_up(tensor, node["codes"])
     return batch
 
 
@@ -178,3 +209,9 @@ def hide_sparsity(batch: Batch, densify: Callable[[Batch], Any]) -> Batch:
         else child
         for name, child in batch.items()
     }
+
+
+def remembering(target: Callable[[Batch], Batch], batch: Batch) -> Callable[[Batch], Batch]:
+    """The target network, which spares itself the pass that the batch has brought along."""
+    known = batch.pop(NEXT_TARGET, None)
+    return lambda inputs: known if known and inputs is batch["next"] else target(inputs)

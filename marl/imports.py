@@ -22,6 +22,23 @@ def import_named(name: str, setting: str) -> Any:
         raise MarlError(f"{setting}: cannot import '{name}': {error}") from error
 
 
+def name_of(code: Any) -> str:
+    """The name that imports it, or else one in angle brackets that only describes it."""
+    module = getattr(code, "__module__", "")
+    own = getattr(code, "__qualname__", type(code).__name__)
+    if loaded(name := f"{module}:{own}") is code:
+        return name
+    return f"{module}:<{own.rpartition('.')[2].strip('<>')}>"
+
+
+def loaded(name: str) -> Any:
+    """What that name stands for in a module that is already imported, if anything."""
+    module, _, path = name.partition(":")
+    return reduce(
+        lambda at, step: getattr(at, step, None), path.split("."), sys.modules.get(module)
+    )
+
+
 @contextmanager
 def _working_directory_on_path() -> Iterator[None]:
     """`python -m marl` can import from there, so every other way of starting marl should too."""

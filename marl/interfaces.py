@@ -20,6 +20,9 @@ class Network(Protocol):
 
     spec: NetworkSpec
 
+    @property
+    def cluster(self) -> "Cluster": ...
+
     def predict(self, inputs: Batch) -> dict[str, np.ndarray]: ...
 
     def get_weights(self) -> Weights:
@@ -47,8 +50,14 @@ class Learner(Protocol):
     @property
     def network(self) -> Network: ...
 
+    @property
+    def target(self) -> Network: ...
+
     def update(self, batch: Batch, learning_rate: float) -> Update:
         """Step on the mean loss, with each row weighted by `batch["weight"]`."""
+
+    def submit(self, batch: Batch, learning_rate: float) -> Callable[[], Update]:
+        """Start that step without waiting for the device. What it returns does wait."""
 
     def sync_target(self, tau: float) -> None:
         """Move the target network a share `tau` of the way to the online one."""
@@ -64,6 +73,7 @@ class Cluster(Protocol):
     rank: int
     size: int
     is_on_cpu: bool
+    fixes_shapes: bool  # whether it compiles a graph for each size of batch, as on one GPU
 
     def sum(self, values: np.ndarray) -> np.ndarray:
         """The total over processes. Every process must call it at the same point."""

@@ -1,6 +1,5 @@
 """From the names in a config to the code that they stand for, and back."""
 
-import sys
 from collections.abc import Callable, Mapping
 from functools import reduce
 from typing import Any, Self
@@ -10,7 +9,7 @@ from marl.built_ins import ALGORITHMS, ESTIMATORS
 from marl.config.loading import load_config, read_options
 from marl.config.schema import Config, LearnerConfig, MeanActionConfig
 from marl.errors import MarlError, blaming
-from marl.imports import import_named
+from marl.imports import import_named, loaded, name_of
 from marl.interfaces import Loss
 from marl.mean_fields import Crowd, MeanField
 from marl.specs import NetworkCode, NetworkSpec
@@ -133,7 +132,7 @@ class Parts:
         elif (
             not self._may_import
             or "<" in name
-            or (name.startswith("__main__:") and not _loaded(name))
+            or (name.startswith("__main__:") and not loaded(name))
         ):
             raise MarlError(
                 f"the run has its own {kind}, {name}, which is not imported here: pass it as "
@@ -152,7 +151,7 @@ class Parts:
         return found
 
     def _is_importable(self, kind: str, name: str) -> bool:
-        return "<" not in name and self._given.get((kind, name), _loaded(name)) is _loaded(name)
+        return "<" not in name and self._given.get((kind, name), loaded(name)) is loaded(name)
 
 
 def is_own(name: str | None) -> bool:
@@ -175,26 +174,11 @@ def _code_of(part: Any) -> Any:
 
 
 def _name_of(kind: str, part: Any) -> str:
-    """The name that imports it, or else one in angle brackets that only describes it."""
     code = _code_of(part)
     for word, path in _BUILT_INS.get(kind, {}).items():
-        if _loaded(path) is code:
+        if loaded(path) is code:
             return word
-    module, own = (
-        getattr(code, "__module__", ""),
-        getattr(code, "__qualname__", type(code).__name__),
-    )
-    if _loaded(name := f"{module}:{own}") is code:
-        return name
-    return f"{module}:<{own.rpartition('.')[2].strip('<>')}>"
-
-
-def _loaded(name: str) -> Any:
-    """What that name stands for in a module that is already imported, if anything."""
-    module, _, path = name.partition(":")
-    return reduce(
-        lambda at, step: getattr(at, step, None), path.split("."), sys.modules.get(module)
-    )
+    return name_of(code)
 
 
 def _as_mean_field(function: Callable[[Crowd], Any]) -> type[MeanField]:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple, Self
 
+TF_ONEDNN, TF_THREADS = "TF_ENABLE_ONEDNN_OPTS", "MARL_TF_INTRA_OP_THREADS"
 _is_owned = False
 
 
@@ -17,7 +18,7 @@ def own_process() -> None:
     _is_owned = True
     # Silence TensorFlow's start-up, unless the user chose a level.
     if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3":
-        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")  # its notice ignores the level
+        os.environ.setdefault(TF_ONEDNN, "0")  # its notice ignores the level
         logging.getLogger("tensorflow").addFilter(_is_fatal)
 
 

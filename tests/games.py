@@ -1,5 +1,8 @@
 """Small PettingZoo environments whose right answers are known."""
 
+import os
+import signal
+
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete
 from pettingzoo import ParallelEnv
@@ -182,6 +185,10 @@ class Faulty(Toy):
         self.left -= 1
         if self.is_due("raises"):
             raise RuntimeError("the simulator fell over")
+        while self.is_due("hangs"):
+            pass
+        if self.is_due("dies"):
+            os.kill(os.getpid(), signal.SIGKILL)
         return super().step(actions)
 
     def observe(self, agent):

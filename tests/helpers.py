@@ -25,6 +25,7 @@ SMALL = (
     "steps=1500",
     "log_steps=300",
     "env.games=2",
+    "env.workers=0",
     "replay.capacity=1000",
     "network.view_layers=[16]",
     "network.head_layers=[16]",

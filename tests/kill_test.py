@@ -1,6 +1,6 @@
 """Kills a run at random moments and resumes it: python -m tests.kill_test BACKEND [key=value ...].
 
-The test suite does this twice. As a script it does it 20 times, with overlap on.
+The test suite does this twice. As a script it does it 20 times, with overlap and workers on.
 """
 
 import random
@@ -34,7 +34,10 @@ def kill_and_resume(config, folder, kills, longest_wait):
         finish(process, -signal.SIGKILL)
         half_written += any(run.glob("checkpoints/*.partial"))
     marl.resume(run, progress=False)
-    assert_same_run(run, marl.train(config, folder / "unbroken", progress=False))
+    assert_same_run(
+        run,
+        marl.train(marl.load_config(config, "env.workers=0"), folder / "unbroken", progress=False),
+    )
     assert len(list((run / "checkpoints").iterdir())) == config.keep_checkpoints
     return half_written
 
@@ -42,7 +45,7 @@ def kill_and_resume(config, folder, kills, longest_wait):
 if __name__ == "__main__":
     options = ("self_play.pool_size=5", "self_play.pool_games=1", "replay.prioritized=true")
     config = small_battle(
-        *options, "steps=8000", "overlap=true", *sys.argv[2:], backend=sys.argv[1]
+        *options, "steps=8000", "overlap=true", "env.workers=2", *sys.argv[2:], backend=sys.argv[1]
     )
     with tempfile.TemporaryDirectory() as folder:
         inside = kill_and_resume(config, Path(folder), kills=20, longest_wait=0.6)

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import marl
 from marl.algorithms.exploration import choose
+from marl.envs.blocks import Local
 from marl.envs.parallel import ParallelGame
 from marl.envs.teams import Scene
 from marl.envs.vector import VectorEnv
@@ -42,7 +43,10 @@ def test_an_illegal_action_is_never_chosen(temperature):
 )
 def test_the_dead_add_nothing_to_a_mean_action(dead, expected):
     env = Mortal({f"agent_{index}": 1 for index in dead}, agents=4)
-    envs, seats = VectorEnv([ParallelGame(env)], np.random.default_rng(0)), np.ones((1, 1), bool)
+    envs, seats = (
+        VectorEnv(Local([ParallelGame(env)]), np.random.default_rng(0)),
+        np.ones((1, 1), bool),
+    )
     envs.step([(envs.view(seats), np.array([0, 1, 1, 2]))])
     view = envs.view(seats)
     assert mean_actions(view)[0] == pytest.approx(expected)

@@ -7,6 +7,7 @@ from magent2.environments.combined_arms import combined_arms
 
 import marl
 from marl.agents.scripted import Random, Rush
+from marl.envs.blocks import Local
 from marl.envs.magent import codes
 from marl.envs.parallel import ParallelGame
 from marl.envs.registry import Games
@@ -82,7 +83,7 @@ def test_the_compact_code_keeps_every_health_level_and_both_decodings_agree():
     stored = codes.encode(spec.view_shape, spec.health_levels, rows)
     assert stored.nbytes == 2 * 169
     np.testing.assert_allclose(spec.decode(stored), rows, atol=1e-6)
-    sparse, dense = spec.decode_sparse(stored), np.zeros_like(rows)
+    sparse, dense = spec.compact(stored, fixed=False), np.zeros_like(rows)
     dense[sparse.arrays()["rows"], sparse.columns] = sparse.values
     np.testing.assert_array_equal(dense, spec.decode(stored))
 
@@ -172,14 +173,14 @@ def test_an_impossible_map_is_refused(size):
 def test_twenty_battles_with_wipe_outs(size, minimap):
     games = [game_of(map_size=size, max_cycles=100, minimap_mode=minimap) for _ in range(4)]
     rng, episodes = np.random.default_rng(0), []
-    envs, players = VectorEnv(games, rng), (Rush(games[0].teams[0]), Random())
+    envs, players = VectorEnv(Local(games), rng), (Rush(games[0].teams[0]), Random())
     while len(episodes) < 20:
         views = [envs.view(np.tile(np.arange(2) == team, (4, 1))) for team in range(2)]
         assert all(np.isfinite(view.observations).all() for view in views)
         envs.step([(v, player.act(v, rng)) for v, player in zip(views, players, strict=True)])
         for game, episode in envs.settle().items():
             episodes.append(episode)
-            envs.restart(game)
+            envs.restart_afresh([game])
     wipe_outs = [episode for episode in episodes if episode.survivors["blue"] == 0]
     assert len(wipe_outs) >= 10
     assert all(episode.survivors["red"] > 0 for episode in wipe_outs)

@@ -119,13 +119,13 @@ def test_marls_own_process_is_quiet_and_on_one_thread(for_good):
 
 @pytest.mark.parametrize("onednn", [False, True])
 def test_a_worker_rounds_as_its_parent_does(monkeypatch, for_good, onednn):
-    from marl.backends import worker_environment
+    from marl.backends import worker_variables
     from marl.process import own_process
 
     monkeypatch.setattr("marl.tensorflow.distributed.IsMklEnabled", lambda: onednn)
     monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", str(int(not onednn)))  # too late to take effect
     monkeypatch.setattr(tf.config.threading, "get_intra_op_parallelism_threads", lambda: 5)
-    monkeypatch.setattr(os, "environ", worker_environment("tensorflow"))
+    monkeypatch.setattr(os, "environ", os.environ | worker_variables("tensorflow"))
     own_process()
     load_backend("tensorflow", Placement(device="cpu", threads=1))
     assert os.environ["TF_ENABLE_ONEDNN_OPTS"] == str(int(onednn))

@@ -5,6 +5,7 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 
 import marl
+from marl.envs.blocks import Local
 from marl.envs.registry import Games
 from marl.envs.vector import VectorEnv
 from marl.errors import MarlError
@@ -25,7 +26,7 @@ def brief(*overrides):
 
 
 def envs_of(env):
-    return VectorEnv([game_from(lambda: env)], np.random.default_rng(0))
+    return VectorEnv(Local([game_from(lambda: env)]), np.random.default_rng(0))
 
 
 def advance(envs):
@@ -238,7 +239,7 @@ def test_each_step_uses_its_own_graph(next_episode):
     advance(envs)
     assert means(envs, "graph") == [[0, 0, 1], [0, 0, 1], [0, 0, 0]]
     if next_episode:
-        envs.restart(0)
+        envs.restart_afresh([0])
     advance(envs)
     assert means(envs, "graph") == [[0, 0, 0]] * 3
 
@@ -264,7 +265,7 @@ def test_a_position_holds_for_its_episode_and_no_longer():
     envs = envs_of(Telling(lambda _, *when: {"position": (0, 0)} if when == (0, 0) else {}))
     advance(envs)
     assert means(envs, "radius")[0] == [0, 0.5, 0.5]
-    envs.restart(0)
+    envs.restart_afresh([0])
     with pytest.raises(MarlError, match="and agent_0 has None"):
         means(envs, "radius")
 
@@ -273,7 +274,7 @@ def test_a_position_holds_for_its_episode_and_no_longer():
 def test_a_mask_does_not_outlive_its_step(next_episode):
     envs = envs_of(Telling(lambda a, *when: {"action_mask": [1, 1, 0]} if when == (0, 0) else {}))
     assert envs.view(SEATS).legal.tolist() == [[True, True, False]] * 3
-    envs.restart(0) if next_episode else advance(envs)
+    envs.restart_afresh([0]) if next_episode else advance(envs)
     assert envs.view(SEATS).legal.all()
 
 

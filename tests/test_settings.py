@@ -34,10 +34,10 @@ def watch(train, monkeypatch):
         monkeypatch.setattr(owner, name, method)
 
     def on_update(learner, before, result, batch, rate):
-        parts = {"batch": deepcopy(batch), "rate": rate, "before": before, **result._asdict()}
+        parts = {"batch": deepcopy(batch), "rate": rate, "before": before, **result()._asdict()}
         seen.updates.append(SimpleNamespace(after=learner.get_state(), **parts))
 
-    spy(Learner, "update", on_update)
+    spy(Learner, "submit", on_update)
     spy(Learner, "sync_target", lambda _, before, __, tau: seen.syncs.append(before["updates"]))
     spy(
         TrajectoryReplay,

@@ -118,7 +118,9 @@ class NetworkPolicy:
         outputs = {name: np.empty((len(view), width), np.float32) for name, width in widths.items()}
         for index, rows in self.shares(view):
             own = {name: column[rows] for name, column in frames.items()}
-            found = self.networks[index].predict(self.spec.inputs(view.team.observation, own))
+            network = self.networks[index]
+            inputs = self.spec.inputs(view.team.observation, own, network.cluster.fixes_shapes)
+            found = network.predict(inputs)
             for name, output in outputs.items():
                 output[rows] = found[name]
         if not all(np.isfinite(output).all() for output in outputs.values()):

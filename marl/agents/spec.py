@@ -40,15 +40,17 @@ class PolicySpec:
         size = max(self.networks, self.agent_ids)
         return size if self.networks > 1 or self.agent_ids else None
 
-    def inputs(self, observation: ObservationSpec, frames: Mapping[str, np.ndarray]) -> Batch:
+    def inputs(
+        self, observation: ObservationSpec, frames: Mapping[str, np.ndarray], fixed: bool
+    ) -> Batch:
         """Network inputs from columns of [rows, history, ...]: one path for acting and replay."""
         network, stored = self.network, frames["observation"]
         latest = (*(network.estimator_inputs or ["mean_action"]), "legal")
         inputs: Batch = {name: frames[name][:, -1] for name in latest if name in frames}
         is_recurrent, is_module = network.gru_units > 0, network.factory is not None
         needs_dense = is_module or is_recurrent or network.conv_channels or stored.shape[1] > 1
-        if not needs_dense and (sparse := observation.decode_sparse(stored[:, 0])) is not None:
-            inputs["observation"] = sparse
+        if not needs_dense and (compact := observation.compact(stored[:, 0], fixed)) is not None:
+            inputs["observation"] = compact
         else:
             inputs |= dense_inputs(observation, stored, self.frames, is_recurrent, is_module)
         if self.agent_ids:

@@ -48,6 +48,9 @@ class AuctionTask:
             spec, 2 * footprint.WEIGHT_COPIES, self._config.learner.batch_size
         )
 
+    def prepare(self, callbacks: Callback) -> None:
+        """It has no helper processes."""
+
     def start(self, backend: Backend, callback: Callback) -> "AuctionLoop":
         return AuctionLoop(self._config, backend, callback, self._init)
 

@@ -16,14 +16,10 @@ from marl.errors import MarlError, suggest
 KeyPath = tuple[str, ...]
 _Section = TypeVar("_Section", bound=Section)
 # These change a run's speed and records, and its result by no more than rounding.
-_INCIDENTAL = {
-    "device",
-    "threads",
-    "overlap",
-    "worker_timeout",
-    "log_steps",
-    "checkpoint_seconds",
-    "keep_checkpoints",
+_INCIDENTAL: dict[str, Any] = {
+    **dict.fromkeys(("device", "threads", "overlap", "worker_timeout"), True),
+    **dict.fromkeys(("log_steps", "checkpoint_seconds", "keep_checkpoints"), True),
+    "env": {"workers"},
 }
 
 

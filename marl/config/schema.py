@@ -1,6 +1,7 @@
 """Every setting and its default. docs/configuration.md says what each one does."""
 
 import os
+from itertools import pairwise
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -21,6 +22,9 @@ from marl.config.section import (
     code_name,
 )
 
+# Products in a batch's hidden layers. On an H100, `battle` broke even at batches of 8,192.
+GPU_WORK = 2e8
+
 
 class EnvConfig(Section):
     model_config = ConfigDict(allow_inf_nan=True)
@@ -28,6 +32,7 @@ class EnvConfig(Section):
     id: str | None = None
     kwargs: dict[str, JsonValue] = Field(default={})
     games: Annotated[Count, Field(le=1024)] = 4
+    workers: Annotated[Whole, Field(le=1024)] | Literal["auto"] = "auto"
     time_limit: Count | None = None
 
     @field_validator("kwargs", mode="before")
@@ -208,6 +213,17 @@ class Config(Section):
     @property
     def is_auction(self) -> bool:
         return self.algorithm == AUCTION
+
+    @property
+    def fastest_device(self) -> str:
+        """`device`, with "auto" left only where a GPU has enough work to beat the CPU."""
+        network = self.network
+        widths = network.view_layers + network.head_layers
+        work = self.learner.batch_size * sum(a * b for a, b in pairwise(widths))
+        is_heavy = network.factory or network.encoder == "conv" or work >= GPU_WORK
+        return (
+            "cpu" if self.device == "auto" and not is_heavy and self.replicas == 1 else self.device
+        )
 
     def foreign_keys(self) -> tuple[list[str], list[str]]:
         """The keys, at the top and in `learner`, that only the other kind of algorithm reads."""

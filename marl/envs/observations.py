@@ -13,7 +13,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from marl.batches import SparseRows
+from marl.batches import CodedRows, SparseRows
 from marl.envs.reading import cast, read_arrays
 from marl.errors import MarlError
 from marl.specs import Shape
@@ -96,8 +96,8 @@ class ObservationSpec:
             rows[..., : self.view_size] *= self.scale
         return rows
 
-    def decode_sparse(self, stored: np.ndarray) -> SparseRows | None:
-        """The same rows without their zeros, if most are zeros and are kept in a way that tells."""
+    def compact(self, stored: np.ndarray, fixed: bool) -> SparseRows | CodedRows | None:
+        """The same rows in fewer bytes, if they are kept so. `fixed` asks for a constant size."""
         return None
 
     def unflatten(self, rows: np.ndarray) -> dict[str, np.ndarray]:

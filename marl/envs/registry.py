@@ -52,7 +52,7 @@ class Games:
     ) -> None:
         self._kwargs, self._saved = env.kwargs, saved
         self._factory = factory or _find_factory(env.id, env.kwargs)
-        self._rosters = {name: t.agents for name, t in teams.items() if t.agents is not None}
+        self.rosters = {name: t.agents for name, t in teams.items() if t.agents is not None}
         self._games: list[Game] = []
         self._cores: dict[int, Any] = {}
         self._closers = ExitStack()
@@ -66,7 +66,7 @@ class Games:
                     raise MarlError("the environment's factory must return a new one at each call")
                 self._cores[id(core)] = core
                 self._closers.push(partial(_close, env))
-                self._games.append(_adapt(env, self._rosters, self._saved))
+                self._games.append(_adapt(env, self.rosters, self._saved))
         return self._games[:count]
 
     def __enter__(self) -> Self:

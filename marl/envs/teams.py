@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
@@ -50,8 +50,7 @@ def stem(agent: str) -> str:
     return re.sub(r"[\W_]*\d+$", "", agent) or "agent"
 
 
-@dataclass(kw_only=True)
-class TimeStep:
+class TimeStep(NamedTuple):
     """What a game says about the agents of one team who have just acted or joined."""
 
     members: np.ndarray  # places in TeamSpec.agents

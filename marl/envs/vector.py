@@ -2,14 +2,15 @@
 
 import warnings
 import zlib
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from marl.envs.blocks import Order, Stepper
 from marl.envs.population import Population
-from marl.envs.teams import NO_ACTION, Figures, Game, Outcome, TeamView, TimeStep
-from marl.errors import MarlError, blaming
+from marl.envs.teams import NO_ACTION, Figures, Outcome, TeamView
+from marl.errors import MarlError
 from marl.interfaces import State
 
 
@@ -26,45 +27,51 @@ class VectorEnv:
     """
 
     def __init__(
-        self, games: Sequence[Game], rng: np.random.Generator, time_limit: int | None = None
+        self, stepper: Stepper, rng: np.random.Generator, time_limit: int | None = None
     ) -> None:
-        self.games, self.teams = games, games[0].teams
-        self._rng, self._time_limit = rng, time_limit
+        self.count, self.teams = stepper.count, stepper.teams
+        self._stepper, self._rng, self._time_limit = stepper, rng, time_limit
         sizes = [len(team.agents) for team in self.teams]
-        self._starts, self._size = np.cumsum([0, *sizes]), sum(sizes)
-        count = len(games) * self._size
-        game_of, numbers = np.divmod(np.arange(count), self._size)
+        starts, self._size = np.cumsum([0, *sizes]), sum(sizes)
+        keys = self.count * self._size
+        game_of, numbers = np.divmod(np.arange(keys), self._size)
         team_of = np.repeat(np.arange(len(sizes)), sizes)[numbers]
         self._agents = Population(self.teams, self._positions, self._edges)
-        self._agents.extend(game_of, team_of, numbers - self._starts[team_of])
+        self._agents.extend(game_of, team_of, numbers - starts[team_of])
         self.view = self._agents.view
 
-        self._truncated, self._rewards = np.zeros(count, bool), np.zeros(count)
-        self._returns = np.zeros((len(games), len(sizes)))
+        self._truncated, self._rewards = np.zeros(keys, bool), np.zeros(keys)
+        self._returns = np.zeros((self.count, len(sizes)))
         self._figures: list[Figures] = []
         # No engine can be saved, but a seed and the actions since then bring it back.
-        self._seeds = [0] * len(games)
-        self._histories: list[list[np.ndarray]] = [[] for _ in games]
-        for game in range(len(games)):
-            self.restart(game)
+        self._seeds = [0] * self.count
+        self._histories: list[list[np.ndarray]] = [[] for _ in range(self.count)]
+        self.restart_afresh(range(self.count))
 
-    def restart(self, game: int, seed: int | None = None) -> None:
+    def draw_seed(self) -> int:
         # MAgent gives seeds 0 and 1 the same episode, and drops bits above 31.
-        self._seeds[game] = seed or int(self._rng.integers(1, 2**31 - 1))
-        self._histories[game], self._returns[game] = [], 0
-        self._remove(self._keys(game))
-        with blaming("the environment's reset"):
-            self._record(game, self.games[game].reset(self._seeds[game]))
-        if not self._agents.alive[self._keys(game)].any():
+        return int(self._rng.integers(1, 2**31 - 1))
+
+    def restart_afresh(self, games: Iterable[int]) -> None:
+        self.restart({game: self.draw_seed() for game in games})
+
+    def restart(self, seeds: Mapping[int, int]) -> None:
+        """`seeds` are by game, in order."""
+        for game, seed in seeds.items():
+            self._seeds[game], self._histories[game], self._returns[game] = seed, [], 0
+            self._remove(self._keys(game))
+        self._move(Order("reset", list(seeds), [list(seeds.values())]))
+        if seeds and not self._is_playing()[list(seeds)].all():
             raise MarlError("the environment has no agents after its reset")
 
-    def step(self, moves: Iterable[tuple[TeamView, np.ndarray]]) -> None:
+    def step(
+        self, moves: Iterable[tuple[TeamView, np.ndarray]], meanwhile: Callable[[], None] = int
+    ) -> None:
+        """`meanwhile` is called while any workers are stepping."""
         self._figures = []
         for view, actions in moves:
             self._agents.actions[view.keys] = actions
-        for game in range(len(self.games)):
-            if self._agents.alive[self._keys(game)].any():
-                self._step(game)
+        self._step(np.flatnonzero(self._is_playing()).tolist(), meanwhile)
 
     def outcome(self, view: TeamView) -> Outcome:
         team = int(self._agents.team_of[view.keys[0]])
@@ -78,38 +85,54 @@ class VectorEnv:
         """Remove those whom a time limit stopped. Returns the games that await a restart."""
         self._remove(np.flatnonzero(self._truncated))
         names = [team.name for team in self.teams]
-        is_over = ~self._agents.alive.reshape(len(self.games), -1).any(axis=1)
+        over = np.flatnonzero(~self._is_playing()).tolist()
         return {
             game: Episode(
                 length=len(self._histories[game]),
                 returns=dict(zip(names, self._returns[game].tolist(), strict=True)),
-                survivors=dict(zip(names, self.games[game].survivors(), strict=True)),
+                survivors=dict(zip(names, survivors, strict=True)),
             )
-            for game in np.flatnonzero(is_over).tolist()
+            for game, survivors in zip(over, self._ask("survivors", over), strict=True)
         }
 
     def figures(self) -> list[Figures]:
         """The numbers in the infos of the latest step, and of the resets since."""
         return self._figures
 
-    def _step(self, game: int) -> None:
-        actions = self._agents.actions[self._keys(game)].astype(np.int32)
-        self._histories[game].append(actions)
-        with blaming("the environment's step"):
-            self._record(game, self.games[game].step(actions))
+    def _is_playing(self) -> np.ndarray:
+        return self._agents.alive.reshape(self.count, -1).any(axis=1)
 
-    def _record(self, game: int, steps: list[TimeStep]) -> None:
-        out_of_time = len(self._histories[game]) == self._time_limit
-        for team, step in enumerate(steps):
-            keys = step.members + (game * self._size + self._starts[team])
-            if not np.isfinite(earned := step.rewards.sum(dtype=np.float64)):
-                culprit = self._agents.name(keys[np.isfinite(step.rewards).argmin()])
-                raise MarlError(f"the reward of {culprit} is NaN or infinite")
-            self._returns[game, team] += earned
-            self._rewards[keys], self._truncated[keys] = step.rewards, step.truncated | out_of_time
-            self._agents.show(keys, team, step.observations, step.legal)
-            self._remove(keys[step.terminated])
-        self._figures.append(self.games[game].figures())
+    def _step(self, games: list[int], meanwhile: Callable[[], None] = int) -> None:
+        actions = self._agents.actions.reshape(self.count, -1)[games].astype(np.int32)
+        for game, own in zip(games, actions, strict=True):
+            self._histories[game].append(own.copy())
+        self._move(Order("step", games, [actions]), meanwhile)
+
+    def _move(self, order: Order, meanwhile: Callable[[], None] = int) -> None:
+        if not order.games:
+            return
+        self._stepper.send(order)
+        meanwhile()
+        blocks = self._stepper.receive()
+        out_of_time = np.array([len(history) == self._time_limit for history in self._histories])
+        for block in blocks:
+            self._figures += block.figures
+            for team, step in enumerate(block.steps):
+                keys = step.members
+                if not (finite := np.isfinite(step.rewards)).all():
+                    culprit = self._agents.name(keys[finite.argmin()])
+                    raise MarlError(f"the reward of {culprit} is NaN or infinite")
+                self._rewards[keys] = step.rewards
+                self._truncated[keys] = step.truncated | out_of_time[self._agents.game_of[keys]]
+                self._agents.show(keys, team, step.observations, step.legal)
+                self._remove(keys[step.terminated])
+        self._returns[order.games] += np.concatenate([block.earned for block in blocks])
+
+    def _ask(self, method: str, games: list[int]) -> list[Any]:
+        if not games:
+            return []
+        self._stepper.send(Order(method, games))
+        return [result for block in self._stepper.receive() for result in block]
 
     def _remove(self, keys: np.ndarray | slice) -> None:
         if isinstance(keys, slice) or len(keys):
@@ -120,18 +143,15 @@ class VectorEnv:
         return slice(game * self._size, (game + 1) * self._size)
 
     def _positions(self, keys: np.ndarray) -> np.ndarray:
-        return np.concatenate([game.positions() for game in self.games]).take(keys, axis=0)
+        return np.concatenate(self._ask("positions", list(range(self.count)))).take(keys, axis=0)
 
     def _edges(self, keys: np.ndarray) -> np.ndarray | None:
         """The edges among the agents of these keys, as pairs of places in `keys`."""
-        graphs = [
-            edges + index * self._size
-            for index, game in enumerate(self.games)
-            if (edges := game.edges()) is not None
-        ]
+        found = enumerate(self._ask("edges", list(range(self.count))))
+        graphs = [edges + game * self._size for game, edges in found if edges is not None]
         if not graphs:
             return None
-        rows = np.full(len(self.games) * self._size, -1)
+        rows = np.full(self.count * self._size, -1)
         rows[keys] = np.arange(len(keys))
         pairs = rows[np.concatenate(graphs, axis=1)]
         return np.compress((pairs >= 0).all(axis=0), pairs, axis=1)
@@ -152,22 +172,31 @@ class VectorEnv:
         ]
 
     def set_state(self, state: list[State]) -> None:
-        for game, saved in zip(range(len(self.games)), state, strict=True):
-            if not self._replay(game, saved):
-                warnings.warn(
-                    "the environment did not repeat itself from its seed and the same actions, "
-                    "so it starts a new episode and the run will differ from an unbroken one",
-                    stacklevel=1,
-                )
-                self.restart(game)
-
-    def _replay(self, game: int, saved: State) -> bool:
-        self.restart(game, saved["seed"])
-        keys = self._keys(game)
-        for actions in saved["actions"]:
-            if not np.array_equal(self._agents.alive[keys], actions != NO_ACTION):
-                return False
-            self._agents.actions[keys] = actions
-            self._step(game)
+        saved = dict(zip(range(self.count), state, strict=True))
+        self.restart({game: own["seed"] for game, own in saved.items()})
+        for time in range(max(len(own["actions"]) for own in state)):
+            due = [game for game, own in saved.items() if time < len(own["actions"])]
+            self._step([game for game in due if self._repeats(game, saved[game], time)])
             self._remove(np.flatnonzero(self._truncated))
-        return bool(self._fingerprint(game) == saved["fingerprint"])
+        strayed = [
+            game
+            for game, own in saved.items()
+            if len(self._histories[game]) < len(own["actions"])
+            or self._fingerprint(game) != own["fingerprint"]
+        ]
+        if strayed:
+            warnings.warn(
+                "the environment did not repeat itself from its seed and the same actions, "
+                "so it starts a new episode and the run will differ from an unbroken one",
+                stacklevel=1,
+            )
+            self.restart_afresh(strayed)
+
+    def _repeats(self, game: int, saved: State, time: int) -> bool:
+        """Set the game's actions to those of that time, if it has the same agents as it had."""
+        keys, actions = self._keys(game), saved["actions"][time]
+        is_on_time = len(self._histories[game]) == time
+        if not (is_on_time and np.array_equal(self._agents.alive[keys], actions != NO_ACTION)):
+            return False
+        self._agents.actions[keys] = actions
+        return True

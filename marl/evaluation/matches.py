@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from marl.agents.interfaces import Policy
+from marl.envs.blocks import Local
 from marl.envs.magent.game import MAgentGame
 from marl.envs.registry import Factory, Games
 from marl.envs.teams import Game, TeamSpec
@@ -82,7 +83,7 @@ class Evaluator:
         with self._progress.counting(games, "games") as move_to:
             while len(episodes) < games:
                 batch = self._games(cast, min(GAMES_AT_ONCE, games - len(episodes)), kwargs)
-                envs = VectorEnv(batch, rng, self._time_limit or TIME_LIMIT)
+                envs = VectorEnv(Local(batch), rng, self._time_limit or TIME_LIMIT)
                 players = [self._policy(cast[team.name], team) for team in envs.teams]
                 for step, finished in enumerate(_play_out(envs, players, rng)):
                     if on_step:
@@ -134,11 +135,11 @@ def _play_out(
     envs: VectorEnv, players: Sequence[Policy], rng: np.random.Generator
 ) -> Iterator[list[Episode]]:
     """Yields the episodes that are over, at the start and after each step, until all are."""
-    teams = np.tile(np.arange(len(players)), (len(envs.games), 1))
+    teams = np.tile(np.arange(len(players)), (envs.count, 1))
     while True:
         finished = list(envs.settle().values())
         yield finished
-        if len(finished) == len(envs.games):
+        if len(finished) == envs.count:
             return
         views = [(player, envs.view(teams == index)) for index, player in enumerate(players)]
         envs.step([(view, player.act(view, rng)) for player, view in views if len(view)])

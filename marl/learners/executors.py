@@ -5,6 +5,7 @@ A thread would not do: an update is many short calls, and each would queue for t
 
 import warnings
 from collections import deque
+from collections.abc import Callable
 from typing import Any, Protocol
 
 import numpy as np
@@ -14,6 +15,7 @@ from marl.callbacks import Callback, UpdateEvent
 from marl.errors import MarlError
 from marl.learners.host import Host
 from marl.learners.messages import Message, Train, Trained
+from marl.learners.targets import Targets
 from marl.workers.process import Worker
 
 
@@ -22,32 +24,67 @@ class Executor(Protocol):
 
     def send(self, message: Message) -> None: ...
 
+    def work(self) -> None:
+        """Now is a good time to compute: the games are being stepped."""
+
     def receive(self) -> Any: ...
 
 
 class Inline:
-    def __init__(self, host: Host) -> None:
-        self._host, self._answers = host, deque[Any]()
+    """One that `defers` starts updates at `work`, and waits for the device only for its answer."""
+
+    def __init__(self, host: Host, defers: bool = False) -> None:
+        self._host, self._defers, self._answers = host, defers, deque[Any]()
+        self._waiting: Train | None = None
+        self._finish: Callable[[], Trained] | None = None
 
     def send(self, message: Message) -> None:
-        self._answers.append(self._host.answer(message))
+        self._settle()
+        if self._defers and isinstance(message, Train):
+            self._waiting = message
+        else:
+            self._answers.append(self._host.answer(message))
+
+    def work(self) -> None:
+        if self._waiting:
+            self._finish, self._waiting = self._host.submit(self._waiting.jobs, waits=False), None
 
     def receive(self) -> Any:
+        if not self._answers:
+            self._settle()
         return self._answers.popleft()
+
+    def _settle(self) -> None:
+        self.work()
+        if finish := self._finish:
+            self._finish = None
+            self._answers.append(finish())
 
 
 class Subprocess:
-    def __init__(self, worker: Worker, callback: Callback) -> None:
-        self._worker, self._callback = worker, callback
+    def __init__(self, worker: Worker, callback: Callback, targets: Targets | None = None) -> None:
+        self._worker, self._callback, self._targets = worker, callback, targets
 
     def send(self, message: Message) -> None:
+        if targets := self._targets:
+            targets.follow(message)
+            if isinstance(message, Train):
+                message = Train([targets.prepare(job, self._is_busy()) for job in message.jobs])
         self._worker.send(_packed(message))
+
+    def work(self) -> None:
+        """The other process needs no prompting."""
 
     def receive(self) -> Any:
         answer = self._worker.receive()
+        if self._targets:
+            self._targets.follow(answer)
         for event in answer.events if isinstance(answer, Trained) else ():
             self._callback.on_update_end(UpdateEvent(**event))
         return answer
+
+    def _is_busy(self) -> bool:
+        return not (self._worker.is_idle or self._worker.has_answered())
 
 
 class Trial:
@@ -79,6 +116,9 @@ class Trial:
         else:
             if isinstance(message, Train):
                 self._chosen = Subprocess(self._worker, self._callback)
+
+    def work(self) -> None:
+        """Neither of its choices defers."""
 
     def receive(self) -> Any:
         return (

@@ -23,7 +23,7 @@ Report = Callable[[np.ndarray, np.ndarray], None]
 
 class LearnerGroup:
     def __init__(self, executor: Executor) -> None:
-        self._executor = executor
+        self._executor, self.work = executor, executor.work
         self._networks: dict[str, Network] = {}
         self._reports: dict[str, Report] = {}
         self._jobs: list[Job] = []
@@ -79,7 +79,7 @@ class LearnerGroup:
 
     def _collect(self) -> None:
         if self._sent:
-            errors, weights, _ = self._executor.receive()
+            errors, weights, *_ = self._executor.receive()
             self._effects, self._sent = (
                 {"errors": errors, "weights": weights, "rows": self._sent},
                 [],

@@ -1,6 +1,7 @@
 """A run's learners, in whichever process they live."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -14,13 +15,13 @@ NETWORK_SPEC = TypeAdapter(NetworkSpec)
 
 class Host:
     def __init__(self, make: Callable[[str, NetworkSpec, Weights], ScheduledLearner]) -> None:
-        self._make = make
+        self._make, self.shares_targets = make, False
         self._learners: dict[str, ScheduledLearner] = {}
 
     def answer(self, message: Message) -> Any:
         match message:
             case Train(jobs):
-                return self._train(jobs)
+                return self.submit(jobs, waits=True)()
             case Add(name, spec, weights):
                 self._learners[name] = self._make(name, NETWORK_SPEC.validate_python(spec), weights)
             case GetWeights(name):
@@ -32,15 +33,26 @@ class Host:
                     learner.set_state(state[name])
         return None
 
-    def _train(self, jobs: list[Job]) -> Trained:
-        errors, events, due = [], [], {}
+    def submit(self, jobs: list[Job], waits: bool) -> Callable[[], Trained]:
+        """Start the jobs, each after the last has been reported if it `waits`."""
+        results, due, moved = [], set(), set()
         for name, batch, steps in jobs:
             learner = self._learners[name]
-            update, event = learner.update(batch, steps)
-            errors.append(update.errors)
-            events.append(vars(event))
+            results.append(cache(learner.submit(batch, steps)))
+            if waits:
+                results[-1]()
             if learner.updates % learner.settings.refresh_period == 0:
-                due[name] = learner.network
-        return Trained(
-            errors, {name: network.get_weights() for name, network in due.items()}, events
-        )
+                due.add(name)
+            if learner.updates % learner.settings.sync_period == 0:
+                moved.add(name)
+
+        def finish() -> Trained:
+            reports, own = [result() for result in results], self._learners
+            return Trained(
+                errors=[update.errors for update, _ in reports],
+                weights={name: own[name].network.get_weights() for name in own if name in due},
+                events=[vars(event) for _, event in reports],
+                targets={n: own[n].target.get_weights() for n in moved if self.shares_targets},
+            )
+
+        return finish

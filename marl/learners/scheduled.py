@@ -1,6 +1,8 @@
 """What every algorithm does around a backend's learner."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 from marl.batches import Batch
 from marl.callbacks import Callback, UpdateEvent
@@ -27,24 +29,34 @@ class ScheduledLearner:
     ) -> None:
         self.name, self.network, self._learner = name, learner.network, learner
         self.settings, self._total_steps, self._callback = settings, total_steps, callback
-        self.updates = 0
+        self.target, self.updates = learner.target, 0
 
     def update(self, batch: Batch, steps: int) -> tuple[Update, UpdateEvent]:
+        return self.submit(batch, steps)()
+
+    def submit(self, batch: Batch, steps: int) -> Callable[[], tuple[Update, UpdateEvent]]:
+        """Start an update. What it returns waits for the device, and reports."""
         settings = self.settings
         self._callback.on_update_start(
             UpdateEvent(learner=self.name, steps=steps, updates=self.updates)
         )
-        update = self._learner.update(batch, settings.learning_rate.at(steps, self._total_steps))
+        result = self._learner.submit(batch, settings.learning_rate.at(steps, self._total_steps))
+        self.updates += 1
+        if self.updates % settings.sync_period == 0:
+            self._learner.sync_target(settings.sync_tau)
+        return partial(self._report, result, steps, self.updates)
+
+    def _report(
+        self, result: Callable[[], Update], steps: int, updates: int
+    ) -> tuple[Update, UpdateEvent]:
+        update = result()
         if not math.isfinite(update.loss + update.grad_norm):
             raise MarlError(
                 f"{self.name}'s loss became NaN or infinite at step {steps:,}; "
                 "lower learner.learning_rate or the scale of the rewards"
             )
-        self.updates += 1
-        if self.updates % settings.sync_period == 0:
-            self._learner.sync_target(settings.sync_tau)
         metrics = {"loss": update.loss, "grad_norm": update.grad_norm, **update.metrics}
-        event = UpdateEvent(learner=self.name, steps=steps, updates=self.updates, metrics=metrics)
+        event = UpdateEvent(learner=self.name, steps=steps, updates=updates, metrics=metrics)
         self._callback.on_update_end(event)
         return update, event
 

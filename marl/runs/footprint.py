@@ -8,6 +8,7 @@ from marl.envs.teams import TeamSpec
 from marl.specs import NetworkSpec
 
 PROCESS_BYTES = 500_000_000  # Python and a framework
+WORKER_BYTES = 150_000_000  # Python and an environment's libraries
 WEIGHT_COPIES = 10  # acting, online, target, Adam's two, the gradient, and a checkpoint's
 BATCH_COPIES = 4  # now and next, before and after they are packed
 

@@ -11,6 +11,6 @@ def playback_backend(
 ) -> Backend:
     """The caller's backend and device, or else the run's own as far as this machine has them."""
     if device is None:
-        device = "cpu" if config.device == "cpu" else "auto"
+        device = "cpu" if config.fastest_device == "cpu" else "auto"
     placement = Placement(device=load_config(device=device).device, threads=threads)
     return load_backend(backend or installed_or_none(config.backend), placement)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 from pydantic import TypeAdapter
 
@@ -10,7 +10,7 @@ from marl.agents.policy import NetworkPolicy
 from marl.agents.scripted import is_script
 from marl.agents.spec import PolicySpec
 from marl.config.schema import TeamConfig
-from marl.envs.magent.specs import MAgentTeam
+from marl.envs.saving import read_team, write_team
 from marl.envs.teams import TeamSpec
 from marl.errors import MarlError
 from marl.interfaces import Backend, State
@@ -19,7 +19,6 @@ from marl.runs.folder import PathLike, RunFolder
 from marl.specs import Weights
 
 _SPEC = TypeAdapter(PolicySpec)
-_TEAMS: dict[type, TypeAdapter[Any]] = {kind: TypeAdapter(kind) for kind in (TeamSpec, MAgentTeam)}
 
 
 @dataclass(frozen=True)
@@ -68,11 +67,11 @@ class SavedPolicies:
         if "teams" not in state:
             raise MarlError(f"{source} is an auction, which has a mechanism and no policy")
         policies = {name: SavedPolicy.from_state(p) for name, p in state["policies"].items()}
-        return cls(tuple(map(_read_team, state["teams"])), policies, source)
+        return cls(tuple(map(read_team, state["teams"])), policies, source)
 
     def to_state(self) -> State:
         return {
-            "teams": [_TEAMS[type(team)].dump_python(team, mode="json") for team in self.teams],
+            "teams": list(map(write_team, self.teams)),
             "policies": {name: policy.to_state() for name, policy in self.policies.items()},
         }
 
@@ -109,11 +108,6 @@ class SavedPolicies:
                 f"{len(team.agents)} of {team.name}"
             )
         return policy
-
-
-def _read_team(state: State) -> TeamSpec:
-    is_magent = state["observation"].get("source") == "magent"
-    return _TEAMS[MAgentTeam if is_magent else TeamSpec].validate_python(state)
 
 
 def frozen_teams(teams: Mapping[str, TeamConfig]) -> list[TeamSpec]:

@@ -5,6 +5,7 @@ import numpy as np
 from marl.interfaces import Loss, Placement
 from marl.specs import NetworkCode, NetworkSpec, OptimizerSpec, Weights
 from marl.tensorflow.distributed import Cluster
+from marl.tensorflow.graphs import capturable
 from marl.tensorflow.learner import Learner
 from marl.tensorflow.mfac import actor_critic_loss, actor_loss
 from marl.tensorflow.mfq import expected_value, greedy_value, mask, pick, q_loss, td_loss
@@ -13,6 +14,7 @@ from marl.tensorflow.networks import Network
 __all__ = [
     "actor_critic_loss",
     "actor_loss",
+    "capturable",
     "expected_value",
     "greedy_value",
     "mask",

@@ -15,22 +15,21 @@ from tensorflow.python.util._pywrap_util_port import IsMklEnabled
 from marl.batches import Batch
 from marl.errors import MarlError, WorkerLostError
 from marl.interfaces import Placement
-from marl.process import Setting, applied, owns_process
-
-_PARENT_THREADS = "MARL_TF_INTRA_OP_THREADS"
+from marl.process import TF_ONEDNN, TF_THREADS, Setting, applied, owns_process
 
 
 class Cluster:
     def __init__(self, placement: Placement) -> None:
         if placement.threads is not None and owns_process():
             with suppress(RuntimeError):  # fixed for good once TensorFlow has started
-                within_ops = int(os.environ.get(_PARENT_THREADS, placement.threads))
+                within_ops = int(os.environ.get(TF_THREADS, placement.threads))
                 tf.config.threading.set_intra_op_parallelism_threads(within_ops)
                 tf.config.threading.set_inter_op_parallelism_threads(placement.threads)
         self.rank, self.size = 0, 1
         self._timeout = placement.timeout
         kind = _choose_device(placement)
         self.is_on_cpu = kind == "CPU"
+        self.fixes_shapes = not (self.is_on_cpu or placement.distributed or placement.replicas > 1)
         self._settings = _settings(kind)
         if placement.distributed:
             self._strategy = self._join_workers(kind, placement.replicas)
@@ -122,8 +121,8 @@ class Cluster:
 def worker_variables() -> dict[str, str]:
     """oneDNN and the number of threads change how sums round, and are fixed in this process."""
     return {
-        "TF_ENABLE_ONEDNN_OPTS": str(int(IsMklEnabled())),
-        _PARENT_THREADS: str(tf.config.threading.get_intra_op_parallelism_threads()),
+        TF_ONEDNN: str(int(IsMklEnabled())),
+        TF_THREADS: str(tf.config.threading.get_intra_op_parallelism_threads()),
     }
 
 

@@ -1,19 +1,21 @@
 """The update step, for every loss: weight, sum over replicas, clip, Adam."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
-from marl.batches import Batch, hide_sparsity, split
+from marl.batches import Batch, hide_sparsity, remembering, split
 from marl.contract import read_loss
 from marl.errors import MarlError, blaming
 from marl.interfaces import Loss, State, Update
 from marl.specs import ADAM_BETAS, OptimizerSpec, check_weights
+from marl.tensorflow.graphs import Compiled
 from marl.tensorflow.networks import Network
-from marl.tensorflow.tensors import Compiled, densify
+from marl.tensorflow.tensors import densify
 
 MOMENTS = ("adam_mean", "adam_variance")
 
@@ -24,7 +26,7 @@ class Learner:
     def __init__(
         self, online: Network, target: Network, loss: Loss, optimizer: OptimizerSpec, seed: int
     ) -> None:
-        self.network, self._target, self._cluster = online, target, online.cluster
+        self.network, self.target, self._cluster = online, target, online.cluster
         self._loss, self._optimizer = loss, optimizer
         self._shapes = {name: tuple(x.shape) for name, x in online.parameters.items()}
         with self._cluster.on_device(), self._cluster.scope():
@@ -34,10 +36,15 @@ class Learner:
             }
         self._figures: list[str] = []
         self._updates = 0
-        self._compiled_step = Compiled(self._step)
-        self._compiled_sync = Compiled(lambda given: target.follow(online, given["tau"]))
+        self._compiled_step = Compiled(self._step, self._cluster, may_capture=True)
+        self._compiled_sync = Compiled(
+            lambda given: target.follow(online, given["tau"]), self._cluster, may_capture=False
+        )
 
     def update(self, batch: Batch, learning_rate: float) -> Update:
+        return self.submit(batch, learning_rate)()
+
+    def submit(self, batch: Batch, learning_rate: float) -> Callable[[], Update]:
         # TensorFlow's kernel adds epsilon before bias correction. Folding the correction into the
         # rate and into epsilon gives the published update, which is torch's.
         first, second = (1 - beta ** (self._updates + 1) for beta in ADAM_BETAS)
@@ -47,9 +54,10 @@ class Learner:
         }
         with self._cluster.on_device():
             shards = split(batch, self._cluster.devices)
-            report = self._compiled_step(adam, *shards).numpy()  # one host sync
+            report = self._compiled_step(adam, *shards)
         self._updates += 1
-        return Update.of(report, self._figures)
+        figures = self._figures
+        return lambda: Update.of(report.numpy(), figures)
 
     def _step(self, adam: Batch, *shards: Batch) -> Tensor:
         sums, errors = self._cluster.all_reduce(self._local_sums, shards)
@@ -72,7 +80,7 @@ class Learner:
         )
         with blaming("the loss"):
             with tf.GradientTape() as tape:
-                returned = self._loss(online, self._target.constant, batch)
+                returned = self._loss(online, remembering(self.target.constant, batch), batch)
                 losses, errors, figures = read_loss(returned, None, Tensor)
                 if online.code.estimator_loss:
                     losses += online.code.estimator_loss(online.estimator_weights, batch["now"])
@@ -118,13 +126,13 @@ class Learner:
             kind: {name: np.array(variable.numpy()) for name, variable in variables.items()}
             for kind, variables in self._moments.items()
         }
-        networks = {"online": self.network.get_weights(), "target": self._target.get_weights()}
+        networks = {"online": self.network.get_weights(), "target": self.target.get_weights()}
         return {"updates": self._updates, **networks, **moments}
 
     def set_state(self, state: State) -> None:
         self._updates = state["updates"]
         self.network.set_weights(state["online"])
-        self._target.set_weights(state["target"])
+        self.target.set_weights(state["target"])
         for kind, variables in self._moments.items():
             check_weights(self._shapes, state[kind])
             for name, variable in variables.items():

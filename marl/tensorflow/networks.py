@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
-from marl.batches import Batch, Inputs
+from marl.batches import Batch, Inputs, pad
 from marl.specs import (
     ESTIMATOR,
     NetworkCode,
@@ -23,9 +23,9 @@ from marl.specs import (
     unflatten,
 )
 from marl.tensorflow.distributed import Cluster
+from marl.tensorflow.graphs import Compiled
 from marl.tensorflow.layers import forward
 from marl.tensorflow.modules import Module
-from marl.tensorflow.tensors import Compiled
 
 Forward = Callable[[Batch], dict[str, Tensor]]
 
@@ -56,8 +56,10 @@ class Network:
                 self.parameters |= self.module.parameters
                 self._shapes = spec.shapes | self.module.shapes
         self.estimator_weights = {n: self.parameters[ESTIMATOR + n] for n in spec.estimator_weights}
-        self._predict = Compiled(partial(self, training=False))
-        self._read, self._write = Compiled(self._flatten), Compiled(self._assign)
+        self._predict = Compiled(partial(self, training=False), cluster, may_capture=True)
+        self._read, self._write = (
+            Compiled(f, cluster, False) for f in (self._flatten, self._assign)
+        )
         if isinstance(weights, Mapping):
             self.set_weights(weights)
 
@@ -75,7 +77,8 @@ class Network:
 
     def predict(self, inputs: Batch) -> dict[str, np.ndarray]:
         with self.cluster.on_device():
-            return {name: tensor.numpy() for name, tensor in self._predict(inputs).items()}
+            inputs, rows = pad(inputs) if self._predict.fixes_shapes else (inputs, None)
+            return {name: x.numpy()[:rows] for name, x in self._predict(inputs).items()}
 
     def follow(self, other: "Network", tau: Tensor) -> None:
         """Move a share `tau` of the way to the other's weights."""

@@ -2,67 +2,29 @@
 
 import math
 from collections.abc import Callable, Iterator
-from typing import Any
 
-import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
-from marl.batches import Batch, Leaf, join, leaves_of, nest, pack
+from marl.batches import Batch, Leaf, nest
 from marl.specs import Shape
 
 Layout = tuple[Leaf, ...]
 
 
-class Compiled:
-    """A function of batches as a `tf.function`.
-
-    Row counts and scalars are data, so it is traced once for each set of names and row shapes.
-    """
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
-        self._graphs: dict[tuple[str, ...], Any] = {}
-
-    def __call__(self, *batches: Batch) -> Any:
-        packed = [pack(batch) for batch in batches]
-        layouts = tuple(batch.layout for batch in packed)
-        if (graph := self._graphs.get(layouts)) is None:
-            graph = self._graphs[layouts] = self._compile(tuple(map(leaves_of, layouts)))
-        sizes = np.array([size for batch in packed for size in batch.sizes], np.int32)
-        words = join([batch.words for batch in packed])
-        return graph(tf.convert_to_tensor(words), tf.convert_to_tensor(sizes))
-
-    def _compile(self, layouts: tuple[Layout, ...]) -> Any:
-        leaves = sum(map(len, layouts))
-
-        def run(words: Tensor, sizes: Tensor) -> Any:
-            pieces = iter(tf.split(words, sizes, num=leaves))
-            return self._function(*(to_tensors(layout, pieces) for layout in layouts))
-
-        signature = tf.TensorSpec([None], tf.float32), tf.TensorSpec([leaves], tf.int32)
-        if tf.config.functions_run_eagerly():
-            return run
-        traced = tf.function(run, autograph=False).get_concrete_function(*signature)
-        return _shortcut(traced) or traced
-
-
-def _shortcut(traced: Any) -> Callable[..., Any] | None:
-    """Calling the graph itself spares each call the argument checks, a tenth of a small update.
-
-    That is undocumented, so the ordinary call serves wherever it is missing.
-    """
-    call = getattr(getattr(traced, "inference_fn", None), "call_preflattened", None)
-    variables = traced.captured_inputs
-    return call and (lambda *inputs: call([*inputs, *variables]))
-
-
 def to_tensors(layout: Layout, pieces: Iterator[Tensor]) -> Batch:
     """Unpack a batch that reached the device in one transfer."""
-    return nest(layout, map(_restore, layout, pieces))
+    return nest(layout, map(_restore, layout, pieces), _look_up)
+
+
+def _look_up(table: Tensor, codes: Tensor) -> Tensor:
+    return tf.gather(table, tf.cast(codes, tf.int32))
 
 
 def _restore(leaf: Leaf, piece: Tensor) -> Tensor:
+    if leaf.kind == "byte":  # less the padding
+        piece, row = tf.reshape(tf.bitcast(piece, tf.uint8), [-1]), math.prod(leaf.shape[1:])
+        return tf.reshape(piece[: tf.size(piece) // row * row], leaf.shape)
     if leaf.kind in ("integer", "index"):
         piece = tf.bitcast(piece, tf.int32)
     return tf.reshape(piece > 0 if leaf.kind == "bool" else piece, leaf.shape)

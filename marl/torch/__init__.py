@@ -5,6 +5,7 @@ import numpy as np
 from marl.interfaces import Loss, Placement
 from marl.specs import NetworkCode, NetworkSpec, OptimizerSpec, Weights
 from marl.torch.distributed import Cluster
+from marl.torch.graphs import capturable
 from marl.torch.learner import Learner
 from marl.torch.mfac import actor_critic_loss, actor_loss
 from marl.torch.mfq import expected_value, greedy_value, mask, pick, q_loss, td_loss
@@ -13,6 +14,7 @@ from marl.torch.networks import Network
 __all__ = [
     "actor_critic_loss",
     "actor_loss",
+    "capturable",
     "expected_value",
     "greedy_value",
     "mask",

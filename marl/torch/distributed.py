@@ -23,6 +23,7 @@ class Cluster:
             torch.set_num_threads(placement.threads)
         self.device = _choose_device(placement)
         self.rank, self.size, self.is_on_cpu = 0, 1, self.device.type == "cpu"
+        self.fixes_shapes = not (self.is_on_cpu or placement.distributed)
         self._timeout = placement.timeout
         self._settings = _settings(self.device, placement.threads)
         if placement.distributed:

@@ -1,5 +1,7 @@
 """The update step, for every loss: weight, sum over replicas, clip, Adam."""
 
+from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
@@ -7,14 +9,15 @@ import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
-from marl.batches import Batch, hide_sparsity
+from marl.batches import Batch, hide_sparsity, remembering
 from marl.contract import read_loss
 from marl.errors import blaming
 from marl.interfaces import Loss, State, Update
 from marl.specs import ADAM_BETAS, OptimizerSpec, check_weights, flatten, unflatten
+from marl.torch.graphs import Compiled, is_capturable
 from marl.torch.modules import seeded
 from marl.torch.networks import Network
-from marl.torch.tensors import densify, to_tensors
+from marl.torch.tensors import densify
 
 MOMENTS = ("adam_mean", "adam_variance")
 
@@ -23,23 +26,32 @@ class Learner:
     def __init__(
         self, online: Network, target: Network, loss: Loss, optimizer: OptimizerSpec, seed: int
     ) -> None:
-        self.network, self._target, self._cluster = online, target, online.cluster
+        self.network, self.target, self._cluster = online, target, online.cluster
         self._loss, self._optimizer, self._seed = loss, optimizer, seed
         self._shapes = {name: tuple(x.shape) for name, x in online.parameters.items()}
         size = sum(parameter.numel() for parameter in online.parameters.values())
         self._moments = {name: online.vector.new_zeros(size) for name in MOMENTS}
+        self._sums = online.vector.new_zeros(0)  # kept, since fresh pages cost more than a copy
         self._figures: list[str] = []
         self._updates = 0
+        self._may_draw = not is_capturable(loss, online)
+        self._compiled_step = Compiled(self._step, self._cluster, not self._may_draw)
 
     def update(self, batch: Batch, learning_rate: float) -> Update:
+        return self.submit(batch, learning_rate)()
+
+    def submit(self, batch: Batch, learning_rate: float) -> Callable[[], Update]:
         # Each update has a seed of its own, so that dropout repeats after a resume.
         seed = hash((self._seed, self._cluster.rank, self._updates)) % 2**32
-        with self._cluster.on_device(), seeded(seed, self._cluster.device):
-            report = self._step(to_tensors(batch, self._cluster.device), learning_rate)
+        drawing = seeded(seed, self._cluster.device) if self._may_draw else nullcontext()
+        with self._cluster.on_device(), drawing:
+            given = {"rate": float(learning_rate), "updates": float(self._updates)}
+            report = self._compiled_step(given, batch)["report"]
         self._updates += 1
-        return Update.of(report.cpu().numpy(), self._figures)  # one host sync
+        figures = self._figures
+        return lambda: Update.of(report.cpu().numpy(), figures)
 
-    def _step(self, batch: Batch, learning_rate: float) -> Tensor:
+    def _step(self, adam: Batch, batch: Batch) -> dict[str, Tensor]:
         sums, errors = self._local_sums(batch)
         sums, size = self._cluster.all_reduce(sums), len(self._moments["adam_mean"])
         weight = torch.where(sums[-1] > 0, sums[-1], 1.0)
@@ -47,8 +59,8 @@ class Learner:
         norm = gradient.dot(gradient).sqrt() / weight
         if (limit := self._optimizer.max_grad_norm) is not None:
             weight = weight * (norm / limit).clamp(min=1.0)
-        self._adam(gradient, weight, learning_rate)
-        return torch.cat([norm[None], means, errors])
+        self._adam(gradient, weight, **adam)
+        return {"report": torch.cat([norm[None], means, errors])}
 
     def _local_sums(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """This replica's summed gradient, loss, figures and weight as a vector, and its errors."""
@@ -57,7 +69,7 @@ class Learner:
             batch, partial(densify, shape=online.spec.inputs.get("observation", ()))
         )
         with torch.enable_grad(), blaming("the loss"):
-            returned = self._loss(online, self._target.constant, batch)
+            returned = self._loss(online, remembering(self.target.constant, batch), batch)
             losses, errors, figures = read_loss(returned, len(weights), Tensor)
             if online.code.estimator_loss:
                 losses = losses + online.code.estimator_loss(online.estimator_weights, batch["now"])
@@ -66,11 +78,14 @@ class Learner:
             gradients = torch.autograd.grad(loss, parameters, materialize_grads=True)
             means = [torch.as_tensor(x).to(weight).mean() for x in figures.values()]
         self._figures = list(figures)
-        parts = (*gradients, loss, *(mean * weight for mean in means), weight)
         with torch.no_grad():
-            return torch.cat([part.reshape(-1) for part in parts]), errors.detach().float()
+            parts = (*gradients, loss, *(mean * weight for mean in means), weight)
+            sums = self._sums.resize_(sum(part.numel() for part in parts))
+            return torch.cat(
+                [part.reshape(-1) for part in parts], out=sums
+            ), errors.detach().float()
 
-    def _adam(self, gradient: Tensor, divisor: Tensor, learning_rate: float) -> None:
+    def _adam(self, gradient: Tensor, divisor: Tensor, rate: Tensor, updates: Tensor) -> None:
         module = self.network.module
         blocks = [self.network.vector, *(module.parameters.values() if module else ())]
         blocks = [block.detach().view(-1) for block in blocks if block.numel()]
@@ -84,13 +99,13 @@ class Learner:
             means,
             variances,
             max_exp_avg_sqs=[],
-            state_steps=[gradient.new_full((), self._updates) for _ in blocks],
+            state_steps=[updates.clone() for _ in blocks],
             fused=True,
             grad_scale=divisor,
             amsgrad=False,
             beta1=ADAM_BETAS[0],
             beta2=ADAM_BETAS[1],
-            lr=learning_rate,
+            lr=rate.item() if self._cluster.is_on_cpu else rate,
             weight_decay=0.0,
             eps=self._optimizer.epsilon,
             maximize=False,
@@ -98,20 +113,20 @@ class Learner:
 
     def sync_target(self, tau: float) -> None:
         with self._cluster.on_device():
-            self._target.follow(self.network, tau)
+            self.target.follow(self.network, tau)
 
     def get_state(self) -> State:
         moments = {
             name: unflatten(self._shapes, np.array(vector.cpu().numpy()))
             for name, vector in self._moments.items()
         }
-        networks = {"online": self.network.get_weights(), "target": self._target.get_weights()}
+        networks = {"online": self.network.get_weights(), "target": self.target.get_weights()}
         return {"updates": self._updates, **networks, **moments}
 
     def set_state(self, state: State) -> None:
         self._updates = state["updates"]
         self.network.set_weights(state["online"])
-        self._target.set_weights(state["target"])
+        self.target.set_weights(state["target"])
         for name, vector in self._moments.items():
             check_weights(self._shapes, state[name])
             vector.copy_(torch.from_numpy(flatten(self._shapes, state[name])))

@@ -3,10 +3,12 @@
 from torch import Tensor
 
 from marl.batches import Batch
+from marl.torch.graphs import capturable
 from marl.torch.mfq import expected_value, greedy_value, mask, td_loss
 from marl.torch.networks import Forward, Network
 
 
+@capturable
 def actor_critic_loss(
     online: Network,
     target: Forward,

@@ -4,9 +4,11 @@ import torch
 from torch import Tensor
 
 from marl.batches import Batch
+from marl.torch.graphs import capturable
 from marl.torch.networks import Forward, Network
 
 
+@capturable
 def q_loss(
     online: Network,
     target: Forward,

@@ -28,6 +28,7 @@ class Module:
             self._module = factory(dict(spec.all_inputs), spec.actions)
             if not isinstance(self._module, torch.nn.Module):
                 raise contract.wrong_module(spec, self._module, "torch")
+            self.capturable = getattr(self._module, "capturable", False)
             self._module.to(cluster.device).eval()
             probe = {
                 n: torch.from_numpy(x).to(cluster.device) for n, x in contract.probe(spec).items()

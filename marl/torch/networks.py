@@ -1,12 +1,13 @@
 """A network with its weights: the built-in layers or a user's module, after any estimator's."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from marl.batches import Batch, Inputs
+from marl.batches import Batch, Inputs, pad
 from marl.specs import (
     ESTIMATOR,
     NetworkCode,
@@ -17,9 +18,9 @@ from marl.specs import (
     unflatten,
 )
 from marl.torch.distributed import Cluster
+from marl.torch.graphs import Compiled, is_capturable
 from marl.torch.layers import forward
 from marl.torch.modules import Module
-from marl.torch.tensors import to_tensors
 
 Forward = Callable[[Batch], dict[str, Tensor]]
 
@@ -37,7 +38,7 @@ class Network:
         zeros = {name: np.zeros(shape, np.float32) for name, shape in spec.shapes.items()}
         first = spec.initial_weights(rng) if rng else zeros
         with cluster.on_device():
-            self.vector = torch.from_numpy(flatten(spec.shapes, first)).to(cluster.device)
+            self.vector = torch.tensor(flatten(spec.shapes, first), device=cluster.device)
             self.module, self._shapes = None, spec.shapes
             self.parameters = {
                 name: view.detach().requires_grad_()
@@ -49,6 +50,8 @@ class Network:
                 self.parameters |= self.module.parameters
                 self._shapes = spec.shapes | self.module.shapes
         self.estimator_weights = {n: self.parameters[ESTIMATOR + n] for n in spec.estimator_weights}
+        self.capturable = is_capturable(self.module, code.estimator, code.estimator_loss)
+        self._predict = Compiled(partial(self, training=False), cluster, self.capturable)
         if isinstance(weights, Mapping):
             self.set_weights(weights)
 
@@ -68,8 +71,8 @@ class Network:
     def predict(self, inputs: Batch) -> dict[str, np.ndarray]:
         # A tensor that a user's module cached in inference mode could not be used in an update.
         with self.cluster.on_device(), torch.no_grad() if self.module else torch.inference_mode():
-            outputs = self(to_tensors(inputs, self.cluster.device), training=False)
-            return {name: tensor.detach().cpu().numpy() for name, tensor in outputs.items()}
+            inputs, rows = pad(inputs) if self._predict.fixes_shapes else (inputs, None)
+            return {n: x.detach().cpu().numpy()[:rows] for n, x in self._predict(inputs).items()}
 
     def follow(self, other: "Network", tau: float) -> None:
         """Move a share `tau` of the way to the other's weights."""

@@ -1,29 +1,32 @@
 """Batches as tensors."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from marl.batches import Batch, Leaf, leaves_of, nest, pack
+from marl.batches import Batch, Leaf, nest
 from marl.specs import Shape
 
-_TYPES = {"float": torch.float32, "bool": torch.bool, "integer": torch.int64, "index": torch.int32}
+Layout = tuple[Leaf, ...]
+_TYPES = {"bool": torch.bool, "integer": torch.int64}
 
 
-def to_tensors(batch: Batch, device: torch.device) -> Batch:
-    """Move a batch to the device in one transfer."""
-    layout, sizes, words = pack(batch)
-    pieces = torch.from_numpy(words).to(device).split_with_sizes(sizes)
-    leaves = leaves_of(layout)
-    return nest(leaves, map(_restore, leaves, pieces))
+def to_tensors(layout: Layout, pieces: Iterator[Tensor]) -> Batch:
+    """Unpack a batch that reached the device in one transfer."""
+    return nest(layout, map(_restore, layout, pieces), lambda table, codes: table[codes.int()])
 
 
 def _restore(leaf: Leaf, piece: Tensor) -> Tensor:
+    if leaf.kind == "byte":  # less the padding
+        piece, row = piece.view(torch.uint8), math.prod(leaf.shape[1:])
+        return piece[: len(piece) // row * row].view(leaf.shape)
     if leaf.kind in ("integer", "index"):
         piece = piece.view(torch.int32)
-    return piece.view(leaf.shape).to(_TYPES[leaf.kind])
+    piece = piece if leaf.shape == (-1,) else piece.view(leaf.shape)
+    return piece.to(_TYPES[leaf.kind]) if leaf.kind in _TYPES else piece
 
 
 def densify(matrix: Batch, shape: Shape) -> Tensor:

@@ -29,6 +29,9 @@ class Task(Protocol):
     def memory(self) -> Counter[str]:
         """The bytes that one process will take, by the setting behind them."""
 
+    def prepare(self, callbacks: Dispatcher) -> None:
+        """Start any helper processes, so that they load while this one loads its backend."""
+
     def start(self, backend: Backend, callbacks: Dispatcher) -> Loop: ...
 
 
@@ -72,6 +75,7 @@ def assemble(
     if progress and (description := task.describe()):
         print(description, file=sys.stderr)
 
+    task.prepare(callbacks)
     backend = _join_cluster(config, folder, stack)
     loop = task.start(backend, callbacks)
     try:
@@ -92,7 +96,7 @@ def _join_cluster(config: Config, folder: RunFolder, stack: ExitStack) -> Backen
         if has_local_replicas(config):
             joined = replicas.enter_context(local_workers(folder.path, config.replicas))
         placement = Placement(
-            device=config.device,
+            device=config.device if detect_launch() else config.fastest_device,
             threads=config.threads,
             replicas=config.replicas,
             distributed=detect_launch() is not None,

@@ -45,17 +45,19 @@ class GameLoop:
             for name, player, seats in self._mapping
             if len(view := envs.view(seats))
         }
-        envs.step(moves.values())
+        envs.step(moves.values(), meanwhile=self._group.work)
 
         taken = 0
         for name, (view, _) in moves.items():
             if agent := self._agents.get(name):
                 agent.observe(envs.outcome(view), rng)
                 taken += len(view)
+        seeds = {}
         for game, episode in envs.settle().items():
             self._callbacks.on_episode_end(EpisodeEvent(steps=steps + taken, **episode._asdict()))
             self._mapping.reseat(game, steps, rng)
-            envs.restart(game)
+            seeds[game] = envs.draw_seed()
+        envs.restart(seeds)
         self._log_infos()
         self._learn(steps)
         return taken
@@ -104,5 +106,4 @@ class GameLoop:
         if rank == 0:
             self._envs.set_state(state["envs"])
         else:  # a checkpoint holds the first process's games only
-            for game in range(len(self._envs.games)):
-                self._envs.restart(game)
+            self._envs.restart_afresh(range(self._envs.count))

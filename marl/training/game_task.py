@@ -24,7 +24,8 @@ from marl.sharing import process_rng
 from marl.training.game_loop import GameLoop
 from marl.training.mapping import PolicyMapping
 from marl.training.plans import Plan, describe_teams, plan_agents
-from marl.training.updating import open_executor
+from marl.training.stepping import open_stepper
+from marl.training.updating import Updating
 
 
 class GameTask:
@@ -38,7 +39,7 @@ class GameTask:
         checkpoint: State | None,
         stack: ExitStack,
     ) -> None:
-        self._config, self._parts, self._stack = config, parts, stack
+        self._config, self._parts, self._factory, self._stack = config, parts, factory, stack
         self._init = SavedPolicies.load(config.init) if config.init and not checkpoint else None
         self._frozen = checkpoint["state"]["trainer"]["mapping"]["frozen"] if checkpoint else {}
         if checkpoint:
@@ -62,20 +63,25 @@ class GameTask:
             needs += footprint.of_network(spec, copies, config.learner.batch_size, length)
             needs += Counter(algorithm.experience.memory(experience))
             needs[games] += 4 * experience.agents * footprint.activations(spec)
+        if config.env.workers != "auto":
+            workers = min(config.env.workers, config.env.games)
+            needs[f"env.workers={workers}"] = workers * footprint.WORKER_BYTES
         return needs
+
+    def prepare(self, callbacks: Dispatcher) -> None:
+        config, plans = self._config, self._plans
+        needed = ("network", "loss" if config.learner.objective else "algorithm")
+        own = ("mean_field",) * any(plan.policy.network.estimator_weights for plan in plans)
+        self._updating = Updating(config, self._parts, (*needed, *own), callbacks, self._stack)
+        self._stepper = open_stepper(config, self._games, self._factory, self._stack)
 
     def start(self, backend: Backend, callbacks: Dispatcher) -> GameLoop:
         config, parts = self._config, self._parts
         rng = process_rng(config.seed, backend.cluster.rank)
-        envs = VectorEnv(self._games.take(config.env.games), rng, config.env.time_limit)
+        envs = VectorEnv(self._stepper, rng, config.env.time_limit)
         weights_rng = np.random.default_rng(config.seed)  # the same in every process
         agents = {p.team.name: self._agent(p, backend, weights_rng, rng) for p in self._plans}
-
-        needed: tuple[str, ...] = (
-            ("network", "loss") if config.learner.objective else ("network", "algorithm")
-        )
-        needed += ("mean_field",) * any(p.policy.network.estimator_weights for p in self._plans)
-        group = LearnerGroup(open_executor(config, parts, backend, callbacks, self._stack, needed))
+        group = LearnerGroup(self._updating.executor(backend))
         mapping = PolicyMapping(config, self._teams, agents, backend, parts, self._frozen)
         return GameLoop(envs, agents, mapping, group, rng, callbacks, backend, parts)
 
@@ -91,7 +97,7 @@ class GameTask:
         networks = [backend.network(spec.network, weights_rng, code) for _ in range(spec.networks)]
         if self._init:
             self._start_from(self._init, plan, networks)
-        inputs = partial(spec.inputs, team.observation)
+        inputs = partial(spec.inputs, team.observation, fixed=backend.cluster.fixes_shapes)
         experiences = [
             algorithm.experience(experience, network, inputs, backend.cluster, rng)
             for network in networks

@@ -5,7 +5,7 @@ import zlib
 from contextlib import ExitStack, closing
 from typing import Any
 
-from marl.backends import load_backend, worker_environment
+from marl.backends import load_backend, worker_variables
 from marl.callbacks import Callback, Dispatcher
 from marl.config.schema import Config
 from marl.interfaces import Backend, Placement
@@ -13,41 +13,62 @@ from marl.learners.executors import Executor, Inline, Subprocess, Trial, warn_of
 from marl.learners.host import Host
 from marl.learners.messages import TYPES, Open
 from marl.learners.scheduled import ScheduledLearner, optimizer_of
+from marl.learners.targets import Targets
 from marl.machine import usable_cores
 from marl.parts import Parts, own_parts
 from marl.specs import NetworkSpec, Weights
+from marl.training.launch import detect_launch
 from marl.workers.process import Worker, serve
 
 
-def open_executor(
-    config: Config,
-    parts: Parts,
-    backend: Backend,
-    callbacks: Dispatcher,
-    stack: ExitStack,
-    needed: tuple[str, ...],
-) -> Executor:
+class Updating:
     """A second process, when a spare core would otherwise idle. Updates read the `needed` parts."""
-    host = _host(config, parts, backend, callbacks)
-    is_alone = config.replicas == backend.cluster.size == config.threads == 1
-    has_spare_core = os.name == "posix" and usable_cores() > 1 and backend.cluster.is_on_cpu
-    # Such a callback must run just before the update, and so in the same process.
-    is_watched = callbacks.overrides("on_update_start")
-    if not (config.overlap and is_alone and has_spare_core) or is_watched:
-        return Inline(host)
-    if stranded := parts.unsendable(config, needed):
-        warn_of_no_overlap(f"it cannot import {stranded[0]}, as it could from a module of its own")
-        return Inline(host)
-    variables, job = worker_environment(config.backend), "makes the updates"
-    worker = Worker("marl.training.updating", job, TYPES, variables, config.worker_timeout)
-    stack.enter_context(closing(worker))
-    worker.send(Open(config.model_dump(mode="json", exclude={"env"})))
-    worker.receive()
-    return (
-        Trial(host, worker, callbacks)
-        if own_parts(config, needed)
-        else Subprocess(worker, callbacks)
-    )
+
+    def __init__(
+        self,
+        config: Config,
+        parts: Parts,
+        needed: tuple[str, ...],
+        callbacks: Dispatcher,
+        stack: ExitStack,
+    ) -> None:
+        self._config, self._parts, self._needed = config, parts, needed
+        self._callbacks, self._stack = callbacks, stack
+        # Such a callback must run just before the update, and replicas must update in step.
+        is_free = not (callbacks.overrides("on_update_start") or detect_launch())
+        self._overlaps = config.overlap and config.replicas == 1 and is_free
+        has_spare_core = os.name == "posix" and usable_cores() > 1 and config.threads == 1
+        self._wants_worker = self._overlaps and has_spare_core
+        self._stranded = parts.unsendable(config, needed)
+        is_sure = self._wants_worker and config.fastest_device == "cpu" and not self._stranded
+        self._worker = self._spawn() if is_sure else None
+
+    def executor(self, backend: Backend) -> Executor:
+        config, callbacks, worker = self._config, self._callbacks, self._worker
+        host = _host(config, self._parts, backend, callbacks)
+        wants_worker = self._wants_worker and backend.cluster.is_on_cpu
+        if wants_worker and self._stranded:
+            why = f"it cannot import {self._stranded[0]}, as it could from a module of its own"
+            warn_of_no_overlap(why)
+        if not wants_worker or self._stranded:
+            return Inline(host, defers=self._overlaps)
+        if worker and worker.variables != worker_variables(backend.name):
+            worker.close()  # it was started on a wrong guess
+            worker = None
+        worker = worker or self._spawn()
+        worker.receive()
+        if own_parts(config, self._needed):
+            return Trial(host, worker, callbacks)
+        return Subprocess(worker, callbacks, Targets(backend, config.learner.sync_period))
+
+    def _spawn(self) -> Worker:
+        config = self._config
+        variables = worker_variables(str(config.backend))
+        job = "makes the updates"
+        worker = Worker(__name__, lambda _: job, TYPES, variables, config.worker_timeout)
+        self._stack.enter_context(closing(worker))
+        worker.send(Open(config.model_dump(mode="json", exclude={"env"})))
+        return worker
 
 
 def _host(config: Config, parts: Parts, backend: Backend, callback: Callback) -> Host:
@@ -69,8 +90,9 @@ class _Server:
         config = Config.model_validate(message.config)
         backend = load_backend(config.backend, Placement(device="cpu", threads=1))
         self._host: Host = _host(config, Parts(), backend, Callback())
+        self._host.shares_targets = Targets.pays(config.learner.sync_period)
         return None
 
 
 if __name__ == "__main__":
-    serve(_Server(), TYPES)
+    serve(lambda _: _Server(), TYPES)

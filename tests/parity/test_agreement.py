@@ -90,5 +90,6 @@ def test_eager_and_compiled_tensorflow_agree(backends, encoder):
 def test_whole_runs_agree(train, sharing):
     # With epsilon at 1 the games do not depend on the last bits of a Q-value.
     overrides = (f"network.{sharing}", "exploration.epsilon=1", "replay.prioritized=true")
+    overrides += ("env.workers=2",) * (sharing == "sharing=team")
     runs = [train(toy("Rich", *overrides, backend=name)) for name in ("torch", "tensorflow")]
     assert_same_weights(*map(weights_of, runs), tolerance=1e-4)

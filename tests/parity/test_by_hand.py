@@ -173,5 +173,5 @@ def test_tensorflows_documented_call_gives_what_its_shortcut_does(backends, monk
         return learner.network.get_weights()
 
     expected = trained()
-    monkeypatch.setattr("marl.tensorflow.tensors._shortcut", lambda traced: None)
+    monkeypatch.setattr("marl.tensorflow.graphs._shortcut", lambda traced: None)
     np.testing.assert_equal(trained(), expected)

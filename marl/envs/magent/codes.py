@@ -9,7 +9,7 @@ from functools import cache
 
 import numpy as np
 
-from marl.batches import SparseRows
+from marl.batches import CodedRows, SparseRows
 from marl.jit import jit
 from marl.specs import Shape
 
@@ -31,6 +31,10 @@ def encode(view: Shape, levels: int, rows: np.ndarray) -> np.ndarray:
 def decode(view: Shape, levels: int, codes: np.ndarray) -> np.ndarray:
     cells = _palette(view[2], levels).take(codes, axis=0)
     return cells.reshape(*codes.shape[:-1], math.prod(view))
+
+
+def coded(view: Shape, levels: int, codes: np.ndarray) -> CodedRows:
+    return CodedRows(codes.reshape(-1, *view[:2]), _palette(view[2], levels))
 
 
 def decode_sparse(view: Shape, levels: int, codes: np.ndarray) -> SparseRows:

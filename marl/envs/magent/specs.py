@@ -6,7 +6,7 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from marl.batches import SparseRows
+from marl.batches import CodedRows, SparseRows
 from marl.envs.magent import codes
 from marl.envs.magent.mirror import mirror_observations, mirrored_actions
 from marl.envs.observations import ObservationSpec
@@ -48,10 +48,12 @@ class MAgentObservation(ObservationSpec):
             return super().decode(stored)
         return codes.decode(self.view_shape, self.health_levels, stored)
 
-    def decode_sparse(self, stored: np.ndarray) -> SparseRows | None:
+    def compact(self, stored: np.ndarray, fixed: bool) -> SparseRows | CodedRows | None:
         if not self.health_levels:
             return None
-        return codes.decode_sparse(self.view_shape, self.health_levels, stored)
+        return (codes.coded if fixed else codes.decode_sparse)(
+            self.view_shape, self.health_levels, stored
+        )
 
     def unflatten(self, rows: np.ndarray) -> dict[str, np.ndarray]:
         parts = super().unflatten(rows)

@@ -1,0 +1,114 @@
+"""Games in worker processes."""
+
+import gc
+import os
+from pathlib import Path
+
+import psutil
+import pytest
+
+import marl
+from marl.errors import MarlError
+from marl.training.stepping import count_workers
+from tests.games import Rich, Toy
+from tests.helpers import assert_same_run, small_battle, stopped, toy
+
+
+def workers():
+    alive = (child for child in psutil.Process().children() if child.status() != "zombie")
+    return [child for child in alive if "marl.envs.remote" in child.cmdline()]
+
+
+class Count(marl.Callback):
+    most = 0
+
+    def on_log(self, event):
+        self.most = max(self.most, len(workers()))
+
+
+class Closing(Rich):
+    def __init__(self, folder):
+        super().__init__()
+        self.folder = Path(folder)
+
+    def close(self):
+        (self.folder / f"{os.getpid()} {id(self)}").touch(exist_ok=False)
+
+
+class Tunable(Toy):
+    pay = 1.0
+
+    def reward(self, agent, actions):
+        return self.pay
+
+
+def test_the_number_of_workers_changes_nothing_and_resuming_is_exact(train, tmp_path):
+    config = small_battle(
+        "env.games=3", "mean_action.neighbourhood=radius", "self_play.pool_size=2"
+    )
+    run, count = stopped(marl.load_config(config, "env.workers=2"), tmp_path / "stopped"), Count()
+    marl.resume(run, callbacks=[count], progress=False)
+    assert (count.most, workers()) == (2, [])
+    assert_same_run(run, train(config))
+
+
+def test_a_factorys_masks_graphs_and_deaths_come_back_and_its_games_are_closed(train, tmp_path):
+    (closed := tmp_path / "closed").mkdir()
+    config = toy("Rich", "mean_action.neighbourhood=graph")
+    remote = marl.load_config(config, "env.workers=1", f"env.kwargs.folder={closed}")
+    assert_same_run(train(remote, env=Closing), train(config))
+    assert len(list(closed.iterdir())) == 1 + 2  # the first process makes one, to learn the teams
+
+
+def test_a_factory_that_cannot_be_imported_is_stepped_here(train):
+    with pytest.warns(UserWarning, match="without env.workers, since they cannot import"):
+        run = train(toy("Toy", "env.workers=2"), env=lambda: Toy())
+    assert_same_run(run, train(toy("Toy")))
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        ("raises", "in game 0, the environment's step raised RuntimeError: the simulator"),
+        ("hangs", r"steps game 0 gave no answer for 1 seconds \(worker_timeout\)"),
+        ("dies", "steps game 0 ended with status -9"),
+    ],
+    ids=["raises", "hangs", "dies"],
+)
+def test_a_failure_names_the_game_and_leaves_only_the_checkpoint(tmp_path, fault, message):
+    options = ("env.workers=1", f"env.kwargs={{fault: {fault}, after: 4}}", "checkpoint_seconds=0")
+    files = psutil.Process().num_fds()
+    with pytest.raises(MarlError, match=message):
+        marl.train(toy("Faulty", *options, worker_timeout=1), tmp_path / "run", progress=False)
+    assert not workers()
+    gc.collect()
+    assert psutil.Process().num_fds() <= files  # shared memory has no name, only descriptors
+    assert marl.load_policy(tmp_path / "run").get_weights()
+
+
+@pytest.mark.parametrize(("pay", "expected"), [(1.0, 1), (2.0, 0)])
+def test_by_default_workers_take_over_only_if_they_repeat_the_games(
+    train, monkeypatch, pay, expected
+):
+    monkeypatch.setattr("marl.training.stepping.usable_cores", lambda: 2)
+    monkeypatch.setattr("marl.training.stepping.count_workers", lambda *_: 1)
+    monkeypatch.setattr(Tunable, "pay", pay)  # which a new process cannot know
+    config, count = toy("Toy", "env.id=tests.test_workers:Tunable"), Count()
+    run = train(marl.load_config(config, "env.workers=auto"), callbacks=[count])
+    assert count.most == expected
+    assert_same_run(run, train(config))
+
+
+@pytest.mark.parametrize(
+    ("round_seconds", "games", "agents", "steps", "cores", "expected"),
+    [
+        (0.008, 8, 4, 1e6, 2, 2),  # slow games get every core
+        (0.032, 32, 4, 1e6, 16, 16),
+        (0.008, 8, 4, 1e3, 2, 0),  # the run would be over before they had started
+        (0.008, 8, 128, 1e6, 2, 0),  # a battle leaves the second core to its updates
+        (0.064, 64, 128, 1e6, 16, 14),
+        (0.0004, 4, 2, 1e9, 16, 0),  # messages would cost more than the steps
+    ],
+)
+def test_how_many_workers_pay(round_seconds, games, agents, steps, cores, expected):
+    assert count_workers(round_seconds, games, agents, steps, cores) == expected
