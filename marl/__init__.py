@@ -9,11 +9,15 @@ if TYPE_CHECKING:
     from marl.config.loading import load_config
     from marl.config.schema import Config
     from marl.errors import MarlError
+    from marl.evaluation.comparison import compare
+    from marl.evaluation.curves import read_metrics
     from marl.evaluation.player import load_policy
+    from marl.evaluation.plots import plot
     from marl.evaluation.scores import evaluate
     from marl.evaluation.video import render
     from marl.mean_fields import MeanField
     from marl.standalone import make_learner
+    from marl.sweeps.api import sweep
     from marl.training.api import resume, train
     from marl.training.trainer import Trainer
 
@@ -24,12 +28,16 @@ __all__ = [
     "MarlError",
     "MeanField",
     "Trainer",
+    "compare",
     "evaluate",
     "load_config",
     "load_policy",
     "make_learner",
+    "plot",
+    "read_metrics",
     "render",
     "resume",
+    "sweep",
     "train",
 ]
 
@@ -46,6 +54,10 @@ _HOMES = {
     "load_policy": "evaluation.player",
     "make_learner": "standalone",
     "render": "evaluation.video",
+    "compare": "evaluation.comparison",
+    "plot": "evaluation.plots",
+    "read_metrics": "evaluation.curves",
+    "sweep": "sweeps.api",
     "resume": "training.api",
     "train": "training.api",
 }

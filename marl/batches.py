@@ -108,7 +108,8 @@ class Leaf(NamedTuple):
 
     path: tuple[str, ...]
     shape: tuple[int, ...]  # -1 for the rows
-    kind: Literal["float", "bool", "integer", "index", "byte"]  # the last two are compact
+    # Only compact rows have an index or a byte.
+    kind: Literal["float", "bool", "integer", "index", "byte"]
 
 
 class Packed(NamedTuple):

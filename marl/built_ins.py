@@ -7,4 +7,7 @@ ALGORITHMS = {
     "iac": "marl.algorithms:IndependentActorCritic",
 }
 AUCTION = "fpi"  # a seller and her buyers, in place of agents in a game
-ESTIMATORS = {"mean": "marl.mean_fields:Mean"}
+ESTIMATORS = {
+    name: f"marl.mean_fields:{name.title()}"
+    for name in ("mean", "types", "dirichlet", "predicted", "attention")
+}

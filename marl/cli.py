@@ -149,10 +149,32 @@ def _tournament(arguments: Arguments) -> None:
 
 
 def _plot(arguments: Arguments) -> None:
-    from marl.evaluation.plots import plot_curves
-
-    plot_curves(arguments.runs, arguments.metric, arguments.out)
+    marl.plot(**_pick(arguments, "runs out metric smooth labels title xlabel ylabel csv"))
     print(f"Wrote {arguments.out}")
+
+
+def _sweep(arguments: Arguments) -> None:
+    from marl.config.reader import read_text
+    from marl.sweeps.grid import read_grid
+
+    resources = read_text(arguments.resources or "{}", "--resources")
+    if not isinstance(resources, dict):
+        raise MarlError("--resources must be like '{timeout_min: 60, slurm_partition: cpu}'")
+    grid, options = read_grid([*arguments.overrides, *_flags(arguments)]), "out seeds jobs on"
+    # A scheduler's SIGTERM lets the runs save, as Ctrl-C does.
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        marl.sweep(arguments.config, grid, resources=resources, **_pick(arguments, options))
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    print(f"Try next:\n  marl compare {shlex.quote(str(arguments.out))}")
+
+
+def _compare(arguments: Arguments) -> None:
+    from marl.evaluation.reports import describe_comparison
+
+    options = _pick(arguments, "runs metric games out csv") | {"progress": not arguments.json}
+    _report(arguments, lambda: marl.compare(**options), describe_comparison)
 
 
 def _config(arguments: Arguments) -> None:
@@ -167,9 +189,12 @@ def _config(arguments: Arguments) -> None:
 
 
 def _load(arguments: Arguments) -> "marl.Config":
+    return marl.load_config(arguments.config, *arguments.overrides, *_flags(arguments))
+
+
+def _flags(arguments: Arguments) -> list[str]:
     flags = {name: getattr(arguments, name, None) for name in ("backend", "seed", "steps")}
-    given = [f"{name}={value}" for name, value in flags.items() if value is not None]
-    return marl.load_config(arguments.config, *arguments.overrides, *given)
+    return [f"{name}={value}" for name, value in flags.items() if value is not None]
 
 
 def _whole_number(text: str) -> int:
@@ -194,6 +219,14 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--against": {"help": "random (the default), rush, module:function or a run folder"},
     "--json": {"action": "store_true", "help": "print one JSON object and nothing else"},
     "--metric": {"help": "a name in metrics.jsonl (default: the first return)"},
+    "--seeds": {"type": _whole_number, "default": 1, "help": "how many, from the config's own up"},
+    "--jobs": {"type": _whole_number, "help": "runs at a time (default: one a core)"},
+    "--on": {"default": "local", "help": "local, ray or slurm"},
+    "--resources": {"help": "Ray's task options or submitit's parameters, as {key: value, ...}"},
+    "--smooth": {"type": _whole_number, "default": 1, "help": "average over this many lines"},
+    "--labels": {"nargs": "+", "help": "for the legend, one for each setting"},
+    **{f"--{text}": {"help": "text for the figure"} for text in ("title", "xlabel", "ylabel")},
+    "--csv": {"type": Path, "help": "a file for the plotted numbers"},
     "--out": {"type": Path, "help": "where to write"},
 }
 
@@ -241,13 +274,34 @@ def _parse(argv: Sequence[str] | None) -> Arguments:
         seed=seed,
         out={"help": "where to draw the heat map, if anywhere"},
     )
-    add(_plot, "draw learning curves, with a band over seeds", "runs --metric --out", out=needed)
+    add(
+        _sweep,
+        "train a grid, such as key=a,b, over seeds; run it again to carry on",
+        "config --seeds --jobs --on --resources --backend --seed --steps --out key=value",
+        out=needed,
+    )
+    several = {"help": "run folders, or a sweep's"}
+    add(
+        _compare,
+        "say which setting is better, over seeds",
+        "runs --metric --games --json --out --csv",
+        runs=several,
+        metric={"help": "a name in metrics.jsonl (default: the first return), or tournament"},
+        out={"help": "where to draw it, if anywhere"},
+    )
+    add(
+        _plot,
+        "draw learning curves, with a band over seeds",
+        "runs --metric --smooth --labels --title --xlabel --ylabel --out --csv",
+        runs=several,
+        out=needed,
+    )
     add(_config, "list the presets, or print one resolved", "config key=value")
 
     words = list(sys.argv[1:] if argv is None else argv)
-    overrides = [
-        w for before, w in zip(["", *words], words, strict=False) if _is_override(before, w)
-    ]
+    pairs = zip(["", *words], words, strict=False)
+    has_texts = words[:1] == ["plot"]  # such as the label N=100
+    overrides = [word for before, word in pairs if _is_override(before, word) and not has_texts]
     arguments = parser.parse_args([word for word in words if word not in overrides])
     if overrides and not hasattr(arguments, "overrides"):
         parser.error(f"this command takes no settings, but got {overrides[0]}")

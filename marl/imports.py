@@ -22,6 +22,14 @@ def import_named(name: str, setting: str) -> Any:
         raise MarlError(f"{setting}: cannot import '{name}': {error}") from error
 
 
+def import_extra(module: str, extra: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        advice = f'In a checkout of this project, run: pip install ".[{extra}]"'
+        raise MarlError(f"{module} cannot be imported ({error}). {advice}") from error
+
+
 def name_of(code: Any) -> str:
     """The name that imports it, or else one in angle brackets that only describes it."""
     module = getattr(code, "__module__", "")

@@ -67,7 +67,7 @@ class NetworkPolicy:
                 refined = replace(view, scene=replace(view.scene, actions=latest))
                 frame |= self._estimator.estimate(refined, rng)
         if self._estimator:
-            self._estimator.commit(view.keys)
+            self._estimator.commit()
         if "state" in outputs:
             self._states[view.keys] = outputs["state"]
         return Decision(actions, frame, outputs)

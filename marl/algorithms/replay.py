@@ -33,6 +33,8 @@ class Replay(Experience):
             priorities=priorities if replay.prioritized else None,
             seed=self.rng,
             expected=expected,
+            # Ranks tell apart rewards that are too small for float32.
+            reward_type=np.float64 if spec.learner.rank_rewards else np.float32,
         )
         self._batch_size = share(spec.learner.batch_size, self.cluster)
         self._new_steps = 0  # this process's, in this round
@@ -60,6 +62,8 @@ class Replay(Experience):
         beta = 1 - (1 - spec.replay.beta) * max(0, 1 - steps / spec.total_steps)
         for _ in range(self._count_due(steps)):
             rows, keys, weights = self.buffer.sample(self._batch_size, beta=beta)
+            if spec.learner.rank_rewards:
+                rows["reward"] = ranks(rows["reward"])
             inputs = {moment: self.inputs(rows[moment]) for moment in ("now", "next")}
             temperature = spec.temperature.at(steps, spec.total_steps)
             yield rows | inputs | {"weight": weights, "temperature": temperature}, keys
@@ -85,6 +89,12 @@ class Replay(Experience):
     def set_state(self, state: State) -> None:
         self.buffer.set_state(state["replay"])
         self._credit = state["credit"]
+
+
+def ranks(values: np.ndarray) -> np.ndarray:
+    """Each one's place among them, from -1 to 1. Equal ones share the mean of their places."""
+    ordered = np.sort(values)
+    return (ordered.searchsorted(values) + ordered.searchsorted(values, "right")) / len(values) - 1
 
 
 def _rows(spec: ExperienceSpec) -> tuple[int, int]:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from marl.buffers.replay import SampledRing, Seed
 from marl.buffers.sampling import Priorities
@@ -36,11 +36,13 @@ class TrajectoryReplay(SampledRing):
         priorities: Priorities | None = None,
         seed: Seed = None,
         expected: int | None = None,
+        reward_type: DTypeLike = np.float32,
     ) -> None:
         if n_step < 1 or history < 1 or not 0 <= gamma <= 1:
             raise ValueError("n_step and history must be at least 1, and gamma from 0 to 1")
         super().__init__(capacity, priorities=priorities, seed=seed, expected=expected)
         self._gamma, self._n_step, self._history = gamma, n_step, history
+        self._reward_type = reward_type
         self._latest = AgentTable(np.array(NONE))
 
     def add(
@@ -87,7 +89,7 @@ class TrajectoryReplay(SampledRing):
             raise ValueError(f"a frame column cannot be called {sorted(taken)}")
         previous = self._latest[agents]
         links = (previous, np.full(len(agents), NONE))
-        step = (action.astype(np.int32), reward.astype(np.float32), terminated, *links)
+        step = (action.astype(np.int32), reward.astype(self._reward_type), terminated, *links)
         rows = ring.check({**frames, **dict(zip(_BOOKKEEPING, step, strict=True))})
         if not len(agents):
             return agents
@@ -125,7 +127,7 @@ class TrajectoryReplay(SampledRing):
 
     def _gather(self, keys: np.ndarray) -> dict[str, Any]:
         read = self._ring.read
-        reward, discount = np.zeros(len(keys), np.float32), np.ones(len(keys), np.float32)
+        reward, discount = np.zeros(len(keys), self._reward_type), np.ones(len(keys), np.float32)
         last = keys
         for _ in range(self._n_step):
             # A return stops at a death, at a time limit and at the agent's newest frame.

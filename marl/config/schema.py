@@ -141,6 +141,17 @@ class PlayConfig(Section):
     epsilon: Share = 0.0
 
 
+class EvaluationConfig(Section):
+    steps: Count | None = None
+    against: str = "random"
+    games: Count = 10
+
+    @model_validator(mode="after")
+    def _all_read(self) -> Self:
+        self.refuse_unread(self.steps is not None, "steps is set", "against", "games")
+        return self
+
+
 class ReplayConfig(Section):
     capacity: Count = 100_000
     prioritized: bool = False
@@ -165,6 +176,7 @@ class LearnerConfig(Section):
     loss: Literal["squared", "huber"] = "squared"
     huber_delta: Positive = 1.0
     reward_scale: Positive = 1.0
+    rank_rewards: bool = False
     batch_size: Annotated[Count, Field(le=65_536)] = 128
     steps_per_update: Count | None = 32
     warmup_steps: Whole = 1000
@@ -177,6 +189,7 @@ class LearnerConfig(Section):
     @model_validator(mode="after")
     def _all_read(self) -> Self:
         self.refuse_unread(self.loss == "huber", "loss is huber", "huber_delta")
+        self.refuse_unread(not self.rank_rewards, "rank_rewards is false", "reward_scale")
         return self
 
 
@@ -206,6 +219,7 @@ class Config(Section):
     mean_action: MeanActionConfig = MeanActionConfig()
     exploration: ExplorationConfig = ExplorationConfig()
     play: PlayConfig = PlayConfig()
+    evaluation: EvaluationConfig = EvaluationConfig()
     replay: ReplayConfig = ReplayConfig()
     learner: LearnerConfig = LearnerConfig()
     auction: AuctionConfig = AuctionConfig()

@@ -32,6 +32,8 @@ MAX_MAP_SIZE = 2000
 BUILT_IN = {
     **{name.rpartition("_")[0]: f"magent2.environments.{name}" for name in _MAGENT},
     **{name: f"magent2.environments.{name}" for name in _MAGENT},
+    "beach_bar": "marl.envs.drifting:BeachBar",
+    "congestion": "marl.envs.drifting:Congestion",
     "ising": "marl.envs.ising:Ising",
     "squeeze": "marl.envs.squeeze:GaussianSqueeze",
 }

@@ -95,11 +95,13 @@ class Scene:
     """
 
     action_counts: Shape  # by team
+    keys: np.ndarray  # tell apart all agents of all games
     games: np.ndarray
     teams: np.ndarray
     actions: np.ndarray  # the latest; NO_ACTION before an agent's first
     positions: Callable[[], np.ndarray]
     edges: Callable[[], np.ndarray | None]  # [2, E]: rows, and their neighbours' rows
+    vectors: np.ndarray | None = None  # the latest actions, if any team's are no single choice
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,6 +11,7 @@ from marl.envs.blocks import Order, Stepper
 from marl.envs.population import Population
 from marl.envs.teams import NO_ACTION, Figures, Outcome, TeamView
 from marl.errors import MarlError
+from marl.figures import Averages
 from marl.interfaces import State
 
 
@@ -18,6 +19,7 @@ class Episode(NamedTuple):
     length: int
     returns: dict[str, float]
     survivors: dict[str, int]
+    agent_returns: np.ndarray  # team after team
 
 
 class VectorEnv:
@@ -42,6 +44,7 @@ class VectorEnv:
 
         self._truncated, self._rewards = np.zeros(keys, bool), np.zeros(keys)
         self._returns = np.zeros((self.count, len(sizes)))
+        self._agent_returns = np.zeros(keys)
         self._figures: list[Figures] = []
         # No engine can be saved, but a seed and the actions since then bring it back.
         self._seeds = [0] * self.count
@@ -59,6 +62,7 @@ class VectorEnv:
         """`seeds` are by game, in order."""
         for game, seed in seeds.items():
             self._seeds[game], self._histories[game], self._returns[game] = seed, [], 0
+            self._agent_returns[self._keys(game)] = 0
             self._remove(self._keys(game))
         self._move(Order("reset", list(seeds), [list(seeds.values())]))
         if seeds and not self._is_playing()[list(seeds)].all():
@@ -91,13 +95,16 @@ class VectorEnv:
                 length=len(self._histories[game]),
                 returns=dict(zip(names, self._returns[game].tolist(), strict=True)),
                 survivors=dict(zip(names, survivors, strict=True)),
+                agent_returns=self._agent_returns[self._keys(game)].copy(),
             )
             for game, survivors in zip(over, self._ask("survivors", over), strict=True)
         }
 
-    def figures(self) -> list[Figures]:
-        """The numbers in the infos of the latest step, and of the resets since."""
-        return self._figures
+    def log_infos(self, averages: Averages) -> None:
+        """Add the numbers in the infos of the latest step, and of the resets since."""
+        for figures in self._figures:
+            for name, (total, count) in figures.items():
+                averages.add(name, total, count)
 
     def _is_playing(self) -> np.ndarray:
         return self._agents.alive.reshape(self.count, -1).any(axis=1)
@@ -123,6 +130,7 @@ class VectorEnv:
                     culprit = self._agents.name(keys[finite.argmin()])
                     raise MarlError(f"the reward of {culprit} is NaN or infinite")
                 self._rewards[keys] = step.rewards
+                self._agent_returns[keys] += step.rewards
                 self._truncated[keys] = step.truncated | out_of_time[self._agents.game_of[keys]]
                 self._agents.show(keys, team, step.observations, step.legal)
                 self._remove(keys[step.terminated])

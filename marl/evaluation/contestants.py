@@ -8,10 +8,11 @@ from typing import Any
 from marl.agents.interfaces import Policy
 from marl.agents.scripted import SCRIPTS, Rule, Scripted, is_script, load_script
 from marl.config.loading import load_config, override_keys
+from marl.config.schema import Config
 from marl.envs.observations import ObservationSpec
 from marl.envs.teams import TeamSpec
 from marl.errors import MarlError
-from marl.interfaces import Backend
+from marl.interfaces import Backend, State
 from marl.parts import KEYS, Part, Parts, own_parts
 from marl.runs.folder import PathLike, RunFolder
 from marl.runs.playback import playback_backend
@@ -143,3 +144,14 @@ class OpenRun:
             spec = replace(own, play=own.play.model_copy(update=play), inertia=inertia)
             policies[name] = replace(policy, spec=spec)
         return replace(saved, policies=policies)
+
+
+class LiveRun(OpenRun):
+    """A run in training, whose policies are shown to it and not read from a checkpoint."""
+
+    def __init__(self, folder: RunFolder, config: Config, backend: Backend, parts: Parts) -> None:
+        self.name, self.folder, self.config, self.backend = str(folder), folder, config, backend
+        self.changed, self._parts, self._loaded = set(), parts, {}
+
+    def show(self, result: State) -> None:
+        self._loaded[os.path.realpath(self.folder)] = self.folder, SavedPolicies.from_state(result)

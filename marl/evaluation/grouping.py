@@ -7,7 +7,7 @@ from pathlib import Path
 
 from marl.config.loading import deciding_settings
 from marl.errors import MarlError
-from marl.runs.folder import PathLike, RunFolder
+from marl.runs.folder import CONFIG, PathLike, RunFolder
 from marl.runs.metrics import read_metrics
 from marl.runs.policies import SavedPolicies
 
@@ -32,9 +32,21 @@ class _Run:
         return self.settings == other.settings and (same_teams or not (self.sizes and other.sizes))
 
 
-def group_by_settings(runs: Sequence[PathLike]) -> dict[str, list[Path]]:
+def find_runs(paths: PathLike | Sequence[PathLike]) -> list[PathLike]:
+    """A folder of runs, such as a sweep's, stands for those directly under it."""
+    found: list[PathLike] = []
+    for path in [paths] if isinstance(paths, str | os.PathLike) else paths:
+        folder = Path(path).expanduser()
+        inside = [] if (folder / CONFIG).is_file() else sorted(folder.glob(f"*/{CONFIG}"))
+        found += [file.parent for file in inside] or [path]
+    if not found:
+        raise MarlError("name at least one run")
+    return found
+
+
+def group_by_settings(runs: PathLike | Sequence[PathLike]) -> dict[str, list[Path]]:
     """Each group is labelled with what sets it apart. No seed counts twice in a group."""
-    folders = {os.path.realpath(f.path): f for f in map(RunFolder.open, runs)}
+    folders = {os.path.realpath(f.path): f for f in map(RunFolder.open, find_runs(runs))}
     groups: list[list[_Run]] = []
     for run in map(_Run, folders.values()):
         alike = [group for group in groups if all(map(run.is_like, group))]
@@ -52,6 +64,11 @@ def _labels(runs: Sequence[_Run]) -> list[str]:
     """By settings, or failing that by teams too, or failing that by folder."""
     keys = dict.fromkeys(key for run in runs for key in run.settings)
     differing = [key for key in keys if len({run.settings.get(key) for run in runs}) > 1]
+    for key in reversed(differing) if len(differing) > MAX_LABEL_KEYS else ():
+        # Many keys may follow from one, as an algorithm's options do from its name.
+        rest = [other for other in differing if other != key]
+        if rest and _count_apart(runs, rest) == _count_apart(runs, differing):
+            differing = rest
     by_settings = [
         ", ".join(f"{key}={run.settings.get(key)}" for key in differing or ["algorithm"])
         for run in runs
@@ -62,3 +79,7 @@ def _labels(runs: Sequence[_Run]) -> list[str]:
         if len(differing) <= MAX_LABEL_KEYS and len(set(labels)) == len(runs):
             return labels
     return [str(run.path) for run in runs]
+
+
+def _count_apart(runs: Sequence[_Run], keys: Sequence[str]) -> int:
+    return len({tuple(map(run.settings.get, keys)) for run in runs})

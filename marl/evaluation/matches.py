@@ -16,6 +16,7 @@ from marl.envs.vector import Episode, VectorEnv
 from marl.errors import MarlError
 from marl.evaluation.contestants import Contestant, OpenRun
 from marl.evaluation.progress import Progress
+from marl.figures import Averages
 
 GAMES_AT_ONCE = 20
 TIME_LIMIT = 10_000  # so that an environment with no end of its own still gives a score
@@ -32,6 +33,7 @@ class Evaluator:
             raise MarlError("an auction has no game to play; try `marl evaluate`")
         self._run, self._seed, self._factory = run, seed, factory
         self._progress, self._closers = Progress(progress), ExitStack()
+        self.infos = Averages()  # the numbers in the infos of all that has been played
         self._stocked: tuple[dict[str, Any], Sequence[TeamSpec]] | None = None
 
     def __enter__(self) -> Self:
@@ -86,11 +88,18 @@ class Evaluator:
                 envs = VectorEnv(Local(batch), rng, self._time_limit or TIME_LIMIT)
                 players = [self._policy(cast[team.name], team) for team in envs.teams]
                 for step, finished in enumerate(_play_out(envs, players, rng)):
+                    envs.log_infos(self.infos)
                     if on_step:
                         on_step(batch[0])
                     move_to(len(episodes) + len(finished), f"step {step:,} of {names}")
                 episodes += finished
         return episodes
+
+    def describe(self, episode: Episode, ours: Sequence[str]) -> dict[str, Any]:
+        """An episode as plain data. `ours` are the teams that the run played."""
+        agents = [agent for team in self.teams for agent in team.agents]
+        by_agent = dict(zip(agents, episode.agent_returns.tolist(), strict=True))
+        return {"played": list(ours), **episode._asdict(), "agent_returns": by_agent}
 
     def _policy(self, contestant: Contestant, team: TeamSpec) -> Policy:
         """A run that learned only one of two like teams plays the other with the same policy."""

@@ -1,5 +1,7 @@
 """Results in words."""
 
+from itertools import combinations
+
 from marl.evaluation.scores import Record
 
 
@@ -69,3 +71,25 @@ def describe_tournament(result: Record) -> str:
         heading = f"{place + 1:>2}  {names[row]:{width}} {result['ratings'][row]:>6.0f}"
         lines.append(heading + "".join(f"{cell:>17}" for cell in cells))
     return "\n".join(lines)
+
+
+def describe_comparison(result: Record) -> str:
+    """Best first, and each pair once."""
+    settings = sorted(result["settings"], key=lambda setting: -setting["iqm"])
+    width = max(len(setting["label"]) for setting in settings)
+    lines = [f"{result['metric']}: interquartile mean over seeds (95% bootstrap interval)"]
+    for own in settings:
+        figures = f"{own['iqm']:.4g}{_between(own['interval'], '.4g')}, n={len(own['runs'])}"
+        lines.append(f"  {own['label']:{width}}  {figures}")
+    order = [setting["label"] for setting in settings]
+    beats = {(pair["setting"], pair["other"]): pair for pair in result["beats"]}
+    lines += ["The probability that a run of one has the higher value:"] * bool(beats)
+    for ours, theirs in combinations(order, 2):
+        pair = beats[ours, theirs]
+        chance = f"{pair['probability']:.2f}{_between(pair['interval'], '.2f')}"
+        lines.append(f"  {ours} over {theirs}: {chance}")
+    return "\n".join(lines)
+
+
+def _between(interval: list[float] | None, form: str) -> str:
+    return f" ({interval[0]:{form}} to {interval[1]:{form}})" if interval else ""

@@ -73,10 +73,11 @@ def duel(evaluator: Evaluator, ours: Contestant, theirs: Contestant, games: int)
     In a mirrored battle more survivors wins, and between other like teams the higher return.
     """
     (left, right), as_left = evaluator.sides, games - games // 2
-    rows = []
+    rows, played = [], []
     for side, count in ((left, as_left), (right, games // 2)):
         cast = {team.name: ours if team.name in side else theirs for team in evaluator.teams}
         for episode in evaluator.play(cast, count):
+            played.append(evaluator.describe(episode, side))
             rows.append(
                 [
                     sum(value for name, value in figures.items() if (name in side) == is_ours)
@@ -100,6 +101,7 @@ def duel(evaluator: Evaluator, ours: Contestant, theirs: Contestant, games: int)
         "interval": wilson_interval(wins, games),
         "own_survivors": float(own.mean()),
         "enemy_survivors": float(other.mean()),
+        "episodes": played,
     }
 
 
@@ -109,15 +111,17 @@ def team_returns(evaluator: Evaluator, ours: Contestant, theirs: Contestant, gam
     Several trained teams also play together, which is what counts where they cooperate.
     """
     all_theirs = {team.name: theirs for team in evaluator.teams}
-    baseline = evaluator.play(all_theirs, games)
+    baseline, played = evaluator.play(all_theirs, games), list[Record]()
 
     def fielding(names: Sequence[str]) -> Record:
         episodes = evaluator.play(all_theirs | dict.fromkeys(names, ours), games)
+        played.extend(evaluator.describe(episode, names) for episode in episodes)
         return {name: _team_record(name, episodes, baseline) for name in names}
 
     trained = [team.name for team in evaluator.teams if ours.plays(team)]
     record = {"games": games, "teams": {name: fielding([name])[name] for name in trained}}
-    return record | {"together": fielding(trained)} if len(trained) > 1 else record
+    record |= {"together": fielding(trained)} if len(trained) > 1 else {}
+    return record | {"episodes": played}
 
 
 def _team_record(name: str, episodes: Sequence[Episode], baseline: Sequence[Episode]) -> Record:

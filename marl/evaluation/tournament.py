@@ -34,12 +34,7 @@ def tournament(
     host = OpenRun(runs[0], backend, device, overrides)
     wins, draws = np.zeros((2, len(runs), len(runs)), int)
     with Evaluator(host, seed, env, progress) as evaluator:
-        if not evaluator.sides:
-            teams = ", ".join(f"{team.name} ({len(team.agents)})" for team in evaluator.teams)
-            raise MarlError(
-                f"a tournament needs a game with two equal sides, and this one's teams are "
-                f"{teams}. Training with `teams` can split like agents in two"
-            )
+        require_sides(evaluator)
         contestants = [host.contestant(run, overridden=True) for run in runs]
         for row, column in combinations(range(len(runs)), 2):
             record = duel(evaluator, contestants[row], contestants[column], games)
@@ -58,6 +53,15 @@ def tournament(
         "intervals": [[wilson_interval(score, games) for score in row] for row in points.tolist()],
         "ratings": ratings(points).round(1).tolist(),
     }
+
+
+def require_sides(evaluator: Evaluator) -> None:
+    if not evaluator.sides:
+        teams = ", ".join(f"{team.name} ({len(team.agents)})" for team in evaluator.teams)
+        raise MarlError(
+            f"a tournament needs a game with two equal sides, and this one's teams are "
+            f"{teams}. Training with `teams` can split like agents in two"
+        )
 
 
 def ratings(points: np.ndarray) -> np.ndarray:

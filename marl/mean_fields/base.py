@@ -44,3 +44,7 @@ class Mean(MeanField):
 
     def estimate(self, crowd: Crowd) -> np.ndarray:
         return crowd.mean()
+
+
+def dense_shapes(name: str, inputs: int, outputs: int) -> Shapes:
+    return {f"{name}/kernel": (inputs, outputs), f"{name}/bias": (outputs,)}

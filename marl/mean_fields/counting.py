@@ -1,74 +1,99 @@
-"""Counts the latest actions of an agent's living neighbours, itself left out."""
+"""Adds up the latest actions of an agent's living neighbours, itself left out."""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from marl.config.schema import MeanActionConfig
 from marl.envs.teams import NO_ACTION, Scene
 from marl.errors import MarlError
-from marl.jit import jit
+from marl.jit import jit, jit_inline
 
 
-def widths(config: MeanActionConfig, action_counts: tuple[int, ...], team: int) -> tuple[int, ...]:
-    """The size of each team's mean: one's own first, then the others in cyclic order."""
-    order = action_counts[team:] + action_counts[:team]
-    return order if config.all_teams else order[:1]
+class Groups(NamedTuple):
+    """A neighbour counts in the place (its group - the row's origin) modulo `count`."""
+
+    of: np.ndarray  # each agent of the scene
+    origins: np.ndarray  # of each row
+    count: int
+    wanted: int  # the first so many places
+    width: int  # the most actions of those in them
 
 
-def count_actions(config: MeanActionConfig, scene: Scene, rows: np.ndarray) -> np.ndarray:
-    """[rows, sum of widths]. Time is linear in the agents and their neighbours."""
-    sizes = widths(config, scene.action_counts, int(scene.teams[rows[0]]))
-    # starts[k] is the first column of the team k places on; one that is not wanted has -1.
-    starts = np.full(len(scene.action_counts), -1)
-    starts[: len(sizes)] = np.cumsum([0, *sizes[:-1]])
-    counts = np.zeros((len(rows), sum(sizes)), np.float32)
-    crowd = (scene.games, scene.teams, scene.actions, rows, starts, counts)
+def tally(config: MeanActionConfig, scene: Scene, rows: np.ndarray, groups: Groups) -> np.ndarray:
+    """[rows, places, width + 1]: sums, and then heads. Time is linear in agents and neighbours."""
+    sums = np.zeros((len(rows), groups.wanted, groups.width + 1), np.float32)
+    vectors = np.empty((0, 0), np.float32) if scene.vectors is None else scene.vectors
+    crowd = (scene.games, scene.actions, vectors, rows, groups.of, groups.origins, groups.count)
     if config.neighbourhood == "team":
-        _count_everyone(*crowd, np.array(sizes))
+        _add_everyone(*crowd, sums)
     elif config.neighbourhood == "radius":
-        positions = scene.positions()
-        _count_nearby(*crowd, positions, config.radius)
+        _add_nearby(*crowd, sums, scene.positions(), config.radius)
     else:
-        edges = scene.edges()
-        if edges is None:
-            raise MarlError(
-                "mean_action.neighbourhood=graph needs each agent's infos['neighbours'], "
-                "a list of agents that may be empty"
-            )
-        _count_linked(*crowd, edges)
-    return counts
+        _add_linked(*crowd, sums, edges_of(scene))
+    return sums
 
 
-@jit
-def _count_everyone(
-    games: np.ndarray,
-    teams: np.ndarray,
+def edges_of(scene: Scene) -> np.ndarray:
+    if (edges := scene.edges()) is None:
+        raise MarlError(
+            "mean_action.neighbourhood=graph needs each agent's infos['neighbours'], "
+            "a list of agents that may be empty"
+        )
+    return edges
+
+
+@jit_inline
+def _add(
+    sums: np.ndarray,
+    row: int,
+    place: int,
+    agent: int,
     actions: np.ndarray,
-    rows: np.ndarray,
-    starts: np.ndarray,
-    counts: np.ndarray,
-    sizes: np.ndarray,
+    vectors: np.ndarray,
+    sign: int,
 ) -> None:
-    totals = np.zeros((games.max() + 1, len(starts), max(sizes.max(), actions.max() + 1)), np.int32)
-    for other in range(len(actions)):
-        if actions[other] != NO_ACTION:
-            totals[games[other], teams[other], actions[other]] += 1
-    for index, row in enumerate(rows):
-        for place, size in enumerate(sizes):
-            total = totals[games[row], (teams[row] + place) % len(starts)]
-            for action in range(size):
-                counts[index, starts[place] + action] = total[action]
-        if actions[row] != NO_ACTION:
-            counts[index, actions[row]] -= 1
+    if place < sums.shape[1] and actions[agent] != NO_ACTION:
+        sums[row, place, -1] += sign
+        if len(vectors):
+            for column in range(min(sums.shape[2] - 1, vectors.shape[1])):
+                sums[row, place, column] += sign * vectors[agent, column]
+        elif actions[agent] < sums.shape[2] - 1:
+            sums[row, place, actions[agent]] += sign
 
 
 @jit
-def _count_nearby(
+def _add_everyone(
     games: np.ndarray,
-    teams: np.ndarray,
     actions: np.ndarray,
+    vectors: np.ndarray,
     rows: np.ndarray,
-    starts: np.ndarray,
-    counts: np.ndarray,
+    groups: np.ndarray,
+    origins: np.ndarray,
+    count: int,
+    sums: np.ndarray,
+) -> None:
+    totals = np.zeros((games.max() + 1, count, sums.shape[2]))
+    for other in range(len(actions)):
+        _add(totals, games[other], groups[other], other, actions, vectors, 1)
+    for index, row in enumerate(rows):
+        for place in range(sums.shape[1]):
+            group = (origins[index] + place) % count
+            for column in range(sums.shape[2]):
+                sums[index, place, column] = totals[games[row], group, column]
+        _add(sums, index, (groups[row] - origins[index]) % count, row, actions, vectors, -1)
+
+
+@jit
+def _add_nearby(
+    games: np.ndarray,
+    actions: np.ndarray,
+    vectors: np.ndarray,
+    rows: np.ndarray,
+    groups: np.ndarray,
+    origins: np.ndarray,
+    count: int,
+    sums: np.ndarray,
     positions: np.ndarray,
     radius: float,
 ) -> None:
@@ -86,11 +111,11 @@ def _count_nearby(
                 while other >= 0:
                     dx = positions[other, 0] - positions[row, 0]
                     dy = positions[other, 1] - positions[row, 1]
-                    start = starts[teams[other] - teams[row]]
                     is_here = (squares[other, 0], squares[other, 1]) == (x, y)
                     is_near = games[other] == games[row] and dx * dx + dy * dy <= radius * radius
-                    if is_here and is_near and other != row and start >= 0:
-                        counts[index, start + actions[other]] += 1
+                    if is_here and is_near and other != row:
+                        place = (groups[other] - origins[index]) % count
+                        _add(sums, index, place, other, actions, vectors, 1)
                     other = links[other]
 
 
@@ -100,30 +125,20 @@ def _hash(game: int, x: int, y: int) -> int:
 
 
 @jit
-def _count_linked(
+def _add_linked(
     games: np.ndarray,
-    teams: np.ndarray,
     actions: np.ndarray,
+    vectors: np.ndarray,
     rows: np.ndarray,
-    starts: np.ndarray,
-    counts: np.ndarray,
+    groups: np.ndarray,
+    origins: np.ndarray,
+    count: int,
+    sums: np.ndarray,
     edges: np.ndarray,
 ) -> None:
     indices = np.full(len(games), -1)
     indices[rows] = np.arange(len(rows))
     for edge in range(edges.shape[1]):
         row, other = edges[0, edge], edges[1, edge]
-        start = starts[teams[other] - teams[row]]
-        if indices[row] >= 0 and other != row and start >= 0 and actions[other] != NO_ACTION:
-            counts[indices[row], start + actions[other]] += 1
-
-
-@jit
-def normalise(counts: np.ndarray, sizes: np.ndarray) -> None:
-    """Turn each team's counts into shares, in place. A team with no count keeps its zeros."""
-    for row in counts:
-        start = 0
-        for size in sizes:
-            mean = row[start : start + size]
-            mean /= max(mean.sum(), np.float32(1))
-            start += size
+        if (index := indices[row]) >= 0 and other != row:
+            _add(sums, index, (groups[other] - origins[index]) % count, other, actions, vectors, 1)

@@ -1,13 +1,17 @@
 """What an estimator is told."""
 
+import zlib
 from collections.abc import Mapping
+from functools import cache
 
 import numpy as np
 
 from marl.buffers.storage import AgentTable
 from marl.config.schema import MeanActionConfig
-from marl.envs.teams import TeamView
-from marl.mean_fields.counting import count_actions, normalise, widths
+from marl.envs.teams import NO_ACTION, TeamView
+from marl.errors import MarlError
+from marl.mean_fields.counting import Groups, tally
+from marl.mean_fields.listing import list_neighbours
 from marl.specs import Shape
 
 
@@ -27,7 +31,7 @@ class Crowd:
     ) -> None:
         self._view, self._settings, self._memory = view, settings, memory
         self.scene, self.rows, self.rng = view.scene, view.rows, rng
-        self.remembered: dict[str, np.ndarray] = {}
+        self.remembered: dict[str, tuple[np.ndarray, np.ndarray]] = {}  # keys and values
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -35,29 +39,90 @@ class Crowd:
     @property
     def widths(self) -> Shape:
         """The number of actions of each team that is counted: one's own, then any others."""
-        return widths(self._settings, self.scene.action_counts, int(self.scene.teams[self.rows[0]]))
+        return self._order if self._settings.all_teams else self._order[:1]
 
-    def observations(self) -> np.ndarray:
-        """Each agent's own, flat and scaled. [rows, size]."""
-        return self._view.team.observation.decode(self._view.observations)
+    def observations(self, size: int | None = None) -> np.ndarray:
+        """Each agent's own, flat and scaled. Any longer than `size` are projected to that."""
+        rows = self._view.team.observation.decode(self._view.observations)
+        return rows if size is None or rows.shape[1] <= size else _sketch(rows, size)
+
+    def actions(self) -> np.ndarray:
+        """The latest action of everyone in the scene, one-hot or as a vector. Zeros before any."""
+        scene = self.scene
+        if scene.vectors is not None:
+            return scene.vectors * (scene.actions != NO_ACTION)[:, None]
+        return (scene.actions[:, None] == np.arange(max(scene.action_counts))).astype(np.float32)
 
     def counts(self) -> np.ndarray:
-        """How many of each agent's neighbours last took each action. [rows, sum(widths)]."""
-        return count_actions(self._settings, self.scene, self.rows)
+        """The sum of each agent's neighbours' actions. [rows, sum(widths)]."""
+        return np.concatenate([own[:, :-1] for own in self._by_team(self.widths)], axis=1)
 
     def mean(self) -> np.ndarray:
-        """Those counts as shares of each team. With no neighbour who has acted, zeros."""
-        normalise(counts := self.counts(), np.array(self.widths))
-        return counts
+        """Their mean, for each team. With no neighbour who has acted, zeros."""
+        return np.concatenate([*map(_mean, self._by_team(self.widths))], axis=1)
 
-    def recall(self, name: str, shape: Shape) -> np.ndarray:
-        """What each agent remembered at its last step, and zeros at its first. [rows, *shape]."""
+    def means_by(self, types: np.ndarray | None = None, count: int = 0) -> list[np.ndarray]:
+        """A mean for each of `count` types, which everyone in the scene has, enemies too.
+
+        By default a type is a team, and one's own comes first.
+        """
+        if types is None:
+            return list(map(_mean, self._by_team(self._order)))
+        types = np.asarray(types, np.int64)
+        if types.shape != self.scene.teams.shape or not 0 <= types.min() <= types.max() < count:
+            raise MarlError(f"everyone in the scene needs a type from 0 to {count - 1}")
+        groups = Groups(types, 0 * self.rows, count, count, max(self._order))
+        return list(map(_mean, tally(self._settings, self.scene, self.rows, groups).swapaxes(0, 1)))
+
+    def neighbours(self, limit: int) -> np.ndarray:
+        """Up to `limit` of each agent's neighbours in its own team, as rows, and then -1.
+
+        Of too many it takes the nearest, the first listed, or in a whole team some at random.
+        """
+        return list_neighbours(self._settings, self.scene, self.rows, limit, self.rng)
+
+    def recall(self, name: str, shape: Shape, everyone: bool = False) -> np.ndarray:
+        """What each agent, or everyone in the scene, had at its last step, or zeros at its first."""
+        rows = slice(None) if everyone else self.rows
         if name not in self._memory:
-            return np.zeros((len(self), *shape), np.float32)
-        values = self._memory[name][self._view.keys]
-        values[self._view.first] = 0
+            return np.zeros((len(self.scene.keys[rows]), *shape), np.float32)
+        values = self._memory[name][self.scene.keys[rows]]
+        values[self.scene.actions == NO_ACTION if everyone else self._view.first] = 0
         return values
 
-    def remember(self, name: str, values: np.ndarray) -> None:
-        """Keep a row for each agent until its next step. Checkpoints hold it."""
-        self.remembered[name] = np.asarray(values, np.float32)
+    def remember(self, name: str, values: np.ndarray, everyone: bool = False) -> None:
+        """Keep a row for each of them until the next step. Checkpoints hold it."""
+        keys, values = self.scene.keys[slice(None) if everyone else self.rows], np.float32(values)
+        if np.shape(values)[:1] != keys.shape or not np.isfinite(values).all():
+            raise MarlError(f"'{name}' must be a row of finite numbers for each of {len(keys)}")
+        self.remembered[name] = keys, np.asarray(values)
+
+    @property
+    def _order(self) -> Shape:
+        """Every team's number of actions, in cyclic order from one's own."""
+        team, counts = int(self.scene.teams[self.rows[0]]), self.scene.action_counts
+        return counts[team:] + counts[:team]
+
+    def _by_team(self, widths: Shape) -> list[np.ndarray]:
+        teams, count = self.scene.teams, len(self.scene.action_counts)
+        groups = Groups(teams, teams[self.rows], count, len(widths), max(widths))
+        sums = tally(self._settings, self.scene, self.rows, groups)
+        return [
+            sums[:, place] if width == groups.width else sums[:, place, [*range(width), -1]]
+            for place, width in enumerate(widths)
+        ]
+
+
+def _mean(sums: np.ndarray) -> np.ndarray:
+    return sums[:, :-1] / np.maximum(sums[:, -1:], 1)
+
+
+def _sketch(rows: np.ndarray, size: int) -> np.ndarray:
+    """Each number is added to one of `size` sums, with a sign. Checksums choose which."""
+    return rows @ _projection(rows.shape[1], size)
+
+
+@cache
+def _projection(width: int, size: int) -> np.ndarray:
+    sums = np.array([zlib.crc32(str(column).encode()) >> 8 for column in range(width)])
+    return np.eye(size, dtype=np.float32)[sums // 2 % size] * np.float32(sums % 2 * 2 - 1)[:, None]

@@ -23,7 +23,7 @@ class RunningEstimator:
         self._estimator, self._settings = estimator, settings
         self._name = f"the estimator {settings.estimator}"
         self._memory: dict[str, AgentTable] = {}
-        self._latest: Columns = {}
+        self._latest: dict[str, tuple[np.ndarray, np.ndarray]] = {}
 
     def estimate(self, view: TeamView, rng: np.random.Generator) -> Columns:
         crowd = Crowd(view, self._settings, self._memory, rng)
@@ -31,7 +31,7 @@ class RunningEstimator:
             found = self._estimator.estimate(crowd)
             named = found if isinstance(found, Mapping) else {"mean_action": found}
             columns = {name: np.asarray(column, np.float32) for name, column in named.items()}
-        for name, column in (*columns.items(), *crowd.remembered.items()):
+        for name, column in columns.items():
             if column.shape[:1] != (len(view),) or not np.isfinite(column).all():
                 raise MarlError(
                     f"{self._name} must give a row of finite numbers for each of {len(view)} "
@@ -40,9 +40,9 @@ class RunningEstimator:
         self._latest = crowd.remembered
         return columns
 
-    def commit(self, keys: np.ndarray) -> None:
+    def commit(self) -> None:
         """Keep what the latest estimate wanted remembered, now that it has been acted on."""
-        for name, values in self._latest.items():
+        for name, (keys, values) in self._latest.items():
             blank = np.zeros(values.shape[1:], np.float32)
             self._memory.setdefault(name, AgentTable(blank))[keys] = values
 

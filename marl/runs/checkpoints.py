@@ -34,6 +34,9 @@ class Checkpoints:
         """Newest first."""
         return sorted(filter(is_checkpoint, self._folder.glob("step-*")), key=_steps, reverse=True)
 
+    def newest_steps(self) -> int:
+        return max(map(_steps, self.paths()), default=0)
+
     def save(self, steps: int, parts: Mapping[str, State], keep: int) -> None:
         final = self._folder / f"step-{steps:012d}"
         partial = final.with_name(final.name + PARTIAL)

@@ -99,7 +99,7 @@ class RunFolder:
                     self.write_config(config)
                     yield
                 except MarlError:
-                    if is_abandoned := self._contents() <= {CONFIG}:
+                    if is_abandoned := self.contents() <= {CONFIG}:
                         for name in set(os.listdir(self.path)) - {LOCK}:
                             (self.path / name).unlink()
                     raise
@@ -122,12 +122,12 @@ class RunFolder:
                 self.write_config(before)
             raise
 
-    def _contents(self) -> set[str]:
+    def contents(self) -> set[str]:
         """Its files, but for those that a start killed before it wrote its config can leave."""
         return set(os.listdir(self.path)) - {LOCK, MARKER, MARKER + PARTIAL, CONFIG + PARTIAL}
 
     def _require_empty(self) -> None:
-        if self.path.exists() and (not self.path.is_dir() or self._contents()):
+        if self.path.exists() and (not self.path.is_dir() or self.contents()):
             raise MarlError(
                 f"{self.path} already exists and is not empty: choose another --out, "
                 f"or carry on a run with `marl resume {self.path}`"

@@ -36,7 +36,7 @@ class GameLoop:
         for name, agent in agents.items():
             for learner, experience in zip(self._learners[name], agent.experiences, strict=True):
                 group.add(learner, experience.network, experience.report)
-        self._log_infos()
+        envs.log_infos(self._callbacks.averages)
 
     def advance(self, steps: int) -> int:
         envs, rng = self._envs, self._rng
@@ -53,12 +53,16 @@ class GameLoop:
                 agent.observe(envs.outcome(view), rng)
                 taken += len(view)
         seeds = {}
-        for game, episode in envs.settle().items():
-            self._callbacks.on_episode_end(EpisodeEvent(steps=steps + taken, **episode._asdict()))
+        for game, (length, returns, survivors, _) in envs.settle().items():
+            self._callbacks.on_episode_end(
+                EpisodeEvent(
+                    steps=steps + taken, length=length, returns=returns, survivors=survivors
+                )
+            )
             self._mapping.reseat(game, steps, rng)
             seeds[game] = envs.draw_seed()
         envs.restart(seeds)
-        self._log_infos()
+        envs.log_infos(self._callbacks.averages)
         self._learn(steps)
         return taken
 
@@ -69,11 +73,6 @@ class GameLoop:
                 for batch, keys in experience.batches(steps):
                     self._group.update(learner, batch, keys, steps)
         self._group.dispatch()
-
-    def _log_infos(self) -> None:
-        for figures in self._envs.figures():
-            for name, (total, count) in figures.items():
-                self._callbacks.averages.add(name, total, count)
 
     def catch_up(self) -> None:
         self._group.wait()

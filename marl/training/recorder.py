@@ -10,6 +10,7 @@ from marl.config.schema import Config
 from marl.interfaces import Loop, State
 from marl.runs.folder import RunFolder
 from marl.runs.metrics import MetricsLog
+from marl.training.periodic import PeriodicEvaluation
 from marl.training.progress import Progress
 
 
@@ -24,9 +25,11 @@ class Recorder:
         callbacks: Dispatcher,
         state: State | None,
         show_progress: bool,
+        periodic: PeriodicEvaluation | None,
     ) -> None:
         self._interval, self._keep = config.checkpoint_seconds, config.keep_checkpoints
         self._folder, self._loop, self._callbacks = folder, loop, callbacks
+        self._periodic = periodic
         self._first, self._seconds_before, self._saved_steps = 0, 0.0, None
         if state:
             self._first = self._saved_steps = state["steps"]
@@ -50,6 +53,8 @@ class Recorder:
         averages = self._callbacks.averages
         self._loop.catch_up()
         line = {"steps": steps, "seconds": self._seconds(), **averages.take()}
+        if self._periodic and self._periodic.is_due(steps):
+            line |= self._periodic.evaluate(steps, self._loop.export())
         if self._callbacks.overrides("on_log"):
             load = partial(self._loop.load_result, self._loop.export())
             self._callbacks.on_log(LogEvent(steps=steps, metrics=dict(line), _load=load))

@@ -14,11 +14,13 @@ from marl.config.loading import load_config
 from marl.config.schema import Config
 from marl.envs.registry import Factory
 from marl.errors import MarlError, Stopped
+from marl.evaluation.contestants import LiveRun
 from marl.interfaces import State
 from marl.parts import Part, Parts
 from marl.runs.folder import PathLike, RunFolder
 from marl.training.assembly import assemble, has_local_replicas, with_backend
 from marl.training.launch import is_first_process
+from marl.training.periodic import PeriodicEvaluation
 from marl.training.recorder import Recorder
 from marl.training.signals import deferred_signals
 
@@ -174,17 +176,22 @@ class Trainer:
                 "the processes found different checkpoints; give each the same run folder"
             )
         if is_first:
-            self._recorder = Recorder(config, folder, self._loop, self._callbacks, state, progress)
+            period, live = config.evaluation.steps, LiveRun(folder, config, backend, parts)
+            periodic = PeriodicEvaluation(live, env, period, self.steps) if period else None
+            self._recorder = Recorder(
+                config, folder, self._loop, self._callbacks, state, progress, periodic
+            )
             self._stack.enter_context(closing(self._recorder))
 
     def _round(self, signals: list[int]) -> bool:
         """Returns whether any process has been signalled."""
-        self._policy, total, period = None, self.config.steps, self.config.log_steps
+        self._policy, total = None, self.config.steps
+        periods = filter(None, (self.config.log_steps, self.config.evaluation.steps))
         taken = self._loop.advance(self.steps)
         counts = self._cluster.sum(np.array([taken, len(signals), self._shared_stop()]))
         before, (taken, signalled, asked) = self.steps, counts.tolist()
         self.steps += taken
-        if self.steps >= total or self.steps // period > before // period:
+        if self.steps >= total or any(self.steps // n > before // n for n in periods):
             if self._recorder:
                 self._recorder.write_line(self.steps)
             asked = self._cluster.sum(np.array([self._shared_stop()]))[0]

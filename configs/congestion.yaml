@@ -1,0 +1,17 @@
+# 50 drivers avoid the road that freight has drifted to.
+steps: 100_000
+env:
+  id: congestion
+  games: 4
+teams:
+  regular: random  # their masks leave them one choice
+network: {view_layers: [1], head_layers: [64]}
+mean_action: {all_teams: true}
+exploration: {temperature: {start: 0.3, end: 0.03, fraction: 0.5}, epsilon: 0}
+play: {temperature: 0.03}  # the equilibrium is a mixture
+replay: {capacity: 20_000}
+learner:
+  gamma: 0
+  learning_rate: {start: 5e-3, end: 0}
+  batch_size: 256
+  steps_per_update: 100

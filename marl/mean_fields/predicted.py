@@ -1,0 +1,41 @@
+"""A prediction of this step's mean action (DMFG, arXiv 2112.09099)."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from marl.backends import backend_function
+from marl.config.section import Count
+from marl.mean_fields.base import MeanField, dense_shapes
+from marl.mean_fields.crowd import Crowd
+from marl.specs import Shapes
+
+
+class Predicted(MeanField):
+    """A small model of the observation and the last mean, fitted by squared error alone."""
+
+    units: Count = 64
+    observation_size: Count = 64  # a longer observation is projected to this
+
+    def estimate(self, crowd: Crowd) -> dict[str, np.ndarray]:
+        """The mean that is now known is what the last step's clues should have predicted."""
+        mean = crowd.mean()
+        clues = np.column_stack([crowd.observations(self.observation_size), mean])
+        before = crowd.recall("clues", (clues.shape[1] + 1,))
+        crowd.remember("clues", np.column_stack([clues, np.ones(len(crowd))]))
+        known = before[:, -1] * mean.any(axis=1)
+        return {"clues": clues, "last_clues": before[:, :-1], "last_mean": mean, "known": known}
+
+    def weights(self, inputs: Shapes) -> Shapes:
+        hidden = dense_shapes("hidden", *inputs["clues"], self.units)
+        return hidden | dense_shapes("mean", self.units, self.width(inputs))
+
+    def width(self, inputs: Shapes) -> int:
+        return inputs["last_mean"][0]
+
+    def layer(self, backend: str) -> Callable[..., Any]:
+        return backend_function(backend, "estimators:predicted_layer")
+
+    def loss(self, backend: str) -> Callable[..., Any]:
+        return backend_function(backend, "estimators:prediction_loss")

@@ -1,0 +1,1 @@
+"""A grid of settings over seeds, on this machine or a cluster."""
