@@ -10,6 +10,8 @@ from marl.batches import Batch
 from marl.errors import MarlError
 from marl.specs import NetworkSpec
 
+_COLUMNS = {"action", "reward", "discount", "weight", "advantage", "return", "log_probability"}
+
 
 def check_batch(spec: NetworkSpec, batch: Batch, needed: tuple[str, ...]) -> Batch:
     if missing := [name for name in needed if name not in batch]:
@@ -24,14 +26,18 @@ def check_batch(spec: NetworkSpec, batch: Batch, needed: tuple[str, ...]) -> Bat
     checked.setdefault("weight", np.ones(rows))
     if "next" in checked and len(next(iter(checked["next"].values()))) != rows:
         raise MarlError(f"batch['next'] must have the {rows} rows of batch['now']")
-    for name in checked.keys() & {"action", "reward", "discount", "weight"}:
+    for name in checked.keys() & ({*_COLUMNS} - {"action"} if spec.space else _COLUMNS):
         if checked[name].shape not in ((rows,), ()):
             raise MarlError(
                 f"batch['{name}'] must have the shape {(rows,)}, not {checked[name].shape}"
             )
         column = np.broadcast_to(checked[name], rows)
         checked[name] = column if name == "action" else np.float32(column)
-    if (action := checked.get("action")) is not None:
+    if (action := checked.get("action")) is not None and spec.space:
+        if not spec.space.allows(action, rows, None):
+            raise MarlError(f"batch['action'] must have a {spec.space.kind} action for each row")
+        checked["action"] = np.float32(action) if spec.space.kind == "Box" else action
+    elif action is not None:
         if ((action % 1 != 0) | (action < 0) | (action >= spec.actions)).any():
             raise MarlError(f"batch['action'] must hold whole numbers from 0 to {spec.actions - 1}")
         checked["action"] = action.astype(np.int32)

@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from marl.jit import jit
+from marl.specs import STATISTICS
 
 # Leaves are arrays with one row per example, compact rows, or scalars that hold for every row.
 Batch = dict[str, Any]
@@ -83,11 +84,13 @@ def _transpose(
 
 
 def split(batch: Batch, parts: int) -> list[Batch]:
-    """Consecutive shards whose sizes differ by one row at most."""
+    """Consecutive shards whose sizes differ by one row at most. The first has any statistics."""
     if parts == 1:
         return [batch]
     bounds = [len(batch["weight"]) * part // parts for part in range(parts + 1)]
-    return [_take(batch, slice(start, stop)) for start, stop in pairwise(bounds)]
+    rows = {name: child for name, child in batch.items() if name != STATISTICS}
+    first, *rest = (_take(rows, slice(start, stop)) for start, stop in pairwise(bounds))
+    return [batch | first, *rest]
 
 
 def pad(inputs: Batch) -> tuple[Batch, int]:

@@ -5,6 +5,8 @@ ALGORITHMS = {
     "iql": "marl.algorithms:IndependentQ",
     "mfac": "marl.algorithms:MeanFieldActorCritic",
     "iac": "marl.algorithms:IndependentActorCritic",
+    "mfppo": "marl.algorithms:MeanFieldPPO",
+    "ippo": "marl.algorithms:IndependentPPO",
 }
 AUCTION = "fpi"  # a seller and her buyers, in place of agents in a game
 ESTIMATORS = {

@@ -18,6 +18,14 @@ class WeightsError(MarlError):
     """Weights of other names or shapes than a network has."""
 
 
+class SpaceError(MarlError):
+    """The algorithm cannot take a team's actions, and the built-in `able` can."""
+
+    def __init__(self, message: str, able: str = "") -> None:
+        super().__init__(message)
+        self.able = able
+
+
 class WorkerLostError(MarlError):
     def __init__(self, timeout: float, cause: Exception) -> None:
         super().__init__(

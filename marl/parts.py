@@ -4,11 +4,12 @@ from collections.abc import Callable, Mapping
 from functools import reduce
 from typing import Any, Self
 
+from marl.actions import ActionSpace
 from marl.algorithms import Algorithm
 from marl.built_ins import ALGORITHMS, ESTIMATORS
-from marl.config.loading import load_config, read_options
+from marl.config.loading import read_options, refuse_unread, resolve
 from marl.config.schema import Config, LearnerConfig, MeanActionConfig
-from marl.errors import MarlError, blaming
+from marl.errors import MarlError, SpaceError, blaming
 from marl.imports import import_named, loaded, name_of
 from marl.interfaces import Loss
 from marl.mean_fields import Crowd, MeanField
@@ -45,10 +46,13 @@ class Parts:
                 settings[_OPTIONS[kind]] = part.model_dump(mode="json", exclude_unset=True)
             if part is not None and not isinstance(part, str):
                 given[kind, settings[KEYS[kind]]] = _code_of(part)
-        config, found = load_config(config, **settings), cls(given)
+        classes = {name: code for (kind, name), code in given.items() if kind == "algorithm"}
+        config, found = resolve(config, (), settings, classes), cls(given)
         if config.is_auction:
             return config, found
-        options = found.algorithm(config.algorithm, config.options).model_dump(mode="json")
+        algorithm = found.algorithm(config.algorithm, config.options)
+        refuse_unread(config, type(algorithm))
+        options = algorithm.model_dump(mode="json")
         own = found.mean_field(config.mean_action).model_dump(mode="json")
         mean_action = config.mean_action.model_copy(update={"options": own})
         return config.model_copy(update={"options": options, "mean_action": mean_action}), found
@@ -93,6 +97,14 @@ class Parts:
         if not (isinstance(found, type) and issubclass(found, Algorithm)):
             raise MarlError(f"the algorithm {name} must be a subclass of marl.Algorithm")
         return read_options(found, options, _OPTIONS["algorithm"])
+
+    def require_space(self, name: str, space: ActionSpace, team: str) -> None:
+        if space.kind not in self._find("algorithm", name).spaces:
+            able = next(n for n in ALGORITHMS if space.kind in self._find("algorithm", n).spaces)
+            kind = "continuous (Box)" if space.kind == "Box" else space.kind
+            raise SpaceError(
+                f"{team}'s actions are {kind}, which {name} cannot take; algorithm={able} can", able
+            )
 
     def mean_field(self, settings: MeanActionConfig) -> MeanField:
         found = self._find("mean_field", settings.estimator)

@@ -12,6 +12,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
 
+from marl.actions import ActionSpace
 from marl.errors import MarlError, WeightsError
 
 Weights = dict[str, np.ndarray]
@@ -22,6 +23,8 @@ _Vector = TypeVar("_Vector", bound=Any)
 CONV_SIZE = 3
 ADAM_BETAS = (0.9, 0.999)
 ESTIMATOR = "mean_field/"  # begins the names of an estimator's weights
+STATISTICS = "statistics"  # the same, for those that a batch sets and no gradient moves
+MAX_STANDARDISED = 10.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,6 +41,10 @@ class NetworkSpec:
     actions: int
     outputs: dict[str, int]  # and their widths
     actor_outputs: dict[str, int] = field(default_factory=dict)
+    actor_sees_mean: bool = False
+    shared_outputs: dict[str, int] = field(default_factory=dict)  # weights, the same for every row
+    normalised: tuple[str, ...] = ()  # inputs and outputs that have a running mean and deviation
+    space: ActionSpace | None = None  # of actions that are no single choice
     conv_channels: Shape = ()
     view_layers: Shape = ()
     feature_layers: Shape = ()
@@ -60,6 +67,10 @@ class NetworkSpec:
                 f"network.encoder=conv needs [height, width, channels] images of at least "
                 f"{least} x {least}, and the observation is {image}"
             )
+
+    @cached_property
+    def action_space(self) -> ActionSpace:
+        return self.space or ActionSpace(sizes=(self.actions,))
 
     @cached_property
     def widths(self) -> dict[str, int]:
@@ -87,6 +98,11 @@ class NetworkSpec:
     def shapes(self) -> Shapes:
         """Every weight but those of a user's module, in the order of the flat vector."""
         own = {ESTIMATOR + name: shape for name, shape in self.estimator_weights.items()}
+        own |= {f"shared/{name}": (width,) for name, width in self.shared_outputs.items()}
+        for name in self.normalised:
+            width = (self.widths | self.outputs)[name]
+            for kind, size in (("mean", width), ("log_deviation", width), ("count", 1)):
+                own[f"{STATISTICS}/{name}/{kind}"] = (size,)
         return own if self.factory else self._layer_shapes() | own
 
     def _layer_shapes(self) -> Shapes:
@@ -118,9 +134,10 @@ class NetworkSpec:
             layer("gru_input", code, 3 * self.gru_units)
             layer("gru_state", self.gru_units, 3 * self.gru_units)
             code = self.gru_units
-        head("actor", code, self.actor_outputs)
+        head("actor", code, {} if self.actor_sees_mean else self.actor_outputs)
         if "mean_action" in self.inputs:
             code += stack("mean", self.widths["mean_action"], self.mean_layers)
+        head("actor", code, self.actor_outputs if self.actor_sees_mean else {})
         head("head", code, self.outputs)
         return shapes
 

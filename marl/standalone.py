@@ -4,13 +4,16 @@ from collections.abc import Mapping
 from typing import Any, get_args
 
 import numpy as np
+from gymnasium import Space
 
+from marl.actions import ActionSpace
 from marl.agents.spec import network_spec
 from marl.backends import choose_backend, load_backend
 from marl.batch_checks import check_batch, check_inputs, check_shapes
 from marl.batches import Batch
 from marl.config.loading import load_config
 from marl.config.schema import LearnerConfig
+from marl.envs.spaces import describe_actions
 from marl.errors import MarlError, suggest
 from marl.interfaces import Learner, Network, Placement, State, Update
 from marl.learners.scheduled import optimizer_of
@@ -28,7 +31,7 @@ _SECTIONS = {
 
 def make_learner(
     inputs: Mapping[str, tuple[int, ...]],
-    actions: int,
+    actions: Any,
     *,
     backend: str | None = None,
     seed: int = 1,
@@ -39,7 +42,8 @@ def make_learner(
 ) -> "StandaloneLearner":
     """A network, its target and Adam, with no environment or run folder.
 
-    `inputs` gives the shape of one row of each input. `loss` is a function or a built-in's name,
+    `inputs` gives the shape of one row of each input. `actions` is their number, or a Gymnasium
+    space. `loss` is a function or a built-in's name,
     and by default that of `algorithm`, which is "mfq" by default. `settings` are those of the
     update step and the built-in network, by their config names.
     """
@@ -60,10 +64,13 @@ def make_learner(
         config, {"network": network, "loss": loss, "algorithm": algorithm}
     )
     own = parts.algorithm(config.algorithm, config.options)
-    shapes = check_shapes(inputs, actions, is_built_in=network is None)
+    space = describe_actions(actions) if isinstance(actions, Space) else None
+    shapes = check_shapes(inputs, space.width if space else actions, is_built_in=network is None)
+    own = own.for_space(space or ActionSpace(sizes=(int(actions),)))
+    parts.require_space(config.algorithm, own.space, "the learner")
     if not own.uses_mean_field:
         shapes.pop("mean_action", None)
-    spec = network_spec(config.network, own, shapes, int(actions), config.backend)
+    spec = network_spec(config.network, own, shapes, config.backend)
 
     engine = load_backend(config.backend, Placement(device=config.device, threads=config.threads))
     code = parts.network_code(spec, None, engine.name)
@@ -72,10 +79,9 @@ def make_learner(
     learner = engine.learner(spec, weights, function, optimizer_of(config.learner), code, seed)
     needed: tuple[str, ...] = ("now",)
     if loss is None and not is_own(config.algorithm):
-        needed += ("next", "action", "reward", "discount")
-        needed += ("temperature",) * bool(
-            config.learner.target == "boltzmann" or spec.actor_outputs
-        )
+        needed += own.experience.batch_keys
+        is_soft = config.learner.target == "boltzmann" or spec.actor_outputs
+        needed += ("temperature",) * bool("next" in needed and is_soft)
     return StandaloneLearner(learner, config.learner, needed)
 
 

@@ -25,7 +25,7 @@ def assert_parity(
     tensorflow_version: Callable[..., Any],
     *,
     inputs: Mapping[str, tuple[int, ...]] | None = None,
-    actions: int = 3,
+    actions: Any = 3,
     batch: Batch | None = None,
     algorithm: Part = None,
     convert: Convert | None = None,
@@ -48,7 +48,10 @@ def assert_parity(
             "assert_parity takes two losses (online, target, batch) or two networks "
             "(inputs, actions)"
         )
-    shapes = inputs or {"observation": (5,), "mean_action": (actions,)}
+    shapes = inputs or {
+        "observation": (5,),
+        "mean_action": (actions if isinstance(actions, int) else 3,),
+    }
     common = {"seed": seed, "algorithm": algorithm, "device": "cpu", "max_grad_norm": None}
     learners = [
         make_learner(
@@ -114,14 +117,14 @@ def _of_outputs(online: Any, target: Any, batch: Batch) -> Any:
 
 
 def _random_batch(spec: NetworkSpec, rng: np.random.Generator) -> Batch:
-    action = rng.integers(spec.actions, size=ROWS)
+    action = spec.action_space.random(ROWS, None, rng)
 
     def moment() -> Batch:
         shapes = {name: [size or 3 for size in shape] for name, shape in spec.all_inputs.items()}
         inputs = {name: rng.normal(size=(ROWS, *shape)) for name, shape in shapes.items()}
         if "present" in inputs:
             inputs["present"] = (inputs["present"] > -1).astype(float)
-        legal = (rng.random((ROWS, spec.actions)) < 0.6) | np.eye(spec.actions, dtype=bool)[action]
+        legal = (rng.random((ROWS, spec.actions)) < 0.6) | (spec.action_space.vectors(action) > 0)
         return inputs | {"legal": legal}
 
     return {
@@ -132,6 +135,8 @@ def _random_batch(spec: NetworkSpec, rng: np.random.Generator) -> Batch:
         "discount": 0.9 * (np.arange(ROWS) % 4 > 0),
         "weight": rng.uniform(0.1, 1, ROWS),
         "temperature": 0.7,
+        **{name: rng.normal(size=ROWS) for name in ("advantage", "return")},
+        "log_probability": rng.uniform(-2, -0.5, ROWS),
     }
 
 

@@ -1,7 +1,6 @@
 """Acting with networks."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -35,7 +34,7 @@ class NetworkPolicy:
         mean_field: MeanField | None,
     ) -> None:
         self.spec, self.networks = spec, networks
-        self.algorithm, self.mean_field = algorithm, mean_field
+        self.algorithm, self.mean_field = algorithm.for_space(spec.network.action_space), mean_field
         self._activity = f"the algorithm {spec.algorithm}"
         self._estimator = None
         if mean_field is not None and spec.mean_action:
@@ -62,10 +61,7 @@ class NetworkPolicy:
             drawn = self._choose(view, outputs, exploration, rng)
             actions = sticky(drawn, actions, view.legal, inertia, rng) if inertia else drawn
             if self._estimator and rounds:
-                latest = view.scene.actions.copy()
-                latest[view.rows] = actions
-                refined = replace(view, scene=replace(view.scene, actions=latest))
-                frame |= self._estimator.estimate(refined, rng)
+                frame |= self._estimator.estimate(view.after(actions), rng)
         if self._estimator:
             self._estimator.commit()
         if "state" in outputs:
@@ -114,7 +110,7 @@ class NetworkPolicy:
     def _predict(self, view: TeamView, frame: Columns, history: np.ndarray) -> Columns:
         frames = {name: column[:, None] for name, column in frame.items() if name != "legal"}
         frames |= {"observation": history, "present": np.ones((len(view), 1), bool)}
-        widths = self.spec.network.all_outputs
+        widths = self.spec.network.all_outputs | self.spec.network.shared_outputs
         outputs = {name: np.empty((len(view), width), np.float32) for name, width in widths.items()}
         for index, rows in self.shares(view):
             own = {name: column[rows] for name, column in frames.items()}
@@ -135,7 +131,7 @@ class NetworkPolicy:
         with blaming(self._activity):
             actions = np.asarray(self.algorithm.act(outputs, view.legal, exploration, rng))
         if not view.allows(actions):
-            raise MarlError(f"{self._activity} must choose one legal action number for each agent")
+            raise MarlError(f"{self._activity} must choose one legal action for each agent")
         return actions
 
     def get_state(self) -> State:

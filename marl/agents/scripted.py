@@ -5,7 +5,6 @@ from collections.abc import Callable
 import numpy as np
 
 from marl.agents.interfaces import Policy
-from marl.algorithms.exploration import sample
 from marl.buffers.storage import AgentTable
 from marl.envs.magent.mirror import offsets
 from marl.envs.teams import TeamSpec, TeamView
@@ -43,9 +42,7 @@ class _Memoryless:
 
 class Random(_Memoryless):
     def act(self, view: TeamView, rng: np.random.Generator) -> np.ndarray:
-        if view.legal is None:
-            return rng.integers(view.team.actions, size=len(view))
-        return sample(view.legal, rng)
+        return view.team.action_space.random(len(view), view.legal, rng)
 
 
 class Scripted(_Memoryless):
@@ -63,7 +60,10 @@ class Scripted(_Memoryless):
         with blaming(self._name):
             actions = np.asarray(self._rule(observations, legal, rng))
         if not view.allows(actions):
-            raise MarlError(f"{self._name} must return one legal action number for each agent")
+            raise MarlError(f"{self._name} must return one legal action for each agent")
+        if (space := view.team.action_space).kind == "Box":  # a rule speaks in the Box's own units
+            centre, reach = space.scaling
+            return (actions - centre) / np.where(reach > 0, reach, 1)
         return actions
 
 

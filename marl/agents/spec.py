@@ -49,6 +49,7 @@ class PolicySpec:
         inputs: Batch = {name: frames[name][:, -1] for name in latest if name in frames}
         is_recurrent, is_module = network.gru_units > 0, network.factory is not None
         needs_dense = is_module or is_recurrent or network.conv_channels or stored.shape[1] > 1
+        needs_dense = needs_dense or "observation" in network.normalised
         if not needs_dense and (compact := observation.compact(stored[:, 0], fixed)) is not None:
             inputs["observation"] = compact
         else:
@@ -65,12 +66,19 @@ def network_spec(
     settings: NetworkConfig,
     algorithm: Algorithm,
     inputs: Shapes,
-    actions: int,
     backend: str | None,
     **estimator: Any,
 ) -> NetworkSpec:
+    """`algorithm` knows its action space."""
+    space, actions = algorithm.space, algorithm.space.width
     with blaming("the algorithm"):
-        outputs, actor_outputs = algorithm.outputs(actions), algorithm.actor_outputs(actions)
+        outputs = dict(algorithm.outputs(actions))
+        own: dict[str, Any] = {
+            "actor_outputs": dict(algorithm.actor_outputs(actions)),
+            "actor_sees_mean": algorithm.actor_sees_mean_field(),
+            "shared_outputs": dict(algorithm.shared_outputs(actions)),
+            "normalised": tuple(n for n in algorithm.normalised() if n in inputs or n in outputs),
+        }
     layers: dict[str, Any] = {
         "conv_channels": settings.conv_channels if settings.encoder == "conv" else (),
         "view_layers": settings.view_layers,
@@ -81,8 +89,9 @@ def network_spec(
     return NetworkSpec(
         inputs=inputs,
         actions=actions,
-        outputs=dict(outputs),
-        actor_outputs=dict(actor_outputs),
+        outputs=outputs,
+        space=None if space.kind == "Discrete" else space,
+        **own,
         gru_units=settings.gru_units if settings.encoder == "gru" else 0,
         **({"factory": settings.factory, "backend": backend} if settings.factory else layers),
         **estimator,

@@ -1,9 +1,12 @@
 """What an algorithm is."""
 
-from typing import ClassVar
+from collections.abc import Mapping
+from typing import Any, ClassVar, Self
 
 import numpy as np
+from pydantic import PrivateAttr
 
+from marl.actions import ActionSpace, Kind
 from marl.algorithms.experience import Columns, Experience
 from marl.algorithms.exploration import Exploration, choose
 from marl.algorithms.replay import Replay
@@ -21,6 +24,20 @@ class Algorithm(Section):
 
     uses_mean_field: ClassVar[bool] = True
     experience: ClassVar[type[Experience]] = Replay
+    spaces: ClassVar[tuple[Kind, ...]] = ("Discrete",)  # the kinds of action that it can take
+    defaults: ClassVar[Mapping[str, Any]] = {}  # by dotted key, in place of the config's own
+    unread: ClassVar[tuple[str, ...]] = ()  # keys and sections, of which a change is refused
+    _space: ActionSpace = PrivateAttr(default=ActionSpace())
+
+    @property
+    def space(self) -> ActionSpace:
+        """That of the team that it plays. A loss finds it in `online.spec.action_space`."""
+        return self._space
+
+    def for_space(self, space: ActionSpace) -> Self:
+        copy = self.model_copy()
+        copy._space = space
+        return copy
 
     def outputs(self, actions: int) -> dict[str, int]:
         """The name and width of each output that may depend on the mean action."""
@@ -29,6 +46,18 @@ class Algorithm(Section):
     def actor_outputs(self, actions: int) -> dict[str, int]:
         """The outputs that the built-in network gives a head of their own, without it."""
         return {}
+
+    def actor_sees_mean_field(self) -> bool:
+        """Whether that head gets the mean action after all."""
+        return False
+
+    def shared_outputs(self, actions: int) -> dict[str, int]:
+        """The outputs that are plain weights, from 0 and the same for every row."""
+        return {}
+
+    def normalised(self) -> tuple[str, ...]:
+        """The inputs and outputs whose mean and deviation its batches set in the network."""
+        return ()
 
     def loss(self, backend: str, settings: LearnerConfig) -> Loss:
         """The loss, written for "torch" or "tensorflow". `settings` are the config's `learner`."""

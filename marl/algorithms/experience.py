@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -44,6 +44,8 @@ class ExperienceSpec:
 
 class Experience(ABC):
     """`inputs` turns frames, as columns of [rows, history, ...], into `network`'s inputs."""
+
+    batch_keys: ClassVar[tuple[str, ...]] = ()  # that its batches have beside "now" and "weight"
 
     def __init__(
         self,

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from marl.actions import sample
 from marl.envs.teams import NO_ACTION
 
 
@@ -56,10 +57,3 @@ def sticky(
     if legal is not None:
         keeps &= legal[np.arange(len(latest)), latest]
     return np.where(keeps, latest, actions)
-
-
-def sample(weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """One column for each row, in proportion to its weight. [N, A] -> [N]."""
-    running = weights.cumsum(axis=1)
-    drawn: np.ndarray = (running > rng.random((len(weights), 1)) * running[:, -1:]).argmax(axis=1)
-    return drawn

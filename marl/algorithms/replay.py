@@ -18,6 +18,8 @@ BOOKKEEPING_BYTES = 36  # of a row: its action, reward, flags, links and priorit
 class Replay(Experience):
     """Follows the config's `replay` and `learner`."""
 
+    batch_keys = ("next", "action", "reward", "discount")
+
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         spec, replay = self.spec, self.spec.replay

@@ -67,7 +67,9 @@ class TrajectoryReplay(SampledRing):
         """End these agents' episodes at a time limit, with the frames to bootstrap from."""
         agents = np.asarray(agents, np.int64)
         nothing = np.zeros(len(agents), np.int32)
-        self._append(agents, frames, nothing, nothing, nothing > 0)
+        actions = self._ring.columns.get("action", nothing)
+        blank = np.zeros((len(agents), *actions.shape[1:]), actions.dtype)
+        self._append(agents, frames, blank, nothing, nothing > 0)
         self._latest[agents] = NONE
 
     def abandon(self, agents: ArrayLike) -> None:
@@ -89,7 +91,13 @@ class TrajectoryReplay(SampledRing):
             raise ValueError(f"a frame column cannot be called {sorted(taken)}")
         previous = self._latest[agents]
         links = (previous, np.full(len(agents), NONE))
-        step = (action.astype(np.int32), reward.astype(self._reward_type), terminated, *links)
+        is_real = action.ndim > 1 and action.dtype.kind == "f"
+        step = (
+            action.astype(np.float32 if is_real else np.int32),
+            reward.astype(self._reward_type),
+            terminated,
+            *links,
+        )
         rows = ring.check({**frames, **dict(zip(_BOOKKEEPING, step, strict=True))})
         if not len(agents):
             return agents
@@ -138,14 +146,29 @@ class TrajectoryReplay(SampledRing):
             discount[died] = 0
             last = np.where(moves, following, last)
         return {
-            "now": self._frames(keys),
+            "now": self.frames(keys),
             "action": read("action", keys),
             "reward": reward,
             "discount": discount,
-            "next": self._frames(last),
+            "next": self.frames(last),
         }
 
-    def _frames(self, keys: np.ndarray) -> dict[str, np.ndarray]:
+    @property
+    def written(self) -> int:
+        """The rows added so far, and so the next one's key."""
+        return self._ring.written
+
+    @property
+    def newest(self) -> np.ndarray:
+        """By agent number, the key of the step that awaits its next frame, or -1."""
+        return self._latest.values
+
+    def read(self, name: str, keys: np.ndarray) -> np.ndarray:
+        """A frame column, `action`, `reward`, `terminated`, or the key that is `following`."""
+        return self._ring.read(name, keys)
+
+    def frames(self, keys: np.ndarray) -> dict[str, np.ndarray]:
+        """Those rows with their history, as in a sample's `now`."""
         windows = self._windows(keys)
         present = np.ones(windows.shape, bool)
         present[:, :-1] = windows[:, :-1] != windows[:, 1:]

@@ -1,19 +1,21 @@
 """From a preset or a file, and overrides, to a checked Config."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from importlib import resources
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 
+from marl.config.habits import KeyPath, Leaves, carry_over, find_algorithm, is_under
 from marl.config.reader import MAX_DEPTH, read_file, read_text, write_text
 from marl.config.schema import Config, TeamConfig
 from marl.config.section import Schedule, Section, plain_word
 from marl.errors import MarlError, suggest
 
-KeyPath = tuple[str, ...]
+ALGORITHM = ("algorithm",)
 _Section = TypeVar("_Section", bound=Section)
 # These change a run's speed and records, and its result by no more than rounding.
 _INCIDENTAL: dict[str, Any] = {
@@ -39,16 +41,75 @@ def load_config(
     `overrides` are written as on the command line ("learner.gamma=0.9"). `settings` are Python
     values (seed=3, learner={"gamma": 0.9}), and a dict changes only the keys that it names.
     """
+    return resolve(source, overrides, settings)
+
+
+def resolve(
+    source: str | os.PathLike[str] | Config | None,
+    overrides: Sequence[str],
+    settings: Mapping[str, Any],
+    algorithms: Mapping[str, Any] = MappingProxyType({}),
+    is_saved: bool = False,
+) -> Config:
+    """`algorithms` are classes by name. A saved config is whole, so nothing is imported for it."""
+    path = None if source is None or isinstance(source, Config) else _locate(source)
+    first = _leaves(_read(path)) if path else _leaves_of(source)
+    changes = [_leaves(layer) for layer in (*map(_read_override, overrides), settings)]
+    names = [
+        layer[ALGORITHM]
+        for layer in ({ALGORITHM: Config().algorithm}, first, *changes)
+        if ALGORITHM in layer
+    ]
+    was = first.get(ALGORITHM, names[0])
+    is_whole = was == names[-1] and (is_saved or isinstance(source, Config))
+    new = find_algorithm(names[-1], algorithms, may_import=not is_whole)
+    if new and was != names[-1]:
+        old = find_algorithm(was, algorithms, may_import=True)
+        is_preset = path in presets().values()
+        first = carry_over(first, _leaves(_defaults(old).model_dump()), old, new, is_preset)
+    own = _leaves(new.defaults) if new and not is_whole else {}
+    config = _build(own, first, *changes)
+    if new and not is_saved:
+        refuse_unread(config, new)
+    return config
+
+
+def refuse_unread(config: Config, algorithm: Any) -> None:
+    if algorithm.unread:
+        defaults = _leaves(_defaults(algorithm).model_dump())
+        for path, value in _leaves(config.model_dump()).items():
+            if is_under(path, algorithm.unread) and value != defaults.get(path):
+                key = ".".join(path)
+                raise MarlError(f"'{key}' has no effect on {config.algorithm}; leave it out")
+
+
+def _defaults(algorithm: Any) -> Config:
+    return _build(_leaves(algorithm.defaults if algorithm else {}), {})
+
+
+def _leaves_of(config: Any) -> Leaves:
+    """An algorithm that was never named stays so, since training may then choose it."""
+    is_named = config is None or "algorithm" in config.model_fields_set
+    return _leaves(
+        config.model_dump(exclude=set() if is_named else {"algorithm"}) if config else {}
+    )
+
+
+def _leaves(layer: Mapping[str, Any]) -> Leaves:
+    leaves: Leaves = {}
+    for path, value in _assignments(layer, Config, ()):
+        if path in leaves:
+            raise MarlError(f"the key '{'.'.join(path)}' is given twice")
+        leaves[path] = value
+    return leaves
+
+
+def _build(defaults: Leaves, source: Leaves, *changes: Leaves) -> Config:
     data: dict[str, Any] = {}
-    changed: set[KeyPath] = set()
-    for depth, layer in enumerate((_read(source), *map(_read_override, overrides), settings)):
-        given: set[KeyPath] = set()
-        for path, value in _assignments(layer, Config, ()):
-            if path in given:
-                raise MarlError(f"the key '{'.'.join(path)}' is given twice")
-            given.add(path)
+    for layer in (defaults, source, *changes):
+        for path, value in layer.items():
             _assign(data, path, value)
-        changed |= given if depth else set()
+    changed = {path for layer in changes for path in layer}
     # Turning a pool off takes with it the games that a preset or a saved config gave it.
     is_off = isinstance(pool := data.get("self_play"), dict) and pool.get("pool_size") == 0
     if is_off and ("self_play", "pool_games") not in changed:
@@ -93,16 +154,18 @@ def override_keys(override: str) -> list[str]:
     return [".".join(path) for path, _ in _assignments(_read_override(override), Config, ())]
 
 
-def _read(source: str | os.PathLike[str] | Config | None) -> Mapping[str, Any]:
-    if source is None or isinstance(source, Config):
-        return source.model_dump() if source else {}
+def _locate(source: str | os.PathLike[str]) -> Path:
     path, known = Path(source).expanduser(), presets()
     if not os.path.isfile(path):
         by_word = {plain_word(name): file for name, file in known.items()}
         if plain_word(str(source)) in by_word:
-            path = by_word[plain_word(str(source))]
-        elif not os.path.exists(path):
+            return by_word[plain_word(str(source))]
+        if not os.path.exists(path):
             raise MarlError(f"'{source}' is no file or preset: {suggest(str(source), known)}")
+    return path
+
+
+def _read(path: Path) -> Mapping[str, Any]:
     data = read_file(path)
     if not isinstance(data, dict):
         raise MarlError(f"{path} must hold 'key: value' lines, with a space after each colon")

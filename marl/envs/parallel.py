@@ -26,7 +26,6 @@ class ParallelGame:
         self._rosters = [[by_name[name] for name in team.agents] for team in self.teams]
         everyone = [agent for roster in self._rosters for agent in roster]
         self._numbers = {agent: number for number, agent in enumerate(everyone)}
-        self._first_actions = {agent: int(env.action_space(agent).start) for agent in everyone}
         self._core = getattr(env, "unwrapped", env)
         self._living: list[Any] = []
         self._standing: set[Any] = set()  # the living, and those whom the game's end stopped
@@ -34,7 +33,7 @@ class ParallelGame:
         self._infos: list[ByAgent] = []  # theirs
         self._told: ByAgent = {}  # this step's infos, those of the dead included
         pairs = zip(self.teams, self._rosters, strict=True)
-        self._prefixes = {agent: f"info/{team.name}" for team, own in pairs for agent in own}
+        self._team_of = {agent: team for team, own in pairs for agent in own}
         self._placed: dict[Any, ByAgent] = {}  # each agent's latest info that gave a position
         self._has_graph = False
 
@@ -48,11 +47,16 @@ class ParallelGame:
         self._has_graph = self._has_graph or reading.lists_neighbours(self._infos)
         return steps
 
-    def step(self, actions: np.ndarray) -> list[TimeStep]:
+    def step(self, actions: np.ndarray, vectors: np.ndarray | None = None) -> list[TimeStep]:
         if not self._living:
             raise MarlError("the game is over or has not begun: reset it before stepping")
-        chosen = actions.tolist()
-        orders = {a: chosen[self._numbers[a]] + self._first_actions[a] for a in self._living}
+        chosen, orders = actions.tolist(), {}
+        for agent in self._living:
+            team, number = self._team_of[agent], self._numbers[agent]
+            if team.space and vectors is not None:
+                orders[agent] = team.space.for_environment(vectors[number])
+            else:
+                orders[agent] = chosen[number] + team.first_action
         returned, acted = reading.unpack("step", self.env.step(orders)), set(self._living)
         for name, values in zip(
             ("rewards", "terminations", "truncations"), returned[1:4], strict=True
@@ -76,10 +80,10 @@ class ParallelGame:
     def figures(self) -> Figures:
         figures: Figures = {}
         for key, info in self._told.items():
-            if key not in self._prefixes:  # about the game as a whole
+            if key not in self._team_of:  # about the game as a whole
                 reading.add_figures(figures, "info", {key: info})
             elif isinstance(info, Mapping):
-                reading.add_figures(figures, self._prefixes[key], info)
+                reading.add_figures(figures, f"info/{self._team_of[key].name}", info)
         return figures
 
     def survivors(self) -> list[int]:

@@ -5,7 +5,7 @@ from functools import cache, partial
 
 import numpy as np
 
-from marl.envs.teams import NO_ACTION, Scene, TeamSpec, TeamView
+from marl.envs.teams import NO_ACTION, Scene, TeamSpec, TeamView, note_actions
 from marl.errors import MarlError
 
 
@@ -27,6 +27,8 @@ class Population:
         # Twins share a table, so that one lookup serves the policy that plays both.
         self._tables = {team.observation: team.observation.blank(0) for team in teams}
         self.observations = [self._tables[team.observation] for team in teams]
+        width, has_vectors = max(t.actions for t in teams), any(t.space for t in teams)
+        self.vectors = np.zeros((0, width), np.float32) if has_vectors else None
         self._legal: np.ndarray | None = None
         self._scene: tuple[np.ndarray, Scene] | None = None
 
@@ -42,6 +44,10 @@ class Population:
         self._tables = {spec: _grown(table, size, 0) for spec, table in self._tables.items()}
         self.observations = [self._tables[team.observation] for team in self.teams]
         self._legal = None if self._legal is None else _grown(self._legal, size, 1)
+        self.vectors = None if self.vectors is None else _grown(self.vectors, size, 0)
+
+    def act(self, view: TeamView, actions: np.ndarray) -> None:
+        note_actions(view.team, actions, view.keys, self.actions, self.vectors)
 
     def show(
         self, keys: np.ndarray, team: int, observations: np.ndarray, legal: np.ndarray | None
@@ -85,6 +91,7 @@ class Population:
                 games=self.game_of[keys],
                 teams=self.team_of[keys],
                 actions=self.actions[keys],
+                vectors=None if self.vectors is None else self.vectors[keys],
                 positions=cache(partial(self._positions, keys)),
                 edges=cache(partial(self._edges, keys)),
             )

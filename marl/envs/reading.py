@@ -129,7 +129,8 @@ def read_masks(
     for row, (observation, info) in enumerate(zip(observations, infos, strict=True)):
         mask = observation.get(MASK_KEY) if _is_dict(observation) else None
         if mask is not None or (mask := info.get(MASK_KEY)) is not None:
-            masks[row] = mask
+            # Gymnasium masks a MultiDiscrete with a tuple, an array for each choice.
+            masks[row] = np.hstack(mask) if isinstance(mask, tuple) and mask else mask
 
     def fits(numbers: np.ndarray | None, *shape: int) -> bool:
         # A mask to be added to logits, of 0 and -inf, would be read the wrong way round.

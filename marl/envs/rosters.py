@@ -3,10 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from gymnasium import spaces
-
+from marl.actions import ActionSpace
 from marl.envs.observations import ObservationSpec
-from marl.envs.spaces import describe_space, describes
+from marl.envs.spaces import describe_actions, describe_space, describes
 from marl.envs.teams import TeamSpec, stem
 from marl.errors import MarlError, suggest
 
@@ -17,6 +16,7 @@ class _Kind(NamedTuple):
     observation: ObservationSpec
     actions: int
     first_action: int
+    space: ActionSpace | None
 
 
 def describe(
@@ -34,9 +34,10 @@ def describe(
     kinds = {name: _kind(env, agent) for name, agent in ids.items()}
 
     def fits(team: TeamSpec, agent: str) -> bool:
-        return kinds[agent].actions == team.actions and describes(
-            team.observation, env.observation_space(ids[agent])
-        )
+        return (kinds[agent].actions, kinds[agent].space) == (
+            team.actions,
+            team.space,
+        ) and describes(team.observation, env.observation_space(ids[agent]))
 
     teams = _check(rosters, kinds)
     listed = {agent for agents in teams.values() for agent in agents}
@@ -65,11 +66,13 @@ def describe(
 
 
 def _kind(env: Any, agent: Any) -> _Kind:
-    actions = env.action_space(agent)
-    if not isinstance(actions, spaces.Discrete):
-        why = "continuous" if isinstance(actions, spaces.Box) else "not one Discrete choice"
-        raise MarlError(f"{agent}'s actions are {why} ({actions}); only Discrete ones train")
-    return _Kind(describe_space(env.observation_space(agent)), int(actions.n), int(actions.start))
+    seen, space = (
+        describe_space(env.observation_space(agent)),
+        describe_actions(env.action_space(agent)),
+    )
+    if space.kind == "Discrete":
+        return _Kind(seen, space.width, space.starts[0], None)
+    return _Kind(seen, space.width, 0, space)
 
 
 def _check(

@@ -1,4 +1,4 @@
-"""From a Gymnasium space to the spec of its observations."""
+"""From a Gymnasium space to the spec of its observations or actions."""
 
 import math
 from collections.abc import Iterator
@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
+from marl.actions import ActionSpace
 from marl.envs.observations import ObservationSpec, Part
 from marl.envs.reading import MASK_KEY
 from marl.errors import MarlError
@@ -39,6 +40,25 @@ def describe_space(space: spaces.Space[Any]) -> ObservationSpec:
     area = max((leaf.space.shape[:2] for leaf in images), key=math.prod, default=None)
     view = [leaf for leaf in images if leaf.space.shape[:2] == area]
     return _lay_out(space, view, [leaf for leaf in leaves if leaf.is_pixels], strict=True)
+
+
+def describe_actions(space: spaces.Space[Any]) -> ActionSpace:
+    if isinstance(space, spaces.Discrete):
+        return ActionSpace(sizes=(int(space.n),), starts=(int(space.start),))
+    if not isinstance(space, spaces.MultiDiscrete | spaces.Box) or not math.prod(space.shape):
+        raise MarlError(f"actions must be Discrete, MultiDiscrete or Box, and these are {space}")
+    shape, dtype = tuple(map(int, space.shape)), np.dtype(space.dtype).name
+    if isinstance(space, spaces.MultiDiscrete):
+        sizes, starts = (tuple(array.ravel().tolist()) for array in (space.nvec, space.start))
+        return ActionSpace(
+            kind="MultiDiscrete", sizes=sizes, starts=starts, shape=shape, dtype=dtype
+        )
+    # Some spaces stand their type's largest number in for no bound.
+    low, high = (
+        tuple(float(end) if abs(end) < 1e18 else None for end in array.ravel().tolist())
+        for array in (space.low, space.high)
+    )
+    return ActionSpace(kind="Box", low=low, high=high, shape=shape, dtype=dtype)
 
 
 def describes(spec: ObservationSpec, space: spaces.Space[Any]) -> bool:

@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
+from marl.actions import ActionSpace
 from marl.envs.observations import ObservationSpec
 from marl.specs import Shape
 
@@ -19,7 +21,8 @@ class TeamSpec:
     name: str
     agents: tuple[str, ...]
     observation: ObservationSpec
-    actions: int
+    actions: int  # how many, or the width of their vectors
+    space: ActionSpace | None = None  # of actions that are no single choice
     first_action: int = 0  # the environment's number for action 0
     twin: str | None = None  # the team on the other side, which sees the game as this one does
 
@@ -27,6 +30,10 @@ class TeamSpec:
     def role(self) -> str:
         """Twins can be played by one policy, which goes by the first twin's name."""
         return self.twin or self.name
+
+    @cached_property
+    def action_space(self) -> ActionSpace:
+        return self.space or ActionSpace(sizes=(self.actions,))
 
     @property
     def action_order(self) -> np.ndarray:
@@ -71,8 +78,8 @@ class Game(Protocol):
 
     def reset(self, seed: int) -> list[TimeStep]: ...
 
-    def step(self, actions: np.ndarray) -> list[TimeStep]:
-        """`actions` has a place for every agent, team after team. Only the living are read."""
+    def step(self, actions: np.ndarray, vectors: np.ndarray | None = None) -> list[TimeStep]:
+        """Each has a place for every agent, team after team. Only the living are read."""
 
     def positions(self) -> np.ndarray:
         """[agents, 2] at this step, numbered as the actions are. The dead have NaN."""
@@ -121,12 +128,28 @@ class TeamView:
         return len(self.keys)
 
     def allows(self, actions: np.ndarray) -> bool:
-        """Whether these are one legal action number for each row."""
-        if actions.shape != (len(self),) or actions.dtype.kind not in "iu":
-            return False
-        if actions.min() < 0 or actions.max() >= self.team.actions:
-            return False
-        return self.legal is None or bool(self.legal[np.arange(len(self)), actions].all())
+        """Whether these are one legal action for each row."""
+        return self.team.action_space.allows(actions, len(self), self.legal)
+
+    def after(self, actions: np.ndarray) -> Self:
+        """The same moment, as if these had been the agents' latest actions."""
+        latest, vectors = self.scene.actions.copy(), self.scene.vectors
+        vectors = None if vectors is None else vectors.copy()
+        note_actions(self.team, actions, self.rows, latest, vectors)
+        return replace(self, scene=replace(self.scene, actions=latest, vectors=vectors))
+
+
+def note_actions(
+    team: TeamSpec,
+    actions: np.ndarray,
+    rows: np.ndarray,
+    latest: np.ndarray,
+    vectors: np.ndarray | None,
+) -> None:
+    """Where an action is no single choice, `latest` says only that there has been one."""
+    latest[rows] = 0 if team.space else actions
+    if vectors is not None:
+        vectors[rows, : team.actions] = team.action_space.vectors(actions)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -48,7 +48,7 @@ class VectorEnv:
         self._figures: list[Figures] = []
         # No engine can be saved, but a seed and the actions since then bring it back.
         self._seeds = [0] * self.count
-        self._histories: list[list[np.ndarray]] = [[] for _ in range(self.count)]
+        self._histories: list[list[list[np.ndarray]]] = [[] for _ in range(self.count)]
         self.restart_afresh(range(self.count))
 
     def draw_seed(self) -> int:
@@ -74,7 +74,7 @@ class VectorEnv:
         """`meanwhile` is called while any workers are stepping."""
         self._figures = []
         for view, actions in moves:
-            self._agents.actions[view.keys] = actions
+            self._agents.act(view, actions)
         self._step(np.flatnonzero(self._is_playing()).tolist(), meanwhile)
 
     def outcome(self, view: TeamView) -> Outcome:
@@ -110,10 +110,17 @@ class VectorEnv:
         return self._agents.alive.reshape(self.count, -1).any(axis=1)
 
     def _step(self, games: list[int], meanwhile: Callable[[], None] = int) -> None:
-        actions = self._agents.actions.reshape(self.count, -1)[games].astype(np.int32)
-        for game, own in zip(games, actions, strict=True):
-            self._histories[game].append(own.copy())
-        self._move(Order("step", games, [actions]), meanwhile)
+        tables = self._tables().values()
+        moves = [t.reshape(self.count, self._size, *t.shape[1:])[games] for t in tables]
+        moves[0] = moves[0].astype(np.int32)
+        for index, game in enumerate(games):
+            self._histories[game].append([move[index].copy() for move in moves])
+        self._move(Order("step", games, moves), meanwhile)
+
+    def _tables(self) -> dict[str, np.ndarray]:
+        """What a game's step is given."""
+        vectors = self._agents.vectors
+        return {"actions": self._agents.actions} | ({} if vectors is None else {"vectors": vectors})
 
     def _move(self, order: Order, meanwhile: Callable[[], None] = int) -> None:
         if not order.games:
@@ -173,7 +180,7 @@ class VectorEnv:
         return [
             {
                 "seed": self._seeds[game],
-                "actions": np.array(history, np.int32).reshape(-1, self._size),
+                **{n: np.array([m[i] for m in history]) for i, n in enumerate(self._tables())},
                 "fingerprint": self._fingerprint(game),
             }
             for game, history in enumerate(self._histories)
@@ -206,5 +213,6 @@ class VectorEnv:
         is_on_time = len(self._histories[game]) == time
         if not (is_on_time and np.array_equal(self._agents.alive[keys], actions != NO_ACTION)):
             return False
-        self._agents.actions[keys] = actions
+        for name, table in self._tables().items():
+            table[keys] = saved[name][time]
         return True

@@ -61,27 +61,31 @@ class Player:
         self._rng = np.random.default_rng(seed)
         self._population.remove(slice(None))
 
-    def act(self, observations: ByAgent, infos: ByAgent | None = None) -> dict[Any, int]:
+    def act(self, observations: ByAgent, infos: ByAgent | None = None) -> dict[Any, Any]:
         """Actions for the living agents of one or more whole teams."""
         views = self._views(observations, infos, to_act=True)
         moves = [(view, self._policy(view).act(view, self._rng)) for view in views]
         # A team that this call says nothing about keeps its latest actions.
-        population, chosen = self._population, dict[Any, int]()
+        population, chosen = self._population, dict[Any, Any]()
         teams = population.team_of[[self._keys[str(agent)] for agent in observations]]
         population.actions[np.isin(population.team_of, teams)] = NO_ACTION
         for view, actions in moves:
-            population.actions[view.keys] = actions
-            numbers = view.team.action_order[actions] + view.team.first_action
-            chosen |= dict(zip(self._agents(view.keys), numbers.tolist(), strict=True))
+            population.act(view, actions)
+            if space := view.team.space:
+                own = list(map(space.for_environment, space.vectors(actions)))
+            else:
+                own = (view.team.action_order[actions] + view.team.first_action).tolist()
+            chosen |= dict(zip(self._agents(view.keys), own, strict=True))
         return {agent: chosen[agent] for agent in observations if agent in chosen}
 
     def q_values(
         self, observations: ByAgent, infos: ByAgent | None = None
     ) -> dict[Any, np.ndarray]:
-        """Each agent's Q-values (an actor-critic's are its critic's). It changes no state."""
+        """Each agent's Q-values, or its critic's: PPO's is one number. It changes no state."""
         values: dict[Any, np.ndarray] = {}
         for view in self._views(observations, infos, to_act=False):
-            own = self._policy(view).q_values(view)[:, view.team.action_order]
+            own = self._policy(view).q_values(view)
+            own = own[:, view.team.action_order] if own.shape[1] == view.team.actions else own
             values |= dict(zip(self._agents(view.keys), own, strict=True))
         return values
 

@@ -82,7 +82,7 @@ class Crowd:
         return list_neighbours(self._settings, self.scene, self.rows, limit, self.rng)
 
     def recall(self, name: str, shape: Shape, everyone: bool = False) -> np.ndarray:
-        """What each agent, or everyone in the scene, had at its last step, or zeros at its first."""
+        """What each agent, or everyone in the scene, kept at its last step. At first, zeros."""
         rows = slice(None) if everyone else self.rows
         if name not in self._memory:
             return np.zeros((len(self.scene.keys[rows]), *shape), np.float32)

@@ -15,7 +15,7 @@ from marl.mean_fields.crowd import Crowd
 from marl.specs import Shapes
 
 Columns = dict[str, np.ndarray]
-_TAKEN = {"observation", "features", "agent_id", "legal", "member", "state", "present"}
+_TAKEN = {"observation", "features", "agent_id", "legal", "member", "state", "present", "value"}
 
 
 class RunningEstimator:

@@ -10,7 +10,7 @@ from typing import Self
 
 from filelock import FileLock, Timeout
 
-from marl.config.loading import dump_config, load_config
+from marl.config.loading import dump_config, resolve
 from marl.config.schema import Config
 from marl.errors import MarlError
 from marl.interfaces import State
@@ -134,7 +134,7 @@ class RunFolder:
             )
 
     def read_config(self) -> Config:
-        return load_config(self.path / CONFIG)
+        return resolve(self.path / CONFIG, (), {}, is_saved=True)
 
     def write_config(self, config: Config) -> None:
         replace_text(self.path / CONFIG, dump_config(config))

@@ -94,7 +94,7 @@ class SavedPolicies:
     def of_like_team(self, team: TeamSpec) -> SavedPolicy:
         """The policy that was trained on this team's observations and actions, at any size."""
         owner = self.owner(team)
-        if len({(own.observation.meaning(), own.actions) for own in (owner, team)}) > 1:
+        if len({(own.observation.meaning(), own.actions, own.space) for own in (owner, team)}) > 1:
             raise MarlError(
                 f"{self.source} was trained on other observations or actions than {team.name} has"
             )

@@ -10,6 +10,7 @@ from marl.tensorflow.learner import Learner
 from marl.tensorflow.mfac import actor_critic_loss, actor_loss
 from marl.tensorflow.mfq import expected_value, greedy_value, mask, pick, q_loss, td_loss
 from marl.tensorflow.networks import Network
+from marl.tensorflow.ppo import likelihood, ppo_loss
 
 __all__ = [
     "actor_critic_loss",
@@ -17,8 +18,10 @@ __all__ = [
     "capturable",
     "expected_value",
     "greedy_value",
+    "likelihood",
     "mask",
     "pick",
+    "ppo_loss",
     "q_loss",
     "td_loss",
 ]

@@ -7,7 +7,7 @@ import tensorflow as tf
 from tensorflow import Tensor
 
 from marl.batches import Batch
-from marl.specs import NetworkSpec
+from marl.specs import MAX_STANDARDISED, STATISTICS, NetworkSpec
 from marl.tensorflow.tensors import sparse_product
 
 Parameters = Mapping[str, Tensor]
@@ -42,9 +42,10 @@ def forward(spec: NetworkSpec, weights: Parameters, inputs: Batch) -> dict[str, 
         code = tf.concat([code, stack("features", spec.feature_layers, features)], -1)
     if spec.gru_units:
         code = outputs["state"] = gru(weights, code, inputs["present"], inputs["state"])
-    outputs |= head("actor", spec.actor_outputs, code)
+    blind = code
     if "mean_action" in spec.inputs:
         code = tf.concat([code, stack("mean", spec.mean_layers, flat("mean_action", 1))], -1)
+    outputs |= head("actor", spec.actor_outputs, code if spec.actor_sees_mean else blind)
     return outputs | head("head", spec.outputs, code)
 
 
@@ -72,3 +73,29 @@ def gru(weights: Parameters, codes: Tensor, present: Tensor, state: Tensor) -> T
         change = (1 - tf.sigmoid(x_update + h_update)) * present[:, step, None]
         state = state + change * (candidate - state)
     return state
+
+
+def standardise(spec: NetworkSpec, weights: Parameters, inputs: Batch) -> Batch:
+    """Normalised inputs, in deviations from their running mean."""
+    for name in (name for name in spec.normalised if name in spec.inputs):
+        mean, deviation = (tf.reshape(x, spec.inputs[name]) for x in _statistics(weights, name))
+        scaled = (inputs[name] - mean) / deviation
+        inputs = inputs | {name: tf.clip_by_value(scaled, -MAX_STANDARDISED, MAX_STANDARDISED)}
+    return inputs
+
+
+def complete(spec: NetworkSpec, weights: Parameters, outputs: Batch) -> dict[str, Tensor]:
+    """With the shared outputs, and with normalised ones back in their own units."""
+    for name in (name for name in spec.normalised if name in spec.outputs):
+        mean, deviation = _statistics(weights, name)
+        outputs[name] = mean + deviation * outputs[name]
+    for name in spec.shared_outputs:
+        outputs[name] = weights[f"shared/{name}"] + tf.zeros_like(
+            next(iter(outputs.values()))[:, :1]
+        )
+    return outputs
+
+
+def _statistics(weights: Parameters, name: str) -> tuple[Tensor, Tensor]:
+    mean, log_deviation = (weights[f"{STATISTICS}/{name}/{n}"] for n in ("mean", "log_deviation"))
+    return tf.stop_gradient(mean), tf.stop_gradient(tf.exp(log_deviation))

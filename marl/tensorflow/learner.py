@@ -12,7 +12,7 @@ from marl.batches import Batch, hide_sparsity, remembering, split
 from marl.contract import read_loss
 from marl.errors import MarlError, blaming
 from marl.interfaces import Loss, State, Update
-from marl.specs import ADAM_BETAS, OptimizerSpec, check_weights
+from marl.specs import ADAM_BETAS, STATISTICS, OptimizerSpec, check_weights
 from marl.tensorflow.graphs import Compiled
 from marl.tensorflow.networks import Network
 from marl.tensorflow.tensors import densify
@@ -60,6 +60,9 @@ class Learner:
         return lambda: Update.of(report.numpy(), figures)
 
     def _step(self, adam: Batch, *shards: Batch) -> Tensor:
+        for name, values in shards[0].pop(STATISTICS, {}).items():
+            for (copy,) in self._cluster.copies(self.network.parameters[name]):
+                copy.assign(values)
         sums, errors = self._cluster.all_reduce(self._local_sums, shards)
         weight = tf.where(sums[-1] > 0, sums[-1], 1.0)
         gradients, means = (

@@ -24,7 +24,7 @@ from marl.specs import (
 )
 from marl.tensorflow.distributed import Cluster
 from marl.tensorflow.graphs import Compiled
-from marl.tensorflow.layers import forward
+from marl.tensorflow.layers import complete, forward, standardise
 from marl.tensorflow.modules import Module
 
 Forward = Callable[[Batch], dict[str, Tensor]]
@@ -67,9 +67,10 @@ class Network:
         inputs = inputs.data if isinstance(inputs, Inputs) else inputs
         if self.code.estimator:
             inputs = inputs | {"mean_action": self.code.estimator(self.estimator_weights, inputs)}
-        if self.module:
-            return self.module(inputs, training)
-        return forward(self.spec, self.parameters, inputs)
+        spec, weights = self.spec, self.parameters
+        inputs = standardise(spec, weights, inputs)
+        outputs = self.module(inputs, training) if self.module else forward(spec, weights, inputs)
+        return complete(spec, weights, outputs)
 
     def constant(self, inputs: Batch) -> dict[str, Tensor]:
         """The outputs as in acting: dropout is off, and no gradient flows through them."""

@@ -10,6 +10,7 @@ from marl.torch.learner import Learner
 from marl.torch.mfac import actor_critic_loss, actor_loss
 from marl.torch.mfq import expected_value, greedy_value, mask, pick, q_loss, td_loss
 from marl.torch.networks import Network
+from marl.torch.ppo import likelihood, ppo_loss
 
 __all__ = [
     "actor_critic_loss",
@@ -17,8 +18,10 @@ __all__ = [
     "capturable",
     "expected_value",
     "greedy_value",
+    "likelihood",
     "mask",
     "pick",
+    "ppo_loss",
     "q_loss",
     "td_loss",
 ]

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from marl.batches import Batch
-from marl.specs import NetworkSpec
+from marl.specs import MAX_STANDARDISED, STATISTICS, NetworkSpec
 from marl.torch.tensors import sparse_product
 
 Parameters = Mapping[str, Tensor]
@@ -40,9 +40,10 @@ def forward(spec: NetworkSpec, weights: Parameters, inputs: Batch) -> dict[str, 
         code = torch.cat([code, stack("features", spec.feature_layers, features)], -1)
     if spec.gru_units:
         code = outputs["state"] = gru(weights, code, inputs["present"], inputs["state"])
-    outputs |= head("actor", spec.actor_outputs, code)
+    blind = code
     if "mean_action" in spec.inputs:
         code = torch.cat([code, stack("mean", spec.mean_layers, flat("mean_action", 1))], -1)
+    outputs |= head("actor", spec.actor_outputs, code if spec.actor_sees_mean else blind)
     return outputs | head("head", spec.outputs, code)
 
 
@@ -71,3 +72,29 @@ def gru(weights: Parameters, codes: Tensor, present: Tensor, state: Tensor) -> T
         change = (1 - torch.sigmoid(x_update + h_update)) * present[:, step, None]
         state = state + change * (candidate - state)
     return state
+
+
+def standardise(spec: NetworkSpec, weights: Parameters, inputs: Batch) -> Batch:
+    """Normalised inputs, in deviations from their running mean."""
+    for name in (name for name in spec.normalised if name in spec.inputs):
+        mean, deviation = (x.view(spec.inputs[name]) for x in _statistics(weights, name))
+        scaled = (inputs[name] - mean) / deviation
+        inputs = inputs | {name: scaled.clamp(-MAX_STANDARDISED, MAX_STANDARDISED)}
+    return inputs
+
+
+def complete(spec: NetworkSpec, weights: Parameters, outputs: Batch) -> dict[str, Tensor]:
+    """With the shared outputs, and with normalised ones back in their own units."""
+    for name in (name for name in spec.normalised if name in spec.outputs):
+        mean, deviation = _statistics(weights, name)
+        outputs[name] = mean + deviation * outputs[name]
+    for name in spec.shared_outputs:
+        outputs[name] = weights[f"shared/{name}"] + torch.zeros_like(
+            next(iter(outputs.values()))[:, :1]
+        )
+    return outputs
+
+
+def _statistics(weights: Parameters, name: str) -> tuple[Tensor, Tensor]:
+    mean, log_deviation = (weights[f"{STATISTICS}/{name}/{n}"] for n in ("mean", "log_deviation"))
+    return mean.detach(), log_deviation.detach().exp()

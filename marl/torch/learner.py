@@ -13,7 +13,7 @@ from marl.batches import Batch, hide_sparsity, remembering
 from marl.contract import read_loss
 from marl.errors import blaming
 from marl.interfaces import Loss, State, Update
-from marl.specs import ADAM_BETAS, OptimizerSpec, check_weights, flatten, unflatten
+from marl.specs import ADAM_BETAS, STATISTICS, OptimizerSpec, check_weights, flatten, unflatten
 from marl.torch.graphs import Compiled, is_capturable
 from marl.torch.modules import seeded
 from marl.torch.networks import Network
@@ -52,6 +52,8 @@ class Learner:
         return lambda: Update.of(report.cpu().numpy(), figures)
 
     def _step(self, adam: Batch, batch: Batch) -> dict[str, Tensor]:
+        for name, values in batch.pop(STATISTICS, {}).items():
+            self.network.parameters[name].detach().copy_(values)
         sums, errors = self._local_sums(batch)
         sums, size = self._cluster.all_reduce(sums), len(self._moments["adam_mean"])
         weight = torch.where(sums[-1] > 0, sums[-1], 1.0)

@@ -34,6 +34,8 @@ def plan_agents(config: Config, teams: Sequence[TeamSpec], parts: Parts) -> list
         )
     mean_field = parts.mean_field(settings) if algorithm.uses_mean_field else None
     players = owners(config, teams)
+    for team in (team for team in teams if settings_of(config, team).learns):
+        parts.require_space(config.algorithm, team.action_space, team.name)
     plans = [
         _plan(config, teams, index, players.count(team.name), algorithm, mean_field)
         for index, team in enumerate(teams)
@@ -77,7 +79,8 @@ def describe_teams(config: Config, teams: Sequence[TeamSpec]) -> str:
     pairs = zip(teams, owners(config, teams), strict=True)
     parts = [f"{team.name} ({len(team.agents):,}, {role(team, owner)})" for team, owner in pairs]
     more = [f"and {len(parts) - MAX_TEAMS_SHOWN:,} more"] * (len(parts) > MAX_TEAMS_SHOWN)
-    return f"Teams: {', '.join(parts[:MAX_TEAMS_SHOWN] + more)}"
+    by = f", by {config.algorithm}" * any(team.space for team in teams)  # it may have been chosen
+    return f"Teams: {', '.join(parts[:MAX_TEAMS_SHOWN] + more)}{by}"
 
 
 def _plan(
@@ -89,6 +92,7 @@ def _plan(
     mean_field: MeanField | None,
 ) -> Plan:
     team, network, is_recurrent = teams[index], config.network, config.network.encoder == "gru"
+    algorithm = algorithm.for_space(team.action_space)
     blank = team.observation.blank(config.frames.count)[None]
     seen = dense_inputs(team.observation, blank, config.frames, is_recurrent, bool(network.factory))
     inputs = {name: array.shape[1 + is_recurrent :] for name, array in seen.items()}
@@ -110,7 +114,7 @@ def _plan(
     policy = PolicySpec(
         algorithm=config.algorithm,
         options=config.options,
-        network=network_spec(network, algorithm, inputs, team.actions, config.backend, **estimator),
+        network=network_spec(network, algorithm, inputs, config.backend, **estimator),
         networks=1 if network.sharing == "team" else len(team.agents),
         frames=config.frames,
         mean_action=None if mean_field is None else config.mean_action,

@@ -13,7 +13,7 @@ from marl.callbacks import Callback, Dispatcher
 from marl.config.loading import load_config
 from marl.config.schema import Config
 from marl.envs.registry import Factory
-from marl.errors import MarlError, Stopped
+from marl.errors import MarlError, SpaceError, Stopped
 from marl.evaluation.contestants import LiveRun
 from marl.interfaces import State
 from marl.parts import Part, Parts
@@ -53,13 +53,19 @@ class Trainer:
     ) -> None:
         given = {"network": network, "loss": loss, "mean_field": mean_field, "algorithm": algorithm}
         config = load_config(config, **({"env": {"id": None}} if env else {}))
-        config, parts = Parts.for_new(with_backend(config), given)
-        name = re.sub(r"\W+", "-", (config.env.id or config.algorithm).partition(":")[0])
-        folder = RunFolder.unused(name) if out is None else RunFolder(out)
-        with self._opening():
-            if is_first_process():
-                self._stack.enter_context(folder.created(config))
-            self._start(config, folder, parts, callbacks, env, progress, checkpoint=None)
+        config, callbacks = with_backend(config), list(callbacks)
+        try:
+            self._create(*Parts.for_new(config, given), out, callbacks, env, progress)
+        except SpaceError as error:
+            if (
+                "algorithm" in config.model_fields_set
+                or algorithm
+                or loss
+                or config.learner.objective
+            ):
+                raise
+            chosen = Parts.for_new(config, given | {"algorithm": error.able})
+            self._create(*chosen, out, callbacks, env, progress)
 
     @classmethod
     def resume(
@@ -142,6 +148,22 @@ class Trainer:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _create(
+        self,
+        config: Config,
+        parts: Parts,
+        out: PathLike | None,
+        callbacks: Iterable[Callback],
+        env: Factory | None,
+        progress: bool,
+    ) -> None:
+        name = re.sub(r"\W+", "-", (config.env.id or config.algorithm).partition(":")[0])
+        folder = RunFolder.unused(name) if out is None else RunFolder(out)
+        with self._opening():
+            if is_first_process():
+                self._stack.enter_context(folder.created(config))
+            self._start(config, folder, parts, callbacks, env, progress, checkpoint=None)
 
     def _start(
         self,

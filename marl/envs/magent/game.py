@@ -34,7 +34,7 @@ class MAgentGame:
         self._cycles = 0
         return self._time_steps(wiped_out=False)
 
-    def step(self, actions: np.ndarray) -> list[TimeStep]:
+    def step(self, actions: np.ndarray, vectors: np.ndarray | None = None) -> list[TimeStep]:
         if not self._living:
             raise MarlError("the game is over or has not begun: reset it before stepping")
         chosen = [actions[ids] for ids in self._living]

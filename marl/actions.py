@@ -1,0 +1,96 @@
+"""The three kinds of action, and the two forms that an action takes.
+
+A policy's *action* is a number, a row of numbers for several choices, or for a Box a row of reals
+in which -1 and 1 stand for the bounds. Its *vector* is one-hot, a one-hot for each choice, or the
+Box's own values. Mean actions are means of vectors.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate, pairwise
+from typing import Any, Literal
+
+import numpy as np
+
+Kind = Literal["Discrete", "MultiDiscrete", "Box"]
+LOG_ROOT_TAU = math.log(math.tau) / 2  # in the density of a normal distribution
+
+
+@dataclass(frozen=True, kw_only=True)
+class ActionSpace:
+    kind: Kind = "Discrete"
+    sizes: tuple[int, ...] = ()  # of each choice
+    starts: tuple[int, ...] = ()  # the environment's number for each choice's first
+    low: tuple[float | None, ...] = ()  # of a Box; None where it has no bound
+    high: tuple[float | None, ...] = ()
+    shape: tuple[int, ...] = ()
+    dtype: str = "int64"
+
+    @property
+    def width(self) -> int:
+        """Of a vector."""
+        return sum(self.sizes) or len(self.low)
+
+    @property
+    def choices(self) -> list[slice]:
+        """Each choice's columns in a vector or a mask."""
+        return [slice(*ends) for ends in pairwise([0, *accumulate(self.sizes)])]
+
+    @cached_property
+    def bounds(self) -> np.ndarray:
+        ends = np.array([self.low, self.high], float)
+        return np.where(np.isnan(ends), [[-np.inf], [np.inf]], ends)
+
+    @cached_property
+    def scaling(self) -> tuple[np.ndarray, np.ndarray]:
+        """A Box's value is centre + reach × action, within its bounds."""
+        low, high = np.where(np.isfinite(self.bounds).all(axis=0), self.bounds, [[-1], [1]])
+        return low / 2 + high / 2, high / 2 - low / 2
+
+    def vectors(self, actions: np.ndarray) -> np.ndarray:
+        if self.kind == "Box":
+            centre, reach = self.scaling
+            values = (centre + reach * actions).clip(*self.bounds)
+            return values if np.dtype(self.dtype).kind == "f" else values.round()
+        hot = np.zeros((len(actions), self.width))
+        np.put_along_axis(hot, self._columns(actions), 1, axis=1)
+        return hot
+
+    def for_environment(self, vector: np.ndarray) -> Any:
+        """One vector as a member of the environment's space."""
+        if self.kind == "Box":
+            values = vector[: self.width].astype(float).clip(*self.bounds)
+        else:
+            values = np.add([vector[choice].argmax() for choice in self.choices], self.starts)
+        return values.astype(self.dtype).reshape(self.shape)
+
+    def allows(self, actions: np.ndarray, rows: int, legal: np.ndarray | None) -> bool:
+        if self.kind == "Box":
+            is_real = actions.shape == (rows, self.width) and actions.dtype.kind in "iuf"
+            return is_real and bool(np.isfinite(actions).all())
+        shape = (rows,) if self.kind == "Discrete" else (rows, len(self.sizes))
+        if actions.shape != shape or actions.dtype.kind not in "iu":
+            return False
+        if actions.min() < 0 or (actions >= np.array(self.sizes)).any():
+            return False
+        return legal is None or bool(np.take_along_axis(legal, self._columns(actions), 1).all())
+
+    def random(self, rows: int, legal: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
+        if self.kind == "Box":
+            return rng.uniform(-1, 1, (rows, self.width))
+        drawn = [
+            rng.integers(size, size=rows) if legal is None else sample(legal[:, choice], rng)
+            for size, choice in zip(self.sizes, self.choices, strict=True)
+        ]
+        return drawn[0] if self.kind == "Discrete" else np.stack(drawn, axis=1)
+
+    def _columns(self, actions: np.ndarray) -> np.ndarray:
+        return actions.reshape(len(actions), -1).astype(np.int64) + [c.start for c in self.choices]
+
+
+def sample(weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """One column for each row, in proportion to its weight. [N, A] -> [N]."""
+    running = weights.cumsum(axis=1)
+    drawn: np.ndarray = (running > rng.random((len(weights), 1)) * running[:, -1:]).argmax(axis=1)
+    return drawn

@@ -1,0 +1,126 @@
+"""Mean-field PPO, and its independent baseline (Schulman et al. 2017)."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+
+from marl.actions import LOG_ROOT_TAU, Kind
+from marl.algorithms.base import Algorithm
+from marl.algorithms.experience import Columns, Experience
+from marl.algorithms.exploration import Exploration, choose
+from marl.algorithms.rollouts import Rollouts
+from marl.backends import backend_function
+from marl.config.schema import LearnerConfig
+from marl.config.section import Count, Number, Positive, Share
+from marl.interfaces import Loss
+
+_OF_REPLAY = "steps_per_update warmup_steps n_step rank_rewards"
+_OF_Q_LEARNING = "target loss huber_delta sync_period sync_tau"
+
+
+class MeanFieldPPO(Algorithm):
+    """An actor π(a | s, ā) and a critic V(s, ā), from fresh rollouts."""
+
+    experience: ClassVar[type[Experience]] = Rollouts
+    spaces: ClassVar[tuple[Kind, ...]] = ("Discrete", "MultiDiscrete", "Box")
+    defaults: ClassVar[Mapping[str, Any]] = {
+        "overlap": False,  # it learns in bursts, which acting must wait for anyway
+        "env.games": 8,
+        "exploration.temperature": 1.0,
+        "exploration.epsilon": 0.0,
+        "learner.gamma": 0.95,
+        "learner.learning_rate": {"start": 2e-3, "end": 0.0},
+        "learner.batch_size": 512,
+        "learner.refresh_period": 1,
+        "learner.max_grad_norm": 0.5,
+        "learner.adam_epsilon": 1e-5,
+    }
+    unread: ClassVar[tuple[str, ...]] = (
+        "replay",
+        "exploration",
+        "inertia",
+        *(f"learner.{key}" for key in f"{_OF_REPLAY} {_OF_Q_LEARNING}".split()),
+    )
+
+    clip: Positive = 0.2
+    entropy_weight: Number = 0.01
+    value_weight: Number = 0.5
+    gae_lambda: Share = 0.9
+    epochs: Count = 4
+    horizon: Count = 16  # a rollout's least rounds
+    rollout_steps: Count = 2048  # and its least steps
+    normalise_advantages: bool = True
+    normalise_returns: bool = True
+    normalise_observations: bool = False
+    actor_sees_mean: bool = True
+
+    def outputs(self, actions: int) -> dict[str, int]:
+        return {"values": 1}
+
+    def actor_outputs(self, actions: int) -> dict[str, int]:
+        return {"means" if self.space.kind == "Box" else "logits": actions}
+
+    def actor_sees_mean_field(self) -> bool:
+        return self.actor_sees_mean
+
+    def shared_outputs(self, actions: int) -> dict[str, int]:
+        return {"log_deviation": actions} if self.space.kind == "Box" else {}
+
+    def normalised(self) -> tuple[str, ...]:
+        inputs = ("observation", "features") * self.normalise_observations
+        return inputs + ("values",) * self.normalise_returns
+
+    def loss(self, backend: str, settings: LearnerConfig) -> Loss:
+        weights = {"entropy_weight": self.entropy_weight, "value_weight": self.value_weight}
+        return partial(backend_function(backend, "ppo:ppo_loss"), clip=self.clip, **weights)
+
+    def act(
+        self,
+        outputs: Columns,
+        legal: np.ndarray | None,
+        exploration: Exploration,
+        rng: np.random.Generator,
+    ) -> np.ndarray:
+        """At temperature 1 a draw from the policy, and at 0 its likeliest action."""
+        space, (temperature, epsilon, *_) = self.space, exploration
+        if space.kind == "Box":
+            noise = rng.standard_normal(outputs["means"].shape, np.float32)
+            actions = outputs["means"] + temperature * np.exp(outputs["log_deviation"]) * noise
+        else:
+            logits = _masked(outputs["logits"], legal)
+            drawn = [
+                choose(logits[:, c], None, rng, temperature=temperature, epsilon=0)
+                for c in space.choices
+            ]
+            actions = drawn[0] if space.kind == "Discrete" else np.stack(drawn, axis=1)
+        if epsilon:
+            strays = rng.random(len(actions)) < epsilon
+            actions[strays] = space.random(len(actions), legal, rng)[strays]
+        return actions
+
+    def log_probability(
+        self, outputs: Columns, legal: np.ndarray | None, actions: np.ndarray
+    ) -> np.ndarray:
+        if self.space.kind == "Box":
+            log_deviation = outputs["log_deviation"]
+            z = (actions - outputs["means"]) * np.exp(-log_deviation)
+            return -(z * z / 2 + log_deviation + LOG_ROOT_TAU).sum(axis=1)
+        logits, total = _masked(outputs["logits"], legal), np.zeros(len(actions), np.float32)
+        for choice, taken in zip(
+            self.space.choices, actions.reshape(len(actions), -1).T, strict=True
+        ):
+            own = logits[:, choice] - logits[:, choice].max(axis=1, keepdims=True)
+            total += own[np.arange(len(own)), taken] - np.log(np.exp(own).sum(axis=1))
+        return total
+
+
+class IndependentPPO(MeanFieldPPO):
+    """An actor π(a | s) and a critic V(s), from fresh rollouts."""
+
+    uses_mean_field: ClassVar[bool] = False
+
+
+def _masked(logits: np.ndarray, legal: np.ndarray | None) -> np.ndarray:
+    return logits if legal is None else np.where(legal, logits, -np.inf)
