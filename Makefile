@@ -4,7 +4,7 @@ READY := .venv/.ready
 XUANCE := .venv-xuance
 SB3 := .venv-sb3
 
-.PHONY: train test parity lint bench
+.PHONY: train test parity lint bench bench-ppo
 
 train: $(READY)
 	$(BIN)/marl train battle $(ARGS)
@@ -23,6 +23,9 @@ lint: $(READY)
 
 bench: $(READY) $(XUANCE)/.ready $(SB3)/.ready
 	$(BIN)/python -m benchmarks.throughput $(XUANCE)/bin/python $(SB3)/bin/python
+
+bench-ppo: $(READY) $(SB3)/.ready
+	$(BIN)/python -m benchmarks.ppo $(SB3)/bin/python
 
 $(READY): requirements.txt setup.cfg
 	$(PYTHON) -m venv .venv

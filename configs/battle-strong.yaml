@@ -27,3 +27,7 @@ learner:
   steps_per_update: 512
   warmup_steps: 10_000
   sync_period: 40
+for_algorithm:
+  mfppo, ippo:
+    learner: {batch_size: 1024}
+    options: {epochs: 3}

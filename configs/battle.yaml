@@ -27,3 +27,7 @@ learner:
   steps_per_update: 256
   warmup_steps: 10_000
   sync_period: 50
+for_algorithm:
+  mfppo, ippo:
+    learner: {batch_size: 1024}
+    options: {epochs: 3}

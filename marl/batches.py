@@ -118,7 +118,7 @@ class Leaf(NamedTuple):
 class Packed(NamedTuple):
     """A batch as one vector, which reaches a device in one transfer.
 
-    Integers are int32 bit patterns inside `words`, and codes are bytes. Booleans become 0.0 and 1.0.
+    Integers are int32 bit patterns inside `words`, codes are bytes, and booleans 0.0 and 1.0.
     """
 
     layout: str  # its leaves, as text, which is quick to send and to look up

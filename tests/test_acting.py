@@ -61,6 +61,7 @@ def test_neighbourhoods_match_their_definition(seed, neighbourhood, all_teams):
     positions = rng.integers(-8, 8, (size, 2)).astype(float)
     scene = Scene(
         action_counts=counts,
+        keys=np.arange(size),
         games=games,
         teams=teams,
         actions=rng.integers(-1, np.take(counts, teams)),

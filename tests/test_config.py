@@ -141,3 +141,13 @@ def test_one_end_of_a_schedule_can_be_set(load):
 @pytest.mark.parametrize("name", presets())
 def test_a_resolved_preset_reads_back_the_same(load, name):
     assert load(dump_config(marl.load_config(name))) == marl.load_config(name)
+
+
+def test_a_file_can_hold_settings_for_some_algorithms(tmp_path):
+    (file := tmp_path / "a.yaml").write_text("seed: 2\nfor_algorithm:\n  IQL, ippo: {seed: 3}")
+    chosen = [marl.load_config(file, algorithm=name).seed for name in ("mfq", "iql", "ippo")]
+    assert chosen == [2, 3, 3]
+    assert marl.load_config(file, algorithm="iql", seed=4).seed == 4
+    file.write_text("for_algorithm: {ipo: {seed: 3}}")
+    with pytest.raises(MarlError, match="did you mean 'ippo'"):
+        marl.load_config(file)

@@ -200,7 +200,6 @@ def turn_based():
 @pytest.mark.parametrize(
     ("factory", "reason"),
     [
-        (lambda: simple_spread_v4.parallel_env(continuous_actions=True), "continuous"),
         (turn_based, "turn-based"),
         (dict, "not a PettingZoo environment"),
     ],

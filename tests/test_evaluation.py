@@ -6,7 +6,6 @@ import shutil
 import pytest
 
 import marl
-from experiments.shared import ensure_trained
 from marl.auctions import load_mechanism
 from marl.cli import main
 from marl.errors import MarlError
@@ -226,11 +225,3 @@ def test_an_auction_keeps_its_device_and_names_its_step(tmp_path, devices, capsy
     load_mechanism(tmp_path)
     load_mechanism(next((tmp_path / "checkpoints").iterdir()), device="gpu")
     assert devices == ["cpu", "cpu", "cpu", "gpu"]
-
-
-def test_an_experiment_refuses_runs_of_other_settings(tmp_path):
-    settings = ("squeeze", "env.kwargs.agents=2", "steps=8")
-    run = ensure_trained(tmp_path / "run", *settings)
-    assert ensure_trained(run, *settings, "checkpoint_seconds=5") == run
-    with pytest.raises(MarlError, match=r"env\.kwargs\.agents=2, not 3"):
-        ensure_trained(run, *settings, "env.kwargs.agents=3")

@@ -9,9 +9,10 @@ from PIL import Image
 
 import marl
 from marl.algorithms.exploration import herd_noise, sticky
+from marl.algorithms.replay import ranks
 from marl.cli import main
-from marl.envs import GaussianSqueeze, Ising
-from marl.evaluation.plots import group_by_settings
+from marl.envs import BeachBar, Congestion, GaussianSqueeze, Ising
+from marl.evaluation.grouping import group_by_settings
 from marl.evaluation.tournament import ratings
 from tests.helpers import small_battle
 
@@ -90,3 +91,31 @@ def test_tournament_and_plot(capsys, train, battle_run, tmp_path):
     assert all(len(Image.open(path).getcolors(10**6)) > 20 for path in (heat_map, curves))
     assert main(["plot", *runs, "--metric", "los/red", "--out", curves]) == 2
     assert "did you mean 'loss/red'" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("game", [Congestion, BeachBar])
+def test_the_drifting_games_equilibria_cannot_be_exploited(game):
+    def exploitability(choose):
+        env, gains = game(agents=3000, max_cycles=9), []
+        env.reset(seed=1)
+        last = env.spot
+        while env.agents:
+            places = choose(env, last).cumsum().searchsorted((np.arange(3000) + 0.5) / 3000)
+            last, actions = env.spot, dict(zip(env.agents, np.resize(places, 3002), strict=True))
+            *_, infos = env.step(actions)
+            gains.append(infos.get("exploitability", 0))
+        return max(gains)
+
+    assert exploitability(lambda env, last: env.equilibrium(last)[0]) < 0.02
+    assert exploitability(lambda env, last: np.ones(env.places) / env.places) > 0.15
+
+
+def test_the_equilibria_by_hand():
+    shares, value = Congestion().equilibrium(0)
+    assert [*shares, value] == pytest.approx([0, 0.5, 0.5, -(0.07 + 0.15)])
+    shares, value = BeachBar(places=3, drift=0).equilibrium(1)
+    assert [shares[1], value] == pytest.approx([1 / (1 + 2 / np.e), np.log(1 + 2 / np.e)])
+
+
+def test_ranks_tell_apart_rewards_that_float32_would_lose():
+    assert ranks(np.array([1e-179, 1e-200, 5, 5])).tolist() == [-0.25, -0.75, 0.5, 0.5]

@@ -8,7 +8,7 @@ from PIL import Image, ImageSequence
 
 import marl
 from marl.cli import main
-from marl.evaluation.plots import group_by_settings, plot_curves
+from marl.evaluation.grouping import group_by_settings
 from tests.games import Toy
 from tests.helpers import SMALL, toy
 
@@ -91,7 +91,7 @@ def test_seeds_are_pooled_however_they_were_recorded(train):
 
 
 def test_one_line_of_metrics_is_a_visible_point(train, tmp_path):
-    plot_curves([train(toy("Toy", steps=30))], None, tmp_path / "a.png")
+    marl.plot(train(toy("Toy", steps=30)), tmp_path / "a.png")
     with Image.open(tmp_path / "a.png") as image:
         pixels = np.array(image.convert("RGB"))
     height, width, _ = pixels.shape

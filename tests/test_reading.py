@@ -313,14 +313,14 @@ def test_a_run_whose_teams_are_all_of_one_warns_that_it_has_no_mean_field(train,
 
 @pytest.mark.parametrize(
     ("fault", "message", "made"),
-    [("raises", "no room", 2), ("repeats", "a new one", 2), ("spaces", "continuous", 3)],
+    [("raises", "no room", 2), ("repeats", "a new one", 2), ("spaces", "must be Discrete", 3)],
 )
 def test_a_failure_in_making_games_closes_each_one_made(fault, message, made):
     envs, closed = [], []
 
     class Closing(Toy):
         def action_space(self, agent):
-            return Box(0, 1) if envs.index(self) == 2 else Discrete(2)
+            return MultiBinary(2) if envs.index(self) == 2 else Discrete(2)
 
         def close(self):
             closed.append(envs.index(self))

@@ -141,6 +141,15 @@ def test_rewards_discounts_and_sizes(watch):
     assert 20 <= max(draw.held for draw in seen.draws) <= 20 + 2 * 6
 
 
+def test_ranked_rewards_keep_the_order_of_the_tiniest(watch):
+    class Tiny(Toy):
+        def reward(self, agent, actions):
+            return 10.0 ** (actions[agent] - 200)
+
+    batch = watch("learner.rank_rewards=true", env=Tiny).updates[-1].batch
+    assert (np.sign(np.diff(batch["reward"])) == np.sign(np.diff(batch["action"]))).all()
+
+
 def test_a_time_limit_cuts_episodes(watch):
     assert [episode.length for episode in watch("env.time_limit=2").episodes] == [2] * 20
 

@@ -7,13 +7,14 @@ from typing import Any
 
 from marl.built_ins import ALGORITHMS
 from marl.config.section import plain_word
-from marl.errors import MarlError
+from marl.errors import MarlError, suggest
 from marl.imports import import_named
 
 KeyPath = tuple[str, ...]
 Leaves = dict[KeyPath, Any]
 # What a preset has tuned for its own algorithm. Its discount belongs to its game.
 _TUNED, _KEPT = ("learner", "exploration", "replay", "inertia"), ("learner", "gamma")
+SPECIAL = "for_algorithm"
 
 
 def find_algorithm(name: Any, given: Mapping[str, Any], may_import: bool) -> Any:
@@ -39,7 +40,8 @@ def carry_over(source: Leaves, old_defaults: Leaves, old: Any, new: Any, is_pres
         is_default = path in old_defaults and old_defaults[path] == value
         if path[0] == "options" and path[1:] and plain_word(path[1]) not in new.model_fields:
             continue
-        if not is_alike and (is_default or (is_preset and path[0] in _TUNED and path != _KEPT)):
+        is_tuning = path[0] in _TUNED and path != _KEPT if is_preset else is_default
+        if not is_alike and is_tuning:
             continue
         if not is_alike and is_under(path, new.unread):
             lost.append(".".join(path))
@@ -48,3 +50,19 @@ def carry_over(source: Leaves, old_defaults: Leaves, old: Any, new: Any, is_pres
     if lost:
         warnings.warn(f"{new.__name__} does not read {', '.join(lost)}", stacklevel=1)
     return kept
+
+
+def settings_for(special: Any, name: Any) -> list[Mapping[str, Any]]:
+    """The entries of a file's `for_algorithm` whose comma-separated keys list that name."""
+    entries = special.items() if isinstance(special, dict) else [("", None)]
+    found = []
+    for key, settings in entries:
+        if not isinstance(settings, dict):
+            raise MarlError(f"{SPECIAL} must give a group of settings under each algorithm's name")
+        names = [word.strip() if ":" in word else plain_word(word) for word in key.split(",")]
+        for unknown in (word for word in names if ":" not in word and word not in ALGORITHMS):
+            raise MarlError(
+                f"{SPECIAL}: '{unknown}' is no algorithm: {suggest(unknown, ALGORITHMS)}"
+            )
+        found += [settings] * (name in names or plain_word(str(name)) in names)
+    return found

@@ -9,7 +9,15 @@ from typing import Any, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 
-from marl.config.habits import KeyPath, Leaves, carry_over, find_algorithm, is_under
+from marl.config.habits import (
+    SPECIAL,
+    KeyPath,
+    Leaves,
+    carry_over,
+    find_algorithm,
+    is_under,
+    settings_for,
+)
 from marl.config.reader import MAX_DEPTH, read_file, read_text, write_text
 from marl.config.schema import Config, TeamConfig
 from marl.config.section import Schedule, Section, plain_word
@@ -53,7 +61,9 @@ def resolve(
 ) -> Config:
     """`algorithms` are classes by name. A saved config is whole, so nothing is imported for it."""
     path = None if source is None or isinstance(source, Config) else _locate(source)
-    first = _leaves(_read(path)) if path else _leaves_of(source)
+    written = dict(_read(path)) if path else {}
+    special = next((written.pop(key) for key in list(written) if plain_word(key) == SPECIAL), None)
+    first = _leaves(written) if path else _leaves_of(source)
     changes = [_leaves(layer) for layer in (*map(_read_override, overrides), settings)]
     names = [
         layer[ALGORITHM]
@@ -68,7 +78,7 @@ def resolve(
         is_preset = path in presets().values()
         first = carry_over(first, _leaves(_defaults(old).model_dump()), old, new, is_preset)
     own = _leaves(new.defaults) if new and not is_whole else {}
-    config = _build(own, first, *changes)
+    config = _build(own, first, *map(_leaves, settings_for(special or {}, names[-1])), *changes)
     if new and not is_saved:
         refuse_unread(config, new)
     return config

@@ -9,12 +9,11 @@ from pydantic import Field
 
 from marl.backends import backend_function
 from marl.config.section import Count, Layers, Share
-from marl.jit import jit
 from marl.mean_fields.base import MeanField, dense_shapes
 from marl.mean_fields.crowd import Crowd
 from marl.specs import Shapes
 
-ITERATIONS = 5
+ITERATIONS = 3
 
 
 class Types(MeanField):
@@ -38,9 +37,8 @@ class Types(MeanField):
         sums = self.decay * crowd.recall("habits", latest.shape[1:], everyone=True) + latest
         crowd.remember("habits", sums, everyone=True)
         habits, types = sums[:, :-1] / np.maximum(sums[:, -1:], 1), np.zeros(len(sums), np.int64)
-        rows = np.flatnonzero(has_acted)
-        for own in np.split(rows, np.flatnonzero(np.diff(crowd.scene.games[rows])) + 1):
-            types[own] = k_means(habits[own], clusters) if len(own) else 0
+        if has_acted.any():
+            types[has_acted] = k_means(habits[has_acted], crowd.scene.games[has_acted], clusters)
         return types
 
     def weights(self, inputs: Shapes) -> Shapes:
@@ -57,21 +55,21 @@ class Types(MeanField):
         return backend_function(backend, "estimators:types_layer")
 
 
-@jit
-def k_means(points: np.ndarray, count: int) -> np.ndarray:
-    """Clusters are numbered from the steadiest habit down, so that a number keeps its meaning."""
-    centres = np.zeros((count, points.shape[1]))
-    gaps = (points * points).sum(axis=1).astype(np.float64)
-    for cluster in range(count):  # each starts as far as can be from those before
-        centres[cluster] = points[gaps.argmax()]
-        own = ((points - centres[cluster]) ** 2).sum(axis=1)
-        gaps = np.minimum(gaps, own) if cluster else own
-    types = np.zeros(len(points), np.int64)
+def k_means(points: np.ndarray, games: np.ndarray, count: int) -> np.ndarray:
+    """Clusters in each game, numbered from the steadiest habit down so as to keep their meaning."""
+    starts = np.flatnonzero(np.diff(games, prepend=-1))
+    game = np.cumsum(np.diff(games, prepend=games[0]) > 0)
+    centres = np.zeros((len(starts), count, points.shape[1]), np.float32)
+
+    def gaps(known: int) -> np.ndarray:
+        return ((points[:, None] - centres[game, :known]) ** 2).sum(axis=2)
+
+    for cluster in range(count):  # each starts as far as can be from those before, or from 0
+        farthest = np.lexsort((-gaps(max(cluster, 1)).min(axis=1), game))[starts]
+        centres[:, cluster] = points[farthest]
     for _ in range(ITERATIONS):
-        sums, heads = np.zeros_like(centres), np.zeros(count)
-        for row in range(len(points)):
-            types[row] = ((centres - points[row]) ** 2).sum(axis=1).argmin()
-            sums[types[row]] += points[row]
-            heads[types[row]] += 1
-        centres = sums / np.maximum(heads, 1).reshape(-1, 1)
-    return np.argsort(np.argsort(-(centres * centres).sum(axis=1)))[types]
+        members = gaps(count).argmin(axis=1)[:, None, None] == np.arange(count)[:, None]
+        heads = np.add.reduceat(members, starts, dtype=np.float32)
+        centres = np.add.reduceat(members * points[:, None], starts) / np.maximum(heads, 1)
+    numbers = np.argsort(np.argsort(-(centres**2).sum(axis=2), kind="stable"))
+    return numbers[game, members[..., 0].argmax(axis=1)]
