@@ -6,23 +6,23 @@ whatever they show.
 
 import json
 import sys
-import time
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
 import marl
-from experiments.shared import in_parallel
 
 RUNS = (("torch", 1), ("torch", 2), ("torch", 3), ("tensorflow", 1))
 GAMES = 40
 
 
-def train(run: Path, backend: str, seed: int) -> None:
+def train(out: Path, backend: str, seed: int) -> Path:
     settings = {"backend": backend, "seed": seed, "checkpoint_seconds": 40, "keep_checkpoints": 99}
-    began = time.perf_counter()
-    marl.train(marl.load_config("battle-strong", **settings), run, progress=False)
-    print(f"{run.name}: trained in {(time.perf_counter() - began) / 60:.1f} minutes", flush=True)
+    (run,) = marl.sweep("battle-strong", settings | {"overlap": True}, out)
+    print(
+        f"{backend}, {seed}: {marl.read_metrics(run)['seconds'][-1] / 60:.1f} minutes", flush=True
+    )
+    return run
 
 
 def curve(run: Path) -> list[tuple[float, int, float]]:
@@ -36,10 +36,8 @@ def curve(run: Path) -> list[tuple[float, int, float]]:
 
 
 def main(out: Path) -> None:
-    runs = {out / f"{backend}-{seed}": (backend, seed) for backend, seed in RUNS}
-    missing = [(run, *how) for run, how in runs.items() if not run.exists()]
-    in_parallel(train, missing, jobs=1, fresh=True)
-    curves = in_parallel(curve, [(run,) for run in runs], jobs=2)
+    runs = {train(out, *how): how for how in RUNS}
+    curves = list(map(curve, runs))
     figure = Figure(figsize=(8, 3.2), layout="constrained")
     left, right = figure.subplots(1, 2, sharex=True)
     for (run, (backend, seed)), points in zip(runs.items(), curves, strict=True):

@@ -1,5 +1,5 @@
 # 50 bathers spread out round a bar that drifts unseen.
-steps: 100_000
+steps: 60_000
 env:
   id: beach_bar
   games: 4

@@ -1,5 +1,5 @@
 # 50 drivers avoid the road that freight has drifted to.
-steps: 100_000
+steps: 60_000
 env:
   id: congestion
   games: 4

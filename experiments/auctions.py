@@ -1,11 +1,7 @@
 """The revenue table of the sequential auctions."""
 
-import resource
-import time
-from pathlib import Path
-
 import marl
-from experiments.shared import in_parallel, parse
+from experiments.shared import Experiment
 
 ROWS = (
     ("A", 50, "torch"),
@@ -15,23 +11,15 @@ ROWS = (
 )
 
 
-def trial(out: Path, setting: str, size: int, backend: str, overrides: list[str]) -> None:
-    market = {"valuations": setting, "buyers": size, "items": size}
-    preset = "auction" if size <= 10 else "auction-entry-fee"
-    config = marl.load_config(preset, *overrides, auction=market, backend=backend)
-    run = marl.train(config, out / f"{setting}-{size}-{backend}", progress=False)
-    seconds = time.process_time()
-    result = marl.evaluate(run)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    print(
-        f"{setting} {size} x {size}, {backend}: {result['revenue']:.3f} "
-        f"± {result['standard_error']:.3f}; {seconds:.0f} CPU seconds, {peak:.0f} MB; "
-        f"{result['baselines']}",
-        flush=True,
-    )
-
-
 if __name__ == "__main__":
-    options = parse(__doc__, "auctions")
-    calls = [(options.out, *row, options.overrides) for row in ROWS]
-    in_parallel(trial, calls, options.jobs, fresh=True)
+    experiment = Experiment(__doc__, "auctions")
+    for setting, size, backend in ROWS:
+        market = {"auction": {"valuations": setting, "buyers": size, "items": size}}
+        preset = "auction" if size <= 10 else "auction-entry-fee"
+        (run,) = experiment.sweep(f"{setting}-{size}", preset, market | {"backend": backend}, 1)
+        result, seconds = marl.evaluate(run), marl.read_metrics(run)["seconds"][-1]
+        print(
+            f"{setting} {size} x {size}, {backend}: {result['revenue']:.3f} "
+            f"± {result['standard_error']:.3f}; {seconds:.0f} seconds; {result['baselines']}",
+            flush=True,
+        )

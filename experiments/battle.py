@@ -1,46 +1,67 @@
-"""A battle tournament: four algorithms, three seeds each, at equal steps."""
+"""Does a mean field win battles? Each side is tuned alike, and the best meet on fresh seeds."""
 
-import json
-import subprocess
-import sys
-from itertools import product
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from experiments.shared import ALGORITHMS, ensure_trained, in_parallel, parse
+import marl
+from experiments.shared import AT_THE_END, FRESH_SEED, Experiment, summary
+from marl.evaluation.reports import describe_comparison
 
-SEEDS, STEPS = (1, 2, 3), 5_000_000
+GAME = {"env.kwargs.map_size": 28, "env.kwargs.max_cycles": 100, "env.games": 16, "steps": 400_000}
+GAME["env.time_limit"] = 50
+Q_LEARNING = {"exploration.epsilon.steps": 80_000}
+NEARBY = {"mean_action.neighbourhood": "radius", "mean_action.all_teams": True}
+PAPERS_REWARDS = {"env.kwargs.attack_opponent_reward": 0.2, "env.kwargs.dead_penalty": -0.1}
+PAPERS_LAYERS = {"network.view_layers": [[256]], "network.mean_layers": [[64, 32]]}
+TRIALS: dict[str, dict[str, dict[str, Any]]] = {
+    "iql": {
+        "preset": {},
+        "paper": PAPERS_REWARDS | PAPERS_LAYERS,
+        "n-step": {"learner.n_step": 3},
+        "gamma": {"learner.gamma": 0.8},
+        "rate": {"learner.learning_rate.start": 3e-3},
+        "sync": {"learner.sync_period": 20},
+        "greedy": {"learner.target": "greedy"},
+    },
+    "mfq": {
+        "preset": {},
+        "paper": PAPERS_REWARDS | PAPERS_LAYERS,
+        "nearby": NEARBY,
+        **{
+            name: NEARBY | {"mean_action.estimator": name}
+            for name in ("types", "dirichlet", "predicted", "attention")
+        },
+    },
+}
 
 
-def command(*arguments: object) -> str:
-    words = [sys.executable, "-m", "marl", *map(str, arguments)]
-    return subprocess.run(words, check=True, stdout=subprocess.PIPE, text=True).stdout
+def tune(experiment: Experiment, algorithm: str, reference: Path) -> dict[str, Any]:
+    """The trial whose two seeds have the largest lead in survivors over the reference."""
+    scoring, leads = {"evaluation.against": str(reference), **AT_THE_END}, {}
+    for name, settings in TRIALS[algorithm].items():
+        grid = GAME | Q_LEARNING | scoring | settings | {"algorithm": algorithm}
+        runs = experiment.sweep(f"tuning/{algorithm}-{name}", "battle", grid, seeds=2)
+        print(f"{algorithm}, {name}: {summary(runs, 'evaluation/score')}", flush=True)
+        leads[name] = np.mean([marl.read_metrics(run)["evaluation/score"][-1] for run in runs])
+    return TRIALS[algorithm][max(leads, key=leads.__getitem__)]
 
 
 def main() -> None:
-    options = parse(__doc__, "tournament")
-    out = options.out
-    calls = [
-        (
-            out / f"{name}-{seed}",
-            "battle",
-            f"algorithm={name}",
-            f"seed={seed}",
-            f"steps={STEPS}",
-            *options.overrides,
-        )
-        for name, seed in product(ALGORITHMS, SEEDS)
-    ]
-    runs = in_parallel(ensure_trained, calls, options.jobs)
-    command("plot", *runs, "--out", out / "curves.png")
-    result = json.loads(command("tournament", *runs, "--json", "--out", out / "tournament.png"))
-    (out / "tournament.json").write_text(json.dumps(result))
-    shape = (len(ALGORITHMS), len(SEEDS))
-    scores = np.reshape(result["win_rates"], shape * 2).mean(axis=(1, 3))
-    for name, ratings, row in zip(
-        ALGORITHMS, np.reshape(result["ratings"], shape), scores, strict=True
-    ):
-        print(f"{name:<5} ratings {ratings.round()}, scores against {ALGORITHMS}: {row.round(2)}")
+    experiment = Experiment(__doc__, "battle")
+    grid = GAME | Q_LEARNING | {"algorithm": "iql", "seed": 0}
+    (reference,) = experiment.sweep("reference", "battle", grid, seeds=1)
+    # What suits the baseline is given to the mean-field learner too.
+    baseline = Q_LEARNING | tune(experiment, "iql", reference)
+    entries = {"iql": baseline, "mfq": baseline | tune(experiment, "mfq", reference)}
+    print(entries, flush=True)
+    runs = {}
+    for name, seeds in {"iql": 8, "mfq": 8, "mfppo": 3, "ippo": 3}.items():
+        grid = GAME | entries.get(name, {}) | {"algorithm": name, "seed": FRESH_SEED}
+        runs[name] = experiment.sweep(f"final/{name}", "battle", grid, seeds)
+    for ours, theirs in (("mfq", "iql"), ("mfppo", "ippo"), ("mfppo", "mfq")):
+        print(describe_comparison(marl.compare(runs[ours] + runs[theirs], "tournament", games=4)))
 
 
 if __name__ == "__main__":

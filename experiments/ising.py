@@ -6,10 +6,10 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import marl
-from experiments.shared import ensure_trained, in_parallel, parse
+from experiments.shared import Experiment
 from marl.envs import Ising
 
-TEMPERATURES, SEEDS, SIZE = (0.8, 1.0, 1.2, 1.4, 2.0), range(1, 6), 20
+TEMPERATURES, SEEDS, SIZE = (0.8, 1.0, 1.2, 1.4, 2.0), 5, 20
 BURN_IN, MEASURED = 300, 300  # environment steps
 WELL_VISITED = 0.01  # of all agent-steps
 TRUE_Q = np.array([(2 - up, up - 2) for up in range(5)])
@@ -31,10 +31,8 @@ def gibbs(temperature: float, chains: int = 5, sweeps: int = 6000) -> float:
     return float(np.median(np.mean(orders[sweeps // 6 :], axis=0)))
 
 
-def trial(out: Path, temperature: float, seed: int, overrides: list[str]) -> tuple[float, ...]:
+def trial(run: Path, seed: int) -> tuple[float, ...]:
     """The learned policy's order, its checkerboard order, and its worst well-visited Q error."""
-    heat = (f"exploration.temperature={temperature}", f"play.temperature={temperature}")
-    run = ensure_trained(out / f"{temperature}-{seed}", "ising", *heat, f"seed={seed}", *overrides)
     env, policy = Ising(SIZE, max_cycles=BURN_IN + MEASURED), marl.load_policy(run)
     policy.reset(seed=seed)
     (observations, infos), lattices, learned = env.reset(), [], np.full((5, 2), np.nan)
@@ -55,9 +53,12 @@ def trial(out: Path, temperature: float, seed: int, overrides: list[str]) -> tup
 
 
 def main() -> None:
-    options = parse(__doc__, "ising")
-    calls = [(options.out, t, seed, options.overrides) for t in TEMPERATURES for seed in SEEDS]
-    results = np.reshape(in_parallel(trial, calls, options.jobs), (len(TEMPERATURES), -1, 3))
+    experiment, rows = Experiment(__doc__, "ising"), []
+    for temperature in TEMPERATURES:
+        heat = dict.fromkeys(("exploration.temperature", "play.temperature"), temperature)
+        runs = experiment.sweep(str(temperature), "ising", heat, SEEDS)
+        rows.append([trial(run, seed) for seed, run in enumerate(runs, 1)])
+    results = np.array(rows)
     orders, sampled = results[..., 0], [gibbs(temperature) for temperature in TEMPERATURES]
     for temperature, reference, rows in zip(TEMPERATURES, sampled, results, strict=True):
         print(
@@ -73,7 +74,7 @@ def main() -> None:
     axes.axvline(1.135, color="grey", linewidth=0.5, label="infinite lattice's transition")
     axes.set(xlabel="temperature", ylabel="|mean spin|")
     axes.legend()
-    figure.savefig(options.out / "ising.png", dpi=110)
+    figure.savefig(experiment.out / "ising.png", dpi=110)
 
 
 if __name__ == "__main__":

@@ -144,11 +144,12 @@ class Guess(Toy):
 
     choices, steps, crowd, learners = 3, 2, 1, 1
 
-    def __init__(self):
+    def __init__(self, exam=False):
         names = [f"agent_{n}" for n in range(self.learners)] + [
             f"crowd_{n}" for n in range(self.crowd)
         ]
         super().__init__(names, self.steps)
+        self.exam = exam
 
     def action_space(self, agent):
         return Discrete(self.choices)
@@ -203,22 +204,28 @@ class Liars(Guess):
 
 
 class Cued(Guess):
-    """The crowd shows at every step what a cue means, and a guess is paid for only now and then."""
+    """The crowd shows what each cue means. The exam is on cues at which the learner had to pass."""
 
-    choices, steps, cues = 4, 12, 120
+    choices, steps, cues, practised = 5, 8, 60, 48
 
     def observation_space(self, agent):
-        return Box(0, 1, (self.cues + 1,))
+        return Box(0, 1, (self.cues,))
 
     def begin(self):
-        self.cue = self.rng.integers(self.cues, size=self.steps + 1)
-        self.answer = self.cue[self.steps - 1] % self.choices
+        self.cue = self.rng.integers(self.practised * self.exam, self.cues, self.steps + 1)
 
     def observe(self, agent):
-        return np.append(np.eye(self.cues)[self.cue[self.time]], self.time == self.steps - 1)
+        return np.eye(self.cues)[self.cue[self.time]]
 
     def shown(self, number):
-        return self.cue[self.time]
+        return self.cue[self.time] % 4
+
+    def info(self, agent):
+        passes = self.cue[self.time] >= self.practised and not self.exam
+        return super().info(agent) or {"action_mask": (np.arange(5) == 4) == passes}
+
+    def reward(self, agent, actions):
+        return (actions[agent] == self.shown(0)) / (self.steps if self.exam else 1)
 
 
 APART = "teams.crowd=random mean_action.all_teams=true"
@@ -234,7 +241,7 @@ TOGETHER = f"teams.all=[agent_0,{','.join(f'crowd_{n}' for n in range(6))}]"
         (
             "Cued",
             "predicted",
-            f"{APART} steps=3000 learner.steps_per_update=8 network.view_layers=[1]",
+            f"{APART} steps=1600 learner.steps_per_update=8 network.view_layers=[2]",
         ),
     ],
     ids=["types", "dirichlet", "attention", "predicted"],
@@ -246,7 +253,9 @@ def test_each_learns_what_the_plain_mean_cannot(train, game, estimator, common):
     def score(name):
         words = f"{learning} {memory} {common} mean_action.estimator={name}".split()
         run = train(toy("Toy", f"env.id={__name__}:{game}", *words))
-        episodes = marl.evaluate(run, games=60)["results"][0]["episodes"]
+        episodes = marl.evaluate(run, games=60, overrides="env.kwargs.exam=true")["results"][0][
+            "episodes"
+        ]
         return np.mean([episode["agent_returns"]["agent_0"] for episode in episodes])
 
     own, plain = score(estimator), score("mean")
