@@ -24,7 +24,7 @@ def main(factory: str, kwargs: str, steps: int, seed: int, copies: int, episodes
     env, test = (getattr(games, factory)(**json.loads(kwargs)) for _ in range(2))
     agents = supersuit.pettingzoo_env_to_vec_env_v1(supersuit.flatten_v0(_scaled(env)))
     vector = supersuit.concat_vec_envs_v1(agents, copies, base_class="stable_baselines3")
-    model = PPO("MlpPolicy", vector, n_steps=ROLLOUT // vector.num_envs, device="cpu")
+    model = PPO("MlpPolicy", vector, n_steps=round(ROLLOUT / vector.num_envs), device="cpu")
     began = time.perf_counter()
     model.learn(steps)
     seconds, total, test = time.perf_counter() - began, 0.0, supersuit.flatten_v0(_scaled(test))

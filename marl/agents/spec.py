@@ -67,6 +67,7 @@ def network_spec(
     algorithm: Algorithm,
     inputs: Shapes,
     backend: str | None,
+    is_sparse: bool = False,
     **estimator: Any,
 ) -> NetworkSpec:
     """`algorithm` knows its action space."""
@@ -77,7 +78,9 @@ def network_spec(
             "actor_outputs": dict(algorithm.actor_outputs(actions)),
             "actor_sees_mean": algorithm.actor_sees_mean_field(),
             "shared_outputs": dict(algorithm.shared_outputs(actions)),
-            "normalised": tuple(n for n in algorithm.normalised() if n in inputs or n in outputs),
+            "normalised": tuple(
+                n for n in algorithm.normalised(is_sparse) if n in inputs or n in outputs
+            ),
         }
     layers: dict[str, Any] = {
         "conv_channels": settings.conv_channels if settings.encoder == "conv" else (),

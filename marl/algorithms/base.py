@@ -55,8 +55,11 @@ class Algorithm(Section):
         """The outputs that are plain weights, from 0 and the same for every row."""
         return {}
 
-    def normalised(self) -> tuple[str, ...]:
-        """The inputs and outputs whose mean and deviation its batches set in the network."""
+    def normalised(self, is_sparse: bool) -> tuple[str, ...]:
+        """The inputs and outputs whose mean and deviation its batches set in the network.
+
+        An observation that `is_sparse`, as MAgent's are, loses its speed if it is among them.
+        """
         return ()
 
     def loss(self, backend: str, settings: LearnerConfig) -> Loss:

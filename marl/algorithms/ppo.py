@@ -53,7 +53,7 @@ class MeanFieldPPO(Algorithm):
     rollout_steps: Count = 2048  # and its least steps
     normalise_advantages: bool = True
     normalise_returns: bool = True
-    normalise_observations: bool = False
+    normalise_observations: bool | None = None  # by default, all but sparse ones
     actor_sees_mean: bool = True
 
     def outputs(self, actions: int) -> dict[str, int]:
@@ -68,8 +68,9 @@ class MeanFieldPPO(Algorithm):
     def shared_outputs(self, actions: int) -> dict[str, int]:
         return {"log_deviation": actions} if self.space.kind == "Box" else {}
 
-    def normalised(self) -> tuple[str, ...]:
-        inputs = ("observation", "features") * self.normalise_observations
+    def normalised(self, is_sparse: bool) -> tuple[str, ...]:
+        wanted = self.normalise_observations
+        inputs = ("observation", "features") * (not is_sparse if wanted is None else wanted)
         return inputs + ("values",) * self.normalise_returns
 
     def loss(self, backend: str, settings: LearnerConfig) -> Loss:

@@ -110,11 +110,12 @@ def _plan(
                 f"the estimator {config.mean_action.estimator} has no weights, so it must return "
                 f"one array of [rows, width], and its rows are {columns}"
             )
+    is_sparse = team.observation.compact(blank[0], fixed=True) is not None
     estimator = {"estimator_inputs": columns, "estimator_weights": weights} if weights else {}
     policy = PolicySpec(
         algorithm=config.algorithm,
         options=config.options,
-        network=network_spec(network, algorithm, inputs, config.backend, **estimator),
+        network=network_spec(network, algorithm, inputs, config.backend, is_sparse, **estimator),
         networks=1 if network.sharing == "team" else len(team.agents),
         frames=config.frames,
         mean_action=None if mean_field is None else config.mean_action,
