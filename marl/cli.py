@@ -173,8 +173,10 @@ def _sweep(arguments: Arguments) -> None:
 def _compare(arguments: Arguments) -> None:
     from marl.evaluation.reports import describe_comparison
 
-    options = _pick(arguments, "runs metric games out csv") | {"progress": not arguments.json}
-    _report(arguments, lambda: marl.compare(**options), describe_comparison)
+    options = _pick(arguments, "runs metric games out csv")
+    _report(
+        arguments, lambda: marl.compare(progress=not arguments.json, **options), describe_comparison
+    )
 
 
 def _config(arguments: Arguments) -> None:

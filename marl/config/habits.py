@@ -55,7 +55,7 @@ def carry_over(source: Leaves, old_defaults: Leaves, old: Any, new: Any, is_pres
 def settings_for(special: Any, name: Any) -> list[Mapping[str, Any]]:
     """The entries of a file's `for_algorithm` whose comma-separated keys list that name."""
     entries = special.items() if isinstance(special, dict) else [("", None)]
-    found = []
+    found: list[Mapping[str, Any]] = []
     for key, settings in entries:
         if not isinstance(settings, dict):
             raise MarlError(f"{SPECIAL} must give a group of settings under each algorithm's name")

@@ -65,20 +65,16 @@ def resolve(
     special = next((written.pop(key) for key in list(written) if plain_word(key) == SPECIAL), None)
     first = _leaves(written) if path else _leaves_of(source)
     changes = [_leaves(layer) for layer in (*map(_read_override, overrides), settings)]
-    names = [
-        layer[ALGORITHM]
-        for layer in ({ALGORITHM: Config().algorithm}, first, *changes)
-        if ALGORITHM in layer
-    ]
-    was = first.get(ALGORITHM, names[0])
-    is_whole = was == names[-1] and (is_saved or isinstance(source, Config))
-    new = find_algorithm(names[-1], algorithms, may_import=not is_whole)
-    if new and was != names[-1]:
+    was = first.get(ALGORITHM, Config().algorithm)
+    name = next((layer[ALGORITHM] for layer in reversed(changes) if ALGORITHM in layer), was)
+    is_whole = was == name and (is_saved or isinstance(source, Config))
+    new = find_algorithm(name, algorithms, may_import=not is_whole)
+    if new and was != name:
         old = find_algorithm(was, algorithms, may_import=True)
         is_preset = path in presets().values()
         first = carry_over(first, _leaves(_defaults(old).model_dump()), old, new, is_preset)
     own = _leaves(new.defaults) if new and not is_whole else {}
-    config = _build(own, first, *map(_leaves, settings_for(special or {}, names[-1])), *changes)
+    config = _build(own, first, *map(_leaves, settings_for(special or {}, name)), *changes)
     if new and not is_saved:
         refuse_unread(config, new)
     return config

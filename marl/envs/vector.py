@@ -22,6 +22,10 @@ class Episode(NamedTuple):
     agent_returns: np.ndarray  # team after team
 
 
+def _nothing() -> None:
+    pass
+
+
 class VectorEnv:
     """An agent's key is game * agents in a game + its number, with teams numbered in order.
 
@@ -69,7 +73,7 @@ class VectorEnv:
             raise MarlError("the environment has no agents after its reset")
 
     def step(
-        self, moves: Iterable[tuple[TeamView, np.ndarray]], meanwhile: Callable[[], None] = int
+        self, moves: Iterable[tuple[TeamView, np.ndarray]], meanwhile: Callable[[], None] = _nothing
     ) -> None:
         """`meanwhile` is called while any workers are stepping."""
         self._figures = []
@@ -107,9 +111,9 @@ class VectorEnv:
                 averages.add(name, total, count)
 
     def _is_playing(self) -> np.ndarray:
-        return self._agents.alive.reshape(self.count, -1).any(axis=1)
+        return np.asarray(self._agents.alive.reshape(self.count, -1).any(axis=1))
 
-    def _step(self, games: list[int], meanwhile: Callable[[], None] = int) -> None:
+    def _step(self, games: list[int], meanwhile: Callable[[], None] = _nothing) -> None:
         tables = self._tables().values()
         moves = [t.reshape(self.count, self._size, *t.shape[1:])[games] for t in tables]
         moves[0] = moves[0].astype(np.int32)
@@ -122,7 +126,7 @@ class VectorEnv:
         vectors = self._agents.vectors
         return {"actions": self._agents.actions} | ({} if vectors is None else {"vectors": vectors})
 
-    def _move(self, order: Order, meanwhile: Callable[[], None] = int) -> None:
+    def _move(self, order: Order, meanwhile: Callable[[], None] = _nothing) -> None:
         if not order.games:
             return
         self._stepper.send(order)

@@ -31,7 +31,7 @@ class Attention(MeanField):
         }
 
     def weights(self, inputs: Shapes) -> Shapes:
-        sizes = (*inputs["own"], self.units)
+        sizes = (inputs["own"][0], self.units)
         return dense_shapes("query", *sizes) | dense_shapes("key", *sizes)
 
     def width(self, inputs: Shapes) -> int:

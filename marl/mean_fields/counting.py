@@ -11,11 +11,11 @@ from marl.jit import jit, jit_inline
 
 
 class Groups(NamedTuple):
-    """A neighbour counts in the place (its group - the row's origin) modulo `count`."""
+    """A neighbour counts in the place (its group - the row's origin) modulo `kinds`."""
 
     of: np.ndarray  # each agent of the scene
     origins: np.ndarray  # of each row
-    count: int
+    kinds: int
     wanted: int  # the first so many places
     width: int  # the most actions of those in them
 
@@ -24,7 +24,7 @@ def tally(config: MeanActionConfig, scene: Scene, rows: np.ndarray, groups: Grou
     """[rows, places, width + 1]: sums, and then heads. Time is linear in agents and neighbours."""
     sums = np.zeros((len(rows), groups.wanted, groups.width + 1), np.float32)
     vectors = np.empty((0, 0), np.float32) if scene.vectors is None else scene.vectors
-    crowd = (scene.games, scene.actions, vectors, rows, groups.of, groups.origins, groups.count)
+    crowd = (scene.games, scene.actions, vectors, rows, groups.of, groups.origins, groups.kinds)
     if config.neighbourhood == "team":
         _add_everyone(*crowd, sums)
     elif config.neighbourhood == "radius":

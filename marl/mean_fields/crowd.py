@@ -92,10 +92,11 @@ class Crowd:
 
     def remember(self, name: str, values: np.ndarray, everyone: bool = False) -> None:
         """Keep a row for each of them until the next step. Checkpoints hold it."""
-        keys, values = self.scene.keys[slice(None) if everyone else self.rows], np.float32(values)
-        if np.shape(values)[:1] != keys.shape or not np.isfinite(values).all():
+        keys = self.scene.keys[slice(None) if everyone else self.rows]
+        values = np.asarray(values, np.float32)
+        if values.shape[:1] != keys.shape or not np.isfinite(values).all():
             raise MarlError(f"'{name}' must be a row of finite numbers for each of {len(keys)}")
-        self.remembered[name] = keys, np.asarray(values)
+        self.remembered[name] = keys, values
 
     @property
     def _order(self) -> Shape:
@@ -125,4 +126,6 @@ def _sketch(rows: np.ndarray, size: int) -> np.ndarray:
 @cache
 def _projection(width: int, size: int) -> np.ndarray:
     sums = np.array([zlib.crc32(str(column).encode()) >> 8 for column in range(width)])
-    return np.eye(size, dtype=np.float32)[sums // 2 % size] * np.float32(sums % 2 * 2 - 1)[:, None]
+    return np.eye(size, dtype=np.float32)[sums // 2 % size] * (sums[:, None] % 2 * 2 - 1).astype(
+        np.float32
+    )

@@ -28,7 +28,7 @@ class Predicted(MeanField):
         return {"clues": clues, "last_clues": before[:, :-1], "last_mean": mean, "known": known}
 
     def weights(self, inputs: Shapes) -> Shapes:
-        hidden = dense_shapes("hidden", *inputs["clues"], self.units)
+        hidden = dense_shapes("hidden", inputs["clues"][0], self.units)
         return hidden | dense_shapes("mean", self.units, self.width(inputs))
 
     def width(self, inputs: Shapes) -> int:

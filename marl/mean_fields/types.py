@@ -70,6 +70,6 @@ def k_means(points: np.ndarray, games: np.ndarray, count: int) -> np.ndarray:
     for _ in range(ITERATIONS):
         members = gaps(count).argmin(axis=1)[:, None, None] == np.arange(count)[:, None]
         heads = np.add.reduceat(members, starts, dtype=np.float32)
-        centres = np.add.reduceat(members * points[:, None], starts) / np.maximum(heads, 1)
+        centres[:] = np.add.reduceat(members * points[:, None], starts) / np.maximum(heads, 1)
     numbers = np.argsort(np.argsort(-(centres**2).sum(axis=2), kind="stable"))
     return numbers[game, members[..., 0].argmax(axis=1)]

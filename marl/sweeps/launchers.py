@@ -91,8 +91,8 @@ def on_slurm(jobs: Sequence[Job], at_once: int | None, resources: dict[str, Any]
         size = at_once or usable_cores()  # it would start them all at once
     for batch in (jobs[start : start + size] for start in range(0, len(jobs), size)):
         for job, submitted in zip(batch, executor.map_array(do, batch), strict=True):
-            error = submitted.exception()
-            yield job, str(error) if error else submitted.result()
+            failure = submitted.exception()
+            yield job, str(failure) if failure else submitted.result()
 
 
 LAUNCHERS = {"local": on_this_machine, "ray": on_ray, "slurm": on_slurm}

@@ -14,8 +14,8 @@ def types_layer(weights: Parameters, inputs: Batch) -> Tensor:
     """Each type's mean through its own layers, side by side."""
     branches: dict[str, Tensor] = {}
     for layer in (name.removesuffix("/bias") for name in weights if name.endswith("bias")):
-        kind = layer.partition("/")[0]
-        branches[kind] = torch.relu(dense(weights, layer, branches.get(kind, inputs[kind])))
+        branches.setdefault(kind := layer.partition("/")[0], inputs[kind])
+        branches[kind] = torch.relu(dense(weights, layer, branches[kind]))
     return torch.cat(list(branches.values()), -1)
 
 

@@ -31,7 +31,7 @@ def open_stepper(
     def start(workers: int) -> Remote:
         return Remote(env, games.rosters, teams, workers, config.worker_timeout)
 
-    if env.workers == "auto":
+    if (workers := env.workers) == "auto":
         local, cores = Local(games.take(env.games)), usable_cores() // config.replicas
         # A factory's caller has it at hand, and may well watch or change its games from outside.
         if factory or os.name != "posix" or min(cores, env.games) < 2:
@@ -45,7 +45,7 @@ def open_stepper(
         why = f"they cannot import {env.id}" if os.name == "posix" else "they need a POSIX system"
         warnings.warn(f"games are stepped without env.workers, since {why}", stacklevel=1)
     elif env.workers:
-        return stack.enter_context(start(min(env.workers, env.games)))
+        return stack.enter_context(start(min(int(workers), env.games)))
     return Local(games.take(env.games))
 
 
