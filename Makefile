@@ -3,6 +3,8 @@ BIN := .venv/bin
 READY := .venv/.ready
 XUANCE := .venv-xuance
 SB3 := .venv-sb3
+# The tests start many processes, each of which would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: train test parity lint bench bench-ppo
 

@@ -20,8 +20,8 @@ from marl.process import own_process
 SEEDS, GAMES = (1, 2, 3), 8
 # A factory in benchmarks/games.py, its arguments, the steps, and the episodes to score.
 TASKS = (
-    ("spread", {}, 60_000, 50),
-    ("spread", {"continuous_actions": True}, 60_000, 50),
+    ("spread", {}, 40_000, 50),
+    ("spread", {"continuous_actions": True}, 40_000, 50),
     ("pistonball", {}, 60_000, 10),
 )
 

@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 from hypothesis import settings
 
@@ -43,3 +45,7 @@ def train(tmp_path):
 def battle_run(tmp_path_factory):
     """A barely trained army. Copy it before changing it."""
     return marl.train(small_battle(), tmp_path_factory.mktemp("battle") / "run", progress=False)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # both frameworks are loaded by now, and each full collection would visit them

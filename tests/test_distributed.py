@@ -18,7 +18,7 @@ RUN = ("replay.prioritized=true", "learner.batch_size=9")
 
 
 def train_command(run, backend, *options):
-    settings = (*SMALL, *RUN, f"backend={backend}", *options)
+    settings = (*SMALL, *RUN, f"backend={backend}", "--no-score", *options)
     return ("-m", "marl", "train", "tests/fixtures/rich.yaml", "--out", run, *settings)
 
 
@@ -44,7 +44,7 @@ def test_when_a_worker_dies_the_other_stops_and_the_run_resumes(tmp_path, backen
     assert "another training process died" in finish(first, 2)[1]
 
     total = read_metrics(run)[-1]["steps"] + 1000
-    command = ("-m", "marl", "resume", run, "--steps", total)
+    command = ("-m", "marl", "resume", run, "--steps", total, "--no-score")
     for process in [start(*command, variables=v) for v in cluster_variables(backend_name)]:
         finish(process)
     steps = [line["steps"] for line in read_metrics(run)]

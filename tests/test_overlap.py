@@ -76,7 +76,13 @@ def test_a_frozen_update_process_stops_the_run(train):
 
 
 def test_a_run_that_is_suspended_as_a_whole_carries_on(tmp_path):
-    busy = ("overlap=true", "worker_timeout=1", "learner.steps_per_update=1", "steps=900")
+    busy = (
+        "overlap=true",
+        "worker_timeout=1",
+        "learner.steps_per_update=1",
+        "steps=600",
+        "--no-score",
+    )
     command = ("train", "tests/fixtures/rich.yaml", "--out", tmp_path / "run", *SMALL, *busy)
     process = start("-m", "marl", *command)
     wait_for(lambda: read_metrics(tmp_path / "run"), process)
