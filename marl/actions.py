@@ -45,7 +45,9 @@ class ActionSpace:
     @cached_property
     def scaling(self) -> tuple[np.ndarray, np.ndarray]:
         """A Box's value is centre + reach × action, within its bounds."""
-        low, high = np.where(np.isfinite(self.bounds).all(axis=0), self.bounds, [[-1], [1]])
+        low, high = self.bounds  # an open end stands at ±1, or else 2 from the other
+        low = np.where(np.isfinite(low), low, np.minimum(high - 2, -1))
+        high = np.where(np.isfinite(high), high, np.maximum(low + 2, 1))
         return low / 2 + high / 2, high / 2 - low / 2
 
     def vectors(self, actions: np.ndarray) -> np.ndarray:

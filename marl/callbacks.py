@@ -83,6 +83,9 @@ class Dispatcher(Callback):
         self._callbacks = list(callbacks)
         self.averages, self.wants_stop = Averages(), False
 
+    def __len__(self) -> int:
+        return len(self._callbacks)
+
     def overrides(self, method: str) -> bool:
         own = (
             getattr(callback, method) for callback in self._callbacks if hasattr(callback, method)

@@ -6,7 +6,8 @@ from functools import reduce
 import pytest
 
 import marl
-from marl.config.loading import all_keys, presets
+from marl.config.keys import all_keys
+from marl.config.loading import presets
 from tests.helpers import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]

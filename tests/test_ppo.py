@@ -8,11 +8,21 @@ from gymnasium.spaces import Box, MultiBinary, MultiDiscrete
 
 import marl
 from marl.algorithms.rollouts import estimate_advantages
+from marl.envs.spaces import describe_actions
 from marl.errors import MarlError
 from marl.runs.metrics import read_metrics
+from marl.sweeps.grid import plan
 from marl.torch.learner import Learner
 from tests.games import Toy
-from tests.helpers import assert_same_run, assert_same_weights, finish, start, stopped, weights_of
+from tests.helpers import (
+    ROOT,
+    assert_same_run,
+    assert_same_weights,
+    finish,
+    start,
+    stopped,
+    weights_of,
+)
 
 SMALL = (
     "backend=torch algorithm=mfppo steps=900 log_steps=300 env.games=2 env.workers=0 "
@@ -79,10 +89,12 @@ def test_returns_are_each_agents_own_with_deaths_and_late_joiners(train, batches
 
 
 @pytest.mark.parametrize(
-    "options", ["Rich network.encoder=gru", "Reach", "Reach env.kwargs.space=multi"]
+    "options",
+    ["Rich network.encoder=gru mean_action.rounds=2", "Reach", "Reach env.kwargs.space=multi"],
 )
 def test_the_loss_finds_the_probabilities_that_acting_had(train, options):
-    run = train(ppo(*options.split(), "learner.learning_rate=0", "options.clip=1e-5"))
+    still = ("learner.learning_rate=0", "options.normalise_observations=false")
+    run = train(ppo(*options.split(), *still, "options.clip=1e-5"))
     assert {line["clipped/agent"] for line in read_metrics(run)} == {0}
 
 
@@ -123,6 +135,9 @@ def test_a_space_is_refused_with_advice_or_chooses_its_algorithm(train):
         train(marl.load_config(None, *only, "algorithm=mfq"))
     with pytest.raises(MarlError, match="must be Discrete, MultiDiscrete or Box"):
         train(marl.load_config(None, *only, "env.kwargs.space=binary"))
+    assert (
+        plan(marl.load_config(None, *only), {}, 1, ROOT / "nowhere")[0].config.algorithm == "mfppo"
+    )
     chosen = marl.load_config(train(marl.load_config(None, *only)) / "config.yaml")
     assert chosen.learner == marl.load_config(algorithm="mfppo").learner
 
@@ -130,14 +145,21 @@ def test_a_space_is_refused_with_advice_or_chooses_its_algorithm(train):
 def test_a_preset_gives_another_family_its_game_but_not_its_tuning():
     config, own = marl.load_config("battle", "algorithm=mfppo"), marl.load_config(algorithm="mfppo")
     assert config.env == marl.load_config("battle").env
-    assert config.learner == own.learner.model_copy(update={"gamma": 0.9})
+    assert config.learner == own.learner.model_copy(update={"gamma": 0.9, "batch_size": 1024})
     assert (
         marl.load_config("battle", "learner.batch_size=7", "algorithm=ippo").learner.batch_size == 7
     )
     with pytest.raises(MarlError, match=r"'replay.capacity' has no effect on mfppo"):
         marl.load_config("battle", "algorithm=mfppo", "replay.capacity=5")
-    with pytest.warns(UserWarning, match=r"does not read .*replay.capacity"):
-        marl.load_config(marl.load_config("battle"), algorithm="mfppo")
+    assert marl.load_config(marl.load_config("battle"), algorithm="mfppo") == config
+    written = marl.load_config(None, "learner.gamma=0.9", "replay.capacity=5")
+    with pytest.warns(UserWarning, match=r"does not read replay.capacity"):
+        assert marl.load_config(written, algorithm="mfppo").learner.gamma == 0.9
+
+
+def test_a_box_with_one_bound_is_explored_inside_it():
+    space = describe_actions(Box(np.float32([10, -np.inf]), np.float32([np.inf, np.inf])))
+    assert space.vectors(np.float32([[0, 0], [-9, -9]])).tolist() == [[11, 0], [10, -9]]
 
 
 def test_statistics_are_those_of_all_rollouts_and_are_saved_with_the_policy(train, batches):

@@ -49,6 +49,7 @@ def test_a_grid_is_read_as_people_type_it():
     ]
     with pytest.raises(MarlError, match=r"did you mean 'learner.gamma'"):
         plan("battle", {"learner.gama": [0, 1]}, 1, ROOT / "nowhere")
+    assert len(plan("battle", {"env.workers": [0, 2]}, 2, ROOT / "nowhere")) == 4
     with pytest.raises(MarlError, match="10,000 runs"):
         plan("battle", GRID, 10**9, ROOT / "nowhere")
 
@@ -151,3 +152,10 @@ def test_periodic_evaluation_changes_nothing_and_keeps_the_best(train, tmp_path)
     best = marl.evaluate(run / "best", games=2)
     assert best["steps"] == table["steps"][np.nanargmax(scores)]
     assert best["results"][0]["teams"]["agent"]["return"] == np.nanmax(scores)
+
+
+def test_an_opponent_who_cannot_play_is_refused_before_training(tmp_path):
+    config = toy("TwoKinds", "teams.mouse=random", "evaluation={steps: 400, against: rush}")
+    with pytest.raises(MarlError, match="rush plays battle"):
+        marl.train(config, tmp_path / "run")
+    assert not (tmp_path / "run").exists()

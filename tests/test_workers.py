@@ -2,6 +2,7 @@
 
 import gc
 import os
+import subprocess
 from pathlib import Path
 
 import psutil
@@ -29,9 +30,11 @@ class Count(marl.Callback):
 class Closing(Rich):
     def __init__(self, folder):
         super().__init__()
-        self.folder = Path(folder)
+        self.folder, self.simulator = Path(folder), subprocess.Popen(["sleep", "99"])
 
     def close(self):
+        self.simulator.terminate()
+        self.simulator.wait(5)
         (self.folder / f"{os.getpid()} {id(self)}").touch(exist_ok=False)
 
 
@@ -88,14 +91,15 @@ def test_a_failure_names_the_game_and_leaves_only_the_checkpoint(tmp_path, fault
 
 @pytest.mark.parametrize(("pay", "expected"), [(1.0, 1), (2.0, 0)])
 def test_by_default_workers_take_over_only_if_they_repeat_the_games(
-    train, monkeypatch, pay, expected
+    train, tmp_path, monkeypatch, pay, expected
 ):
     monkeypatch.setattr("marl.training.stepping.usable_cores", lambda: 2)
     monkeypatch.setattr("marl.training.stepping.count_workers", lambda *_: 1)
     monkeypatch.setattr(Tunable, "pay", pay)  # which a new process cannot know
-    config, count = toy("Toy", "env.id=tests.test_workers:Tunable"), Count()
-    run = train(marl.load_config(config, "env.workers=auto"), callbacks=[count])
-    assert count.most == expected
+    config, run = toy("Toy", "env.id=tests.test_workers:Tunable"), tmp_path / "sliced"
+    with marl.Trainer(marl.load_config(config, "env.workers=auto"), run, progress=False) as trainer:
+        trainer.train()
+        assert len(workers()) == expected
     assert_same_run(run, train(config))
 
 

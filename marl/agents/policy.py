@@ -56,11 +56,12 @@ class NetworkPolicy:
         if herding:
             noise = herd_noise(view.scene.games[view.rows], view.team.actions, rng)
             exploration = exploration._replace(noise=herding * noise)
-        for _ in range(max(rounds, 1)):
+        refinements = rounds - self.algorithm.experience.is_on_policy
+        for turn in range(max(rounds, 1)):
             outputs = self._predict(view, frame, history)
             drawn = self._choose(view, outputs, exploration, rng)
             actions = sticky(drawn, actions, view.legal, inertia, rng) if inertia else drawn
-            if self._estimator and rounds:
+            if self._estimator and turn < refinements:
                 frame |= self._estimator.estimate(view.after(actions), rng)
         if self._estimator:
             self._estimator.commit()

@@ -46,6 +46,7 @@ class Experience(ABC):
     """`inputs` turns frames, as columns of [rows, history, ...], into `network`'s inputs."""
 
     batch_keys: ClassVar[tuple[str, ...]] = ()  # that its batches have beside "now" and "weight"
+    is_on_policy: ClassVar[bool] = False  # a step's frame must then be the one behind its outputs
 
     def __init__(
         self,

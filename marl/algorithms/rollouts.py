@@ -27,6 +27,7 @@ class Rollouts(Experience):
     """
 
     batch_keys = ("action", "advantage", "return", "log_probability")
+    is_on_policy = True
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)

@@ -6,12 +6,11 @@ from contextlib import suppress
 from typing import Any
 
 from marl.built_ins import ALGORITHMS
+from marl.config.origin import KeyPath, Leaves
 from marl.config.section import plain_word
 from marl.errors import MarlError, suggest
 from marl.imports import import_named
 
-KeyPath = tuple[str, ...]
-Leaves = dict[KeyPath, Any]
 # What a preset has tuned for its own algorithm. Its discount belongs to its game.
 _TUNED, _KEPT = ("learner", "exploration", "replay", "inertia"), ("learner", "gamma")
 SPECIAL = "for_algorithm"
@@ -32,16 +31,15 @@ def is_under(path: KeyPath, keys: tuple[str, ...]) -> bool:
     return any(f"{'.'.join(path)}.".startswith(f"{key}.") for key in keys)
 
 
-def carry_over(source: Leaves, old_defaults: Leaves, old: Any, new: Any, is_preset: bool) -> Leaves:
-    """What stays of a source's settings when its algorithm is changed from `old` to `new`."""
+def carry_over(layer: Leaves, old: Any, new: Any, is_preset: bool = False) -> Leaves:
+    """What stays of settings that were written for the algorithm `old`."""
     is_alike = old is not None and (old.defaults, old.unread) == (new.defaults, new.unread)
+    foreign = getattr(old, "model_fields", {}).keys() - new.model_fields.keys()
     kept, lost = {}, []
-    for path, value in source.items():
-        is_default = path in old_defaults and old_defaults[path] == value
-        if path[0] == "options" and path[1:] and plain_word(path[1]) not in new.model_fields:
-            continue
-        is_tuning = path[0] in _TUNED and path != _KEPT if is_preset else is_default
-        if not is_alike and is_tuning:
+    for path, value in layer.items():
+        is_foreign = path[0] == "options" and path[1:] and plain_word(path[1]) in foreign
+        is_tuning = is_preset and not is_alike and path[0] in _TUNED and path != _KEPT
+        if is_foreign or is_tuning:
             continue
         if not is_alike and is_under(path, new.unread):
             lost.append(".".join(path))

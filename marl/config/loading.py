@@ -1,35 +1,29 @@
 """From a preset or a file, and overrides, to a checked Config."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
+from dataclasses import replace
 from importlib import resources
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, TypeVar, get_args, get_origin
+from typing import Any, TypeVar
 
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 
-from marl.config.habits import (
-    SPECIAL,
-    KeyPath,
-    Leaves,
-    carry_over,
-    find_algorithm,
-    is_under,
-    settings_for,
-)
-from marl.config.reader import MAX_DEPTH, read_file, read_text, write_text
-from marl.config.schema import Config, TeamConfig
-from marl.config.section import Schedule, Section, plain_word
+from marl.config.habits import SPECIAL, carry_over, find_algorithm, is_under, settings_for
+from marl.config.keys import assign, assignments
+from marl.config.origin import Leaves, Origin
+from marl.config.reader import read_file, read_text, write_text
+from marl.config.schema import Config
+from marl.config.section import Section, plain_word
 from marl.errors import MarlError, suggest
 
 ALGORITHM = ("algorithm",)
 _Section = TypeVar("_Section", bound=Section)
 # These change a run's speed and records, and its result by no more than rounding.
-_INCIDENTAL: dict[str, Any] = {
-    **dict.fromkeys(("device", "threads", "overlap", "worker_timeout"), True),
-    **dict.fromkeys(("log_steps", "checkpoint_seconds", "keep_checkpoints"), True),
-    "env": {"workers"},
+_INCIDENTAL = {
+    *("device", "threads", "overlap", "env.workers", "worker_timeout"),
+    *("log_steps", "checkpoint_seconds", "keep_checkpoints"),
 }
 
 
@@ -60,24 +54,50 @@ def resolve(
     is_saved: bool = False,
 ) -> Config:
     """`algorithms` are classes by name. A saved config is whole, so nothing is imported for it."""
-    path = None if source is None or isinstance(source, Config) else _locate(source)
-    written = dict(_read(path)) if path else {}
-    special = next((written.pop(key) for key in list(written) if plain_word(key) == SPECIAL), None)
-    first = _leaves(written) if path else _leaves_of(source)
     changes = [_leaves(layer) for layer in (*map(_read_override, overrides), settings)]
-    was = first.get(ALGORITHM, Config().algorithm)
-    name = next((layer[ALGORITHM] for layer in reversed(changes) if ALGORITHM in layer), was)
+    origin = _origin_of(source)
+    written_for, was, name = (
+        _algorithm_of(origin.file, *later)
+        for later in ((), origin.changes, (*origin.changes, *changes))
+    )
     is_whole = was == name and (is_saved or isinstance(source, Config))
     new = find_algorithm(name, algorithms, may_import=not is_whole)
-    if new and was != name:
-        old = find_algorithm(was, algorithms, may_import=True)
-        is_preset = path in presets().values()
-        first = carry_over(first, _leaves(_defaults(old).model_dump()), old, new, is_preset)
-    own = _leaves(new.defaults) if new and not is_whole else {}
-    config = _build(own, first, *map(_leaves, settings_for(special or {}, name)), *changes)
-    if new and not is_saved:
-        refuse_unread(config, new)
+    if is_whole or not new:
+        config = _build(
+            {}, _leaves_of(source) if isinstance(source, Config) else origin.file, *changes
+        )
+    else:
+        file, earlier = origin.file, list(origin.changes)
+        if written_for != name:
+            file = carry_over(file, find_algorithm(written_for, {}, True), new, origin.is_preset)
+        earlier = [carry_over(layer, find_algorithm(was, {}, True), new) for layer in earlier]
+        special = map(_leaves, settings_for(origin.special or {}, name))
+        config = _build(_leaves(new.defaults), file, *special, *earlier, *changes)
+    if not is_saved:
+        if new:
+            refuse_unread(config, new)
+        config._origin = replace(
+            origin, changes=(*origin.changes, *changes), result=_leaves_of(config)
+        )
     return config
+
+
+def _origin_of(source: str | os.PathLike[str] | Config | None) -> Origin:
+    if isinstance(source, Config):  # which may have been built, saved or changed by other means
+        origin = source._origin
+        result = origin.result or _leaves_of(_defaults(find_algorithm(source.algorithm, {}, False)))
+        since = {path: x for path, x in _leaves_of(source).items() if result.get(path, ...) != x}
+        return replace(origin, changes=(*origin.changes, since))
+    if source is None:
+        return Origin()
+    written = dict(_read(path := _locate(source)))
+    special = next((written.pop(key) for key in list(written) if plain_word(key) == SPECIAL), None)
+    return Origin(_leaves(written), path in presets().values(), special)
+
+
+def _algorithm_of(*layers: Leaves) -> Any:
+    named = [layer[ALGORITHM] for layer in layers if ALGORITHM in layer]
+    return named[-1] if named else Config.model_fields["algorithm"].default
 
 
 def refuse_unread(config: Config, algorithm: Any) -> None:
@@ -93,17 +113,14 @@ def _defaults(algorithm: Any) -> Config:
     return _build(_leaves(algorithm.defaults if algorithm else {}), {})
 
 
-def _leaves_of(config: Any) -> Leaves:
+def _leaves_of(config: Config) -> Leaves:
     """An algorithm that was never named stays so, since training may then choose it."""
-    is_named = config is None or "algorithm" in config.model_fields_set
-    return _leaves(
-        config.model_dump(exclude=set() if is_named else {"algorithm"}) if config else {}
-    )
+    return _leaves(config.model_dump(exclude={"algorithm"} - config.model_fields_set))
 
 
 def _leaves(layer: Mapping[str, Any]) -> Leaves:
     leaves: Leaves = {}
-    for path, value in _assignments(layer, Config, ()):
+    for path, value in assignments(layer, Config, ()):
         if path in leaves:
             raise MarlError(f"the key '{'.'.join(path)}' is given twice")
         leaves[path] = value
@@ -114,7 +131,7 @@ def _build(defaults: Leaves, source: Leaves, *changes: Leaves) -> Config:
     data: dict[str, Any] = {}
     for layer in (defaults, source, *changes):
         for path, value in layer.items():
-            _assign(data, path, value)
+            assign(data, path, value)
     changed = {path for layer in changes for path in layer}
     # Turning a pool off takes with it the games that a preset or a saved config gave it.
     is_off = isinstance(pool := data.get("self_play"), dict) and pool.get("pool_size") == 0
@@ -149,15 +166,15 @@ def read_options(section: type[_Section], options: Mapping[str, Any], key: str) 
         raise MarlError(f"{key}.{_explain(error)}") from None
 
 
-def deciding_settings(config: Config) -> dict[str, str]:
-    """The settings that a run's result depends on, by dotted key, as text."""
-    leaves = _assignments(config.model_dump(exclude=_INCIDENTAL), None, ())
-    return {".".join(path): repr(value) for path, value in leaves if value != {}}
+def deciding_settings(config: Config, also: Set[str] = frozenset()) -> dict[str, str]:
+    """The settings that a run's result depends on, and those `also`, by dotted key, as text."""
+    leaves = {".".join(path): value for path, value in assignments(config.model_dump(), None, ())}
+    return {k: repr(x) for k, x in leaves.items() if x != {} and k not in _INCIDENTAL - also}
 
 
 def override_keys(override: str) -> list[str]:
     """The dotted keys that an override sets, as the schema spells them."""
-    return [".".join(path) for path, _ in _assignments(_read_override(override), Config, ())]
+    return [".".join(path) for path, _ in assignments(_read_override(override), Config, ())]
 
 
 def _locate(source: str | os.PathLike[str]) -> Path:
@@ -183,74 +200,6 @@ def _read_override(override: str) -> Mapping[str, Any]:
     if not equals:
         raise MarlError(f"'{override}' is not an override; write key.path=value")
     return {key.strip(): read_text(value, f"the value of {key}")}
-
-
-def _assignments(value: Any, schema: Any, path: KeyPath) -> Iterator[tuple[KeyPath, Any]]:
-    """Every leaf with its path, dotted keys expanded and spelt as the schema spells them."""
-    if len(path) > MAX_DEPTH:
-        raise MarlError(f"'{'.'.join(path[:3])}...' is nested more than {MAX_DEPTH} deep")
-    if isinstance(value, BaseModel):
-        value = value.model_dump()
-    if schema is TeamConfig and isinstance(value, str | list | tuple):
-        value = {"play" if isinstance(value, str) else "agents": value}
-    is_group = get_origin(schema) is dict or (_is_section(schema) and schema is not Schedule)
-    if is_group and value in (None, {}):  # a heading with nothing under it
-        return
-    if not isinstance(value, Mapping) or not value:
-        yield path, value
-        return
-    if schema is Schedule and {"start", "end"} <= {plain_word(str(key)) for key in value}:
-        yield path, {_known_key(str(key), Schedule, path): child for key, child in value.items()}
-        return
-    if not all(isinstance(key, str) for key in value):
-        yield path, value  # for the schema to refuse, since a config's keys are text
-        return
-    for key, child in value.items():
-        is_free = not _is_section(schema) and get_origin(schema) is not dict
-        name, dot, rest = (str(key), "", "") if is_free else str(key).partition(".")
-        if _is_section(schema):
-            name = _known_key(name, schema, path)
-            inner = schema.model_fields[name].annotation
-        else:
-            inner = None if is_free else get_args(schema)[1]
-        yield from _assignments({rest: child} if dot else child, inner, (*path, name))
-
-
-def _is_section(schema: Any) -> bool:
-    return isinstance(schema, type) and issubclass(schema, Section)
-
-
-def _known_key(name: str, section: type[Section], path: KeyPath) -> str:
-    if (word := plain_word(name)) in section.model_fields:
-        return word
-    elsewhere = [key for key in all_keys() if key.endswith(f".{word}")]
-    siblings = [".".join((*path, key)) for key in section.model_fields]
-    full = ".".join((*path, name))
-    hint = f"did you mean '{elsewhere[0]}'?" if elsewhere else suggest(full, siblings)
-    raise MarlError(f"unknown key '{full}': {hint}")
-
-
-def all_keys(section: type[Section] = Config, prefix: str = "") -> Iterator[str]:
-    for name, field in section.model_fields.items():
-        inner: Any = field.annotation
-        if _is_section(inner) and inner is not Schedule:
-            yield from all_keys(inner, f"{prefix}{name}.")
-        else:
-            yield prefix + name
-
-
-def _assign(data: dict[str, Any], path: KeyPath, value: Any) -> None:
-    current: Any = Config()
-    for name in path[:-1]:
-        current = getattr(current, name, None) if isinstance(current, Section) else None
-        if not isinstance(data.get(name), dict):
-            # Setting one end of a schedule keeps the other.
-            ends = dict.fromkeys(("start", "end"), data[name]) if name in data else None
-            data[name] = (ends or current.model_dump()) if isinstance(current, Schedule) else {}
-        data = data[name]
-    if isinstance(current, Schedule) and path[-1] in ("fraction", "steps") and value is not None:
-        data.pop("fraction" if path[-1] == "steps" else "steps", None)  # the newer length counts
-    data[path[-1]] = value
 
 
 def _explain(error: ValidationError) -> str:

@@ -5,11 +5,12 @@ from itertools import pairwise
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import ConfigDict, Field, JsonValue, field_validator, model_validator
+from pydantic import ConfigDict, Field, JsonValue, PrivateAttr, field_validator, model_validator
 
 from marl.backends import canonical_name
 from marl.built_ins import ALGORITHMS, AUCTION, ESTIMATORS
 from marl.config.auction import AuctionConfig
+from marl.config.origin import Origin
 from marl.config.section import (
     Count,
     Layers,
@@ -223,6 +224,7 @@ class Config(Section):
     replay: ReplayConfig = ReplayConfig()
     learner: LearnerConfig = LearnerConfig()
     auction: AuctionConfig = AuctionConfig()
+    _origin: Origin = PrivateAttr(default=Origin())
 
     @property
     def is_auction(self) -> bool:

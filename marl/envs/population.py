@@ -72,8 +72,9 @@ class Population:
         living, scene = self._living()
         rows = np.flatnonzero(seats[scene.games, scene.teams])
         view = self._view(living[rows], rows, int(seats.any(axis=0).argmax()))
-        if to_act and view.legal is not None and not (can_act := view.legal.any(axis=1)).all():
-            raise MarlError(f"{self.name(view.keys[can_act.argmin()])} has no legal action")
+        for choice in view.team.action_space.choices if to_act else ():
+            if view.legal is not None and not (can_act := view.legal[:, choice].any(axis=1)).all():
+                raise MarlError(f"{self.name(view.keys[can_act.argmin()])} has no legal action")
         return view
 
     def view_of(self, keys: np.ndarray, team: int) -> TeamView:

@@ -10,7 +10,7 @@ import numpy as np
 from marl.errors import MarlError
 from marl.evaluation.contestants import OpenRun
 from marl.evaluation.curves import choose_metric, curves_of
-from marl.evaluation.grouping import group_by_settings
+from marl.evaluation.grouping import find_runs, group_by_settings
 from marl.evaluation.matches import Evaluator
 from marl.evaluation.plots import check_image_path, plot_comparison
 from marl.evaluation.scores import GAMES, Record, duel
@@ -43,6 +43,11 @@ def compare(
         check_image_path(Path(out))
     if games is not None and (metric != TOURNAMENT or games < 1):
         raise MarlError(f"games goes with the metric {TOURNAMENT}, and is at least 1")
+    for run in find_runs(runs):
+        if Path(RunFolder.open(run)) != RunFolder.open(run).path:
+            raise MarlError(
+                f"compare takes whole runs, and {run} is a checkpoint; try a tournament"
+            )
     groups: Groups = group_by_settings(runs)
     if metric == TOURNAMENT:
         values = _tournament(groups, games or GAMES, progress)

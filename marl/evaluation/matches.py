@@ -84,9 +84,10 @@ class Evaluator:
         names = " v ".join(cast[team.name].name for team in self.teams)
         with self._progress.counting(games, "games") as move_to:
             while len(episodes) < games:
-                batch = self._games(cast, min(GAMES_AT_ONCE, games - len(episodes)), kwargs)
+                batch, players = self.seat(
+                    cast, min(GAMES_AT_ONCE, games - len(episodes)), **kwargs
+                )
                 envs = VectorEnv(Local(batch), rng, self._time_limit or TIME_LIMIT)
-                players = [self._policy(cast[team.name], team) for team in envs.teams]
                 for step, finished in enumerate(_play_out(envs, players, rng)):
                     envs.log_infos(self.infos)
                     if on_step:
@@ -94,6 +95,11 @@ class Evaluator:
                     move_to(len(episodes) + len(finished), f"step {step:,} of {names}")
                 episodes += finished
         return episodes
+
+    def seat(self, cast: Cast, count: int, **kwargs: Any) -> tuple[Sequence[Game], list[Policy]]:
+        """That many games, and a player for each team."""
+        batch = self._games(cast, count, kwargs)
+        return batch, [self._policy(cast[team.name], team) for team in batch[0].teams]
 
     def describe(self, episode: Episode, ours: Sequence[str]) -> dict[str, Any]:
         """An episode as plain data. `ours` are the teams that the run played."""

@@ -15,8 +15,9 @@ class Dirichlet(MeanField):
     decay: Share = 1.0  # of earlier counts at each step, for a crowd that changes
 
     def estimate(self, crowd: Crowd) -> np.ndarray:
-        if (latest := crowd.counts()).min() < 0:
-            raise MarlError("the dirichlet estimator counts actions, so none may be negative")
+        if crowd.scene.vectors is not None:
+            raise MarlError("the dirichlet estimator counts choices, so actions must be Discrete")
+        latest = crowd.counts()
         seen = self.decay * crowd.recall("seen", latest.shape[1:]) + latest
         crowd.remember("seen", seen)
         beliefs = np.split(seen + 1, np.cumsum(crowd.widths)[:-1], axis=1)

@@ -71,6 +71,6 @@ def _is_finished(path: Path, config: Config) -> bool:
 
 def _on_one_core(config: Config, grid: Mapping[str, Any]) -> dict[str, Any]:
     alone: dict[str, Any] = {} if config.is_auction or "overlap" in grid else {"overlap": False}
-    if not config.is_auction and config.env.workers == "auto":
+    if not config.is_auction and config.env.workers == "auto" and "env.workers" not in grid:
         alone["env.workers"] = 0
     return load_config(config, **alone).model_dump()

@@ -8,13 +8,16 @@ from itertools import count, product
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from marl.config.loading import deciding_settings, load_config
+from marl.actions import ActionSpace
+from marl.config.loading import deciding_settings, load_config, override_keys
 from marl.config.reader import read_text
 from marl.config.schema import Config
-from marl.errors import MarlError
+from marl.envs.registry import BUILT_IN, Games
+from marl.errors import MarlError, SpaceError
 from marl.parts import Parts
 from marl.runs.folder import CONFIG, PathLike, RunFolder
 from marl.training.assembly import with_backend
+from marl.training.plans import settings_of
 
 MAX_RUNS, MAX_NAME = 10_000, 150
 Grid = Mapping[str, Sequence[Any]]
@@ -40,19 +43,22 @@ def plan(source: Config | PathLike | None, grid: Grid, seeds: int, out: Path) ->
     """A run's folder is the one in `out` that has its very settings, or else a new one."""
     if not 1 <= (total := seeds * math.prod(map(len, grid.values()))) <= MAX_RUNS:
         raise MarlError(f"a sweep has from 1 to {MAX_RUNS:,} runs, and this one {total:,}")
-    folders, points = dict(_saved(out)), dict[Path, Point]()
+    # What is varied tells runs apart even if it changes no result.
+    axes = {k for key in grid if len(grid[key]) > 1 for k in override_keys(f"{key}=0")}
+    folders, points = dict(_saved(out, axes)), dict[Path, Point]()
+    kinds: dict[str, list[ActionSpace]] = {}
     for offset, values in product(range(seeds), product(*grid.values())):
         settings = dict(zip(grid, values, strict=True))
         varied = {key: value for key, value in settings.items() if len(grid[key]) > 1}
         try:
             config = load_config(source, **settings)
             config = load_config(config, seed=config.seed + offset)
-            config = Parts.for_new(with_backend(config), {})[0]
+            config = Parts.for_new(with_backend(_able(config, kinds)), {})[0]
         except MarlError as error:
             path = out / _name(varied)
             points[path] = Point(path, None, str(error))
             continue
-        if (identity := _identity(config)) not in folders:
+        if (identity := _identity(config, axes)) not in folders:
             name = _name(varied | {"seed": config.seed})
             paths = (out / (f"{name}-{n}" if n > 1 else name) for n in count(1))
             folders[identity] = next(p for p in paths if p not in points and _is_free(p))
@@ -62,14 +68,30 @@ def plan(source: Config | PathLike | None, grid: Grid, seeds: int, out: Path) ->
     return list(points.values())
 
 
-def _saved(out: Path) -> Iterator[tuple[str, Path]]:
+def _saved(out: Path, axes: set[str]) -> Iterator[tuple[str, Path]]:
     for file in sorted(out.glob(f"*/{CONFIG}"), reverse=True):
         with suppress(MarlError):
-            yield _identity(RunFolder.open(file.parent).read_config()), file.parent
+            yield _identity(RunFolder.open(file.parent).read_config(), axes), file.parent
 
 
-def _identity(config: Config) -> str:
-    return repr(sorted(deciding_settings(config).items()))
+def _identity(config: Config, axes: set[str]) -> str:
+    return repr(sorted(deciding_settings(config, also=axes).items()))
+
+
+def _able(config: Config, kinds: dict[str, list[ActionSpace]]) -> Config:
+    """With the algorithm that training would choose, if none is named. `kinds` is a cache."""
+    if "algorithm" in config.model_fields_set or config.env.id in BUILT_IN:
+        return config
+    if (game := repr((config.env, config.teams))) not in kinds:
+        with Games(config.env, config.teams) as games:
+            teams = games.take(1)[0].teams
+        kinds[game] = [team.action_space for team in teams if settings_of(config, team).learns]
+    try:
+        for space in kinds[game]:
+            Parts().require_space(config.algorithm, space, "a team")
+    except SpaceError as error:
+        return load_config(config, algorithm=error.able)
+    return config
 
 
 def _is_free(path: Path) -> bool:

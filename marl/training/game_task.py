@@ -73,7 +73,9 @@ class GameTask:
         needed = ("network", "loss" if config.learner.objective else "algorithm")
         own = ("mean_field",) * any(plan.policy.network.estimator_weights for plan in plans)
         self._updating = Updating(config, self._parts, (*needed, *own), callbacks, self._stack)
-        self._stepper = open_stepper(config, self._games, self._factory, self._stack)
+        self._stepper = open_stepper(
+            config, self._games, self._factory, bool(callbacks), self._stack
+        )
 
     def start(self, backend: Backend, callbacks: Dispatcher) -> GameLoop:
         config, parts = self._config, self._parts

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from marl.envs.registry import Factory
+from marl.errors import MarlError
 from marl.evaluation.contestants import LiveRun
 from marl.evaluation.matches import Evaluator
 from marl.evaluation.scores import duel
@@ -25,6 +26,20 @@ class PeriodicEvaluation:
         lines = [n for n in read_metrics(run.folder.path) if SCORE in n and n["steps"] <= steps]
         self._last = lines[-1]["steps"] if lines else 0
         self._best = max((line[SCORE] for line in lines), default=-math.inf)
+
+    def check(self, result: State) -> None:
+        """Refuse an opponent who cannot play, before any training is at stake."""
+        self._run.show(result)
+        ours = self._run.own_contestant()
+        with Evaluator(self._run, 0, self._factory) as evaluator:
+            teams = [t for t in evaluator.teams if evaluator.is_mirrored or not ours.plays(t)]
+            if not teams and self._opponent.name.lower() != "random":
+                raise MarlError("every team learns, so evaluation.against would play none")
+            evaluator.seat(
+                dict.fromkeys((t.name for t in evaluator.teams), ours)
+                | {t.name: self._opponent for t in teams},
+                1,
+            )
 
     def is_due(self, steps: int) -> bool:
         return steps // self._period > self._last // self._period or steps >= self._run.config.steps

@@ -11,11 +11,12 @@ from typing import Any
 
 from marl.config.schema import Config
 from marl.envs.blocks import Local, Moved, Order, Stepper
-from marl.envs.registry import Factory, Games
+from marl.envs.registry import BUILT_IN, Factory, Games
 from marl.envs.remote import Remote
 from marl.errors import MarlError
 from marl.imports import name_of
 from marl.machine import usable_cores
+from marl.process import owns_process
 
 TRIAL_STEPS = 8
 WORTH_SECONDS = 5.0  # of stepping in the whole run; starting workers takes one or two
@@ -24,7 +25,7 @@ HEAVY_AGENT_SECONDS = 40e-6  # about what acting and learning cost for one agent
 
 
 def open_stepper(
-    config: Config, games: Games, factory: Factory | None, stack: ExitStack
+    config: Config, games: Games, factory: Factory | None, is_watched: bool, stack: ExitStack
 ) -> Stepper:
     env, teams = config.env, games.take(1)[0].teams
 
@@ -33,8 +34,9 @@ def open_stepper(
 
     if (workers := env.workers) == "auto":
         local, cores = Local(games.take(env.games)), usable_cores() // config.replicas
-        # A factory's caller has it at hand, and may well watch or change its games from outside.
-        if factory or os.name != "posix" or min(cores, env.games) < 2:
+        # A program with a factory or callbacks may well change its own games from outside.
+        is_at_hand = factory or (is_watched and env.id not in BUILT_IN)
+        if is_at_hand or os.name != "posix" or min(cores, env.games) < 2:
             return local
         return Chooser(local, config.steps, cores, start, stack)
     if env.workers and factory:
@@ -100,6 +102,12 @@ class Chooser:
                     return
             self._chosen = remote
             self._stack.enter_context(trial.pop_all())
+            if not owns_process():
+                warnings.warn(
+                    f"{workers} workers now step the games, out of this program's reach; "
+                    f"set env.workers to 0 to keep them here, or to {workers} to silence this",
+                    stacklevel=1,
+                )
 
 
 def _digest(blocks: list[Any]) -> list[int]:

@@ -200,6 +200,8 @@ class Trainer:
         if is_first:
             period, live = config.evaluation.steps, LiveRun(folder, config, backend, parts)
             periodic = PeriodicEvaluation(live, env, period, self.steps) if period else None
+            if periodic:
+                periodic.check(self._loop.export())
             self._recorder = Recorder(
                 config, folder, self._loop, self._callbacks, state, progress, periodic
             )

@@ -148,7 +148,7 @@ class Worker:
 def serve(start: Callable[[Tasks], Callable[[Any], Any]], types: Sequence[type]) -> NoReturn:
     """The life of a Worker's process, which ends with the first. `start` gives what answers."""
     own_process()
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, lambda *_: None)  # unlike SIG_IGN, no child inherits this
     threading.Thread(target=_end_with_parent, args=(os.getppid(),), daemon=True).start()
     inbox, outbox, *files, status = map(int, sys.argv[1:])
     for pipe in (inbox, outbox):  # a process of the user's must not keep them open
