@@ -140,5 +140,7 @@ def _add_linked(
     indices[rows] = np.arange(len(rows))
     for edge in range(edges.shape[1]):
         row, other = edges[0, edge], edges[1, edge]
-        if (index := indices[row]) >= 0 and other != row:
-            _add(sums, index, (groups[other] - origins[index]) % count, other, actions, vectors, 1)
+        index = indices[row]
+        if index >= 0 and other != row:
+            place = (groups[other] - origins[index]) % count
+            _add(sums, index, place, other, actions, vectors, 1)
