@@ -19,7 +19,7 @@ from magent2.environments import battle_v4
 from pettingzoo.utils import BaseParallelWrapper
 from stable_baselines3 import DQN
 
-WARM_UP, MEASURED, TEAM = 8, 250, 64  # environment steps, and agents
+WARM_UP, MEASURED, TEAM = 8, 150, 64  # environment steps, and agents
 
 
 class RedAgainstRandom(BaseParallelWrapper):
@@ -46,7 +46,10 @@ class RedAgainstRandom(BaseParallelWrapper):
         RedAgainstRandom.living_steps += len(self.agents)
         living = self.env.agents
         random = dict(zip(living, self.rng.integers(21, size=len(living)), strict=True))
-        return self.red(self.env.step(random | actions))
+        seen, rewards, died, cut, infos = self.red(self.env.step(random | actions))
+        if not self.agents:  # black_death sees an end only in both flags
+            died = cut = dict.fromkeys(seen, True)
+        return seen, rewards, died, cut, infos
 
 
 def main():

@@ -38,7 +38,7 @@ def read_file(path: Path) -> Any:
     if len(data) > MAX_BYTES:
         raise MarlError(f"{path} is larger than the {MAX_BYTES:,} bytes that a config may have")
     if (text := from_bytes(data, cp_isolation=_ENCODINGS, threshold=1.0).best()) is None:
-        raise MarlError(f"{path} is not text; save it as UTF-8")
+        raise MarlError(f"{path} is not YAML text; save it as UTF-8")
     return read_text(str(text), str(path))
 
 
