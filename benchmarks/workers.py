@@ -9,7 +9,7 @@ from benchmarks.measure import measure
 from marl.envs import GaussianSqueeze
 from marl.machine import usable_cores
 
-REPEATS, GAMES_A_CORE = 3, 8
+REPEATS, GAMES_A_CORE = 2, 8
 
 
 def spin(turns: int) -> float:

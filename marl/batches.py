@@ -15,7 +15,6 @@ from marl.specs import STATISTICS
 
 # Leaves are arrays with one row per example, compact rows, or scalars that hold for every row.
 Batch = dict[str, Any]
-NEXT_TARGET = "next_target"  # the target network's outputs on "next", where they are already known
 
 
 @dataclass(frozen=True)
@@ -213,9 +212,3 @@ def hide_sparsity(batch: Batch, densify: Callable[[Batch], Any]) -> Batch:
         else child
         for name, child in batch.items()
     }
-
-
-def remembering(target: Callable[[Batch], Batch], batch: Batch) -> Callable[[Batch], Batch]:
-    """The target network, which spares itself the pass that the batch has brought along."""
-    known = batch.pop(NEXT_TARGET, None)
-    return lambda inputs: known if known and inputs is batch["next"] else target(inputs)

@@ -50,9 +50,6 @@ class Learner(Protocol):
     @property
     def network(self) -> Network: ...
 
-    @property
-    def target(self) -> Network: ...
-
     def update(self, batch: Batch, learning_rate: float) -> Update:
         """Step on the mean loss, with each row weighted by `batch["weight"]`."""
 

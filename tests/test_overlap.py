@@ -40,11 +40,8 @@ class Watch(marl.Callback):
 
 def test_the_result_is_the_same_with_and_without_it(train, tmp_path, backend_name):
     options = ("replay.prioritized=true", "learner.steps_per_update=2", f"backend={backend_name}")
-    # With this period the first process computes some of the targets, as its timing allows.
     config, seen = (
-        small_battle(
-            *options, "learner.sync_period=20", "steps=800", "env.kwargs.max_cycles=5", overlap=True
-        ),
+        small_battle(*options, "steps=800", "env.kwargs.max_cycles=5", overlap=True),
         [],
     )
     run = stopped(config, tmp_path / "stopped")

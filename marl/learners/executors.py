@@ -15,7 +15,6 @@ from marl.callbacks import Callback, UpdateEvent
 from marl.errors import MarlError
 from marl.learners.host import Host
 from marl.learners.messages import Message, Train, Trained
-from marl.learners.targets import Targets
 from marl.workers.process import Worker
 
 
@@ -62,14 +61,10 @@ class Inline:
 
 
 class Subprocess:
-    def __init__(self, worker: Worker, callback: Callback, targets: Targets | None = None) -> None:
-        self._worker, self._callback, self._targets = worker, callback, targets
+    def __init__(self, worker: Worker, callback: Callback) -> None:
+        self._worker, self._callback = worker, callback
 
     def send(self, message: Message) -> None:
-        if targets := self._targets:
-            targets.follow(message)
-            if isinstance(message, Train):
-                message = Train([targets.prepare(job, self._is_busy()) for job in message.jobs])
         self._worker.send(_packed(message))
 
     def work(self) -> None:
@@ -77,14 +72,9 @@ class Subprocess:
 
     def receive(self) -> Any:
         answer = self._worker.receive()
-        if self._targets:
-            self._targets.follow(answer)
         for event in answer.events if isinstance(answer, Trained) else ():
             self._callback.on_update_end(UpdateEvent(**event))
         return answer
-
-    def _is_busy(self) -> bool:
-        return not (self._worker.is_idle or self._worker.has_answered())
 
 
 class Trial:

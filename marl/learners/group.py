@@ -79,7 +79,7 @@ class LearnerGroup:
 
     def _collect(self) -> None:
         if self._sent:
-            errors, weights, *_ = self._executor.receive()
+            errors, weights, _ = self._executor.receive()
             self._effects, self._sent = (
                 {"errors": errors, "weights": weights, "rows": self._sent},
                 [],

@@ -15,7 +15,7 @@ NETWORK_SPEC = TypeAdapter(NetworkSpec)
 
 class Host:
     def __init__(self, make: Callable[[str, NetworkSpec, Weights], ScheduledLearner]) -> None:
-        self._make, self.shares_targets = make, False
+        self._make = make
         self._learners: dict[str, ScheduledLearner] = {}
 
     def answer(self, message: Message) -> Any:
@@ -35,7 +35,7 @@ class Host:
 
     def submit(self, jobs: list[Job], waits: bool) -> Callable[[], Trained]:
         """Start the jobs, each after the last has been reported if it `waits`."""
-        results, due, moved = [], set(), set()
+        results, due = [], set()
         for name, batch, steps in jobs:
             learner = self._learners[name]
             results.append(cache(learner.submit(batch, steps)))
@@ -43,8 +43,6 @@ class Host:
                 results[-1]()
             if learner.updates % learner.settings.refresh_period == 0:
                 due.add(name)
-            if learner.updates % learner.settings.sync_period == 0:
-                moved.add(name)
 
         def finish() -> Trained:
             reports, own = [result() for result in results], self._learners
@@ -52,7 +50,6 @@ class Host:
                 errors=[update.errors for update, _ in reports],
                 weights={name: own[name].network.get_weights() for name in own if name in due},
                 events=[vars(event) for _, event in reports],
-                targets={n: own[n].target.get_weights() for n in moved if self.shares_targets},
             )
 
         return finish

@@ -35,7 +35,6 @@ class Trained(NamedTuple):
     errors: list[np.ndarray]  # of each job's rows
     weights: dict[str, Weights]  # of the learners whose acting network is due a refresh
     events: list[State]  # each job's UpdateEvent
-    targets: dict[str, Weights]  # of the target networks that have moved, if they are wanted
 
 
 class GetWeights(NamedTuple):

@@ -29,7 +29,7 @@ class ScheduledLearner:
     ) -> None:
         self.name, self.network, self._learner = name, learner.network, learner
         self.settings, self._total_steps, self._callback = settings, total_steps, callback
-        self.target, self.updates = learner.target, 0
+        self.updates = 0
 
     def update(self, batch: Batch, steps: int) -> tuple[Update, UpdateEvent]:
         return self.submit(batch, steps)()

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
-from marl.batches import Batch, hide_sparsity, remembering, split
+from marl.batches import Batch, hide_sparsity, split
 from marl.contract import read_loss
 from marl.errors import MarlError, blaming
 from marl.interfaces import Loss, State, Update
@@ -26,7 +26,7 @@ class Learner:
     def __init__(
         self, online: Network, target: Network, loss: Loss, optimizer: OptimizerSpec, seed: int
     ) -> None:
-        self.network, self.target, self._cluster = online, target, online.cluster
+        self.network, self._target, self._cluster = online, target, online.cluster
         self._loss, self._optimizer = loss, optimizer
         self._shapes = {name: tuple(x.shape) for name, x in online.parameters.items()}
         with self._cluster.on_device(), self._cluster.scope():
@@ -83,7 +83,7 @@ class Learner:
         )
         with blaming("the loss"):
             with tf.GradientTape() as tape:
-                returned = self._loss(online, remembering(self.target.constant, batch), batch)
+                returned = self._loss(online, self._target.constant, batch)
                 losses, errors, figures = read_loss(returned, None, Tensor)
                 if online.code.estimator_loss:
                     losses += online.code.estimator_loss(online.estimator_weights, batch["now"])
@@ -129,13 +129,13 @@ class Learner:
             kind: {name: np.array(variable.numpy()) for name, variable in variables.items()}
             for kind, variables in self._moments.items()
         }
-        networks = {"online": self.network.get_weights(), "target": self.target.get_weights()}
+        networks = {"online": self.network.get_weights(), "target": self._target.get_weights()}
         return {"updates": self._updates, **networks, **moments}
 
     def set_state(self, state: State) -> None:
         self._updates = state["updates"]
         self.network.set_weights(state["online"])
-        self.target.set_weights(state["target"])
+        self._target.set_weights(state["target"])
         for kind, variables in self._moments.items():
             check_weights(self._shapes, state[kind])
             for name, variable in variables.items():

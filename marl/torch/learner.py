@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
-from marl.batches import Batch, hide_sparsity, remembering
+from marl.batches import Batch, hide_sparsity
 from marl.contract import read_loss
 from marl.errors import blaming
 from marl.interfaces import Loss, State, Update
@@ -26,7 +26,7 @@ class Learner:
     def __init__(
         self, online: Network, target: Network, loss: Loss, optimizer: OptimizerSpec, seed: int
     ) -> None:
-        self.network, self.target, self._cluster = online, target, online.cluster
+        self.network, self._target, self._cluster = online, target, online.cluster
         self._loss, self._optimizer, self._seed = loss, optimizer, seed
         self._shapes = {name: tuple(x.shape) for name, x in online.parameters.items()}
         size = sum(parameter.numel() for parameter in online.parameters.values())
@@ -71,7 +71,7 @@ class Learner:
             batch, partial(densify, shape=online.spec.inputs.get("observation", ()))
         )
         with torch.enable_grad(), blaming("the loss"):
-            returned = self._loss(online, remembering(self.target.constant, batch), batch)
+            returned = self._loss(online, self._target.constant, batch)
             losses, errors, figures = read_loss(returned, len(weights), Tensor)
             if online.code.estimator_loss:
                 losses = losses + online.code.estimator_loss(online.estimator_weights, batch["now"])
@@ -115,20 +115,20 @@ class Learner:
 
     def sync_target(self, tau: float) -> None:
         with self._cluster.on_device():
-            self.target.follow(self.network, tau)
+            self._target.follow(self.network, tau)
 
     def get_state(self) -> State:
         moments = {
             name: unflatten(self._shapes, np.array(vector.cpu().numpy()))
             for name, vector in self._moments.items()
         }
-        networks = {"online": self.network.get_weights(), "target": self.target.get_weights()}
+        networks = {"online": self.network.get_weights(), "target": self._target.get_weights()}
         return {"updates": self._updates, **networks, **moments}
 
     def set_state(self, state: State) -> None:
         self._updates = state["updates"]
         self.network.set_weights(state["online"])
-        self.target.set_weights(state["target"])
+        self._target.set_weights(state["target"])
         for name, vector in self._moments.items():
             check_weights(self._shapes, state[name])
             vector.copy_(torch.from_numpy(flatten(self._shapes, state[name])))

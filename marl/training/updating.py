@@ -13,7 +13,6 @@ from marl.learners.executors import Executor, Inline, Subprocess, Trial, warn_of
 from marl.learners.host import Host
 from marl.learners.messages import TYPES, Open
 from marl.learners.scheduled import ScheduledLearner, optimizer_of
-from marl.learners.targets import Targets
 from marl.machine import usable_cores
 from marl.parts import Parts, own_parts
 from marl.specs import NetworkSpec, Weights
@@ -59,7 +58,7 @@ class Updating:
         worker.receive()
         if own_parts(config, self._needed):
             return Trial(host, worker, callbacks)
-        return Subprocess(worker, callbacks, Targets(backend, config.learner.sync_period))
+        return Subprocess(worker, callbacks)
 
     def _spawn(self) -> Worker:
         config = self._config
@@ -90,7 +89,6 @@ class _Server:
         config = Config.model_validate(message.config)
         backend = load_backend(config.backend, Placement(device="cpu", threads=1))
         self._host: Host = _host(config, Parts(), backend, Callback())
-        self._host.shares_targets = Targets.pays(config.learner.sync_period)
         return None
 
 

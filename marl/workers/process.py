@@ -5,7 +5,6 @@ It runs a module of marl's, so the user's script needs no `__main__` guard.
 
 import mmap
 import os
-import select
 import selectors
 import signal
 import subprocess
@@ -93,12 +92,6 @@ class Worker:
         self._unanswered += 1
         with suppress(BrokenPipeError):  # `receive` reports it
             self._out.send(message)
-
-    def has_answered(self) -> bool:
-        """Whether an answer, or the process's end, has begun to arrive."""
-        poll = select.poll()
-        poll.register(self._files[-1], select.POLLIN)
-        return bool(poll.poll(0))
 
     def receive(self) -> Any:
         try:
