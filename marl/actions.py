@@ -32,7 +32,7 @@ class ActionSpace:
         """Of a vector."""
         return sum(self.sizes) or len(self.low)
 
-    @property
+    @cached_property
     def choices(self) -> list[slice]:
         """Each choice's columns in a vector or a mask."""
         return [slice(*ends) for ends in pairwise([0, *accumulate(self.sizes)])]
@@ -74,7 +74,7 @@ class ActionSpace:
         shape = (rows,) if self.kind == "Discrete" else (rows, len(self.sizes))
         if actions.shape != shape or actions.dtype.kind not in "iu":
             return False
-        if actions.min() < 0 or (actions >= np.array(self.sizes)).any():
+        if actions.min() < 0 or (actions.max(axis=0) >= self.sizes).any():
             return False
         return legal is None or bool(np.take_along_axis(legal, self._columns(actions), 1).all())
 

@@ -2,7 +2,7 @@
 
 import json
 from collections import UserDict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise
@@ -135,11 +135,11 @@ def pack(batch: Batch | Packed) -> Packed:
     for path, array, is_compact in _leaves(batch, (), False):
         kind = _KINDS.get(array.dtype.kind, "float")
         shape = (-1, *array.shape[1:]) if array.ndim else ()
-        if is_compact and array.dtype == np.uint8:
+        if is_compact and array.itemsize == 1:
             kind, words = "byte", np.pad(array.ravel(), (0, -array.size % 4))
         else:
             words = array.astype(np.int32 if kind == "integer" else np.float32, copy=False)
-        layout.append(Leaf(path, shape, "index" if is_compact and kind == "integer" else kind))
+        layout.append((path, shape, "index" if is_compact and kind == "integer" else kind))
         pieces.append(words.ravel().view(np.float32))
     return Packed(_to_text(tuple(layout)), [len(piece) for piece in pieces], join(pieces))
 
@@ -158,18 +158,20 @@ def join(pieces: list[np.ndarray]) -> np.ndarray:
 
 def _leaves(
     node: Batch, path: tuple[str, ...], is_compact: bool
-) -> Iterator[tuple[tuple[str, ...], np.ndarray, bool]]:
+) -> list[tuple[tuple[str, ...], np.ndarray, bool]]:
+    leaves = []
     for name, child in node.items():
         if isinstance(child, SparseRows):
             # The inputs under "now" are differentiated, which is faster with the transpose.
             transposed = {"transposed": child.transposed().arrays()} if path == ("now",) else {}
-            yield from _leaves(child.arrays() | transposed, (*path, name), True)
+            leaves += _leaves(child.arrays() | transposed, (*path, name), True)
         elif isinstance(child, CodedRows):
-            yield from _leaves(vars(child), (*path, name), True)
+            leaves += _leaves(vars(child), (*path, name), True)
         elif isinstance(child, dict):
-            yield from _leaves(child, (*path, name), is_compact)
+            leaves += _leaves(child, (*path, name), is_compact)
         else:
-            yield (*path, name), np.asarray(child), is_compact
+            leaves.append(((*path, name), np.asarray(child), is_compact))
+    return leaves
 
 
 def nest(

@@ -164,10 +164,13 @@ class OptimizerSpec:
     max_grad_norm: float | None = None
 
 
-def flatten(shapes: Shapes, weights: Mapping[str, np.ndarray]) -> np.ndarray:
+def flatten(
+    shapes: Shapes, weights: Mapping[str, np.ndarray], out: np.ndarray | None = None
+) -> np.ndarray:
     """One vector, so that Adam, clipping and an all-reduce are one operation each."""
     pieces = [np.ravel(weights[name]) for name in shapes]
-    return np.concatenate(pieces or [np.empty(0)], dtype=np.float32)
+    out = np.empty(sum(map(len, pieces)), np.float32) if out is None else out
+    return np.concatenate(pieces or [np.empty(0)], out=out)
 
 
 def unflatten(shapes: Shapes, vector: _Vector) -> dict[str, _Vector]:

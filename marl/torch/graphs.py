@@ -44,7 +44,7 @@ class Compiled:
     def __init__(
         self, function: Callable[..., dict[str, Tensor]], cluster: Cluster, may_capture: bool
     ) -> None:
-        self._function, self._device = function, cluster.device
+        self._function, self._device, self._is_on_cpu = function, cluster.device, cluster.is_on_cpu
         self.fixes_shapes = cluster.fixes_shapes and may_capture
         self._graphs: dict[tuple[Any, ...], _Graph] = {}
 
@@ -52,7 +52,9 @@ class Compiled:
         packed = [pack(batch) for batch in batches]
         words = torch.from_numpy(join([batch.words for batch in packed]))
         # From pinned memory, a copy does not make this process wait.
-        words = words if self._device.type == "cpu" else words.pin_memory()
+        words = words if self._is_on_cpu else words.pin_memory()
+        if self._is_on_cpu and not self.fixes_shapes:
+            return self._run(packed, words)
         key = tuple((batch.layout, *batch.sizes) for batch in packed)
         if not self.fixes_shapes or (key not in self._graphs and len(self._graphs) == MAX_GRAPHS):
             return self._run(packed, words.to(self._device, non_blocking=True))

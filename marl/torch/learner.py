@@ -32,6 +32,7 @@ class Learner:
         size = sum(parameter.numel() for parameter in online.parameters.values())
         self._moments = {name: online.vector.new_zeros(size) for name in MOMENTS}
         self._sums = online.vector.new_zeros(0)  # kept, since fresh pages cost more than a copy
+        self._rate, self._count = online.vector.new_zeros(2)  # where a graph can read them
         self._figures: list[str] = []
         self._updates = 0
         self._may_draw = not is_capturable(loss, online)
@@ -45,13 +46,14 @@ class Learner:
         seed = hash((self._seed, self._cluster.rank, self._updates)) % 2**32
         drawing = seeded(seed, self._cluster.device) if self._may_draw else nullcontext()
         with self._cluster.on_device(), drawing:
-            given = {"rate": float(learning_rate), "updates": float(self._updates)}
-            report = self._compiled_step(given, batch)["report"]
+            self._rate.fill_(learning_rate)
+            self._count.fill_(self._updates)
+            report = self._compiled_step(batch)["report"]
         self._updates += 1
         figures = self._figures
         return lambda: Update.of(report.cpu().numpy(), figures)
 
-    def _step(self, adam: Batch, batch: Batch) -> dict[str, Tensor]:
+    def _step(self, batch: Batch) -> dict[str, Tensor]:
         for name, values in batch.pop(STATISTICS, {}).items():
             self.network.parameters[name].detach().copy_(values)
         sums, errors = self._local_sums(batch)
@@ -61,7 +63,7 @@ class Learner:
         norm = gradient.dot(gradient).sqrt() / weight
         if (limit := self._optimizer.max_grad_norm) is not None:
             weight = weight * (norm / limit).clamp(min=1.0)
-        self._adam(gradient, weight, **adam)
+        self._adam(gradient, weight)
         return {"report": torch.cat([norm[None], means, errors])}
 
     def _local_sums(self, batch: Batch) -> tuple[Tensor, Tensor]:
@@ -87,7 +89,7 @@ class Learner:
                 [part.reshape(-1) for part in parts], out=sums
             ), errors.detach().float()
 
-    def _adam(self, gradient: Tensor, divisor: Tensor, rate: Tensor, updates: Tensor) -> None:
+    def _adam(self, gradient: Tensor, divisor: Tensor) -> None:
         module = self.network.module
         blocks = [self.network.vector, *(module.parameters.values() if module else ())]
         blocks = [block.detach().view(-1) for block in blocks if block.numel()]
@@ -101,13 +103,13 @@ class Learner:
             means,
             variances,
             max_exp_avg_sqs=[],
-            state_steps=[updates.clone() for _ in blocks],
+            state_steps=[self._count.clone() for _ in blocks],
             fused=True,
             grad_scale=divisor,
             amsgrad=False,
             beta1=ADAM_BETAS[0],
             beta2=ADAM_BETAS[1],
-            lr=rate.item() if self._cluster.is_on_cpu else rate,
+            lr=self._rate.item() if self._cluster.is_on_cpu else self._rate,
             weight_decay=0.0,
             eps=self._optimizer.epsilon,
             maximize=False,

@@ -89,6 +89,9 @@ class Network:
     def set_weights(self, weights: Mapping[str, np.ndarray]) -> None:
         check_weights(self._shapes, weights)
         with self.cluster.on_device():
-            self.vector.copy_(torch.from_numpy(flatten(self.spec.shapes, weights)))
+            if self.cluster.is_on_cpu:  # straight into place, since acting does this often
+                flatten(self.spec.shapes, weights, out=self.vector.numpy())
+            else:
+                self.vector.copy_(torch.from_numpy(flatten(self.spec.shapes, weights)))
             if self.module:
                 self.module.set_weights(weights)
