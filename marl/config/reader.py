@@ -1,11 +1,11 @@
 """YAML as people save and type it, read as plain data within stated limits."""
 
+import codecs
 import re
 from pathlib import Path
 from typing import Any
 
 import yaml
-from charset_normalizer import from_bytes
 
 from marl.errors import MarlError
 
@@ -24,7 +24,12 @@ _NOT_FINITE = re.compile(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)")
 _OTHER_BASE = re.compile(r"[-+]?0(x[0-9a-fA-F][0-9a-fA-F_]{0,99}|b[01][01_]{0,99})")
 _INTEGER = re.compile(r"[-+]?\d[\d_]{0,99}")
 _FLOAT = re.compile(r"[-+]?(\d[\d_]*\.?\d*|\.\d+)(e[-+]?\d+)?")
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
+_BOMS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
 # What editors and web pages put in place of plain spaces and minus signs, or add unseen.
 _LOOKALIKES = str.maketrans({"\xa0": " ", "\u2212": "-", "\u200b": None, "\ufeff": None})
 
@@ -37,9 +42,17 @@ def read_file(path: Path) -> Any:
         raise MarlError(f"cannot read {path}: {error.strerror}") from error
     if len(data) > MAX_BYTES:
         raise MarlError(f"{path} is larger than the {MAX_BYTES:,} bytes that a config may have")
-    if (text := from_bytes(data, cp_isolation=_ENCODINGS, threshold=1.0).best()) is None:
-        raise MarlError(f"{path} is not YAML text; save it as UTF-8")
-    return read_text(str(text), str(path))
+    return read_text(_decode(data), str(path))
+
+
+def _decode(data: bytes) -> str:
+    encoding = next((name for bom, name in _BOMS.items() if data.startswith(bom)), "utf-8")
+    if encoding == "utf-8" and b"\0" in data[:2]:
+        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
+    try:
+        return data.decode(encoding)
+    except UnicodeDecodeError:
+        return data.decode("cp1252", errors="replace")
 
 
 def read_text(text: str, source: str) -> Any:
