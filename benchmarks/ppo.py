@@ -22,7 +22,7 @@ SEEDS, GAMES = (1, 2, 3), 8
 TASKS = (
     ("spread", {}, 40_000, 50),
     ("spread", {"continuous_actions": True}, 40_000, 50),
-    ("pistonball", {}, 60_000, 10),
+    ("pistonball", {}, 40_000, 10),
 )
 
 
