@@ -40,8 +40,8 @@ if __name__ == "__main__":
             "learner.warmup_steps=0",
             f"env.kwargs.turns={round(milliseconds / 1000 / turn)}",
             f"env.games={games}",
-            f"steps={games * 800 // milliseconds}",
-            f"log_steps={games * 80 // milliseconds}",
+            f"steps={games * 400 // milliseconds}",
+            f"log_steps={games * 40 // milliseconds}",
             *sys.argv[1:],
         )
         rounds = [

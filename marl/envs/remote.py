@@ -54,6 +54,7 @@ class Remote:
         with ExitStack() as self._stack:
             for games in (list(range(*ends)) for ends in pairwise(self._bounds)):
                 worker = Worker(__name__, partial(_job, games), TYPES, ONE_THREAD, timeout)
+                worker.pin(len(self._workers), workers)
                 self._workers.append(self._stack.enter_context(closing(worker)))
                 worker.send(Make(env.model_dump(), rosters, states, games))
             self._asked = list(self._workers)

@@ -103,6 +103,16 @@ class Worker:
             raise MarlError(answer.message)
         return answer
 
+    def pin(self, index: int, count: int) -> None:
+        """Give it a share of the cores that none of `count` like it has, where the system can.
+
+        Left alone, Linux wakes them all on the sender's core, and ahead of the sender.
+        """
+        with suppress(AttributeError, OSError):
+            cores = sorted(os.sched_getaffinity(0))
+            os.sched_setaffinity(self._process.pid, cores[index % len(cores) :: count])
+            os.sched_setscheduler(self._process.pid, os.SCHED_BATCH, os.sched_param(0))
+
     def interrupt(self) -> None:
         self._process.send_signal(signal.SIGINT)
 
