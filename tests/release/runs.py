@@ -20,6 +20,11 @@ RUNS = {
     "actor-critic": f"{RICH} algorithm=mfac network.sharing=none mean_action.neighbourhood=graph",
     "tensorflow": f"{RICH} backend=tensorflow network.encoder=conv network.conv_channels=[2] "
     "network.agent_id=true algorithm=iql learner.target=greedy",
+    "estimator": f"{RICH} mean_action.estimator=predicted mean_action.options.units=2 "
+    "mean_action.options.observation_size=2",
+    "ppo": "backend=torch algorithm=mfppo env.id=tests.games:Rich env.games=2 keep_checkpoints=1 "
+    "steps=500 log_steps=100 network.view_layers=[2] network.head_layers=[4] "
+    "network.mean_layers=[2] network.feature_layers=[2] learner.batch_size=16 options.epochs=2",
     "auction": "backend=torch algorithm=fpi keep_checkpoints=1 log_steps=1 learner.batch_size=8 "
     "auction.buyers=2 auction.items=2 auction.layers=[4] auction.iterations=3 auction.episodes=16 "
     "auction.return_fit_steps=4 auction.model_fit_steps=4 auction.actor_steps=12 auction.samples=4",

@@ -8,8 +8,14 @@ import pytest
 import marl
 from marl.runs.metrics import read_metrics
 from tests.release import runs
+from tests.release.conftest import RELEASES
 
-pytestmark = pytest.mark.parametrize("name", runs.RUNS)
+pytestmark = pytest.mark.parametrize(
+    ("release", "name"),
+    [(path, run.name) for path in RELEASES for run in sorted(path.iterdir()) if run.is_dir()],
+    indirect=["release"],
+    ids=lambda value: getattr(value, "name", value),
+)
 
 
 def test_it_loads_to_the_same_values(release, record, name, backend_name):
