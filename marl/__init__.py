@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from marl.evaluation.scores import evaluate
     from marl.evaluation.video import render
     from marl.mean_fields import MeanField
+    from marl.onnx.api import export
     from marl.standalone import make_learner
     from marl.sweeps.api import sweep
     from marl.training.api import resume, train
@@ -30,6 +31,7 @@ __all__ = [
     "Trainer",
     "compare",
     "evaluate",
+    "export",
     "load_config",
     "load_policy",
     "make_learner",
@@ -50,6 +52,7 @@ _HOMES = {
     "MeanField": "mean_fields",
     "Trainer": "training.trainer",
     "evaluate": "evaluation.scores",
+    "export": "onnx.api",
     "load_config": "config.loading",
     "load_policy": "evaluation.player",
     "make_learner": "standalone",
@@ -61,7 +64,16 @@ _HOMES = {
     "resume": "training.api",
     "train": "training.api",
 }
-_PACKAGES = ("algorithms", "auctions", "buffers", "envs", "mean_fields", "testing")
+_PACKAGES = (
+    "algorithms",
+    "auctions",
+    "buffers",
+    "envs",
+    "mean_fields",
+    "onnx",
+    "testing",
+    "trackers",
+)
 
 
 def __getattr__(name: str) -> Any:

@@ -19,6 +19,8 @@ LOG_ROOT_TAU = math.log(math.tau) / 2  # in the density of a normal distribution
 
 @dataclass(frozen=True, kw_only=True)
 class ActionSpace:
+    """A team's actions: their kind, and their choices or bounds."""
+
     kind: Kind = "Discrete"
     sizes: tuple[int, ...] = ()  # of each choice
     starts: tuple[int, ...] = ()  # the environment's number for each choice's first
@@ -51,6 +53,7 @@ class ActionSpace:
         return low / 2 + high / 2, high / 2 - low / 2
 
     def vectors(self, actions: np.ndarray) -> np.ndarray:
+        """Each action as a one-hot, several of them, or a Box's own values. [rows, width]."""
         if self.kind == "Box":
             centre, reach = self.scaling
             values = (centre + reach * actions).clip(*self.bounds)
@@ -68,6 +71,7 @@ class ActionSpace:
         return values.astype(self.dtype).reshape(self.shape)
 
     def allows(self, actions: np.ndarray, rows: int, legal: np.ndarray | None) -> bool:
+        """Whether these are one legal action for each of `rows` agents."""
         if self.kind == "Box":
             is_real = actions.shape == (rows, self.width) and actions.dtype.kind in "iuf"
             return is_real and bool(np.isfinite(actions).all())
@@ -79,6 +83,7 @@ class ActionSpace:
         return legal is None or bool(np.take_along_axis(legal, self._columns(actions), 1).all())
 
     def random(self, rows: int, legal: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
+        """A uniform legal action for each row."""
         if self.kind == "Box":
             return rng.uniform(-1, 1, (rows, self.width))
         drawn = [

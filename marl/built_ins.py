@@ -1,4 +1,4 @@
-"""The short names of the algorithms and estimators that ship. Any other goes by module:name."""
+"""The short names of the parts that ship. Any other goes by module:name."""
 
 ALGORITHMS = {
     "mfq": "marl.algorithms:MeanFieldQ",
@@ -13,3 +13,4 @@ ESTIMATORS = {
     name: f"marl.mean_fields:{name.title()}"
     for name in ("mean", "types", "dirichlet", "predicted", "attention")
 }
+TRACKERS = {"wandb": "marl.trackers:Wandb", "mlflow": "marl.trackers:Mlflow"}

@@ -4,10 +4,14 @@ from collections.abc import Callable, Iterable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from marl.errors import MarlError
 from marl.figures import Averages
+
+if TYPE_CHECKING:
+    from marl.config.schema import Config
 
 _DISPATCHER: ContextVar["Dispatcher"] = ContextVar("dispatcher")
 
@@ -36,7 +40,31 @@ class Event:
 
 
 @dataclass(frozen=True, kw_only=True)
+class RunStartEvent(Event):
+    """A run is ready to train. It has `steps` already if it is resumed."""
+
+    config: "Config"
+    path: Path  # the run folder
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunEndEvent(Event):
+    """A run is closing, whether it is finished or not."""
+
+    failed: bool  # whether an error ends it
+
+
+@dataclass(frozen=True, kw_only=True)
+class LineEvent(Event):
+    """A line has been added to metrics.jsonl."""
+
+    metrics: Mapping[str, float]  # the whole line
+
+
+@dataclass(frozen=True, kw_only=True)
 class UpdateEvent(Event):
+    """A gradient update."""
+
     learner: str  # a team's name, or an agent's if each has its own network
     updates: int  # that this learner has finished
     metrics: Mapping[str, float] = field(default_factory=dict)  # empty at the start of an update
@@ -44,6 +72,8 @@ class UpdateEvent(Event):
 
 @dataclass(frozen=True, kw_only=True)
 class EpisodeEvent(Event):
+    """One of the parallel games has ended."""
+
     length: int  # in environment steps
     returns: Mapping[str, float]  # by team: the sum of all its agents' rewards
     survivors: Mapping[str, int]  # by team
@@ -51,6 +81,8 @@ class EpisodeEvent(Event):
 
 @dataclass(frozen=True, kw_only=True)
 class LogEvent(Event):
+    """A line of metrics.jsonl is about to be written."""
+
     metrics: Mapping[str, float]  # the line, to which `log` adds
     _load: Callable[[], Any] = field(repr=False, compare=False)
 
@@ -62,6 +94,9 @@ class LogEvent(Event):
 
 class Callback:
     """Subclass this, override what you need, and pass instances to `marl.train`."""
+
+    def on_run_start(self, event: RunStartEvent) -> None:
+        """Called before the first round of a new or a resumed run."""
 
     def on_update_start(self, event: UpdateEvent) -> None:
         """Called before each gradient update."""
@@ -75,22 +110,29 @@ class Callback:
     def on_log(self, event: LogEvent) -> None:
         """Called at each line of metrics.jsonl, just before it is written."""
 
+    def on_line_written(self, event: LineEvent) -> None:
+        """Called after each line is written, with whatever `on_log` added to it."""
+
+    def on_run_end(self, event: RunEndEvent) -> None:
+        """Called once for each `on_run_start`, after the last checkpoint or an error."""
+
 
 class Dispatcher(Callback):
-    """Gathers a run's figures, and passes its events to the user's callbacks."""
+    """Gathers a run's figures, and passes its events to the callers' and the config's callbacks."""
 
-    def __init__(self, callbacks: Iterable[Callback]) -> None:
-        self._callbacks = list(callbacks)
+    def __init__(self, passed: Iterable[Callback] = (), named: Iterable[Callback] = ()) -> None:
+        passed = list(passed)
+        self._callbacks, self.has_callers = [*passed, *named], bool(passed)
         self.averages, self.wants_stop = Averages(), False
-
-    def __len__(self) -> int:
-        return len(self._callbacks)
 
     def overrides(self, method: str) -> bool:
         own = (
             getattr(callback, method) for callback in self._callbacks if hasattr(callback, method)
         )
         return any(getattr(f, "__func__", f) is not getattr(Callback, method) for f in own)
+
+    def on_run_start(self, event: RunStartEvent) -> None:
+        self._dispatch("on_run_start", event)
 
     def on_update_start(self, event: UpdateEvent) -> None:
         self._dispatch("on_update_start", event)
@@ -109,6 +151,12 @@ class Dispatcher(Callback):
 
     def on_log(self, event: LogEvent) -> None:
         self._dispatch("on_log", event)
+
+    def on_line_written(self, event: LineEvent) -> None:
+        self._dispatch("on_line_written", event)
+
+    def on_run_end(self, event: RunEndEvent) -> None:
+        self._dispatch("on_run_end", event)
 
     def _dispatch(self, method: str, event: Event) -> None:
         token = _DISPATCHER.set(self)

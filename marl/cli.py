@@ -132,6 +132,10 @@ def _render(arguments: Arguments) -> None:
         print(f"  {team}: {player}")
 
 
+def _export(arguments: Arguments) -> None:
+    print(f"Wrote {marl.export(**_pick(arguments, 'run out team overrides'))}")
+
+
 def _tournament(arguments: Arguments) -> None:
     from marl.evaluation.plots import check_image_path, plot_tournament
     from marl.evaluation.reports import describe_tournament
@@ -208,7 +212,7 @@ def _whole_number(text: str) -> int:
 
 _OPTIONS: dict[str, dict[str, Any]] = {
     "config": {"help": "a preset's name or a YAML file", "nargs": "?"},
-    "run": {"help": "a run folder, or one of its checkpoints/step-N"},
+    "run": {"help": "a run folder, one of its checkpoints/step-N, or champion"},
     "runs": {"help": "run folders", "nargs": "+", "metavar": "run"},
     "--backend": {"help": "torch or tensorflow"},
     "--device": {"help": "cpu, gpu or auto (default: cpu if the run was set to it, else auto)"},
@@ -218,7 +222,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--steps": {"type": _whole_number, "help": "the run's total of actions by learning agents"},
     "--replicas": {"type": _whole_number, "help": "data-parallel devices on this machine"},
     "--games": {"type": _whole_number, "help": "for each pairing (20), or of an auction (200,000)"},
-    "--against": {"help": "random (the default), rush, module:function or a run folder"},
+    "--against": {"help": "random (the default), rush, champion, module:function or a run folder"},
     "--json": {"action": "store_true", "help": "print one JSON object and nothing else"},
     "--metric": {"help": "a name in metrics.jsonl (default: the first return)"},
     "--seeds": {"type": _whole_number, "default": 1, "help": "how many, from the config's own up"},
@@ -265,8 +269,15 @@ def _parse(argv: Sequence[str] | None) -> Arguments:
         _render,
         "record one game as a GIF",
         "run --against --team --seed --backend --device --out key=value",
-        against={"help": "random, rush, module:function or a run folder"},
+        against={"help": "random, rush, champion, module:function or a run folder"},
         seed=seed,
+        out=needed,
+    )
+    add(
+        _export,
+        "write a policy as an ONNX graph",
+        "run --team --out key=value",
+        team={"help": "whose policy, if the run learned several"},
         out=needed,
     )
     add(

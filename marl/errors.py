@@ -21,7 +21,7 @@ class WeightsError(MarlError):
 class SpaceError(MarlError):
     """The algorithm cannot take a team's actions, and the built-in `able` can."""
 
-    def __init__(self, message: str, able: str = "") -> None:
+    def __init__(self, message: str, able: str) -> None:
         super().__init__(message)
         self.able = able
 

@@ -43,9 +43,10 @@ def make_learner(
     """A network, its target and Adam, with no environment or run folder.
 
     `inputs` gives the shape of one row of each input. `actions` is their number, or a Gymnasium
-    space. `loss` is a function or a built-in's name,
-    and by default that of `algorithm`, which is "mfq" by default. `settings` are those of the
-    update step and the built-in network, by their config names.
+    space. `loss` is a function or a built-in's name, and by default that of `algorithm`, which is
+    "mfq" by default. `settings` go by their config names: `target`, `huber_delta`, `learning_rate`,
+    `sync_tau`, `max_grad_norm`, `adam_epsilon`, the network's `encoder`, `gru_units` and layers,
+    `options`, `device` and `threads`.
     """
     for name in settings.keys() - _SECTIONS.keys():
         why = "the batch or your loop decides it" if name in LearnerConfig.model_fields else ""
@@ -96,9 +97,11 @@ class StandaloneNetwork:
         return self._network.predict(check_inputs(self.spec, inputs, "inputs"))
 
     def get_weights(self) -> Weights:
+        """Copies, by name."""
         return self._network.get_weights()
 
     def set_weights(self, weights: Weights) -> None:
+        """Take weights of the names and shapes that `get_weights` gives."""
         self._network.set_weights(weights)
 
 
@@ -130,4 +133,5 @@ class StandaloneLearner:
         return self._learner.get_state()
 
     def set_state(self, state: State) -> None:
+        """Carry on from what `get_state` gave."""
         self._learner.set_state(state)

@@ -1,4 +1,6 @@
-"""The pool of past selves."""
+"""The pool of past selves, and rivals."""
+
+import shutil
 
 import numpy as np
 import pytest
@@ -7,7 +9,7 @@ import marl
 from marl.agents.policy import NetworkPolicy
 from marl.errors import MarlError
 from marl.runs.folder import RunFolder
-from tests.helpers import small_battle
+from tests.helpers import assert_same_run, small_battle, stopped
 
 
 def test_an_opponent_stays_for_a_whole_episode(train, monkeypatch):
@@ -54,3 +56,34 @@ def test_pool_games_without_a_pool_are_refused():
 def test_a_presets_pool_can_be_turned_off_and_its_run_opens(train):
     run = train(small_battle("self_play.pool_size=0", steps=50))
     assert marl.load_config(run / "config.yaml").self_play.pool_size == 0
+
+
+def test_rivals_play_the_last_games_on_both_sides(tmp_path, battle_run):
+    class Seats(marl.Callback):
+        def on_episode_end(self, event):
+            seen.add(tuple(trainer._loop._mapping._seats.ravel()))
+
+    seen, rivals = set(), {"rivals": [battle_run, "random"]}
+    config = small_battle("env.time_limit=2", "steps=1000", self_play=rivals)
+    with marl.Trainer(config, tmp_path / "run", callbacks=[Seats()]) as trainer:
+        trainer.train()
+    assert {seats[:2] for seats in seen} == {("red", "red")}
+    names = ("rival 0 red", "rival 1 red")
+    expected = {pair[::step] for pair in zip(names, ["red"] * 2, strict=True) for step in (1, -1)}
+    assert {seats[2:] for seats in seen} == expected | {("red", "red")}
+
+
+def test_a_league_resumes_exactly_without_its_rivals_folder(train, battle_run, tmp_path):
+    rival = shutil.copytree(battle_run, tmp_path / "rival")
+    league = {"rivals": [rival, "rush"], "pool_size": 2, "pool_games": 1}
+    config = small_battle("env.time_limit=3", self_play=league)
+    whole, broken = train(config), stopped(config, tmp_path / "broken")
+    shutil.rmtree(rival)
+    assert_same_run(whole, marl.resume(broken, progress=False))
+
+
+def test_rivals_that_cannot_play_are_refused(train):
+    with pytest.raises(MarlError, match="gives 4 games to rivals and past selves"):
+        small_battle("self_play={rivals: rush, rival_games: 2, pool_size: 1}")
+    with pytest.raises(MarlError, match="needs a mirrored battle in which both sides learn"):
+        train(small_battle("self_play.rivals=rush", "teams.blue=random"))

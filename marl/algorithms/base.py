@@ -24,9 +24,12 @@ class Algorithm(Section):
 
     uses_mean_field: ClassVar[bool] = True
     experience: ClassVar[type[Experience]] = Replay
-    spaces: ClassVar[tuple[Kind, ...]] = ("Discrete",)  # the kinds of action that it can take
-    defaults: ClassVar[Mapping[str, Any]] = {}  # by dotted key, in place of the config's own
-    unread: ClassVar[tuple[str, ...]] = ()  # keys and sections, of which a change is refused
+    spaces: ClassVar[tuple[Kind, ...]] = ("Discrete",)
+    """The kinds of action that it can take."""
+    defaults: ClassVar[Mapping[str, Any]] = {}
+    """Settings by dotted key, in place of the config's own."""
+    unread: ClassVar[tuple[str, ...]] = ()
+    """Keys and sections, of which a change is refused."""
     _space: ActionSpace = PrivateAttr(default=ActionSpace())
 
     @property
@@ -35,6 +38,7 @@ class Algorithm(Section):
         return self._space
 
     def for_space(self, space: ActionSpace) -> Self:
+        """A copy for a team with those actions."""
         copy = self.model_copy()
         copy._space = space
         return copy

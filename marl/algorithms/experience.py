@@ -18,10 +18,14 @@ Columns = dict[str, np.ndarray]
 class Step(NamedTuple):
     """One step of some agents, a row each."""
 
-    agents: np.ndarray  # small numbers that tell apart all agents of all games
-    first: np.ndarray  # whether it is the agent's first of an episode
-    frame: Columns  # what it saw
-    outputs: Columns  # what the network made of that
+    agents: np.ndarray
+    """Small numbers that tell apart all agents of all games."""
+    first: np.ndarray
+    """Whether it is the agent's first of an episode."""
+    frame: Columns
+    """What it saw."""
+    outputs: Columns
+    """What the network made of that."""
     action: np.ndarray
     reward: np.ndarray
     terminated: np.ndarray
@@ -31,22 +35,28 @@ class Step(NamedTuple):
 class ExperienceSpec:
     """What is known before training."""
 
-    algorithm: Any  # with its options
+    algorithm: Any
+    """The algorithm, with its options."""
     learner: LearnerConfig
     replay: ReplayConfig
     temperature: Schedule
     total_steps: int
-    history: int  # the frames that a network reads at once
+    history: int
+    """The frames that a network reads at once."""
     frame_bytes: int
-    agents: int  # the most that the team's policy plays at once
-    networks: int  # among which those agents are divided, each with an Experience of its own
+    agents: int
+    """The most that the team's policy plays at once."""
+    networks: int
+    """How many share out those agents, each with an Experience of its own."""
 
 
 class Experience(ABC):
     """`inputs` turns frames, as columns of [rows, history, ...], into `network`'s inputs."""
 
-    batch_keys: ClassVar[tuple[str, ...]] = ()  # that its batches have beside "now" and "weight"
-    is_on_policy: ClassVar[bool] = False  # a step's frame must then be the one behind its outputs
+    batch_keys: ClassVar[tuple[str, ...]] = ()
+    """What its batches have beside `now` and `weight`."""
+    is_on_policy: ClassVar[bool] = False
+    """If so, a step's frame must be the one behind its outputs."""
 
     def __init__(
         self,
@@ -65,7 +75,8 @@ class Experience(ABC):
         return {}
 
     @abstractmethod
-    def add(self, step: Step) -> None: ...
+    def add(self, step: Step) -> None:
+        """Keep what these agents saw, did and earned."""
 
     @abstractmethod
     def truncate(self, agents: np.ndarray, frame: Columns) -> None:
@@ -86,4 +97,5 @@ class Experience(ABC):
         """All that resuming needs, as nested dicts of arrays and JSON values."""
 
     @abstractmethod
-    def set_state(self, state: State) -> None: ...
+    def set_state(self, state: State) -> None:
+        """Carry on from what `get_state` gave."""

@@ -11,10 +11,13 @@ from marl.envs.teams import NO_ACTION
 class Exploration(NamedTuple):
     """How far to stray from the best action at this step."""
 
-    temperature: float  # 0 takes the best
+    temperature: float
+    """0 takes the best."""
     epsilon: float
-    scale: float  # training's temperature, at which an actor's logits are on the scale of Q-values
-    noise: np.ndarray | None = None  # to add to the scores
+    scale: float
+    """Training's temperature, at which an actor's logits are on the scale of Q-values."""
+    noise: np.ndarray | None = None
+    """To add to the scores."""
 
 
 def choose(

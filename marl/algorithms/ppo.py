@@ -104,6 +104,7 @@ class MeanFieldPPO(Algorithm):
     def log_probability(
         self, outputs: Columns, legal: np.ndarray | None, actions: np.ndarray
     ) -> np.ndarray:
+        """Of each row's action, under the policy that gave the outputs."""
         if self.space.kind == "Box":
             log_deviation = outputs["log_deviation"]
             z = (actions - outputs["means"]) * np.exp(-log_deviation)

@@ -13,6 +13,8 @@ Seed = int | np.random.Generator | None
 
 
 class Sample(NamedTuple):
+    """A batch, with its keys for `update_priorities` and its importance weights."""
+
     rows: dict[str, Any]
     keys: np.ndarray  # for `update_priorities`
     weights: np.ndarray  # importance weights; the largest of the batch is 1

@@ -23,7 +23,7 @@ _Section = TypeVar("_Section", bound=Section)
 # These change a run's speed and records, and its result by no more than rounding.
 _INCIDENTAL = {
     *("device", "threads", "overlap", "env.workers", "worker_timeout"),
-    *("log_steps", "checkpoint_seconds", "keep_checkpoints"),
+    *("log_steps", "checkpoint_seconds", "keep_checkpoints", "trackers"),
 }
 
 
@@ -93,6 +93,12 @@ def _origin_of(source: str | os.PathLike[str] | Config | None) -> Origin:
     written = dict(_read(path := _locate(source)))
     special = next((written.pop(key) for key in list(written) if plain_word(key) == SPECIAL), None)
     return Origin(_leaves(written), path in presets().values(), special)
+
+
+def was_given(config: Config, *path: str) -> bool:
+    """Whether its file or any change sets that key."""
+    origin = _origin_of(config)
+    return any(path in layer for layer in (origin.file, *origin.changes))
 
 
 def _algorithm_of(*layers: Leaves) -> Any:

@@ -8,10 +8,11 @@ import numpy as np
 from pydantic import ConfigDict, Field, JsonValue, PrivateAttr, field_validator, model_validator
 
 from marl.backends import canonical_name
-from marl.built_ins import ALGORITHMS, AUCTION, ESTIMATORS
+from marl.built_ins import ALGORITHMS, AUCTION, ESTIMATORS, TRACKERS
 from marl.config.auction import AuctionConfig
 from marl.config.origin import Origin
 from marl.config.section import (
+    AS_LIST,
     Count,
     Layers,
     Number,
@@ -65,10 +66,14 @@ class SelfPlayConfig(Section):
     enabled: bool = True
     pool_size: Annotated[Whole, Field(le=1000)] = 0
     pool_games: Count = 1
+    rivals: Annotated[tuple[str, ...], Field(max_length=1000), AS_LIST] = ()
+    rival_games: Count = 1
 
     @model_validator(mode="after")
     def _all_read(self) -> Self:
         self.refuse_unread(self.pool_size > 0, "pool_size is 1 or more", "pool_games")
+        self.refuse_unread(bool(self.rivals), "rivals names an opponent", "rival_games")
+        self.refuse_unread(self.enabled, "enabled is true", "rivals")
         return self
 
 
@@ -209,6 +214,7 @@ class Config(Section):
     checkpoint_seconds: Number = 60.0
     keep_checkpoints: Count = 2
     init: str | None = None
+    trackers: Annotated[tuple[Annotated[str, code_name(*TRACKERS)], ...], AS_LIST] = ()
     overlap: bool = True
     options: dict[str, JsonValue] = Field(default={})
     inertia: Annotated[Share, Field(lt=1)] = 0.0
@@ -270,6 +276,13 @@ class Config(Section):
         self.learner.refuse_unread(False, condition, *learner_keys)
         if self.network.encoder == "gru" and self.frames.count > 1:
             raise ValueError("choose one memory: network.encoder=gru or frames.count above 1")
+        league = self.self_play
+        taken = league.rival_games + (league.pool_games if league.pool_size else 0)
+        if league.rivals and taken > self.env.games:
+            raise ValueError(
+                f"self_play gives {taken} games to rivals and past selves, "
+                f"and env.games is {self.env.games}"
+            )
         if self.learner.batch_size < self.replicas:
             raise ValueError("learner.batch_size must be at least the number of replicas")
         return self

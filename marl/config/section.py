@@ -1,5 +1,6 @@
 """What all groups of settings share: strict keys, forgiving spellings, and schedules."""
 
+import os
 import types
 from typing import Annotated, Any, Literal, Self, Union, get_args, get_origin
 
@@ -23,6 +24,13 @@ def _refuse_boolean(value: Any) -> Any:
     return value
 
 
+def _as_list(value: Any) -> Any:
+    """One name stands for a list of it, and a path for its text."""
+    names = value if isinstance(value, list | tuple) else [] if value is None else [value]
+    return [os.fspath(name) if isinstance(name, os.PathLike) else name for name in names]
+
+
+AS_LIST = BeforeValidator(_as_list)
 Whole = Annotated[int, BeforeValidator(_refuse_boolean), Field(ge=0)]
 Count = Annotated[Whole, Field(ge=1)]
 Number = Annotated[float, BeforeValidator(_refuse_boolean), Field(ge=0)]

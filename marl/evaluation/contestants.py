@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 from marl.agents.interfaces import Policy
@@ -14,7 +15,7 @@ from marl.envs.teams import TeamSpec
 from marl.errors import MarlError
 from marl.interfaces import Backend, State
 from marl.parts import KEYS, Part, Parts, own_parts
-from marl.runs.folder import PathLike, RunFolder
+from marl.runs.folder import PathLike, RunFolder, is_champion
 from marl.runs.playback import playback_backend
 from marl.runs.policies import SavedPolicies
 
@@ -102,11 +103,15 @@ class OpenRun:
                 )
         self.config = load_config(saved, *overrides)
         moved = {k: name for k, name in own_parts(self.config).items() if KEYS[k] in self.changed}
-        self._parts = Parts.for_saved(saved, dict(parts or {}) | moved)
+        self.parts = Parts.for_saved(saved, dict(parts or {}) | moved)
         if device is None and "device" in self.changed:
             device = self.config.device
-        self.backend = playback_backend(self.config, backend, device, threads=1)
+        self._placement = backend, device
         self._loaded: dict[str, tuple[RunFolder, SavedPolicies]] = {}
+
+    @cached_property
+    def backend(self) -> Backend:
+        return playback_backend(self.config, *self._placement, threads=1)
 
     def heading(self) -> dict[str, Any]:
         """What was scored, once its result has been read."""
@@ -123,17 +128,22 @@ class OpenRun:
         if not isinstance(entrant, str | os.PathLike):
             raise MarlError(f"an opponent is a run folder, a script or a function, not {entrant!r}")
         path = RunFolder(entrant).path
-        if not path.exists() and path.parent.name != "checkpoints":
-            raise MarlError(f"'{entrant}' is no run folder or script ({', '.join(SCRIPTS)})")
+        if not (path.exists() or path.parent.name == "checkpoints" or is_champion(entrant)):
+            known = ", ".join(SCRIPTS)
+            raise MarlError(f"'{entrant}' is no run folder or script ({known}), nor champion")
         return self._trained(str(entrant), RunFolder.open(entrant), overridden)
 
     def _trained(self, name: str, folder: RunFolder, overridden: bool) -> TrainedContestant:
+        saved = self.saved(folder, overridden)
+        folder = self._loaded[os.path.realpath(folder)][0]
+        return TrainedContestant(name, folder, saved, self.backend, self.parts)
+
+    def saved(self, folder: RunFolder, overridden: bool) -> SavedPolicies:
         # A run that is named twice is read once, since it may be training meanwhile.
         if (place := os.path.realpath(folder)) not in self._loaded:
             self._loaded[place] = folder, SavedPolicies.load(folder)
-        folder, saved = self._loaded[place]
-        saved = self._with_overrides(saved) if overridden else saved
-        return TrainedContestant(name, folder, saved, self.backend, self._parts)
+        saved = self._loaded[place][1]
+        return self._with_overrides(saved) if overridden else saved
 
     def _with_overrides(self, saved: SavedPolicies) -> SavedPolicies:
         play = {key: value for key, value in self.config.play if f"play.{key}" in self.changed}
@@ -151,7 +161,7 @@ class LiveRun(OpenRun):
 
     def __init__(self, folder: RunFolder, config: Config, backend: Backend, parts: Parts) -> None:
         self.name, self.folder, self.config, self.backend = str(folder), folder, config, backend
-        self.changed, self._parts, self._loaded = set(), parts, {}
+        self.changed, self.parts, self._loaded = set(), parts, {}
 
     def show(self, result: State) -> None:
         self._loaded[os.path.realpath(self.folder)] = self.folder, SavedPolicies.from_state(result)

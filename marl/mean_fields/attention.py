@@ -1,16 +1,19 @@
 """A mean in which neighbours count as much as they matter (GAMFQ, arXiv 2304.12653)."""
 
-from collections.abc import Callable
-from typing import Annotated, Any
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 from pydantic import Field
 
 from marl.backends import backend_function
 from marl.config.section import Count
-from marl.mean_fields.base import MeanField, dense_shapes
+from marl.mean_fields.base import MeanField, dense_shapes, onnx_projected
 from marl.mean_fields.crowd import Crowd
-from marl.specs import Shapes
+from marl.specs import Shapes, Weights
+
+if TYPE_CHECKING:
+    from marl.onnx import Graph
 
 
 class Attention(MeanField):
@@ -39,3 +42,23 @@ class Attention(MeanField):
 
     def layer(self, backend: str) -> Callable[..., Any]:
         return backend_function(backend, "estimators:attention_layer")
+
+    def onnx_inputs(self, graph: "Graph", inputs: Shapes, seen: str, width: int) -> dict[str, str]:
+        seen = onnx_projected(graph, seen, width, self.observation_size)
+        others = graph.input("neighbours", inputs["counted"], np.int64)
+        actions = graph.input("last_action", inputs["actions"][1:])
+        return {
+            "own": seen,
+            "others": graph.op("Gather", seen, others),
+            "actions": graph.op("Gather", actions, others),
+            "counted": graph.op("GreaterOrEqual", others, 0),
+        }
+
+    def onnx_layer(self, graph: "Graph", weights: Weights, inputs: Mapping[str, str]) -> str:
+        op, counted = graph.op, inputs["counted"]
+        query = op("Unsqueeze", graph.dense(weights, "query", inputs["own"]), [1])
+        keys = op("Relu", graph.dense(weights, "key", inputs["others"]))
+        scores = op("ReduceSum", op("Mul", query, keys), [2], keepdims=0)
+        shares = op("Softmax", op("Where", counted, scores, np.finfo(np.float32).min))
+        shares = op("Unsqueeze", op("Where", counted, shares, 0.0), [2])
+        return op("ReduceSum", op("Mul", shares, inputs["actions"]), [1], keepdims=0)

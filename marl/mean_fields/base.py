@@ -1,13 +1,16 @@
 """What an estimator of the mean field is, and the plain one."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from marl.config.section import Section
-from marl.mean_fields.crowd import Crowd
-from marl.specs import Shapes
+from marl.mean_fields.crowd import Crowd, projection
+from marl.specs import Shapes, Weights
+
+if TYPE_CHECKING:
+    from marl.onnx import Graph
 
 
 class MeanField(Section):
@@ -38,6 +41,19 @@ class MeanField(Section):
         """`function(weights, inputs) -> loss of each row`, to add to the algorithm's."""
         return None
 
+    def onnx_inputs(self, graph: "Graph", inputs: Shapes, seen: str, width: int) -> dict[str, str]:
+        """The layer's inputs in an export. By default each is an input of the graph.
+
+        `seen` is what `crowd.observations()` gives, of that `width`.
+        """
+        return {name: graph.input(name, shape) for name, shape in inputs.items()}
+
+    def onnx_layer(self, graph: "Graph", weights: Weights, inputs: Mapping[str, str]) -> str:
+        """`layer`, in an export."""
+        raise NotImplementedError(
+            "to be exported it must define onnx_layer(graph, weights, inputs)"
+        )
+
 
 class Mean(MeanField):
     """The mean of the neighbours' one-hot actions (Yang et al. 2018)."""
@@ -48,3 +64,8 @@ class Mean(MeanField):
 
 def dense_shapes(name: str, inputs: int, outputs: int) -> Shapes:
     return {f"{name}/kernel": (inputs, outputs), f"{name}/bias": (outputs,)}
+
+
+def onnx_projected(graph: "Graph", seen: str, width: int, size: int) -> str:
+    """`crowd.observations(size)`, in an export."""
+    return seen if width <= size else graph.op("MatMul", seen, projection(width, size))

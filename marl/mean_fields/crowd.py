@@ -44,7 +44,11 @@ class Crowd:
     def observations(self, size: int | None = None) -> np.ndarray:
         """Each agent's own, flat and scaled. Any longer than `size` are projected to that."""
         rows = self._view.team.observation.decode(self._view.observations)
-        return rows if size is None or rows.shape[1] <= size else _sketch(rows, size)
+        return (
+            rows
+            if size is None or rows.shape[1] <= size
+            else rows @ projection(rows.shape[1], size)
+        )
 
     def actions(self) -> np.ndarray:
         """The latest action of everyone in the scene, one-hot or as a vector. Zeros before any."""
@@ -118,14 +122,9 @@ def _mean(sums: np.ndarray) -> np.ndarray:
     return sums[:, :-1] / np.maximum(sums[:, -1:], 1)
 
 
-def _sketch(rows: np.ndarray, size: int) -> np.ndarray:
-    """Each number is added to one of `size` sums, with a sign. Checksums choose which."""
-    return rows @ _projection(rows.shape[1], size)
-
-
 @cache
-def _projection(width: int, size: int) -> np.ndarray:
+def projection(width: int, size: int) -> np.ndarray:
+    """Adds each number to one of `size` sums, with a sign. Checksums choose which."""
     sums = np.array([zlib.crc32(str(column).encode()) >> 8 for column in range(width)])
-    return np.eye(size, dtype=np.float32)[sums // 2 % size] * (sums[:, None] % 2 * 2 - 1).astype(
-        np.float32
-    )
+    signs = (sums[:, None] % 2 * 2 - 1).astype(np.float32)
+    return np.eye(size, dtype=np.float32)[sums // 2 % size] * signs

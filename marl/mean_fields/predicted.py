@@ -1,15 +1,18 @@
 """A prediction of this step's mean action (DMFG, arXiv 2112.09099)."""
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from marl.backends import backend_function
 from marl.config.section import Count
-from marl.mean_fields.base import MeanField, dense_shapes
+from marl.mean_fields.base import MeanField, dense_shapes, onnx_projected
 from marl.mean_fields.crowd import Crowd
-from marl.specs import Shapes
+from marl.specs import Shapes, Weights
+
+if TYPE_CHECKING:
+    from marl.onnx import Graph
 
 
 class Predicted(MeanField):
@@ -39,3 +42,11 @@ class Predicted(MeanField):
 
     def loss(self, backend: str) -> Callable[..., Any]:
         return backend_function(backend, "estimators:prediction_loss")
+
+    def onnx_inputs(self, graph: "Graph", inputs: Shapes, seen: str, width: int) -> dict[str, str]:
+        seen = onnx_projected(graph, seen, width, self.observation_size)
+        return {"clues": graph.join([seen, graph.input("mean_action", inputs["last_mean"])])}
+
+    def onnx_layer(self, graph: "Graph", weights: Weights, inputs: Mapping[str, str]) -> str:
+        hidden = graph.op("Relu", graph.dense(weights, "hidden", inputs["clues"]))
+        return graph.dense(weights, "mean", hidden)

@@ -1,8 +1,8 @@
 """A mean for each type of agent (MTMFQ, arXiv 2002.02513)."""
 
-from collections.abc import Callable
-from itertools import pairwise
-from typing import Annotated, Any
+from collections.abc import Callable, Mapping
+from itertools import accumulate, pairwise
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
 from pydantic import Field
@@ -11,7 +11,10 @@ from marl.backends import backend_function
 from marl.config.section import Count, Layers, Share
 from marl.mean_fields.base import MeanField, dense_shapes
 from marl.mean_fields.crowd import Crowd
-from marl.specs import Shapes
+from marl.specs import Shapes, Weights
+
+if TYPE_CHECKING:
+    from marl.onnx import Graph
 
 ITERATIONS = 3
 
@@ -53,6 +56,19 @@ class Types(MeanField):
 
     def layer(self, backend: str) -> Callable[..., Any]:
         return backend_function(backend, "estimators:types_layer")
+
+    def onnx_inputs(self, graph: "Graph", inputs: Shapes, seen: str, width: int) -> dict[str, str]:
+        ends = list(accumulate((shape[0] for shape in inputs.values()), initial=0))
+        means = graph.input("mean_action", (ends[-1],))
+        spans = zip(inputs, pairwise(ends), strict=True)
+        return {name: graph.columns(means, *span) for name, span in spans}
+
+    def onnx_layer(self, graph: "Graph", weights: Weights, inputs: Mapping[str, str]) -> str:
+        branches: dict[str, str] = {}
+        for layer in (name.removesuffix("/bias") for name in weights if name.endswith("bias")):
+            branches.setdefault(kind := layer.partition("/")[0], inputs[kind])
+            branches[kind] = graph.op("Relu", graph.dense(weights, layer, branches[kind]))
+        return graph.join(list(branches.values()))
 
 
 def k_means(points: np.ndarray, games: np.ndarray, count: int) -> np.ndarray:

@@ -53,8 +53,12 @@ def flush_to_disk(path: Path) -> None:
 
 
 def replace_text(path: Path, text: str) -> None:
+    replace_bytes(path, text.encode())
+
+
+def replace_bytes(path: Path, contents: bytes) -> None:
     partial = path.with_name(path.name + PARTIAL)
     with writing(path):
-        partial.write_text(text, encoding="utf-8")
+        partial.write_bytes(contents)
         flush_to_disk(partial)
         partial.replace(path)

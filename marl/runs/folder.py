@@ -19,6 +19,7 @@ from marl.runs.files import FORMAT, PARTIAL, check_format, replace_text, writing
 
 PathLike = str | os.PathLike[str]
 CONFIG, MARKER, LOCK = "config.yaml", "run.json", ".lock"
+CHAMPION = Path(__file__).parents[1] / "champion"
 
 
 class RunFolder:
@@ -40,10 +41,15 @@ class RunFolder:
 
     @classmethod
     def open(cls, path: PathLike) -> Self:
-        """A run, by its folder or by that of one of its checkpoints, which is then the one read."""
+        """A run, by its folder or by that of one of its checkpoints, which is then the one read.
+
+        "champion" is the army that ships, unless the working directory has a run of that name.
+        """
         if isinstance(path, cls):
             return path
         folder = cls(path)
+        if is_champion(path) and not (folder.path / CONFIG).is_file():
+            folder = cls(CHAMPION)
         for place in (folder.path, Path(os.path.realpath(folder.path))):
             is_inside = place.parent.name == "checkpoints" and is_checkpoint(place)
             if is_inside and not (place / CONFIG).is_file():
@@ -148,3 +154,7 @@ class RunFolder:
             raise MarlError(f"{self.path} has no checkpoint yet; try `marl resume {self.path}`")
         self.result_steps, parts = found
         return parts["result"]
+
+
+def is_champion(path: PathLike) -> bool:
+    return os.fspath(path).strip().lower() == CHAMPION.name

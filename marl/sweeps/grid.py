@@ -17,6 +17,7 @@ from marl.errors import MarlError, SpaceError
 from marl.parts import Parts
 from marl.runs.folder import CONFIG, PathLike, RunFolder
 from marl.training.assembly import with_backend
+from marl.training.inheritance import with_inherited_layers
 from marl.training.plans import settings_of
 
 MAX_RUNS, MAX_NAME = 10_000, 150
@@ -53,7 +54,7 @@ def plan(source: Config | PathLike | None, grid: Grid, seeds: int, out: Path) ->
         try:
             config = load_config(source, **settings)
             config = load_config(config, seed=config.seed + offset)
-            config = Parts.for_new(with_backend(_able(config, kinds)), {})[0]
+            config = Parts.for_new(with_inherited_layers(with_backend(_able(config, kinds))), {})[0]
         except MarlError as error:
             path = out / _name(varied)
             points[path] = Point(path, None, str(error))

@@ -1,5 +1,7 @@
 """A user's own `torch.nn.Module`."""
 
+import logging
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -12,7 +14,8 @@ from torch import Tensor
 from marl import contract
 from marl.batches import Batch
 from marl.errors import MarlError, blaming
-from marl.process import seeded_globals
+from marl.imports import import_extra
+from marl.process import Setting, applied, seeded_globals
 from marl.specs import NetworkSpec, Shapes, Weights
 from marl.torch.distributed import Cluster
 
@@ -68,6 +71,50 @@ class Module:
 
     def set_weights(self, weights: Mapping[str, np.ndarray]) -> None:
         self._module.load_state_dict({name: torch.tensor(weights[name]) for name in self.shapes})
+
+
+def to_onnx(module: Module, opset: int) -> Any:
+    """An `onnx.ModelProto` for any number of rows, with the spec's outputs in their order."""
+    spec, rows = module._spec, torch.export.Dim("rows")
+    import_extra("onnxscript", "onnx")
+
+    class Flat(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.own = module._module
+
+        def forward(self, inputs: dict[str, Tensor]) -> list[Tensor]:
+            outputs = contract.as_outputs(self.own(inputs))
+            return [outputs[name] for name in spec.all_outputs]
+
+    probe = {name: torch.from_numpy(x) for name, x in contract.probe(spec).items()}
+    with blaming(f"exporting {module._activity}"), _quiet_exporter():
+        program: Any = torch.onnx.export(
+            Flat().eval(),
+            kwargs={"inputs": probe},
+            input_names=list(probe),
+            dynamic_shapes={"inputs": {name: {0: rows} for name in probe}},
+            opset_version=opset,
+            dynamo=True,
+            verbose=False,
+        )
+    model = program.model_proto
+    # The exporter fixes a size that it cannot leave open, and says nothing.
+    if any(own.type.tensor_type.shape.dim[0].dim_value for own in model.graph.input):
+        raise MarlError(
+            f"{module._activity} turns its number of rows into a constant, as len(x) and int() do; "
+            "to export it, use x.shape[0] or -1"
+        )
+    return model
+
+
+@contextmanager
+def _quiet_exporter() -> Iterator[None]:
+    """It warns of its own internals, and of packages that it could also have used."""
+    log = logging.getLogger("torch.onnx")
+    level = Setting(lambda: log.level, log.setLevel, logging.ERROR)
+    with applied(level), warnings.catch_warnings(action="ignore"):
+        yield
 
 
 @contextmanager

@@ -74,7 +74,7 @@ class GameTask:
         own = ("mean_field",) * any(plan.policy.network.estimator_weights for plan in plans)
         self._updating = Updating(config, self._parts, (*needed, *own), callbacks, self._stack)
         self._stepper = open_stepper(
-            config, self._games, self._factory, bool(callbacks), self._stack
+            config, self._games, self._factory, callbacks.has_callers, self._stack
         )
 
     def start(self, backend: Backend, callbacks: Dispatcher) -> GameLoop:

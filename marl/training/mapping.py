@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from marl.agents.interfaces import Policy
 from marl.agents.scripted import is_script, load_script
 from marl.config.schema import Config
 from marl.envs.teams import TeamSpec
+from marl.errors import MarlError
 from marl.interfaces import Backend, State
 from marl.parts import Parts
 from marl.runs.policies import SavedPolicies, SavedPolicy
@@ -34,24 +36,38 @@ class PolicyMapping:
         self._seats = np.tile(np.array(names, object), (config.env.games, 1))
         self._players: dict[str, Policy] = dict(agents)
         self._frozen: dict[str, SavedPolicy] = {}
-        for team in teams:
-            if (settings := settings_of(config, team)).learns:
-                continue
-            if is_script(settings.play):
-                self._players[team.name] = load_script(settings.play, team)
-                continue
-            if team.name in frozen:
-                saved = SavedPolicy.from_state(frozen[team.name])
+
+        def enlist(name: str, player: str, team: TeamSpec) -> None:
+            if is_script(player):
+                self._players[name] = load_script(player, team)
+                return
+            if name in frozen:
+                saved = SavedPolicy.from_state(frozen[name])
             else:
-                saved = SavedPolicies.load(settings.play).for_team(team)
-            self._frozen[team.name], self._players[team.name] = saved, saved.build(backend, parts)
+                saved = SavedPolicies.load(player).for_team(team)
+            self._frozen[name], self._players[name] = saved, saved.build(backend, parts)
+
+        for team in teams:
+            if not (settings := settings_of(config, team)).learns:
+                enlist(team.name, settings.play, team)
+
+        league, shared = config.self_play, [team for team in teams if names.count(team.name) == 2]
+        self._shared, self._rivals = {team.name for team in shared}, len(league.rivals)
+        self._rival_games = range(config.env.games)[-league.rival_games :] if league.rivals else ()
+        if league.rivals and not shared:
+            raise MarlError(
+                "self_play.rivals needs a mirrored battle in which both sides learn; "
+                "in any other game, name opponents in `teams`"
+            )
+        for (number, rival), team in product(enumerate(league.rivals), shared):
+            enlist(f"rival {number} {team.name}", rival, team)
 
         self._pools: dict[str, OpponentPool] = {}
-        if size := config.self_play.pool_size:
-            for name in (name for name in agents if names.count(name) == 2):
+        if size := league.pool_size:
+            for name in (team.name for team in shared):
                 policy, interval = agents[name].policy, config.steps / size
                 pool = OpponentPool(policy, interval, self._pool_games, backend, parts)
-                self._pools[name] = self._players[_past(name)] = pool
+                self._pools[name] = self._players[f"past {name}"] = pool
             if not self._pools:
                 warnings.warn("no learner plays both sides, so self_play has no pool", stacklevel=1)
 
@@ -60,16 +76,20 @@ class PolicyMapping:
         return ((name, player, self._seats == name) for name, player in self._players.items())
 
     def reseat(self, game: int, steps: int, rng: np.random.Generator) -> None:
-        """Before an episode of a pool game, give a side chosen at random to a past self."""
-        if not self._pools or game >= self._pool_games:
-            return
+        """Before an episode, the first games draw a past self and the last ones a rival."""
+        if game in self._rival_games:
+            self._give_a_side(game, f"rival {rng.integers(self._rivals)}", rng)
+        elif self._pools and game < self._pool_games:
+            self._give_a_side(game, "past", rng)
+            for pool in self._pools.values():
+                pool.seat(game, steps, rng)
+
+    def _give_a_side(self, game: int, opponent: str, rng: np.random.Generator) -> None:
         on_the_right = rng.random() < 0.5
         for index, team in enumerate(self._teams):
-            if team.role in self._pools:
-                is_past = bool(team.twin) == on_the_right
-                self._seats[game, index] = _past(team.role) if is_past else team.role
-        for pool in self._pools.values():
-            pool.seat(game, steps, rng)
+            if team.role in self._shared:
+                is_theirs = bool(team.twin) == on_the_right
+                self._seats[game, index] = f"{opponent} {team.role}" if is_theirs else team.role
 
     def get_state(self) -> State:
         return {
@@ -85,7 +105,3 @@ class PolicyMapping:
             player.set_state(state["players"][name])
         for name, pool in self._pools.items():
             pool.set_copies(state["pools"][name])
-
-
-def _past(name: str) -> str:
-    return f"past {name}"

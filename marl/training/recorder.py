@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from marl.callbacks import Dispatcher, LogEvent
+from marl.callbacks import Dispatcher, LineEvent, LogEvent
 from marl.config.schema import Config
 from marl.interfaces import Loop, State
 from marl.runs.folder import RunFolder
@@ -60,6 +60,7 @@ class Recorder:
             self._callbacks.on_log(LogEvent(steps=steps, metrics=dict(line), _load=load))
             line |= averages.take()
         self._open_log().write(line)
+        self._callbacks.on_line_written(LineEvent(steps=steps, metrics=dict(line)))
         self._progress.note(line)
 
     def end_round(self, steps: int, must_save: bool) -> None:

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from marl.callbacks import Callback, Dispatcher
+from marl.callbacks import Callback, Dispatcher, RunEndEvent, RunStartEvent
 from marl.config.loading import load_config
 from marl.config.schema import Config
 from marl.envs.registry import Factory
@@ -17,8 +17,10 @@ from marl.errors import MarlError, SpaceError, Stopped
 from marl.evaluation.contestants import LiveRun
 from marl.interfaces import State
 from marl.parts import Part, Parts
-from marl.runs.folder import PathLike, RunFolder
+from marl.runs.folder import CHAMPION, PathLike, RunFolder
+from marl.trackers.registry import make_trackers, require_trackers
 from marl.training.assembly import assemble, has_local_replicas, with_backend
+from marl.training.inheritance import with_inherited_layers
 from marl.training.launch import is_first_process
 from marl.training.periodic import PeriodicEvaluation
 from marl.training.recorder import Recorder
@@ -32,9 +34,12 @@ class Trainer:
     """
 
     config: Config
-    path: Path  # the run folder
-    steps: int  # taken so far
-    stopped: bool  # whether a callback ended the latest slice
+    path: Path
+    """The run folder."""
+    steps: int
+    """The steps taken so far."""
+    stopped: bool
+    """Whether a callback ended the latest slice."""
     _is_open: bool
     _policy: Any
 
@@ -53,7 +58,8 @@ class Trainer:
     ) -> None:
         given = {"network": network, "loss": loss, "mean_field": mean_field, "algorithm": algorithm}
         config = load_config(config, **({"env": {"id": None}} if env else {}))
-        config, callbacks = with_backend(config), list(callbacks)
+        config, callbacks = with_inherited_layers(with_backend(config)), list(callbacks)
+        require_trackers(config.trackers)
         try:
             self._create(*Parts.for_new(config, given), out, callbacks, env, progress)
         except SpaceError as error:
@@ -87,6 +93,8 @@ class Trainer:
         given = {"network": network, "loss": loss, "mean_field": mean_field, "algorithm": algorithm}
         changes = {"backend": backend, "steps": steps, "replicas": replicas}
         trainer, folder = cls.__new__(cls), RunFolder.open(run)
+        if folder.path == CHAMPION:
+            raise MarlError("the champion is finished; train on from it with init=champion")
         with trainer._opening():
             if is_first_process():
                 trainer._stack.enter_context(folder.locked())
@@ -180,7 +188,9 @@ class Trainer:
         self.steps, self.stopped = state["steps"] if state else 0, False
         # Local replicas wait through a pause, and are ended with this process.
         self._shares_stops = not has_local_replicas(config)
-        self._callbacks = Dispatcher(callbacks if is_first else ())
+        self._callbacks = (
+            Dispatcher(callbacks, make_trackers(config.trackers)) if is_first else Dispatcher()
+        )
         self._loop, backend = assemble(
             config,
             folder,
@@ -206,6 +216,13 @@ class Trainer:
                 config, folder, self._loop, self._callbacks, state, progress, periodic
             )
             self._stack.enter_context(closing(self._recorder))
+            self._stack.push(self._announce_end)
+            self._callbacks.on_run_start(
+                RunStartEvent(steps=self.steps, config=config, path=self.path)
+            )
+
+    def _announce_end(self, failure: type[BaseException] | None, *_: object) -> None:
+        self._callbacks.on_run_end(RunEndEvent(steps=self.steps, failed=failure is not None))
 
     def _round(self, signals: list[int]) -> bool:
         """Returns whether any process has been signalled."""

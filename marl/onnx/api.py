@@ -1,0 +1,60 @@
+"""`marl.export`."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+from marl.envs.teams import TeamSpec
+from marl.errors import MarlError, suggest
+from marl.evaluation.contestants import OpenRun
+from marl.onnx.graph import Graph
+from marl.onnx.metadata import describe
+from marl.onnx.policy import build
+from marl.parts import Part
+from marl.runs.files import replace_bytes, writing
+from marl.runs.folder import PathLike
+from marl.runs.policies import SavedPolicies
+
+
+def export(
+    run: PathLike,
+    out: PathLike,
+    *,
+    team: str | None = None,
+    overrides: str | Sequence[str] = (),
+    network: Part = None,
+    mean_field: Part = None,
+) -> Path:
+    """Write a team's policy as the ONNX file `out`, and return its path.
+
+    `team` is needed only if the run learned several policies. `overrides` may change the `play`
+    settings that the file's metadata records. `network` and `mean_field` are the run's own parts,
+    if they cannot be imported by name.
+    """
+    out = Path(out).expanduser()
+    if out.suffix.lower() != ".onnx":
+        raise MarlError(f"--out must name a .onnx file, got {out}")
+    parts = {"network": network, "mean_field": mean_field}
+    graph, opened = Graph(), OpenRun(run, overrides=overrides, parts=parts)
+    if changed := sorted(key for key in opened.changed if key.startswith(("env.", "device"))):
+        raise MarlError(f"'{changed[0]}' has no effect on an export; leave it out")
+    saved = opened.saved(opened.folder, overridden=True)
+    chosen = _choose_team(saved, team)
+    policy = saved.policies[saved.owner(chosen).name]
+    outputs = build(graph, chosen, policy, opened.parts)
+    facts = describe(saved.teams, chosen, policy.spec) | {"steps": opened.folder.result_steps}
+    contents = graph.finish(outputs, {key: json.dumps(fact) for key, fact in facts.items()})
+    with writing(out):
+        out.parent.mkdir(parents=True, exist_ok=True)
+    replace_bytes(out, contents)
+    return out
+
+
+def _choose_team(saved: SavedPolicies, name: str | None) -> TeamSpec:
+    teams = {team.name: team for team in saved.teams}
+    if name is None and len(saved.policies) > 1:
+        known = ", ".join(saved.policies)
+        raise MarlError(f"{saved.source} has a policy for each of {known}: choose one with --team")
+    if name is not None and name not in teams:
+        raise MarlError(f"the environment has no team '{name}': {suggest(name, teams)}")
+    return teams[name or next(iter(saved.policies))]

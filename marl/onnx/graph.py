@@ -1,0 +1,88 @@
+"""Writing an ONNX graph as ordinary calls."""
+
+from collections.abc import Mapping, Sequence
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from marl.imports import import_extra
+from marl.specs import Shape, Weights
+
+OPSET, IR_VERSION = 18, 10  # read by onnxruntime from 1.18
+ROWS = "rows"
+
+
+class Graph:
+    """An ONNX graph under construction. A value in it goes by its name, which is a string."""
+
+    def __init__(self) -> None:
+        self._onnx = import_extra("onnx", "onnx")
+        self._graph, self._numbers = self._onnx.GraphProto(name="policy"), count()
+        self._constants: dict[tuple[Shape, str, bytes], str] = {}
+
+    def input(self, name: str, shape: Shape, dtype: type = np.float32) -> str:
+        """An input of [rows, *shape]. Asking for it again gives the same one."""
+        if all(own.name != name for own in self._graph.input):
+            self._graph.input.append(self._describe(name, shape, dtype))
+        return name
+
+    def op(self, kind: str, *operands: Any, **attributes: Any) -> str:
+        """The result of the operator `kind` in opset 18. Numbers and arrays become constants."""
+        names = [x if isinstance(x, str) else self._constant(x) for x in operands]
+        result = f"{kind.lower()}_{next(self._numbers)}"
+        self._graph.node.append(self._onnx.helper.make_node(kind, names, [result], **attributes))
+        return result
+
+    def dense(self, weights: Weights, name: str, x: str) -> str:
+        """x @ `name`/kernel + `name`/bias."""
+        product = self.op("MatMul", x, weights[f"{name}/kernel"])
+        return self.op("Add", product, weights[f"{name}/bias"])
+
+    def reshape(self, x: str, *shape: int) -> str:
+        """As [rows, *shape]."""
+        return self.op("Reshape", x, [-1, *shape])
+
+    def columns(self, x: str, start: int, stop: int, axis: int = -1) -> str:
+        """Those from `start` up to `stop`, along an axis."""
+        return self.op("Slice", x, [start], [stop], [axis])
+
+    def join(self, values: Sequence[str], axis: int = -1) -> str:
+        """The values end to end, along an axis."""
+        return values[0] if len(values) == 1 else self.op("Concat", *values, axis=axis)
+
+    def include(self, model: Any, inputs: Mapping[str, str]) -> dict[str, str]:
+        """Add a whole model's nodes, with these values as its inputs. Returns its outputs."""
+        prefix = f"module_{next(self._numbers)}/"
+        inner = self._onnx.compose.add_prefix(model, prefix).graph
+        for own in inner.input:
+            given = inputs[own.name.removeprefix(prefix)]
+            self._graph.node.append(self._onnx.helper.make_node("Identity", [given], [own.name]))
+        self._graph.node.extend(inner.node)
+        self._graph.initializer.extend(inner.initializer)
+        return {own.name.removeprefix(prefix): own.name for own in inner.output}
+
+    def finish(self, outputs: Mapping[str, tuple[str, int]], metadata: Mapping[str, str]) -> bytes:
+        """The file's contents. `outputs` has each one's value and width, by its name."""
+        helper = self._onnx.helper
+        for name, (value, width) in outputs.items():
+            self._graph.node.append(helper.make_node("Identity", [value], [name]))
+            self._graph.output.append(self._describe(name, (width,), np.float32))
+        opsets = [helper.make_opsetid("", OPSET)]
+        model = helper.make_model(
+            self._graph, opset_imports=opsets, ir_version=IR_VERSION, producer_name="marl"
+        )
+        helper.set_model_props(model, dict(metadata))
+        return model.SerializeToString()
+
+    def _constant(self, value: Any) -> str:
+        array = np.asarray(value)
+        array = array.astype(np.float32 if array.dtype.kind == "f" else np.int64)
+        if (key := (array.shape, array.dtype.name, array.tobytes())) not in self._constants:
+            name = self._constants[key] = f"constant_{next(self._numbers)}"
+            self._graph.initializer.append(self._onnx.numpy_helper.from_array(array, name))
+        return self._constants[key]
+
+    def _describe(self, name: str, shape: Shape, dtype: type) -> Any:
+        kind = self._onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+        return self._onnx.helper.make_tensor_value_info(name, kind, [ROWS, *shape])

@@ -1,0 +1,76 @@
+"""From observations as an environment gives them to a network's inputs."""
+
+import math
+
+import numpy as np
+
+from marl.agents.spec import PolicySpec
+from marl.envs.observations import ObservationSpec, Part
+from marl.onnx.graph import Graph
+
+FLOAT = 1  # ONNX's number for float32
+
+
+def observed_rows(graph: Graph, spec: ObservationSpec, frames: int) -> str:
+    """Declares the inputs, and does what `read` and `decode` do. [rows, frames, width]."""
+    history = (frames,) if frames > 1 else ()
+    if not spec.parts:  # MAgent, which repeats its features in every cell
+        *area, channels = spec.view_shape
+        given = graph.input("observation", (*history, *area, channels + spec.features))
+        cells = graph.reshape(given, math.prod(area), channels + spec.features)
+        view = graph.reshape(graph.columns(cells, 0, channels), spec.view_size)
+        first = graph.op("Gather", cells, 0, axis=1)
+        features = [graph.columns(first, channels, channels + spec.features)] * bool(spec.features)
+        return graph.reshape(graph.join([view, *features]), frames, spec.view_size + spec.features)
+
+    columns = [_read_part(graph, part, _name(spec, part), history) for part in spec.parts]
+    if (count := spec.images) > 1:
+        cells = math.prod(spec.view_shape[:2])
+        pairs = zip(columns[:count], spec.parts, strict=False)
+        planes = [graph.reshape(image, cells, part.size // cells) for image, part in pairs]
+        columns[:count] = [graph.reshape(graph.join(planes), spec.view_size)]
+    scales = np.repeat([spec.scale, 1.0], [spec.view_size, spec.features])
+    rows = graph.join(columns) if spec.scale == 1 else graph.op("Mul", graph.join(columns), scales)
+    return graph.reshape(rows, frames, len(scales))
+
+
+def _name(spec: ObservationSpec, part: Part) -> str:
+    return ".".join(["observation", *map(str, part.path if len(spec.parts) > 1 else ())])
+
+
+def _read_part(graph: Graph, part: Part, name: str, history: tuple[int, ...]) -> str:
+    shape = () if len(part.categories) == 1 else part.shape
+    values = graph.reshape(graph.input(name, (*history, *shape)), math.prod(part.shape))
+    if not part.categories:
+        return values if part.scale == 1 else graph.op("Mul", values, part.scale)
+    sources = np.repeat(np.arange(len(part.categories)), part.categories)
+    pairs = zip(part.starts, part.categories, strict=True)
+    choices = np.concatenate([start + np.arange(count, dtype=float) for start, count in pairs])
+    is_chosen = graph.op("Equal", graph.op("Gather", values, sources, axis=1), choices)
+    return graph.op("Cast", is_chosen, to=FLOAT)
+
+
+def network_inputs(
+    graph: Graph, policy: PolicySpec, spec: ObservationSpec, rows: str
+) -> dict[str, str]:
+    """What `dense_inputs` makes of those rows, each in the shape that the network declares."""
+    frames, shapes = policy.frames, policy.network.inputs
+    if frames.view == "mean":
+        rows = graph.op("ReduceMean", rows, [1])
+    if frames.view == "difference":
+        newest, before = (graph.op("Gather", rows, [index], axis=1) for index in (-1, -2))
+        rows = graph.op("Sub", newest, before)
+    depth = frames.count if frames.view == "stack" else 1
+
+    view, channels = graph.columns(rows, 0, spec.view_size), spec.view_shape[-1]
+    features = (
+        graph.columns(rows, spec.view_size, spec.view_size + spec.features) if spec.features else ""
+    )
+    if policy.network.factory and features and "features" not in shapes:
+        order = spec.unflatten(np.arange(spec.view_size + spec.features))["observation"]
+        view = graph.op("Gather", rows, order.ravel(), axis=2)
+    if depth > 1 and not policy.network.factory:  # the frames side by side, as channels
+        view = graph.reshape(view, depth, spec.view_size // channels, channels)
+        view = graph.op("Transpose", view, perm=[0, 2, 1, 3])
+    found = {"observation": view, "features": features}
+    return {name: graph.reshape(x, *shapes[name]) for name, x in found.items() if name in shapes}

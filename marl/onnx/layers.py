@@ -1,0 +1,91 @@
+"""The built-in network for one step, in the order of the backends' `layers`."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+
+from marl.onnx.graph import Graph
+from marl.specs import CONV_SIZE, MAX_STANDARDISED, STATISTICS, NetworkSpec, Weights
+
+Values = dict[str, str]
+
+
+def forward(graph: Graph, spec: NetworkSpec, weights: Weights, inputs: Values) -> Values:
+    def flat(name: str) -> str:
+        return graph.reshape(inputs[name], spec.widths[name])
+
+    def stack(name: str, layers: tuple[int, ...], x: str) -> str:
+        for index in range(len(layers)):
+            x = graph.op(spec.activation.title(), graph.dense(weights, f"{name}{index}", x))
+        return x
+
+    def head(name: str, wanted: Mapping[str, int], x: str) -> Values:
+        x = stack(name, spec.head_layers if wanted else (), x)
+        return {output: graph.dense(weights, output, x) for output in wanted}
+
+    outputs = {}
+    image = inputs["observation"]
+    view = convolve(graph, spec, weights, image) if spec.conv_channels else flat("observation")
+    code = stack("view", spec.view_layers, view)
+    if spec.features:
+        features = graph.join([flat(name) for name in spec.features])
+        code = graph.join([code, stack("features", spec.feature_layers, features)])
+    if spec.gru_units:
+        code = outputs["state"] = gru(graph, weights, code, inputs["state"], spec.gru_units)
+    blind = code
+    if "mean_action" in spec.inputs:
+        code = graph.join([code, stack("mean", spec.mean_layers, flat("mean_action"))])
+    outputs |= head("actor", spec.actor_outputs, code if spec.actor_sees_mean else blind)
+    return outputs | head("head", spec.outputs, code)
+
+
+def convolve(graph: Graph, spec: NetworkSpec, weights: Weights, view: str) -> str:
+    x = graph.op("Transpose", view, perm=[0, 3, 1, 2])
+    for index in range(len(spec.conv_channels)):
+        kernel = weights[f"conv{index}/kernel"].transpose(3, 2, 0, 1)
+        x = graph.op("Conv", x, kernel, weights[f"conv{index}/bias"])
+        x = graph.op(spec.activation.title(), x)
+    lost = len(spec.conv_channels) * (CONV_SIZE - 1)
+    cells = math.prod(side - lost for side in spec.inputs["observation"][:2])
+    x = graph.op("Transpose", x, perm=[0, 2, 3, 1])
+    return graph.reshape(x, cells * spec.conv_channels[-1])
+
+
+def gru(graph: Graph, weights: Weights, code: str, state: str, units: int) -> str:
+    def gates(name: str, x: str) -> list[str]:
+        x = graph.dense(weights, name, x)
+        return [graph.columns(x, start, start + units) for start in (0, units, 2 * units)]
+
+    op = graph.op
+    x_reset, x_update, x_new = gates("gru_input", code)
+    h_reset, h_update, h_new = gates("gru_state", state)
+    reset = op("Sigmoid", op("Add", x_reset, h_reset))
+    candidate = op("Tanh", op("Add", x_new, op("Mul", reset, h_new)))
+    change = op("Sub", 1.0, op("Sigmoid", op("Add", x_update, h_update)))
+    return op("Add", state, op("Mul", change, op("Sub", candidate, state)))
+
+
+def standardise(graph: Graph, spec: NetworkSpec, weights: Weights, inputs: Values) -> Values:
+    for name in (name for name in spec.normalised if name in spec.inputs):
+        mean, deviation = (x.reshape(spec.inputs[name]) for x in _statistics(weights, name))
+        scaled = graph.op("Div", graph.op("Sub", inputs[name], mean), deviation)
+        inputs = inputs | {name: graph.op("Clip", scaled, -MAX_STANDARDISED, MAX_STANDARDISED)}
+    return inputs
+
+
+def complete(graph: Graph, spec: NetworkSpec, weights: Weights, outputs: Values) -> Values:
+    for name in (name for name in spec.normalised if name in spec.outputs):
+        mean, deviation = _statistics(weights, name)
+        outputs[name] = graph.op("Add", mean, graph.op("Mul", deviation, outputs[name]))
+    for name in spec.shared_outputs:
+        column = graph.op("Shape", graph.columns(next(iter(outputs.values())), 0, 1))
+        outputs[name] = graph.op(
+            "Add", weights[f"shared/{name}"], graph.op("ConstantOfShape", column)
+        )
+    return outputs
+
+
+def _statistics(weights: Weights, name: str) -> tuple[np.ndarray, np.ndarray]:
+    mean, log_deviation = (weights[f"{STATISTICS}/{name}/{n}"] for n in ("mean", "log_deviation"))
+    return mean, np.exp(log_deviation)

@@ -1,0 +1,60 @@
+"""What a program must do around an exported graph, as plain data."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from marl.agents.spec import PolicySpec
+from marl.envs.magent.specs import MAgentTeam
+from marl.envs.teams import TeamSpec
+
+
+def describe(teams: Sequence[TeamSpec], team: TeamSpec, spec: PolicySpec) -> dict[str, Any]:
+    network, space, frames = spec.network, team.action_space, spec.frames.count
+    mirrored = next((own for own in teams if own.twin == team.role), None)
+    # An actor-critic's logits are on the scale of training's temperature, and PPO's is 1.
+    scores = next((name for name in ("logits", "means") if name in network.actor_outputs), "values")
+    temperature = spec.play.temperature / (1 if scores == "values" else spec.temperature)
+    return {
+        "team": team.name,
+        "algorithm": spec.algorithm,
+        "agents": list(team.agents),
+        "actions": {
+            "kind": space.kind,
+            "sizes": space.sizes,
+            "starts": space.starts or (team.first_action,) * len(space.sizes),
+            "low": space.low,
+            "high": space.high,
+            "shape": space.shape,
+        },
+        "play": {
+            "output": scores,
+            "temperature": temperature,
+            "epsilon": spec.play.epsilon,
+            "inertia": spec.inertia,
+        },
+        "masks": None if space.kind == "Box" else {"output": scores, "key": "action_mask"},
+        "mean_action": spec.mean_action.model_dump(mode="json") if spec.mean_action else None,
+        "frames": {"count": frames, "order": "oldest first", "padding": "the agent's first frame"},
+        "state": {"units": network.gru_units, "first": 0.0} if network.gru_units else None,
+        "mirror": _mirror(mirrored) if isinstance(mirrored, MAgentTeam) else None,
+    }
+
+
+def _mirror(team: MAgentTeam) -> dict[str, Any]:
+    """mirrored = offset + sign × flat[source], found by showing the team numbered cells."""
+    team = team.live(None)
+    *area, channels = team.observation.view_shape
+    numbers = np.arange(1.0, 1 + np.prod(area) * (channels + team.observation.features))
+    shown = np.stack([0 * numbers, numbers]).reshape(2, *area, -1)
+    rows = team.read(["blank", "numbered"], list(shown))
+    offset, numbered = team.observation.unflatten(rows)["observation"].reshape(2, -1)
+    moved = np.rint(numbered - offset).astype(int)
+    return {
+        "team": team.name,
+        "source": (abs(moved) - 1).tolist(),
+        "sign": np.sign(moved).tolist(),
+        "offset": offset.tolist(),
+        "actions": team.action_order.tolist(),
+    }

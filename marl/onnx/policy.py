@@ -1,0 +1,110 @@
+"""One team's policy as a graph: its inputs, a network or one for each agent, and its outputs."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from marl.agents.spec import PolicySpec
+from marl.backends import backend_function, load_backend
+from marl.envs.teams import TeamSpec
+from marl.errors import MarlError, blaming
+from marl.interfaces import Placement
+from marl.onnx.graph import OPSET, Graph
+from marl.onnx.inputs import FLOAT, network_inputs, observed_rows
+from marl.onnx.layers import Values, complete, forward, standardise
+from marl.parts import Parts
+from marl.runs.policies import SavedPolicy
+from marl.specs import ESTIMATOR, Weights
+
+
+def build(
+    graph: Graph, team: TeamSpec, policy: SavedPolicy, parts: Parts
+) -> dict[str, tuple[str, int]]:
+    """Returns each output's value and width."""
+    spec, network = policy.spec, policy.spec.network
+    if network.backend == "tensorflow":
+        raise MarlError(
+            f"the network {network.factory} is a Keras model, and only built-in networks and "
+            "torch modules can be exported"
+        )
+    inputs, run = _declare_inputs(graph, team, spec, parts), partial(_network, graph, spec, parts)
+    if spec.networks == 1:
+        outputs = run(policy.weights[0], inputs)
+    else:
+        outputs = _each_its_own(graph, policy, inputs, run)
+    if network.action_space.kind == "Box" and {"means", "log_deviation"} <= outputs.keys():
+        centre, reach = network.action_space.scaling
+        with np.errstate(divide="ignore"):  # a bound may equal the other
+            outputs["log_deviation"] = graph.op("Add", outputs["log_deviation"], np.log(reach))
+        outputs["means"] = graph.op("Add", centre, graph.op("Mul", reach, outputs["means"]))
+    widths = network.all_outputs | network.shared_outputs
+    return {"next_state" if n == "state" else n: (outputs[n], width) for n, width in widths.items()}
+
+
+def _declare_inputs(graph: Graph, team: TeamSpec, spec: PolicySpec, parts: Parts) -> Values:
+    network, observation = spec.network, team.observation
+    rows = observed_rows(graph, observation, spec.frames.count)
+    inputs = network_inputs(graph, spec, observation, rows)
+    if network.estimator_weights and spec.mean_action:
+        newest = graph.op("Gather", rows, -1, axis=1), observation.view_size + observation.features
+        with blaming(f"the estimator {spec.mean_action.estimator}"):
+            estimator = parts.mean_field(spec.mean_action)
+            inputs |= estimator.onnx_inputs(graph, network.estimator_inputs, *newest)
+    elif "mean_action" in network.inputs:
+        inputs["mean_action"] = graph.input("mean_action", network.inputs["mean_action"])
+    if spec.agent_ids:
+        numbers = graph.reshape(graph.input("agent_id", (), np.int64), 1)
+        is_own = graph.op("Equal", numbers, np.arange(spec.agent_ids))
+        inputs["agent_id"] = graph.op("Cast", is_own, to=FLOAT)
+    if network.gru_units:
+        inputs["state"] = graph.input("state", (network.gru_units,))
+    return inputs
+
+
+def _network(
+    graph: Graph, spec: PolicySpec, parts: Parts, weights: Weights, inputs: Values
+) -> Values:
+    network = spec.network
+    if network.estimator_weights and spec.mean_action:
+        own = {name: weights[ESTIMATOR + name] for name in network.estimator_weights}
+        with blaming(f"the estimator {spec.mean_action.estimator}"):
+            mean = parts.mean_field(spec.mean_action).onnx_layer(graph, own, inputs)
+        inputs = inputs | {"mean_action": mean}
+    inputs = standardise(graph, network, weights, inputs)
+    if network.factory:
+        return complete(graph, network, weights, _module(graph, spec, parts, weights, inputs))
+    return complete(graph, network, weights, forward(graph, network, weights, inputs))
+
+
+def _module(
+    graph: Graph, spec: PolicySpec, parts: Parts, weights: Weights, inputs: Values
+) -> Values:
+    network, backend = spec.network, load_backend("torch", Placement(device="cpu"))
+    if network.gru_units:  # it reads sequences, here of one step
+        ones = graph.op("Shape", graph.columns(inputs["state"], 0, 1))
+        inputs = inputs | {"present": graph.op("Expand", 1.0, ones)}
+        for name in (name for name in network.inputs if name != "mean_action"):
+            inputs[name] = graph.op("Unsqueeze", inputs[name], [1])
+    built: Any = backend.network(
+        network, weights, parts.network_code(network, spec.mean_action, "torch")
+    )
+    traced = graph.include(
+        backend_function("torch", "modules:to_onnx")(built.module, OPSET), inputs
+    )
+    return dict(zip(network.all_outputs, traced.values(), strict=True))
+
+
+def _each_its_own(
+    graph: Graph, policy: SavedPolicy, inputs: Values, run: Callable[[Weights, Values], Values]
+) -> Values:
+    """Each network takes its own agent's rows, which are then put back in order."""
+    numbers, places, results = graph.input("agent_id", (), np.int64), [], []
+    for number, weights in enumerate(policy.weights):
+        own = graph.op("Reshape", graph.op("NonZero", graph.op("Equal", numbers, number)), [-1])
+        places.append(own)
+        results.append(run(weights, {n: graph.op("Gather", x, own) for n, x in inputs.items()}))
+    order = graph.reshape(graph.join(places), 1)
+    joined = {name: graph.join([own[name] for own in results], axis=0) for name in results[0]}
+    return {name: graph.op("ScatterND", x, order, x) for name, x in joined.items()}

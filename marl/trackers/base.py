@@ -1,0 +1,113 @@
+"""What a tracker is, and how training is kept safe from one."""
+
+import json
+import threading
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import ClassVar
+
+from marl.callbacks import Callback, LineEvent, RunEndEvent, RunStartEvent
+from marl.config.schema import Config
+from marl.runs.files import replace_text
+from marl.runs.metrics import Line, read_metrics
+
+
+class Tracker(Callback):
+    """Copies metrics.jsonl to a service. A subclass writes `open`, `send` and `close`.
+
+    They run in a thread of their own, so a service that fails or hangs costs one warning and no
+    training. After a failure they are tried again at the next line, and at the next resume.
+    """
+
+    library: ClassVar[str | None] = None
+    """A module that must be installed."""
+
+    def open(self, config: Config, path: Path, run_id: str | None) -> str:
+        """Start the service's run, or carry on the one with `run_id`. Returns its id."""
+        raise NotImplementedError("a tracker must define open(self, config, path, run_id)")
+
+    def send(self, steps: int, metrics: Mapping[str, float]) -> None:
+        """Record one line. Each is sent once, in order."""
+        raise NotImplementedError("a tracker must define send(self, steps, metrics)")
+
+    def close(self, failed: bool) -> None:
+        """Finish the service's run."""
+
+    def on_run_start(self, event: RunStartEvent) -> None:
+        self._courier = _Courier(self, event)
+
+    def on_line_written(self, event: LineEvent) -> None:
+        self._courier.post(dict(event.metrics))
+
+    def on_run_end(self, event: RunEndEvent) -> None:
+        self._courier.finish(event.failed)
+
+
+class _Courier:
+    """Delivers lines, and notes in the run folder the service's id and how far it has got."""
+
+    def __init__(self, tracker: Tracker, run: RunStartEvent) -> None:
+        self._tracker, self._run, self._name = tracker, run, type(tracker).__name__
+        self._note = run.path / f"tracker-{self._name.lower()}.json"
+        self._lines = [line for line in read_metrics(run.path) if line["steps"] <= run.steps]
+        self._delivered, self._id, self._sent = 0, "", 0.0
+        self._failed: bool | None = None  # until the run ends
+        self._fault, self._has_warned = "", False
+        self._has_news = threading.Event()
+        self._thread = threading.Thread(target=self._work, name=self._name, daemon=True)
+        self._thread.start()
+
+    def post(self, line: Line) -> None:
+        self._lines.append(line)
+        self._has_news.set()
+        self._warn()
+
+    def finish(self, failed: bool) -> None:
+        self._failed, timeout = failed, self._run.config.worker_timeout
+        self._has_news.set()
+        self._thread.join(timeout)
+        if self._thread.is_alive():
+            self._fault = f"had not finished after worker_timeout, {timeout:g} seconds"
+        self._warn()
+
+    def _warn(self) -> None:
+        if self._fault and not self._has_warned:
+            self._has_warned = True
+            warnings.warn(
+                f"the tracker {self._name} {self._fault}. Training is not affected, and "
+                f"`marl resume {self._run.path}` sends any lines that it lacks",
+                stacklevel=1,
+            )
+
+    def _work(self) -> None:
+        failed = None
+        while failed is None:
+            self._has_news.wait()
+            self._has_news.clear()
+            failed = self._failed
+            try:
+                try:
+                    self._deliver()
+                finally:
+                    if self._id and failed is not None:
+                        self._tracker.close(failed)
+            except (Exception, SystemExit) as error:
+                self._fault = f"raised {type(error).__name__}: {error}"
+
+    def _deliver(self) -> None:
+        # Nothing is opened before there is a line, so that a run that is refused leaves no trace.
+        for line in self._lines[self._delivered :]:
+            if not self._id:
+                noted = json.loads(self._note.read_bytes()) if self._note.exists() else {}
+                self._id = self._tracker.open(self._run.config, self._run.path, noted.get("id"))
+                self._write_note(noted.get("steps", 0))
+            # A run that was killed writes again the lines since its last checkpoint.
+            if (steps := line["steps"]) > self._sent:
+                self._tracker.send(int(steps), {n: x for n, x in line.items() if n != "steps"})
+                self._write_note(steps)
+            self._delivered += 1
+
+    def _write_note(self, sent: float) -> None:
+        self._sent = sent
+        replace_text(self._note, json.dumps({"id": self._id, "steps": sent}))

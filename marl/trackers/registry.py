@@ -1,0 +1,40 @@
+"""From a config's `trackers` to callbacks."""
+
+import warnings
+from collections.abc import Sequence
+
+from marl.backends import is_installed
+from marl.built_ins import TRACKERS
+from marl.errors import MarlError, blaming
+from marl.imports import import_named
+from marl.trackers.base import Tracker
+
+
+def require_trackers(names: Sequence[str]) -> None:
+    """For a new run, which has nothing to lose by being refused."""
+    for name in names:
+        _make(name)
+
+
+def make_trackers(names: Sequence[str]) -> list[Tracker]:
+    """Those that can be made here, since a run must resume on any machine."""
+    trackers = []
+    for name in dict.fromkeys(names):
+        try:
+            trackers.append(_make(name))
+        except MarlError as error:
+            warnings.warn(f"{error}. Training goes on without it", stacklevel=1)
+    return trackers
+
+
+def _make(name: str) -> Tracker:
+    found = import_named(TRACKERS.get(name, name), "trackers")
+    if not (isinstance(found, type) and issubclass(found, Tracker)):
+        raise MarlError(f"the tracker {name} must be a subclass of marl.trackers.Tracker")
+    if found.library and not is_installed(found.library):
+        advice = f'. In a checkout of this project, run: pip install ".[{name}]"' * (
+            name in TRACKERS
+        )
+        raise MarlError(f"the tracker {name} needs {found.library}, which is not installed{advice}")
+    with blaming(f"the tracker {name}"):
+        return found()

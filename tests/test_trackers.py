@@ -1,0 +1,173 @@
+"""Trackers, against the real libraries and with no network."""
+
+import json
+import shutil
+import signal
+import threading
+
+import pytest
+
+import marl
+from marl.errors import MarlError
+from marl.runs.metrics import read_metrics
+from marl.trackers import Mlflow, Tracker
+from tests.helpers import assert_same_run, stopped, toy
+
+
+class Listing(Tracker):
+    """Fails at the calls whose numbers are in `faults`."""
+
+    def __init__(self, faults=()):
+        self.calls, self.faults, self.count = [], faults, 0
+
+    def note(self, *call):
+        self.count += 1
+        if self.count in self.faults:
+            raise ConnectionError("the service is down")
+        self.calls.append(call)
+
+    def open(self, config, path, run_id):
+        self.note("open", run_id)
+        return run_id or "first"
+
+    def send(self, steps, metrics):
+        self.note("send", {"steps": steps, **metrics})
+
+    def close(self, failed):
+        self.note("close", failed)
+
+
+class Own(marl.Callback):
+    def on_log(self, event):
+        event.log("own (count)", 7)
+
+
+def sent(*trackers):
+    return [call[1] for tracker in trackers for call in tracker.calls if call[0] == "send"]
+
+
+def test_wandb_carries_on_one_run(tmp_path, monkeypatch):
+    import wandb
+    from wandb.proto.wandb_internal_pb2 import Record
+
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
+    for name in ("DIR", "CONFIG_DIR", "CACHE_DIR", "DATA_DIR"):
+        monkeypatch.setenv(f"WANDB_{name}", str(tmp_path))
+    try:
+        run = stopped(toy("Toy", "trackers=[wandb]", "log_steps=100"), tmp_path / "run")
+        marl.resume(run, progress=False)
+        assert wandb.run is None
+    finally:
+        wandb.teardown()
+
+    records = []
+    for file in sorted(tmp_path.glob("wandb/offline-run-*/*.wandb")):
+        data, at = file.read_bytes(), 7  # each record of a file this short follows a header of 7
+        while at < len(data):
+            end = at + 7 + int.from_bytes(data[at + 4 : at + 6], "little")
+            records.append(Record.FromString(data[at + 7 : end]))
+            at = end
+    starts = [record.run for record in records if record.HasField("run")]
+    assert len(starts) >= 2
+    assert {start.run_id for start in starts} == {starts[0].run_id}
+    assert {item.key: item.value_json for item in starts[0].config.update}["algorithm"] == '"mfq"'
+    rows = [
+        {
+            item.key or item.nested_key[0]: json.loads(item.value_json)
+            for item in record.history.item
+        }
+        for record in records
+        if record.HasField("history")
+    ]
+    expected = [(line["steps"], line["return/agent"]) for line in read_metrics(run)]
+    assert [(row["_step"], row["return/agent"]) for row in rows] == expected
+
+
+def test_mlflow_carries_on_one_run(tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
+    monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "battles")
+    monkeypatch.chdir(tmp_path)
+    import mlflow
+
+    config = toy("Toy", "trackers=MLflow", "log_steps=100", "evaluation.steps=500")
+    run = stopped(config, tmp_path / "run")
+    marl.resume(run, steps=1800, callbacks=[Own()], progress=False)
+
+    client = mlflow.MlflowClient()
+    (found,) = client.search_runs([client.get_experiment_by_name("battles").experiment_id])
+    assert (found.info.run_name, found.info.status) == ("run", "FINISHED")
+    assert found.data.params["learner.batch_size"] == "32"
+    assert found.data.metrics["own _count_"] == 7
+    for name in ("return/agent", "evaluation/score"):
+        history = client.get_metric_history(found.info.run_id, name)
+        expected = [(line["steps"], line[name]) for line in read_metrics(run) if name in line]
+        assert sorted((point.step, point.value) for point in history) == expected
+    assert mlflow.active_run() is None
+
+    with pytest.warns(UserWarning, match="the tracker Mlflow raised"):
+        marl.train(toy("Toy", steps=50), "b", callbacks=[Mlflow(tracking_uri="no-such://store")])
+
+
+def test_lines_written_twice_after_a_kill_are_sent_once(tmp_path):
+    config, first, second = toy("Toy", "log_steps=100"), Listing(), Listing()
+    early = stopped(config, tmp_path / "early", signal.SIGINT)
+    with marl.Trainer(config, tmp_path / "run", callbacks=[first], progress=False) as trainer:
+        trainer.train(900)
+    shutil.rmtree(trainer.path / "checkpoints")
+    shutil.copytree(early / "checkpoints", trainer.path / "checkpoints")
+    marl.resume(trainer.path, callbacks=[second], progress=False)
+    logs = sent(first, second), read_metrics(trainer.path)
+    assert [line["steps"] for line in logs[0]] == [line["steps"] for line in logs[1]]
+    assert (second.calls[0], second.calls[-1]) == (("open", "first"), ("close", False))
+
+
+def test_a_failing_tracker_costs_one_warning_and_a_resume_makes_it_good(train):
+    broken, mended = Listing(faults=range(4, 999)), Listing()
+    with pytest.warns(UserWarning, match="raised ConnectionError: the service is down") as caught:
+        run = train(toy("Toy"), callbacks=[broken])
+    assert len(caught) == 1
+    assert_same_run(run, train(toy("Toy")))
+    marl.resume(run, callbacks=[mended], progress=False)
+    assert len(sent(broken)) == 2
+    assert sent(broken, mended) == read_metrics(run)
+
+
+def test_a_tracker_that_hangs_is_left_behind(train):
+    class Hanging(Tracker):
+        def open(self, config, path, run_id):
+            release.wait()
+            raise TimeoutError
+
+    release = threading.Event()
+    with pytest.warns(UserWarning, match="had not finished after worker_timeout"):
+        run = train(toy("Toy", "worker_timeout=0.1"), callbacks=[Hanging()])
+    release.set()
+    assert read_metrics(run)[-1]["steps"] >= 1500
+
+
+def test_a_tracker_hears_that_the_run_failed(train):
+    tracker = Listing()
+    with pytest.raises(MarlError, match="fell over"):
+        train(toy("Faulty", "env.kwargs.fault=raises"), callbacks=[tracker])
+    assert tracker.calls[-1] == ("close", True)
+
+
+def test_a_missing_library_refuses_a_new_run_but_not_a_resumed_one(train, tmp_path, monkeypatch):
+    run = train(toy("Toy", "trackers=tests.test_trackers:Listing", steps=50))
+    assert json.loads((run / "tracker-listing.json").read_text())["id"] == "first"
+    monkeypatch.setattr("marl.trackers.registry.is_installed", lambda name: False)
+    with pytest.raises(MarlError, match=r'pip install "\.\[wandb\]"'):
+        marl.train(toy("Toy", "trackers=wandb"), tmp_path / "new")
+    assert not (tmp_path / "new").exists()
+    monkeypatch.setattr(Listing, "library", "absent")
+    with pytest.warns(UserWarning, match="needs absent, which is not installed"):
+        marl.resume(run, steps=100, progress=False)
+
+
+def test_what_is_no_tracker_is_refused(train):
+    with pytest.raises(MarlError, match="did you mean 'wandb'"):
+        toy("Toy", "trackers=[wanb]")
+    with pytest.raises(MarlError, match="must be a subclass"):
+        train(toy("Toy", "trackers=tests.test_trackers:Own"))
