@@ -53,11 +53,14 @@ def load_backend(name: str | None, placement: Placement | None = None) -> Backen
         paused.append(Setting.variable("TF_USE_LEGACY_KERAS", "1"))
     is_new = name not in sys.modules
     with applied(*paused):
-        module = importlib.import_module(f"marl.{name}")
+        importlib.import_module(f"marl.{name}")
         if is_new and owns_process():
             gc.freeze()
-    backend: Backend = module.Backend(placement or Placement())
-    return backend
+    cluster, network, learner = (
+        backend_function(name, part)
+        for part in ("distributed:Cluster", "networks:Network", "learner:Learner")
+    )
+    return Backend(name, cluster(placement or Placement()), network, learner)
 
 
 def worker_variables(name: str) -> dict[str, str]:

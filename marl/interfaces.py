@@ -78,29 +78,6 @@ class Cluster(Protocol):
     def close(self) -> None: ...
 
 
-class Backend(Protocol):
-    name: str
-
-    @property
-    def cluster(self) -> Cluster: ...
-
-    def network(
-        self, spec: NetworkSpec, weights: Weights | np.random.Generator, code: NetworkCode = ...
-    ) -> Network:
-        """With those weights, or with first ones drawn from a generator."""
-
-    def learner(
-        self,
-        spec: NetworkSpec,
-        weights: Weights,
-        loss: Loss,
-        optimizer: OptimizerSpec,
-        code: NetworkCode = ...,
-        seed: int = 0,
-    ) -> Learner:
-        """`seed` is for the random numbers that a user's module or loss draws."""
-
-
 @dataclass(frozen=True, kw_only=True)
 class Placement:
     """Where a backend computes."""
@@ -110,6 +87,46 @@ class Placement:
     replicas: int = 1  # devices on this machine
     distributed: bool = False  # whether to join the cluster that the environment variables describe
     timeout: float = 60.0  # seconds to wait for another process
+
+
+_NO_CODE = NetworkCode()
+
+
+class Backend:
+    """One framework's `Cluster`, and its `Network` and `Learner` classes."""
+
+    def __init__(
+        self,
+        name: str,
+        cluster: Cluster,
+        network: Callable[..., Network],
+        learner: Callable[..., Learner],
+    ) -> None:
+        self.name, self.cluster, self._network, self._learner = name, cluster, network, learner
+
+    def network(
+        self,
+        spec: NetworkSpec,
+        weights: Weights | np.random.Generator,
+        code: NetworkCode = _NO_CODE,
+    ) -> Network:
+        """With those weights, or with first ones drawn from a generator."""
+        return self._network(spec, weights, code, self.cluster)
+
+    def learner(
+        self,
+        spec: NetworkSpec,
+        weights: Weights,
+        loss: Loss,
+        optimizer: OptimizerSpec,
+        code: NetworkCode = _NO_CODE,
+        seed: int = 0,
+    ) -> Learner:
+        """`seed` is for the random numbers that a user's module or loss draws."""
+        online, target = (
+            self._network(spec, weights, code, self.cluster, is_replicated=True) for _ in range(2)
+        )
+        return self._learner(online, target, loss, optimizer, seed)
 
 
 class Loop(Protocol):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import reduce
-from typing import Any, Self
+from typing import Any, Self, TypedDict
 
 from marl.actions import ActionSpace
 from marl.algorithms import Algorithm
@@ -24,6 +24,13 @@ KEYS = {
 }
 _OPTIONS = {"mean_field": "mean_action.options", "algorithm": "options"}
 _BUILT_INS = {"loss": ALGORITHMS, "mean_field": ESTIMATORS, "algorithm": ALGORITHMS}
+
+
+class OwnParts(TypedDict, total=False):
+    network: Part
+    loss: Part
+    mean_field: Part
+    algorithm: Part
 
 
 class Parts:

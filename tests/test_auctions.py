@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import marl
 from marl.auctions.baselines import baselines
 from marl.auctions.market import Sale
-from marl.auctions.menus import BundleMenu, EntryFeeMenu
+from marl.auctions.menus import BundleMenu, EntryFeeMenu, Offers
 from marl.auctions.rollouts import RolloutBuffer
 from marl.auctions.valuations import make_valuations, members
 from marl.cli import main
@@ -83,8 +83,8 @@ def test_the_fast_choices_equal_brute_force(seed, items, with_ties):
     best = (gains + 1e-6 * held.sum(axis=1)).argmax(axis=1)  # a tie goes to the larger bundle
 
     for chosen in (
-        EntryFeeMenu(items).options(prices, unsold, values, rows, keep=1, reach=0.0),
-        listed.options(bundle_prices, unsold, values @ held.T, rows, keep=1, reach=0.0),
+        EntryFeeMenu(items).options(Offers(prices, unsold, values, rows), keep=1, reach=0.0),
+        listed.options(Offers(bundle_prices, unsold, values @ held.T, rows), keep=1, reach=0.0),
     ):
         np.testing.assert_array_equal(chosen.bundles.ravel(), listed.bundles[best])
         np.testing.assert_allclose(

@@ -183,16 +183,16 @@ def test_scoring_shows_progress_only_when_asked(pair, capsys, monkeypatch):
 @pytest.fixture
 def devices(monkeypatch):
     """The devices that torch is asked for. It computes on the CPU whatever they are."""
-    import marl.torch
     from marl.interfaces import Placement
+    from marl.torch import distributed
 
-    asked, real = [], marl.torch.Backend
+    asked, real = [], distributed.Cluster
 
-    def backend(placement):
+    def cluster(placement):
         asked.append(placement.device)
         return real(Placement(device="cpu", threads=placement.threads))
 
-    monkeypatch.setattr(marl.torch, "Backend", backend)
+    monkeypatch.setattr(distributed, "Cluster", cluster)
     return asked
 
 

@@ -1,6 +1,7 @@
 """PPO, and actions that are no single choice."""
 
 from copy import deepcopy
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,15 +15,7 @@ from marl.runs.metrics import read_metrics
 from marl.sweeps.grid import plan
 from marl.torch.learner import Learner
 from tests.games import Toy
-from tests.helpers import (
-    ROOT,
-    assert_same_run,
-    assert_same_weights,
-    finish,
-    start,
-    stopped,
-    weights_of,
-)
+from tests.helpers import assert_same_run, assert_same_weights, finish, start, stopped, weights_of
 
 SMALL = (
     "backend=torch algorithm=mfppo steps=900 log_steps=300 env.games=2 env.workers=0 "
@@ -136,7 +129,7 @@ def test_a_space_is_refused_with_advice_or_chooses_its_algorithm(train):
     with pytest.raises(MarlError, match="must be Discrete, MultiDiscrete or Box"):
         train(marl.load_config(None, *only, "env.kwargs.space=binary"))
     assert (
-        plan(marl.load_config(None, *only), {}, 1, ROOT / "nowhere")[0].config.algorithm == "mfppo"
+        plan(marl.load_config(None, *only), {}, 1, Path("nowhere"))[0].config.algorithm == "mfppo"
     )
     chosen = marl.load_config(train(marl.load_config(None, *only)) / "config.yaml")
     assert chosen.learner == marl.load_config(algorithm="mfppo").learner

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from numpy.random import Generator
 from pydantic import PrivateAttr
 
 from marl.actions import ActionSpace, Kind
@@ -79,11 +80,7 @@ class Algorithm(Section):
         return self.values(outputs)
 
     def act(
-        self,
-        outputs: Columns,
-        legal: np.ndarray | None,
-        exploration: Exploration,
-        rng: np.random.Generator,
+        self, outputs: Columns, legal: np.ndarray | None, exploration: Exploration, rng: Generator
     ) -> np.ndarray:
         """One legal action for each row."""
         temperature, epsilon, scale, noise = exploration

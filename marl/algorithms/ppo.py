@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
+from numpy.random import Generator
 
 from marl.actions import LOG_ROOT_TAU, Kind
 from marl.algorithms.base import Algorithm
@@ -78,11 +79,7 @@ class MeanFieldPPO(Algorithm):
         return partial(backend_function(backend, "ppo:ppo_loss"), clip=self.clip, **weights)
 
     def act(
-        self,
-        outputs: Columns,
-        legal: np.ndarray | None,
-        exploration: Exploration,
-        rng: np.random.Generator,
+        self, outputs: Columns, legal: np.ndarray | None, exploration: Exploration, rng: Generator
     ) -> np.ndarray:
         """At temperature 1 a draw from the policy, and at 0 its likeliest action."""
         space, (temperature, epsilon, *_) = self.space, exploration

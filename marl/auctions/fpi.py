@@ -10,7 +10,7 @@ import numpy as np
 from marl.auctions.critic import Critic, regression_batch
 from marl.auctions.market import Market
 from marl.auctions.mechanism import Mechanism
-from marl.auctions.menus import Options
+from marl.auctions.menus import Offers, Options
 from marl.auctions.rollouts import RolloutBuffer
 from marl.auctions.valuations import make_valuations
 from marl.backends import backend_function
@@ -159,7 +159,7 @@ class AuctionLoop:
         prices = market.prices(self._actor.network, buyer, unsold)
         drawn = (self._rng.integers(POOL, size=(len(rows), 1)) + np.arange(settings.samples)) % POOL
         reach = REACH / settings.beta if keep > 1 else 0.0
-        options = market.menu.options(prices, unsold, pool, drawn, keep, reach)
+        options = market.menu.options(Offers(prices, unsold, pool, drawn), keep, reach)
         left = (unsold[:, None, None] & ~options.bundles) * np.isfinite(options.utilities)
         return options, critic(buyer[:, None, None] + 1, left)
 

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from marl.auctions.menus import Menu, make_menu
+from marl.auctions.menus import Menu, Offers, make_menu
 from marl.auctions.prices import PriceHead
 from marl.auctions.valuations import Valuations, members
 from marl.config.auction import AuctionConfig
@@ -113,7 +113,7 @@ class Market:
                     prices + noise * rng.standard_normal(prices.shape, np.float32), 0
                 )
             values = self.draw(valuations, rng, episodes)
-            chosen = self.menu.options(prices, unsold, values, own_row, keep=1, reach=0.0)
+            chosen = self.menu.options(Offers(prices, unsold, values, own_row), keep=1, reach=0.0)
             yield Sale(unsold, chosen.payments[:, 0, 0])
             unsold = unsold & ~chosen.bundles[:, 0, 0]
 

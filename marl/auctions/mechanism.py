@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from marl.auctions.market import load_seller
-from marl.auctions.menus import BundleMenu, item_numbers
+from marl.auctions.menus import BundleMenu, Offers, item_numbers
 from marl.auctions.valuations import members
 from marl.errors import MarlError
 from marl.interfaces import Backend, State
@@ -57,7 +57,7 @@ class Mechanism:
         if isinstance(menu, BundleMenu):
             values = values @ members(menu.bundles, self.items).T
         prices, only = self._prices(buyer, shelf)[None], np.zeros((1, 1), np.int64)
-        chosen = menu.options(prices, np.array([shelf]), values, only, keep=1, reach=0.0)
+        chosen = menu.options(Offers(prices, np.array([shelf]), values, only), keep=1, reach=0.0)
         return item_numbers(chosen.bundles.item()), chosen.payments.item()
 
     def _prices(self, buyer: int, shelf: int) -> np.ndarray:

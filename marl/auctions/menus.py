@@ -1,7 +1,7 @@
 """The two kinds of menu, and a buyer's best options on each."""
 
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -11,6 +11,15 @@ from marl.errors import MarlError
 from marl.jit import jit, jit_inline
 
 INITIAL_ITEM_PRICE = 0.15  # low, since an option that nobody takes gives no gradient
+
+
+class Offers(NamedTuple):
+    """A menu in each of B states, and the buyers who are shown it."""
+
+    prices: np.ndarray
+    unsold: np.ndarray
+    values: np.ndarray
+    buyers: np.ndarray  # [B, L] rows of `values`
 
 
 @dataclass(frozen=True)
@@ -30,17 +39,8 @@ class Menu(Protocol):
     def draw(self, valuations: Valuations, rng: np.random.Generator, count: int) -> np.ndarray:
         """Buyers' values, a row each, in the form that `options` reads."""
 
-    def options(
-        self,
-        prices: np.ndarray,
-        unsold: np.ndarray,
-        values: np.ndarray,
-        buyers: np.ndarray,
-        keep: int,
-        reach: float,
-    ) -> Options:
-        """`buyers` is [B, L] rows of `values`. Options more than `reach` behind the best are left
-        out, and a tie goes to the larger bundle."""
+    def options(self, offers: Offers, keep: int, reach: float) -> Options:
+        """The best `keep` that are within `reach` of the best. A tie goes to the larger bundle."""
 
     def price(self, prices: np.ndarray, bundle: int) -> float:
         """Of a bundle that is not empty."""
@@ -70,17 +70,9 @@ class BundleMenu:
     def draw(self, valuations: Valuations, rng: np.random.Generator, count: int) -> np.ndarray:
         return valuations.of_bundles(rng, count, self.bundles)
 
-    def options(
-        self,
-        prices: np.ndarray,
-        unsold: np.ndarray,
-        values: np.ndarray,
-        buyers: np.ndarray,
-        keep: int,
-        reach: float,
-    ) -> Options:
-        places, utilities = _best_bundles(self.bundles, prices, unsold, values, buyers, keep, reach)
-        payments = prices[np.arange(len(prices))[:, None, None], places] * (places > 0)
+    def options(self, offers: Offers, keep: int, reach: float) -> Options:
+        places, utilities = _best_bundles(self.bundles, offers, keep, reach)
+        payments = offers.prices[np.arange(len(places))[:, None, None], places] * (places > 0)
         return Options(self.bundles[places], utilities, payments, {"option": places})
 
     def price(self, prices: np.ndarray, bundle: int) -> float:
@@ -104,18 +96,8 @@ class EntryFeeMenu:
             raise MarlError("an entry-fee menu needs additive valuations: one value for each item")
         return valuations.of_items(rng, count)
 
-    def options(
-        self,
-        prices: np.ndarray,
-        unsold: np.ndarray,
-        values: np.ndarray,
-        buyers: np.ndarray,
-        keep: int,
-        reach: float,
-    ) -> Options:
-        ranking, lengths, utilities, bundles, payments = _best_prefixes(
-            prices, unsold, values, buyers, keep, reach
-        )
+    def options(self, offers: Offers, keep: int, reach: float) -> Options:
+        ranking, lengths, utilities, bundles, payments = _best_prefixes(offers, keep, reach)
         return Options(bundles, utilities, payments, {"option": lengths, "ranking": ranking})
 
     def price(self, prices: np.ndarray, bundle: int) -> float:
@@ -137,14 +119,9 @@ def _insert(scores: np.ndarray, labels: np.ndarray, last: int, score: float, lab
 
 @jit
 def _best_bundles(
-    bundles: np.ndarray,
-    prices: np.ndarray,
-    unsold: np.ndarray,
-    values: np.ndarray,
-    buyers: np.ndarray,
-    keep: int,
-    reach: float,
+    bundles: np.ndarray, offers: Offers, keep: int, reach: float
 ) -> tuple[np.ndarray, np.ndarray]:
+    prices, unsold, values, buyers = offers
     places = np.zeros((*buyers.shape, keep), np.int32)
     utilities = np.full(places.shape, -np.inf, np.float32)
     offered, asked = np.empty(len(bundles), np.uint32), np.empty(len(bundles), np.float32)
@@ -168,14 +145,10 @@ def _best_bundles(
 
 @jit
 def _best_prefixes(
-    prices: np.ndarray,
-    unsold: np.ndarray,
-    values: np.ndarray,
-    buyers: np.ndarray,
-    keep: int,
-    reach: float,
+    offers: Offers, keep: int, reach: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """With items ranked by value less price, the best bundle of each size is a prefix."""
+    prices, unsold, values, buyers = offers
     items, shape = values.shape[1], (*buyers.shape, keep)
     ranking, lengths = np.zeros((*buyers.shape, items), np.int32), np.zeros(shape, np.int32)
     utilities = np.full(shape, -np.inf, np.float32)

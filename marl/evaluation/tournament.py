@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 
@@ -17,13 +18,14 @@ def tournament(
     *,
     games: int | None = None,
     seed: int = 0,
-    backend: str | None = None,
-    device: str | None = None,
-    overrides: str | Sequence[str] = (),
     env: Factory | None = None,
     progress: bool = False,
+    **opening: Any,
 ) -> Record:
-    """Played in the first run's environment. Matrices give the row's result against the column."""
+    """Played in the first run's environment. Matrices give the row's result against the column.
+
+    `opening` is that run's `backend`, `device` and `overrides`.
+    """
     games = GAMES if games is None else games
     if len(runs) < 2 or games < 1 or seed < 0:
         raise MarlError("a tournament needs two runs or more, a game or more, and a seed from 0 up")
@@ -31,7 +33,7 @@ def tournament(
         raise MarlError(
             "a tournament is played in its first entrant's environment: put a run first"
         )
-    host = OpenRun(runs[0], backend, device, overrides)
+    host = OpenRun(runs[0], **opening)
     wins, draws = np.zeros((2, len(runs), len(runs)), int)
     with Evaluator(host, seed, env, progress) as evaluator:
         require_sides(evaluator)

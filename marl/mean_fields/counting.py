@@ -1,6 +1,6 @@
 """Adds up the latest actions of an agent's living neighbours, itself left out."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -8,6 +8,8 @@ from marl.config.schema import MeanActionConfig
 from marl.envs.teams import NO_ACTION, Scene
 from marl.errors import MarlError
 from marl.jit import jit, jit_inline
+
+_Crowd = tuple[Any, ...]  # the arrays that every neighbourhood needs, as `tally` packs them
 
 
 class Groups(NamedTuple):
@@ -26,11 +28,11 @@ def tally(config: MeanActionConfig, scene: Scene, rows: np.ndarray, groups: Grou
     vectors = np.empty((0, 0), np.float32) if scene.vectors is None else scene.vectors
     crowd = (scene.games, scene.actions, vectors, rows, groups.of, groups.origins, groups.kinds)
     if config.neighbourhood == "team":
-        _add_everyone(*crowd, sums)
+        _add_everyone(crowd, sums)
     elif config.neighbourhood == "radius":
-        _add_nearby(*crowd, sums, scene.positions(), config.radius)
+        _add_nearby(crowd, sums, scene.positions(), config.radius)
     else:
-        _add_linked(*crowd, sums, edges_of(scene))
+        _add_linked(crowd, sums, edges_of(scene))
     return sums
 
 
@@ -63,16 +65,8 @@ def _add(
 
 
 @jit
-def _add_everyone(
-    games: np.ndarray,
-    actions: np.ndarray,
-    vectors: np.ndarray,
-    rows: np.ndarray,
-    groups: np.ndarray,
-    origins: np.ndarray,
-    count: int,
-    sums: np.ndarray,
-) -> None:
+def _add_everyone(crowd: _Crowd, sums: np.ndarray) -> None:
+    games, actions, vectors, rows, groups, origins, count = crowd
     totals = np.zeros((games.max() + 1, count, sums.shape[2]))
     for other in range(len(actions)):
         _add(totals, games[other], groups[other], other, actions, vectors, 1)
@@ -85,19 +79,9 @@ def _add_everyone(
 
 
 @jit
-def _add_nearby(
-    games: np.ndarray,
-    actions: np.ndarray,
-    vectors: np.ndarray,
-    rows: np.ndarray,
-    groups: np.ndarray,
-    origins: np.ndarray,
-    count: int,
-    sums: np.ndarray,
-    positions: np.ndarray,
-    radius: float,
-) -> None:
+def _add_nearby(crowd: _Crowd, sums: np.ndarray, positions: np.ndarray, radius: float) -> None:
     """Agents are hashed into squares one radius wide, so each looks at nine squares only."""
+    games, actions, vectors, rows, groups, origins, count = crowd
     squares = np.floor(positions / radius).astype(np.int64)
     heads, links = np.full(2 * len(actions) + 1, -1), np.full(len(actions), -1)
     for other in range(len(actions)):
@@ -125,17 +109,8 @@ def _hash(game: int, x: int, y: int) -> int:
 
 
 @jit
-def _add_linked(
-    games: np.ndarray,
-    actions: np.ndarray,
-    vectors: np.ndarray,
-    rows: np.ndarray,
-    groups: np.ndarray,
-    origins: np.ndarray,
-    count: int,
-    sums: np.ndarray,
-    edges: np.ndarray,
-) -> None:
+def _add_linked(crowd: _Crowd, sums: np.ndarray, edges: np.ndarray) -> None:
+    games, actions, vectors, rows, groups, origins, count = crowd
     indices = np.full(len(games), -1)
     indices[rows] = np.arange(len(rows))
     for edge in range(edges.shape[1]):

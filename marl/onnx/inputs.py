@@ -25,9 +25,9 @@ def observed_rows(graph: Graph, spec: ObservationSpec, frames: int) -> str:
 
     columns = [_read_part(graph, part, _name(spec, part), history) for part in spec.parts]
     if (count := spec.images) > 1:
-        cells = math.prod(spec.view_shape[:2])
+        pixels = math.prod(spec.view_shape[:2])
         pairs = zip(columns[:count], spec.parts, strict=False)
-        planes = [graph.reshape(image, cells, part.size // cells) for image, part in pairs]
+        planes = [graph.reshape(image, pixels, part.size // pixels) for image, part in pairs]
         columns[:count] = [graph.reshape(graph.join(planes), spec.view_size)]
     scales = np.repeat([spec.scale, 1.0], [spec.view_size, spec.features])
     rows = graph.join(columns) if spec.scale == 1 else graph.op("Mul", graph.join(columns), scales)

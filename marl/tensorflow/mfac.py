@@ -9,18 +9,13 @@ from marl.tensorflow.networks import Forward, Network
 
 
 def actor_critic_loss(
-    online: Network,
-    target: Forward,
-    batch: Batch,
-    *,
-    greedy: bool = False,
-    huber_delta: float | None = None,
+    online: Network, target: Forward, batch: Batch, *, greedy: bool = False, **td: float | None
 ) -> tuple[Tensor, Tensor]:
-    """The critic's loss plus the actor's, and the TD error, for each row."""
+    """The critic's loss plus the actor's, and the TD error, of each row. `td` is for `td_loss`."""
     now, after = online(batch["now"]), target(batch["next"])
     value_of = greedy_value if greedy else expected_value
     value = value_of(after["values"], after["logits"], batch["next"].get("legal"))
-    critic, error = td_loss(now["values"], value, batch, huber_delta)
+    critic, error = td_loss(now["values"], value, batch, **td)
     legal = batch["now"].get("legal")
     actor = actor_loss(now["logits"], tf.stop_gradient(now["values"]), legal, batch["temperature"])
     return critic + actor, error

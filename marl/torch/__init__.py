@@ -1,15 +1,8 @@
 """The PyTorch backend. `marl.tensorflow` has the same files, names and order of steps."""
 
-import numpy as np
-
-from marl.interfaces import Loss, Placement
-from marl.specs import NetworkCode, NetworkSpec, OptimizerSpec, Weights
-from marl.torch.distributed import Cluster
 from marl.torch.graphs import capturable
-from marl.torch.learner import Learner
 from marl.torch.mfac import actor_critic_loss, actor_loss
 from marl.torch.mfq import expected_value, greedy_value, mask, pick, q_loss, td_loss
-from marl.torch.networks import Network
 from marl.torch.ppo import likelihood, ppo_loss
 
 __all__ = [
@@ -25,31 +18,3 @@ __all__ = [
     "q_loss",
     "td_loss",
 ]
-_NO_CODE = NetworkCode()
-
-
-class Backend:
-    name = "torch"
-
-    def __init__(self, placement: Placement) -> None:
-        self.cluster = Cluster(placement)
-
-    def network(
-        self,
-        spec: NetworkSpec,
-        weights: Weights | np.random.Generator,
-        code: NetworkCode = _NO_CODE,
-    ) -> Network:
-        return Network(spec, weights, code, self.cluster)
-
-    def learner(
-        self,
-        spec: NetworkSpec,
-        weights: Weights,
-        loss: Loss,
-        optimizer: OptimizerSpec,
-        code: NetworkCode = _NO_CODE,
-        seed: int = 0,
-    ) -> Learner:
-        online, target = (Network(spec, weights, code, self.cluster) for _ in range(2))
-        return Learner(online, target, loss, optimizer, seed)

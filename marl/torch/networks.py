@@ -32,6 +32,7 @@ class Network:
         weights: Weights | np.random.Generator,
         code: NetworkCode,
         cluster: Cluster,
+        is_replicated: bool = False,  # torch's replicas are processes, so it changes nothing
     ) -> None:
         self.spec, self.code, self.cluster = spec, code, cluster
         rng = weights if isinstance(weights, np.random.Generator) else None

@@ -27,7 +27,7 @@ class Wandb(Tracker):
             "reinit": "create_new",  # which leaves alone any run of the caller's
             "settings": {"console": "off"},  # or it would take over the caller's streams
         }
-        resuming = {"id": run_id, "resume": "allow"} if run_id else {}
+        resuming: dict[str, Any] = {"id": run_id, "resume": "allow"} if run_id else {}
         self._run = wandb.init(**(options | self._options | resuming))
         return self._run.id
 

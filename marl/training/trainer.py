@@ -5,7 +5,7 @@ import signal
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from marl.envs.registry import Factory
 from marl.errors import MarlError, SpaceError, Stopped
 from marl.evaluation.contestants import LiveRun
 from marl.interfaces import State
-from marl.parts import Part, Parts
+from marl.parts import OwnParts, Part, Parts
 from marl.runs.folder import CHAMPION, PathLike, RunFolder
 from marl.trackers.registry import make_trackers, require_trackers
 from marl.training.assembly import assemble, has_local_replicas, with_backend
@@ -28,7 +28,11 @@ from marl.training.signals import deferred_signals
 
 
 class Trainer:
-    """Trains in slices, which change nothing in the result. It takes what `marl.train` takes.
+    """Trains in slices, which change nothing in the result.
+
+    The run goes in the new folder `out`, by default under runs/. `env` is a factory of PettingZoo
+    environments to use in place of `env.id`. `network`, `loss`, `mean_field` and `algorithm` are
+    your own parts, as objects or as "module:name".
 
     Use it in a `with`, or call `close`: the folder is then an ordinary run.
     """
@@ -84,13 +88,15 @@ class Trainer:
         callbacks: Iterable[Callback] = (),
         env: Factory | None = None,
         progress: bool = True,
-        network: Part = None,
-        loss: Part = None,
-        mean_field: Part = None,
-        algorithm: Part = None,
+        **parts: Unpack[OwnParts],
     ) -> Self:
-        """From a run's last good checkpoint. It takes what `marl.resume` takes."""
-        given = {"network": network, "loss": loss, "mean_field": mean_field, "algorithm": algorithm}
+        """From a run's last good checkpoint. `steps` is the new total.
+
+        The run's own `network`, `loss`, `mean_field` and `algorithm` are imported by their names,
+        unless they are passed again.
+        """
+        for name in parts.keys() - OwnParts.__optional_keys__:
+            raise TypeError(f"resume() got an unexpected keyword argument '{name}'")
         changes = {"backend": backend, "steps": steps, "replicas": replicas}
         trainer, folder = cls.__new__(cls), RunFolder.open(run)
         if folder.path == CHAMPION:
@@ -113,8 +119,8 @@ class Trainer:
                 raise MarlError(f"steps is a total, and the run has taken {taken:,} already")
             if is_first_process() and config != before:
                 trainer._stack.enter_context(folder.changed(config))
-            parts = Parts.for_saved(config, given)
-            trainer._start(config, folder, parts, callbacks, env, progress, checkpoint)
+            found = Parts.for_saved(config, parts)
+            trainer._start(config, folder, found, callbacks, env, progress, checkpoint)
         return trainer
 
     def train(self, steps: int | None = None) -> None:

@@ -8,6 +8,7 @@ import pytest
 from marl.auctions.critic import regression_batch
 from marl.auctions.fpi import revenue_batch
 from marl.auctions.market import Market
+from marl.auctions.menus import Offers
 from marl.auctions.valuations import members
 from marl.backends import backend_function
 from marl.specs import OptimizerSpec
@@ -35,7 +36,7 @@ def draw(market, network, rng):
     if market.kind == "bundle":
         values = values @ members(market.menu.bundles, ITEMS).T
     rows = np.arange(len(values)).reshape(STATES, BUYERS)
-    options = market.menu.options(prices, unsold, values, rows, keep=2**ITEMS, reach=100.0)
+    options = market.menu.options(Offers(prices, unsold, values, rows), keep=2**ITEMS, reach=100.0)
     futures = np.float32(-0.2 * np.sqrt(np.bitwise_count(options.bundles)))
     batch = revenue_batch(market.features(buyer, unsold), options, futures, BETA)
     return batch, options, futures, prices

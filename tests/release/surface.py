@@ -3,13 +3,14 @@
 import argparse
 import dataclasses
 import inspect
+from typing import Unpack, get_args, get_origin
 from unittest import mock
 
 import marl
 from marl.cli import main
 from marl.config.loading import presets
 
-PACKAGES = ("", "auctions", "buffers", "envs")
+PACKAGES = ("", "auctions", "buffers", "envs", "algorithms", "mean_fields", "onnx", "trackers")
 
 
 def callables(objects):
@@ -33,10 +34,15 @@ def callables(objects):
 def _parameters(item):
     if isinstance(item, type) and issubclass(item, Exception):
         return []
-    return [
-        [p.name, p.kind.name, None if p.default is p.empty else repr(p.default)]
-        for p in inspect.signature(item).parameters.values()
-    ]
+    found = []
+    for p in inspect.signature(item).parameters.values():
+        if get_origin(p.annotation) is Unpack:  # keywords that a TypedDict lists
+            found += [
+                [n, "KEYWORD_ONLY", "None"] for n in get_args(p.annotation)[0].__annotations__
+            ]
+        else:
+            found.append([p.name, p.kind.name, None if p.default is p.empty else repr(p.default)])
+    return found
 
 
 def fields(event):
