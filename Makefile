@@ -6,7 +6,7 @@ SB3 := .venv-sb3
 # The tests start many processes, each of which would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: train test parity lint bench bench-ppo
+.PHONY: train test parity lint docs bench bench-ppo
 
 train: $(READY)
 	$(BIN)/marl train battle $(ARGS)
@@ -23,6 +23,9 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: $(READY)
+	NO_MKDOCS_2_WARNING=1 PATH=$(abspath $(BIN)):$$PATH mkdocs build
+
 bench: $(READY) $(XUANCE)/.ready $(SB3)/.ready
 	$(BIN)/python -m benchmarks.throughput $(XUANCE)/bin/python $(SB3)/bin/python
 
@@ -31,7 +34,7 @@ bench-ppo: $(READY) $(SB3)/.ready
 
 $(READY): requirements.txt setup.cfg
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -q -r requirements.txt
+	$(BIN)/pip install -q --no-compile -r requirements.txt
 	$(BIN)/pip install -q --no-deps -e .
 	touch $@
 

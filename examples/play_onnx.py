@@ -22,6 +22,8 @@ class Army:
         is_plain = settings["estimator"] in ("mean", "predicted") and not settings.get("all_teams")
         if not is_plain or settings["neighbourhood"] != "team" or settings.get("rounds"):
             sys.exit(f"This example computes the team's plain mean, and the policy has {settings}")
+        if not (self.facts["mirror"] and self.facts["play"]["output"]):
+            sys.exit("This example plays a battle's policy, of a built-in algorithm")
         self.mirror = self.facts["mirror"] if self.facts["mirror"]["team"] == team else None
         self.frames, self.states, self.latest = {}, {}, {}
 
@@ -58,7 +60,7 @@ class Army:
         return {agent: order[self.latest[agent]] for agent in agents}
 
 
-def main(path, map_size=40):
+def main(path="policy.onnx", map_size=40):
     session, rng = onnxruntime.InferenceSession(path), np.random.default_rng(0)
     channels = session.get_inputs()[0].shape[-1]
     options = {"minimap_mode": channels in (9, 41), "extra_features": channels > 9}

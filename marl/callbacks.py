@@ -1,6 +1,7 @@
 """Hooks into training."""
 
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import ExitStack
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -123,6 +124,7 @@ class Dispatcher(Callback):
     def __init__(self, passed: Iterable[Callback] = (), named: Iterable[Callback] = ()) -> None:
         passed = list(passed)
         self._callbacks, self.has_callers = [*passed, *named], bool(passed)
+        self._started: list[Callback] = []
         self.averages, self.wants_stop = Averages(), False
 
     def overrides(self, method: str) -> bool:
@@ -132,7 +134,9 @@ class Dispatcher(Callback):
         return any(getattr(f, "__func__", f) is not getattr(Callback, method) for f in own)
 
     def on_run_start(self, event: RunStartEvent) -> None:
-        self._dispatch("on_run_start", event)
+        for callback in self._callbacks:
+            self._dispatch("on_run_start", event, [callback])
+            self._started.append(callback)
 
     def on_update_start(self, event: UpdateEvent) -> None:
         self._dispatch("on_update_start", event)
@@ -156,12 +160,14 @@ class Dispatcher(Callback):
         self._dispatch("on_line_written", event)
 
     def on_run_end(self, event: RunEndEvent) -> None:
-        self._dispatch("on_run_end", event)
+        with ExitStack() as calls:  # each is told, even if one before it raises
+            for callback in reversed(self._started):
+                calls.callback(self._dispatch, "on_run_end", event, [callback])
 
-    def _dispatch(self, method: str, event: Event) -> None:
+    def _dispatch(self, method: str, event: Event, only: list[Callback] | None = None) -> None:
         token = _DISPATCHER.set(self)
         try:
-            for callback in self._callbacks:
+            for callback in only or self._callbacks:
                 if hasattr(callback, method):
                     getattr(callback, method)(event)
         finally:

@@ -2,6 +2,7 @@
 
 import re
 from functools import reduce
+from importlib import import_module
 
 import pytest
 
@@ -36,6 +37,13 @@ def test_every_preset_is_mentioned():
     assert [name for name in presets() if f"`{name}`" not in text] == []
 
 
+def test_every_public_name_is_in_the_reference():
+    listed = re.findall(r"^::: .*\.(\w+)$", (ROOT / "docs/api.md").read_text(), re.M)
+    packages = [marl, *(import_module(f"marl.{name}") for name in (*marl._PACKAGES, "torch"))]
+    public = {name: getattr(package, name) for package in packages for name in package.__all__}
+    assert [name for name, item in public.items() if name not in listed or not item.__doc__] == []
+
+
 @pytest.mark.parametrize("code", snippets("python"))
 def test_python_snippets_run(code, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -49,8 +57,9 @@ def test_yaml_snippets_train(text, tmp_path, train):
     assert marl.load_policy(run).get_weights()
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES[:2], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
+    """`make docs` checks the manual's own."""
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page
         assert target.exists(), path

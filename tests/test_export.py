@@ -230,4 +230,4 @@ def test_the_example_wins_a_battle_with_neither_framework(tmp_path):
     example = f"import runpy; runpy.run_path({str(ROOT / 'examples/play_onnx.py')!r})['main']"
     code = f"{block}{export} sys.modules.update(marl=None); {example}('c.onnx', 20)"
     out, _ = finish(start("-c", code, cwd=tmp_path))
-    assert [line.endswith(" to 0") for line in out.splitlines()] == [True, True], out
+    assert [line.endswith(" to 0") for line in out.splitlines()[1:]] == [True, True], out

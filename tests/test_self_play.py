@@ -87,3 +87,7 @@ def test_rivals_that_cannot_play_are_refused(train):
         small_battle("self_play={rivals: rush, rival_games: 2, pool_size: 1}")
     with pytest.raises(MarlError, match="needs a mirrored battle in which both sides learn"):
         train(small_battle("self_play.rivals=rush", "teams.blue=random"))
+
+
+def test_a_presets_rivals_can_be_turned_off():
+    assert marl.load_config("battlefield", "self_play.rivals=[]").self_play.rival_games == 1

@@ -4,6 +4,7 @@ import json
 import shutil
 import signal
 import threading
+from contextlib import suppress
 
 import pytest
 
@@ -93,9 +94,9 @@ def test_mlflow_carries_on_one_run(tmp_path, monkeypatch):
 
     config = toy("Toy", "trackers=MLflow", "log_steps=100", "evaluation.steps=500")
     run = stopped(config, tmp_path / "run")
+    client, first = mlflow.MlflowClient(), json.loads((run / "tracker-mlflow.json").read_text())
+    assert client.get_run(first["id"]).info.status == "KILLED"
     marl.resume(run, steps=1800, callbacks=[Own()], progress=False)
-
-    client = mlflow.MlflowClient()
     (found,) = client.search_runs([client.get_experiment_by_name("battles").experiment_id])
     assert (found.info.run_name, found.info.status) == ("run", "FINISHED")
     assert found.data.params["learner.batch_size"] == "32"
@@ -105,6 +106,11 @@ def test_mlflow_carries_on_one_run(tmp_path, monkeypatch):
         expected = [(line["steps"], line[name]) for line in read_metrics(run) if name in line]
         assert sorted((point.step, point.value) for point in history) == expected
     assert mlflow.active_run() is None
+
+    (run / "tracker-mlflow.json").write_text(json.dumps(first | {"id": "0" * 32}))
+    marl.resume(run, progress=False)
+    again = json.loads((run / "tracker-mlflow.json").read_text())["id"]
+    assert len(client.get_metric_history(again, "seconds")) == len(read_metrics(run))
 
     with pytest.warns(UserWarning, match="the tracker Mlflow raised"):
         marl.train(toy("Toy", steps=50), "b", callbacks=[Mlflow(tracking_uri="no-such://store")])
@@ -171,3 +177,27 @@ def test_what_is_no_tracker_is_refused(train):
         toy("Toy", "trackers=[wanb]")
     with pytest.raises(MarlError, match="must be a subclass"):
         train(toy("Toy", "trackers=tests.test_trackers:Own"))
+
+
+def test_two_of_a_class_keep_their_own_notes_and_replace_the_configs(train):
+    pair = [Listing(), Listing()]
+    run = train(toy("Toy", "trackers=tests.test_trackers:Listing", steps=400), callbacks=pair)
+    notes = sorted(path.name for path in run.glob("tracker-*"))
+    assert notes == ["tracker-listing-2.json", "tracker-listing.json"]
+    assert sent(pair[0]) == sent(pair[1]) == read_metrics(run)
+
+
+@pytest.mark.parametrize("method", ["on_run_start", "on_run_end"])
+def test_another_callbacks_error_is_the_one_raised(train, method):
+    bad, tracker = type("Bad", (marl.Callback,), {method: lambda *_: 1 / 0})(), Listing()
+    with pytest.raises(ZeroDivisionError):
+        train(toy("Toy", steps=50), callbacks=[bad, tracker])
+    assert tracker.calls[-1:] == [("close", False)] * (method == "on_run_end")
+
+
+def test_an_error_between_slices_is_a_failure(tmp_path):
+    tracker = Listing()
+    with suppress(KeyError), marl.Trainer(toy("Toy"), tmp_path, callbacks=[tracker]) as trainer:
+        trainer.train(400)
+        raise KeyError
+    assert tracker.calls[-1] == ("close", True)

@@ -139,10 +139,11 @@ def _build(defaults: Leaves, source: Leaves, *changes: Leaves) -> Config:
         for path, value in layer.items():
             assign(data, path, value)
     changed = {path for layer in changes for path in layer}
-    # Turning a pool off takes with it the games that a preset or a saved config gave it.
-    is_off = isinstance(pool := data.get("self_play"), dict) and pool.get("pool_size") == 0
-    if is_off and ("self_play", "pool_games") not in changed:
-        data["self_play"].pop("pool_games", None)
+    # Turning a pool or a league off takes with it the games that a preset or a saved run gave it.
+    for switch, games in (("pool_size", "pool_games"), ("rivals", "rival_games")):
+        is_off = isinstance(own := data.get("self_play"), dict) and not own.get(switch, True)
+        if is_off and ("self_play", games) not in changed:
+            data["self_play"].pop(games, None)
     try:
         config = Config.model_validate(data)
     except ValidationError as error:

@@ -281,7 +281,7 @@ class Config(Section):
         if league.rivals and taken > self.env.games:
             raise ValueError(
                 f"self_play gives {taken} games to rivals and past selves, "
-                f"and env.games is {self.env.games}"
+                f"and env.games is {self.env.games}; lower rival_games, or set pool_size=0"
             )
         if self.learner.batch_size < self.replicas:
             raise ValueError("learner.batch_size must be at least the number of replicas")

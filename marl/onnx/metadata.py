@@ -8,6 +8,7 @@ import numpy as np
 from marl.agents.spec import PolicySpec
 from marl.envs.magent.specs import MAgentTeam
 from marl.envs.teams import TeamSpec
+from marl.parts import is_own
 
 
 def describe(teams: Sequence[TeamSpec], team: TeamSpec, spec: PolicySpec) -> dict[str, Any]:
@@ -16,6 +17,7 @@ def describe(teams: Sequence[TeamSpec], team: TeamSpec, spec: PolicySpec) -> dic
     # An actor-critic's logits are on the scale of training's temperature, and PPO's is 1.
     scores = next((name for name in ("logits", "means") if name in network.actor_outputs), "values")
     temperature = spec.play.temperature / (1 if scores == "values" else spec.temperature)
+    output = None if is_own(spec.algorithm) else scores  # how that one acts is in its own code
     return {
         "team": team.name,
         "algorithm": spec.algorithm,
@@ -29,12 +31,12 @@ def describe(teams: Sequence[TeamSpec], team: TeamSpec, spec: PolicySpec) -> dic
             "shape": space.shape,
         },
         "play": {
-            "output": scores,
+            "output": output,
             "temperature": temperature,
             "epsilon": spec.play.epsilon,
             "inertia": spec.inertia,
         },
-        "masks": None if space.kind == "Box" else {"output": scores, "key": "action_mask"},
+        "masks": None if space.kind == "Box" else {"output": output, "key": "action_mask"},
         "mean_action": spec.mean_action.model_dump(mode="json") if spec.mean_action else None,
         "frames": {"count": frames, "order": "oldest first", "padding": "the agent's first frame"},
         "state": {"units": network.gru_units, "first": 0.0} if network.gru_units else None,

@@ -4,6 +4,7 @@ import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from difflib import get_close_matches
 from itertools import count
 from pathlib import Path
 from typing import Self
@@ -56,7 +57,9 @@ class RunFolder:
                 folder = cls(place.parent.parent, place.name)
                 break
         if not (folder.path / CONFIG).is_file():
-            raise MarlError(f"{folder.path} is not a run folder: it has no {CONFIG}")
+            is_near = get_close_matches(str(path).lower(), [CHAMPION.name], cutoff=0.8)
+            hint = f"; did you mean '{CHAMPION.name}'?" * len(is_near)
+            raise MarlError(f"{folder.path} is not a run folder: it has no {CONFIG}{hint}")
         try:
             version = json.loads((folder.path / MARKER).read_bytes())["format"]
         except (OSError, ValueError, KeyError, TypeError) as error:

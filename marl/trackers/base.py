@@ -4,6 +4,7 @@ import json
 import threading
 import warnings
 from collections.abc import Mapping
+from itertools import count
 from pathlib import Path
 from typing import ClassVar
 
@@ -11,6 +12,8 @@ from marl.callbacks import Callback, LineEvent, RunEndEvent, RunStartEvent
 from marl.config.schema import Config
 from marl.runs.files import replace_text
 from marl.runs.metrics import Line, read_metrics
+
+_NOTES_IN_USE: set[Path] = set()  # two trackers of one class must not share an id
 
 
 class Tracker(Callback):
@@ -24,11 +27,14 @@ class Tracker(Callback):
     """A module that must be installed."""
 
     def open(self, config: Config, path: Path, run_id: str | None) -> str:
-        """Start the service's run, or carry on the one with `run_id`. Returns its id."""
+        """Start the service's run, or carry on the one with `run_id`.
+
+        Returns its id. A new one is sent every line from the first.
+        """
         raise NotImplementedError("a tracker must define open(self, config, path, run_id)")
 
     def send(self, steps: int, metrics: Mapping[str, float]) -> None:
-        """Record one line. Each is sent once, in order."""
+        """Record one line. They come in order, and none comes again once this has returned."""
         raise NotImplementedError("a tracker must define send(self, steps, metrics)")
 
     def close(self, failed: bool) -> None:
@@ -49,7 +55,9 @@ class _Courier:
 
     def __init__(self, tracker: Tracker, run: RunStartEvent) -> None:
         self._tracker, self._run, self._name = tracker, run, type(tracker).__name__
-        self._note = run.path / f"tracker-{self._name.lower()}.json"
+        numbers = (f"-{number}" * (number > 1) for number in count(1))
+        notes = (run.path / f"tracker-{self._name.lower()}{number}.json" for number in numbers)
+        self._note = next(note for note in notes if note not in _NOTES_IN_USE)
         self._lines = [line for line in read_metrics(run.path) if line["steps"] <= run.steps]
         self._delivered, self._id, self._sent = 0, "", 0.0
         self._failed: bool | None = None  # until the run ends
@@ -57,6 +65,7 @@ class _Courier:
         self._has_news = threading.Event()
         self._thread = threading.Thread(target=self._work, name=self._name, daemon=True)
         self._thread.start()
+        _NOTES_IN_USE.add(self._note)
 
     def post(self, line: Line) -> None:
         self._lines.append(line)
@@ -65,6 +74,7 @@ class _Courier:
 
     def finish(self, failed: bool) -> None:
         self._failed, timeout = failed, self._run.config.worker_timeout
+        _NOTES_IN_USE.discard(self._note)
         self._has_news.set()
         self._thread.join(timeout)
         if self._thread.is_alive():
@@ -76,7 +86,7 @@ class _Courier:
             self._has_warned = True
             warnings.warn(
                 f"the tracker {self._name} {self._fault}. Training is not affected, and "
-                f"`marl resume {self._run.path}` sends any lines that it lacks",
+                f"resuming {self._run.path} with it sends the lines that it has not taken",
                 stacklevel=1,
             )
 
@@ -101,7 +111,7 @@ class _Courier:
             if not self._id:
                 noted = json.loads(self._note.read_bytes()) if self._note.exists() else {}
                 self._id = self._tracker.open(self._run.config, self._run.path, noted.get("id"))
-                self._write_note(noted.get("steps", 0))
+                self._write_note(noted["steps"] if noted.get("id") == self._id else 0)
             # A run that was killed writes again the lines since its last checkpoint.
             if (steps := line["steps"]) > self._sent:
                 self._tracker.send(int(steps), {n: x for n, x in line.items() if n != "steps"})

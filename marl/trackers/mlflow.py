@@ -8,6 +8,7 @@ from pathlib import Path
 
 from marl.config.keys import assignments
 from marl.config.schema import Config
+from marl.runs.metrics import read_metrics
 from marl.trackers.base import Tracker
 
 
@@ -23,7 +24,8 @@ class Mlflow(Tracker):
         from mlflow import MlflowClient, entities
 
         self._client = MlflowClient(self._uri)  # which leaves alone any run of the caller's
-        if run_id:
+        self._total, self._path = config.steps, path
+        if run_id and self._has(run_id):
             self._client.update_run(run_id, status="RUNNING")
         else:
             run = self._client.create_run(self._experiment_id(), run_name=path.resolve().name)
@@ -32,6 +34,17 @@ class Mlflow(Tracker):
             self._client.log_batch(run_id := run.info.run_id, params=settings)
         self._id = str(run_id)
         return self._id
+
+    def _has(self, run_id: str) -> bool:
+        """The run folder may have come from a machine with another store."""
+        from mlflow.exceptions import MlflowException
+
+        try:
+            return self._client.get_run(run_id).info.lifecycle_stage == "active"
+        except MlflowException as error:
+            if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+                raise
+            return False
 
     def _experiment_id(self) -> str:
         name = self._experiment or os.environ.get("MLFLOW_EXPERIMENT_NAME")
@@ -48,7 +61,9 @@ class Mlflow(Tracker):
         self._client.log_batch(self._id, metrics=batch)
 
     def close(self, failed: bool) -> None:
-        self._client.set_terminated(self._id, "FAILED" if failed else "FINISHED")
+        is_whole = any(line["steps"] >= self._total for line in read_metrics(self._path))
+        status = "FAILED" if failed else "FINISHED" if is_whole else "KILLED"
+        self._client.set_terminated(self._id, status)
 
 
 def _allowed(name: str) -> str:

@@ -16,15 +16,18 @@ def require_trackers(names: Sequence[str]) -> None:
         _make(name)
 
 
-def make_trackers(names: Sequence[str]) -> list[Tracker]:
-    """Those that can be made here, since a run must resume on any machine."""
+def make_trackers(names: Sequence[str], passed: Sequence[object]) -> list[Tracker]:
+    """Those that can be made here, since a run must resume on any machine.
+
+    A callback that is `passed` takes the place of a named one of its class.
+    """
     trackers = []
     for name in dict.fromkeys(names):
         try:
             trackers.append(_make(name))
         except MarlError as error:
             warnings.warn(f"{error}. Training goes on without it", stacklevel=1)
-    return trackers
+    return [own for own in trackers if type(own) not in map(type, passed)]
 
 
 def _make(name: str) -> Tracker:

@@ -45,6 +45,7 @@ class Trainer:
     stopped: bool
     """Whether a callback ended the latest slice."""
     _is_open: bool
+    _has_failed = False  # in the caller's own `with` block
     _policy: Any
 
     def __init__(
@@ -160,7 +161,8 @@ class Trainer:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        self._has_failed = failure is not None and issubclass(failure, Exception)
         self.close()
 
     def _create(
@@ -194,8 +196,9 @@ class Trainer:
         self.steps, self.stopped = state["steps"] if state else 0, False
         # Local replicas wait through a pause, and are ended with this process.
         self._shares_stops = not has_local_replicas(config)
-        self._callbacks = (
-            Dispatcher(callbacks, make_trackers(config.trackers)) if is_first else Dispatcher()
+        passed = list(callbacks) if is_first else []
+        self._callbacks = Dispatcher(
+            passed, make_trackers(config.trackers, passed) if is_first else ()
         )
         self._loop, backend = assemble(
             config,
@@ -228,7 +231,8 @@ class Trainer:
             )
 
     def _announce_end(self, failure: type[BaseException] | None, *_: object) -> None:
-        self._callbacks.on_run_end(RunEndEvent(steps=self.steps, failed=failure is not None))
+        failed = self._has_failed or failure is not None
+        self._callbacks.on_run_end(RunEndEvent(steps=self.steps, failed=failed))
 
     def _round(self, signals: list[int]) -> bool:
         """Returns whether any process has been signalled."""
