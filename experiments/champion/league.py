@@ -62,12 +62,20 @@ LEAGUE = {
         "main-3",
         (*STYLES, "main-1", "main-2", "exploiter-1", "exploiter-2"),
     ),
+    "huddler": Member(700_000, 1e-3, games(4, 64), "main-2", loss=Loss(company=0.03)),
     "main-5": Member(
-        4_000_000,
-        3e-4,
-        games(12, 40, rivals=5) | STEADY,
+        3_000_000,
+        4e-4,
+        games(6, 64, rivals=3) | STEADY | {"env.time_limit": 120},
         "main-4",
-        (*STYLES, "main-2", "main-3", "exploiter-1", "exploiter-2", "exploiter-3"),
+        (*STYLES, "huddler", "huddler", "huddler", "main-3", "exploiter-3"),
+    ),
+    "main-6": Member(
+        3_000_000,
+        2e-4,
+        games(12, 40, rivals=5) | STEADY,
+        "main-5",
+        (*STYLES, "huddler", "main-2", "main-4", "exploiter-1", "exploiter-2", "exploiter-3"),
     ),
 }
 

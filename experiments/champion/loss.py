@@ -19,6 +19,7 @@ class Loss:
 
     is_symmetric: bool = True
     most: float = 0.9  # that a step may earn: a hit's worth, so that nobody waits to steal a kill
+    company: float = 0.0  # paid for each ally in the next cell, which makes an army pack tight
 
     def __call__(self, online, target, batch):
         if self.is_symmetric and online not in _TIED:
@@ -32,5 +33,8 @@ class Loss:
 
         q, next_q = values(online, "now"), values(target, "next")
         reward = batch["reward"].clamp(max=self.most)
+        if self.company:
+            allies = batch["next"]["observation"][:, 5:8, 5:8, 1].sum((1, 2)) - 1
+            reward = reward + self.company * allies
         next_value = expected_value(next_q, next_q / batch["temperature"], None)
         return td_loss(q, next_value, batch | {"reward": reward}, huber_delta=1.0)
