@@ -35,8 +35,8 @@ def test_every_command_line_still_parses(record):
         for name, was in released.items():
             now = current[command][name]
             # `render` still falls back on random, but must know whether an opponent was named.
-            default = "random" if (command, name) == ("render", "--against") else now["default"]
-            assert default == was["default"], (command, name)
+            falls_back = (command, name, was["default"]) == ("render", "--against", "random")
+            assert now["default"] == (None if falls_back else was["default"]), (command, name)
             assert now["nargs"] in (was["nargs"], "?" if was["nargs"] is None else "*"), name
         required = {name for name, now in current[command].items() if now["required"]}
         assert required <= {name for name, was in released.items() if was["required"]}
