@@ -28,7 +28,8 @@ def test_it_is_small_and_names_no_code():
 
 
 def test_it_beats_rush_on_both_sides(backend_name):
-    result = marl.evaluate("champion", "rush", games=4, backend=backend_name, overrides=SMALL_MAP)
+    short = "env.time_limit=100"
+    result = marl.evaluate("champion", "rush", games=4, backend=backend_name, overrides=short)
     assert result["results"][0]["wins"] == 4
 
 

@@ -82,11 +82,16 @@ def test_a_league_resumes_exactly_without_its_rivals_folder(train, battle_run, t
     assert_same_run(whole, marl.resume(broken, progress=False))
 
 
-def test_rivals_that_cannot_play_are_refused(train):
-    with pytest.raises(MarlError, match="gives 4 games to rivals and past selves"):
-        small_battle("self_play={rivals: rush, rival_games: 2, pool_size: 1}")
-    with pytest.raises(MarlError, match="needs a mirrored battle in which both sides learn"):
-        train(small_battle("self_play.rivals=rush", "teams.blue=random"))
+@pytest.mark.parametrize(
+    ("setting", "why"),
+    [
+        ("self_play.pool_size=1", "the pool takes every game"),
+        ("teams.blue=random", "no learner plays both sides"),
+    ],
+)
+def test_rivals_with_no_game_are_pointed_out(train, setting, why):
+    with pytest.warns(UserWarning, match=f"{why}, so self_play has no rivals"):
+        train(small_battle("self_play.rivals=rush", setting, steps=50))
 
 
 def test_a_presets_rivals_can_be_turned_off():

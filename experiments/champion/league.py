@@ -75,7 +75,17 @@ LEAGUE = {
         2e-4,
         games(12, 40, rivals=5) | STEADY,
         "main-5",
-        (*STYLES, "huddler", "main-2", "main-4", "exploiter-1", "exploiter-2", "exploiter-3"),
+        (
+            *STYLES,
+            "huddler",
+            "main-1",
+            "main-1",
+            "main-2",
+            "main-4",
+            "exploiter-1",
+            "exploiter-2",
+            "exploiter-3",
+        ),
     ),
 }
 

@@ -73,7 +73,6 @@ class SelfPlayConfig(Section):
     def _all_read(self) -> Self:
         self.refuse_unread(self.pool_size > 0, "pool_size is 1 or more", "pool_games")
         self.refuse_unread(bool(self.rivals), "rivals names an opponent", "rival_games")
-        self.refuse_unread(self.enabled, "enabled is true", "rivals")
         return self
 
 
@@ -276,13 +275,6 @@ class Config(Section):
         self.learner.refuse_unread(False, condition, *learner_keys)
         if self.network.encoder == "gru" and self.frames.count > 1:
             raise ValueError("choose one memory: network.encoder=gru or frames.count above 1")
-        league = self.self_play
-        taken = league.rival_games + (league.pool_games if league.pool_size else 0)
-        if league.rivals and taken > self.env.games:
-            raise ValueError(
-                f"self_play gives {taken} games to rivals and past selves, "
-                f"and env.games is {self.env.games}; lower rival_games, or set pool_size=0"
-            )
         if self.learner.batch_size < self.replicas:
             raise ValueError("learner.batch_size must be at least the number of replicas")
         return self

@@ -11,7 +11,6 @@ from marl.agents.interfaces import Policy
 from marl.agents.scripted import is_script, load_script
 from marl.config.schema import Config
 from marl.envs.teams import TeamSpec
-from marl.errors import MarlError
 from marl.interfaces import Backend, State
 from marl.parts import Parts
 from marl.runs.policies import SavedPolicies, SavedPolicy
@@ -53,12 +52,11 @@ class PolicyMapping:
 
         league, shared = config.self_play, [team for team in teams if names.count(team.name) == 2]
         self._shared, self._rivals = {team.name for team in shared}, len(league.rivals)
-        self._rival_games = range(config.env.games)[-league.rival_games :] if league.rivals else ()
-        if league.rivals and not shared:
-            raise MarlError(
-                "self_play.rivals needs a mirrored battle in which both sides learn; "
-                "in any other game, name opponents in `teams`"
-            )
+        spare = range(self._pool_games if league.pool_size else 0, config.env.games)
+        self._rival_games = spare[-league.rival_games :] if league.rivals and shared else ()
+        if league.rivals and not self._rival_games:
+            why = "the pool takes every game" if shared else "no learner plays both sides"
+            warnings.warn(f"{why}, so self_play has no rivals", stacklevel=1)
         for (number, rival), team in product(enumerate(league.rivals), shared):
             enlist(f"rival {number} {team.name}", rival, team)
 
