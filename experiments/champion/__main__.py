@@ -1,4 +1,4 @@
-"""Trains the champion's league, and writes its last member as marl/champion holds it."""
+"""Trains the champion's league, and writes the champion as marl/champion holds it."""
 
 import argparse
 from pathlib import Path
@@ -12,6 +12,8 @@ if __name__ == "__main__":
     parser.add_argument("--out", type=Path, default=Path("runs/league"))
     out = parser.parse_args().out
     own_process()
-    runs = [train(name, out) for name in LEAGUE]
-    pack(runs[-1], out / "champion")
+    runs = {name: train(name, out) for name in LEAGUE}
+    line = [name for name in LEAGUE if name.startswith("main")]
+    # The last two trained on a large map and on a small one.
+    pack([runs[name] for name in line[-2:]], sum(LEAGUE[n].steps for n in line), out / "champion")
     print(f"Wrote {out / 'champion'}")

@@ -1,7 +1,7 @@
 backend: null
 algorithm: mfq
 seed: 1
-steps: 3000000
+steps: 21000000
 device: auto
 threads: 1
 replicas: 1
