@@ -1,6 +1,6 @@
 """Hooks into training."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -121,8 +121,7 @@ class Callback:
 class Dispatcher(Callback):
     """Gathers a run's figures, and passes its events to the callers' and the config's callbacks."""
 
-    def __init__(self, passed: Iterable[Callback] = (), named: Iterable[Callback] = ()) -> None:
-        passed = list(passed)
+    def __init__(self, passed: Sequence[Callback], named: Sequence[Callback]) -> None:
         self._callbacks, self.has_callers = [*passed, *named], bool(passed)
         self._started: list[Callback] = []
         self.averages, self.wants_stop = Averages(), False

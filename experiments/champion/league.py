@@ -91,7 +91,7 @@ LEAGUE = {
 
 
 def train(name: str, folder: Path) -> Path:
-    """That member's run, carried on or trained after those that it needs."""
+    """That member's run, new or carried on. Its parent and rivals must be trained already."""
     member, run = LEAGUE[name], folder / name
     if run.exists():
         return marl.resume(run, loss=member.loss)

@@ -43,9 +43,9 @@ class Graph:
         """As [rows, *shape]."""
         return self.op("Reshape", x, [-1, *shape])
 
-    def columns(self, x: str, start: int, stop: int, axis: int = -1) -> str:
-        """Those from `start` up to `stop`, along an axis."""
-        return self.op("Slice", x, [start], [stop], [axis])
+    def columns(self, x: str, start: int, stop: int) -> str:
+        """Those from `start` up to `stop`, along the last axis."""
+        return self.op("Slice", x, [start], [stop], [-1])
 
     def join(self, values: Sequence[str], axis: int = -1) -> str:
         """The values end to end, along an axis."""

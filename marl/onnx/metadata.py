@@ -7,6 +7,7 @@ import numpy as np
 
 from marl.agents.spec import PolicySpec
 from marl.envs.magent.specs import MAgentTeam
+from marl.envs.reading import MASK_KEY
 from marl.envs.teams import TeamSpec
 from marl.parts import is_own
 
@@ -36,7 +37,7 @@ def describe(teams: Sequence[TeamSpec], team: TeamSpec, spec: PolicySpec) -> dic
             "epsilon": spec.play.epsilon,
             "inertia": spec.inertia,
         },
-        "masks": None if space.kind == "Box" else {"output": output, "key": "action_mask"},
+        "masks": None if space.kind == "Box" else {"output": output, "key": MASK_KEY},
         "mean_action": spec.mean_action.model_dump(mode="json") if spec.mean_action else None,
         "frames": {"count": frames, "order": "oldest first", "padding": "the agent's first frame"},
         "state": {"units": network.gru_units, "first": 0.0} if network.gru_units else None,

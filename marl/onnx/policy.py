@@ -74,8 +74,10 @@ def _network(
         inputs = inputs | {"mean_action": mean}
     inputs = standardise(graph, network, weights, inputs)
     if network.factory:
-        return complete(graph, network, weights, _module(graph, spec, parts, weights, inputs))
-    return complete(graph, network, weights, forward(graph, network, weights, inputs))
+        outputs = _module(graph, spec, parts, weights, inputs)
+    else:
+        outputs = forward(graph, network, weights, inputs)
+    return complete(graph, network, weights, outputs)
 
 
 def _module(
