@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from marl.errors import MarlError, blaming, suggest
 from marl.evaluation.contestants import Contestant, Entrant, OpenRun
 from marl.evaluation.matches import Evaluator, core
 from marl.parts import Part
-from marl.runs.files import writing
+from marl.runs.files import replace_bytes
 from marl.runs.folder import PathLike
 
 MAX_FRAMES = 300  # a longer game is thinned out
@@ -61,11 +62,10 @@ def render(
         evaluator.play(cast, 1, film.shoot, render_mode="rgb_array")
     first, *rest = film.frames()
     durations = [FRAME_MILLISECONDS] * len(rest) + [LAST_FRAME_MILLISECONDS]
-    with writing(out):
-        out.parent.mkdir(parents=True, exist_ok=True)
-        first.save(
-            out, save_all=True, append_images=rest, duration=durations, loop=0, optimize=True
-        )
+    first.save(
+        gif := BytesIO(), "GIF", save_all=True, append_images=rest, duration=durations, loop=0
+    )
+    replace_bytes(out, gif.getvalue())
     return {name: contestant.name for name, contestant in cast.items()}
 
 

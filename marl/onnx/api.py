@@ -11,7 +11,7 @@ from marl.onnx.graph import Graph
 from marl.onnx.metadata import describe
 from marl.onnx.policy import build
 from marl.parts import Part
-from marl.runs.files import replace_bytes, writing
+from marl.runs.files import replace_bytes
 from marl.runs.folder import PathLike
 from marl.runs.policies import SavedPolicies
 
@@ -44,8 +44,6 @@ def export(
     outputs = build(graph, chosen, policy, opened.parts)
     facts = describe(saved.teams, chosen, policy.spec) | {"steps": opened.folder.result_steps}
     contents = graph.finish(outputs, {key: json.dumps(fact) for key, fact in facts.items()})
-    with writing(out):
-        out.parent.mkdir(parents=True, exist_ok=True)
     replace_bytes(out, contents)
     return out
 

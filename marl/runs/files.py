@@ -57,8 +57,17 @@ def replace_text(path: Path, text: str) -> None:
 
 
 def replace_bytes(path: Path, contents: bytes) -> None:
-    partial = path.with_name(path.name + PARTIAL)
+    """Write a file and any folders above it. If that fails, an earlier file stays as it was."""
     with writing(path):
-        partial.write_bytes(contents)
-        flush_to_disk(partial)
-        partial.replace(path)
+        if path.exists() and not path.is_file():  # such as /dev/stdout, which cannot be replaced
+            path.write_bytes(contents)
+            return
+        target = Path(os.path.realpath(path))  # so that a link stays a link
+        target.parent.mkdir(parents=True, exist_ok=True)
+        partial = target.with_name(target.name + PARTIAL)
+        try:
+            partial.write_bytes(contents)
+            flush_to_disk(partial)
+            partial.replace(target)
+        finally:
+            partial.unlink(missing_ok=True)
