@@ -4,6 +4,7 @@ import math
 import warnings
 
 MAX_FIGURES = 10_000  # names in one line
+TOTAL_RETURN = "total_return"  # of the teams that learn, logged where there are several
 
 
 class Averages:

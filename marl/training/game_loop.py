@@ -6,6 +6,7 @@ from marl.agents.agent import Agent
 from marl.callbacks import Dispatcher, EpisodeEvent
 from marl.envs.vector import VectorEnv
 from marl.evaluation.player import Player
+from marl.figures import TOTAL_RETURN
 from marl.interfaces import Backend, State
 from marl.learners.group import LearnerGroup
 from marl.parts import Parts
@@ -59,6 +60,8 @@ class GameLoop:
                     steps=steps + taken, length=length, returns=returns, survivors=survivors
                 )
             )
+            if len(self._agents) > 1:
+                self._callbacks.averages.add(TOTAL_RETURN, sum(returns[n] for n in self._agents))
             self._mapping.reseat(game, steps, rng)
             seeds[game] = envs.draw_seed()
         envs.restart(seeds)
