@@ -1,5 +1,7 @@
 """The short names of the parts that ship. Any other goes by module:name."""
 
+from collections.abc import Mapping
+
 ALGORITHMS = {
     "mfq": "marl.algorithms:MeanFieldQ",
     "iql": "marl.algorithms:IndependentQ",
@@ -14,3 +16,28 @@ ESTIMATORS = {
     for name in ("mean", "types", "dirichlet", "predicted", "attention")
 }
 TRACKERS = {"wandb": "marl.trackers:Wandb", "mlflow": "marl.trackers:Mlflow"}
+# Each game's smallest map. MAgent2 only asserts it, and past that its engine aborts the process.
+MAGENT_GAMES = {
+    "battle_v4": 12,
+    "battlefield_v5": 46,
+    "adversarial_pursuit_v4": 7,
+    "combined_arms_v6": 16,
+    "gather_v5": 0,
+    "tiger_deer_v4": 10,
+}
+GAMES = {
+    **{name.rpartition("_")[0]: f"magent2.environments.{name}" for name in MAGENT_GAMES},
+    **{name: f"magent2.environments.{name}" for name in MAGENT_GAMES},
+    "beach_bar": "marl.envs:BeachBar",
+    "congestion": "marl.envs:Congestion",
+    "ising": "marl.envs:Ising",
+    "squeeze": "marl.envs:GaussianSqueeze",
+}
+SCRIPTS = ("random", "rush")
+CHAMPION = "champion"
+
+
+def short_name(name: str, built_ins: Mapping[str, str]) -> str:
+    """The first short name of the built-in that `name` stands for, or else `name` itself."""
+    path = built_ins.get(name.lower().replace("-", "_"), name.removesuffix(":parallel_env"))
+    return next((short for short, own in built_ins.items() if own == path), name)

@@ -204,6 +204,12 @@ def _flags(arguments: Arguments) -> list[str]:
 
 
 def _whole_number(text: str) -> int:
+    from marl.config.section import Ambiguous
+
+    try:
+        Ambiguous.refuse(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(error) from None
     with suppress(ValueError):
         if text.isdecimal() or (float(text).is_integer() and float(text) >= 0):
             return int(text) if text.isdecimal() else int(float(text))

@@ -99,6 +99,10 @@ class Parts:
             if name.startswith("__main__:") or not self._is_importable(kind, name)
         ]
 
+    def unnamed(self) -> dict[str, Any]:
+        """The parts that have no importable name, by their config keys."""
+        return {KEYS[kind]: code for (kind, name), code in self._given.items() if "<" in name}
+
     def algorithm(self, name: str, options: Mapping[str, Any]) -> Algorithm:
         found = self._find("algorithm", name)
         if not (isinstance(found, type) and issubclass(found, Algorithm)):

@@ -52,6 +52,8 @@ def test_init_gives_its_layers_unless_others_are_asked_for(train, backend_name):
     marl.resume(run, steps=1000, progress=False)
     with pytest.raises(MarlError, match="init=champion: the weights do not fit"):
         train(marl.load_config(config, "network.view_layers=[128]"))
+    with pytest.raises(MarlError, match="init=champion: the weights do not fit"):
+        train(marl.Config(env=config.env, init="champion", steps=9, network={"view_layers": [128]}))
 
 
 def test_it_cannot_be_resumed_and_a_users_run_of_its_name_comes_first(battle_run):

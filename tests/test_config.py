@@ -1,12 +1,18 @@
 import json
 import math
+from functools import reduce
 
 import numpy as np
 import pytest
+from hypothesis import example, given
+from hypothesis import strategies as st
 
 import marl
+from marl.cli import main
+from marl.config.identity import deciding_settings
 from marl.config.loading import dump_config, presets
 from marl.errors import MarlError
+from marl.runs.folder import RunFolder
 
 CLEAN = "# café\nbackend: tensorflow\nsteps: 1000000\nlearner:\n  learning_rate: 0.001\n"
 
@@ -151,3 +157,82 @@ def test_a_file_can_hold_settings_for_some_algorithms(tmp_path):
     file.write_text("for_algorithm: {ipo: {seed: 3}}")
     with pytest.raises(MarlError, match="did you mean 'ippo'"):
         marl.load_config(file)
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        "steps=200.000",
+        "steps='200.000'",
+        "env.time_limit=1.000",
+        "network.view_layers=[1.024]",
+        "algorithm=mfppo options.rollout_steps=2.000",
+        "algorithm=examples.custom_algorithm:QuantileQ options.quantiles=1.000",
+        "mean_action.estimator=dirichlet mean_action.options.draws=1.000",
+    ],
+)
+def test_a_whole_number_with_a_european_separator_is_refused(overrides, tmp_path):
+    with pytest.raises(MarlError, match="with no separator of thousands"):
+        marl.train(marl.load_config(None, "env.id=ising", *overrides.split()), tmp_path / "run")
+
+
+def test_three_decimals_are_still_a_fraction_where_one_is_expected(load, capsys):
+    config = load("learner.gamma: 1.000\nenv.kwargs.speed: 2.500\noptions.clip: 1.250")
+    assert (config.learner.gamma, config.env.kwargs) == (1, {"speed": 2.5})
+    assert load(dump_config(config)).options == {"clip": 1.25}
+    with pytest.raises(SystemExit):
+        main(["train", "battle", "--steps", "200.000"])
+    assert "as 200000" in capsys.readouterr().err
+
+
+def test_names_with_commas_between_them_are_a_list(tmp_path):
+    config = marl.load_config(None, "self_play.rivals=rush, champion", "trackers=wandb,mlflow")
+    assert (config.self_play.rivals, config.trackers) == (("rush", "champion"), ("wandb", "mlflow"))
+    (run := tmp_path / "a,b").mkdir()
+    assert marl.load_config(None, f"self_play.rivals={run}").self_play.rivals == (str(run),)
+
+
+@pytest.mark.parametrize("override", ["env.workers=1025", "env.workers=-1", "evaluation.steps=0"])
+def test_a_message_names_the_key_and_nothing_of_pydantics(override):
+    with pytest.raises(MarlError, match=f"^{override.partition('=')[0]}: input should be"):
+        marl.load_config(None, override)
+
+
+def saved_and_read(folder, kwargs):
+    config, run = marl.load_config(env={"kwargs": kwargs}), RunFolder(folder)
+    run.write_format()
+    run.write_config(config)
+    assert run.read_config().env.kwargs == config.env.kwargs
+    return marl.load_config(folder / "config.yaml").env.kwargs
+
+
+def test_a_runs_config_is_read_whatever_its_size(tmp_path):
+    deep = reduce(lambda inner, _: [inner], range(30), [])
+    assert saved_and_read(tmp_path, {"map": np.eye(150), "deep": deep})["map"][149][149] == 1
+    (tmp_path / "config.yaml").write_text(LAUGHS)
+    with pytest.raises(MarlError, match="aliases written out"):
+        RunFolder(tmp_path).read_config()
+
+
+@given(st.text("a<: #'\n\r\t\xa0\u2212\u200b\ufeff\x85\u2028\x1a\x0c\0é1.", max_size=6))
+@example("<<")
+def test_any_text_in_a_runs_config_comes_back_the_same(tmp_path_factory, text):
+    kwargs = {"names": {text: text}}
+    assert saved_and_read(tmp_path_factory.mktemp("text"), kwargs) == kwargs
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("env.id=CONGESTION", "env.id=congestion"),
+        ("env.id=Beach-Bar", "env.id=marl.envs:BeachBar"),
+        ("env.id=battle", "env.id=magent2.environments.battle_v4:parallel_env"),
+        ("algorithm=mfq", "algorithm=marl.algorithms:MeanFieldQ"),
+        ("teams.blue=RUSH", "teams.blue=rush"),
+        ("teams.blue=learn", "seed=1"),
+        ("init=./runs/a/", "init=runs/a"),
+    ],
+)
+def test_two_spellings_are_one_setting(first, second):
+    first, second = (deciding_settings(marl.load_config(None, own)) for own in (first, second))
+    assert first == second != deciding_settings(marl.load_config(None, "env.id=ising"))

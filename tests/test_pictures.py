@@ -72,15 +72,11 @@ def test_the_last_frame_of_a_wipe_out_shows_none_of_the_dead(battle_run, tmp_pat
 
 def test_runs_are_grouped_by_what_decides_their_result(train):
     def made(agents, seed, length=5):
-        factory = partial(Toy, agents, length)
-        return train(toy("Toy", steps=60, seed=seed), env=factory)
+        return train(toy("Toy", steps=60, seed=seed), env=partial(Toy, agents, length=length))
 
     few, many, more = made(2, seed=1), made(3, seed=1), made(3, seed=2)
-    assert group_by_settings([few, many, more]) == {
-        "algorithm=mfq, 2 of agent": [few],
-        "algorithm=mfq, 3 of agent": [many, more],
-    }
-    shorter, repeat = made(2, seed=1, length=3), made(2, seed=1)
+    assert list(group_by_settings([few, many, more]).values()) == [[few], [many, more]]
+    shorter, repeat = made(2, seed=2, length=3), made(2, seed=1)
     assert list(group_by_settings([few, shorter, repeat, few]).values()) == [[few], [shorter]]
 
 

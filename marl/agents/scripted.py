@@ -6,6 +6,7 @@ import numpy as np
 
 from marl.agents.interfaces import Policy
 from marl.buffers.storage import AgentTable
+from marl.built_ins import SCRIPTS
 from marl.envs.magent.mirror import offsets
 from marl.envs.teams import TeamSpec, TeamView
 from marl.errors import MarlError, blaming
@@ -13,7 +14,6 @@ from marl.imports import import_named
 from marl.interfaces import State
 
 Rule = Callable[[np.ndarray, np.ndarray, np.random.Generator], np.ndarray]
-SCRIPTS = ("random", "rush")
 
 
 def is_script(name: str) -> bool:

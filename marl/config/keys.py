@@ -12,6 +12,8 @@ from marl.config.schema import Config, TeamConfig
 from marl.config.section import Schedule, Section, plain_word
 from marl.errors import MarlError, suggest
 
+_DEFAULTS = Config()
+
 
 def assignments(value: Any, schema: Any, path: KeyPath) -> Iterator[tuple[KeyPath, Any]]:
     """Every leaf with its path, dotted keys expanded and spelt as the schema spells them."""
@@ -68,7 +70,7 @@ def all_keys(section: type[Section] = Config, prefix: str = "") -> Iterator[str]
 
 
 def assign(data: dict[str, Any], path: KeyPath, value: Any) -> None:
-    current: Any = Config()
+    current: Any = _DEFAULTS
     for name in path[:-1]:
         current = getattr(current, name, None) if isinstance(current, Section) else None
         if not isinstance(data.get(name), dict):

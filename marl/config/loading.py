@@ -1,7 +1,8 @@
 """From a preset or a file, and overrides, to a checked Config."""
 
 import os
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from importlib import resources
 from pathlib import Path
@@ -19,12 +20,8 @@ from marl.config.section import Section, plain_word
 from marl.errors import MarlError, suggest
 
 ALGORITHM = ("algorithm",)
+MARKER = "run.json"  # beside the config of a run
 _Section = TypeVar("_Section", bound=Section)
-# These change a run's speed and records, and its result by no more than rounding.
-_INCIDENTAL = {
-    *("device", "threads", "overlap", "env.workers", "worker_timeout"),
-    *("log_steps", "checkpoint_seconds", "keep_checkpoints", "trackers"),
-}
 
 
 def presets() -> dict[str, Path]:
@@ -87,6 +84,8 @@ def _origin_of(source: str | os.PathLike[str] | Config | None) -> Origin:
         origin = source._origin
         result = origin.result or _leaves_of(_defaults(find_algorithm(source.algorithm, {}, False)))
         since = {path: x for path, x in _leaves_of(source).items() if result.get(path, ...) != x}
+        if origin.result is None:  # a width that it states is given, even if it is the default
+            since |= _leaves({"network": source.network.model_dump(exclude_unset=True)})
         return replace(origin, changes=(*origin.changes, since))
     if source is None:
         return Origin()
@@ -147,7 +146,7 @@ def _build(defaults: Leaves, source: Leaves, *changes: Leaves) -> Config:
     try:
         config = Config.model_validate(data)
     except ValidationError as error:
-        raise MarlError(_explain(error)) from None
+        raise MarlError(_explain(error, data)) from None
     if config.is_auction and "steps" not in data:
         steps = config.auction.iterations * config.auction.iteration_steps
         return config.model_copy(update={"steps": steps})
@@ -167,16 +166,11 @@ def read_options(section: type[_Section], options: Mapping[str, Any], key: str) 
         if plain_word(name) not in known:
             hint = suggest(name, known.values()) if known else f"{section.__name__} has no options"
             raise MarlError(f"unknown key '{key}.{name}': {hint}")
+    data = {known[plain_word(name)]: value for name, value in options.items()}
     try:
-        return section.model_validate({known[plain_word(n)]: v for n, v in options.items()})
+        return section.model_validate(data)
     except ValidationError as error:
-        raise MarlError(f"{key}.{_explain(error)}") from None
-
-
-def deciding_settings(config: Config, also: Set[str] = frozenset()) -> dict[str, str]:
-    """The settings that a run's result depends on, and those `also`, by dotted key, as text."""
-    leaves = {".".join(path): value for path, value in assignments(config.model_dump(), None, ())}
-    return {k: repr(x) for k, x in leaves.items() if x != {} and k not in _INCIDENTAL - also}
+        raise MarlError(f"{key}.{_explain(error, data)}") from None
 
 
 def override_keys(override: str) -> list[str]:
@@ -196,7 +190,7 @@ def _locate(source: str | os.PathLike[str]) -> Path:
 
 
 def _read(path: Path) -> Mapping[str, Any]:
-    data = read_file(path)
+    data = read_file(path, is_ours=path.with_name(MARKER).exists())
     if not isinstance(data, dict):
         raise MarlError(f"{path} must hold 'key: value' lines, with a space after each colon")
     return data
@@ -209,11 +203,17 @@ def _read_override(override: str) -> Mapping[str, Any]:
     return {key.strip(): read_text(value, f"the value of {key}")}
 
 
-def _explain(error: ValidationError) -> str:
+def _explain(error: ValidationError, data: Any) -> str:
     first = error.errors()[0]
     message = first["msg"].removeprefix("Value error, ")
     if first["type"] == "model_type":
         message = "expected a group of settings"
     if first["type"] != "value_error":
         message = f"{message[0].lower()}{message[1:]}, got {first['input']!r:.60}"
-    return ": ".join(filter(None, [".".join(map(str, first["loc"])), message]))
+    keys = []
+    for key in first["loc"]:  # among which pydantic lists its own names for a union's members
+        with suppress(LookupError, TypeError):
+            data = data[key]
+            keys.append(key)
+    keys += first["loc"][-1:] * (first["type"] == "missing")
+    return ": ".join(filter(None, [".".join(map(str, keys)), message]))

@@ -1,16 +1,20 @@
 """YAML as people save and type it, read as plain data within stated limits."""
 
-import codecs
+import json
 import re
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import yaml
+from bs4.dammit import UnicodeDammit
 
+from marl.config.section import Ambiguous
 from marl.errors import MarlError
 
 MAX_BYTES = 100_000
 MAX_DEPTH = 20
+MAX_WRITTEN_DEPTH = 200  # of a run's own config, which Python may have nested deeper
 MAX_VALUES = 20_000  # with every alias written out
 
 _CONSTANTS = {
@@ -24,43 +28,30 @@ _NOT_FINITE = re.compile(r"[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)")
 _OTHER_BASE = re.compile(r"[-+]?0(x[0-9a-fA-F][0-9a-fA-F_]{0,99}|b[01][01_]{0,99})")
 _INTEGER = re.compile(r"[-+]?\d[\d_]{0,99}")
 _FLOAT = re.compile(r"[-+]?(\d[\d_]*\.?\d*|\.\d+)(e[-+]?\d+)?")
-_BOMS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 # What editors and web pages put in place of plain spaces and minus signs, or add unseen.
 _LOOKALIKES = str.maketrans({"\xa0": " ", "\u2212": "-", "\u200b": None, "\ufeff": None})
 
 
-def read_file(path: Path) -> Any:
+def read_file(path: Path, is_ours: bool = False) -> Any:
+    """`is_ours` is for a file that marl wrote, which may be of any size."""
     try:
         with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
+            data = file.read(-1 if is_ours else MAX_BYTES + 1)
     except OSError as error:
         raise MarlError(f"cannot read {path}: {error.strerror}") from error
-    if len(data) > MAX_BYTES:
+    if len(data) > MAX_BYTES and not is_ours:
         raise MarlError(f"{path} is larger than the {MAX_BYTES:,} bytes that a config may have")
-    return read_text(_decode(data), str(path))
+    text = UnicodeDammit(data, [json.detect_encoding(data), "cp1252"]).unicode_markup
+    return read_text(text or "", str(path), is_ours)
 
 
-def _decode(data: bytes) -> str:
-    encoding = next((name for bom, name in _BOMS.items() if data.startswith(bom)), "utf-8")
-    if encoding == "utf-8" and b"\0" in data[:2]:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
+def read_text(text: str, source: str, is_ours: bool = False) -> Any:
+    # Only aliases can make more values than there are characters.
+    limits = (MAX_WRITTEN_DEPTH, MAX_VALUES + len(text)) if is_ours else (MAX_DEPTH, MAX_VALUES)
     try:
-        return data.decode(encoding)
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")
-
-
-def read_text(text: str, source: str) -> Any:
-    text = text.translate(_LOOKALIKES).rstrip("\x1a")
-    text = "\n".join(line.rstrip() for line in text.splitlines())
-    try:
-        documents = list(yaml.compose_all(text, _Composer))
-        filled = [data for node in documents if (data := _Builder().build(node, 0)) is not None]
+        documents = list(yaml.compose_all(_tidied(text), partial(_Composer, max_depth=limits[0])))
+        built = (_Builder(*limits).build(node, 0) for node in documents)
+        filled = [data for data in built if data is not None]
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         problem = "use spaces, not tabs" if "'\\t'" in str(error.problem) else error.problem
@@ -74,7 +65,14 @@ def read_text(text: str, source: str) -> Any:
 
 def write_text(data: Any) -> str:
     """YAML that `read_text` turns back into the same data."""
-    return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+    text = yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+    is_safe = _tidied(text) == text.removesuffix("\n")
+    return text if is_safe else yaml.dump(data, Dumper=_Dumper, sort_keys=False)  # with escapes
+
+
+def _tidied(text: str) -> str:
+    lines = text.translate(_LOOKALIKES).rstrip("\x1a").splitlines()
+    return "\n".join(line.rstrip() for line in lines)
 
 
 def _scalar(text: str) -> Any:
@@ -88,6 +86,8 @@ def _scalar(text: str) -> Any:
         return int(text.replace("_", ""), 0)
     if _INTEGER.fullmatch(word):
         return int(word.replace("_", ""))
+    if Ambiguous.FORM.fullmatch(word):
+        return Ambiguous(word)
     return float(word.replace("_", "")) if _FLOAT.fullmatch(word) else text
 
 
@@ -96,28 +96,30 @@ def _problem(message: str, mark: Any) -> yaml.MarkedYAMLError:
 
 
 class _Composer(yaml.BaseLoader):
-    _depth = 0
+    def __init__(self, stream: str, max_depth: int) -> None:
+        super().__init__(stream)
+        self._depth, self._max_depth = 0, max_depth
 
     def compose_node(self, parent: Any, index: Any) -> Any:
         event = self.peek_event()  # type: ignore[no-untyped-call]
         if getattr(event, "tag", None):
             raise _problem(f"tags such as {event.tag} are not allowed", event.start_mark)
         self._depth += 1
-        if self._depth > MAX_DEPTH:
-            raise _problem(f"nested more than {MAX_DEPTH} deep", event.start_mark)
+        if self._depth > self._max_depth:
+            raise _problem(f"nested more than {self._max_depth} deep", event.start_mark)
         node = super().compose_node(parent, index)
         self._depth -= 1
         return node
 
 
 class _Builder:
-    def __init__(self) -> None:
-        self._values = 0
+    def __init__(self, max_depth: int, max_values: int) -> None:
+        self._values, self._max_depth, self._max_values = 0, max_depth, max_values
 
     def build(self, node: yaml.Node, depth: int) -> Any:
         self._values += 1
-        if depth > MAX_DEPTH or self._values > MAX_VALUES:
-            limit = f"{MAX_VALUES:,} values or {MAX_DEPTH} levels"
+        if depth > self._max_depth or self._values > self._max_values:
+            limit = f"{self._max_values:,} values or {self._max_depth} levels"
             raise _problem(f"more than {limit}, with aliases written out", node.start_mark)
         if isinstance(node, yaml.ScalarNode):
             return node.value if node.style else _scalar(node.value)
@@ -131,7 +133,7 @@ class _Builder:
             if key.value in own:
                 raise _problem(f"the key '{key.value}' is given twice", key.start_mark)
             value = self.build(child, depth + 1)
-            if key.value != "<<":
+            if key.value != "<<" or key.style:
                 own[key.value] = value
                 continue
             for base in value if isinstance(value, list) else [value]:

@@ -16,6 +16,7 @@ from marl.config.section import (
     Count,
     Layers,
     Number,
+    Options,
     Positive,
     Schedule,
     Section,
@@ -114,7 +115,7 @@ class FramesConfig(Section):
 
 class MeanActionConfig(Section):
     estimator: Annotated[str, code_name(*ESTIMATORS)] = "mean"
-    options: dict[str, JsonValue] = Field(default={})
+    options: Options = Field(default={})
     neighbourhood: Literal["team", "radius", "graph"] = "team"
     radius: Positive = 6.0
     all_teams: bool = False
@@ -215,7 +216,7 @@ class Config(Section):
     init: str | None = None
     trackers: Annotated[tuple[Annotated[str, code_name(*TRACKERS)], ...], AS_LIST] = ()
     overlap: bool = True
-    options: dict[str, JsonValue] = Field(default={})
+    options: Options = Field(default={})
     inertia: Annotated[Share, Field(lt=1)] = 0.0
     env: EnvConfig = EnvConfig()
     teams: dict[str, TeamConfig] = Field(default={})

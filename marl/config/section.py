@@ -1,7 +1,9 @@
 """What all groups of settings share: strict keys, forgiving spellings, and schedules."""
 
 import os
+import re
 import types
+from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self, Union, get_args, get_origin
 
 from pydantic import (
@@ -10,12 +12,30 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    JsonValue,
     ValidationInfo,
+    WrapValidator,
     field_validator,
     model_validator,
 )
 
 from marl.errors import suggest
+
+
+class Ambiguous(float):
+    """A number that was written like 200.000, which in much of Europe is 200,000."""
+
+    FORM = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")
+
+    @classmethod
+    def refuse(cls, value: Any) -> Any:
+        """For a whole number, which nobody would write with three decimals."""
+        if isinstance(value, cls) or (isinstance(value, str) and cls.FORM.fullmatch(value.strip())):
+            text = f"{float(value):.3f}"
+            raise ValueError(
+                f"write {text} with no separator of thousands, as {text.replace('.', '')}"
+            )
+        return value
 
 
 def _refuse_boolean(value: Any) -> Any:
@@ -25,13 +45,23 @@ def _refuse_boolean(value: Any) -> Any:
 
 
 def _as_list(value: Any) -> Any:
-    """One name stands for a list of it, and a path for its text."""
+    """Names with commas between them stand for a list, and a path for its text."""
+    if isinstance(value, str) and not os.path.exists(value):
+        return [name.strip() for name in value.split(",") if name.strip()]
     names = value if isinstance(value, list | tuple) else [] if value is None else [value]
     return [os.fspath(name) if isinstance(name, os.PathLike) else name for name in names]
 
 
+def _keep_ambiguity(given: Any, validate: Callable[[Any], Any]) -> Any:
+    """Only their own section knows which options are whole numbers."""
+    return validate(given) | {key: x for key, x in given.items() if isinstance(x, Ambiguous)}
+
+
+Options = Annotated[dict[str, JsonValue], WrapValidator(_keep_ambiguity)]
 AS_LIST = BeforeValidator(_as_list)
-Whole = Annotated[int, BeforeValidator(_refuse_boolean), Field(ge=0)]
+Whole = Annotated[
+    int, BeforeValidator(_refuse_boolean), BeforeValidator(Ambiguous.refuse), Field(ge=0)
+]
 Count = Annotated[Whole, Field(ge=1)]
 Number = Annotated[float, BeforeValidator(_refuse_boolean), Field(ge=0)]
 Positive = Annotated[Number, Field(gt=0)]
@@ -70,9 +100,13 @@ class Section(BaseModel):
     @field_validator("*", mode="before")
     @classmethod
     def _read_words(cls, value: Any, info: ValidationInfo) -> Any:
-        if not isinstance(value, str):
+        if not isinstance(value, str | Ambiguous):
             return value
         options = alternatives(cls.model_fields[str(info.field_name)].annotation)
+        if int in options and not {float, str}.intersection(options):  # as a user's option may be
+            Ambiguous.refuse(value)
+        if not isinstance(value, str):
+            return float(value) if float in options else value
         word = plain_word(value)
         choices = [
             c for option in options if get_origin(option) is Literal for c in get_args(option)

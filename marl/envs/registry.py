@@ -9,6 +9,7 @@ from typing import Any, Self
 from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.utils.conversions import aec_to_parallel
 
+from marl.built_ins import GAMES, MAGENT_GAMES, short_name
 from marl.config.schema import EnvConfig, TeamConfig
 from marl.envs.magent.engine import is_magent
 from marl.envs.magent.game import MAgentGame
@@ -19,24 +20,7 @@ from marl.imports import import_named
 
 Factory = Callable[..., Any]
 
-# Smallest maps. MAgent2 only asserts them, and past the assertion its engine aborts the process.
-_MAGENT = {
-    "battle_v4": 12,
-    "battlefield_v5": 46,
-    "adversarial_pursuit_v4": 7,
-    "combined_arms_v6": 16,
-    "gather_v5": 0,
-    "tiger_deer_v4": 10,
-}
 MAX_MAP_SIZE = 2000
-BUILT_IN = {
-    **{name.rpartition("_")[0]: f"magent2.environments.{name}" for name in _MAGENT},
-    **{name: f"magent2.environments.{name}" for name in _MAGENT},
-    "beach_bar": "marl.envs.drifting:BeachBar",
-    "congestion": "marl.envs.drifting:Congestion",
-    "ising": "marl.envs.ising:Ising",
-    "squeeze": "marl.envs.squeeze:GaussianSqueeze",
-}
 
 
 class Games:
@@ -85,11 +69,16 @@ def _close(env: Any, failure: type[BaseException] | None, *_: object) -> None:
             env.close()
 
 
+def is_built_in(name: str | None) -> bool:
+    """Whether `env.id` names a game that ships."""
+    return short_name(str(name), GAMES) in GAMES
+
+
 def _find_factory(name: str | None, kwargs: Mapping[str, Any]) -> Factory:
     if name is None:
         raise MarlError("env.id is not set; name an environment, or pass a factory as `env`")
-    path = BUILT_IN.get(name.lower().replace("-", "_"), name)
-    if smallest := _MAGENT.get(path.partition(":")[0].removeprefix("magent2.environments.")):
+    path = GAMES.get(short_name(name, GAMES), name)
+    if smallest := MAGENT_GAMES.get(path.partition(":")[0].removeprefix("magent2.environments.")):
         size = kwargs.get("map_size", smallest)
         if not isinstance(size, int) or not smallest <= size <= MAX_MAP_SIZE:
             raise MarlError(f"{name}'s map_size must be from {smallest} to {MAX_MAP_SIZE}: {size}")
@@ -97,7 +86,7 @@ def _find_factory(name: str | None, kwargs: Mapping[str, Any]) -> Factory:
         found = import_named(path, "env.id")
     except MarlError as error:
         if path.isidentifier():
-            raise MarlError(f"{error}. For a built-in one, {suggest(name, BUILT_IN)}") from error
+            raise MarlError(f"{error}. For a built-in one, {suggest(name, GAMES)}") from error
         raise
     if isinstance(found, ModuleType):
         found = getattr(found, "parallel_env", None) or getattr(found, "env", None)

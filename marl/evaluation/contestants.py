@@ -7,7 +7,8 @@ from functools import cached_property
 from typing import Any
 
 from marl.agents.interfaces import Policy
-from marl.agents.scripted import SCRIPTS, Rule, Scripted, is_script, load_script
+from marl.agents.scripted import Rule, Scripted, is_script, load_script
+from marl.built_ins import SCRIPTS
 from marl.config.loading import load_config, override_keys
 from marl.config.schema import Config
 from marl.envs.observations import ObservationSpec

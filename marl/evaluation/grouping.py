@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from marl.config.loading import deciding_settings
+from marl.config.identity import deciding_settings
 from marl.errors import MarlError
 from marl.runs.folder import CONFIG, PathLike, RunFolder
 from marl.runs.metrics import read_metrics
@@ -17,7 +17,7 @@ MAX_LABEL_KEYS = 3  # more are too many to read in a legend
 class _Run:
     def __init__(self, folder: RunFolder) -> None:
         self.path = folder.path
-        self.settings = deciding_settings(folder.read_config())
+        self.settings = deciding_settings(folder.read_config()) | folder.read_code()
         self.seed = self.settings.pop("seed")
         self.log = [line | {"seconds": 0} for line in read_metrics(folder.path)]
         # A factory's choices are in no config, but most of them show in the teams.

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from difflib import get_close_matches
 from itertools import count
@@ -11,7 +11,8 @@ from typing import Self
 
 from filelock import FileLock, Timeout
 
-from marl.config.loading import dump_config, resolve
+from marl import built_ins
+from marl.config.loading import MARKER, dump_config, resolve
 from marl.config.schema import Config
 from marl.errors import MarlError
 from marl.interfaces import State
@@ -19,8 +20,8 @@ from marl.runs.checkpoints import Checkpoints, is_checkpoint
 from marl.runs.files import FORMAT, PARTIAL, check_format, replace_text, writing
 
 PathLike = str | os.PathLike[str]
-CONFIG, MARKER, LOCK = "config.yaml", "run.json", ".lock"
-CHAMPION = Path(__file__).parents[1] / "champion"
+CONFIG, LOCK, SWEEP, CODE = "config.yaml", ".lock", "sweep.json", "code.json"
+CHAMPION = Path(__file__).parents[1] / built_ins.CHAMPION
 
 
 class RunFolder:
@@ -93,8 +94,11 @@ class RunFolder:
             lock.release()
 
     @contextmanager
-    def created(self, config: Config) -> Iterator[None]:
-        """A new, locked run. If it is refused before it holds anything, it is removed."""
+    def created(self, config: Config, code: Mapping[str, str]) -> Iterator[None]:
+        """A new, locked run. If it is refused before it holds anything, it is removed.
+
+        `code` describes what its config cannot name, by config key.
+        """
         existed = self.path.exists()
         self._require_empty()
         with writing(self.path):
@@ -106,9 +110,11 @@ class RunFolder:
                 try:
                     self.write_format()
                     self.write_config(config)
+                    if code:
+                        replace_text(self.path / CODE, json.dumps(code))
                     yield
                 except MarlError:
-                    if is_abandoned := self.contents() <= {CONFIG}:
+                    if is_abandoned := self.contents() <= {CONFIG, CODE, SWEEP}:
                         for name in set(os.listdir(self.path)) - {LOCK}:
                             (self.path / name).unlink()
                     raise
@@ -150,6 +156,22 @@ class RunFolder:
 
     def write_format(self) -> None:
         replace_text(self.path / MARKER, json.dumps({"format": FORMAT}))
+
+    def read_code(self) -> dict[str, str]:
+        """By config key, a description of each factory, partial or closure that it was given."""
+        with suppress(OSError, ValueError, AttributeError):
+            return {k: str(x) for k, x in json.loads((self.path / CODE).read_bytes()).items()}
+        return {}
+
+    def write_place(self, place: int) -> None:
+        """Note where a sweep's grid lists this run, since a folder's files have no order."""
+        replace_text(self.path / SWEEP, json.dumps({"place": place}))
+
+    def read_place(self) -> int | None:
+        """What `write_place` noted, if anything."""
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            return int(json.loads((self.path / SWEEP).read_bytes())["place"])
+        return None
 
     def read_result(self) -> State:
         """What its trainer exported at the chosen checkpoint, or else at the last."""

@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from marl.actions import ActionSpace
-from marl.config.loading import deciding_settings, load_config, override_keys
+from marl.config.identity import deciding_settings
+from marl.config.loading import load_config, override_keys
 from marl.config.reader import read_text
 from marl.config.schema import Config
-from marl.envs.registry import BUILT_IN, Games
+from marl.envs.registry import Games, is_built_in
 from marl.errors import MarlError, SpaceError
 from marl.parts import Parts
 from marl.runs.folder import CONFIG, PathLike, RunFolder
@@ -81,7 +82,7 @@ def _identity(config: Config, axes: set[str]) -> str:
 
 def _able(config: Config, kinds: dict[str, list[ActionSpace]]) -> Config:
     """With the algorithm that training would choose, if none is named. `kinds` is a cache."""
-    if "algorithm" in config.model_fields_set or config.env.id in BUILT_IN:
+    if "algorithm" in config.model_fields_set or is_built_in(config.env.id):
         return config
     if (game := repr((config.env, config.teams))) not in kinds:
         with Games(config.env, config.teams) as games:

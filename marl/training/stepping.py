@@ -11,7 +11,7 @@ from typing import Any
 
 from marl.config.schema import Config
 from marl.envs.blocks import Local, Moved, Order, Stepper
-from marl.envs.registry import BUILT_IN, Factory, Games
+from marl.envs.registry import Factory, Games, is_built_in
 from marl.envs.remote import Remote
 from marl.errors import MarlError
 from marl.imports import name_of
@@ -35,7 +35,7 @@ def open_stepper(
     if (workers := env.workers) == "auto":
         local, cores = Local(games.take(env.games)), usable_cores() // config.replicas
         # A program with a factory or callbacks may well change its own games from outside.
-        is_at_hand = factory or (is_watched and env.id not in BUILT_IN)
+        is_at_hand = factory or (is_watched and not is_built_in(env.id))
         if is_at_hand or os.name != "posix" or min(cores, env.games) < 2:
             return local
         return Chooser(local, config.steps, cores, start, stack)

@@ -17,6 +17,7 @@ from marl.errors import MarlError, SpaceError, Stopped
 from marl.evaluation.contestants import LiveRun
 from marl.interfaces import State
 from marl.parts import OwnParts, Part, Parts
+from marl.runs.fingerprints import fingerprint
 from marl.runs.folder import CHAMPION, PathLike, RunFolder
 from marl.trackers.registry import make_trackers, require_trackers
 from marl.training.assembly import assemble, has_local_replicas, with_backend
@@ -178,7 +179,9 @@ class Trainer:
         folder = RunFolder.unused(name) if out is None else RunFolder(out)
         with self._opening():
             if is_first_process():
-                self._stack.enter_context(folder.created(config))
+                unnamed = parts.unnamed() | ({"env.id": env} if env else {})
+                code = {key: fingerprint(own) for key, own in unnamed.items()}
+                self._stack.enter_context(folder.created(config, code))
             self._start(config, folder, parts, callbacks, env, progress, checkpoint=None)
 
     def _start(

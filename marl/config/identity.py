@@ -1,0 +1,39 @@
+"""Which settings decide a run's result, each in one spelling, so that runs can be compared."""
+
+import os
+from collections.abc import Set
+from typing import Any
+
+from marl.built_ins import ALGORITHMS, CHAMPION, ESTIMATORS, GAMES, SCRIPTS, short_name
+from marl.config.keys import assignments
+from marl.config.schema import Config
+
+# These change a run's speed and records, and its result by no more than rounding.
+_INCIDENTAL = {
+    *("device", "threads", "overlap", "env.workers", "worker_timeout"),
+    *("log_steps", "checkpoint_seconds", "keep_checkpoints", "trackers"),
+}
+_CODE = {"env.id": GAMES, "algorithm": ALGORITHMS, "mean_action.estimator": ESTIMATORS}
+_PLAYERS = ("init", "evaluation.against", "self_play.rivals")
+
+
+def deciding_settings(config: Config, also: Set[str] = frozenset()) -> dict[str, str]:
+    """The settings that a run's result depends on, and those `also`, by dotted key, as text."""
+    settings, left_out = {}, _INCIDENTAL - also
+    for path, value in assignments(config.model_dump(), None, ()):
+        key, is_team = ".".join(path), path[0] == "teams"
+        if value is not None and key in _CODE:
+            value = short_name(value, _CODE[key])
+        elif value and (key in _PLAYERS or (is_team and path[-1] == "play")):
+            value = _player(value)
+        is_unsaid = value == {} or (is_team and value in (None, "learn"))
+        if key not in left_out and not is_unsaid:
+            settings[key] = repr(value)
+    return settings
+
+
+def _player(name: Any) -> Any:
+    if not isinstance(name, str):
+        return tuple(map(_player, name))
+    word = name.strip().lower()
+    return word if word in (*SCRIPTS, CHAMPION, "learn") else os.path.normpath(name)
