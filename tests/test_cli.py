@@ -10,7 +10,7 @@ import marl
 from marl.cli import main
 from marl.evaluation.scores import wilson_interval
 from marl.runs.metrics import read_metrics
-from tests.helpers import ROOT, SMALL_BATTLE, finish, small_battle, start
+from tests.helpers import SMALL_BATTLE, finish, small_battle, start
 
 WITHOUT = """
 import sys
@@ -125,10 +125,3 @@ def test_tensorboard_holds_the_same_figures(battle_run):
     lines = [line for line in read_metrics(battle_run) if "loss/red" in line]
     assert [event.step for event in events] == [line["steps"] for line in lines]
     assert [event.value for event in events] == pytest.approx([line["loss/red"] for line in lines])
-
-
-def test_the_examples_run(tmp_path):
-    out, _ = finish(start(ROOT / "examples/custom_env.py", cwd=tmp_path))
-    trained, random = map(float, re.findall(r"-?\d+", out))
-    assert trained > random + 20
-    assert "record after" in finish(start(ROOT / "examples/custom_callback.py", cwd=tmp_path))[0]

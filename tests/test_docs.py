@@ -8,7 +8,6 @@ import pytest
 
 import marl
 from marl.config.keys import all_keys
-from marl.config.loading import presets
 from tests.helpers import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -32,22 +31,11 @@ def test_every_key_is_listed_with_its_default():
         assert values[0] == values[1], key
 
 
-def test_every_preset_is_mentioned():
-    text = "".join(page.read_text() for page in PAGES)
-    assert [name for name in presets() if f"`{name}`" not in text] == []
-
-
 def test_every_public_name_is_in_the_reference():
     listed = re.findall(r"^::: .*\.(\w+)$", (ROOT / "docs/api.md").read_text(), re.M)
     packages = [marl, *(import_module(f"marl.{name}") for name in (*marl._PACKAGES, "torch"))]
     public = {name: getattr(package, name) for package in packages for name in package.__all__}
     assert [name for name, item in public.items() if name not in listed or not item.__doc__] == []
-
-
-@pytest.mark.parametrize("code", snippets("python"))
-def test_python_snippets_run(code, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    exec(code, {})
 
 
 @pytest.mark.parametrize("text", snippets("yaml"))

@@ -15,7 +15,7 @@ from examples.custom_algorithm import QuantileQ
 from marl.cli import main
 from marl.errors import MarlError
 from tests.games import Toy
-from tests.helpers import ROOT, finish, small_battle, start, toy
+from tests.helpers import ROOT, small_battle, toy
 from tests.own_parts import LINEAR, NETWORKS, Mixed
 
 QUICK = ("steps=300", "learner.learning_rate=0.01")
@@ -221,13 +221,3 @@ def test_what_cannot_be_exported_is_refused_and_the_old_file_stays(train, tmp_pa
     assert out.read_text() == "old"
     with pytest.raises(MarlError, match=r"must name a \.onnx file"):
         marl.export(run, tmp_path / "config.yaml")
-
-
-def test_the_example_wins_a_battle_with_neither_framework(tmp_path):
-    """Importing a module that `sys.modules` holds as None fails."""
-    block = "import sys; sys.modules.update(torch=None, tensorflow=None); "
-    export = "from marl.cli import main; assert main('export champion --out c.onnx'.split()) == 0; "
-    example = f"import runpy; runpy.run_path({str(ROOT / 'examples/play_onnx.py')!r})['main']"
-    code = f"{block}{export} sys.modules.update(marl=None); {example}('c.onnx', 20)"
-    out, _ = finish(start("-c", code, cwd=tmp_path))
-    assert [line.endswith(" to 0") for line in out.splitlines()[1:]] == [True, True], out

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import marl
-from examples import bare_learner
 from marl.cli import main
 from marl.errors import MarlError
 from marl.runs.metrics import read_metrics
@@ -76,10 +75,6 @@ def test_a_run_starts_from_anothers_weights_with_more_agents(train, battle_run):
     )
     with pytest.raises(MarlError, match=r"'view0/kernel' is \(845, 16\) in them and \(845, 8\)"):
         train(small_battle("network.view_layers=[8]", init=battle_run))
-
-
-def test_the_bare_learner_example_finds_the_true_values(backend_name):
-    assert bare_learner.main(backend_name) == pytest.approx([0.2, 0.4, -0.1], abs=0.06)
 
 
 def test_one_seed_gives_both_backends_the_same_first_weights():

@@ -1,7 +1,5 @@
 """A user's own loss, estimator and algorithm, and where they can come from."""
 
-import importlib
-
 import numpy as np
 import pytest
 
@@ -11,7 +9,6 @@ from marl.errors import MarlError
 from marl.runs.metrics import read_metrics
 from tests import own_parts
 from tests.helpers import (
-    ROOT,
     assert_same_run,
     assert_same_weights,
     finish,
@@ -22,7 +19,6 @@ from tests.helpers import (
 )
 from tests.own_parts import LOSSES, Clock, Mixed
 
-EXAMPLES = ("custom_network", "custom_loss", "custom_estimator", "custom_algorithm")
 SCRIPT = """
 import sys, marl
 from tests.helpers import toy
@@ -34,20 +30,6 @@ def loss(online, target, batch):
 print("started")
 marl.train(toy("Toy", overlap=True), sys.argv[1], loss=loss, progress=False)
 """
-
-
-@pytest.mark.parametrize("name", EXAMPLES)
-def test_the_examples_run(name, backend_name, tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    brief = ("steps=1500", "learner.warmup_steps=500", "learner.batch_size=32", "overlap=false")
-    small = ("env.kwargs.max_cycles=10", "env.games=2", "self_play.pool_size=0")
-    importlib.import_module(f"examples.{name}").main(backend_name, *brief, *small)
-    assert "loss/red" in read_metrics(next((tmp_path / "runs").iterdir()))[-1]
-    assert capsys.readouterr().out
-
-
-def test_the_examples_are_short():
-    assert max(len(p.read_text().splitlines()) for p in (ROOT / "examples").glob("*.py")) < 80
 
 
 def test_a_loss_is_the_same_from_a_name_a_lambda_and_a_script(train, tmp_path):

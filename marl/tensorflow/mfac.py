@@ -9,13 +9,18 @@ from marl.tensorflow.networks import Forward, Network
 
 
 def actor_critic_loss(
-    online: Network, target: Forward, batch: Batch, *, greedy: bool = False, **td: float | None
+    online: Network,
+    target: Forward,
+    batch: Batch,
+    *,
+    greedy: bool = False,
+    huber_delta: float | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """The critic's loss plus the actor's, and the TD error, of each row. `td` is for `td_loss`."""
+    """The critic's loss plus the actor's, and the TD error, of each row."""
     now, after = online(batch["now"]), target(batch["next"])
     value_of = greedy_value if greedy else expected_value
     value = value_of(after["values"], after["logits"], batch["next"].get("legal"))
-    critic, error = td_loss(now["values"], value, batch, **td)
+    critic, error = td_loss(now["values"], value, batch, huber_delta)
     legal = batch["now"].get("legal")
     actor = actor_loss(now["logits"], tf.stop_gradient(now["values"]), legal, batch["temperature"])
     return critic + actor, error

@@ -5,6 +5,13 @@ import pytest
 from tests.helpers import ROOT
 
 RELEASES = sorted(path.parent for path in (ROOT / "tests/fixtures").glob("*/record.json"))
+RECORDS = {release: json.loads((release / "record.json").read_text()) for release in RELEASES}
+
+
+def recording(key):
+    """For a test of what only some releases recorded."""
+    releases = [release for release in RELEASES if key in RECORDS[release]]
+    return pytest.mark.parametrize("release", releases, indirect=True, ids=lambda path: path.name)
 
 
 @pytest.fixture(scope="session", params=RELEASES, ids=lambda path: path.name)
@@ -15,4 +22,4 @@ def release(request):
 
 @pytest.fixture(scope="session")
 def record(release):
-    return json.loads((release / "record.json").read_text())
+    return RECORDS[release]

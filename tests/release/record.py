@@ -1,6 +1,7 @@
-"""Records a release: python -m tests.release.record tests/fixtures/release-N.
+"""Records a release: python -m tests.release.record tests/fixtures/release-N [RUN ...].
 
 Run it once, in a checkout of that release with this folder copied in. Never edit what it wrote.
+Name the runs to record if an earlier record of the same format has the others.
 """
 
 import json
@@ -33,6 +34,18 @@ class Interrupt(marl.Callback):
     def on_episode_end(self, event):
         self.events["episode"] = surface.fields(event)
 
+    def on_run_start(self, event):
+        self.events["run start"] = surface.fields(event)
+
+    def on_log(self, event):
+        self.events["log"] = surface.fields(event)
+
+    def on_line_written(self, event):
+        self.events["line"] = surface.fields(event)
+
+    def on_run_end(self, event):
+        self.events["run end"] = surface.fields(event)
+
 
 def record_run(run, settings):
     interrupt = Interrupt()
@@ -52,23 +65,32 @@ def record_run(run, settings):
         }
 
 
-def main(out):
+def main(out, names):
     results = {}
-    for name, settings in runs.RUNS.items():
-        events, results[name] = record_run(out / name, settings)
-    objects = {"policy": runs.load(out / "pool"), "mechanism": runs.load(out / "auction")}
+    for name in names:
+        events, results[name] = record_run(out / name, runs.RUNS[name])
+    settings, grid = runs.SWEEP
+    marl.sweep(marl.load_config(None, *settings.split()), grid, out / "sweep", seeds=2)
+    for lock in out.rglob(".lock"):
+        lock.unlink()
+    shutil.copytree("examples", out / "examples", ignore=shutil.ignore_patterns("__pycache__"))
+    objects, public = runs.objects(), surface.public_names()
     record = {
-        "callables": surface.callables(objects),
+        "names": public,
+        "callables": surface.callables(public, objects),
+        "classes": surface.classes(public),
         "attributes": {"mechanism": [n for n in vars(objects["mechanism"]) if n[0] != "_"]},
         "events": events,
         "commands": surface.commands(),
         "defaults": surface.defaults(),
         "choices": surface.choices(),
         "presets": surface.preset_names(),
+        "snippets": surface.snippets(),
         "runs": results,
+        **runs.other_results(out),
     }
     (out / "record.json").write_text(json.dumps(record))
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(Path(sys.argv[1]), sys.argv[2:] or runs.RUNS)

@@ -3,6 +3,9 @@
 import argparse
 import dataclasses
 import inspect
+import pkgutil
+import re
+from pathlib import Path
 from typing import Unpack, get_args, get_origin
 from unittest import mock
 
@@ -10,25 +13,58 @@ import marl
 from marl.cli import main
 from marl.config.loading import presets
 
-PACKAGES = ("", "auctions", "buffers", "envs", "algorithms", "mean_fields", "onnx", "trackers")
+ROOT = Path(marl.__file__).parents[1]
+PACKAGES = "algorithms auctions buffers envs mean_fields onnx tensorflow testing torch trackers"
 
 
-def callables(objects):
-    """The parameters of each exported function, class and method, and of `objects`' methods."""
-    found = {}
-    for package in PACKAGES:
-        module = getattr(marl, package) if package else marl
-        for name in module.__all__:
-            found[f"{module.__name__}.{name}"] = getattr(module, name)
+def pages():
+    return [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def public_names():
+    """All that a package exports, and every dotted path that the manual gives."""
+    modules = [marl, *(pkgutil.resolve_name(f"marl.{name}") for name in PACKAGES.split())]
+    names = {f"{module.__name__}.{name}" for module in modules for name in module.__all__}
+    for page in pages():
+        names.update(re.findall(r"(?:^::: |`@?)(marl(?:\.\w+)+)", page.read_text(), re.M))
+    return sorted(name for name in names if not inspect.ismodule(pkgutil.resolve_name(name)))
+
+
+def callables(names, objects):
+    """The parameters of those functions and classes, and of their and `objects`' methods."""
+    found = {name: pkgutil.resolve_name(name) for name in names}
     owners = {name: item for name, item in found.items() if isinstance(item, type)}
     owners |= {name: type(item) for name, item in objects.items()}
     for owner_name, owner in owners.items():
         for name, member in inspect.getmembers(owner):
-            is_ours = getattr(getattr(member, "fget", member), "__module__", None) or ""
-            if is_ours.startswith("marl") and (name == "__len__" or not name.startswith("_")):
-                found[f"{owner_name}.{name}"] = getattr(member, "fget", member)
-    del found["marl.Config"]  # its parameters are the config keys
+            member = getattr(member, "fget", getattr(member, "func", member))
+            is_ours = (getattr(member, "__module__", None) or "").startswith("marl")
+            if is_ours and callable(member) and (name == "__len__" or not name.startswith("_")):
+                found[f"{owner_name}.{name}"] = member
+    found.pop("marl.Config", None)  # its parameters are the config keys
     return {name: _parameters(item) for name, item in found.items()}
+
+
+def classes(names):
+    """What a subclass, or a program that unpacks or reads an instance, relies on."""
+    found = {}
+    for name in names:
+        if isinstance(kind := pkgutil.resolve_name(name), type):
+            ours = [base for base in kind.__mro__ if base.__module__.startswith("marl")]
+            members = {n for b in ours for n in (*vars(b), *getattr(b, "__annotations__", ()))}
+            found[name] = {
+                "members": sorted(n for n in members if not n.startswith(("_", "model_"))),
+                "tuple": list(getattr(kind, "_fields", ())),
+                "abstract": sorted(getattr(kind, "__abstractmethods__", ())),
+                "bases": [other for other in names if pkgutil.resolve_name(other) in ours],
+            }
+    return found
+
+
+def snippets():
+    """The manual's Python."""
+    found = ((page, re.findall("```python\n(.*?)```", page.read_text(), re.S)) for page in pages())
+    return {f"{page.stem}-{n}": code for page, own in found for n, code in enumerate(own)}
 
 
 def _parameters(item):
@@ -46,7 +82,7 @@ def _parameters(item):
 
 
 def fields(event):
-    return [field.name for field in dataclasses.fields(event)]
+    return [field.name for field in dataclasses.fields(event) if not field.name.startswith("_")]
 
 
 def commands():

@@ -2,17 +2,26 @@
 
 import json
 
+import pytest
+
 import marl
 from tests.helpers import toy
 from tests.release import runs, surface
+from tests.release.conftest import RECORDS, recording
 from tests.release.record import Interrupt
 
+# Keywords that were taken as `**`, and so have no names in the record.
+KEYWORDS = {"actor_critic_loss": ["huber_delta"]}
 
-def test_every_call_still_binds(release, record):
-    objects = {"policy": runs.load(release / "pool"), "mechanism": runs.load(release / "auction")}
-    current = surface.callables(objects)
+
+def test_every_call_still_binds(record):
+    objects = runs.objects()
+    current = surface.callables({*surface.public_names(), *record.get("names", ())}, objects)
     for name, released in record["callables"].items():
         today = current[name]
+        if keywords := KEYWORDS.get(name.rpartition(".")[2]):
+            released = [p for p in released if p[1] != "VAR_KEYWORD"]
+            released += [[keyword, "KEYWORD_ONLY", "None"] for keyword in keywords]
         assert [p for p in released if p not in today] == [], name
         positional = [p for p in released if "POSITIONAL" in p[1]]
         assert today[: len(positional)] == positional, name
@@ -20,6 +29,31 @@ def test_every_call_still_binds(release, record):
         assert [p for p in added if p[2] is None] == [], f"{name} has a new required parameter"
     for name, attributes in record["attributes"].items():
         assert all(hasattr(objects[name], attribute) for attribute in attributes)
+
+
+@recording("classes")
+def test_every_class_can_still_be_subclassed_read_and_unpacked(record):
+    current = surface.classes(record["names"])
+    for name, released in record["classes"].items():
+        today = current[name]
+        assert set(released["members"]) <= set(today["members"]), name
+        assert set(released["bases"]) <= set(today["bases"]), name
+        assert set(today["abstract"]) <= set(released["abstract"]), name
+        assert today["tuple"] == released["tuple"] or not released["tuple"], name
+
+
+def snippets():
+    """Each different piece of Python in any release's manual, today's included."""
+    manuals = {release.name: record.get("snippets", {}) for release, record in RECORDS.items()}
+    manuals["today"] = surface.snippets()
+    ids = {code: f"{when}-{n}" for when, own in manuals.items() for n, code in own.items()}
+    return [pytest.param(code, id=name) for code, name in ids.items()]
+
+
+@pytest.mark.parametrize("code", snippets())
+def test_the_manuals_python_runs(code, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec(code, {})
 
 
 def test_events_keep_their_fields(record, train):

@@ -1,0 +1,70 @@
+"""The examples run: today's, and each release's as they were."""
+
+import re
+import runpy
+
+import pytest
+
+import marl
+from marl.runs.metrics import read_metrics
+from tests.helpers import ROOT, finish, start
+from tests.release.conftest import RELEASES
+
+FOLDERS = [folder / "examples" for folder in (*RELEASES, ROOT)]
+
+
+def versions(*names):
+    """One that a release shares with today is run once."""
+    paths = (folder / name for name in names for folder in FOLDERS)
+    distinct = {path.read_bytes(): path for path in paths if path.exists()}.values()
+    return pytest.mark.parametrize("path", distinct, ids=lambda p: f"{p.parents[1].name}-{p.stem}")
+
+
+@pytest.fixture(autouse=True)
+def elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@versions("custom_network.py", "custom_loss.py", "custom_estimator.py", "custom_algorithm.py")
+def test_an_own_part_trains(path, backend_name, tmp_path, capsys):
+    brief = ("steps=800", "learner.warmup_steps=200", "learner.batch_size=32", "overlap=false")
+    small = ("env.kwargs.max_cycles=5", "env.games=2", "self_play.pool_size=0")
+    runpy.run_path(path)["main"](backend_name, *brief, *small)
+    assert "loss/red" in read_metrics(next((tmp_path / "runs").iterdir()))[-1]
+    assert capsys.readouterr().out
+
+
+@versions("custom_env.py")
+def test_the_commuters_beat_random_play(path, capsys):
+    runpy.run_path(path, run_name="__main__")
+    trained, random = map(float, re.findall(r"-?\d+", capsys.readouterr().out))
+    assert trained > random + 20
+
+
+@versions("commute.yaml")
+def test_their_config_trains(path, train):
+    assert (
+        "return/driver" in read_metrics(train(marl.load_config(path, steps=800, overlap=False)))[0]
+    )
+
+
+@versions("custom_callback.py")
+def test_the_callback_reports(path, capsys):
+    runpy.run_path(path, run_name="__main__")
+    assert "record after" in capsys.readouterr().out
+
+
+@versions("bare_learner.py")
+def test_the_bare_learner_finds_the_true_values(path, backend_name):
+    assert runpy.run_path(path)["main"](backend_name) == pytest.approx([0.2, 0.4, -0.1], abs=0.06)
+
+
+@versions("play_onnx.py")
+def test_an_export_wins_a_battle_with_neither_framework(path, tmp_path):
+    """Importing a module that `sys.modules` holds as None fails."""
+    block = "import sys; sys.modules.update(torch=None, tensorflow=None); "
+    export = "from marl.cli import main; assert main('export champion --out c.onnx'.split()) == 0; "
+    example = f"import runpy; runpy.run_path({str(path)!r})['main']"
+    code = f"{block}{export} sys.modules.update(marl=None); {example}('c.onnx', 20)"
+    out, _ = finish(start("-c", code, cwd=tmp_path))
+    assert [line.endswith(" to 0") for line in out.splitlines()[1:]] == [True, True], out
