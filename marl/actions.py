@@ -7,9 +7,9 @@ Box's own values. Mean actions are means of vectors.
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import accumulate, pairwise
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -34,6 +34,11 @@ class ActionSpace:
         """Of a vector."""
         return sum(self.sizes) or len(self.low)
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether the environment takes whole numbers, as a Box of integers does too."""
+        return np.dtype(self.dtype).kind != "f"
+
     @cached_property
     def choices(self) -> list[slice]:
         """Each choice's columns in a vector or a mask."""
@@ -57,7 +62,7 @@ class ActionSpace:
         if self.kind == "Box":
             centre, reach = self.scaling
             values = (centre + reach * actions).clip(*self.bounds)
-            return values if np.dtype(self.dtype).kind == "f" else values.round()
+            return values.round() if self.is_whole else values
         hot = np.zeros((len(actions), self.width))
         np.put_along_axis(hot, self._columns(actions), 1, axis=1)
         return hot
@@ -94,6 +99,32 @@ class ActionSpace:
 
     def _columns(self, actions: np.ndarray) -> np.ndarray:
         return actions.reshape(len(actions), -1).astype(np.int64) + [c.start for c in self.choices]
+
+
+class Units(NamedTuple):
+    """For each column of an action vector, what turns a Box's bounds into -1 and 1."""
+
+    low: np.ndarray
+    high: np.ndarray
+    centre: np.ndarray
+    reach: np.ndarray
+
+    def scale(self, vectors: np.ndarray) -> np.ndarray:
+        """Zeros that stand for no action count as the nearest point within the bounds."""
+        return ((vectors.clip(self.low, self.high) - self.centre) / self.reach).astype(np.float32)
+
+
+@cache
+def units_of(spaces: tuple[ActionSpace, ...], width: int) -> Units:
+    """Of the first `width` columns of those spaces' vectors, end to end."""
+    columns = [
+        np.vstack([space.bounds, *space.scaling])
+        if space.kind == "Box"
+        else np.tile([[-np.inf], [np.inf], [0], [1]], space.width)
+        for space in spaces
+    ]
+    low, high, centre, reach = np.hstack(columns)[:, :width]
+    return Units(low, high, centre, np.where(reach > 0, reach, 1))
 
 
 def sample(weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -15,6 +15,7 @@ from marl.specs import STATISTICS
 
 # Leaves are arrays with one row per example, compact rows, or scalars that hold for every row.
 Batch = dict[str, Any]
+MAX_GRAPHS = 32  # sizes of batch for which one function is compiled on a GPU
 
 
 @dataclass(frozen=True)
@@ -114,6 +115,9 @@ class Leaf(NamedTuple):
     kind: Literal["float", "bool", "integer", "index", "byte"]
 
 
+Layout = tuple[Leaf, ...]
+
+
 class Packed(NamedTuple):
     """A batch as one vector, which reaches a device in one transfer.
 
@@ -148,7 +152,7 @@ _to_text = cache(json.dumps)
 
 
 @cache
-def leaves_of(layout: str) -> tuple[Leaf, ...]:
+def leaves_of(layout: str) -> Layout:
     return tuple(Leaf(tuple(path), tuple(shape), kind) for path, shape, kind in json.loads(layout))
 
 

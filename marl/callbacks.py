@@ -1,5 +1,6 @@
 """Hooks into training."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from contextvars import ContextVar
@@ -36,8 +37,14 @@ class Event:
         _dispatcher().averages.add(name, float(value))
 
     def stop(self) -> None:
-        """End training when this round does, with a checkpoint."""
-        _dispatcher().wants_stop = True
+        """End training when this round does, with a checkpoint.
+
+        After an update in a game it is the next round, since that is when an overlapped update is
+        heard of, and overlap must not change a result.
+        """
+        dispatcher = _dispatcher()
+        is_late = isinstance(self, UpdateEvent) and self.metrics and dispatcher.has_late_updates
+        dispatcher.stop_from = min(dispatcher.stop_from, self.steps + 1 if is_late else 0)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -124,7 +131,8 @@ class Dispatcher(Callback):
     def __init__(self, passed: Sequence[Callback], named: Sequence[Callback]) -> None:
         self._callbacks, self.has_callers = [*passed, *named], bool(passed)
         self._started: list[Callback] = []
-        self.averages, self.wants_stop = Averages(), False
+        self.averages, self.has_late_updates = Averages(), False
+        self.stop_from: float = math.inf  # a round that begins at this step or later is the last
 
     def overrides(self, method: str) -> bool:
         own = (

@@ -2,9 +2,11 @@
 
 import difflib
 import re
+import sys
 import traceback
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from typing import TextIO
 
 # Code that a user's own calls or is called by, and so not the place to look for her mistake.
 _LIBRARY = re.compile(r"[\\/](site|dist)-packages[\\/]|contextlib\.py$|^<|__autograph")
@@ -26,11 +28,15 @@ class SpaceError(MarlError):
         self.able = able
 
 
-class WorkerLostError(MarlError):
+class ProcessLostError(MarlError):
+    """Another process of the run has died or hangs."""
+
+
+class WorkerLostError(ProcessLostError):
     def __init__(self, timeout: float, cause: Exception) -> None:
         super().__init__(
-            f"another training process died or gave no answer within {timeout:g} seconds. "
-            f"`marl resume` carries on from the last checkpoint. ({type(cause).__name__})"
+            f"another training process died or gave no answer within {timeout:g} seconds "
+            f"({type(cause).__name__})"
         )
 
 
@@ -40,6 +46,12 @@ class Stopped(KeyboardInterrupt):
     def __init__(self, message: str, signal: int) -> None:
         super().__init__(message)
         self.signal = signal
+
+
+def say(words: str, file: TextIO | None = None) -> None:
+    """Print a line, by default to stderr. A log that cannot take it is no reason to stop."""
+    with suppress(OSError):
+        print(words, file=file or sys.stderr, flush=True)
 
 
 def suggest(name: str, valid: Iterable[str]) -> str:
@@ -56,7 +68,7 @@ def blaming(activity: str) -> Iterator[None]:
         yield
     except MarlError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         places = traceback.extract_tb(error.__traceback__)
         outside = [place for place in places if not _LIBRARY.search(place.filename)]
         place = (outside or places)[-1]

@@ -5,21 +5,38 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import reduce
 from typing import Any
 
-from marl.errors import MarlError
+from marl.errors import MarlError, say
 from marl.process import owns_process
+
+_NAMED_BY: ContextVar[str] = ContextVar("the run folder whose names are being imported", default="")
 
 
 def import_named(name: str, setting: str) -> Any:
     path, _, attribute = name.partition(":")
+    is_shipped = path.partition(".")[0] in ("marl", "magent2")
+    if _NAMED_BY.get() and path not in sys.modules and not is_shipped:
+        say(f"marl: importing {name} for {_NAMED_BY.get()}")
     try:
         with _working_directory_on_path(), _thread_count_kept():
             module = importlib.import_module(path)
             return reduce(getattr, filter(None, attribute.split(".")), module)
-    except Exception as error:
-        raise MarlError(f"{setting}: cannot import '{name}': {error}") from error
+    except (Exception, SystemExit) as error:
+        cause = f"it calls sys.exit({error})" if isinstance(error, SystemExit) else error
+        raise MarlError(f"{setting}: cannot import '{name}': {cause}") from error
+
+
+@contextmanager
+def importing_for(run: object) -> Iterator[None]:
+    """Inside, each module that is loaded by name is announced: the run may be a stranger's."""
+    token = _NAMED_BY.set(str(run))
+    try:
+        yield
+    finally:
+        _NAMED_BY.reset(token)
 
 
 def import_extra(module: str, extra: str) -> Any:
@@ -37,6 +54,11 @@ def name_of(code: Any) -> str:
     if loaded(name := f"{module}:{own}") is code:
         return name
     return f"{module}:<{own.rpartition('.')[2].strip('<>')}>"
+
+
+def is_importable(name: str) -> bool:
+    """Whether another process could find what `name_of` named."""
+    return not name.startswith("__main__:") and "<" not in name
 
 
 def loaded(name: str) -> Any:

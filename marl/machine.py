@@ -1,5 +1,6 @@
 """How much of the machine this process may use, inside containers and batch jobs too."""
 
+import math
 import os
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
@@ -14,10 +15,14 @@ def available_memory() -> int:
     limits = [psutil.virtual_memory().total]
     for group in _control_groups("memory"):
         limits += _numbers(group / "memory.max", group / "memory.limit_in_bytes")
-    if hasattr(psutil, "RLIMIT_AS"):  # ulimit -v and -d
-        caps = map(psutil.Process().rlimit, (psutil.RLIMIT_AS, psutil.RLIMIT_DATA))
-        limits += [soft for soft, _ in caps if soft > 0]
     return min(limits)
+
+
+def process_memory() -> float:
+    """What `ulimit -v` and `ulimit -d` allow each process."""
+    kinds = (psutil.RLIMIT_AS, psutil.RLIMIT_DATA) if hasattr(psutil, "RLIMIT_AS") else ()
+    caps = (psutil.Process().rlimit(kind)[0] for kind in kinds)
+    return min((cap for cap in caps if cap > 0), default=math.inf)
 
 
 def usable_cores() -> int:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import reduce
-from typing import Any, Self, TypedDict
+from typing import Any, Self
 
 from marl.actions import ActionSpace
 from marl.algorithms import Algorithm
@@ -10,7 +10,7 @@ from marl.built_ins import ALGORITHMS, ESTIMATORS
 from marl.config.loading import read_options, refuse_unread, resolve
 from marl.config.schema import Config, LearnerConfig, MeanActionConfig
 from marl.errors import MarlError, SpaceError, blaming
-from marl.imports import import_named, loaded, name_of
+from marl.imports import import_named, is_importable, loaded, name_of
 from marl.interfaces import Loss
 from marl.mean_fields import Crowd, MeanField
 from marl.specs import NetworkCode, NetworkSpec
@@ -24,13 +24,6 @@ KEYS = {
 }
 _OPTIONS = {"mean_field": "mean_action.options", "algorithm": "options"}
 _BUILT_INS = {"loss": ALGORITHMS, "mean_field": ESTIMATORS, "algorithm": ALGORITHMS}
-
-
-class OwnParts(TypedDict, total=False):
-    network: Part
-    loss: Part
-    mean_field: Part
-    algorithm: Part
 
 
 class Parts:
@@ -96,7 +89,8 @@ class Parts:
         return [
             f"the {kind} {name}"
             for kind, name in own_parts(config, kinds).items()
-            if name.startswith("__main__:") or not self._is_importable(kind, name)
+            if not is_importable(name)
+            or self._given.get((kind, name), loaded(name)) is not loaded(name)
         ]
 
     def unnamed(self) -> dict[str, Any]:
@@ -172,9 +166,6 @@ class Parts:
                 f"not a ready {type(found).__name__}"
             )
         return found
-
-    def _is_importable(self, kind: str, name: str) -> bool:
-        return "<" not in name and self._given.get((kind, name), loaded(name)) is loaded(name)
 
 
 def is_own(name: str | None) -> bool:

@@ -22,9 +22,16 @@ _Vector = TypeVar("_Vector", bound=Any)
 
 CONV_SIZE = 3
 ADAM_BETAS = (0.9, 0.999)
+MOMENTS = ("adam_mean", "adam_variance")
 ESTIMATOR = "mean_field/"  # begins the names of an estimator's weights
 STATISTICS = "statistics"  # the same, for those that a batch sets and no gradient moves
 MAX_STANDARDISED = 10.0
+# Faults that a run from before format 3 was trained with, and so keeps.
+Quirk = Literal[
+    "raw_actions",  # a Box's mean action reaches the network in the Box's own units
+    "variance_floor",  # a running variance is at least 1e-8, whatever the units
+    "plain_module",  # a user's module has no frozen layers, penalties or constraints
+]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,6 +65,8 @@ class NetworkSpec:
     # The name of the user's module, which takes the place of the layers, and the backend it is for.
     factory: str | None = None
     backend: str | None = None
+    is_on_policy: bool = False  # if so, the module must learn in the mode in which it acts
+    quirks: tuple[Quirk, ...] = ()
 
     def __post_init__(self) -> None:
         least = len(self.conv_channels) * (CONV_SIZE - 1) + 1

@@ -11,6 +11,8 @@ _ARRAY = "$array"
 def extract_arrays(node: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
     """The tree with each array moved into `arrays` and its name left in its place."""
     if isinstance(node, np.ndarray):
+        while name in arrays:  # keys may hold slashes too
+            name += "'"
         arrays[name] = np.asarray(node, order="C")
         return {_ARRAY: name}
     if isinstance(node, dict):
@@ -25,6 +27,7 @@ def restore_arrays(node: Any, arrays: Mapping[str, np.ndarray]) -> Any:
         return [restore_arrays(child, arrays) for child in node]
     if not isinstance(node, dict):
         return node
-    if _ARRAY in node:
-        return arrays[node[_ARRAY]]
+    # A team or an option may be called "$array" too, but its value is then no array's name.
+    if len(node) == 1 and isinstance(name := node.get(_ARRAY), str) and name in arrays:
+        return arrays[name]
     return {key: restore_arrays(child, arrays) for key, child in node.items()}

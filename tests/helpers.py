@@ -40,6 +40,18 @@ SMALL_BATTLE = (
     "env.kwargs.map_size=16",
     "env.kwargs.max_cycles=20",
 )
+SMALL_PPO = (
+    "backend=torch",
+    "algorithm=mfppo",
+    "steps=900",
+    "log_steps=300",
+    "env.games=2",
+    "env.workers=0",
+    "network.view_layers=[16]",
+    "network.head_layers=[16]",
+    "learner.batch_size=64",
+    "options.epochs=2",
+)
 
 
 def small_battle(*overrides, **settings):
@@ -49,6 +61,12 @@ def small_battle(*overrides, **settings):
 def toy(name, *overrides, **settings):
     """A small config for one of tests/games.py."""
     return marl.load_config(None, *SMALL, f"env.id=tests.games:{name}", *overrides, **settings)
+
+
+def ppo(name, *overrides, **settings):
+    """The same for PPO. A game from another module goes by its whole name."""
+    game = name if ":" in name else f"tests.games:{name}"
+    return marl.load_config(None, *SMALL_PPO, f"env.id={game}", *overrides, **settings)
 
 
 def weights_of(run):

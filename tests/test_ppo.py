@@ -15,12 +15,18 @@ from marl.runs.metrics import read_metrics
 from marl.sweeps.grid import plan
 from marl.torch.learner import Learner
 from tests.games import Toy
-from tests.helpers import assert_same_run, assert_same_weights, finish, start, stopped, weights_of
-
-SMALL = (
-    "backend=torch algorithm=mfppo steps=900 log_steps=300 env.games=2 env.workers=0 "
-    "network.view_layers=[16] network.head_layers=[16] learner.batch_size=64 options.epochs=2"
+from tests.helpers import (
+    SMALL_PPO,
+    assert_same_run,
+    assert_same_weights,
+    finish,
+    ppo,
+    start,
+    stopped,
+    weights_of,
 )
+
+REACH = "tests.test_ppo:Reach"
 SPACES = {
     "box": Box(np.float64([0.1, -np.inf]), np.float64([0.3, 2]), dtype=np.float64),
     "whole": Box(-2, 5, (2, 1), np.int8),
@@ -42,11 +48,6 @@ class Reach(Toy):
     def reward(self, agent, actions):
         assert actions[agent].dtype == self.space.dtype
         return -np.abs((actions[agent].ravel() - self.goal) * (10, 1)).sum()
-
-
-def ppo(game, *overrides, **settings):
-    name = f"env.id={'tests.test_ppo' if game == 'Reach' else 'tests.games'}:{game}"
-    return marl.load_config(None, *SMALL.split(), name, *overrides, **settings)
 
 
 @pytest.fixture
@@ -83,7 +84,7 @@ def test_returns_are_each_agents_own_with_deaths_and_late_joiners(train, batches
 
 @pytest.mark.parametrize(
     "options",
-    ["Rich network.encoder=gru mean_action.rounds=2", "Reach", "Reach env.kwargs.space=multi"],
+    ["Rich network.encoder=gru mean_action.rounds=2", REACH, f"{REACH} env.kwargs.space=multi"],
 )
 def test_the_loss_finds_the_probabilities_that_acting_had(train, options):
     still = ("learner.learning_rate=0", "options.normalise_observations=false")
@@ -97,7 +98,7 @@ def test_the_loss_finds_the_probabilities_that_acting_had(train, options):
 def test_it_finds_the_best_action_in_each_space(train, space, goal):
     game = f"env.kwargs={{space: {space}, goal: {goal}}}"
     fast = ("steps=6000", "env.games=8", "learner.gamma=0", "learner.learning_rate.start=0.01")
-    run = train(ppo("Reach", game, *fast, "options.rollout_steps=300", "options.horizon=1"))
+    run = train(ppo(REACH, game, *fast, "options.rollout_steps=300", "options.horizon=1"))
     (action,) = marl.load_policy(run).act({"agent_0": np.zeros(2)}).values()
     assert SPACES[space].contains(action)
     assert np.abs((action.ravel() - goal) * (10, 1)).max() < 0.3
@@ -105,7 +106,7 @@ def test_it_finds_the_best_action_in_each_space(train, space, goal):
     assert team["return"] > team["opponent_return"] / 3
 
 
-def test_a_boxs_mean_action_is_the_neighbours_mean_vector(train, batches):
+def test_a_boxs_mean_action_is_the_neighbours_mean_with_its_bounds_at_one(train, batches):
     steps = []
 
     class Noting(Reach):
@@ -113,11 +114,13 @@ def test_a_boxs_mean_action_is_the_neighbours_mean_vector(train, batches):
             steps.append(list(actions.values()))
             return super().step(actions)
 
-    train(ppo("Reach", "env.games=1", steps=48), env=Noting)
+    train(ppo(REACH, "env.games=1", steps=48), env=Noting)
     means = np.concatenate(
         [b["now"]["mean_action"][(b["now"]["observation"] == (0, 1)).all(axis=1)] for b in batches]
     )
-    assert means[0] == pytest.approx(np.mean(steps[0][1:], axis=0), abs=1e-6)
+    # The first is from 0.1 to 0.3. The second is at most 2, and -1 stands in for its open end.
+    scaled = (np.mean(steps[0][1:], axis=0) - (0.2, 0.5)) / (0.1, 1.5)
+    assert means[0] == pytest.approx(scaled, abs=1e-6)
 
 
 def test_a_space_is_refused_with_advice_or_chooses_its_algorithm(train):
@@ -173,20 +176,20 @@ def test_whether_the_actor_sees_the_mean_action(train, sees, width):
 
 
 def test_it_resumes_exactly_with_workers_an_estimator_and_real_actions(train, tmp_path):
-    config = ppo("Reach", "mean_action.estimator=attention", "options.normalise_observations=true")
+    config = ppo(REACH, "mean_action.estimator=attention", "options.normalise_observations=true")
     run = stopped(marl.load_config(config, "env.workers=1"), tmp_path / "stopped")
     assert_same_run(marl.resume(run, progress=False), train(config))
 
 
 def test_whole_runs_agree_on_both_backends(train):
-    config = ppo("Reach", "options.normalise_observations=true", steps=400)
+    config = ppo(REACH, "options.normalise_observations=true", steps=400)
     runs = [train(marl.load_config(config, backend=name)) for name in ("torch", "tensorflow")]
     assert_same_weights(*map(weights_of, runs), tolerance=1e-4)
 
 
 def test_self_play_a_tournament_and_a_gif(train, battle_run, tmp_path):
     small = ("env.kwargs.map_size=16", "env.kwargs.max_cycles=10", "self_play.pool_games=1")
-    run = train(marl.load_config("battle", *SMALL.split(), *small))
+    run = train(marl.load_config("battle", *SMALL_PPO, *small))
     assert len(marl.compare([run, battle_run], "tournament", games=2)["settings"]) == 2
     assert marl.render(run, tmp_path / "a.gif") == {"red": str(run), "blue": "random"}
 
@@ -204,9 +207,22 @@ def network(inputs, actions):
 
 def test_replicas_train_a_users_network(tmp_path):
     own = ("env.id=tests.test_ppo:Reach", "network.factory=tests.test_ppo:network", "replicas=2")
-    finish(
-        start("-m", "marl", "train", *SMALL.split(), *own, "--no-score", "--out", tmp_path / "a")
-    )
+    finish(start("-m", "marl", "train", *SMALL_PPO, *own, "--no-score", "--out", tmp_path / "a"))
     weights = weights_of(tmp_path / "a")
     assert weights["agent/shared/log_deviation"].all()
     assert 700 < weights["agent/statistics/values/count"] <= 900  # the rows of both
+
+
+def test_gymnasiums_nested_mask_of_a_grid_of_choices_is_obeyed(train):
+    class Grid(Toy):
+        def action_space(self, agent):
+            return MultiDiscrete([[2, 3], [4, 2]])
+
+        def info(self, agent):
+            last = [np.int8(np.arange(size) == size - 1) for size in (2, 3, 4, 2)]
+            return {"action_mask": (tuple(last[:2]), tuple(last[2:]))}
+
+        def reward(self, agent, actions):
+            return float(actions[agent].tolist() == [[1, 2], [3, 1]])
+
+    assert read_metrics(train(ppo("Toy", steps=60), env=Grid))[-1]["return/agent"] == 15

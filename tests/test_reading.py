@@ -1,5 +1,7 @@
 """What an environment returns is used as it is, or refused by name."""
 
+import sys
+
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
@@ -336,3 +338,16 @@ def test_a_failure_in_making_games_closes_each_one_made(fault, message, made):
     with pytest.raises(MarlError, match=message), Games(marl.Config().env, {}, factory) as games:
         games.take(3)
     assert sorted(closed) == list(range(made))
+
+
+@pytest.mark.parametrize("method", ["observation_space", "action_space"])
+def test_a_space_of_the_old_gym_is_named_as_such(method):
+    old = type("Discrete", (), {"__module__": "gym.spaces.discrete", "n": 3})
+    with pytest.raises(MarlError, match="old `gym`, and Gymnasium's are needed"):
+        game_from(type("Old", (Toy,), {method: lambda *_: old()}))
+
+
+@pytest.mark.parametrize("method", ["__init__", "reset", "step"])
+def test_an_environment_that_exits_is_an_error_like_any_other(train, method):
+    with pytest.raises(MarlError, match="raised SystemExit: 0"):
+        train(brief(), env=type("Leaving", (Toy,), {method: lambda *_, **__: sys.exit(0)}))

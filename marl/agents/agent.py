@@ -6,8 +6,10 @@ import numpy as np
 
 from marl.agents.policy import Columns, Decision, NetworkPolicy
 from marl.algorithms import Experience, Exploration, Step
+from marl.algorithms.experience import LARGEST_SQUARED
 from marl.config.schema import ExplorationConfig
 from marl.envs.teams import Outcome, TeamView
+from marl.errors import MarlError
 from marl.interfaces import State
 
 
@@ -27,6 +29,7 @@ class Agent:
         self._acted: tuple[TeamView, Decision]
 
     def act(self, view: TeamView, rng: np.random.Generator) -> np.ndarray:
+        self._check_observations(view)
         settings, now = self._exploration, (self.steps, self._total_steps)
         scale = settings.temperature.at(*now)
         temperature = scale if settings.strategy == "boltzmann" else 0.0
@@ -38,6 +41,8 @@ class Agent:
     def observe(self, outcome: Outcome, rng: np.random.Generator) -> None:
         """Take in what came of the latest `act`."""
         view, decision = self._acted
+        advice = "lower learner.reward_scale, or bound the reward"
+        _refuse_beyond(self.experiences[0].largest_reward, outcome.rewards, view, "reward", advice)
         for index, rows in self.policy.shares(view):
             step = Step(
                 agents=view.keys[rows],
@@ -51,9 +56,16 @@ class Agent:
             self.experiences[index].add(step)
         # A time limit is not a death, so the final observation is kept to bootstrap from.
         if len(truncated := outcome.truncated):
+            self._check_observations(truncated)
             final = self.policy.frame(truncated, rng)
             for index, rows in self.policy.shares(truncated):
                 self.experiences[index].truncate(truncated.keys[rows], _take(final, rows))
+
+    def _check_observations(self, view: TeamView) -> None:
+        network = self.policy.spec.network
+        is_used_as_it_is = not (network.factory or "observation" in network.normalised)
+        if is_used_as_it_is and view.observations.dtype == np.float32:
+            _refuse_beyond(LARGEST_SQUARED, view.observations, view, "observation", "scale it down")
 
     def get_state(self) -> State:
         experiences = [experience.get_state() for experience in self.experiences]
@@ -64,6 +76,16 @@ class Agent:
         self.policy.set_state(state["policy"])
         for experience, saved in zip(self.experiences, state["experiences"], strict=True):
             experience.set_state(saved)
+
+
+def _refuse_beyond(limit: float, rows: np.ndarray, view: TeamView, what: str, advice: str) -> None:
+    """Once stored, such a number would make the loss NaN, and again after every resume."""
+    if max(rows.max(), -rows.min()) > limit:
+        place = np.unravel_index(np.abs(rows).argmax(), rows.shape)
+        raise MarlError(
+            f"the {what} of {view.team.agents[view.members[place[0]]]} holds {rows[place]:.3g}, "
+            f"and float32 cannot learn from more than {limit:.3g} here; {advice}"
+        )
 
 
 def _take(columns: Columns, rows: np.ndarray | slice) -> Columns:

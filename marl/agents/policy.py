@@ -38,7 +38,8 @@ class NetworkPolicy:
         self._activity = f"the algorithm {spec.algorithm}"
         self._estimator = None
         if mean_field is not None and spec.mean_action:
-            self._estimator = RunningEstimator(mean_field, spec.mean_action)
+            scales = "raw_actions" not in spec.network.quirks
+            self._estimator = RunningEstimator(mean_field, spec.mean_action, scales)
         self._stack = FrameStack(spec.frames.count)
         self._states = AgentTable(np.zeros(spec.network.gru_units, np.float32))
 

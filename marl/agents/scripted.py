@@ -54,9 +54,10 @@ class Scripted(_Memoryless):
     def act(self, view: TeamView, rng: np.random.Generator) -> np.ndarray:
         spec, legal = view.team.observation, _legal(view)
         rows = spec.decode(view.observations)
-        is_one_image = [part.shape for part in spec.parts] in ([], [spec.view_shape])
-        is_shaped = is_one_image and not spec.features
-        observations = rows.reshape(-1, *spec.view_shape) if is_shaped else rows
+        is_image = len(spec.view_shape) == 3 and [len(p.shape) for p in spec.parts] in ([], [3])
+        observations = (
+            spec.unflatten(rows)["observation"] if is_image and not spec.features else rows
+        )
         with blaming(self._name):
             actions = np.asarray(self._rule(observations, legal, rng))
         if not view.allows(actions):

@@ -40,6 +40,17 @@ class PolicySpec:
         size = max(self.networks, self.agent_ids)
         return size if self.networks > 1 or self.agent_ids else None
 
+    def dense_width(self, observation: ObservationSpec) -> int:
+        """How many numbers of a row its first layer multiplies. A sparse row counts as none."""
+        is_sparse = observation.compact(observation.blank(1), fixed=True) is not None
+        return 0 if is_sparse and not self._needs_dense else self.network.widths["observation"]
+
+    @property
+    def _needs_dense(self) -> bool:
+        network = self.network
+        is_mlp = not (network.factory or network.gru_units or network.conv_channels)
+        return not is_mlp or self.frames.count > 1 or "observation" in network.normalised
+
     def inputs(
         self, observation: ObservationSpec, frames: Mapping[str, np.ndarray], fixed: bool
     ) -> Batch:
@@ -48,9 +59,8 @@ class PolicySpec:
         latest = (*(network.estimator_inputs or ["mean_action"]), "legal")
         inputs: Batch = {name: frames[name][:, -1] for name in latest if name in frames}
         is_recurrent, is_module = network.gru_units > 0, network.factory is not None
-        needs_dense = is_module or is_recurrent or network.conv_channels or stored.shape[1] > 1
-        needs_dense = needs_dense or "observation" in network.normalised
-        if not needs_dense and (compact := observation.compact(stored[:, 0], fixed)) is not None:
+        compact = None if self._needs_dense else observation.compact(stored[:, 0], fixed)
+        if compact is not None:
             inputs["observation"] = compact
         else:
             inputs |= dense_inputs(observation, stored, self.frames, is_recurrent, is_module)
@@ -68,7 +78,7 @@ def network_spec(
     inputs: Shapes,
     backend: str | None,
     is_sparse: bool = False,
-    **estimator: Any,
+    **more: Any,
 ) -> NetworkSpec:
     """`algorithm` knows its action space."""
     space, actions = algorithm.space, algorithm.space.width
@@ -97,7 +107,8 @@ def network_spec(
         **own,
         gru_units=settings.gru_units if settings.encoder == "gru" else 0,
         **({"factory": settings.factory, "backend": backend} if settings.factory else layers),
-        **estimator,
+        is_on_policy=algorithm.experience.is_on_policy,
+        **more,
     )
 
 

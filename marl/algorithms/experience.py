@@ -1,5 +1,6 @@
 """What one network's agents live through, and when it is learned from."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -13,6 +14,8 @@ from marl.config.section import Schedule
 from marl.interfaces import Cluster, Network, State
 
 Columns = dict[str, np.ndarray]
+# float32 ends at 3e38, and a batch's sums and gradients need room below that.
+LARGEST_SQUARED, LARGEST_SUMMED = 1e15, 1e32
 
 
 class Step(NamedTuple):
@@ -57,6 +60,8 @@ class Experience(ABC):
     """What its batches have beside `now` and `weight`."""
     is_on_policy: ClassVar[bool] = False
     """If so, a step's frame must be the one behind its outputs."""
+    largest_reward: float = math.inf
+    """A reward of a larger size is refused before it is stored."""
 
     def __init__(
         self,

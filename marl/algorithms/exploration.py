@@ -20,6 +20,11 @@ class Exploration(NamedTuple):
     """To add to the scores."""
 
 
+def masked(scores: np.ndarray, legal: np.ndarray | None) -> np.ndarray:
+    """The scores, with minus infinity for illegal actions."""
+    return scores if legal is None else np.where(legal, scores, -np.inf)
+
+
 def choose(
     scores: np.ndarray,
     legal: np.ndarray | None,
@@ -29,8 +34,7 @@ def choose(
     epsilon: float,
 ) -> np.ndarray:
     """A Boltzmann draw (the best action at temperature 0), or with chance epsilon a uniform one."""
-    if legal is not None:
-        scores = np.where(legal, scores, -np.inf)
+    scores = masked(scores, legal)
     if temperature > 0:
         actions = sample(np.exp((scores - scores.max(axis=1, keepdims=True)) / temperature), rng)
     else:

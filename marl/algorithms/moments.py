@@ -1,4 +1,4 @@
-"""Running means and deviations, in the form in which a network keeps them."""
+"""Running means and standard deviations, in the form in which a network keeps them."""
 
 from collections.abc import Iterable
 
@@ -7,7 +7,8 @@ import numpy as np
 from marl.interfaces import Cluster
 from marl.specs import STATISTICS, Weights
 
-LEAST_VARIANCE = 1e-8
+LEAST_DEVIATION = 1e-30  # which float32 can still divide by
+ROUNDING = 1e-6  # as a share of the mean: float32 cannot tell a smaller deviation from none
 
 
 def moments(chunks: Iterable[np.ndarray], cluster: Cluster) -> tuple[np.ndarray, ...]:
@@ -17,12 +18,18 @@ def moments(chunks: Iterable[np.ndarray], cluster: Cluster) -> tuple[np.ndarray,
     return count[:1], total / count, np.maximum(squares / count - (total / count) ** 2, 0)
 
 
-def merged(statistics: Weights, name: str, new: tuple[np.ndarray, ...]) -> Weights:
+def deviation(mean: np.ndarray, variance: np.ndarray, least: float) -> np.ndarray:
+    """A standard deviation that is safe to divide by, in any units."""
+    return np.maximum(np.sqrt(variance), np.maximum(ROUNDING * np.abs(mean), least))
+
+
+def merged(statistics: Weights, name: str, new: tuple[np.ndarray, ...], least: float) -> Weights:
     """The statistics of that input or output, after these further moments (Chan et al. 1979)."""
     keys = [f"{STATISTICS}/{name}/{kind}" for kind in ("count", "mean", "log_deviation")]
     count, mean, log_deviation = (statistics[key].astype(float) for key in keys)
     more, new_mean, new_variance = new
     share, gap = more / (count + more), new_mean - mean
     variance = (1 - share) * (np.exp(2 * log_deviation) + share * gap**2) + share * new_variance
-    own = count + more, mean + share * gap, np.log(np.maximum(variance, LEAST_VARIANCE)) / 2
+    mean = mean + share * gap
+    own = count + more, mean, np.log(deviation(mean, variance, least))
     return {key: array.astype(np.float32) for key, array in zip(keys, own, strict=True)}

@@ -10,7 +10,7 @@ from numpy.random import Generator
 from marl.actions import LOG_ROOT_TAU, Kind
 from marl.algorithms.base import Algorithm
 from marl.algorithms.experience import Columns, Experience
-from marl.algorithms.exploration import Exploration, choose
+from marl.algorithms.exploration import Exploration, choose, masked
 from marl.algorithms.rollouts import Rollouts
 from marl.backends import backend_function
 from marl.config.schema import LearnerConfig
@@ -87,7 +87,7 @@ class MeanFieldPPO(Algorithm):
             noise = rng.standard_normal(outputs["means"].shape, np.float32)
             actions = outputs["means"] + temperature * np.exp(outputs["log_deviation"]) * noise
         else:
-            logits = _masked(outputs["logits"], legal)
+            logits = masked(outputs["logits"], legal)
             drawn = [
                 choose(logits[:, c], None, rng, temperature=temperature, epsilon=0)
                 for c in space.choices
@@ -106,7 +106,7 @@ class MeanFieldPPO(Algorithm):
             log_deviation = outputs["log_deviation"]
             z = (actions - outputs["means"]) * np.exp(-log_deviation)
             return -(z * z / 2 + log_deviation + LOG_ROOT_TAU).sum(axis=1)
-        logits, total = _masked(outputs["logits"], legal), np.zeros(len(actions), np.float32)
+        logits, total = masked(outputs["logits"], legal), np.zeros(len(actions), np.float32)
         for choice, taken in zip(
             self.space.choices, actions.reshape(len(actions), -1).T, strict=True
         ):
@@ -119,7 +119,3 @@ class IndependentPPO(MeanFieldPPO):
     """An actor π(a | s) and a critic V(s), from fresh rollouts."""
 
     uses_mean_field: ClassVar[bool] = False
-
-
-def _masked(logits: np.ndarray, legal: np.ndarray | None) -> np.ndarray:
-    return logits if legal is None else np.where(legal, logits, -np.inf)

@@ -6,7 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from marl.algorithms.experience import Columns, Experience, ExperienceSpec, Step
+from marl.algorithms.experience import (
+    LARGEST_SQUARED,
+    LARGEST_SUMMED,
+    Columns,
+    Experience,
+    ExperienceSpec,
+    Step,
+)
 from marl.batches import Batch
 from marl.buffers import Priorities, TrajectoryReplay
 from marl.interfaces import State
@@ -38,6 +45,10 @@ class Replay(Experience):
             # Ranks tell apart rewards that are too small for float32.
             reward_type=np.float64 if spec.learner.rank_rewards else np.float32,
         )
+        if not spec.learner.rank_rewards:
+            is_squared = spec.learner.loss == "squared" and not spec.learner.objective
+            limit = LARGEST_SQUARED if is_squared else LARGEST_SUMMED
+            self.largest_reward = limit / spec.learner.reward_scale
         self._batch_size = share(spec.learner.batch_size, self.cluster)
         self._new_steps = 0  # this process's, in this round
         self._credit = 0  # all processes' steps that no update has yet been made for

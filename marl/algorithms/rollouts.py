@@ -6,8 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from marl.algorithms.experience import Columns, Experience, ExperienceSpec, Step
-from marl.algorithms.moments import merged, moments
+from marl.algorithms.experience import (
+    LARGEST_SQUARED,
+    LARGEST_SUMMED,
+    Columns,
+    Experience,
+    ExperienceSpec,
+    Step,
+)
+from marl.algorithms.moments import LEAST_DEVIATION, deviation, merged, moments
 from marl.algorithms.replay import BOOKKEEPING_BYTES
 from marl.batches import Batch
 from marl.buffers import TrajectoryReplay
@@ -34,6 +41,14 @@ class Rollouts(Experience):
         spec, weights = self.spec, self.network.get_weights()
         self.buffer = TrajectoryReplay(_capacity(spec), gamma=1, history=spec.history, seed=0)
         self._batch_size = share(spec.learner.batch_size, self.cluster)
+        is_normalised = "values" in self.network.spec.normalised
+        limit = LARGEST_SUMMED if is_normalised else LARGEST_SQUARED
+        self.largest_reward = limit / spec.learner.reward_scale
+        self._has_floor = "variance_floor" in self.network.spec.quirks
+        if is_normalised and not weights[f"{STATISTICS}/values/count"].any():
+            # An untrained critic's values would drown the first returns, if those are small.
+            weights[f"{STATISTICS}/values/log_deviation"][:] = math.log(LEAST_DEVIATION)
+            self.network.set_weights(weights)
         self._statistics = {n: x for n, x in weights.items() if n.startswith(f"{STATISTICS}/")}
         self._carried = np.empty(0, np.int64)
         self._first = self._rounds = self._steps = 0  # of this rollout, in this process
@@ -104,7 +119,9 @@ class Rollouts(Experience):
         """Scales the advantages, and returns what every batch of this rollout has in common."""
         if self.spec.algorithm.normalise_advantages:
             _, mean, variance = moments([columns["advantage"][:, None]], self.cluster)
-            columns["advantage"] = (columns["advantage"] - mean) / np.sqrt(variance + 1e-16)
+            spread = deviation(mean, variance + 1e-16 * self._has_floor, LEAST_DEVIATION)
+            columns["advantage"] = (columns["advantage"] - mean) / spread
+        least = 1e-4 if self._has_floor else LEAST_DEVIATION
         for name in (spec := self.network.spec).normalised:
             chunks = (
                 columns["return"][own, None]
@@ -112,7 +129,7 @@ class Rollouts(Experience):
                 else self._inputs(keys[own])[name].reshape(-1, spec.widths[name])
                 for own in self._chunks(np.arange(len(keys)))
             )
-            self._statistics |= merged(self._statistics, name, moments(chunks, self.cluster))
+            self._statistics |= merged(self._statistics, name, moments(chunks, self.cluster), least)
         log_scale = self._statistics.get(f"{STATISTICS}/values/log_deviation", np.zeros(1))
         return {STATISTICS: dict(self._statistics), "return_scale": math.exp(log_scale[0])}
 

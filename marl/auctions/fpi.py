@@ -17,6 +17,7 @@ from marl.backends import backend_function
 from marl.batches import Batch
 from marl.callbacks import Callback, EpisodeEvent
 from marl.config.schema import Config
+from marl.envs.blocks import Stepper
 from marl.errors import MarlError
 from marl.interfaces import Backend, Loss, State
 from marl.learners.scheduled import ScheduledLearner, optimizer_of
@@ -32,7 +33,8 @@ REACH = 10  # in units of 1 / beta: an option further behind the best weighs und
 
 class AuctionTask:
     def __init__(self, config: Config, is_resumed: bool) -> None:
-        self._config = config
+        self._config, self.device = config, config.fastest_device
+        self.evaluation_games: Stepper | None = None
         self._init = (
             None if is_resumed or not config.init else RunFolder.open(config.init).read_result()
         )
@@ -42,13 +44,13 @@ class AuctionTask:
     def describe(self) -> str:
         return ""
 
-    def memory(self) -> Counter[str]:
+    def memory(self, callbacks: Callback) -> Counter[str]:
         spec = Market.of(self._config.auction, demand=None, unit=1.0).network_spec(is_actor=True)
         return footprint.of_network(
             spec, 2 * footprint.WEIGHT_COPIES, self._config.learner.batch_size
         )
 
-    def prepare(self, callbacks: Callback) -> None:
+    def prepare(self, callbacks: Callback, spare_bytes: float) -> None:
         """It has no helper processes."""
 
     def start(self, backend: Backend, callback: Callback) -> "AuctionLoop":

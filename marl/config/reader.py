@@ -49,7 +49,8 @@ def read_text(text: str, source: str, is_ours: bool = False) -> Any:
     # Only aliases can make more values than there are characters.
     limits = (MAX_WRITTEN_DEPTH, MAX_VALUES + len(text)) if is_ours else (MAX_DEPTH, MAX_VALUES)
     try:
-        documents = list(yaml.compose_all(_tidied(text), partial(_Composer, max_depth=limits[0])))
+        composer: Any = partial(_Composer, max_depth=limits[0])
+        documents = list(yaml.compose_all(_tidied(text), composer))
         built = (_Builder(*limits).build(node, 0) for node in documents)
         filled = [data for data in built if data is not None]
     except yaml.MarkedYAMLError as error:

@@ -25,7 +25,7 @@ from marl.config.section import (
     code_name,
 )
 
-# Products in a batch's hidden layers. On an H100, `battle` broke even at batches of 8,192.
+# Products in a batch's dense layers. On an H100, `battle` broke even at batches of 8,192.
 GPU_WORK = 2e8
 
 
@@ -37,6 +37,7 @@ class EnvConfig(Section):
     games: Annotated[Count, Field(le=1024)] = 4
     workers: Annotated[Whole, Field(le=1024)] | Literal["auto"] = "auto"
     time_limit: Count | None = None
+    channels_first: bool | None = None
 
     @field_validator("kwargs", mode="before")
     @classmethod
@@ -239,8 +240,12 @@ class Config(Section):
     @property
     def fastest_device(self) -> str:
         """`device`, with "auto" left only where a GPU has enough work to beat the CPU."""
+        return self.device_for(0)
+
+    def device_for(self, inputs: int) -> str:
+        """`fastest_device`, counting too a first layer that multiplies that many numbers."""
         network = self.network
-        widths = network.view_layers + network.head_layers
+        widths = (inputs, *network.view_layers, *network.head_layers)
         work = self.learner.batch_size * sum(a * b for a, b in pairwise(widths))
         is_heavy = network.factory or network.encoder == "conv" or work >= GPU_WORK
         return (

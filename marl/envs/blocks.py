@@ -23,6 +23,7 @@ class Moved(NamedTuple):
     steps: list[TimeStep]  # by team, with agents' keys as its members
     earned: np.ndarray  # [games, teams]
     figures: list[Figures]
+    used_global_random: bool = False  # only a worker looks
 
 
 class Stepper(Protocol):

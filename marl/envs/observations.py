@@ -43,6 +43,7 @@ class Part:
     categories: Shape = ()  # for discrete leaves, which become one-hot
     starts: Shape = ()
     scale: float = 1.0  # applied as it is read, to pixels that the view's scale does not cover
+    channels_first: bool = False  # `shape` is then [channels, height, width], and is kept turned
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "path", plain_key(self.path))
@@ -104,7 +105,10 @@ class ObservationSpec:
         """Decoded rows in the space's own shape. Of several parts, those beside a view are flat."""
         is_array = len(self.parts) == 1 and not self.parts[0].categories
         shape = self.parts[0].shape if is_array else self.view_shape
-        view = {"observation": rows[..., : self.view_size].reshape(*rows.shape[:-1], *shape)}
+        is_turned = any(part.channels_first for part in self.parts[: self.images])
+        shape = self.view_shape if is_turned else shape
+        image = rows[..., : self.view_size].reshape(*rows.shape[:-1], *shape)
+        view = {"observation": np.moveaxis(image, -1, -3) if is_turned else image}
         return view | {"features": rows[..., self.view_size :]} if self.features else view
 
     def meaning(self) -> Self:
@@ -135,6 +139,8 @@ def _read_part(
         leaves = _descend(agents, leaves, key, what)
         what += f"[{key!r}]"
     values = read_arrays(agents, leaves, part.shape, what, spec.strict)
+    if part.channels_first:
+        values = np.moveaxis(values.reshape(-1, *part.shape), 1, -1).reshape(len(agents), -1)
     if not part.categories:
         values = cast(agents, values, spec.dtype, what, spec.strict)
         return values if part.scale == 1 else values * np.float32(part.scale)

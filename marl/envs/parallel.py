@@ -19,9 +19,10 @@ class ParallelGame:
         env: Any,
         rosters: Mapping[str, Sequence[str]] | None = None,
         saved: Sequence[TeamSpec] = (),
+        channels_first: bool = False,
     ) -> None:
         self.env = env
-        self.teams = describe(env, rosters or {}, saved)
+        self.teams = describe(env, rosters or {}, saved, channels_first)
         by_name = {str(agent): agent for agent in env.possible_agents}
         self._rosters = [[by_name[name] for name in team.agents] for team in self.teams]
         everyone = [agent for roster in self._rosters for agent in roster]

@@ -88,6 +88,7 @@ class Population:
             keys = np.flatnonzero(self.alive)
             scene = Scene(
                 action_counts=tuple(team.actions for team in self.teams),
+                spaces=tuple(team.action_space for team in self.teams),
                 keys=keys,
                 games=self.game_of[keys],
                 teams=self.team_of[keys],

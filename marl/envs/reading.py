@@ -129,8 +129,7 @@ def read_masks(
     for row, (observation, info) in enumerate(zip(observations, infos, strict=True)):
         mask = observation.get(MASK_KEY) if _is_dict(observation) else None
         if mask is not None or (mask := info.get(MASK_KEY)) is not None:
-            # Gymnasium masks a MultiDiscrete with a tuple, an array for each choice.
-            masks[row] = np.hstack(mask) if isinstance(mask, tuple) and mask else mask
+            masks[row] = _end_to_end(mask)
 
     def fits(numbers: np.ndarray | None, *shape: int) -> bool:
         # A mask to be added to logits, of 0 and -inf, would be read the wrong way round.
@@ -211,6 +210,12 @@ def add_figures(figures: dict[str, tuple[float, int]], prefix: str, info: ByAgen
                 figures[name] = total + float(value), count + 1
         elif isinstance(value, dict) and prefix.count("/") < MAX_FIGURE_DEPTH:
             add_figures(figures, f"{prefix}/{key}", value)
+
+
+def _end_to_end(mask: Any) -> Any:
+    """Gymnasium masks a MultiDiscrete with an array for each choice, in tuples of its shape."""
+    is_nested = isinstance(mask, tuple | list) and mask and not isinstance(mask[0], _NUMBERS)
+    return np.hstack([_end_to_end(own) for own in mask]) if is_nested else mask
 
 
 def _is_number(array: np.ndarray) -> bool:

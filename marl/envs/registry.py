@@ -1,5 +1,6 @@
 """From `env.id`, or a factory, to games."""
 
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
@@ -16,6 +17,7 @@ from marl.envs.magent.game import MAgentGame
 from marl.envs.parallel import ParallelGame
 from marl.envs.teams import Game, TeamSpec
 from marl.errors import MarlError, blaming, suggest
+from marl.fingerprints import variables_near
 from marl.imports import import_named
 
 Factory = Callable[..., Any]
@@ -36,8 +38,11 @@ class Games:
         factory: Factory | None = None,
         saved: Sequence[TeamSpec] = (),
     ) -> None:
-        self._kwargs, self._saved = env.kwargs, saved
-        self._factory = factory or _find_factory(env.id, env.kwargs)
+        self._kwargs, self._channels_first, self._saved = env.kwargs, env.channels_first, saved
+        loaded, self._factory = set(sys.modules), factory or _find_factory(env.id, env.kwargs)
+        # Before any game is made, since making one may change them.
+        self.variables = {} if is_built_in(env.id) else variables_near(self._factory)
+        self.reachable = self.variables.keys() & loaded  # modules that a script may have changed
         self.rosters = {name: t.agents for name, t in teams.items() if t.agents is not None}
         self._games: list[Game] = []
         self._cores: dict[int, Any] = {}
@@ -52,8 +57,15 @@ class Games:
                     raise MarlError("the environment's factory must return a new one at each call")
                 self._cores[id(core)] = core
                 self._closers.push(partial(_close, env))
-                self._games.append(_adapt(env, self.rosters, self._saved))
+                self._games.append(
+                    _adapt(env, self.rosters, self._saved, bool(self._channels_first))
+                )
         return self._games[:count]
+
+    def close(self) -> None:
+        """Close those that have been made."""
+        self._games, self._cores = [], {}
+        self._closers.close()
 
     def __enter__(self) -> Self:
         return self
@@ -96,7 +108,9 @@ def _find_factory(name: str | None, kwargs: Mapping[str, Any]) -> Factory:
     return factory
 
 
-def _adapt(env: Any, rosters: Mapping[str, Sequence[str]], saved: Sequence[TeamSpec]) -> Game:
+def _adapt(
+    env: Any, rosters: Mapping[str, Sequence[str]], saved: Sequence[TeamSpec], channels_first: bool
+) -> Game:
     if isinstance(env, AECEnv):
         if not getattr(env, "metadata", {}).get("is_parallelizable"):
             raise MarlError(
@@ -110,4 +124,4 @@ def _adapt(env: Any, rosters: Mapping[str, Sequence[str]], saved: Sequence[TeamS
         )
     if is_magent(env) and not rosters:
         return MAgentGame(env)
-    return ParallelGame(env, rosters, saved)
+    return ParallelGame(env, rosters, saved, channels_first)

@@ -1,6 +1,7 @@
 """Games in worker processes. Run as a module, it is such a process."""
 
-from collections.abc import Sequence
+import random
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 from itertools import pairwise
@@ -36,30 +37,43 @@ TYPES = (Make, Close, Order, Moved, TimeStep)
 
 
 class Remote:
-    """Steps `env.games` games in that many workers, each with a run of consecutive games."""
+    """Steps `env.games` games in that many workers, each with a run of consecutive games.
+
+    `games` is the first process's own supply. `on_doubt` is told why workers may play otherwise.
+    """
 
     def __init__(
         self,
         env: EnvConfig,
-        rosters: dict[str, Any],
+        games: Games,
         teams: Sequence[TeamSpec],
         workers: int,
         timeout: float,
+        on_doubt: Callable[[str], object],
     ) -> None:
-        self.teams, self.count = tuple(teams), env.games
+        self.teams, self.count, self.on_doubt = tuple(teams), env.games, on_doubt
         self._bounds = [env.games * index // workers for index in range(workers + 1)]
         self._workers: list[Worker] = []
         self._asked: list[Worker] = []
+        self._used_global_random = False
         states = list(map(write_team, teams))
         with ExitStack() as self._stack:
-            for games in (list(range(*ends)) for ends in pairwise(self._bounds)):
-                worker = Worker(__name__, partial(_job, games), TYPES, ONE_THREAD, timeout)
+            for own in (list(range(*ends)) for ends in pairwise(self._bounds)):
+                worker = Worker(__name__, partial(_job, own), TYPES, ONE_THREAD, timeout)
                 worker.pin(len(self._workers), workers)
                 self._workers.append(self._stack.enter_context(closing(worker)))
-                worker.send(Make(env.model_dump(), rosters, states, games))
+                worker.send(Make(env.model_dump(), games.rosters, states, own))
             self._asked = list(self._workers)
-            self.receive()
+            fresh = self.receive()[0]
             self._stack = self._stack.pop_all()
+        with ExitStack() as on_refusal:
+            on_refusal.push(self)
+            if changed := _changed(games, fresh):
+                on_doubt(
+                    f"workers import the environment afresh, without this program's change to "
+                    f"{', '.join(changed[:3])}; pass that in env.kwargs"
+                )
+            on_refusal.pop_all()
 
     def send(self, order: Order) -> None:
         cuts = pairwise(np.searchsorted(order.games, self._bounds).tolist())
@@ -72,6 +86,14 @@ class Remote:
     def receive(self) -> list[Any]:
         answers = [worker.receive() for worker in self._asked]
         self._asked = []
+        is_shared = any(isinstance(own, Moved) and own.used_global_random for own in answers)
+        if is_shared and not self._used_global_random:
+            self._used_global_random = True
+            self.on_doubt(
+                "the environment uses the global generator of numpy or Python, which the games of "
+                "a process share, so the result depends on the number of workers; give each game a "
+                "np.random.default_rng(seed) of its own"
+            )
         return answers
 
     def __enter__(self) -> "Remote":
@@ -84,6 +106,20 @@ class Remote:
             for worker in self._asked:
                 worker.send(Close())
             self.receive()
+
+
+def _changed(games: Games, fresh: dict[str, dict[str, int]]) -> list[str]:
+    return [
+        f"{module}.{name}"
+        for module in sorted(games.reachable & fresh.keys())
+        for name, checksum in games.variables[module].items()
+        if fresh[module].get(name) != checksum
+    ]
+
+
+def _global_random_state() -> Any:
+    _, words, *place = np.random.get_state()  # noqa: NPY002
+    return random.getstate(), np.asarray(words).tobytes(), place
 
 
 def _job(games: list[int], game: int | None) -> str:
@@ -99,7 +135,9 @@ class _Server:
     def __call__(self, message: Make | Order | Close) -> Any:
         try:
             if isinstance(message, Order):
-                return self._block.answer(message)
+                before, answer = _global_random_state(), self._block.answer(message)
+                is_used = isinstance(answer, Moved) and _global_random_state() != before
+                return answer._replace(used_global_random=True) if is_used else answer  # type: ignore[union-attr]
             return self._make(message) if isinstance(message, Make) else self._stack.close()
         except MarlError as error:
             game = self._tasks.read()[1]
@@ -107,7 +145,7 @@ class _Server:
         finally:
             self._tasks.begin(None)
 
-    def _make(self, message: Make) -> None:
+    def _make(self, message: Make) -> State:
         rosters = {name: TeamConfig(agents=agents) for name, agents in message.rosters.items()}
         teams = tuple(map(read_team, message.teams))
         supply = self._stack.enter_context(Games(EnvConfig(**message.env), rosters, None, teams))
@@ -118,6 +156,7 @@ class _Server:
             if games[number].teams != teams:
                 raise MarlError("the environment has other agents or spaces than the first one")
         self._block = Block(games, self._tasks.begin)
+        return supply.variables
 
 
 if __name__ == "__main__":

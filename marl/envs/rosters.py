@@ -20,7 +20,7 @@ class _Kind(NamedTuple):
 
 
 def describe(
-    env: Any, rosters: Mapping[str, Sequence[str]], saved: Sequence[TeamSpec] = ()
+    env: Any, rosters: Mapping[str, Sequence[str]], saved: Sequence[TeamSpec], channels_first: bool
 ) -> tuple[TeamSpec, ...]:
     """The given teams, then one for each name and pair of spaces among the other agents.
 
@@ -31,7 +31,7 @@ def describe(
     ids = {str(agent): agent for agent in env.possible_agents}
     if len(ids) < len(set(env.possible_agents)):
         raise MarlError("two agents in `possible_agents` have ids that print the same")
-    kinds = {name: _kind(env, agent) for name, agent in ids.items()}
+    kinds = {name: _kind(env, agent, channels_first) for name, agent in ids.items()}
 
     def fits(team: TeamSpec, agent: str) -> bool:
         return (kinds[agent].actions, kinds[agent].space) == (
@@ -65,9 +65,9 @@ def describe(
     )
 
 
-def _kind(env: Any, agent: Any) -> _Kind:
+def _kind(env: Any, agent: Any, channels_first: bool) -> _Kind:
     seen, space = (
-        describe_space(env.observation_space(agent)),
+        describe_space(env.observation_space(agent), channels_first),
         describe_actions(env.action_space(agent)),
     )
     if space.kind == "Discrete":

@@ -18,6 +18,14 @@ PIXEL_SCALE = 1 / 255
 class _Leaf(NamedTuple):
     path: tuple[Any, ...]
     space: Any
+    channels_first: bool
+
+    @property
+    def area(self) -> tuple[int, ...]:
+        """An image's height and width."""
+        return tuple(
+            map(int, self.space.shape[1:] if self.channels_first else self.space.shape[:2])
+        )
 
     @property
     def axes(self) -> int:
@@ -29,20 +37,21 @@ class _Leaf(NamedTuple):
         return self.axes > 1 and self.space.dtype == np.uint8 and self.space.high.max() == 255
 
 
-def describe_space(space: spaces.Space[Any]) -> ObservationSpec:
+def describe_space(space: spaces.Space[Any], channels_first: bool = False) -> ObservationSpec:
     """The largest images are the view and the rest are features. With no image, all is view."""
-    leaves = list(_leaves(space, ()))
+    leaves = list(_leaves(space, (), channels_first))
     images = [
         leaf
         for leaf in leaves
         if leaf.axes == 3 or (leaf.axes == 2 and (leaf.is_pixels or len(leaves) == 1))
     ]
-    area = max((leaf.space.shape[:2] for leaf in images), key=math.prod, default=None)
-    view = [leaf for leaf in images if leaf.space.shape[:2] == area]
-    return _lay_out(space, view, [leaf for leaf in leaves if leaf.is_pixels], strict=True)
+    area = max((leaf.area for leaf in images), key=math.prod, default=None)
+    view = [leaf for leaf in images if leaf.area == area]
+    return _lay_out(leaves, view, [leaf for leaf in leaves if leaf.is_pixels], strict=True)
 
 
 def describe_actions(space: spaces.Space[Any]) -> ActionSpace:
+    _refuse_old_gym(space)
     if isinstance(space, spaces.Discrete):
         return ActionSpace(sizes=(int(space.n),), starts=(int(space.start),))
     if not isinstance(space, spaces.MultiDiscrete | spaces.Box) or not math.prod(space.shape):
@@ -64,17 +73,18 @@ def describe_actions(space: spaces.Space[Any]) -> ActionSpace:
 def describes(spec: ObservationSpec, space: spaces.Space[Any]) -> bool:
     """Whether a saved spec was made from such a space."""
     if spec.strict:
-        return spec == describe_space(space)
+        return spec == describe_space(space, any(part.channels_first for part in spec.parts))
     # Runs without `strict` take only the first three-dimensional Box for an image.
-    boxes = (leaf for leaf in _leaves(space, ()) if isinstance(leaf.space, spaces.Box))
+    leaves = list(_leaves(space, (), False))
+    boxes = (leaf for leaf in leaves if isinstance(leaf.space, spaces.Box))
     view = [leaf for leaf in boxes if leaf.axes == 3][:1]
-    return spec == _lay_out(space, view, [leaf for leaf in view if leaf.is_pixels], strict=False)
+    return spec == _lay_out(leaves, view, [leaf for leaf in view if leaf.is_pixels], strict=False)
 
 
 def _lay_out(
-    space: spaces.Space[Any], images: list[_Leaf], pixels: list[_Leaf], strict: bool
+    leaves: list[_Leaf], images: list[_Leaf], pixels: list[_Leaf], strict: bool
 ) -> ObservationSpec:
-    leaves = sorted(_leaves(space, ()), key=lambda leaf: leaf not in images)
+    leaves = sorted(leaves, key=lambda leaf: leaf not in images)
     view = images or leaves
     # A view of pixels alone is scaled after replay, so that replay can keep its bytes.
     scaled_late = view if all(leaf in pixels for leaf in view) else []
@@ -83,9 +93,9 @@ def _lay_out(
         for leaf in leaves
     )
     if not (size := sum(part.size for part in parts)):
-        raise MarlError(f"the observation space {space} holds nothing to observe")
+        raise MarlError("the observation space holds nothing to observe")
     view_size = sum(part.size for part in parts[: len(view)])
-    area = parts[0].shape[:2] if images else ()
+    area = images[0].area if images else ()
     # Networks compute in float32, so a wider type would store digits that nothing reads.
     own = np.dtype(leaves[0].space.dtype)
     is_narrow = len(parts) == 1 and not parts[0].categories and own.itemsize < 4
@@ -99,22 +109,38 @@ def _lay_out(
     )
 
 
-def _leaves(space: Any, path: tuple[Any, ...]) -> Iterator[_Leaf]:
+def _leaves(space: Any, path: tuple[Any, ...], channels_first: bool) -> Iterator[_Leaf]:
+    _refuse_old_gym(space)
     if isinstance(space, spaces.Dict):
         for key, child in space.items():
             if path or key != MASK_KEY:
-                yield from _leaves(child, (*path, key))
+                yield from _leaves(child, (*path, key), channels_first)
     elif isinstance(space, spaces.Tuple):
         for index, child in enumerate(space):
-            yield from _leaves(child, (*path, index))
+            yield from _leaves(child, (*path, index), channels_first)
     else:
-        yield _Leaf(path, space)
+        leaf = _Leaf(path, space, False)
+        yield leaf._replace(channels_first=channels_first and leaf.axes == 3)
+
+
+def _refuse_old_gym(space: Any) -> None:
+    is_old = any(base.__module__.partition(".")[0] == "gym" for base in type(space).__mro__)
+    if is_old and not isinstance(space, spaces.Space):
+        raise MarlError(
+            f"the environment's {type(space).__name__} space is from the old `gym`, and "
+            "Gymnasium's are needed: import them from gymnasium.spaces"
+        )
 
 
 def _part(leaf: _Leaf, scale: float) -> Part:
-    path, space = leaf
+    path, space, channels_first = leaf
     if isinstance(space, spaces.Box | spaces.MultiBinary):
-        return Part(path=path, shape=tuple(map(int, space.shape)), scale=scale)
+        return Part(
+            path=path,
+            shape=tuple(map(int, space.shape)),
+            scale=scale,
+            channels_first=channels_first,
+        )
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         counts = space.n if isinstance(space, spaces.Discrete) else space.nvec
         categories, starts = (tuple(np.ravel(array).tolist()) for array in (counts, space.start))

@@ -10,6 +10,7 @@ import numpy as np
 
 from marl.actions import ActionSpace
 from marl.envs.observations import ObservationSpec
+from marl.errors import MarlError, suggest
 from marl.specs import Shape
 
 NO_ACTION = -1
@@ -47,6 +48,14 @@ class TeamSpec:
     def live(self, env: Any) -> Self:
         """The team as it is in an environment that the user steps, which may be None."""
         return self
+
+
+def team_named(name: str, teams: Sequence[TeamSpec]) -> TeamSpec:
+    """The team of that name, or an error that suggests one."""
+    by_name = {team.name: team for team in teams}
+    if name not in by_name:
+        raise MarlError(f"the environment has no team '{name}': {suggest(name, by_name)}")
+    return by_name[name]
 
 
 def stem(agent: str) -> str:
@@ -108,6 +117,7 @@ class Scene:
     actions: np.ndarray  # the latest; NO_ACTION before an agent's first
     positions: Callable[[], np.ndarray]
     edges: Callable[[], np.ndarray | None]  # [2, E]: rows, and their neighbours' rows
+    spaces: tuple[ActionSpace, ...] = ()  # by team
     vectors: np.ndarray | None = None  # the latest actions, if any team's are no single choice
 
 

@@ -2,7 +2,7 @@
 
 import warnings
 import zlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,12 +14,19 @@ from marl.errors import MarlError
 from marl.figures import Averages
 from marl.interfaces import State
 
+MAX_HISTORY = 10_000  # steps of one episode that are kept for resuming, if no time limit bounds it
+
 
 class Episode(NamedTuple):
     length: int
     returns: dict[str, float]
     survivors: dict[str, int]
     agent_returns: np.ndarray  # team after team
+
+
+def draw_seed(rng: np.random.Generator) -> int:
+    """For an episode. MAgent gives seeds 0 and 1 the same one, and drops bits above 31."""
+    return int(rng.integers(1, 2**31 - 1))
 
 
 def _nothing() -> None:
@@ -33,8 +40,13 @@ class VectorEnv:
     """
 
     def __init__(
-        self, stepper: Stepper, rng: np.random.Generator, time_limit: int | None = None
+        self,
+        stepper: Stepper,
+        rng: np.random.Generator,
+        time_limit: int | None = None,
+        seeds: Sequence[int] = (),
     ) -> None:
+        """`seeds` are those of the first episodes, which are otherwise drawn like later ones."""
         self.count, self.teams = stepper.count, stepper.teams
         self._stepper, self._rng, self._time_limit = stepper, rng, time_limit
         sizes = [len(team.agents) for team in self.teams]
@@ -51,22 +63,18 @@ class VectorEnv:
         self._agent_returns = np.zeros(keys)
         self._figures: list[Figures] = []
         # No engine can be saved, but a seed and the actions since then bring it back.
-        self._seeds = [0] * self.count
+        self._seeds, self._lengths = [0] * self.count, np.zeros(self.count, np.int64)
         self._histories: list[list[list[np.ndarray]]] = [[] for _ in range(self.count)]
-        self.restart_afresh(range(self.count))
-
-    def draw_seed(self) -> int:
-        # MAgent gives seeds 0 and 1 the same episode, and drops bits above 31.
-        return int(self._rng.integers(1, 2**31 - 1))
+        self.restart(dict(enumerate(seeds or [draw_seed(rng) for _ in range(self.count)])))
 
     def restart_afresh(self, games: Iterable[int]) -> None:
-        self.restart({game: self.draw_seed() for game in games})
+        self.restart({game: draw_seed(self._rng) for game in games})
 
     def restart(self, seeds: Mapping[int, int]) -> None:
         """`seeds` are by game, in order."""
         for game, seed in seeds.items():
             self._seeds[game], self._histories[game], self._returns[game] = seed, [], 0
-            self._agent_returns[self._keys(game)] = 0
+            self._agent_returns[self._keys(game)] = self._lengths[game] = 0
             self._remove(self._keys(game))
         self._move(Order("reset", list(seeds), [list(seeds.values())]))
         if seeds and not self._is_playing()[list(seeds)].all():
@@ -96,7 +104,7 @@ class VectorEnv:
         over = np.flatnonzero(~self._is_playing()).tolist()
         return {
             game: Episode(
-                length=len(self._histories[game]),
+                length=int(self._lengths[game]),
                 returns=dict(zip(names, self._returns[game].tolist(), strict=True)),
                 survivors=dict(zip(names, survivors, strict=True)),
                 agent_returns=self._agent_returns[self._keys(game)].copy(),
@@ -117,8 +125,12 @@ class VectorEnv:
         tables = self._tables().values()
         moves = [t.reshape(self.count, self._size, *t.shape[1:])[games] for t in tables]
         moves[0] = moves[0].astype(np.int32)
+        self._lengths[games] += 1
         for index, game in enumerate(games):
-            self._histories[game].append([move[index].copy() for move in moves])
+            if self._time_limit or self._lengths[game] <= MAX_HISTORY:
+                self._histories[game].append([move[index].copy() for move in moves])
+            else:
+                self._histories[game].clear()
         self._move(Order("step", games, moves), meanwhile)
 
     def _tables(self) -> dict[str, np.ndarray]:
@@ -132,7 +144,7 @@ class VectorEnv:
         self._stepper.send(order)
         meanwhile()
         blocks = self._stepper.receive()
-        out_of_time = np.array([len(history) == self._time_limit for history in self._histories])
+        out_of_time = self._lengths == (self._time_limit or -1)
         for block in blocks:
             self._figures += block.figures
             for team, step in enumerate(block.steps):
@@ -186,6 +198,7 @@ class VectorEnv:
                 "seed": self._seeds[game],
                 **{n: np.array([m[i] for m in history]) for i, n in enumerate(self._tables())},
                 "fingerprint": self._fingerprint(game),
+                "is_too_long": bool(len(history) < self._lengths[game]),
             }
             for game, history in enumerate(self._histories)
         ]
@@ -197,24 +210,29 @@ class VectorEnv:
             due = [game for game, own in saved.items() if time < len(own["actions"])]
             self._step([game for game in due if self._repeats(game, saved[game], time)])
             self._remove(np.flatnonzero(self._truncated))
+        too_long = [game for game, own in saved.items() if own.get("is_too_long")]
         strayed = [
             game
             for game, own in saved.items()
-            if len(self._histories[game]) < len(own["actions"])
+            if self._lengths[game] < len(own["actions"])
             or self._fingerprint(game) != own["fingerprint"]
         ]
-        if strayed:
+        if too_long or strayed:
+            why = (
+                f"an episode of over {MAX_HISTORY:,} steps is kept only under an env.time_limit"
+                if too_long
+                else "the environment did not repeat itself from its seed and the same actions"
+            )
             warnings.warn(
-                "the environment did not repeat itself from its seed and the same actions, "
-                "so it starts a new episode and the run will differ from an unbroken one",
+                f"{why}, so it starts a new episode and the run will differ from an unbroken one",
                 stacklevel=1,
             )
-            self.restart_afresh(strayed)
+            self.restart_afresh(sorted({*too_long, *strayed}))
 
     def _repeats(self, game: int, saved: State, time: int) -> bool:
         """Set the game's actions to those of that time, if it has the same agents as it had."""
         keys, actions = self._keys(game), saved["actions"][time]
-        is_on_time = len(self._histories[game]) == time
+        is_on_time = self._lengths[game] == time
         if not (is_on_time and np.array_equal(self._agents.alive[keys], actions != NO_ACTION)):
             return False
         for name, table in self._tables().items():

@@ -4,9 +4,10 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 from marl.agents.interfaces import Policy
+from marl.agents.policy import NetworkPolicy
 from marl.agents.scripted import Rule, Scripted, is_script, load_script
 from marl.built_ins import SCRIPTS
 from marl.config.loading import load_config, override_keys
@@ -14,6 +15,7 @@ from marl.config.schema import Config
 from marl.envs.observations import ObservationSpec
 from marl.envs.teams import TeamSpec
 from marl.errors import MarlError
+from marl.imports import importing_for
 from marl.interfaces import Backend, State
 from marl.parts import KEYS, Part, Parts, own_parts
 from marl.runs.folder import PathLike, RunFolder, is_champion
@@ -21,7 +23,7 @@ from marl.runs.playback import playback_backend
 from marl.runs.policies import SavedPolicies
 
 Entrant = PathLike | Rule  # a run, a checkpoint, a script's name or a function
-_CHANGEABLE = ("env.id", "env.kwargs", "env.time_limit", "play", "inertia", "device")
+_CHANGEABLE = ("env.id", "env.kwargs", "env.time_limit", "env.games", "play", "inertia", "device")
 _OBSERVATION_OPTIONS = ("minimap_mode", "extra_features")
 
 
@@ -55,13 +57,36 @@ class TrainedContestant(Contestant):
     """One checkpoint of a run."""
 
     def __init__(
-        self, name: str, folder: RunFolder, saved: SavedPolicies, backend: Backend, parts: Parts
+        self,
+        name: str,
+        steps: int | None,
+        saved: SavedPolicies,
+        options: dict[str, Any],
+        run: "OpenRun",
     ) -> None:
-        self.name, self.steps, self.saved = name, folder.result_steps, saved
-        kwargs = folder.read_config().env.kwargs
-        self.options = {option: True for option in _OBSERVATION_OPTIONS if kwargs.get(option)}
-        self._backend, self._parts = backend, parts
-        self._policies: dict[str, Policy] = {}
+        self.name, self.steps, self.saved, self.options = name, steps, saved, options
+        self._backend, self._parts = run.backend, run.parts
+        self._policies: dict[str, tuple[TeamSpec, NetworkPolicy]] = {}
+
+    def to_state(self) -> State:
+        return {
+            "name": self.name,
+            "steps": self.steps,
+            "saved": self.saved.to_state(),
+            "options": self.options,
+        }
+
+    @classmethod
+    def from_state(cls, state: State, run: "OpenRun") -> Self:
+        saved = SavedPolicies.from_state(state["saved"], state["name"])
+        return cls(state["name"], state["steps"], saved, state["options"], run)
+
+    def advance_to(self, saved: SavedPolicies) -> None:
+        """Take later weights of the same run, in the networks that are already built."""
+        self.saved = saved
+        for team, policy in self._policies.values():
+            for network, weights in zip(policy.networks, saved.for_team(team).weights, strict=True):
+                network.set_weights(weights)
 
     def plays(self, team: TeamSpec) -> bool:
         return self.saved.plays(team)
@@ -77,8 +102,9 @@ class TrainedContestant(Contestant):
     def policy(self, team: TeamSpec) -> Policy:
         saved = self.saved.for_team(team)
         if team.name not in self._policies:
-            self._policies[team.name] = saved.build(self._backend, self._parts)
-        return self._policies[team.name]
+            with importing_for(self.name):
+                self._policies[team.name] = team, saved.build(self._backend, self._parts)
+        return self._policies[team.name][1]
 
 
 class OpenRun:
@@ -112,7 +138,8 @@ class OpenRun:
 
     @cached_property
     def backend(self) -> Backend:
-        return playback_backend(self.config, *self._placement, threads=1)
+        width = 0 if self.config.is_auction else self.saved(self.folder, False).dense_width
+        return playback_backend(self.config, *self._placement, width, threads=1)
 
     def heading(self) -> dict[str, Any]:
         """What was scored, once its result has been read."""
@@ -137,7 +164,9 @@ class OpenRun:
     def _trained(self, name: str, folder: RunFolder, overridden: bool) -> TrainedContestant:
         saved = self.saved(folder, overridden)
         folder = self._loaded[os.path.realpath(folder)][0]
-        return TrainedContestant(name, folder, saved, self.backend, self.parts)
+        return TrainedContestant(
+            name, folder.result_steps, saved, _options(folder.read_config()), self
+        )
 
     def saved(self, folder: RunFolder, overridden: bool) -> SavedPolicies:
         # A run that is named twice is read once, since it may be training meanwhile.
@@ -160,9 +189,20 @@ class OpenRun:
 class LiveRun(OpenRun):
     """A run in training, whose policies are shown to it and not read from a checkpoint."""
 
-    def __init__(self, folder: RunFolder, config: Config, backend: Backend, parts: Parts) -> None:
+    def __init__(
+        self, folder: RunFolder, config: Config, backend: Backend, parts: Parts, result: State
+    ) -> None:
         self.name, self.folder, self.config, self.backend = str(folder), folder, config, backend
         self.changed, self.parts, self._loaded = set(), parts, {}
+        saved = SavedPolicies.from_state(result)
+        self._own = TrainedContestant(self.name, None, saved, _options(config), self)
+
+    def own_contestant(self) -> TrainedContestant:
+        return self._own
 
     def show(self, result: State) -> None:
-        self._loaded[os.path.realpath(self.folder)] = self.folder, SavedPolicies.from_state(result)
+        self._own.advance_to(SavedPolicies.from_state(result))
+
+
+def _options(config: Config) -> dict[str, Any]:
+    return {option: True for option in _OBSERVATION_OPTIONS if config.env.kwargs.get(option)}

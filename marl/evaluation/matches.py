@@ -1,5 +1,6 @@
 """Games between runs and scripts."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -8,15 +9,17 @@ from typing import Any, Self
 import numpy as np
 
 from marl.agents.interfaces import Policy
-from marl.envs.blocks import Local
+from marl.envs.blocks import Local, Stepper
 from marl.envs.magent.game import MAgentGame
-from marl.envs.registry import Factory, Games
+from marl.envs.magent.specs import MAgentTeam
+from marl.envs.registry import Factory, Games, is_built_in
 from marl.envs.teams import Game, TeamSpec
-from marl.envs.vector import Episode, VectorEnv
+from marl.envs.vector import Episode, VectorEnv, draw_seed
 from marl.errors import MarlError
 from marl.evaluation.contestants import Contestant, OpenRun
 from marl.evaluation.progress import Progress
 from marl.figures import Averages
+from marl.imports import importing_for
 
 GAMES_AT_ONCE = 20
 TIME_LIMIT = 10_000  # so that an environment with no end of its own still gives a score
@@ -24,22 +27,33 @@ Cast = Mapping[str, Contestant]  # by team
 
 
 class Evaluator:
-    """One run's environment, in which anyone can play. Use it in a `with`, which closes it."""
+    """One run's environment, in which anyone can play. Use it in a `with`, which closes it.
+
+    Given a `stepper` with one game, it plays there and makes none of its own.
+    """
 
     def __init__(
-        self, run: OpenRun, seed: int, factory: Factory | None = None, progress: bool = False
+        self,
+        run: OpenRun,
+        seed: int,
+        factory: Factory | None = None,
+        progress: bool = False,
+        stepper: Stepper | None = None,
     ) -> None:
         if run.config.is_auction:
             raise MarlError("an auction has no game to play; try `marl evaluate`")
-        self._run, self._seed, self._factory = run, seed, factory
+        self._run, self._seed, self._factory, self._stepper = run, seed, factory, stepper
         self._progress, self._closers = Progress(progress), ExitStack()
         self.infos = Averages()  # the numbers in the infos of all that has been played
         self._stocked: tuple[dict[str, Any], Sequence[TeamSpec]] | None = None
 
     def __enter__(self) -> Self:
+        if self._stepper:
+            self.teams, self.can_render = self._stepper.teams, False
+            return self
         with self._closers:
             (game,) = self._stock(1, {}, self._run.own_contestant().saved.teams)
-            self.teams, self._is_magent = game.teams, isinstance(game, MAgentGame)
+            self.teams = game.teams
             modes = getattr(game.env, "metadata", {}).get("render_modes", ())
             self.can_render = "rgb_array" in modes
             self._closers = self._closers.pop_all()
@@ -71,6 +85,20 @@ class Evaluator:
         return same_sizes and not is_changed and self._time_limit == env.time_limit
 
     @property
+    def _is_magent(self) -> bool:
+        return isinstance(self.teams[0], MAgentTeam)
+
+    @property
+    def _at_once(self) -> int:
+        """A user's simulator may allow a process no more instances than training gave it."""
+        env = self._run.config.env
+        if "env.games" in self._run.changed:
+            return env.games
+        if not self._factory and is_built_in(env.id):
+            return GAMES_AT_ONCE
+        return math.ceil(env.games / (1 if env.workers == "auto" else env.workers or 1))
+
+    @property
     def _time_limit(self) -> int | None:
         # A MAgent game always ends by itself, so there the run's own limit only shapes training.
         is_played_out = self._is_magent and "env.time_limit" not in self._run.changed
@@ -80,26 +108,29 @@ class Evaluator:
         self, cast: Cast, games: int, on_step: Callable[[Game], None] | None = None, **kwargs: Any
     ) -> list[Episode]:
         """That many episodes, with `cast` naming the contestant for each team."""
-        rng, episodes = np.random.default_rng(self._seed), list[Episode]()
+        rng, episodes, seeds = np.random.default_rng(self._seed), list[Episode](), list[int]()
         names = " v ".join(cast[team.name].name for team in self.teams)
         with self._progress.counting(games, "games") as move_to:
             while len(episodes) < games:
-                batch, players = self.seat(
-                    cast, min(GAMES_AT_ONCE, games - len(episodes)), **kwargs
-                )
-                envs = VectorEnv(Local(batch), rng, self._time_limit or TIME_LIMIT)
+                # Drawn ahead, so that the episodes do not depend on how many are played at once.
+                seeds = seeds or [
+                    draw_seed(rng) for _ in range(min(GAMES_AT_ONCE, games - len(episodes)))
+                ]
+                now, seeds = seeds[: self._at_once], seeds[self._at_once :]
+                stepper, players = self.seat(cast, len(now), **kwargs)
+                envs = VectorEnv(stepper, rng, self._time_limit or TIME_LIMIT, now)
                 for step, finished in enumerate(_play_out(envs, players, rng)):
                     envs.log_infos(self.infos)
                     if on_step:
-                        on_step(batch[0])
+                        on_step(self._supply.take(1)[0])
                     move_to(len(episodes) + len(finished), f"step {step:,} of {names}")
                 episodes += finished
         return episodes
 
-    def seat(self, cast: Cast, count: int, **kwargs: Any) -> tuple[Sequence[Game], list[Policy]]:
+    def seat(self, cast: Cast, count: int, **kwargs: Any) -> tuple[Stepper, list[Policy]]:
         """That many games, and a player for each team."""
-        batch = self._games(cast, count, kwargs)
-        return batch, [self._policy(cast[team.name], team) for team in batch[0].teams]
+        stepper = self._stepper or Local(self._games(cast, count, kwargs))
+        return stepper, [self._policy(cast[team.name], team) for team in stepper.teams]
 
     def describe(self, episode: Episode, ours: Sequence[str]) -> dict[str, Any]:
         """An episode as plain data. `ours` are the teams that the run played."""
@@ -133,9 +164,9 @@ class Evaluator:
         if self._stocked != (kwargs, tuple(teams)):
             self._closers.close()
             env = config.env.model_copy(update={"kwargs": config.env.kwargs | kwargs})
-            self._supply = self._closers.enter_context(
-                Games(env, config.teams, self._factory, teams)
-            )
+            with importing_for(self._run.name):
+                supply = Games(env, config.teams, self._factory, teams)
+            self._supply = self._closers.enter_context(supply)
         games = self._supply.take(count)
         self._stocked = kwargs, games[0].teams
         return games

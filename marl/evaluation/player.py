@@ -37,7 +37,8 @@ def load_policy(
     config = RunFolder.open(run).read_config()
     given = {"network": network, "mean_field": mean_field, "algorithm": algorithm}
     parts = Parts.for_saved(config, given, may_import=False)
-    return Player(SavedPolicies.load(run), playback_backend(config, backend, device), parts, env)
+    saved = SavedPolicies.load(run)
+    return Player(saved, playback_backend(config, backend, device, saved.dense_width), parts, env)
 
 
 class Player:

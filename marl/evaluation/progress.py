@@ -7,6 +7,8 @@ from contextlib import contextmanager
 
 from tqdm import tqdm
 
+from marl.errors import say
+
 SECONDS_BETWEEN_LINES = 5
 
 
@@ -31,6 +33,6 @@ class Progress:
                 if self._prints and time.monotonic() - self._printed >= SECONDS_BETWEEN_LINES:
                     self._printed = time.monotonic()
                     parts = filter(None, [f"scoring: {done:,} of {total:,} {unit}", detail])
-                    print(*parts, sep=" | ", file=sys.stderr, flush=True)
+                    say(" | ".join(parts))
 
             yield move_to

@@ -10,6 +10,7 @@ from marl.auctions.market import load_seller
 from marl.auctions.valuations import make_valuations
 from marl.evaluation.contestants import OpenRun
 from marl.evaluation.progress import Progress
+from marl.imports import importing_for
 
 EPISODES, EPISODES_AT_ONCE = 200_000, 4096
 
@@ -18,7 +19,8 @@ def auction_revenue(
     run: OpenRun, episodes: int | None, seed: int, progress: bool
 ) -> dict[str, Any]:
     market, actor = load_seller(run.folder.read_result(), run.backend)
-    valuations, episodes = make_valuations(run.config.auction), episodes or EPISODES
+    with importing_for(run.name):
+        valuations, episodes = make_valuations(run.config.auction), episodes or EPISODES
     rng, totals = np.random.default_rng([seed, 0, 1]), []  # apart from every training stream
     with Progress(progress).counting(episodes, "episodes") as move_to:
         for start in range(0, episodes, EPISODES_AT_ONCE):

@@ -11,8 +11,8 @@ from PIL import Image
 
 from marl.envs.magent.engine import is_magent
 from marl.envs.registry import Factory
-from marl.envs.teams import Game
-from marl.errors import MarlError, blaming, suggest
+from marl.envs.teams import Game, team_named
+from marl.errors import MarlError, blaming
 from marl.evaluation.contestants import Contestant, Entrant, OpenRun
 from marl.evaluation.matches import Evaluator, core
 from marl.parts import Part
@@ -74,8 +74,7 @@ def _own_teams(
 ) -> list[str]:
     """The teams that the run plays. A named opponent is left at least one, where there are two."""
     names = [team.name for team in evaluator.teams]
-    if chosen is not None and chosen not in names:
-        raise MarlError(f"the environment has no team '{chosen}': {suggest(chosen, names)}")
+    chosen = None if chosen is None else team_named(chosen, evaluator.teams).name
     if evaluator.is_mirrored:
         return next(side for side in evaluator.sides if chosen is None or chosen in side)
     if chosen is not None:

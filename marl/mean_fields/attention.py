@@ -1,4 +1,4 @@
-"""A mean in which neighbours count as much as they matter (GAMFQ, arXiv 2304.12653)."""
+"""A mean in which neighbours are weighted by attention, as in GAT-MF (Hao et al. 2023)."""
 
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Annotated, Any
@@ -29,7 +29,7 @@ class Attention(MeanField):
         return {
             "own": seen,
             "others": seen[others],
-            "actions": crowd.actions()[rows, : crowd.widths[0]],
+            "actions": crowd.scale(crowd.actions()[:, : crowd.widths[0]])[rows],
             "counted": (others >= 0) & (crowd.scene.actions[rows] >= 0),
         }
 
@@ -46,7 +46,7 @@ class Attention(MeanField):
     def onnx_inputs(self, graph: "Graph", inputs: Shapes, seen: str, width: int) -> dict[str, str]:
         seen = onnx_projected(graph, seen, width, self.observation_size)
         others = graph.input("neighbours", inputs["counted"], np.int64)
-        actions = graph.input("last_action", inputs["actions"][1:])
+        actions = graph.scale(graph.input("last_action", inputs["actions"][1:]), self.width(inputs))
         return {
             "own": seen,
             "others": graph.op("Gather", seen, others),

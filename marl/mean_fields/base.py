@@ -59,7 +59,7 @@ class Mean(MeanField):
     """The mean of the neighbours' one-hot actions (Yang et al. 2018)."""
 
     def estimate(self, crowd: Crowd) -> np.ndarray:
-        return crowd.mean()
+        return crowd.scale(crowd.mean())
 
 
 def dense_shapes(name: str, inputs: int, outputs: int) -> Shapes:

@@ -6,6 +6,7 @@ from functools import cache
 
 import numpy as np
 
+from marl.actions import units_of
 from marl.buffers.storage import AgentTable
 from marl.config.schema import MeanActionConfig
 from marl.envs.teams import NO_ACTION, TeamView
@@ -28,7 +29,9 @@ class Crowd:
         settings: MeanActionConfig,
         memory: Mapping[str, AgentTable],
         rng: np.random.Generator,
+        scales: bool = True,
     ) -> None:
+        self._scales = scales and view.scene.vectors is not None
         self._view, self._settings, self._memory = view, settings, memory
         self.scene, self.rows, self.rng = view.scene, view.rows, rng
         self.remembered: dict[str, tuple[np.ndarray, np.ndarray]] = {}  # keys and values
@@ -77,6 +80,16 @@ class Crowd:
             raise MarlError(f"everyone in the scene needs a type from 0 to {count - 1}")
         groups = Groups(types, 0 * self.rows, count, count, max(self._order))
         return list(map(_mean, tally(self._settings, self.scene, self.rows, groups).swapaxes(0, 1)))
+
+    def scale(self, vectors: np.ndarray, team: int = 0) -> np.ndarray:
+        """Actions or their means, in units where a Box's bounds are -1 and 1. [..., width].
+
+        Columns go team after team, starting `team` places after one's own. One-hots are unchanged.
+        """
+        if not self._scales:
+            return vectors
+        first, spaces = int(self.scene.teams[self.rows[0]]) + team, self.scene.spaces
+        return units_of((spaces * 3)[first : first + len(spaces)], vectors.shape[-1]).scale(vectors)
 
     def neighbours(self, limit: int) -> np.ndarray:
         """Up to `limit` of each agent's neighbours in its own team, as rows, and then -1.

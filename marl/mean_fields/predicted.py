@@ -23,11 +23,11 @@ class Predicted(MeanField):
 
     def estimate(self, crowd: Crowd) -> dict[str, np.ndarray]:
         """The mean that is now known is what the last step's clues should have predicted."""
-        mean = crowd.mean()
+        mean = crowd.scale(raw := crowd.mean())
         clues = np.column_stack([crowd.observations(self.observation_size), mean])
         before = crowd.recall("clues", (clues.shape[1] + 1,))
         crowd.remember("clues", np.column_stack([clues, np.ones(len(crowd))]))
-        known = before[:, -1] * mean.any(axis=1)
+        known = before[:, -1] * raw.any(axis=1)
         return {"clues": clues, "last_clues": before[:, :-1], "last_mean": mean, "known": known}
 
     def weights(self, inputs: Shapes) -> Shapes:
@@ -45,7 +45,8 @@ class Predicted(MeanField):
 
     def onnx_inputs(self, graph: "Graph", inputs: Shapes, seen: str, width: int) -> dict[str, str]:
         seen = onnx_projected(graph, seen, width, self.observation_size)
-        return {"clues": graph.join([seen, graph.input("mean_action", inputs["last_mean"])])}
+        mean = graph.scale(graph.input("mean_action", inputs["last_mean"]), self.width(inputs))
+        return {"clues": graph.join([seen, mean])}
 
     def onnx_layer(self, graph: "Graph", weights: Weights, inputs: Mapping[str, str]) -> str:
         hidden = graph.op("Relu", graph.dense(weights, "hidden", inputs["clues"]))

@@ -19,14 +19,16 @@ _TAKEN = {"observation", "features", "agent_id", "legal", "member", "state", "pr
 
 
 class RunningEstimator:
-    def __init__(self, estimator: MeanField, settings: MeanActionConfig) -> None:
-        self._estimator, self._settings = estimator, settings
+    def __init__(
+        self, estimator: MeanField, settings: MeanActionConfig, scales: bool = True
+    ) -> None:
+        self._estimator, self._settings, self._scales = estimator, settings, scales
         self._name = f"the estimator {settings.estimator}"
         self._memory: dict[str, AgentTable] = {}
         self._latest: dict[str, tuple[np.ndarray, np.ndarray]] = {}
 
     def estimate(self, view: TeamView, rng: np.random.Generator) -> Columns:
-        crowd = Crowd(view, self._settings, self._memory, rng)
+        crowd = Crowd(view, self._settings, self._memory, rng, self._scales)
         with blaming(self._name):
             found = self._estimator.estimate(crowd)
             named = found if isinstance(found, Mapping) else {"mean_action": found}

@@ -32,10 +32,15 @@ class Types(MeanField):
             if self.clusters
             else crowd.means_by()
         )
-        return {f"type{index}": mean for index, mean in enumerate(means)}
+        return {f"type{n}": crowd.scale(mean, self._team(n)) for n, mean in enumerate(means)}
+
+    def _team(self, kind: int) -> int:
+        """Whose units that type's mean is in, counted from one's own team."""
+        return 0 if self.clusters else kind
 
     def _types(self, crowd: Crowd, clusters: int) -> np.ndarray:
-        latest, has_acted = crowd.actions(), crowd.scene.actions >= 0
+        has_acted = crowd.scene.actions >= 0
+        latest = crowd.scale(crowd.actions()) * has_acted[:, None]
         latest = np.column_stack([latest, has_acted])  # whose sum makes the others a mean
         sums = self.decay * crowd.recall("habits", latest.shape[1:], everyone=True) + latest
         crowd.remember("habits", sums, everyone=True)
@@ -60,8 +65,10 @@ class Types(MeanField):
     def onnx_inputs(self, graph: "Graph", inputs: Shapes, seen: str, width: int) -> dict[str, str]:
         ends = list(accumulate((shape[0] for shape in inputs.values()), initial=0))
         means = graph.input("mean_action", (ends[-1],))
-        spans = zip(inputs, pairwise(ends), strict=True)
-        return {name: graph.columns(means, *span) for name, span in spans}
+        return {
+            name: graph.scale(graph.columns(means, start, stop), stop - start, self._team(kind))
+            for kind, (name, (start, stop)) in enumerate(zip(inputs, pairwise(ends), strict=True))
+        }
 
     def onnx_layer(self, graph: "Graph", weights: Weights, inputs: Mapping[str, str]) -> str:
         branches: dict[str, str] = {}

@@ -4,9 +4,10 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from marl.envs.teams import TeamSpec
-from marl.errors import MarlError, suggest
+from marl.envs.teams import TeamSpec, team_named
+from marl.errors import MarlError
 from marl.evaluation.contestants import OpenRun
+from marl.imports import importing_for
 from marl.onnx.graph import Graph
 from marl.onnx.metadata import describe
 from marl.onnx.policy import build
@@ -35,13 +36,16 @@ def export(
     if out.suffix.lower() != ".onnx":
         raise MarlError(f"--out must name a .onnx file, got {out}")
     parts = {"network": network, "mean_field": mean_field}
-    graph, opened = Graph(), OpenRun(run, overrides=overrides, parts=parts)
+    opened = OpenRun(run, overrides=overrides, parts=parts)
     if changed := sorted(key for key in opened.changed if key.startswith(("env.", "device"))):
         raise MarlError(f"'{changed[0]}' has no effect on an export; leave it out")
     saved = opened.saved(opened.folder, overridden=True)
     chosen = _choose_team(saved, team)
     policy = saved.policies[saved.owner(chosen).name]
-    outputs = build(graph, chosen, policy, opened.parts)
+    spaces, own = [team.action_space for team in saved.teams], saved.teams.index(chosen)
+    graph = Graph(() if "raw_actions" in saved.quirks else spaces[own:] + spaces[:own])
+    with importing_for(run):
+        outputs = build(graph, chosen, policy, opened.parts)
     facts = describe(saved.teams, chosen, policy.spec) | {"steps": opened.folder.result_steps}
     contents = graph.finish(outputs, {key: json.dumps(fact) for key, fact in facts.items()})
     replace_bytes(out, contents)
@@ -49,10 +53,7 @@ def export(
 
 
 def _choose_team(saved: SavedPolicies, name: str | None) -> TeamSpec:
-    teams = {team.name: team for team in saved.teams}
     if name is None and len(saved.policies) > 1:
         known = ", ".join(saved.policies)
         raise MarlError(f"{saved.source} has a policy for each of {known}: choose one with --team")
-    if name is not None and name not in teams:
-        raise MarlError(f"the environment has no team '{name}': {suggest(name, teams)}")
-    return teams[name or next(iter(saved.policies))]
+    return team_named(next(iter(saved.policies)) if name is None else name, saved.teams)

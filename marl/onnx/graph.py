@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from marl.actions import ActionSpace, units_of
 from marl.imports import import_extra
 from marl.specs import Shape, Weights
 
@@ -14,9 +15,13 @@ ROWS = "rows"
 
 
 class Graph:
-    """An ONNX graph under construction. A value in it goes by its name, which is a string."""
+    """An ONNX graph under construction. A value in it goes by its name, which is a string.
 
-    def __init__(self) -> None:
+    `spaces` are the teams' actions for `scale`, with the policy's own team first.
+    """
+
+    def __init__(self, spaces: Sequence[ActionSpace] = ()) -> None:
+        self._spaces = tuple(spaces)
         self._onnx = import_extra("onnx", "onnx")
         self._graph, self._numbers = self._onnx.GraphProto(name="policy"), count()
         self._constants: dict[tuple[Shape, str, bytes], str] = {}
@@ -50,6 +55,14 @@ class Graph:
     def join(self, values: Sequence[str], axis: int = -1) -> str:
         """The values end to end, along an axis."""
         return values[0] if len(values) == 1 else self.op("Concat", *values, axis=axis)
+
+    def scale(self, x: str, width: int, team: int = 0) -> str:
+        """What `Crowd.scale` makes of actions or their means. [rows, width]."""
+        if all(space.kind != "Box" for space in self._spaces):
+            return x
+        low, high, centre, reach = units_of(self._spaces[team:] + self._spaces[:team], width)
+        within = self.op("Min", self.op("Max", x, low), high)
+        return self.op("Div", self.op("Sub", within, centre), reach)
 
     def include(self, model: Any, inputs: Mapping[str, str]) -> dict[str, str]:
         """Add a whole model's nodes, with these values as its inputs. Returns its outputs."""

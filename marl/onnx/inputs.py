@@ -40,7 +40,10 @@ def _name(spec: ObservationSpec, part: Part) -> str:
 
 def _read_part(graph: Graph, part: Part, name: str, history: tuple[int, ...]) -> str:
     shape = () if len(part.categories) == 1 else part.shape
-    values = graph.reshape(graph.input(name, (*history, *shape)), math.prod(part.shape))
+    values = graph.input(name, (*history, *shape))
+    if part.channels_first:
+        values = graph.op("Transpose", graph.reshape(values, *shape), perm=[0, 2, 3, 1])
+    values = graph.reshape(values, math.prod(part.shape))
     if not part.categories:
         return values if part.scale == 1 else graph.op("Mul", values, part.scale)
     sources = np.repeat(np.arange(len(part.categories)), part.categories)
@@ -66,7 +69,7 @@ def network_inputs(
     features = (
         graph.columns(rows, spec.view_size, spec.view_size + spec.features) if spec.features else ""
     )
-    if policy.network.factory and features and "features" not in shapes:
+    if policy.network.factory:  # which gets the space's own layout
         order = spec.unflatten(np.arange(spec.view_size + spec.features))["observation"]
         view = graph.op("Gather", rows, order.ravel(), axis=2)
     if depth > 1 and not policy.network.factory:  # the frames side by side, as channels

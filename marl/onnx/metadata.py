@@ -18,6 +18,7 @@ def describe(teams: Sequence[TeamSpec], team: TeamSpec, spec: PolicySpec) -> dic
     # An actor-critic's logits are on the scale of training's temperature, and PPO's is 1.
     scores = next((name for name in ("logits", "means") if name in network.actor_outputs), "values")
     temperature = spec.play.temperature / (1 if scores == "values" else spec.temperature)
+    scores = "action" if scores == "means" and space.is_whole and not temperature else scores
     output = None if is_own(spec.algorithm) else scores  # how that one acts is in its own code
     return {
         "team": team.name,
@@ -30,6 +31,7 @@ def describe(teams: Sequence[TeamSpec], team: TeamSpec, spec: PolicySpec) -> dic
             "low": space.low,
             "high": space.high,
             "shape": space.shape,
+            "dtype": space.dtype,
         },
         "play": {
             "output": output,

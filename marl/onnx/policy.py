@@ -14,7 +14,7 @@ from marl.interfaces import Placement
 from marl.onnx.graph import OPSET, Graph
 from marl.onnx.inputs import FLOAT, network_inputs, observed_rows
 from marl.onnx.layers import Values, complete, forward, standardise
-from marl.parts import Parts
+from marl.parts import Parts, is_own
 from marl.runs.policies import SavedPolicy
 from marl.specs import ESTIMATOR, Weights
 
@@ -34,12 +34,16 @@ def build(
         outputs = run(policy.weights[0], inputs)
     else:
         outputs = _each_its_own(graph, policy, inputs, run)
-    if network.action_space.kind == "Box" and {"means", "log_deviation"} <= outputs.keys():
-        centre, reach = network.action_space.scaling
+    widths, space = network.all_outputs | network.shared_outputs, network.action_space
+    if space.kind == "Box" and {"means", "log_deviation"} <= outputs.keys():
+        centre, reach = space.scaling
         with np.errstate(divide="ignore"):  # a bound may equal the other
             outputs["log_deviation"] = graph.op("Add", outputs["log_deviation"], np.log(reach))
         outputs["means"] = graph.op("Add", centre, graph.op("Mul", reach, outputs["means"]))
-    widths = network.all_outputs | network.shared_outputs
+        if space.is_whole:
+            low, high = space.bounds
+            within = graph.op("Min", graph.op("Max", outputs["means"], low), high)
+            outputs["action"], widths["action"] = graph.op("Round", within), space.width
     return {"next_state" if n == "state" else n: (outputs[n], width) for n, width in widths.items()}
 
 
@@ -53,11 +57,14 @@ def _declare_inputs(graph: Graph, team: TeamSpec, spec: PolicySpec, parts: Parts
             estimator = parts.mean_field(spec.mean_action)
             inputs |= estimator.onnx_inputs(graph, network.estimator_inputs, *newest)
     elif "mean_action" in network.inputs:
-        inputs["mean_action"] = graph.input("mean_action", network.inputs["mean_action"])
+        mean = graph.input("mean_action", network.inputs["mean_action"])
+        is_given_whole = spec.mean_action and is_own(spec.mean_action.estimator)
+        width = network.widths["mean_action"]
+        inputs["mean_action"] = mean if is_given_whole else graph.scale(mean, width)
     if spec.agent_ids:
         numbers = graph.reshape(graph.input("agent_id", (), np.int64), 1)
-        is_own = graph.op("Equal", numbers, np.arange(spec.agent_ids))
-        inputs["agent_id"] = graph.op("Cast", is_own, to=FLOAT)
+        one_hot = graph.op("Equal", numbers, np.arange(spec.agent_ids))
+        inputs["agent_id"] = graph.op("Cast", one_hot, to=FLOAT)
     if network.gru_units:
         inputs["state"] = graph.input("state", (network.gru_units,))
     return inputs

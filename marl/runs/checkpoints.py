@@ -65,6 +65,11 @@ class Checkpoints:
     def load_with_steps(self, *parts: str) -> tuple[int, dict[str, State]] | None:
         """As `load`, after the step at which that checkpoint was made."""
         paths, faults = self.paths(), list[str]()
+        if "state" in parts and paths and not any(map(_has_state, paths)):
+            raise MarlError(
+                f"{self._folder.parent} holds a policy, and not the state that resuming needs; "
+                f"train on from its weights with init={self._folder.parent}"
+            )
         for path in self._candidates(paths, to_resume="state" in parts):
             try:
                 loaded = _read(path, parts)
@@ -97,6 +102,10 @@ class Checkpoints:
 def is_checkpoint(path: Path) -> bool:
     """By its name alone."""
     return path.name.startswith("step-") and path.name.removeprefix("step-").isdecimal()
+
+
+def _has_state(checkpoint: Path) -> bool:
+    return any(checkpoint.glob("state.*"))
 
 
 def _steps(path: Path) -> int:

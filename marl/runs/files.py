@@ -11,7 +11,7 @@ from safetensors import SafetensorError
 
 from marl.errors import MarlError
 
-FORMAT = 2
+FORMAT = 3
 PARTIAL = ".partial"  # ends the name of whatever is still being written
 _UNSUPPORTED = {errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP}
 

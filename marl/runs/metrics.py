@@ -23,17 +23,29 @@ def read_metrics(run: Path) -> list[Line]:
     """Every whole line. A crash can leave half of one at the end."""
     path = run / METRICS
     texts = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
+    return [_line(text, number, path) for number, text in enumerate(texts, 1) if text.strip()]
+
+
+def _line(text: bytes, number: int, path: Path) -> Line:
     try:
-        return [json.loads(text) for text in texts if text.strip()]
-    except ValueError as error:
-        raise MarlError(f"{path} holds a line that is not JSON; remove that line") from error
+        line = json.loads(text)
+    except ValueError:
+        fault = "is not JSON"
+    else:
+        if not isinstance(line, dict) or "steps" not in line:
+            fault = 'is not like {"steps": 100, ...}'
+        elif odd := [name for name, value in line.items() if not isinstance(value, int | float)]:
+            fault = f"has no number for '{odd[0]}'"
+        else:
+            return line
+    raise MarlError(f"line {number} of {path} {fault}; mend or remove that line")
 
 
 class MetricsLog:
     """Opening it drops the lines after `steps`, which a resumed run is about to write again."""
 
     def __init__(self, run: Path, steps: int) -> None:
-        self._path = run / METRICS
+        self._path, self._events_path = run / METRICS, run / EVENTS
         lines = read_metrics(run)
         # Only for the lines whose events were lost: when the run would have begun, if unbroken.
         began = self._path.stat().st_mtime - lines[-1].get("seconds", 0) if lines else 0
@@ -52,9 +64,9 @@ class MetricsLog:
                     self._write_event(line, began + line.get("seconds", 0))
 
     def write(self, line: Line) -> None:
-        with writing(self._path):
-            with self._path.open("a", encoding="utf-8") as file:
-                file.write(json.dumps(line) + "\n")
+        with writing(self._path), self._path.open("a", encoding="utf-8") as file:
+            file.write(json.dumps(line) + "\n")
+        with writing(self._events_path):
             self._write_event(line, time.time())
 
     def _write_event(self, line: Line, wall_time: float) -> None:
@@ -70,7 +82,7 @@ class MetricsLog:
             flush_to_disk(self._path)
 
     def close(self) -> None:
-        with writing(self._path):
+        with writing(self._events_path):
             self._events.close()
 
 

@@ -1,16 +1,27 @@
 """Brings what an earlier format holds to the present one, in memory, as it is read."""
 
+from typing import Any, get_args
+
 from marl.interfaces import State
-from marl.specs import unflatten
+from marl.specs import Quirk, unflatten
 
 
 def migrate(part: str, tree: State, version: int) -> State:
     """`part` is "result" or "state"."""
     if version == 1 and part == "result" and "policies" in tree:
-        return tree | {"policies": {name: _policy(p) for name, p in tree["policies"].items()}}
+        tree = tree | {"policies": {name: _policy(p) for name, p in tree["policies"].items()}}
     if version == 1 and part == "state" and "lineup" in tree["trainer"]:
-        return tree | {"trainer": _games(tree["trainer"])}
+        tree = tree | {"trainer": _games(tree["trainer"])}
+    if version < 3:
+        for policy in _policies_in(tree):
+            policy["spec"]["network"]["quirks"] = list(get_args(Quirk))
     return tree
+
+
+def _policies_in(tree: State) -> list[Any]:
+    mapping = tree.get("trainer", {}).get("mapping", {"frozen": {}, "pools": {}})
+    past = [copy for pool in mapping["pools"].values() for copy in pool["copies"]]
+    return [*tree.get("policies", {}).values(), *mapping["frozen"].values(), *past]
 
 
 def _games(old: State) -> State:

@@ -7,10 +7,14 @@ from marl.interfaces import Backend, Placement
 
 
 def playback_backend(
-    config: Config, backend: str | None, device: str | None, threads: int | None = None
+    config: Config,
+    backend: str | None,
+    device: str | None,
+    dense_width: int = 0,
+    threads: int | None = None,
 ) -> Backend:
     """The caller's backend and device, or else the run's own as far as this machine has them."""
     if device is None:
-        device = "cpu" if config.fastest_device == "cpu" else "auto"
+        device = "cpu" if config.device_for(dense_width) == "cpu" else "auto"
     placement = Placement(device=load_config(device=device).device, threads=threads)
     return load_backend(backend or installed_or_none(config.backend), placement)

@@ -16,7 +16,7 @@ from marl.errors import MarlError
 from marl.interfaces import Backend, State
 from marl.parts import Parts
 from marl.runs.folder import PathLike, RunFolder
-from marl.specs import Weights
+from marl.specs import Quirk, Weights
 
 _SPEC = TypeAdapter(PolicySpec)
 
@@ -74,6 +74,17 @@ class SavedPolicies:
             "teams": list(map(write_team, self.teams)),
             "policies": {name: policy.to_state() for name, policy in self.policies.items()},
         }
+
+    @property
+    def quirks(self) -> tuple[Quirk, ...]:
+        """Those of the run, which all its policies share."""
+        return next(iter(self.policies.values())).spec.network.quirks
+
+    @property
+    def dense_width(self) -> int:
+        """The most numbers of a row that any of its first layers multiplies."""
+        own = (team for team in self.teams if team.name in self.policies)
+        return max(self.policies[team.name].spec.dense_width(team.observation) for team in own)
 
     def plays(self, team: TeamSpec) -> bool:
         return any(own.role == team.role for own in self.teams if own.name in self.policies)

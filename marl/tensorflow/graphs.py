@@ -8,11 +8,10 @@ import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
-from marl.batches import Batch, Packed, join, leaves_of, pack
+from marl.batches import MAX_GRAPHS, Batch, Packed, join, leaves_of, pack
 from marl.tensorflow.distributed import Cluster
 from marl.tensorflow.tensors import to_tensors
 
-MAX_GRAPHS = 32
 _Code = TypeVar("_Code")
 
 

@@ -12,12 +12,10 @@ from marl.batches import Batch, hide_sparsity, split
 from marl.contract import read_loss
 from marl.errors import MarlError, blaming
 from marl.interfaces import Loss, State, Update
-from marl.specs import ADAM_BETAS, STATISTICS, OptimizerSpec, check_weights
+from marl.specs import ADAM_BETAS, MOMENTS, STATISTICS, OptimizerSpec, check_weights
 from marl.tensorflow.graphs import Compiled
 from marl.tensorflow.networks import Network
 from marl.tensorflow.tensors import densify
-
-MOMENTS = ("adam_mean", "adam_variance")
 
 
 class Learner:
@@ -87,6 +85,8 @@ class Learner:
                 losses, errors, figures = read_loss(returned, None, Tensor)
                 if online.code.estimator_loss:
                     losses += online.code.estimator_loss(online.estimator_weights, batch["now"])
+                while online.module and online.module.penalties:
+                    losses += tf.cast(online.module.penalties.pop(), losses.dtype)
                 loss, weight = tf.reduce_sum(losses * weights), tf.reduce_sum(weights)
             parameters = list(online.parameters.values())
             found = tape.gradient(loss, parameters)
@@ -104,6 +104,7 @@ class Learner:
         return parts, tf.cast(errors, tf.float32)
 
     def _adam(self, gradients: list[Tensor], rate: Tensor, epsilon: Tensor) -> None:
+        constraints = self.network.module.constraints if self.network.module else {}
         for name, gradient in zip(self.network.parameters, gradients, strict=True):
             variables = self.network.parameters[name], *(self._moments[k][name] for k in MOMENTS)
             for online, mean, variance in self._cluster.copies(*variables):
@@ -119,6 +120,8 @@ class Learner:
                     epsilon=epsilon,
                     grad=gradient,
                 )
+                if name in constraints:
+                    online.assign(constraints[name](online))
 
     def sync_target(self, tau: float) -> None:
         with self._cluster.on_device():

@@ -12,6 +12,7 @@ from tensorflow import Tensor
 from marl import contract
 from marl.batches import Batch
 from marl.errors import MarlError, blaming
+from marl.module_checks import Unlisted, find_unlisted
 from marl.process import seeded_globals
 from marl.specs import NetworkSpec, Shapes, Weights
 from marl.tensorflow.distributed import Cluster
@@ -20,6 +21,8 @@ _IN_USE: WeakValueDictionary[int, Any] = WeakValueDictionary()
 
 
 class Module:
+    ADVICE = "make them with add_weight, in a layer that the model holds"
+
     def __init__(
         self,
         factory: Callable[..., Any],
@@ -31,6 +34,10 @@ class Module:
         import keras  # only a user's module needs it, and it may be set to another framework
 
         self._spec, self._activity, self._cluster = spec, f"the network {spec.factory}", cluster
+        self._is_plain, self._layer = "plain_module" in spec.quirks, keras.Layer
+        self.penalties: list[
+            Tensor
+        ] = []  # of its regularizers and `add_loss`, when it last learned
         if (framework := keras.backend.backend()) != "tensorflow":
             raise MarlError(f"Keras is set to run on {framework}; set KERAS_BACKEND=tensorflow")
         scope = cluster.scope() if is_replicated else nullcontext()
@@ -47,6 +54,11 @@ class Module:
         trained = set(map(id, self._module.trainable_variables))
         self._variables = {name: variable.value for name, variable in own.items()}
         self.parameters = {name: v.value for name, v in own.items() if id(v) in trained}
+        self.constraints = {
+            name: v.constraint
+            for name, v in own.items()
+            if name in self.parameters and v.constraint and not self._is_plain
+        }
         self.shapes: Shapes = {name: tuple(variable.shape) for name, variable in own.items()}
         if {p.dtype for p in self.parameters.values()} != {tf.float32}:
             raise MarlError(f"{self._activity} must have weights to train, all of them float32")
@@ -55,9 +67,27 @@ class Module:
         _IN_USE.update({id(parameter): parameter for parameter in self.parameters.values()})
 
     def __call__(self, inputs: Batch, training: bool) -> dict[str, Tensor]:
+        mode = training and (self._is_plain or not self._spec.is_on_policy)
         own = {name: inputs[name] for name in self._spec.all_inputs}
         with blaming(self._activity):
-            return contract.as_outputs(self._module(own, training=training))
+            outputs = contract.as_outputs(self._module(own, training=mode))
+            if training and not self._is_plain:  # now, since its next call clears them
+                self.penalties = [tf.reduce_sum(penalty) for penalty in self._module.losses]
+        return outputs
+
+    def evaluate(self, inputs: Batch) -> Weights:
+        with seeded_globals(0):
+            outputs = self({name: tf.constant(x) for name, x in inputs.items()}, training=False)
+        return {name: x.numpy() for name, x in outputs.items()}
+
+    def unlisted(self) -> dict[str, Unlisted]:
+        def read(x: Any) -> Unlisted | None:
+            if not (hasattr(x, "numpy") and hasattr(x, "shape")):
+                return None
+            return Unlisted(np.asarray(x.numpy()), x if getattr(x, "trainable", False) else None)
+
+        listed = [*self._module.variables, *self._variables.values()]
+        return find_unlisted(self._module, self._layer, listed, read)
 
     def follow(self, other: "Module", tau: Tensor) -> None:
         """Move a share of the way to the other's state. Counters are copied."""

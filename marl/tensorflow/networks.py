@@ -6,13 +6,13 @@ The built-in layers are on plain variables, so that Keras has no say.
 import math
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
-from functools import partial
 
 import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
 from marl.batches import Batch, Inputs, pad
+from marl.module_checks import check_copies
 from marl.specs import (
     ESTIMATOR,
     NetworkCode,
@@ -53,10 +53,13 @@ class Network:
             if code.factory:
                 seed = int(rng.integers(2**31)) if rng else 0
                 self.module = Module(code.factory, spec, seed, cluster, is_replicated)
+                if rng and "plain_module" not in spec.quirks:
+                    twin = Module(code.factory, spec, seed + 1, cluster, is_replicated)
+                    check_copies(spec, self.module, twin, Module.ADVICE)
                 self.parameters |= self.module.parameters
                 self._shapes = spec.shapes | self.module.shapes
         self.estimator_weights = {n: self.parameters[ESTIMATOR + n] for n in spec.estimator_weights}
-        self._predict = Compiled(partial(self, training=False), cluster, may_capture=True)
+        self._predict = Compiled(self._act, cluster, may_capture=True)
         self._read, self._write = (
             Compiled(f, cluster, False) for f in (self._flatten, self._assign)
         )
@@ -80,6 +83,9 @@ class Network:
         with self.cluster.on_device():
             inputs, rows = pad(inputs) if self._predict.fixes_shapes else (inputs, None)
             return {name: x.numpy()[:rows] for name, x in self._predict(inputs).items()}
+
+    def _act(self, inputs: Batch) -> dict[str, Tensor]:
+        return self(inputs, training=False)
 
     def follow(self, other: "Network", tau: Tensor) -> None:
         """Move a share `tau` of the way to the other's weights."""

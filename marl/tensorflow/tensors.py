@@ -6,10 +6,8 @@ from collections.abc import Callable, Iterator
 import tensorflow as tf
 from tensorflow import Tensor
 
-from marl.batches import Batch, Leaf, nest
+from marl.batches import Batch, Layout, Leaf, nest
 from marl.specs import Shape
-
-Layout = tuple[Leaf, ...]
 
 
 def to_tensors(layout: Layout, pieces: Iterator[Tensor]) -> Batch:

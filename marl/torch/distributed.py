@@ -5,6 +5,7 @@ import sys
 import warnings
 from contextlib import AbstractContextManager
 from datetime import timedelta
+from typing import Any
 
 import numpy as np
 import torch
@@ -103,17 +104,20 @@ def _settings(device: torch.device, threads: int | None) -> list[Setting]:
             # cuDNN's fastest convolutions add in an order that changes from run to run.
             Setting.attribute(cudnn, "deterministic", True),
             Setting.attribute(cudnn, "benchmark", False),
-            *_without_tf32(),
         ]
-    return settings
+    return settings + _in_full_precision(device)
 
 
-def _without_tf32() -> list[Setting]:
-    """TF32 keeps 10 bits of a float32, which would break parity with the CPU."""
-    # The older flag cannot be read once a program has used the ones that came in torch 2.9.
-    if layers := [getattr(cudnn, name) for name in ("conv", "rnn") if hasattr(cudnn, name)]:
-        return [Setting.attribute(layer, "fp32_precision", "ieee") for layer in layers]
-    return [Setting.attribute(cudnn, "allow_tf32", False)]
+def _in_full_precision(device: torch.device) -> list[Setting]:
+    """TF32 keeps 10 bits of a float32 and bfloat16 keeps 7, which would break parity."""
+    backends: Any = torch.backends
+    # The older flags cannot be read once a program has used the ones that came in torch 2.9.
+    if hasattr(cudnn, "conv"):
+        on_gpu = (backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn)
+        kinds = on_gpu if device.type == "cuda" else (backends.mkldnn.matmul,)
+        return [Setting.attribute(kind, "fp32_precision", "ieee") for kind in kinds]
+    products = torch.get_float32_matmul_precision, torch.set_float32_matmul_precision
+    return [Setting(*products, "highest"), Setting.attribute(cudnn, "allow_tf32", False)]
 
 
 def _flushes_denormals() -> bool:

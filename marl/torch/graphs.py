@@ -5,16 +5,18 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
+from weakref import WeakMethod, ref
 
 import torch
 from torch import Tensor
 
-from marl.batches import Batch, Packed, join, leaves_of, pack
+from marl.batches import MAX_GRAPHS, Batch, Packed, leaves_of, pack
 from marl.torch.distributed import Cluster
 from marl.torch.tensors import to_tensors
 
-WARM_UPS, MAX_GRAPHS = 3, 32
+WARM_UPS = 3
 _Code = TypeVar("_Code")
+Outputs = dict[str, Tensor]
 
 
 def capturable(code: _Code) -> _Code:
@@ -31,31 +33,35 @@ def is_capturable(*codes: Any) -> bool:
     return all(getattr(code, "capturable", False) for code in given)
 
 
-@dataclass
+@dataclass(eq=False)
 class _Graph:
     words: Tensor  # where it reads its batches
     calls: int = 0
-    replay: Callable[[], dict[str, Tensor]] | None = None
+
+
+# All graphs of a process share cuBLAS's workspace, and destroying any one frees it (pytorch issue
+# 193402). So they are owned here, and are destroyed all together and never during a capture.
+_REPLAYS: dict[ref[_Graph], Callable[[], Outputs]] = {}
 
 
 class Compiled:
-    """`function` returns a dict of tensors. It is captured only if `may_capture`."""
+    """Calls a method, which returns a dict of tensors. It is captured only if `may_capture`."""
 
     def __init__(
-        self, function: Callable[..., dict[str, Tensor]], cluster: Cluster, may_capture: bool
+        self, method: Callable[[Batch], Outputs], cluster: Cluster, may_capture: bool
     ) -> None:
-        self._function, self._device, self._is_on_cpu = function, cluster.device, cluster.is_on_cpu
+        # Held weakly, or its owner's memory on the device would wait for the cycle collector.
+        self._method: Any = WeakMethod(method)
+        self._device, self._is_on_cpu = cluster.device, cluster.is_on_cpu
         self.fixes_shapes = cluster.fixes_shapes and may_capture
         self._graphs: dict[tuple[Any, ...], _Graph] = {}
 
-    def __call__(self, *batches: Batch) -> dict[str, Tensor]:
-        packed = [pack(batch) for batch in batches]
-        words = torch.from_numpy(join([batch.words for batch in packed]))
+    def __call__(self, batch: Batch) -> Outputs:
+        packed = pack(batch)
+        words = torch.from_numpy(packed.words)
         # From pinned memory, a copy does not make this process wait.
         words = words if self._is_on_cpu else words.pin_memory()
-        if self._is_on_cpu and not self.fixes_shapes:
-            return self._run(packed, words)
-        key = tuple((batch.layout, *batch.sizes) for batch in packed)
+        key = packed.layout, *packed.sizes
         if not self.fixes_shapes or (key not in self._graphs and len(self._graphs) == MAX_GRAPHS):
             return self._run(packed, words.to(self._device, non_blocking=True))
         if key not in self._graphs:
@@ -66,18 +72,28 @@ class Compiled:
         if graph.calls <= WARM_UPS:
             with _side_stream(self._device):
                 return self._run(packed, graph.words)
+        if any(owner() is None for owner in _REPLAYS):
+            self._destroy_graphs()
         try:
-            graph.replay = graph.replay or _capture(lambda: self._run(packed, graph.words))
+            if ref(graph) not in _REPLAYS:
+                _REPLAYS[ref(graph)] = _capture(lambda: self._run(packed, graph.words))
         except Exception as error:  # nothing has run, so nothing has changed
             cause = str(error).partition("\n")[0]
             warnings.warn(f"running without a CUDA graph, which failed: {cause}", stacklevel=1)
             self.fixes_shapes = False
+            self._destroy_graphs()  # since the one that failed is about to go
             return self._run(packed, graph.words)
-        return {name: output.clone() for name, output in graph.replay().items()}
+        return {name: output.clone() for name, output in _REPLAYS[ref(graph)]().items()}
 
-    def _run(self, packed: list[Packed], words: Tensor) -> dict[str, Tensor]:
-        pieces = iter(words.split_with_sizes([size for batch in packed for size in batch.sizes]))
-        return self._function(*(to_tensors(leaves_of(batch.layout), pieces) for batch in packed))
+    def _destroy_graphs(self) -> None:
+        """Those that are still wanted are captured again at their next call."""
+        if not self._is_on_cpu:
+            torch.cuda.synchronize()
+        _REPLAYS.clear()
+
+    def _run(self, packed: Packed, words: Tensor) -> Outputs:
+        pieces = iter(words.split_with_sizes(packed.sizes))
+        return self._method()(to_tensors(leaves_of(packed.layout), pieces))
 
 
 @contextmanager
@@ -93,13 +109,13 @@ def _side_stream(device: torch.device) -> Iterator[None]:
     side.synchronize()
 
 
-def _capture(run: Callable[[], dict[str, Tensor]]) -> Callable[[], dict[str, Tensor]]:
+def _capture(run: Callable[[], Outputs]) -> Callable[[], Outputs]:
     graph = torch.cuda.CUDAGraph()
     # The outer block puts the main stream back, which a capture that fails does not.
     with torch.cuda.stream(torch.cuda.current_stream()), torch.cuda.graph(graph):
         outputs = run()
 
-    def replay() -> dict[str, Tensor]:
+    def replay() -> Outputs:
         graph.replay()
         return outputs
 

@@ -13,13 +13,19 @@ from marl.batches import Batch, hide_sparsity
 from marl.contract import read_loss
 from marl.errors import blaming
 from marl.interfaces import Loss, State, Update
-from marl.specs import ADAM_BETAS, STATISTICS, OptimizerSpec, check_weights, flatten, unflatten
+from marl.specs import (
+    ADAM_BETAS,
+    MOMENTS,
+    STATISTICS,
+    OptimizerSpec,
+    check_weights,
+    flatten,
+    unflatten,
+)
 from marl.torch.graphs import Compiled, is_capturable
 from marl.torch.modules import seeded
 from marl.torch.networks import Network
 from marl.torch.tensors import densify
-
-MOMENTS = ("adam_mean", "adam_variance")
 
 
 class Learner:

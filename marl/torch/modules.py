@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
-from weakref import WeakValueDictionary
+from weakref import WeakSet, WeakValueDictionary
 
 import numpy as np
 import torch
@@ -15,29 +15,47 @@ from marl import contract
 from marl.batches import Batch
 from marl.errors import MarlError, blaming
 from marl.imports import import_extra
+from marl.module_checks import Unlisted, find_unlisted
 from marl.process import Setting, applied, seeded_globals
 from marl.specs import NetworkSpec, Shapes, Weights
 from marl.torch.distributed import Cluster
 
 _IN_USE: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
+_SWITCHED: WeakSet[torch.nn.Module] = WeakSet()  # layers whose mode is ours, not their author's
 
 
 class Module:
+    ADVICE = "use nn.ModuleList, nn.Parameter or register_buffer"
+
     def __init__(
         self, factory: Callable[..., Any], spec: NetworkSpec, seed: int, cluster: Cluster
     ) -> None:
-        self._spec, self._activity = spec, f"the network {spec.factory}"
+        self._spec, self._activity, self._device = (
+            spec,
+            f"the network {spec.factory}",
+            cluster.device,
+        )
+        self._is_plain = "plain_module" in spec.quirks
         with seeded(seed, cluster.device), seeded_globals(seed), blaming(self._activity):
             self._module = factory(dict(spec.all_inputs), spec.actions)
             if not isinstance(self._module, torch.nn.Module):
                 raise contract.wrong_module(spec, self._module, "torch")
             self.capturable = getattr(self._module, "capturable", False)
+            self._frozen = [] if self._is_plain else _frozen_layers(self._module)
+            self._live = [layer for layer in self._module.modules() if layer not in self._frozen]
+            self._rnns = [m for m in self._module.modules() if isinstance(m, torch.nn.RNNBase)]
+            _SWITCHED.update(self._live)
             self._module.to(cluster.device).eval()
-            probe = {
-                n: torch.from_numpy(x).to(cluster.device) for n, x in contract.probe(spec).items()
-            }
+            probe = self._tensors(contract.probe(spec))
             with torch.no_grad():  # this also builds lazy layers
                 contract.check_outputs(spec, probe, self(probe, training=False), Tensor)
+            for name, value in self._module.state_dict().items():
+                if not isinstance(value, Tensor):
+                    raise MarlError(
+                        f"{self._activity} has a {type(value).__name__} as '{name}' in its "
+                        "state_dict, and a checkpoint holds only tensors: return one from "
+                        "get_extra_state, or use register_buffer"
+                    )
             self.parameters = {n: p for n, p in self._module.named_parameters() if p.requires_grad}
             self.shapes: Shapes = {n: x.shape for n, x in self.get_weights().items()}
         if {p.dtype for p in self.parameters.values()} != {torch.float32}:
@@ -49,10 +67,34 @@ class Module:
         _IN_USE.update({id(parameter): parameter for parameter in self.parameters.values()})
 
     def __call__(self, inputs: Batch, training: bool) -> dict[str, Tensor]:
-        if self._module.training != training:
-            self._module.train(training)
-        with blaming(self._activity):
+        mode = training and (self._is_plain or not self._spec.is_on_policy)
+        if any(layer.training != mode for layer in self._live):
+            self._module.train(mode)
+            for layer in self._frozen:
+                layer.training = False
+        # cuDNN has no gradient for a recurrent layer that is not in training mode.
+        needs_own = training and not all(rnn.training for rnn in self._rnns)
+        without_cudnn = [Setting.attribute(torch.backends.cudnn, "enabled", False)] * needs_own
+        with applied(*without_cudnn), blaming(self._activity):
             return contract.as_outputs(self._module({n: inputs[n] for n in self._spec.all_inputs}))
+
+    def evaluate(self, inputs: Batch) -> Weights:
+        with torch.no_grad(), seeded(0, self._device), seeded_globals(0):
+            outputs = self(self._tensors(inputs), training=False)
+        return {name: x.detach().to("cpu", copy=True).numpy() for name, x in outputs.items()}
+
+    def unlisted(self) -> dict[str, Unlisted]:
+        def read(x: Any) -> Unlisted | None:
+            if not isinstance(x, Tensor) or torch.nn.parameter.is_lazy(x):
+                return None
+            values = np.array(x.detach().to_dense().tolist())
+            return Unlisted(values, x if x.requires_grad and x.is_leaf else None)
+
+        listed = self._module.state_dict(keep_vars=True).values()
+        return find_unlisted(self._module, torch.nn.Module, listed, read)
+
+    def _tensors(self, inputs: Batch) -> dict[str, Tensor]:
+        return {name: torch.tensor(x, device=self._device) for name, x in inputs.items()}
 
     def follow(self, other: "Module", tau: float) -> None:
         """Move a share of the way to the other's state. Counters are copied."""
@@ -71,6 +113,15 @@ class Module:
 
     def set_weights(self, weights: Mapping[str, np.ndarray]) -> None:
         self._module.load_state_dict({name: torch.tensor(weights[name]) for name in self.shapes})
+
+
+def _frozen_layers(module: torch.nn.Module) -> list[torch.nn.Module]:
+    """Those that their author set to `eval()`, or that are in a part with no weight to train."""
+    frozen = [m for m in module.modules() if not m.training and m not in _SWITCHED]
+    for part in module.modules():
+        if {parameter.requires_grad for parameter in part.parameters()} == {False}:
+            frozen += part.modules()
+    return frozen
 
 
 def to_onnx(module: Module, opset: int) -> Any:

@@ -1,13 +1,13 @@
 """A network with its weights: the built-in layers or a user's module, after any estimator's."""
 
 from collections.abc import Callable, Mapping
-from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from marl.batches import Batch, Inputs, pad
+from marl.module_checks import check_copies
 from marl.specs import (
     ESTIMATOR,
     NetworkCode,
@@ -48,11 +48,14 @@ class Network:
             if code.factory:
                 seed = int(rng.integers(2**31)) if rng else 0
                 self.module = Module(code.factory, spec, seed, cluster)
+                if rng and "plain_module" not in spec.quirks:
+                    twin = Module(code.factory, spec, seed + 1, cluster)
+                    check_copies(spec, self.module, twin, Module.ADVICE)
                 self.parameters |= self.module.parameters
                 self._shapes = spec.shapes | self.module.shapes
         self.estimator_weights = {n: self.parameters[ESTIMATOR + n] for n in spec.estimator_weights}
         self.capturable = is_capturable(self.module, code.estimator, code.estimator_loss)
-        self._predict = Compiled(partial(self, training=False), cluster, self.capturable)
+        self._predict = Compiled(self._act, cluster, self.capturable)
         if isinstance(weights, Mapping):
             self.set_weights(weights)
 
@@ -71,10 +74,15 @@ class Network:
             return self(inputs, training=False)
 
     def predict(self, inputs: Batch) -> dict[str, np.ndarray]:
-        # A tensor that a user's module cached in inference mode could not be used in an update.
-        with self.cluster.on_device(), torch.no_grad() if self.module else torch.inference_mode():
+        # Inference mode is a little faster, but an update cannot use what was made in it: a tensor
+        # that a user's module cached, or before torch 2.11 the state of a captured graph.
+        is_lasting = self.module or self._predict.fixes_shapes
+        with self.cluster.on_device(), torch.no_grad() if is_lasting else torch.inference_mode():
             inputs, rows = pad(inputs) if self._predict.fixes_shapes else (inputs, None)
             return {n: x.detach().cpu().numpy()[:rows] for n, x in self._predict(inputs).items()}
+
+    def _act(self, inputs: Batch) -> dict[str, Tensor]:
+        return self(inputs, training=False)
 
     def follow(self, other: "Network", tau: float) -> None:
         """Move a share `tau` of the way to the other's weights."""

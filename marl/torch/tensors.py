@@ -7,10 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from marl.batches import Batch, Leaf, nest
+from marl.batches import Batch, Layout, Leaf, nest
 from marl.specs import Shape
 
-Layout = tuple[Leaf, ...]
 _TYPES = {"bool": torch.bool, "integer": torch.int64}
 
 

@@ -10,14 +10,10 @@ from marl.imports import import_named
 from marl.trackers.base import Tracker
 
 
-def require_trackers(names: Sequence[str]) -> None:
-    """For a new run, which has nothing to lose by being refused."""
-    for name in names:
-        _make(name)
-
-
-def make_trackers(names: Sequence[str], passed: Sequence[object]) -> list[Tracker]:
-    """Those that can be made here, since a run must resume on any machine.
+def make_trackers(
+    names: Sequence[str], passed: Sequence[object], is_resumed: bool
+) -> list[Tracker]:
+    """A new run is refused for one that cannot be made here, but a run must resume on any machine.
 
     A callback that is `passed` takes the place of a named one of its class.
     """
@@ -26,6 +22,8 @@ def make_trackers(names: Sequence[str], passed: Sequence[object]) -> list[Tracke
         try:
             trackers.append(_make(name))
         except MarlError as error:
+            if not is_resumed:
+                raise
             warnings.warn(f"{error}. Training goes on without it", stacklevel=1)
     return [own for own in trackers if type(own) not in map(type, passed)]
 

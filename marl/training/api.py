@@ -1,38 +1,51 @@
 """A whole run in one call."""
 
-import inspect
-from collections.abc import Callable
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, ParamSpec
 
+from marl.callbacks import Callback
+from marl.config.schema import Config
+from marl.envs.registry import Factory
+from marl.parts import Part
+from marl.runs.folder import PathLike
 from marl.training.trainer import Trainer
 
-_Arguments = ParamSpec("_Arguments")
+
+def train(
+    config: Config | PathLike,
+    out: PathLike | None = None,
+    *,
+    callbacks: Iterable[Callback] = (),
+    env: Factory | None = None,
+    progress: bool = True,
+    network: Part = None,
+    loss: Part = None,
+    mean_field: Part = None,
+    algorithm: Part = None,
+) -> Path:
+    """Train a config to its end, and return the run's folder. `Trainer` describes the arguments."""
+    return _to_the_end(Trainer(**locals()))
 
 
-def _with_arguments_of(
-    opener: Callable[_Arguments, Trainer],
-) -> Callable[[Callable[..., Path]], Callable[_Arguments, Path]]:
-    """Shows them to type checkers and to `help`."""
-
-    def decorate(function: Any) -> Any:
-        function.__signature__ = inspect.signature(opener).replace(return_annotation=Path)
-        return function
-
-    return decorate
-
-
-@_with_arguments_of(Trainer)
-def train(*arguments: Any, **options: Any) -> Path:
-    """Train a config to its end, and return the run's folder. It takes what `Trainer` takes."""
-    with Trainer(*arguments, **options) as trainer:
-        trainer.train()
-    return trainer.path
+def resume(
+    run: PathLike,
+    *,
+    backend: str | None = None,
+    steps: int | None = None,
+    replicas: int | None = None,
+    callbacks: Iterable[Callback] = (),
+    env: Factory | None = None,
+    progress: bool = True,
+    network: Part = None,
+    loss: Part = None,
+    mean_field: Part = None,
+    algorithm: Part = None,
+) -> Path:
+    """Carry a run on to its end, and return its folder. See `Trainer.resume` for the arguments."""
+    return _to_the_end(Trainer.resume(**locals()))
 
 
-@_with_arguments_of(Trainer.resume)
-def resume(*arguments: Any, **options: Any) -> Path:
-    """Carry a run on to its end, and return its folder. It takes what `Trainer.resume` takes."""
-    with Trainer.resume(*arguments, **options) as trainer:
+def _to_the_end(trainer: Trainer) -> Path:
+    with trainer:
         trainer.train()
     return trainer.path

@@ -1,6 +1,5 @@
 """From a config to a loop that is ready to run, in the order that refuses soonest."""
 
-import sys
 from collections import Counter
 from contextlib import ExitStack, closing
 from typing import Protocol
@@ -10,8 +9,9 @@ from marl.backends import choose_backend, load_backend
 from marl.callbacks import Dispatcher
 from marl.config.loading import load_config
 from marl.config.schema import Config
+from marl.envs.blocks import Stepper
 from marl.envs.registry import Factory
-from marl.errors import MarlError, WeightsError
+from marl.errors import MarlError, WeightsError, say
 from marl.interfaces import Backend, Loop, Placement, State
 from marl.memory import require_memory
 from marl.parts import Parts
@@ -24,12 +24,15 @@ from marl.training.launch import detect_launch, local_workers
 class Task(Protocol):
     """What is learned: to play games, or to sell."""
 
+    device: str  # the config's, with "auto" left only where a GPU would be faster
+    evaluation_games: Stepper | None  # if periodic evaluation must not make its own
+
     def describe(self) -> str: ...
 
-    def memory(self) -> Counter[str]:
-        """The bytes that one process will take, by the setting behind them."""
+    def memory(self, callbacks: Dispatcher) -> Counter[str]:
+        """The bytes that one process and its helpers will take, by the setting behind them."""
 
-    def prepare(self, callbacks: Dispatcher) -> None:
+    def prepare(self, callbacks: Dispatcher, spare_bytes: float) -> None:
         """Start any helper processes, so that they load while this one loads its backend."""
 
     def start(self, backend: Backend, callbacks: Dispatcher) -> Loop: ...
@@ -57,7 +60,7 @@ def assemble(
     callbacks: Dispatcher,
     progress: bool,
     stack: ExitStack,
-) -> tuple[Loop, Backend]:
+) -> tuple[Task, Loop, Backend]:
     """Whatever must be released afterwards goes on the stack."""
     if has_local_replicas(config):
         if factory:
@@ -70,13 +73,13 @@ def assemble(
         else GameTask(config, parts, factory, checkpoint, stack)
     )
     processes = config.replicas if config.backend == "torch" else 1
-    needs = task.memory() + Counter({f"replicas={config.replicas}": PROCESS_BYTES})
-    require_memory({setting: size * processes for setting, size in needs.items()})
+    needs = task.memory(callbacks) + Counter({f"replicas={config.replicas}": PROCESS_BYTES})
+    spare = require_memory({setting: size * processes for setting, size in needs.items()})
     if progress and (description := task.describe()):
-        print(description, file=sys.stderr)
+        say(description)
 
-    task.prepare(callbacks)
-    backend = _join_cluster(config, folder, stack)
+    task.prepare(callbacks, spare / processes)
+    backend = _join_cluster(config, task.device, folder, stack)
     loop = task.start(backend, callbacks)
     try:
         if checkpoint:  # popped, so that a second replay is not kept
@@ -87,16 +90,16 @@ def assemble(
             f"the checkpoint does not fit the config in {folder.path}; undo any edit to its "
             f"networks, teams, games or replay{detail}"
         ) from error
-    return loop, backend
+    return task, loop, backend
 
 
-def _join_cluster(config: Config, folder: RunFolder, stack: ExitStack) -> Backend:
+def _join_cluster(config: Config, device: str, folder: RunFolder, stack: ExitStack) -> Backend:
     with ExitStack() as replicas:
         joined = None
         if has_local_replicas(config):
             joined = replicas.enter_context(local_workers(folder.path, config.replicas))
         placement = Placement(
-            device=config.device if detect_launch() else config.fastest_device,
+            device=config.device if detect_launch() else device,
             threads=config.threads,
             replicas=config.replicas,
             distributed=detect_launch() is not None,

@@ -4,7 +4,7 @@ import numpy as np
 
 from marl.agents.agent import Agent
 from marl.callbacks import Dispatcher, EpisodeEvent
-from marl.envs.vector import VectorEnv
+from marl.envs.vector import VectorEnv, draw_seed
 from marl.evaluation.player import Player
 from marl.figures import TOTAL_RETURN
 from marl.interfaces import Backend, State
@@ -29,6 +29,7 @@ class GameLoop:
     ) -> None:
         self._envs, self._agents, self._mapping, self._group = envs, agents, mapping, group
         self._rng, self._callbacks, self._backend, self._parts = rng, callbacks, backend, parts
+        callbacks.has_late_updates = True
         self._learners = {
             team.name: team.agents if len(agent.experiences) > 1 else (team.name,)
             for team in envs.teams
@@ -63,7 +64,7 @@ class GameLoop:
             if len(self._agents) > 1:
                 self._callbacks.averages.add(TOTAL_RETURN, sum(returns[n] for n in self._agents))
             self._mapping.reseat(game, steps, rng)
-            seeds[game] = envs.draw_seed()
+            seeds[game] = draw_seed(rng)
         envs.restart(seeds)
         envs.log_infos(self._callbacks.averages)
         self._learn(steps)

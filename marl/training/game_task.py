@@ -12,6 +12,7 @@ from marl.agents.agent import Agent
 from marl.agents.policy import NetworkPolicy
 from marl.callbacks import Dispatcher
 from marl.config.schema import Config
+from marl.envs.blocks import Stepper
 from marl.envs.registry import Factory, Games
 from marl.envs.vector import VectorEnv
 from marl.errors import MarlError, WeightsError
@@ -22,10 +23,11 @@ from marl.runs import footprint
 from marl.runs.policies import SavedPolicies, frozen_teams
 from marl.sharing import process_rng
 from marl.training.game_loop import GameLoop
+from marl.training.launch import is_first_process
 from marl.training.mapping import PolicyMapping
 from marl.training.plans import Plan, describe_teams, plan_agents
-from marl.training.stepping import open_stepper
-from marl.training.updating import Updating
+from marl.training.stepping import Stepping
+from marl.training.updating import Updating, wants_process
 
 
 class GameTask:
@@ -43,17 +45,25 @@ class GameTask:
         self._init = SavedPolicies.load(config.init) if config.init and not checkpoint else None
         self._frozen = checkpoint["state"]["trainer"]["mapping"]["frozen"] if checkpoint else {}
         if checkpoint:
-            saved = list(SavedPolicies.from_state(checkpoint["result"]).teams)
+            resumed = SavedPolicies.from_state(checkpoint["result"])
+            saved, quirks = list(resumed.teams), resumed.quirks
         else:
             saved = [*(self._init.teams if self._init else ()), *frozen_teams(config.teams)]
+            # Of another run's quirks, only this one gives its weights their meaning.
+            quirks = tuple(
+                q for q in (self._init.quirks if self._init else ()) if q == "raw_actions"
+            )
         self._games = stack.enter_context(Games(config.env, config.teams, factory, saved))
         self._teams = self._games.take(1)[0].teams
-        self._plans = plan_agents(config, self._teams, parts)
+        self._plans = plan_agents(config, self._teams, parts, quirks)
+        widths = (plan.policy.dense_width(plan.team.observation) for plan in self._plans)
+        self.device = config.device_for(max(widths))
+        self.evaluation_games: Stepper | None = None
 
     def describe(self) -> str:
         return describe_teams(self._config, self._teams)
 
-    def memory(self) -> Counter[str]:
+    def memory(self, callbacks: Dispatcher) -> Counter[str]:
         config, games = self._config, f"env.games={self._config.env.games:,} games of this size"
         needs = Counter({games: config.env.games * footprint.of_game(self._teams)})
         for _, policy, experience, algorithm, _ in self._plans:
@@ -66,16 +76,22 @@ class GameTask:
         if config.env.workers != "auto":
             workers = min(config.env.workers, config.env.games)
             needs[f"env.workers={workers}"] = workers * footprint.WORKER_BYTES
+        if self.device != "gpu" and wants_process(config, callbacks):
+            needs["overlap=true"] = footprint.PROCESS_BYTES
         return needs
 
-    def prepare(self, callbacks: Dispatcher) -> None:
-        config, plans = self._config, self._plans
+    def prepare(self, callbacks: Dispatcher, spare_bytes: float) -> None:
+        config, plans, stack = self._config, self._plans, self._stack
         needed = ("network", "loss" if config.learner.objective else "algorithm")
         own = ("mean_field",) * any(plan.policy.network.estimator_weights for plan in plans)
-        self._updating = Updating(config, self._parts, (*needed, *own), callbacks, self._stack)
-        self._stepper = open_stepper(
-            config, self._games, self._factory, callbacks.has_callers, self._stack
-        )
+        self._updating = Updating(config, self.device, self._parts, needed + own, callbacks, stack)
+        # The games that `auto` times here stay, beside the workers' own.
+        spare_bytes -= config.env.games * footprint.of_game(self._teams)
+        stepping = Stepping(config, self._games, self._factory, stack)
+        most_workers = int(spare_bytes // footprint.WORKER_BYTES)
+        self._stepper = stepping.for_training(callbacks.has_callers, most_workers)
+        if config.evaluation.steps and is_first_process():
+            self.evaluation_games = stepping.for_evaluation()
 
     def start(self, backend: Backend, callbacks: Dispatcher) -> GameLoop:
         config, parts = self._config, self._parts

@@ -11,6 +11,7 @@ from marl.agents.interfaces import Policy
 from marl.agents.scripted import is_script, load_script
 from marl.config.schema import Config
 from marl.envs.teams import TeamSpec
+from marl.imports import importing_for
 from marl.interfaces import Backend, State
 from marl.parts import Parts
 from marl.runs.policies import SavedPolicies, SavedPolicy
@@ -44,7 +45,8 @@ class PolicyMapping:
                 saved = SavedPolicy.from_state(frozen[name])
             else:
                 saved = SavedPolicies.load(player).for_team(team)
-            self._frozen[name], self._players[name] = saved, saved.build(backend, parts)
+            with importing_for(player):
+                self._frozen[name], self._players[name] = saved, saved.build(backend, parts)
 
         for team in teams:
             if not (settings := settings_of(config, team)).learns:

@@ -1,58 +1,85 @@
 """Scores a run while it trains, and keeps its best policy."""
 
 import math
+from functools import partial
 
 import numpy as np
 
+from marl.agents.scripted import is_script
+from marl.config.schema import Config
+from marl.envs.blocks import Stepper
 from marl.envs.registry import Factory
 from marl.errors import MarlError
-from marl.evaluation.contestants import LiveRun
-from marl.evaluation.matches import Evaluator
+from marl.evaluation.contestants import Contestant, LiveRun, TrainedContestant
+from marl.evaluation.matches import Cast, Evaluator
 from marl.evaluation.scores import duel
 from marl.interfaces import State
-from marl.runs.files import writing
-from marl.runs.folder import RunFolder
+from marl.runs.folder import RunFolder, is_champion
 from marl.runs.metrics import Line, read_metrics
 
 BEST, SCORE = "best", "evaluation/score"
 
 
-class PeriodicEvaluation:
-    """It has games and random numbers of its own, so it changes nothing in training."""
+def has_lost_opponent(config: Config, state: State | None) -> bool:
+    """Whether a resumed run's opponent is gone, with no copy, as before format 3."""
+    against = config.evaluation.against
+    is_at_hand = is_script(against) or is_champion(against) or RunFolder(against).path.exists()
+    return bool(state and not is_at_hand and "opponent" not in state)
 
-    def __init__(self, run: LiveRun, factory: Factory | None, period: int, steps: int) -> None:
-        self._run, self._factory, self._period = run, factory, period
-        self._opponent = run.contestant(run.config.evaluation.against)
+
+class PeriodicEvaluation:
+    """It has games and random numbers of its own, so it changes nothing in training.
+
+    `state` is the checkpoint that the run resumes from, and `stepper` any worker to play in.
+    """
+
+    def __init__(
+        self, run: LiveRun, factory: Factory | None, stepper: Stepper | None, state: State | None
+    ) -> None:
+        self._run, self._period = run, run.config.evaluation.steps or run.config.steps
+        self._evaluator = partial(Evaluator, run, 0, factory, stepper=stepper)
+        steps = state["steps"] if state else 0
         lines = [n for n in read_metrics(run.folder.path) if SCORE in n and n["steps"] <= steps]
         self._last = lines[-1]["steps"] if lines else 0
         self._best = max((line[SCORE] for line in lines), default=-math.inf)
+        against, kept = run.config.evaluation.against, (state or {}).get("opponent")
+        if kept and kept["name"] == against:
+            self._opponent: Contestant = TrainedContestant.from_state(kept, run)
+        else:
+            self._opponent = run.contestant(against)
+        self._check()
 
-    def check(self, result: State) -> None:
+    def _check(self) -> None:
         """Refuse an opponent who cannot play, before any training is at stake."""
-        self._run.show(result)
-        ours = self._run.own_contestant()
-        with Evaluator(self._run, 0, self._factory) as evaluator:
-            teams = [t for t in evaluator.teams if evaluator.is_mirrored or not ours.plays(t)]
-            if not teams and self._opponent.name.lower() != "random":
+        with self._evaluator() as evaluator:
+            cast = self._cast(evaluator, is_duel=evaluator.is_mirrored)
+            if self._opponent not in cast.values() and self._opponent.name.lower() != "random":
                 raise MarlError("every team learns, so evaluation.against would play none")
-            evaluator.seat(
-                dict.fromkeys((t.name for t in evaluator.teams), ours)
-                | {t.name: self._opponent for t in teams},
-                1,
-            )
+            evaluator.seat(cast, 1)
+
+    def _cast(self, evaluator: Evaluator, is_duel: bool = False) -> Cast:
+        """The opponent has the teams that the run has not learned, and in a duel meets them all."""
+        ours = self._run.own_contestant()
+        return {
+            t.name: ours if ours.plays(t) and not is_duel else self._opponent
+            for t in evaluator.teams
+        }
+
+    def get_state(self) -> State:
+        """A copy of a trained opponent, so that resuming does not need its folder."""
+        opponent = self._opponent
+        return {"opponent": opponent.to_state()} if isinstance(opponent, TrainedContestant) else {}
 
     def is_due(self, steps: int) -> bool:
         return steps // self._period > self._last // self._period or steps >= self._run.config.steps
 
     def evaluate(self, steps: int, result: State) -> Line:
         self._run.show(result)
-        with Evaluator(self._run, 0, self._factory) as evaluator:
+        with self._evaluator() as evaluator:
             figures = self._play(evaluator) | evaluator.infos.take()
         self._last = steps
         if figures["score"] > self._best:
             self._best, best = figures["score"], RunFolder(self._run.folder.path / BEST)
-            with writing(best.path):
-                best.path.mkdir(exist_ok=True)
             best.write_format()
             best.write_config(self._run.config)
             best.checkpoints.save(steps, {"result": result}, keep=1)
@@ -64,7 +91,7 @@ class PeriodicEvaluation:
             record = duel(evaluator, ours, self._opponent, games)
             lead = record["own_survivors"] - record["enemy_survivors"]
             return {"score": lead, "win_rate": record["win_rate"]}
-        cast = {team.name: ours if ours.plays(team) else self._opponent for team in evaluator.teams}
+        cast = self._cast(evaluator)
         episodes = evaluator.play(cast, games)
         returns = {
             f"return/{name}": float(np.mean([episode.returns[name] for episode in episodes]))

@@ -3,17 +3,18 @@
 import math
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from marl.agents.spec import PolicySpec, dense_inputs, network_spec
 from marl.algorithms import Algorithm, ExperienceSpec
 from marl.config.schema import Config, TeamConfig
-from marl.envs.teams import TeamSpec
-from marl.errors import MarlError, blaming, suggest
+from marl.envs.teams import TeamSpec, team_named
+from marl.errors import MarlError, blaming
 from marl.mean_fields import MeanField
 from marl.mean_fields.running import RunningEstimator
 from marl.parts import Parts, is_own
-from marl.specs import Shapes
+from marl.specs import Quirk, Shapes
 
 MAX_TEAMS_SHOWN = 8
 
@@ -26,18 +27,26 @@ class Plan(NamedTuple):
     mean_field: MeanField | None
 
 
-def plan_agents(config: Config, teams: Sequence[TeamSpec], parts: Parts) -> list[Plan]:
+def plan_agents(
+    config: Config, teams: Sequence[TeamSpec], parts: Parts, quirks: tuple[Quirk, ...]
+) -> list[Plan]:
     algorithm, settings = parts.algorithm(config.algorithm, config.options), config.mean_action
     if is_own(settings.estimator) and not algorithm.uses_mean_field:
         raise MarlError(
             f"{config.algorithm} has no mean field, so nothing would read the estimator"
         )
     mean_field = parts.mean_field(settings) if algorithm.uses_mean_field else None
+    is_turned = any(part.channels_first for team in teams for part in team.observation.parts)
+    if config.env.channels_first and not is_turned:
+        raise MarlError(
+            "'env.channels_first' has no effect here: no observation holds an image of three "
+            "dimensions, or MAgent or a saved policy decides how it is read; leave it out"
+        )
     players = owners(config, teams)
     for team in (team for team in teams if settings_of(config, team).learns):
         parts.require_space(config.algorithm, team.action_space, team.name)
     plans = [
-        _plan(config, teams, index, players.count(team.name), algorithm, mean_field)
+        _plan(config, teams, index, players.count(team.name), algorithm, mean_field, quirks)
         for index, team in enumerate(teams)
         if players[index] == team.name and settings_of(config, team).learns
     ]
@@ -59,10 +68,8 @@ def settings_of(config: Config, team: TeamSpec) -> TeamConfig:
 
 def owners(config: Config, teams: Sequence[TeamSpec]) -> list[str]:
     """The name of each team's player. In self-play, twins that both learn share one."""
-    names = [team.name for team in teams]
     for name in config.teams:
-        if name not in names:
-            raise MarlError(f"the environment has no team '{name}': {suggest(name, names)}")
+        team_named(name, teams)
     learning = {team.name for team in teams if settings_of(config, team).learns}
     return [
         team.role if config.self_play.enabled and {team.name, team.role} <= learning else team.name
@@ -90,9 +97,12 @@ def _plan(
     sides: int,
     algorithm: Algorithm,
     mean_field: MeanField | None,
+    quirks: tuple[Quirk, ...],
 ) -> Plan:
     team, network, is_recurrent = teams[index], config.network, config.network.encoder == "gru"
     algorithm = algorithm.for_space(team.action_space)
+    if network.encoder == "conv" and config.env.channels_first is None:
+        _warn_of_channels_first(team)
     blank = team.observation.blank(config.frames.count)[None]
     seen = dense_inputs(team.observation, blank, config.frames, is_recurrent, bool(network.factory))
     inputs = {name: array.shape[1 + is_recurrent :] for name, array in seen.items()}
@@ -112,10 +122,17 @@ def _plan(
             )
     is_sparse = team.observation.compact(blank[0], fixed=True) is not None
     estimator = {"estimator_inputs": columns, "estimator_weights": weights} if weights else {}
+    spec = network_spec(
+        network, algorithm, inputs, config.backend, is_sparse, quirks=quirks, **estimator
+    )
+    has_units = any(own.action_space.kind == "Box" for own in teams) and "raw_actions" not in quirks
+    is_unscaled = has_units and is_own(config.mean_action.estimator) and not weights
+    if is_unscaled and "observation" in spec.normalised:  # nothing is known of what it returns
+        spec = replace(spec, normalised=(*dict.fromkeys((*spec.normalised, "mean_action")),))
     policy = PolicySpec(
         algorithm=config.algorithm,
         options=config.options,
-        network=network_spec(network, algorithm, inputs, config.backend, is_sparse, **estimator),
+        network=spec,
         networks=1 if network.sharing == "team" else len(team.agents),
         frames=config.frames,
         mean_action=None if mean_field is None else config.mean_action,
@@ -136,3 +153,13 @@ def _plan(
         networks=policy.networks,
     )
     return Plan(team, policy, experience, algorithm, mean_field)
+
+
+def _warn_of_channels_first(team: TeamSpec) -> None:
+    match shape := team.observation.view_shape:
+        case [first, second, last] if first < min(second, last) and (first <= 4 or second == last):
+            warnings.warn(
+                f"{team.name}'s image of shape {shape} is read as [height, width, channels]. If "
+                "the channels come first, set env.channels_first=true; false silences this",
+                stacklevel=1,
+            )

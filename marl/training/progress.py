@@ -5,6 +5,7 @@ import time
 
 from tqdm import tqdm
 
+from marl.errors import say
 from marl.runs.metrics import Line
 
 SECONDS_BETWEEN_LINES = 10
@@ -40,7 +41,7 @@ class Progress:
             rate = max(steps - self._first, 1) / max(now - self._started, 1e-9)
             left = tqdm.format_interval((self._total - steps) / rate)
             parts = (f"{steps:,} of {self._total:,} steps", f"{rate:,.0f} steps/s", f"{left} left")
-            print(*parts, *filter(None, [self._returns]), sep=" | ", file=sys.stderr, flush=True)
+            say(" | ".join(filter(None, (*parts, self._returns))))
 
     def close(self) -> None:
         self._bar.close()

@@ -79,6 +79,7 @@ class Recorder:
             "seconds": self._seconds(),
             "averages": self._callbacks.averages.get_state(),
             "trainer": self._loop.get_state(),
+            **(self._periodic.get_state() if self._periodic else {}),
         }
         self._folder.write_format()  # a resumed run may have begun in an earlier one
         self._folder.checkpoints.save(

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from marl.workers.signals import handling
+
 
 @contextmanager
 def deferred_signals() -> Iterator[list[int]]:
@@ -18,10 +20,5 @@ def deferred_signals() -> Iterator[list[int]]:
         received.append(number)
 
     is_main = threading.current_thread() is threading.main_thread()
-    numbers = (signal.SIGINT, signal.SIGTERM) if is_main else ()
-    before = {number: signal.signal(number, note) for number in numbers}
-    try:
+    with handling((signal.SIGINT, signal.SIGTERM) if is_main else (), note):
         yield received
-    finally:
-        for number, handler in before.items():
-            signal.signal(number, handler)

@@ -14,7 +14,7 @@ from marl.envs.blocks import Local, Moved, Order, Stepper
 from marl.envs.registry import Factory, Games, is_built_in
 from marl.envs.remote import Remote
 from marl.errors import MarlError
-from marl.imports import name_of
+from marl.imports import is_importable, name_of
 from marl.machine import usable_cores
 from marl.process import owns_process
 
@@ -24,31 +24,70 @@ WORTH_ROUND_SECONDS = 1e-3  # a shorter round would spend its gain on messages
 HEAVY_AGENT_SECONDS = 40e-6  # about what acting and learning cost for one agent's step
 
 
-def open_stepper(
-    config: Config, games: Games, factory: Factory | None, is_watched: bool, stack: ExitStack
-) -> Stepper:
-    env, teams = config.env, games.take(1)[0].teams
+class Stepping:
+    """Where one run's games live. `games` has made one, and `stack` ends any workers."""
 
-    def start(workers: int) -> Remote:
-        return Remote(env, games.rosters, teams, workers, config.worker_timeout)
+    def __init__(
+        self, config: Config, games: Games, factory: Factory | None, stack: ExitStack
+    ) -> None:
+        self._config, self._games, self._factory, self._stack = config, games, factory, stack
+        self._teams = games.take(1)[0].teams
+        self._env = config.env.model_copy(update={"id": name_of(factory)} if factory else {})
+        self._obstacle = "they need a POSIX system" * (os.name != "posix")
+        if not is_importable(str(self._env.id)):
+            self._obstacle = f"they cannot import {self._env.id}"
 
-    if (workers := env.workers) == "auto":
-        local, cores = Local(games.take(env.games)), usable_cores() // config.replicas
-        # A program with a factory or callbacks may well change its own games from outside.
-        is_at_hand = factory or (is_watched and not is_built_in(env.id))
-        if is_at_hand or os.name != "posix" or min(cores, env.games) < 2:
-            return local
-        return Chooser(local, config.steps, cores, start, stack)
-    if env.workers and factory:
-        env = env.model_copy(update={"id": name_of(factory)})
-    if env.workers and (
-        os.name != "posix" or str(env.id).startswith("__main__:") or "<" in str(env.id)
-    ):
-        why = f"they cannot import {env.id}" if os.name == "posix" else "they need a POSIX system"
-        warnings.warn(f"games are stepped without env.workers, since {why}", stacklevel=1)
-    elif env.workers:
-        return stack.enter_context(start(min(int(workers), env.games)))
-    return Local(games.take(env.games))
+    def for_training(self, is_watched: bool, most_workers: int) -> Stepper:
+        """`auto` takes no more than `most_workers`."""
+        config, env = self._config, self._config.env
+        if env.workers == "auto":
+            local = Local(self._games.take(env.games))
+            cores, most = usable_cores() // config.replicas, min(env.games, most_workers)
+            # A program with a factory or callbacks may well change its own games from outside.
+            is_at_hand = self._factory or (is_watched and not is_built_in(env.id))
+            if is_at_hand or self._obstacle or min(cores, most) < 2:
+                return local
+            return Chooser(local, config.steps, cores, most, self._start, self._stack)
+        if env.workers and self._obstacle:
+            warnings.warn(
+                f"games are stepped without env.workers, since {self._obstacle}", stacklevel=1
+            )
+        elif env.workers:
+            self._games.close()  # a simulator may allow no more at once than the run asks for
+            return self._stack.enter_context(self._start(min(env.workers, env.games), _warn))
+        return Local(self._games.take(env.games))
+
+    def for_evaluation(self) -> Stepper | None:
+        """A worker with one game, if the user's simulator may allow this process no second one."""
+        env = self._config.env
+        has_workers = env.workers not in (0, "auto") and not self._obstacle
+        if env.games > 1 or has_workers or is_built_in(env.id):
+            return None
+        try:
+            if self._obstacle:
+                _refuse(self._obstacle)
+            remote = self._stack.enter_context(self._start(1, _refuse))
+        except MarlError as error:
+            warnings.warn(
+                f"evaluation makes a second environment in this process, though env.games is 1, "
+                f"since workers cannot play it: {error}",
+                stacklevel=1,
+            )
+            return None
+        remote.on_doubt = lambda _: None  # it has one game, whatever the generator
+        return remote
+
+    def _start(self, workers: int, on_doubt: Callable[[str], object]) -> Remote:
+        timeout = self._config.worker_timeout
+        return Remote(self._env, self._games, self._teams, workers, timeout, on_doubt)
+
+
+def _warn(doubt: str) -> None:
+    warnings.warn(f"{doubt}, or set env.workers=0", stacklevel=1)
+
+
+def _refuse(doubt: str) -> None:
+    raise MarlError(doubt)
 
 
 def count_workers(round_seconds: float, games: int, agents: int, steps: int, cores: int) -> int:
@@ -66,10 +105,17 @@ class Chooser:
     """
 
     def __init__(
-        self, local: Local, steps: int, cores: int, start: Callable[[int], Remote], stack: ExitStack
+        self,
+        local: Local,
+        steps: int,
+        cores: int,
+        most: int,
+        start: Callable[..., Remote],
+        stack: ExitStack,
     ) -> None:
         self.teams, self.count = local.teams, local.count
         self._steps, self._cores, self._start, self._stack = steps, cores, start, stack
+        self._most = most
         self._chosen: Stepper = local
         self._log: list[tuple[Order, list[int]]] = []
         self._seconds: list[float] | None = []  # None once the choice is made
@@ -92,15 +138,18 @@ class Chooser:
 
     def _choose(self, seconds: float) -> None:
         agents = sum(len(team.agents) for team in self.teams)
-        if not (workers := count_workers(seconds, self.count, agents, self._steps, self._cores)):
+        workers = min(
+            count_workers(seconds, self.count, agents, self._steps, self._cores), self._most
+        )
+        if not workers:
             return
         with suppress(MarlError), ExitStack() as trial:
-            remote = trial.enter_context(self._start(workers))
+            remote = trial.enter_context(self._start(workers, _refuse))
             for order, digest in self._log:
                 remote.send(order)
                 if _digest(remote.receive()) != digest:
                     return
-            self._chosen = remote
+            self._chosen, remote.on_doubt = remote, _warn
             self._stack.enter_context(trial.pop_all())
             if not owns_process():
                 warnings.warn(

@@ -1,11 +1,15 @@
 """A run in progress: started or resumed, trained in slices, and closed."""
 
+import math
+import os
 import re
 import signal
+import sys
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import Any, Self, Unpack
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,17 +17,18 @@ from marl.callbacks import Callback, Dispatcher, RunEndEvent, RunStartEvent
 from marl.config.loading import load_config
 from marl.config.schema import Config
 from marl.envs.registry import Factory
-from marl.errors import MarlError, SpaceError, Stopped
+from marl.errors import MarlError, ProcessLostError, SpaceError, Stopped
 from marl.evaluation.contestants import LiveRun
+from marl.fingerprints import fingerprint
+from marl.imports import importing_for
 from marl.interfaces import State
-from marl.parts import OwnParts, Part, Parts
-from marl.runs.fingerprints import fingerprint
+from marl.parts import Part, Parts
 from marl.runs.folder import CHAMPION, PathLike, RunFolder
-from marl.trackers.registry import make_trackers, require_trackers
+from marl.trackers.registry import make_trackers
 from marl.training.assembly import assemble, has_local_replicas, with_backend
 from marl.training.inheritance import with_inherited_layers
 from marl.training.launch import is_first_process
-from marl.training.periodic import PeriodicEvaluation
+from marl.training.periodic import PeriodicEvaluation, has_lost_opponent
 from marl.training.recorder import Recorder
 from marl.training.signals import deferred_signals
 
@@ -45,8 +50,9 @@ class Trainer:
     """The steps taken so far."""
     stopped: bool
     """Whether a callback ended the latest slice."""
-    _is_open: bool
+    _is_open = False
     _has_failed = False  # in the caller's own `with` block
+    _callbacks: Dispatcher
     _policy: Any
 
     def __init__(
@@ -65,7 +71,6 @@ class Trainer:
         given = {"network": network, "loss": loss, "mean_field": mean_field, "algorithm": algorithm}
         config = load_config(config, **({"env": {"id": None}} if env else {}))
         config, callbacks = with_inherited_layers(with_backend(config)), list(callbacks)
-        require_trackers(config.trackers)
         try:
             self._create(*Parts.for_new(config, given), out, callbacks, env, progress)
         except SpaceError as error:
@@ -90,20 +95,22 @@ class Trainer:
         callbacks: Iterable[Callback] = (),
         env: Factory | None = None,
         progress: bool = True,
-        **parts: Unpack[OwnParts],
+        network: Part = None,
+        loss: Part = None,
+        mean_field: Part = None,
+        algorithm: Part = None,
     ) -> Self:
         """From a run's last good checkpoint. `steps` is the new total.
 
         The run's own `network`, `loss`, `mean_field` and `algorithm` are imported by their names,
         unless they are passed again.
         """
-        for name in parts.keys() - OwnParts.__optional_keys__:
-            raise TypeError(f"resume() got an unexpected keyword argument '{name}'")
+        parts = {"network": network, "loss": loss, "mean_field": mean_field, "algorithm": algorithm}
         changes = {"backend": backend, "steps": steps, "replicas": replicas}
         trainer, folder = cls.__new__(cls), RunFolder.open(run)
         if folder.path == CHAMPION:
             raise MarlError("the champion is finished; train on from it with init=champion")
-        with trainer._opening():
+        with trainer._opening(), importing_for(folder if is_first_process() else ""):
             if is_first_process():
                 trainer._stack.enter_context(folder.locked())
             before = folder.read_config()
@@ -122,7 +129,7 @@ class Trainer:
             if is_first_process() and config != before:
                 trainer._stack.enter_context(folder.changed(config))
             found = Parts.for_saved(config, parts)
-            trainer._start(config, folder, found, callbacks, env, progress, checkpoint)
+            trainer._start(config, folder, found, callbacks, env, progress, checkpoint, True)
         return trainer
 
     def train(self, steps: int | None = None) -> None:
@@ -138,9 +145,12 @@ class Trainer:
                 clock.enter_context(self._recorder.timing())
             while self.steps < until and not (self.stopped or is_signalled):
                 is_signalled = self._round(signals)
-        if is_signalled and self.steps < self.config.steps:
-            advice = f"stopped and saved; carry on with: marl resume {self.path}"
-            raise Stopped(advice if self._recorder else "", [*signals, signal.SIGTERM][0])
+        if is_signalled or signals:  # one may have come after the last round looked
+            self._save()
+            is_finished = self.steps >= self.config.steps
+            advice = "it is finished" if is_finished else f"carry on with: marl resume {self.path}"
+            words = f"stopped and saved; {advice}" if self._recorder else ""
+            raise Stopped(words, [*signals, signal.SIGTERM][0])
 
     @property
     def policy(self) -> Any:
@@ -153,11 +163,12 @@ class Trainer:
     def close(self) -> None:
         """Write a checkpoint, and release the games, the helper processes and the folder."""
         if self._is_open:
-            with self._closing_on_failure():
-                if self._recorder:
-                    self._recorder.save(self.steps)
-            self._is_open = False
-            self._stack.close()
+            self._save()
+            self._release()
+
+    def __del__(self) -> None:
+        if self._is_open and self._owner == os.getpid() and not sys.is_finalizing():
+            self._release()
 
     def __enter__(self) -> Self:
         return self
@@ -182,7 +193,7 @@ class Trainer:
                 unnamed = parts.unnamed() | ({"env.id": env} if env else {})
                 code = {key: fingerprint(own) for key, own in unnamed.items()}
                 self._stack.enter_context(folder.created(config, code))
-            self._start(config, folder, parts, callbacks, env, progress, checkpoint=None)
+            self._start(config, folder, parts, callbacks, env, progress)
 
     def _start(
         self,
@@ -192,7 +203,8 @@ class Trainer:
         callbacks: Iterable[Callback],
         env: Factory | None,
         progress: bool,
-        checkpoint: State | None,
+        checkpoint: State | None = None,
+        is_resumed: bool = False,
     ) -> None:
         is_first, state = is_first_process(), checkpoint["state"] if checkpoint else None
         self.config, self.path, self._folder = config, folder.path, folder
@@ -200,10 +212,9 @@ class Trainer:
         # Local replicas wait through a pause, and are ended with this process.
         self._shares_stops = not has_local_replicas(config)
         passed = list(callbacks) if is_first else []
-        self._callbacks = Dispatcher(
-            passed, make_trackers(config.trackers, passed) if is_first else ()
-        )
-        self._loop, backend = assemble(
+        named = make_trackers(config.trackers, passed, is_resumed) if is_first else []
+        self._callbacks = Dispatcher(passed, named)
+        task, self._loop, backend = assemble(
             config,
             folder,
             parts,
@@ -220,49 +231,68 @@ class Trainer:
                 "the processes found different checkpoints; give each the same run folder"
             )
         if is_first:
-            period, live = config.evaluation.steps, LiveRun(folder, config, backend, parts)
-            periodic = PeriodicEvaluation(live, env, period, self.steps) if period else None
-            if periodic:
-                periodic.check(self._loop.export())
+            periodic = None
+            if has_lost_opponent(config, state):
+                against = config.evaluation.against
+                warnings.warn(
+                    f"{against} is gone, so the run goes on without evaluation", stacklevel=1
+                )
+            elif config.evaluation.steps:
+                live = LiveRun(folder, config, backend, parts, self._loop.export())
+                periodic = PeriodicEvaluation(live, env, task.evaluation_games, state)
             self._recorder = Recorder(
                 config, folder, self._loop, self._callbacks, state, progress, periodic
             )
             self._stack.enter_context(closing(self._recorder))
-            self._stack.push(self._announce_end)
             self._callbacks.on_run_start(
                 RunStartEvent(steps=self.steps, config=config, path=self.path)
             )
 
-    def _announce_end(self, failure: type[BaseException] | None, *_: object) -> None:
-        failed = self._has_failed or failure is not None
-        self._callbacks.on_run_end(RunEndEvent(steps=self.steps, failed=failed))
+    def _save(self) -> None:
+        with self._closing_on_failure():
+            if self._recorder:
+                self._recorder.save(self.steps)
+
+    def _release(self, failure: BaseException | None = None) -> None:
+        """Tell the callbacks, and then give everything back. That is told of any `failure`."""
+        self._is_open = False
+        with self._stack:
+            failed = self._has_failed or failure is not None
+            self._callbacks.on_run_end(RunEndEvent(steps=self.steps, failed=failed))
+            if failure:
+                raise failure
 
     def _round(self, signals: list[int]) -> bool:
         """Returns whether any process has been signalled."""
         self._policy, total = None, self.config.steps
         periods = filter(None, (self.config.log_steps, self.config.evaluation.steps))
-        taken = self._loop.advance(self.steps)
-        counts = self._cluster.sum(np.array([taken, len(signals), self._shared_stop()]))
-        before, (taken, signalled, asked) = self.steps, counts.tolist()
+        before, taken = self.steps, self._loop.advance(self.steps)
+        counts = self._cluster.sum(np.array([taken, len(signals), self._shared_stop(before)]))
+        taken, signalled, asked = counts.tolist()
         self.steps += taken
         if self.steps >= total or any(self.steps // n > before // n for n in periods):
             if self._recorder:
                 self._recorder.write_line(self.steps)
-            asked = self._cluster.sum(np.array([self._shared_stop()]))[0]
-        self.stopped = bool(asked or (self._callbacks.wants_stop and not self._shares_stops))
-        self._callbacks.wants_stop &= not self.stopped
+            asked = self._cluster.sum(np.array([self._shared_stop(before)]))[0]
+        self.stopped = bool(
+            asked or (before >= self._callbacks.stop_from and not self._shares_stops)
+        )
+        if self.stopped:
+            self._loop.catch_up()  # so that this round's updates cannot ask again later
+            self._callbacks.stop_from = math.inf
         if self._recorder:
             self._recorder.end_round(self.steps, self.steps >= total or signalled or self.stopped)
         if self.steps >= total or signalled or asked:
             self._cluster.sum(np.zeros(1, int))  # nobody leaves before the checkpoint is written
         return bool(signalled)
 
-    def _shared_stop(self) -> bool:
-        return self._callbacks.wants_stop and self._shares_stops
+    def _shared_stop(self, began: int) -> bool:
+        return began >= self._callbacks.stop_from and self._shares_stops
 
     @contextmanager
     def _opening(self) -> Iterator[None]:
-        self._stack, self._is_open = ExitStack(), True
+        self._stack, self._is_open, self._owner = ExitStack(), True, os.getpid()
+        self._callbacks, self.steps = Dispatcher((), ()), 0
         with self._closing_on_failure():
             yield
 
@@ -271,7 +301,9 @@ class Trainer:
         """A round that was broken off is not saved: the last checkpoint stays."""
         try:
             yield
-        except BaseException:
-            self._is_open = False
-            with self._stack:
-                raise
+        except BaseException as failure:
+            if isinstance(failure, ProcessLostError) and self._folder.checkpoints.paths():
+                failure.args = (
+                    f"{failure}; `marl resume {self.path}` carries on from the last checkpoint",
+                )
+            self._release(failure)

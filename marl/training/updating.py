@@ -20,12 +20,26 @@ from marl.training.launch import detect_launch
 from marl.workers.process import Worker, serve
 
 
+def overlaps(config: Config, callbacks: Dispatcher) -> bool:
+    """Whether updates may be made while the games step."""
+    # Such a callback must run just before the update, and replicas must update in step.
+    is_free = not (callbacks.overrides("on_update_start") or detect_launch())
+    return config.overlap and config.replicas == 1 and is_free
+
+
+def wants_process(config: Config, callbacks: Dispatcher) -> bool:
+    """Whether updates on the CPU go to a second process."""
+    has_spare_core = os.name == "posix" and usable_cores() > 1 and config.threads == 1
+    return overlaps(config, callbacks) and has_spare_core
+
+
 class Updating:
     """A second process, when a spare core would otherwise idle. Updates read the `needed` parts."""
 
     def __init__(
         self,
         config: Config,
+        device: str,
         parts: Parts,
         needed: tuple[str, ...],
         callbacks: Dispatcher,
@@ -33,13 +47,9 @@ class Updating:
     ) -> None:
         self._config, self._parts, self._needed = config, parts, needed
         self._callbacks, self._stack = callbacks, stack
-        # Such a callback must run just before the update, and replicas must update in step.
-        is_free = not (callbacks.overrides("on_update_start") or detect_launch())
-        self._overlaps = config.overlap and config.replicas == 1 and is_free
-        has_spare_core = os.name == "posix" and usable_cores() > 1 and config.threads == 1
-        self._wants_worker = self._overlaps and has_spare_core
+        self._wants_worker = wants_process(config, callbacks)
         self._stranded = parts.unsendable(config, needed)
-        is_sure = self._wants_worker and config.fastest_device == "cpu" and not self._stranded
+        is_sure = self._wants_worker and device == "cpu" and not self._stranded
         self._worker = self._spawn() if is_sure else None
 
     def executor(self, backend: Backend) -> Executor:
@@ -50,7 +60,7 @@ class Updating:
             why = f"it cannot import {self._stranded[0]}, as it could from a module of its own"
             warn_of_no_overlap(why)
         if not wants_worker or self._stranded:
-            return Inline(host, defers=self._overlaps)
+            return Inline(host, defers=overlaps(config, callbacks))
         if worker and worker.variables != worker_variables(backend.name):
             worker.close()  # it was started on a wrong guess
             worker = None

@@ -1,19 +1,37 @@
 """Messages between two processes of one machine: a line of JSON, and arrays in shared memory."""
 
+import errno
 import json
 import mmap
 import os
 import selectors
 import tempfile
-from collections.abc import Callable, Iterable, Sequence
-from itertools import cycle
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
+from marl.errors import MarlError
+
 SLOTS = 2  # so that one message can be written while the one before is in use
 ALIGNMENT = 64
-_TYPE, _ARRAY = "$type", "$array"
+_TYPE, _ARRAY = "\0type", "\0array"  # which nobody calls a team or a setting
+
+
+@contextmanager
+def within_limits() -> Iterator[None]:
+    """Names the limit of the system that a helper process or its shared memory has met."""
+    try:
+        yield
+    except OSError as error:
+        advice = {errno.EMFILE: "raise `ulimit -n`", errno.EFBIG: "raise `ulimit -f`"}
+        raise MarlError(
+            f"a helper process or its shared memory cannot be had ({error.strerror}): "
+            f"{advice.get(error.errno or 0, 'free some memory')}, or use fewer, as with "
+            "--jobs, env.workers and overlap=false"
+        ) from error
 
 
 def anonymous_file() -> int:
@@ -38,7 +56,7 @@ class Channel:
         types: Iterable[type],
         wait: Callable[[int, int], None] = lambda *_: None,
     ) -> None:
-        self._pipe, self._files, self._wait = pipe, cycle(files), wait
+        self._pipe, self._files, self._wait = pipe, deque(files), wait
         self._types = {kind.__name__: kind for kind in types}
         self._memory = {file: np.empty(0, np.uint8) for file in files}
         self._unread = bytearray()
@@ -87,9 +105,11 @@ class Channel:
         return json.loads(text, object_hook=decode)
 
     def _next_slot(self, size: int) -> np.ndarray:
-        file = next(self._files)
+        file = self._files[0]
         if len(self._memory[file]) < size:
-            if os.fstat(file).st_size < size:
-                os.ftruncate(file, 2 * size)
-            self._memory[file] = np.frombuffer(mmap.mmap(file, 0), np.uint8)
+            with within_limits():
+                if os.fstat(file).st_size < size:
+                    os.ftruncate(file, 2 * size)
+                self._memory[file] = np.frombuffer(mmap.mmap(file, 0), np.uint8)
+        self._files.rotate()  # only now, so that a message that did not fit takes no turn
         return self._memory[file]

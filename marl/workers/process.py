@@ -10,19 +10,24 @@ import signal
 import subprocess
 import sys
 import threading
-import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple, NoReturn
+from weakref import WeakSet
 
 import numpy as np
 import psutil
 
-from marl.errors import MarlError
+from marl.errors import MarlError, ProcessLostError
 from marl.process import child_environment, own_process
-from marl.workers.channel import SLOTS, Channel, anonymous_file
+from marl.workers.channel import SLOTS, Channel, anonymous_file, within_limits
+from marl.workers.signals import handling, held_back
 
 POLL_SECONDS = 0.25
+FILES_EACH = 16  # descriptors that one helper takes in the first process
+# A scheduler may send these to every process. The first needs the others in order to save.
+_STOPS = [getattr(signal, f"SIG{n}", signal.SIGINT) for n in ("INT", "TERM", "USR1", "USR2")]
+_OPEN: WeakSet["Worker"] = WeakSet()
 # Otherwise glibc hands each message's buffers back to the system, and faults them in again.
 KEEP_FREED_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(2**28), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
 
@@ -65,24 +70,32 @@ class Worker:
         timeout: float,
     ) -> None:
         self._job, self._timeout, self.variables = job, timeout, variables
-        self._files = [anonymous_file() for _ in range(2 * SLOTS + 1)]
-        self._tasks = Tasks(self._files[-1])
-        (their_in, our_out), (our_in, their_out) = os.pipe(), os.pipe()
-        theirs = [their_in, their_out, *self._files]
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-m", module, *map(str, theirs)],
-            stdin=subprocess.DEVNULL,
-            pass_fds=theirs,
-            env=KEEP_FREED_MEMORY | child_environment(variables),
-            start_new_session=True,  # Ctrl-C is for the first process, which needs this one to save
-        )
-        os.close(their_in)
-        os.close(their_out)
+        self._files: list[int] = []
+        _allow_files(FILES_EACH * (len(_OPEN) + 1))
+        with within_limits(), ExitStack() as handed_over, ExitStack() as on_failure:
+            on_failure.callback(self._close_files)
+            self._files.extend(anonymous_file() for _ in range(2 * SLOTS + 1))
+            self._tasks, theirs = Tasks(self._files[-1]), []
+            for they_write in (False, True, False):  # their messages, their answers, a lifeline
+                own, other = os.pipe()[:: 1 if they_write else -1]
+                self._files.append(own)
+                theirs.append(other)
+                handed_over.callback(os.close, other)
+            *shared, our_out, our_in, _ = self._files
+            with held_back(_STOPS):
+                self._process = subprocess.Popen(
+                    [sys.executable, "-P", "-m", module, *map(str, theirs + shared)],
+                    stdin=subprocess.DEVNULL,
+                    pass_fds=theirs + shared,
+                    env=KEEP_FREED_MEMORY | child_environment(variables),
+                    start_new_session=True,  # so that it can be ended with whatever it starts
+                )
+            on_failure.pop_all()
         os.set_blocking(our_out, False)
-        self._out = Channel(our_out, self._files[:SLOTS], types, self._wait)
-        self._in = Channel(our_in, self._files[SLOTS:-1], (*types, Refusal), self._wait)
-        self._files += [our_out, our_in]
+        self._out = Channel(our_out, shared[:SLOTS], types, self._wait)
+        self._in = Channel(our_in, shared[SLOTS:-1], (*types, Refusal), self._wait)
         self._unanswered = 0
+        _OPEN.add(self)
 
     @property
     def is_idle(self) -> bool:
@@ -120,7 +133,11 @@ class Worker:
         if self._files:
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._process.pid, signal.SIGKILL)  # with whatever it has started
-        self._process.wait()
+            self._process.wait()
+        self._close_files()
+
+    def _close_files(self) -> None:
+        _OPEN.discard(self)
         while self._files:
             os.close(self._files.pop())
 
@@ -142,39 +159,63 @@ class Worker:
                     raise self._lost(f"{fault} for {self._timeout:g} seconds (worker_timeout)")
 
     def _lost(self, fate: str) -> MarlError:
-        return MarlError(
-            f"the process that {self._job(self._tasks.read()[1])} {fate}; "
-            "`marl resume` carries on from the last checkpoint"
-        )
+        return ProcessLostError(f"the process that {self._job(self._tasks.read()[1])} {fate}")
+
+
+def _allow_files(count: int) -> None:
+    """Raise the soft limit of open files, as far as the hard one lets it, to leave that many."""
+    import resource  # which Windows lacks
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(OSError, ValueError):
+        if 0 <= soft < (needed := psutil.Process().num_fds() + count):
+            resource.setrlimit(
+                resource.RLIMIT_NOFILE, (needed if hard < 0 else min(needed, hard), hard)
+            )
+
+
+def _disown_in_child() -> None:
+    """A process that an environment forks must neither end the helpers nor keep them alive."""
+    for worker in list(_OPEN):
+        worker._close_files()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_disown_in_child)
 
 
 def serve(start: Callable[[Tasks], Callable[[Any], Any]], types: Sequence[type]) -> NoReturn:
     """The life of a Worker's process, which ends with the first. `start` gives what answers."""
     own_process()
-    signal.signal(signal.SIGTERM, lambda *_: None)  # unlike SIG_IGN, no child inherits this
-    threading.Thread(target=_end_with_parent, args=(os.getppid(),), daemon=True).start()
-    inbox, outbox, *files, status = map(int, sys.argv[1:])
+    inbox, outbox, lifeline, *files, status = map(int, sys.argv[1:])
     for pipe in (inbox, outbox):  # a process of the user's must not keep them open
         os.set_inheritable(pipe, False)
+    _end_with(lifeline)
     messages, answers = Channel(inbox, files[:SLOTS], types), Channel(outbox, files[SLOTS:], types)
     answer = start(Tasks(status))
-    with suppress(EOFError, BrokenPipeError, KeyboardInterrupt):
+    # Not SIG_IGN, which the programs that it starts would inherit.
+    with handling(_STOPS, lambda *_: None), suppress(EOFError, BrokenPipeError, KeyboardInterrupt):
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOPS)
         while True:
-            message = messages.receive()
             try:
-                reply = answer(message)
+                reply = answer(messages.receive())
+                with suppress(OSError):
+                    sys.stdout.flush()
+                answers.send(reply)
             except MarlError as error:
-                reply = Refusal(str(error))
-            sys.stdout.flush()
-            answers.send(reply)
+                answers.send(Refusal(str(error)))
     _end()
 
 
-def _end_with_parent(parent: int) -> None:
-    """A worker that is busy or stuck would not notice that its pipe has closed."""
-    while os.getppid() == parent:
-        time.sleep(1)
-    _end()
+def _end_with(lifeline: int) -> None:
+    """When the first process goes, and with it the other end of that pipe, so does this one."""
+    import fcntl  # which Windows lacks
+
+    if hasattr(fcntl, "F_SETSIG"):  # Linux then ends it, even if C code holds the interpreter
+        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
+        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+    threading.Thread(target=lambda: os.read(lifeline, 1) or _end(), daemon=True).start()
 
 
 def _end() -> NoReturn:

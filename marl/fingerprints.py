@@ -1,12 +1,13 @@
-"""Describes the code that a run was handed, so that two partials or closures can be told apart."""
+"""Checksums of the user's code and the values that it reads, to tell when two of them differ."""
 
 import dis
 import inspect
+import sys
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from marl.imports import name_of
 
 MAX_DEPTH, MAX_SHOWN = 5, 50
 _PLAIN = (bool, int, float, complex, str, bytes, type(None))
+_DATA = (*_PLAIN, list, tuple, set, dict, np.ndarray, np.generic, FunctionType, SimpleNamespace)
 
 
 def fingerprint(code: Callable[..., Any]) -> str:
@@ -28,7 +30,45 @@ def fingerprint(code: Callable[..., Any]) -> str:
     held = ", ".join(f"{key}={value!r}" for key, value in _held(code) if isinstance(value, _PLAIN))
     inner = code.func if isinstance(code, partial) else code
     words = f"{getattr(inner, '__name__', type(inner).__name__).strip('<>')}({held})"
-    return f"{words[:MAX_SHOWN]} #{zlib.crc32(repr(_essence(code, MAX_DEPTH)).encode()):08x}"
+    return f"{words[:MAX_SHOWN]} #{_checksum(code):08x}"
+
+
+def variables_near(code: Callable[..., Any]) -> dict[str, dict[str, int]]:
+    """By module and name, a checksum of each variable and class attribute that a script could set.
+
+    The modules are that of `code`, and those of the user's own that it leads to.
+    """
+    home, found = getattr(code, "__module__", None) or "", dict[str, dict[str, int]]()
+    waiting = [home]
+    while waiting:
+        name = waiting.pop()
+        if name in found or not _is_users(name, home):
+            continue
+        values = dict(vars(sys.modules[name]))
+        for key, value in list(values.items()):
+            origin = value if isinstance(value, type | FunctionType) else type(value)
+            waiting.append(value.__name__ if isinstance(value, ModuleType) else origin.__module__)
+            if isinstance(value, type) and value.__module__ == name:
+                values |= {f"{key}.{attribute}": own for attribute, own in vars(value).items()}
+        found[name] = {
+            key: _checksum(value)
+            for key, value in values.items()
+            if not key.endswith("__")
+            and (isinstance(value, _DATA) or _is_users(type(value).__module__, home))
+        }
+    return found
+
+
+def _is_users(name: str, home: str) -> bool:
+    """Whether a module is of the same package as `home`, or else of no library."""
+    file, package = getattr(sys.modules.get(name), "__file__", None), str(name).partition(".")[0]
+    if not file or package == "marl" or package in sys.stdlib_module_names:
+        return False
+    return package == home.partition(".")[0] or "-packages" not in file
+
+
+def _checksum(value: Any) -> int:
+    return zlib.crc32(repr(_essence(value, MAX_DEPTH)).encode())
 
 
 def _essence(value: Any, depth: int) -> Any:
@@ -56,8 +96,13 @@ def _essence(value: Any, depth: int) -> Any:
 
 def _held(value: Any) -> Iterator[tuple[Any, Any]]:
     """The names and values on which a callable's or an object's behaviour depends."""
+    held: dict[Any, Any]
     if isinstance(value, partial):
-        held = {"function": value.func, **dict(enumerate(value.args)), **value.keywords}
+        held = {
+            "function": value.func,
+            **{str(n): x for n, x in enumerate(value.args)},
+            **value.keywords,
+        }
     elif isinstance(value, MethodType):
         held = {"function": value.__func__, "self": value.__self__}
     elif isinstance(value, FunctionType):
