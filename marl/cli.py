@@ -137,13 +137,13 @@ def _export(arguments: Arguments) -> None:
 
 
 def _tournament(arguments: Arguments) -> None:
-    from marl.evaluation.plots import check_image_path, plot_tournament
+    from marl.evaluation.drawing import check_figure
+    from marl.evaluation.rankings import plot_tournament
     from marl.evaluation.reports import describe_tournament
     from marl.evaluation.tournament import tournament
 
     def play() -> Any:
-        if arguments.out:
-            check_image_path(arguments.out)
+        check_figure(arguments.out)
         result = tournament(arguments.runs, games=arguments.games, **_play_options(arguments))
         if arguments.out:
             plot_tournament(result, arguments.out)
@@ -153,8 +153,17 @@ def _tournament(arguments: Arguments) -> None:
 
 
 def _plot(arguments: Arguments) -> None:
-    marl.plot(**_pick(arguments, "runs out metric smooth labels title xlabel ylabel csv"))
+    options = _pick(arguments, "runs out metric smooth title xlabel ylabel size csv")
+    marl.plot(labels=_labels(arguments), progress=True, **options)
     print(f"Wrote {arguments.out}")
+
+
+def _labels(arguments: Arguments) -> Any:
+    if not arguments.rename:
+        return arguments.labels
+    if arguments.labels or len(dict(arguments.rename)) < len(arguments.rename):
+        raise MarlError("give either --labels, or --rename once for each setting")
+    return dict(arguments.rename)
 
 
 def _sweep(arguments: Arguments) -> None:
@@ -177,7 +186,7 @@ def _sweep(arguments: Arguments) -> None:
 def _compare(arguments: Arguments) -> None:
     from marl.evaluation.reports import describe_comparison
 
-    options = _pick(arguments, "runs metric games out csv")
+    options = _pick(arguments, "runs metric games out size csv") | {"labels": _labels(arguments)}
     _report(
         arguments, lambda: marl.compare(progress=not arguments.json, **options), describe_comparison
     )
@@ -230,13 +239,20 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--games": {"type": _whole_number, "help": "for each pairing (20), or of an auction (200,000)"},
     "--against": {"help": "random (the default), rush, champion, module:function or a run folder"},
     "--json": {"action": "store_true", "help": "print one JSON object and nothing else"},
-    "--metric": {"help": "a name in metrics.jsonl (default: the first return)"},
+    "--metric": {"help": "a name in metrics.jsonl (default: the learning teams' return)"},
     "--seeds": {"type": _whole_number, "default": 1, "help": "how many, from the config's own up"},
     "--jobs": {"type": _whole_number, "help": "runs at a time (default: one a core)"},
     "--on": {"default": "local", "help": "local, ray or slurm"},
     "--resources": {"help": "Ray's task options or submitit's parameters, as {key: value, ...}"},
     "--smooth": {"type": _whole_number, "default": 1, "help": "average over this many lines"},
-    "--labels": {"nargs": "+", "help": "for the legend, one for each setting"},
+    "--labels": {"nargs": "+", "help": "one for each setting, in the order of the runs"},
+    "--rename": {
+        "nargs": 2,
+        "action": "append",
+        "metavar": ("SETTING", "LABEL"),
+        "help": "label one setting, named by its value or its automatic label; may be repeated",
+    },
+    "--size": {"nargs": 2, "type": float, "metavar": ("WIDTH", "HEIGHT"), "help": "in inches"},
     **{f"--{text}": {"help": "text for the figure"} for text in ("title", "xlabel", "ylabel")},
     "--csv": {"type": Path, "help": "a file for the plotted numbers"},
     "--out": {"type": Path, "help": "where to write"},
@@ -303,27 +319,33 @@ def _parse(argv: Sequence[str] | None) -> Arguments:
     add(
         _compare,
         "say which setting is better, over seeds",
-        "runs --metric --games --json --out --csv",
+        "runs --metric --games --labels --rename --size --json --out --csv",
         runs=several,
-        metric={"help": "a name in metrics.jsonl (default: the first return), or tournament"},
+        metric={"help": "a name in metrics.jsonl (default: the learners' return), or tournament"},
         out={"help": "where to draw it, if anywhere"},
     )
     add(
         _plot,
         "draw learning curves, with a band over seeds",
-        "runs --metric --smooth --labels --title --xlabel --ylabel --out --csv",
+        "runs --metric --smooth --labels --rename --title --xlabel --ylabel --size --out --csv",
         runs=several,
         out=needed,
     )
     add(_config, "list the presets, or print one resolved", "config key=value")
 
     words = list(sys.argv[1:] if argv is None else argv)
-    pairs = zip(["", *words], words, strict=False)
-    has_texts = words[:1] == ["plot"]  # such as the label N=100
-    overrides = [word for before, word in pairs if _is_override(before, word) and not has_texts]
-    arguments = parser.parse_args([word for word in words if word not in overrides])
-    if overrides and not hasattr(arguments, "overrides"):
-        parser.error(f"this command takes no settings, but got {overrides[0]}")
+    start = next((index for index, word in enumerate(words) if word in commands.choices), None)
+    # Where a command takes no settings, a word such as N=100 may be an option's value.
+    is_plain = start is not None and commands.choices[words[start]].get_default("overrides") is None
+    pairs = zip(["", *words], words[:start] if is_plain else words, strict=False)
+    overrides = [word for before, word in pairs if _is_override(before, word)]
+    words = [word for word in words if word not in overrides]
+    if is_plain:
+        known, unknown = parser.parse_known_args(words)
+        loose = [*getattr(known, "runs", ()), getattr(known, "run", ""), *unknown]
+        if strays := overrides + [word for word in loose if _is_override("", word)]:
+            parser.error(f"this command takes no settings, but got {strays[0]}")
+    arguments = parser.parse_args(words)
     arguments.overrides = overrides
     return arguments
 

@@ -1,85 +1,88 @@
-"""Which runs are seeds of one experiment."""
+"""Which runs are seeds of one setting, and which settings meet in the same games."""
 
-import os
+import warnings
 from collections.abc import Sequence
-from contextlib import suppress
+from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 
-from marl.config.identity import deciding_settings
-from marl.errors import MarlError
-from marl.runs.folder import CONFIG, PathLike, RunFolder
-from marl.runs.metrics import read_metrics
-from marl.runs.policies import SavedPolicies
-
-MAX_LABEL_KEYS = 3  # more are too many to read in a legend
+from marl.evaluation.logged import LoggedRun, Runs, open_runs
+from marl.evaluation.naming import Name, differing_keys, fewest_keys, name_settings
+from marl.parts import KEYS
 
 
-class _Run:
-    def __init__(self, folder: RunFolder) -> None:
-        self.path = folder.path
-        self.settings = deciding_settings(folder.read_config()) | folder.read_code()
-        self.seed = self.settings.pop("seed")
-        self.log = [line | {"seconds": 0} for line in read_metrics(folder.path)]
-        # A factory's choices are in no config, but most of them show in the teams.
-        self.sizes, self.spaces = "", list[object]()
-        with suppress(MarlError):  # an auction, or no checkpoint yet
-            teams = SavedPolicies.load(folder).teams
-            self.sizes = ", ".join(f"{len(team.agents)} of {team.name}" for team in teams)
-            self.spaces = [(team.observation, team.actions) for team in teams]
+@dataclass(frozen=True, eq=False)
+class Setting:
+    """Runs that differ only in their seeds or, once pooled, in their games too."""
 
-    def is_like(self, other: "_Run") -> bool:
-        same_teams = (self.sizes, self.spaces) == (other.sizes, other.spaces)
-        return self.settings == other.settings and (same_teams or not (self.sizes and other.sizes))
+    name: Name
+    runs: Sequence[LoggedRun]
 
 
-def find_runs(paths: PathLike | Sequence[PathLike]) -> list[PathLike]:
-    """A folder of runs, such as a sweep's, stands for those directly under it."""
-    found: list[PathLike] = []
-    for path in [paths] if isinstance(paths, str | os.PathLike) else paths:
-        folder = Path(path).expanduser()
-        inside = [] if (folder / CONFIG).is_file() else sorted(folder.glob(f"*/{CONFIG}"))
-        found += [file.parent for file in inside] or [path]
-    if not found:
-        raise MarlError("name at least one run")
-    return found
+def group_by_settings(runs: Runs) -> dict[str, list[Path]]:
+    """The folders of each setting's seeds, by its automatic label."""
+    return {own.name.label: [run.path for run in own.runs] for own in group(open_runs(runs))}
 
 
-def group_by_settings(runs: PathLike | Sequence[PathLike]) -> dict[str, list[Path]]:
-    """Each group is labelled with what sets it apart. No seed counts twice in a group."""
-    folders = {os.path.realpath(f.path): f for f in map(RunFolder.open, find_runs(runs))}
-    groups: list[list[_Run]] = []
-    for run in map(_Run, folders.values()):
-        alike = [group for group in groups if all(map(run.is_like, group))]
-        if any((run.seed, run.log) == (own.seed, own.log) for group in alike for own in group):
-            continue  # a repeat, which tells nothing new
-        if free := [group for group in alike if all(run.seed != own.seed for own in group)]:
+def group(runs: Sequence[LoggedRun]) -> list[Setting]:
+    """Settings in the order of their first runs. No seed counts twice in one."""
+    groups: list[list[LoggedRun]] = []
+    for run in runs:
+        alike = [own for own in groups if all(map(run.is_like, own))]
+        if any(run.repeats(other) for own in alike for other in own):
+            continue
+        if free := [own for own in alike if all(run.seed != other.seed for other in own)]:
             free[0].append(run)
         else:
             groups.append([run])
-    labels = _labels([group[0] for group in groups])
-    return {label: [run.path for run in group] for label, group in zip(labels, groups, strict=True)}
+    _warn_of_unknown_code([own[0] for own in groups if len(own) > 1])
+    firsts = [own[0] for own in groups]
+    return list(map(Setting, name_settings(firsts, differing_keys(firsts)), groups))
 
 
-def _labels(runs: Sequence[_Run]) -> list[str]:
-    """By settings, or failing that by teams too, or failing that by folder."""
-    keys = dict.fromkeys(key for run in runs for key in run.settings)
-    differing = [key for key in keys if len({run.settings.get(key) for run in runs}) > 1]
-    for key in reversed(differing) if len(differing) > MAX_LABEL_KEYS else ():
-        # Many keys may follow from one, as an algorithm's options do from its name.
-        rest = [other for other in differing if other != key]
-        if rest and _count_apart(runs, rest) == _count_apart(runs, differing):
-            differing = rest
-    by_settings = [
-        ", ".join(f"{key}={run.settings.get(key)}" for key in differing or ["algorithm"])
+def _warn_of_unknown_code(runs: Sequence[LoggedRun]) -> None:
+    unknown = {
+        f"{key}={run.settings[key]}"
         for run in runs
-    ]
-    by_settings = [label.replace("'", "") for label in by_settings]
-    by_teams = [f"{label}, {run.sizes}" for label, run in zip(by_settings, runs, strict=True)]
-    for labels in (by_settings, by_teams):
-        if len(differing) <= MAX_LABEL_KEYS and len(set(labels)) == len(runs):
-            return labels
-    return [str(run.path) for run in runs]
+        for key in KEYS.values()
+        if "<" in run.settings.get(key, "") and key not in run.code
+    }
+    if unknown:
+        warnings.warn(
+            f"runs with {' and '.join(sorted(unknown))} are pooled as seeds, though they have no "
+            "record of what that code held; if it differed between them, they cannot be told "
+            "apart, so list each kind in a call of its own",
+            stacklevel=1,
+        )
 
 
-def _count_apart(runs: Sequence[_Run], keys: Sequence[str]) -> int:
-    return len({tuple(map(run.settings.get, keys)) for run in runs})
+def by_game(settings: Sequence[Setting]) -> dict[str, list[Setting]]:
+    """Each game's settings, with the runs that they have in it."""
+    names = dict.fromkeys(run.game for own in settings for run in own.runs)
+    # A partial records only its function's name, where `env.id` has the module's too.
+    whole = {name: next((n for n in names if n.endswith(f":{name}")), name) for name in names}
+    games: dict[str, list[Setting]] = {}
+    for game in dict.fromkeys(whole.values()):
+        parts = (replace(s, runs=[r for r in s.runs if whole[r.game] == game]) for s in settings)
+        games[game] = [own for own in parts if own.runs]
+    return games
+
+
+def pool_games(settings: Sequence[Setting]) -> list[Setting] | None:
+    """Settings over all games, if there are several games and each has the same several settings.
+
+    Keys that are not needed to tell a game's settings apart may differ by game, as presets do.
+    """
+    games = list(by_game(settings).values())
+    if len(games) < 2 or len(games[0]) < 2:
+        return None
+    firsts = [[own.runs[0] for own in game] for game in games]
+    keys = fewest_keys(firsts, list(dict.fromkeys(chain(*map(differing_keys, firsts)))))
+    pools: dict[tuple[str | None, ...], list[LoggedRun]] = {}
+    for own in settings:
+        pools.setdefault(tuple(map(own.runs[0].settings.get, keys)), []).extend(own.runs)
+    for runs in firsts:
+        if not len({tuple(map(run.settings.get, keys)) for run in runs}) == len(runs) == len(pools):
+            return None
+    names = name_settings([runs[0] for runs in pools.values()], keys)
+    return list(map(Setting, names, pools.values()))

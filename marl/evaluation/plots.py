@@ -1,71 +1,97 @@
-"""Learning curves, comparisons and a tournament's heat map."""
+"""Learning curves."""
 
-import csv as csv_format
-from collections.abc import Sequence
-from pathlib import Path
+import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-import matplotlib
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from marl.errors import MarlError
-from marl.evaluation.curves import choose_metric, curves_of
-from marl.evaluation.grouping import group_by_settings
-from marl.evaluation.scores import Record
-from marl.evaluation.statistics import bootstrap, interquartile_mean
-from marl.runs.files import writing
+from marl.evaluation.curves import curves_of
+from marl.evaluation.drawing import (
+    Size,
+    as_text,
+    check_figure,
+    largest_size,
+    save_figure,
+    save_table,
+)
+from marl.evaluation.grouping import by_game, group, pool_games
+from marl.evaluation.labels import Labels, assign_labels
+from marl.evaluation.logged import Runs, open_runs
+from marl.evaluation.statistics import interquartile_mean, margin_of_error
 from marl.runs.folder import PathLike
 
-IMAGE_SUFFIXES = (".png", ".svg", ".pdf", ".jpg")
 POINTS = 200
-
-
-def check_image_path(out: Path) -> None:
-    if out.suffix.lower() not in IMAGE_SUFFIXES:
-        raise MarlError(f"--out must end in one of {', '.join(IMAGE_SUFFIXES)}, got {out}")
+COLUMNS = 3  # of panels, one for each game
+DASHES, MARKERS = ("-", "--", "-.", ":"), "os^DvPX*<"
+MAX_INSIDE = (6, 45)  # a legend with more labels, or longer ones, would hide the curves
 
 
 def plot(
-    runs: PathLike | Sequence[PathLike],
+    runs: Runs,
     out: PathLike | None = None,
     metric: str | None = None,
     *,
     smooth: int = 1,
-    labels: Sequence[str] | None = None,
+    labels: Labels | None = None,
     title: str | None = None,
     xlabel: str | None = None,
     ylabel: str | None = None,
+    size: Size | None = None,
     csv: PathLike | None = None,
+    progress: bool = False,
 ) -> Figure:
-    """Draw learning curves: the interquartile mean over seeds, in a 95% bootstrap band.
+    """Draw learning curves: the interquartile mean over seeds in a 95% band, with a panel a game.
 
-    `smooth` averages each run's last so many lines. `csv` is a file for the plotted numbers.
+    `labels` maps a setting's automatic label or value to its name in the legend, as {"mfq": "MF-Q"}
+    does, or lists the names in the order of `runs`. `progress` prints which went to which.
+    `smooth` averages each run's last so many lines. `size` is the width and height in inches, and
+    `csv` a file for the plotted numbers.
     """
-    if out:
-        check_image_path(Path(out))
-    groups = group_by_settings(runs)
+    check_figure(out, size)
     if smooth < 1:
         raise MarlError("smooth is a number of lines from 1 up")
-    if labels is not None and len(labels) != len(groups):
-        raise MarlError(f"give one label for each of {len(groups)}: {'; '.join(groups)}")
-    metric = choose_metric([run for own in groups.values() for run in own], metric)
-    figure, rows = Figure(figsize=(7, 4), layout="constrained"), list[Any]()
-    axes = figure.subplots()
-    for index, (label, folders) in enumerate(groups.items()):
-        if not (curves := [_smoothed(c, smooth) for c in curves_of(folders, metric).values()]):
-            continue
-        label = labels[index] if labels else f"{label} (n={len(curves)})"
-        steps, centre, low, high = summary = _summarise(curves)
-        is_line = len(steps) == POINTS
-        axes.plot(steps, centre, "-" if is_line else "o", label=label, color=f"C{index}")
-        if is_line:
-            axes.fill_between(steps, low, high, color=f"C{index}", alpha=0.2, linewidth=0)
-        rows += [(label, *row) for row in summary.T.tolist()]
-    axes.set(title=title or "", xlabel=xlabel or "steps", ylabel=ylabel or metric)
-    axes.legend(fontsize="small")
-    _save(figure, out)
-    _write_csv(csv, [("setting", "steps", metric, "low", "high"), *rows])
+    settings = group(listed := open_runs(runs))
+    metric, curves = curves_of(settings, metric)
+    if labels is None or isinstance(labels, Mapping) or len(labels) != len(settings):
+        settings = pool_games(settings) or settings
+    given = {own.name: label for own, label in assign_labels(labels, settings, listed).items()}
+    styles = {own.name: _style(index) for index, own in enumerate(settings)}
+    games = {
+        game: part
+        for game, part in by_game(settings).items()
+        if any(run in curves for own in part for run in own.runs)
+    }
+    figure, rows, room = Figure(layout="constrained"), list[Any](), np.zeros(2)
+    shape = (math.ceil(len(games) / COLUMNS), min(len(games), COLUMNS))
+    for index, (game, part) in enumerate(games.items(), 1):
+        axes, lines = figure.add_subplot(*shape, index), {}
+        where = (game,) * (len(games) > 1)
+        for own in part:
+            if not (seeds := [_smoothed(curves[run], smooth) for run in own.runs if run in curves]):
+                continue
+            label = given.get(own.name, f"{own.name.label} (n={len(seeds)})")
+            summary = _summarise(seeds)
+            lines[_draw(axes, summary, label, styles[own.name])] = own.name in given
+            rows += [(label, *row, *where) for row in summary.T.tolist()]
+            if progress:
+                words = _describe([own.name.label, *where], len(seeds), summary)
+                print(f"  {label}: {words}" if own.name in given else f"  {words}")
+        _limit_view(axes, [curves[run][1] for own in part for run in own.runs if run in curves])
+        axes.set_title(game if where else "", parse_math=False)
+        axes.xaxis.label.set(**as_text(xlabel or "steps", bool(xlabel)))
+        axes.yaxis.label.set(**as_text(ylabel or metric, bool(ylabel)))
+        room = np.maximum(room, _add_legend(axes, lines))
+    if title:
+        (figure.suptitle("") if len(games) > 1 else axes.title).set(**as_text(title, True))
+    fitting = shape[1] * ((5 if where else 7) + room[0]), shape[0] * max(4, room[1] + 1)
+    figure.set_size_inches(fitting if size is None else size)
+    save_figure(figure, out)
+    save_table([("setting", "steps", metric, "low", "high", *["game"] * len(where)), *rows], csv)
     return figure
 
 
@@ -76,75 +102,54 @@ def _smoothed(curve: np.ndarray, lines: int) -> np.ndarray:
 
 
 def _summarise(curves: Sequence[np.ndarray]) -> np.ndarray:
-    """Steps, centres, lows and highs."""
+    """Steps, centres, lows and highs. The last two are NaN where there can be no band."""
     first, last = max(c[0, 0] for c in curves), min(c[0, -1] for c in curves)
     if first >= last:  # they share no stretch of steps to average over
-        return np.concatenate(curves, axis=1)[[0, 1, 1, 1]]
+        points = np.concatenate(curves, axis=1)
+        return np.concatenate([points, np.full_like(points, np.nan)])
     steps = np.linspace(first, last, POINTS)
     values = np.array([np.interp(steps, *curve) for curve in curves]).T
-    band = bootstrap(lambda picks: interquartile_mean(values[:, picks]), len(curves))
-    return np.array([steps, interquartile_mean(values), *band])
+    centre, margin = interquartile_mean(values), margin_of_error(values) if curves[1:] else np.nan
+    return np.array([steps, centre, centre - margin, centre + margin])
 
 
-def plot_comparison(result: Record, out: PathLike | None, csv: PathLike | None) -> None:
-    """Each setting's seeds and interval, and beside them the chance that it beats each other."""
-    settings = sorted(result["settings"], key=lambda setting: setting["iqm"])
-    names, rows = [setting["label"] for setting in settings], list[Any]()
-    figure = Figure(figsize=(9, 1.4 + 0.4 * len(names)), layout="constrained")
-    left, right = figure.subplots(1, 2, sharey=True, width_ratios=(2, 1))
-    for row, own in enumerate(settings):
-        low, high = own["interval"] or [own["iqm"]] * 2
-        left.barh(row, high - low, 0.6, low, color="C0", alpha=0.3)
-        left.plot(own["values"], [row] * len(own["values"]), "C0.")
-        left.plot(own["iqm"], row, "k|", markersize=18)
-        rows.append((own["label"], "", own["iqm"], low, high))
-    for pair in result["beats"]:
-        row, column, chance = (
-            *map(names.index, (pair["setting"], pair["other"])),
-            pair["probability"],
-        )
-        right.text(len(names) - column, row, f"{chance:.2f}", ha="center", va="center")
-        rows.append((pair["setting"], pair["other"], chance, *(pair["interval"] or ("", ""))))
-    left.use_sticky_edges = False
-    left.set_yticks(range(len(names)), [f"{len(names) - i}. {n}" for i, n in enumerate(names)])
-    left.set(xlabel=f"{result['metric']}: interquartile mean, 95% interval")
-    places = range(1, len(names) + 1)
-    right.set(xticks=places, xlim=(0.5, len(names) + 0.5), xlabel="probability of beating")
-    _save(figure, out)
-    _write_csv(csv, [("setting", "beats", "value", "low", "high"), *rows])
+def _describe(names: Sequence[str], seeds: int, summary: np.ndarray) -> str:
+    why = "it has one seed" if seeds == 1 else "its seeds share no steps"
+    return f"{', '.join(names)}, n={seeds}" + f"; no band, since {why}" * math.isnan(summary[2, 0])
 
 
-def plot_tournament(result: Record, out: Path) -> None:
-    order = np.argsort(result["ratings"])[::-1]
-    rates = np.array(result["win_rates"])[np.ix_(order, order)]
-    names = [Path(result["runs"][index]).name for index in order]
-    if len(set(names)) < len(names):  # as with checkpoints of several runs at one step
-        names = [result["runs"][index] for index in order]
-    side = 3 + 0.4 * len(order)
-    figure = Figure(figsize=(side + 1, side), layout="constrained")
-    axes = figure.subplots()
-    axes.imshow(rates, cmap="RdBu", vmin=-0.25, vmax=1.25)
-    for (row, column), rate in np.ndenumerate(rates):
-        if row != column:
-            axes.text(column, row, f"{rate:.0%}", ha="center", va="center", fontsize="small")
-    rated = [f"{name} ({result['ratings'][i]:+.0f})" for name, i in zip(names, order, strict=True)]
-    axes.set_xticks(range(len(order)), names, rotation=45, ha="right")
-    axes.set_yticks(range(len(order)), rated)
-    axes.set_title(f"Row's score against column, {result['games']} games a pair")
-    _save(figure, out)
+def _style(index: int) -> dict[str, Any]:
+    """Dashes and markers tell 36 curves apart in print, without their colours."""
+    return {
+        "color": f"C{index}",
+        "linestyle": DASHES[index % len(DASHES)],
+        "marker": MARKERS[index % len(MARKERS)],
+        "markevery": (7 * index % 25, 25),  # staggered, for curves that lie on each other
+    }
 
 
-def _save(figure: Figure, out: PathLike | None) -> None:
-    if out:
-        # Publishers refuse the Type 3 fonts that a PDF would otherwise get.
-        with writing(Path(out)), matplotlib.rc_context({"pdf.fonttype": 42}):
-            Path(out).parent.mkdir(parents=True, exist_ok=True)
-            figure.savefig(Path(out), dpi=110)
+def _draw(axes: Axes, summary: np.ndarray, label: str, style: Mapping[str, Any]) -> Line2D:
+    steps, centre, low, high = summary
+    if len(steps) != POINTS:
+        style = {**style, "linestyle": "", "markevery": None}
+    axes.fill_between(steps, low, high, color=style["color"], alpha=0.2, linewidth=0)
+    return axes.plot(steps, centre, label=label, **style)[0]
 
 
-def _write_csv(out: PathLike | None, rows: Sequence[Sequence[Any]]) -> None:
-    if out:
-        with writing(path := Path(out)):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with path.open("w", encoding="utf-8", newline="") as file:
-                csv_format.writer(file).writerows(rows)
+def _limit_view(axes: Axes, values: Sequence[np.ndarray]) -> None:
+    """Two seeds' band is 13 times as wide as their gap, and showing it all flattens the curves."""
+    low, high = np.percentile(np.concatenate(values), (0, 100))
+    if room := (high - low) / 2:
+        axes.set_ylim(*np.clip(axes.get_ylim(), low - room, high + room))
+
+
+def _add_legend(axes: Axes, lines: Mapping[Line2D, bool]) -> Size:
+    """Returns the room that it needs beside the axes. `lines` says whose labels were given."""
+    labels, place = [str(line.get_label()) for line in lines], dict[str, Any]()
+    if len(labels) > MAX_INSIDE[0] or max(map(len, labels)) > MAX_INSIDE[1]:
+        place = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
+    # The words go in afterwards, since a legend skips any that begin with an underscore.
+    legend = axes.legend(lines, ["."] * len(lines), fontsize="small", handlelength=3.5, **place)
+    for text, label, is_given in zip(legend.get_texts(), labels, lines.values(), strict=True):
+        text.set(**as_text(label, is_given))
+    return largest_size([legend], axes.figure.dpi) if place else (0, 0)

@@ -73,22 +73,40 @@ def describe_tournament(result: Record) -> str:
     return "\n".join(lines)
 
 
+def ranked(result: Record) -> dict[str, list[Record]]:
+    """A comparison's settings, best first, by the game or the pooled games that rank them."""
+    games: dict[str, list[Record]] = {}
+    for own in result["settings"]:
+        games.setdefault(", ".join(sorted(own["games"])), []).append(own)
+    return {game: sorted(own, key=lambda s: -s["iqm"]) for game, own in games.items()}
+
+
 def describe_comparison(result: Record) -> str:
     """Best first, and each pair once."""
-    settings = sorted(result["settings"], key=lambda setting: -setting["iqm"])
-    width = max(len(setting["label"]) for setting in settings)
-    lines = [f"{result['metric']}: interquartile mean over seeds (95% bootstrap interval)"]
-    for own in settings:
-        figures = f"{own['iqm']:.4g}{_between(own['interval'], '.4g')}, n={len(own['runs'])}"
-        lines.append(f"  {own['label']:{width}}  {figures}")
-    order = [setting["label"] for setting in settings]
+    lines = [f"{result['metric']}: interquartile mean over seeds (95% interval)"]
+    if result["normalisation"]:
+        ranges = result["normalisation"]["ranges"].items()
+        lines.append(
+            "Normalised by game, from its lowest run (0) to its highest (1), and then pooled: "
+            + ", ".join(game + _between(ends, ".4g") for game, ends in ranges)
+        )
+    games, width = ranked(result), max(len(own["label"]) for own in result["settings"])
+    for game, settings in games.items():
+        lines += [f"In {game}:"] * (len(games) > 1)
+        for own in settings:
+            interval = _between(own["interval"], ".4g") or " (no interval)"
+            meant = f"  [{own['automatic_label']}]" * (own["label"] != own["automatic_label"])
+            figures = f"{own['iqm']:.4g}{interval}, n={len(own['runs'])}"
+            lines.append(f"  {own['label']:{width}}  {figures}{meant}")
     beats = {(pair["setting"], pair["other"]): pair for pair in result["beats"]}
     lines += ["The probability that a run of one has the higher value:"] * bool(beats)
-    for ours, theirs in combinations(order, 2):
-        pair = beats[ours, theirs]
-        chance = f"{pair['probability']:.2f}{_between(pair['interval'], '.2f')}"
-        lines.append(f"  {ours} over {theirs}: {chance}")
-    return "\n".join(lines)
+    for settings in games.values():
+        for ours, theirs in combinations([own["label"] for own in settings], 2):
+            pair = beats[ours, theirs]
+            chance = f"{pair['probability']:.2f}{_between(pair['interval'], '.2f')}"
+            lines.append(f"  {ours} over {theirs}: {chance if pair['interval'] else 'unknown'}")
+    notes = dict.fromkeys([*(own["note"] for own in result["settings"]), *result["notes"]])
+    return "\n".join([*lines, *(f"note: {note}" for note in notes if note)])
 
 
 def _between(interval: list[float] | None, form: str) -> str:

@@ -1,26 +1,129 @@
-"""Statistics for few seeds (Agarwal et al. 2021, arXiv 2108.13264)."""
+"""Estimates over few seeds (Agarwal et al. 2021, arXiv 2108.13264), with 95% intervals.
 
-from collections.abc import Callable
+That paper's bootstrap is far too narrow for a few seeds of one game, so the intervals here come
+from formulas. docs/comparing.md gives how often they cover the truth.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
+from scipy.special import stdtrit  # type: ignore[import-untyped]
 
-RESAMPLES = 2000
+from marl.evaluation.scores import Z_95
 
-
-def interquartile_mean(values: np.ndarray) -> np.ndarray:
-    """Along the last axis, without the lowest and the highest quarter, rounded down."""
-    count = values.shape[-1]
-    return np.sort(values)[..., count // 4 : count - count // 4].mean(axis=-1)
+_RATES = np.arange(2001) / 2000
 
 
-def chance_of_beating(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
-    """That one of our seeds has a higher value than one of theirs. A tie is a half."""
-    signs = np.sign(ours[..., :, None] - theirs[..., None, :])
-    return (signs.mean(axis=(-1, -2)) + 1) / 2
+class _Noise(NamedTuple):
+    """The sampling variance of an estimate, and its degrees of freedom."""
+
+    variance: np.ndarray
+    freedom: np.ndarray | float
+
+    @property
+    def margin(self) -> np.ndarray:
+        return stdtrit(self.freedom, 0.975) * np.sqrt(self.variance)
 
 
-def bootstrap(statistic: Callable[..., np.ndarray], *sizes: int) -> np.ndarray:
-    """The 95% interval of `statistic(picks, ...)`, which gets a resample of each group's seeds."""
-    rng = np.random.default_rng(0)
-    picks = [rng.integers(size, size=(RESAMPLES, size)) for size in sizes]
-    return np.percentile([statistic(*own) for own in zip(*picks, strict=True)], (2.5, 97.5), axis=0)
+def interquartile_mean(*games: np.ndarray) -> np.ndarray:
+    """The mean along the last axis, without the lowest and the highest quarter, rounded down.
+
+    Each array holds one game's seeds, and games weigh the same however many seeds they have.
+    """
+    values, weights = _winsorised(games)
+    return np.average(values, axis=-1, weights=weights)
+
+
+def margin_of_error(*games: np.ndarray) -> np.ndarray:
+    """Half the width of the 95% interval round `interquartile_mean`, for two seeds or more a game.
+
+    It is the wider of Tukey and McLaughlin's t interval for a trimmed mean and Student's for the
+    mean, since trimming can take away every seed that shows the spread.
+    """
+    middle, _ = _winsorised(games)
+    count = middle.shape[-1]
+    kept = count - 2 * (count // 4)
+    variance, freedom = _noise_of_means([g.clip(middle[..., :1], middle[..., -1:]) for g in games])
+    trimmed = _Noise(
+        variance * count * (count - 1) / (kept * (kept - 1)),
+        np.maximum(freedom * (kept - 1) / (count - 1), 1),
+    )
+    return np.fmax(trimmed.margin, _noise_of_means(games).margin)
+
+
+def _winsorised(games: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """All values in order, the trimmed ones moved to the nearest kept, and the weight of each."""
+    values = np.concatenate(games, axis=-1)
+    count, sizes = values.shape[-1], [own.shape[-1] for own in games]
+    weights = np.repeat(count / len(games) / np.array(sizes), sizes)[np.argsort(values)]
+    ends = weights.cumsum(axis=-1).round(12).clip(count // 4, count - count // 4)
+    weights, ranked = np.diff(ends, prepend=count // 4), np.sort(values)
+    low = np.where(weights > 0, ranked, np.inf).min(axis=-1, keepdims=True)
+    high = np.where(weights > 0, ranked, -np.inf).max(axis=-1, keepdims=True)
+    return ranked.clip(low, high), weights
+
+
+def _noise_of_means(samples: Sequence[np.ndarray]) -> _Noise:
+    """For the average of independent samples' means, with Welch's degrees of freedom."""
+    sizes = [own.shape[-1] for own in samples]
+    parts = [own.var(axis=-1, ddof=1) / size for own, size in zip(samples, sizes, strict=True)]
+    total = np.sum(parts, axis=0)
+    shares = np.array(parts) / np.where(total, total, 1)
+    inverse = sum(share**2 / (size - 1) for share, size in zip(shares, sizes, strict=True))
+    return _Noise(total / len(samples) ** 2, 1 / np.where(total, inverse, 1))
+
+
+def chance_of_beating(ours: np.ndarray, theirs: np.ndarray) -> float:
+    """The probability that a seed of ours has a higher value than one of theirs. A tie is half."""
+    return float(_wins(ours, theirs).mean())
+
+
+def chance_interval(
+    games: Sequence[tuple[np.ndarray, np.ndarray]], slack: float = 0
+) -> list[float]:
+    """A 95% interval for `chance_of_beating`, averaged over the games' pairs of samples.
+
+    It is Newcombe's score interval (2006, method 5) with a correction for continuity, widened where
+    the samples differ in size or spread. `slack` is how far all of ours may be shifted by an error
+    that they share.
+    """
+    wins = [_wins(*pair) for pair in games]
+    seen = float(np.mean([own.mean() for own in wins]))
+    overlap = (1 - _RATES) / (2 - _RATES) + _RATES / (1 + _RATES)
+    modelled = sum((1 + (max(own.shape) - 1) * overlap) / own.size for own in wins)
+    measured = sum(w.mean(a).var() / w.shape[1 - a] for w in wins for a in (0, 1))
+    scale = np.maximum(modelled, measured / (seen * (1 - seen) or 1)) / len(games) ** 2
+    reach = Z_95 * np.sqrt(_RATES * (1 - _RATES) * scale) + 0.5 / sum(own.size for own in wins)
+    low, high = (
+        np.mean([chance_of_beating(ours + shift, theirs) for ours, theirs in games])
+        for shift in (-slack, slack)
+    )
+    return _RATES[(low - reach <= _RATES) & (high + reach >= _RATES)][[0, -1]].tolist()
+
+
+def _wins(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+    return (ours[:, None] > theirs) + (ours[:, None] == theirs) / 2
+
+
+def tournament_values(scores: Sequence[np.ndarray]) -> np.ndarray:
+    """Each seed's mean score, from an array of [our seeds, theirs] for each other setting."""
+    return np.mean([own.mean(axis=1) for own in scores], axis=0)
+
+
+def opponents_margin(scores: Sequence[np.ndarray]) -> float:
+    """How far the draw of the opponents' seeds may shift `tournament_values`, at 95%."""
+    order = np.argsort(tournament_values(scores))
+    kept = order[len(order) // 4 : len(order) - len(order) // 4]
+    return float(_noise_of_means([own[kept].mean(axis=0) for own in scores]).margin)
+
+
+def tournament_interval(scores: Sequence[np.ndarray]) -> list[float]:
+    """A 95% interval for the interquartile mean of `tournament_values`."""
+    values = tournament_values(scores)
+    centre = float(interquartile_mean(values))
+    margin = float(np.hypot(margin_of_error(values), opponents_margin(scores)))
+    # A clean sweep shows no spread, yet the next seed may lose, so it gets Wilson's interval.
+    seeds = min(min(own.shape) for own in scores)
+    unseen = Z_95**2 / (seeds + Z_95**2)
+    return [max(min(centre - margin, 1 - unseen), 0.0), min(max(centre + margin, unseen), 1.0)]
