@@ -8,13 +8,13 @@ import signal
 import sys
 import warnings
 from collections.abc import Callable, Sequence
-from contextlib import redirect_stdout, suppress
+from contextlib import nullcontext, redirect_stdout, suppress
 from pathlib import Path
 from typing import Any
 
 import marl
-from marl.errors import MarlError, Stopped
-from marl.process import own_process
+from marl.errors import MarlError, Stopped, say
+from marl.process import forgiving_output, own_process
 
 Arguments = argparse.Namespace
 
@@ -22,13 +22,14 @@ Arguments = argparse.Namespace
 def main(argv: Sequence[str] | None = None) -> int:
     own_process()
     arguments = _parse(argv)
+    is_long = arguments.command in (_train, _resume, _sweep)  # whose work outweighs their output
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), forgiving_output() if is_long else nullcontext():
             warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
             arguments.command(arguments)
-        sys.stdout.flush()
+        if not is_long:
+            sys.stdout.flush()
     except BrokenPipeError:  # the reader left, as `head` does
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or exit flushes again
         return 1
     except MarlError as error:
         _say(f"error: {error}")
@@ -40,11 +41,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         _say("interrupted")
         return 128 + signal.SIGINT
+    finally:
+        for stream in (sys.stdout, sys.stderr):
+            try:
+                stream.flush()
+            except OSError:  # Python would try again at exit, and change the status
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
     return 0
 
 
 def _say(message: str) -> None:
-    print(f"marl: {message}", file=sys.stderr)
+    say(f"marl: {message}")
 
 
 def _train(arguments: Arguments) -> None:

@@ -5,8 +5,8 @@ import os
 import random
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from typing import Any, NamedTuple, Self
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import Any, NamedTuple, Self, TextIO
 
 TF_ONEDNN, TF_THREADS = "TF_ENABLE_ONEDNN_OPTS", "MARL_TF_INTRA_OP_THREADS"
 _is_owned = False
@@ -72,6 +72,29 @@ def applied(*settings: Setting) -> Iterator[None]:
 def child_environment(variables: Mapping[str, str]) -> dict[str, str]:
     """This process's variables and those, for a new Python that must find the same modules."""
     return {**os.environ, **variables, "PYTHONPATH": os.pathsep.join(sys.path)}
+
+
+class _Forgiving:
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        with suppress(OSError):
+            self._stream.write(text)
+        return len(text)
+
+    def flush(self) -> None:
+        with suppress(OSError):
+            self._stream.flush()
+
+
+def forgiving_output() -> AbstractContextManager[None]:
+    """Inside, whatever a full or closed log cannot take is dropped, whoever prints it."""
+    names = ("stdout", "stderr")
+    return applied(*(Setting.attribute(sys, n, _Forgiving(getattr(sys, n))) for n in names))
 
 
 @contextmanager

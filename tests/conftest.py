@@ -1,4 +1,5 @@
 import gc
+import subprocess
 
 import pytest
 from hypothesis import settings
@@ -7,6 +8,7 @@ import marl
 from marl.backends import BACKENDS, load_backend
 from marl.interfaces import Placement
 from marl.process import own_process
+from tests import forks
 from tests.helpers import small_battle
 
 own_process()  # or the order of the tests would decide how TensorFlow starts
@@ -47,5 +49,14 @@ def battle_run(tmp_path_factory):
     return marl.train(small_battle(), tmp_path_factory.mktemp("battle") / "run", progress=False)
 
 
+@pytest.fixture(autouse=True)
+def quick_processes(request, monkeypatch):
+    """Helper processes are forks too, but in a test that is marked `spawns`."""
+    if request.node.get_closest_marker("spawns"):
+        monkeypatch.setattr(subprocess, "Popen", forks.Forked.__base__)
+
+
 def pytest_collection_finish():
     gc.freeze()  # both frameworks are loaded by now, and each full collection would visit them
+    forks.open_server()
+    subprocess.Popen = forks.Forked

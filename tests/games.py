@@ -195,7 +195,7 @@ class Faulty(Toy):
         return super().observe(agent) * (np.nan if self.is_due("observation") else 1)
 
     def reward(self, agent, actions):
-        return np.nan if self.is_due("reward") else 1e30 if self.is_due("loss") else 1.0
+        return np.nan if self.is_due("reward") else 1e30 if self.is_due("huge") else 1.0
 
     def info(self, agent):
         return {"action_mask": np.zeros(3)} if self.is_due("mask") and agent == "agent_1" else {}

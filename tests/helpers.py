@@ -1,13 +1,16 @@
 import json
 import os
+import resource
 import signal
 import socket
 import subprocess
 import sys
 import time
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 
 import marl
@@ -17,6 +20,7 @@ from marl.errors import Stopped
 from marl.mean_fields import Crowd
 from marl.runs.metrics import read_metrics
 from marl.runs.policies import SavedPolicies
+from marl.workers.process import _OPEN
 
 ROOT = Path(__file__).parents[1]
 SMALL = (
@@ -85,14 +89,14 @@ def assert_same_weights(first, second, tolerance=0.0):
         np.testing.assert_allclose(first[name], second[name], rtol=0, atol=tolerance, err_msg=name)
 
 
-def start(*arguments, variables=None, cwd=ROOT):
+def start(*arguments, variables=None, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.PIPE):
     """A Python process with the checkout on its path."""
     return subprocess.Popen(
         [sys.executable, *map(str, arguments)],
         cwd=cwd,
         env=os.environ | {"PYTHONPATH": str(ROOT)} | (variables or {}),
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
+        stdout=stdout,
+        stderr=stderr,
         text=True,
     )
 
@@ -104,6 +108,35 @@ def finish(process, status=0):
         process.kill()
     assert process.returncode == status, err
     return out, err
+
+
+def helpers_of(module):
+    """The living helper processes of this one that run that module."""
+    own = (worker._process for worker in _OPEN if module in worker._process.args)
+    return [psutil.Process(each.pid) for each in own if each.poll() is None]
+
+
+def has_ended(process, within=5):
+    """Whether it is gone, or dead and not yet reaped, within that many seconds."""
+    deadline = time.monotonic() + within
+    with suppress(psutil.NoSuchProcess):
+        while process.status() != psutil.STATUS_ZOMBIE:
+            if time.monotonic() > deadline:
+                process.kill()
+                return False
+            time.sleep(0.01)
+    return True
+
+
+@contextmanager
+def limited(kind, soft):
+    """A lower `ulimit` for this process and the interpreters that it starts."""
+    before = resource.getrlimit(kind)
+    resource.setrlimit(kind, (soft, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(kind, before)
 
 
 def free_ports(count):

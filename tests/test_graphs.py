@@ -1,14 +1,21 @@
 """The path that a GPU takes. All but the calls to the device itself run on the CPU too."""
 
+import gc
+import weakref
+from functools import partial
+
 import numpy as np
 import pytest
-import tensorflow as tf
+import torch
 
 import marl
 from marl.backends import load_backend
 from marl.interfaces import Placement
+from marl.process import Setting, applied
 from marl.runs.metrics import read_metrics
-from tests.helpers import assert_same_run, assert_same_weights, small_battle, toy, weights_of
+from marl.torch.networks import Network
+from tests.helpers import assert_same_run, assert_same_weights, ppo, small_battle, toy, weights_of
+from tests.odd_games import Showing, pixels
 from tests.parity.cases import Case
 
 BLIND = ("exploration.epsilon=1", "steps=900")  # so that no game depends on a Q-value's last bits
@@ -46,6 +53,8 @@ def test_coded_rows_padding_and_graphs_train_as_the_plain_path(train, as_on_a_gp
 
 
 def test_when_a_graph_fails_the_plain_path_carries_on(backend, as_on_a_gpu, monkeypatch):
+    import tensorflow as tf
+
     expected, function = hundred_updates(backend), tf.function
 
     def fail(*_):
@@ -83,6 +92,101 @@ def test_auto_leaves_small_work_on_the_cpu():
     for name in (*heavy, "battle", "battle-strong", "battle-benchmark", "auction", "ising"):
         assert marl.load_config(name).fastest_device == ("auto" if name in heavy else "cpu")
     assert marl.load_config("battle", device="gpu").fastest_device == "gpu"
+
+
+def test_auto_counts_a_wide_first_layer_in_training_and_in_play(train, monkeypatch):
+    from marl.torch import distributed
+
+    asked, real = [], distributed._choose_device
+    monkeypatch.setattr(distributed, "_choose_device", lambda p: asked.append(p.device) or real(p))
+    config = marl.load_config(None, "backend=torch", "overlap=false", "steps=1", "env.games=1")
+    for side in (8, 84):
+        seen = np.zeros((side, side, 3), np.uint8)
+        marl.load_policy(train(config, env=partial(Showing, pixels(*seen.shape), seen)))
+    train(marl.load_config("battle-strong", "backend=torch", "overlap=false", "steps=1"))
+    assert asked == ["cpu", "cpu", "auto", "auto", "cpu"]
+
+
+def test_periodic_evaluation_builds_its_networks_once(train, monkeypatch):
+    built, build = [], Network.__init__
+    monkeypatch.setattr(Network, "__init__", lambda *a, **k: built.append(1) or build(*a, **k))
+    run = train(toy("Toy", "evaluation={steps: 30, games: 1}", steps=150))
+    assert sum("evaluation/score" in line for line in read_metrics(run)) == 5
+    assert len(built) == 4  # acting, online, target and evaluation
+
+
+def test_a_dropped_network_goes_at_once_and_takes_no_graph_from_another(as_on_a_gpu, monkeypatch):
+    captures = []
+
+    def capture(run):
+        """Its replay fails if any graph that was alive beside it has been destroyed."""
+        assert not torch.is_inference_mode_enabled()
+        destroyed = sum(own() is None for own in captures)
+
+        def replay():
+            assert sum(own() is None for own in captures) == destroyed
+            return outputs
+
+        outputs = run()
+        captures.append(weakref.ref(replay))
+        return replay
+
+    as_on_a_gpu("torch")
+    monkeypatch.setattr("marl.torch.graphs._capture", capture)
+    backend, rows = load_backend("torch"), Case().inputs(np.random.default_rng(0), 3)
+    kept, dropped = (Case().learner(backend) for _ in range(2))
+    for learner in [kept, dropped] * 4:
+        expected = learner.network.predict(rows)
+    gone = weakref.ref(dropped.network)
+    with applied(Setting(gc.isenabled, lambda on: gc.enable() if on else gc.disable(), False)):
+        del dropped, learner
+        assert gone() is None
+    np.testing.assert_equal(kept.network.predict(rows), expected)
+    assert [own() is None for own in captures] == [True, True, False]
+
+
+@pytest.mark.gpu
+@pytest.mark.filterwarnings("error:running without")
+def test_on_a_gpu_evaluation_and_dropped_policies_change_nothing_and_leak_nothing(train):
+    class Dropping(marl.Callback):
+        def on_log(self, event):
+            for _ in range(5):  # enough to be captured
+                event.policy.act({"red_0": np.zeros((13, 13, 5))})
+
+    config, held = small_battle(*BLIND, device="gpu", overlap=True), []
+    plain = weights_of(train(config))
+    for _ in range(3):
+        scored = marl.load_config(config, evaluation={"steps": 200, "games": 2})
+        assert_same_weights(weights_of(train(scored, callbacks=[Dropping()])), plain)
+        held.append(torch.cuda.memory_allocated())
+    assert held[2] <= held[1] * 1.1
+
+
+@pytest.mark.gpu
+def test_on_a_gpu_products_are_exact_whatever_the_caller_set():
+    def values(device):
+        learner = marl.make_learner({"observation": (512,)}, 64, backend="torch", device=device)
+        seen = np.random.default_rng(0).normal(0, 100, (256, 512))
+        return learner.network.predict({"observation": seen})["values"]
+
+    precision = torch.get_float32_matmul_precision, torch.set_float32_matmul_precision
+    with applied(Setting(*precision, "high")):
+        np.testing.assert_allclose(values("gpu"), values("cpu"), rtol=0, atol=1e-5)
+        assert torch.get_float32_matmul_precision() == "high"
+
+
+@pytest.mark.gpu
+def test_on_a_gpu_ppo_trains_a_recurrent_layer_in_acting_mode(train):
+    class Recurrent(torch.nn.GRU):
+        def __init__(self, inputs, actions):
+            super().__init__(2, actions + 1)
+
+        def forward(self, rows):
+            out = super().forward(rows["observation"][None])[0][0]
+            return {"logits": out[:, 1:], "values": out[:, :1]}
+
+    runs = [train(ppo("Toy", device=own, steps=200), network=Recurrent) for own in ("gpu", "cpu")]
+    assert_same_weights(*map(weights_of, runs), 1e-4)
 
 
 @pytest.mark.gpu

@@ -7,11 +7,14 @@ import pytest
 
 import marl
 from marl.errors import MarlError
+from marl.runs.folder import RunFolder
 from marl.runs.metrics import read_metrics
 from tests.helpers import (
     SMALL,
     assert_same_run,
     finish,
+    has_ended,
+    helpers_of,
     small_battle,
     start,
     stopped,
@@ -26,8 +29,7 @@ def two_cores(monkeypatch):
 
 
 def updaters():
-    alive = (child for child in psutil.Process().children() if child.status() != "zombie")
-    return [child for child in alive if "marl.training.updating" in child.cmdline()]
+    return helpers_of("marl.training.updating")
 
 
 class Watch(marl.Callback):
@@ -47,13 +49,13 @@ def test_the_result_is_the_same_with_and_without_it(train, tmp_path, backend_nam
     run = stopped(config, tmp_path / "stopped")
     marl.resume(run, callbacks=[Watch(lambda: seen.extend(updaters()))], progress=False)
     assert seen
-    assert not updaters()
+    assert all(map(has_ended, seen))
     assert_same_run(run, train(marl.load_config(config, overlap=False)))
 
 
 def test_its_errors_and_its_death_are_reported(train):
     with pytest.raises(MarlError, match="loss became NaN"):
-        train(toy("Faulty", "env.kwargs={fault: loss, after: 32}", overlap=True))
+        train(toy("Toy", "learner.learning_rate=1e15", "learner.refresh_period=99", overlap=True))
     victims = []
 
     def kill_once():
@@ -90,3 +92,19 @@ def test_a_run_that_is_suspended_as_a_whole_carries_on(tmp_path):
     for member in reversed(family):
         member.resume()
     assert "Saved in" in finish(process)[0]
+
+
+@pytest.mark.parametrize("per_update", [6, 64, 1])
+def test_a_stop_after_an_update_lands_in_the_same_round_with_and_without_it(train, per_update):
+    class Enough(marl.Callback):
+        def on_update_end(self, event):
+            if event.updates >= 3:
+                event.stop()
+
+    config = toy("Toy", f"learner.steps_per_update={per_update}", "env.games=4")
+    runs = [
+        train(marl.load_config(config, overlap=on), callbacks=[Enough()]) for on in (True, False)
+    ]
+    first, second = (RunFolder(run).checkpoints.newest_steps() for run in runs)
+    assert first == second < 400
+    assert_same_run(*runs)

@@ -157,9 +157,10 @@ def test_a_gpu_that_cannot_be_used_is_passed_over_or_refused(gpu, backend_name):
 def test_on_a_gpu_torch_is_exact_and_repeatable_while_it_computes(gpu, monkeypatch):
     cudnn = torch.backends.cudnn
     monkeypatch.setattr(cudnn, "benchmark", True)
+    monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32")  # as "high" sets it
 
     def flags():
-        precision = cudnn.conv.fp32_precision
+        (precision,) = {cudnn.conv.fp32_precision, torch.backends.cuda.matmul.fp32_precision}
         return torch.cuda.current_device(), cudnn.deterministic, cudnn.benchmark, precision
 
     cluster = load_backend("torch").cluster

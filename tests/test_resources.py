@@ -11,7 +11,7 @@ from marl import memory
 from marl.buffers import TrajectoryReplay
 from marl.errors import MarlError
 from tests.games import Faulty, Toy
-from tests.helpers import toy
+from tests.helpers import helpers_of, toy
 
 
 @pytest.fixture
@@ -90,3 +90,24 @@ def test_a_failure_closes_them_too(train, arguments, options):
     with pytest.raises(MarlError):
         train(toy("Toy", *options), env=ledger)
     assert set(ledger.closes.values()) == {1}
+
+
+def test_the_update_process_and_a_sweeps_other_jobs_are_counted(train, monkeypatch):
+    monkeypatch.setattr(memory, "available_memory", lambda: 0.8e9)
+    monkeypatch.setattr("marl.training.updating.usable_cores", lambda: 2)
+    train(toy("Toy", steps=1))
+    with pytest.raises(MarlError, match=r"needs 1\.0 GB"):
+        train(toy("Toy", steps=1, overlap=True))
+    monkeypatch.setenv(memory.JOBS, "4")
+    with pytest.raises(MarlError, match=r"has 0\.2 GB for each of 4 jobs"):
+        train(toy("Toy", steps=1))
+
+
+@pytest.mark.parametrize(("gigabytes", "workers"), [(0.6, 0), (0.85, 2), (8, 3)])
+def test_auto_takes_only_the_workers_that_fit(tmp_path, monkeypatch, gigabytes, workers):
+    monkeypatch.setattr(memory, "available_memory", lambda: gigabytes * 1e9)
+    monkeypatch.setattr("marl.training.stepping.usable_cores", lambda: 3)
+    monkeypatch.setattr("marl.training.stepping.count_workers", lambda *_: 3)
+    with marl.Trainer(toy("Toy", "env.workers=auto", "env.games=3"), tmp_path) as trainer:
+        trainer.train(120)
+        assert len(helpers_of("marl.envs.remote")) == workers

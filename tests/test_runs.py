@@ -121,7 +121,7 @@ def test_a_full_disk_keeps_the_last_checkpoint(battle_run, copied, monkeypatch):
         ("raises", r"step raised RuntimeError: the simulator fell over \(.*games.py:\d+\)"),
         ("observation", "observation of agent_0 holds NaN"),
         ("reward", "reward of agent_0 is NaN"),
-        ("loss", "loss became NaN or infinite"),
+        ("huge", r"reward of agent_0 holds 1e\+30"),
         ("mask", "agent_1 has no legal action"),
     ],
 )
@@ -130,9 +130,15 @@ def test_a_fault_is_named_and_the_last_checkpoint_survives(tmp_path, fault, mess
     with pytest.raises(MarlError, match=message):
         marl.train(toy("Faulty", env={"kwargs": kwargs}, checkpoint_seconds=0, steps=260), run)
     assert all(np.isfinite(array).all() for array in weights_of(run).values())
-    if fault != "loss":  # whose huge rewards are still in replay
-        marl.resume(run, env=lambda **_: Toy(), progress=False)
-        assert read_metrics(run)[-1]["steps"] == 264
+    marl.resume(run, env=lambda **_: Toy(), progress=False)
+    assert read_metrics(run)[-1]["steps"] == 264
+
+
+def test_a_loss_that_diverges_is_named_and_the_last_checkpoint_survives(tmp_path):
+    wild = ("learner.learning_rate=1e15", "learner.refresh_period=99", "checkpoint_seconds=0")
+    with pytest.raises(MarlError, match="loss became NaN or infinite"):
+        marl.train(toy("Toy", *wild), tmp_path)
+    assert all(np.isfinite(array).all() for array in weights_of(tmp_path).values())
 
 
 def test_an_environment_that_does_not_repeat_itself_still_resumes(tmp_path):

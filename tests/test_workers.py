@@ -12,12 +12,11 @@ import marl
 from marl.errors import MarlError
 from marl.training.stepping import count_workers
 from tests.games import Rich, Toy
-from tests.helpers import assert_same_run, small_battle, stopped, toy
+from tests.helpers import assert_same_run, helpers_of, small_battle, stopped, toy
 
 
 def workers():
-    alive = (child for child in psutil.Process().children() if child.status() != "zombie")
-    return [child for child in alive if "marl.envs.remote" in child.cmdline()]
+    return helpers_of("marl.envs.remote")
 
 
 class Count(marl.Callback):

@@ -19,7 +19,7 @@ import numpy as np
 import psutil
 
 from marl.errors import MarlError, ProcessLostError
-from marl.process import child_environment, own_process
+from marl.process import child_environment, forgiving_output, own_process
 from marl.workers.channel import SLOTS, Channel, anonymous_file, within_limits
 from marl.workers.signals import handling, held_back
 
@@ -194,13 +194,16 @@ def serve(start: Callable[[Tasks], Callable[[Any], Any]], types: Sequence[type])
     messages, answers = Channel(inbox, files[:SLOTS], types), Channel(outbox, files[SLOTS:], types)
     answer = start(Tasks(status))
     # Not SIG_IGN, which the programs that it starts would inherit.
-    with handling(_STOPS, lambda *_: None), suppress(EOFError, BrokenPipeError, KeyboardInterrupt):
+    with (
+        handling(_STOPS, lambda *_: None),
+        forgiving_output(),
+        suppress(EOFError, BrokenPipeError, KeyboardInterrupt),
+    ):
         signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOPS)
         while True:
             try:
                 reply = answer(messages.receive())
-                with suppress(OSError):
-                    sys.stdout.flush()
+                sys.stdout.flush()
                 answers.send(reply)
             except MarlError as error:
                 answers.send(Refusal(str(error)))
