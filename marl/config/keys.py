@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from copy import deepcopy
+from functools import cache
 from typing import Any, get_args, get_origin
 
 from pydantic import BaseModel
@@ -13,6 +14,7 @@ from marl.config.section import Schedule, Section, plain_word
 from marl.errors import MarlError, suggest
 
 _DEFAULTS = Config()
+_SCALARS = (int, float, bool, str, type(None))
 
 
 def assignments(value: Any, schema: Any, path: KeyPath) -> Iterator[tuple[KeyPath, Any]]:
@@ -23,8 +25,7 @@ def assignments(value: Any, schema: Any, path: KeyPath) -> Iterator[tuple[KeyPat
         value = value.model_dump()
     if schema is TeamConfig and isinstance(value, str | list | tuple):
         value = {"play" if isinstance(value, str) else "agents": value}
-    is_group = get_origin(schema) is dict or (_is_section(schema) and schema is not Schedule)
-    if is_group and value in (None, {}):  # a heading with nothing under it
+    if _is_group(schema) and value in (None, {}):  # a heading with nothing under it
         return
     if not isinstance(value, Mapping) or not value:
         yield path, value
@@ -35,15 +36,27 @@ def assignments(value: Any, schema: Any, path: KeyPath) -> Iterator[tuple[KeyPat
     if not all(isinstance(key, str) for key in value):
         yield path, value  # for the schema to refuse, since a config's keys are text
         return
+    fields, is_dict = _fields(schema) if _is_section(schema) else {}, get_origin(schema) is dict
     for key, child in value.items():
-        is_free = not _is_section(schema) and get_origin(schema) is not dict
-        name, dot, rest = (str(key), "", "") if is_free else str(key).partition(".")
-        if _is_section(schema):
+        name, dot, rest = str(key).partition(".") if fields or is_dict else (str(key), "", "")
+        if fields and name not in fields:
             name = _known_key(name, schema, path)
-            inner = schema.model_fields[name].annotation
+        inner = get_args(schema)[1] if is_dict else fields.get(name)
+        if fields and inner is None and not dot and type(child) in _SCALARS:
+            yield (*path, name), child  # as the call below would, only sooner
         else:
-            inner = None if is_free else get_args(schema)[1]
-        yield from assignments({rest: child} if dot else child, inner, (*path, name))
+            yield from assignments({rest: child} if dot else child, inner, (*path, name))
+
+
+@cache
+def _fields(section: type[Section]) -> dict[str, Any]:
+    """The type of each key of a section that has keys under it, and None for each other key."""
+    kinds = {name: field.annotation for name, field in section.model_fields.items()}
+    return {name: x if _is_group(x) or x is Schedule else None for name, x in kinds.items()}
+
+
+def _is_group(schema: Any) -> bool:
+    return get_origin(schema) is dict or (_is_section(schema) and schema is not Schedule)
 
 
 def _is_section(schema: Any) -> bool:
@@ -80,4 +93,5 @@ def assign(data: dict[str, Any], path: KeyPath, value: Any) -> None:
         data = data[name]
     if isinstance(current, Schedule) and path[-1] in ("fraction", "steps") and value is not None:
         data.pop("fraction" if path[-1] == "steps" else "steps", None)  # the newer length counts
-    data[path[-1]] = deepcopy(value)  # a later change must not reach back into its layer
+    # A later change must not reach back into its layer.
+    data[path[-1]] = value if type(value) in _SCALARS else deepcopy(value)

@@ -44,7 +44,7 @@ def load_config(
 
 
 def resolve(
-    source: str | os.PathLike[str] | Config | None,
+    source: str | os.PathLike[str] | Config | Origin | None,
     overrides: Sequence[str],
     settings: Mapping[str, Any],
     algorithms: Mapping[str, Any] = MappingProxyType({}),
@@ -52,7 +52,7 @@ def resolve(
 ) -> Config:
     """`algorithms` are classes by name. A saved config is whole, so nothing is imported for it."""
     changes = [_leaves(layer) for layer in (*map(_read_override, overrides), settings)]
-    origin = _origin_of(source)
+    origin = origin_of(source)
     written_for, was, name = (
         _algorithm_of(origin.file, *later)
         for later in ((), origin.changes, (*origin.changes, *changes))
@@ -79,7 +79,10 @@ def resolve(
     return config
 
 
-def _origin_of(source: str | os.PathLike[str] | Config | None) -> Origin:
+def origin_of(source: str | os.PathLike[str] | Config | Origin | None) -> Origin:
+    """The layers of settings behind a source. `resolve` takes them in a file's place."""
+    if isinstance(source, Origin):
+        return source
     if isinstance(source, Config):  # which may have been built, saved or changed by other means
         origin = source._origin
         result = origin.result or _leaves_of(_defaults(find_algorithm(source.algorithm, {}, False)))
@@ -96,7 +99,7 @@ def _origin_of(source: str | os.PathLike[str] | Config | None) -> Origin:
 
 def was_given(config: Config, *path: str) -> bool:
     """Whether its file or any change sets that key."""
-    origin = _origin_of(config)
+    origin = origin_of(config)
     return any(path in layer for layer in (origin.file, *origin.changes))
 
 
