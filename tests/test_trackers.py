@@ -4,7 +4,11 @@ import json
 import shutil
 import signal
 import threading
-from contextlib import suppress
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import chdir, suppress
+from itertools import count
+from types import SimpleNamespace
 
 import pytest
 
@@ -43,6 +47,10 @@ class Own(marl.Callback):
         event.log("own (count)", 7)
 
 
+def short(*overrides):
+    return toy("Toy", "steps=500", "log_steps=50", *overrides)
+
+
 def sent(*trackers):
     return [call[1] for tracker in trackers for call in tracker.calls if call[0] == "send"]
 
@@ -56,7 +64,7 @@ def test_wandb_carries_on_one_run(tmp_path, monkeypatch):
     for name in ("DIR", "CONFIG_DIR", "CACHE_DIR", "DATA_DIR"):
         monkeypatch.setenv(f"WANDB_{name}", str(tmp_path))
     try:
-        run = stopped(toy("Toy", "trackers=[wandb]", "log_steps=100"), tmp_path / "run")
+        run = stopped(short("trackers=[wandb]"), tmp_path / "run")
         marl.resume(run, progress=False)
         assert wandb.run is None
     finally:
@@ -85,19 +93,104 @@ def test_wandb_carries_on_one_run(tmp_path, monkeypatch):
     assert [(row["_step"], row["return/agent"]) for row in rows] == expected
 
 
-def test_mlflow_carries_on_one_run(tmp_path, monkeypatch):
-    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    """A new MLflow database, and what came of three runs that opened it at the same moment."""
+    folder = tmp_path_factory.mktemp("mlflow")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+        patch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{folder}/mlflow.db")
+        with chdir(folder), ThreadPoolExecutor(3) as threads:
+            import mlflow
+
+            first = [threads.submit(deliver, folder, None, {"x": n}) for n in range(3)]
+        yield SimpleNamespace(client=mlflow.MlflowClient(), first=first)
+
+
+def deliver(path, run_id, *lines, start=1, config=None):
+    """Send lines to MLflow as a run would, in an experiment named after its folder."""
+    tracker = Mlflow(experiment=path.name)
+    run_id = tracker.open(config or short(), path, run_id)
+    for steps, line in enumerate(lines, start):
+        tracker.send(steps, line)
+    tracker.close(failed=False)
+    return run_id
+
+
+def curves(client, run_id):
+    """By the name that a key stands for."""
+    data = client.get_run(run_id).data
+    return {
+        data.tags.get(key, key): sorted(x.value for x in client.get_metric_history(run_id, key))
+        for key in data.metrics
+    }
+
+
+def runs_in(client, experiment):
+    return client.search_runs([client.get_experiment_by_name(experiment).experiment_id])
+
+
+def test_runs_that_create_mlflows_database_together_are_all_sent(store):
+    sent = [curves(store.client, future.result()) for future in store.first]
+    assert sent == [{"x": [0]}, {"x": [1]}, {"x": [2]}]
+
+
+def test_distinct_names_stay_distinct_in_mlflow_over_a_resume(store, tmp_path):
+    names = ["speed>limit", "speed<limit", "a" * 250 + "x", "a" * 250 + "y", "b/", "b", "", "c?"]
+    first = {name: n for n, name in enumerate(names)}
+    late = {"c!": 100, "c_": 200, "speed_limit": 300}
+    run_id = deliver(tmp_path, None, first)
+    second = late | {name: first[name] + 10 for name in reversed(names)}
+    deliver(tmp_path, run_id, late, second, start=2)
+    expected = {name: [n, n + 10] for name, n in first.items()}
+    assert curves(store.client, run_id) == expected | {name: [n, n] for name, n in late.items()}
+
+
+def test_an_untagged_mlflow_curve_carries_on_under_its_key(store, tmp_path):
+    (tmp_path / "metrics.jsonl").write_text('{"steps": 1, "own (count)": 1}\n')
+    run_id = deliver(tmp_path, None)
+    store.client.log_metric(run_id, "own _count_", 1, step=1)
+    deliver(tmp_path, run_id, {"own [count]": 9, "own (count)": 2}, start=2)
+    assert curves(store.client, run_id) == {"own (count)": [1, 2], "own [count]": [9]}
+
+
+def test_distinct_settings_stay_distinct_in_mlflow(store, tmp_path):
+    kwargs = {"speed>limit": "s1", "speed<limit": "s2", "in": {"a.b": "s3", "a": {"b": "s4"}}}
+    run_id = deliver(tmp_path, None, {"x": 1}, config=toy("Toy", env={"kwargs": kwargs}))
+    assert {"s1", "s2", "s3", "s4"} <= set(store.client.get_run(run_id).data.params.values())
+
+
+@pytest.mark.parametrize("failures", [1, 999])
+def test_a_failure_while_opening_leaves_one_mlflow_run_that_has_ended(
+    store, tmp_path, monkeypatch, failures
+):
+    def log_batch(*arguments, **options):
+        if next(calls) < failures:
+            raise ConnectionError("the service is down")
+        return working(*arguments, **options)
+
+    calls, working, tracker = count(), type(store.client).log_batch, Mlflow(tmp_path.name)
+    with monkeypatch.context() as patch, warnings.catch_warnings(action="ignore"):
+        patch.setattr(type(store.client), "log_batch", log_batch)
+        run = marl.train(short("steps=100"), tmp_path / "run", callbacks=[tracker], progress=False)
+    assert [found.info.status for found in runs_in(store.client, tmp_path.name)] == ["FINISHED"]
+    marl.resume(run, callbacks=[tracker], progress=False)
+    (found,) = runs_in(store.client, tmp_path.name)
+    assert (found.info.status, found.data.params["steps"]) == ("FINISHED", "100")
+    assert len(curves(store.client, found.info.run_id)["seconds"]) == len(read_metrics(run))
+
+
+def test_mlflow_carries_on_one_run(store, tmp_path, monkeypatch):
     monkeypatch.setenv("MLFLOW_EXPERIMENT_NAME", "battles")
     monkeypatch.chdir(tmp_path)
     import mlflow
 
-    config = toy("Toy", "trackers=MLflow", "log_steps=100", "evaluation.steps=500")
+    config = short("trackers=MLflow", "log_steps=100", "evaluation={steps: 200, games: 1}")
     run = stopped(config, tmp_path / "run")
-    client, first = mlflow.MlflowClient(), json.loads((run / "tracker-mlflow.json").read_text())
+    client, first = store.client, json.loads((run / "tracker-mlflow.json").read_text())
     assert client.get_run(first["id"]).info.status == "KILLED"
-    marl.resume(run, steps=1800, callbacks=[Own()], progress=False)
-    (found,) = client.search_runs([client.get_experiment_by_name("battles").experiment_id])
+    marl.resume(run, steps=600, callbacks=[Own()], progress=False)
+    (found,) = runs_in(client, "battles")
     assert (found.info.run_name, found.info.status) == ("run", "FINISHED")
     assert found.data.params["learner.batch_size"] == "32"
     assert found.data.metrics["own _count_"] == 7
@@ -117,10 +210,10 @@ def test_mlflow_carries_on_one_run(tmp_path, monkeypatch):
 
 
 def test_lines_written_twice_after_a_kill_are_sent_once(tmp_path):
-    config, first, second = toy("Toy", "log_steps=100"), Listing(), Listing()
+    config, first, second = short(), Listing(), Listing()
     early = stopped(config, tmp_path / "early", signal.SIGINT)
     with marl.Trainer(config, tmp_path / "run", callbacks=[first], progress=False) as trainer:
-        trainer.train(900)
+        trainer.train(400)
     shutil.rmtree(trainer.path / "checkpoints")
     shutil.copytree(early / "checkpoints", trainer.path / "checkpoints")
     marl.resume(trainer.path, callbacks=[second], progress=False)
@@ -132,9 +225,9 @@ def test_lines_written_twice_after_a_kill_are_sent_once(tmp_path):
 def test_a_failing_tracker_costs_one_warning_and_a_resume_makes_it_good(train):
     broken, mended = Listing(faults=range(4, 999)), Listing()
     with pytest.warns(UserWarning, match="raised ConnectionError: the service is down") as caught:
-        run = train(toy("Toy"), callbacks=[broken])
+        run = train(short(), callbacks=[broken])
     assert len(caught) == 1
-    assert_same_run(run, train(toy("Toy")))
+    assert_same_run(run, train(short()))
     marl.resume(run, callbacks=[mended], progress=False)
     assert len(sent(broken)) == 2
     assert sent(broken, mended) == read_metrics(run)
@@ -148,9 +241,9 @@ def test_a_tracker_that_hangs_is_left_behind(train):
 
     release = threading.Event()
     with pytest.warns(UserWarning, match="had not finished after worker_timeout"):
-        run = train(toy("Toy", "worker_timeout=0.1"), callbacks=[Hanging()])
+        run = train(short("worker_timeout=0.1"), callbacks=[Hanging()])
     release.set()
-    assert read_metrics(run)[-1]["steps"] >= 1500
+    assert read_metrics(run)[-1]["steps"] >= 500
 
 
 def test_a_tracker_hears_that_the_run_failed(train):
@@ -198,6 +291,6 @@ def test_another_callbacks_error_is_the_one_raised(train, method):
 def test_an_error_between_slices_is_a_failure(tmp_path):
     tracker = Listing()
     with suppress(KeyError), marl.Trainer(toy("Toy"), tmp_path, callbacks=[tracker]) as trainer:
-        trainer.train(400)
+        trainer.train(300)
         raise KeyError
     assert tracker.calls[-1] == ("close", True)

@@ -3,17 +3,16 @@
 import json
 import threading
 import warnings
-from collections.abc import Mapping
-from itertools import count
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar
 
-from marl.callbacks import Callback, LineEvent, RunEndEvent, RunStartEvent
+from marl.callbacks import Callback, Dispatcher, LineEvent, RunEndEvent, RunStartEvent
 from marl.config.schema import Config
 from marl.runs.files import replace_text
+from marl.runs.folder import RunFolder
 from marl.runs.metrics import Line, read_metrics
-
-_NOTES_IN_USE: set[Path] = set()  # two trackers of one class must not share an id
 
 
 class Tracker(Callback):
@@ -41,7 +40,9 @@ class Tracker(Callback):
         """Finish the service's run."""
 
     def on_run_start(self, event: RunStartEvent) -> None:
-        self._courier = _Courier(self, event)
+        # All trackers of a run are given the same event, so it carries their count.
+        started = vars(event).setdefault("_trackers", Counter())
+        self._courier = _Courier(self, event, _next_note(self, event.path, started))
 
     def on_line_written(self, event: LineEvent) -> None:
         self._courier.post(dict(event.metrics))
@@ -50,14 +51,37 @@ class Tracker(Callback):
         self._courier.finish(event.failed)
 
 
+def lacks_lines(run: RunFolder, trackers: Sequence[Tracker]) -> bool:
+    """Whether any of those trackers has yet to be sent the last line of a finished run."""
+    counts, steps = Counter[str](), run.checkpoints.newest_steps()
+    notes = (_next_note(tracker, run.path, counts) for tracker in trackers)
+    try:
+        return any(json.loads(note.read_bytes())["steps"] < steps for note in notes)
+    except (OSError, ValueError, KeyError, TypeError):
+        return True
+
+
+def catch_up(run: RunFolder, trackers: Sequence[Tracker]) -> bool:
+    """Send a finished run's missing lines without loading it. Returns False if a tracker hangs."""
+    callbacks, steps = Dispatcher((), trackers), run.checkpoints.newest_steps()
+    with run.locked():
+        callbacks.on_run_start(RunStartEvent(steps=steps, config=run.read_config(), path=run.path))
+        callbacks.on_run_end(RunEndEvent(steps=steps, failed=False))
+    return not any(own._courier.is_at_work for own in trackers if hasattr(own, "_courier"))
+
+
+def _next_note(tracker: Tracker, run: Path, counts: Counter[str]) -> Path:
+    """The file for a tracker's id and progress. Two of one class get a file each."""
+    counts[name := type(tracker).__name__.lower()] += 1
+    return run / f"tracker-{name}{f'-{counts[name]}' * (counts[name] > 1)}.json"
+
+
 class _Courier:
     """Delivers lines, and notes in the run folder the service's id and how far it has got."""
 
-    def __init__(self, tracker: Tracker, run: RunStartEvent) -> None:
+    def __init__(self, tracker: Tracker, run: RunStartEvent, note: Path) -> None:
         self._tracker, self._run, self._name = tracker, run, type(tracker).__name__
-        numbers = (f"-{number}" * (number > 1) for number in count(1))
-        notes = (run.path / f"tracker-{self._name.lower()}{number}.json" for number in numbers)
-        self._note = next(note for note in notes if note not in _NOTES_IN_USE)
+        self._note = note
         self._lines = [line for line in read_metrics(run.path) if line["steps"] <= run.steps]
         self._delivered, self._id, self._sent = 0, "", 0.0
         self._failed: bool | None = None  # until the run ends
@@ -65,7 +89,10 @@ class _Courier:
         self._has_news = threading.Event()
         self._thread = threading.Thread(target=self._work, name=self._name, daemon=True)
         self._thread.start()
-        _NOTES_IN_USE.add(self._note)
+
+    @property
+    def is_at_work(self) -> bool:
+        return self._thread.is_alive()
 
     def post(self, line: Line) -> None:
         self._lines.append(line)
@@ -74,10 +101,9 @@ class _Courier:
 
     def finish(self, failed: bool) -> None:
         self._failed, timeout = failed, self._run.config.worker_timeout
-        _NOTES_IN_USE.discard(self._note)
         self._has_news.set()
         self._thread.join(timeout)
-        if self._thread.is_alive():
+        if self.is_at_work:
             self._fault = f"had not finished after worker_timeout, {timeout:g} seconds"
         self._warn()
 

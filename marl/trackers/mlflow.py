@@ -3,69 +3,149 @@
 import os
 import re
 import time
-from collections.abc import Mapping
+import zlib
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from importlib import import_module
 from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlparse
 
+from filelock import FileLock
+
+from marl.callbacks import RunEndEvent
 from marl.config.keys import assignments
 from marl.config.schema import Config
 from marl.runs.metrics import read_metrics
 from marl.trackers.base import Tracker
+
+MAX_KEY = 250  # characters
 
 
 class Mlflow(Tracker):
     """MLflow, in the experiment and at the address given, or else in those of its own variables."""
 
     library = "mlflow"
+    _last_step = 0
 
     def __init__(self, experiment: str | None = None, tracking_uri: str | None = None) -> None:
         self._experiment, self._uri = experiment, tracking_uri
 
     def open(self, config: Config, path: Path, run_id: str | None) -> str:
-        from mlflow import MlflowClient, entities
+        from mlflow import MlflowClient, get_tracking_uri
 
-        self._client = MlflowClient(self._uri)  # which leaves alone any run of the caller's
-        self._total, self._path = config.steps, path
-        if run_id and self._has(run_id):
-            self._client.update_run(run_id, status="RUNNING")
-        else:
-            run = self._client.create_run(self._experiment_id(), run_name=path.resolve().name)
-            leaves = assignments(config.model_dump(mode="json"), None, ())
-            settings = [entities.Param(_allowed(".".join(key)), str(x)) for key, x in leaves]
-            self._client.log_batch(run_id := run.info.run_id, params=settings)
-        self._id = str(run_id)
+        self._total, settings, lines = config.steps, _settings(config), read_metrics(path)
+        with _store_locked(self._uri or get_tracking_uri()):
+            self._client = MlflowClient(self._uri)  # which leaves alone any run of the caller's
+            if run := run_id and self._find(run_id):
+                self._client.update_run(run_id, status="RUNNING")
+            else:
+                run = self._client.create_run(self._experiment_id(), run_name=path.resolve().name)
+        # From here on nothing may raise, or the run would stay RUNNING and another be made.
+        self._id, self._tags, self._unsent = str(run.info.run_id), dict(run.data.tags), {}
+        self._keys = {self._tags[key]: key for key in run.data.metrics if key in self._tags}
+        for line in lines:  # a name that came earlier has the first claim to its key
+            _add_keys(self._keys, line)
+        if not run.data.metrics:  # they follow the settings, which MLflow lets nobody change
+            self._unsent = {key: x for key, x in settings.items() if key not in run.data.params}
+        with suppress(Exception):  # `send` tries again, and its failure is reported
+            self._send_settings()
         return self._id
 
-    def _has(self, run_id: str) -> bool:
-        """The run folder may have come from a machine with another store."""
+    def _find(self, run_id: str) -> Any:
+        """That run, or None: the run folder may have come from a machine with another store."""
         from mlflow.exceptions import MlflowException
 
         try:
-            return self._client.get_run(run_id).info.lifecycle_stage == "active"
+            run = self._client.get_run(run_id)
         except MlflowException as error:
             if error.error_code != "RESOURCE_DOES_NOT_EXIST":
                 raise
-            return False
+            return None
+        return run if run.info.lifecycle_stage == "active" else None
 
     def _experiment_id(self) -> str:
+        from mlflow.exceptions import MlflowException
+
         name = self._experiment or os.environ.get("MLFLOW_EXPERIMENT_NAME")
         if not name:
             return os.environ.get("MLFLOW_EXPERIMENT_ID", "0")
-        found = self._client.get_experiment_by_name(name)
-        return found.experiment_id if found else self._client.create_experiment(name)
+        if found := self._client.get_experiment_by_name(name):
+            return found.experiment_id
+        try:
+            return self._client.create_experiment(name)
+        except MlflowException:
+            if found := self._client.get_experiment_by_name(name):  # another job has just made it
+                return found.experiment_id
+            raise
+
+    def _send_settings(self) -> None:
+        from mlflow.entities import Param
+
+        if self._unsent:
+            self._client.log_batch(self._id, params=[Param(*x) for x in self._unsent.items()])
+            self._unsent = {}
 
     def send(self, steps: int, metrics: Mapping[str, float]) -> None:
-        from mlflow.entities import Metric
+        from mlflow.entities import Metric, RunTag
 
-        now = int(time.time() * 1000)
-        batch = [Metric(_allowed(name), value, now, steps) for name, value in metrics.items()]
-        self._client.log_batch(self._id, metrics=batch)
+        self._send_settings()
+        _add_keys(self._keys, metrics)
+        names, now = {self._keys[name]: name for name in metrics}, int(time.time() * 1000)
+        batch = [Metric(key, metrics[name], now, steps) for key, name in names.items()]
+        # A tag tells the reader, and a resumed run, which metric an altered key stands for.
+        tags = {key: name for key, name in names.items() if name not in (key, self._tags.get(key))}
+        self._client.log_batch(self._id, metrics=batch, tags=[RunTag(*x) for x in tags.items()])
+        self._tags |= tags
+
+    def on_run_end(self, event: RunEndEvent) -> None:
+        self._last_step = event.steps
+        super().on_run_end(event)
 
     def close(self, failed: bool) -> None:
-        is_whole = any(line["steps"] >= self._total for line in read_metrics(self._path))
-        status = "FAILED" if failed else "FINISHED" if is_whole else "KILLED"
+        status = "FAILED" if failed else "FINISHED" if self._last_step >= self._total else "KILLED"
         self._client.set_terminated(self._id, status)
+
+
+@contextmanager
+def _store_locked(uri: str) -> Iterator[None]:
+    """Lock a store on disk, since MLflow fails if two processes create one at once."""
+    address = urlparse(str(uri))
+    place = unquote(address.path)
+    if is_database := address.scheme.startswith("sqlite"):
+        import_module("mlflow.store.tracking.sqlalchemy_store")  # too slow to do under the lock
+        place = place.removeprefix("/")
+    with ExitStack() as lock:
+        if is_database or (address.scheme in ("", "file") and place != "databricks"):
+            with suppress(OSError, NotImplementedError):  # a shared store may allow us no lock
+                lock.enter_context(FileLock(f"{Path(place)}.lock"))
+        yield
+
+
+def _settings(config: Config) -> dict[str, str]:
+    """The config as MLflow's parameters."""
+    leaves = dict(assignments(config.model_dump(mode="json"), None, ()))
+    uses = Counter(".".join(path) for path in leaves)  # a key of env.kwargs may hold a dot
+    named = {
+        name if uses[name := ".".join(path)] == 1 else repr(path): str(value)
+        for path, value in leaves.items()
+    }
+    _add_keys(keys := dict[str, str](), named)
+    return {keys[name]: value for name, value in named.items()}
+
+
+def _add_keys(keys: dict[str, str], names: Collection[str]) -> None:
+    """Give each new name an MLflow key of its own, which ends in a checksum only if it must."""
+    new = {name: _allowed(name) for name in names if name not in keys}
+    taken, wanted = set(keys.values()), Counter(new.values())
+    for name, key in new.items():
+        while key in taken or (wanted[key] > 1 and key != name):
+            key = f"{key[: MAX_KEY - 9]}-{zlib.crc32(ascii((name, key)).encode()):08x}"
+        keys[name] = key
+        taken.add(key)
 
 
 def _allowed(name: str) -> str:
     """MLflow refuses most punctuation, and a name that is not a plain path of 250 characters."""
-    return re.sub(r"[^\w\-. /]|(?<![^/])[./]", "_", name)[:250].rstrip("/")
+    return re.sub(r"[^\w\-. /]|(?<![^/])[./]", "_", name)[:MAX_KEY].rstrip("/") or "_"
