@@ -1,9 +1,9 @@
-"""Sweeps, and the statistics and figures that are made of them."""
+"""Sweeps: their grids, their folders, and their jobs on this machine."""
 
-import csv
+import itertools
 import json
-import os
 import shutil
+import threading
 
 import numpy as np
 import pytest
@@ -12,17 +12,36 @@ import marl
 from marl.cli import main
 from marl.config.loading import dump_config
 from marl.errors import MarlError
-from marl.evaluation.statistics import bootstrap, chance_of_beating, interquartile_mean
+from marl.runs.folder import RunFolder
 from marl.sweeps import launchers
 from marl.sweeps.grid import plan, read_grid
-from tests.helpers import ROOT, assert_same_run, finish, small_battle, start, stopped, toy
+from marl.sweeps.job import Job, do
+from marl.trackers import Tracker
+from tests.helpers import ROOT, assert_same_run, stopped, toy
+from tests.sweep_games import witnessed
 
 GRID = {"algorithm": ["mfq", "iql"]}
+CONFIG = toy("Toy", steps=400)
+
+
+class Service(Tracker):
+    """Keeps the steps that it is sent for each run, once it is up."""
+
+    state, steps, release = "down", None, threading.Event()
+
+    def open(self, config, path, run_id):
+        if self.state == "hanging":
+            self.release.wait()
+        if self.state != "up":
+            raise ConnectionError("the service is down")
+        self.name = path.name
+        return "id"
+
+    def send(self, steps, metrics):
+        self.steps.setdefault(self.name, []).append(steps)
 
 
 def in_this_process(jobs, *_):
-    from marl.sweeps.job import do
-
     yield from ((job, do(job)) for job in jobs)
 
 
@@ -31,11 +50,37 @@ def quickly(monkeypatch):
     monkeypatch.setitem(launchers.LAUNCHERS, "local", in_this_process)
 
 
+@pytest.fixture
+def no_training(monkeypatch):
+    def write_configs(jobs, *_):
+        for job in jobs:
+            RunFolder(job.path).write_format()
+            RunFolder(job.path).write_config(marl.Config.model_validate(job.config))
+            yield job, ""
+
+    monkeypatch.setitem(launchers.LAUNCHERS, "local", write_configs)
+
+
 @pytest.fixture(scope="module")
 def swept(tmp_path_factory):
     out = tmp_path_factory.mktemp("sweep")
-    marl.sweep(toy("Toy", steps=600), GRID, out, seeds=3, jobs=1, progress=False)
-    return out
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(launchers.LAUNCHERS, "local", in_this_process)
+        return marl.sweep(CONFIG, GRID, out, seeds=2, progress=False)
+
+
+@pytest.fixture
+def out(swept, tmp_path):
+    return shutil.copytree(swept[0].parent, tmp_path / "out")
+
+
+def names(grid, out, seeds=1):
+    return [point.path.name for point in plan("congestion", grid, seeds, out)]
+
+
+def sweep_command(config, folder, *words):
+    (file := folder / "config.yaml").write_text(dump_config(config))
+    return main(["sweep", str(file), *words, "--out", str(folder / "out")])
 
 
 def test_a_grid_is_read_as_people_type_it():
@@ -54,84 +99,177 @@ def test_a_grid_is_read_as_people_type_it():
         plan("battle", GRID, 10**9, ROOT / "nowhere")
 
 
+@pytest.mark.parametrize(
+    ("given", "expected"),
+    [
+        (np.linspace(0, 1, 3), [0, 0.5, 1]),
+        (np.arange(2), [0, 1]),
+        ((n * n for n in range(3)), [0, 1, 4]),
+        ({10, 9, -1}, [-1, 9, 10]),
+        ({"b", "a", None}, [None, "a", "b"]),
+        ({"b": 1, "a": 2}.keys(), ["b", "a"]),
+        ("ab", ["ab"]),
+        ({"a": 1, "b": 2}, [{"a": 1, "b": 2}]),
+        (np.array(3), [3]),
+        (np.eye(2), [[[1, 0], [0, 1]]]),
+    ],
+)
+@pytest.mark.usefixtures("no_training")
+def test_any_iterable_is_a_keys_values(given, expected, tmp_path):
+    runs = marl.sweep("congestion", {"env.kwargs.x": given}, tmp_path, progress=False)
+    assert [RunFolder(run).read_config().env.kwargs["x"] for run in runs] == expected
+
+
+def test_the_rows_of_an_array_are_values(tmp_path):
+    points = plan("congestion", {"network.head_layers": np.array([[8, 4], [6, 2]])}, 1, tmp_path)
+    assert [point.config.network.head_layers for point in points] == [(8, 4), (6, 2)]
+
+
+@pytest.mark.parametrize("values", [range(10**30), itertools.count(), iter(())])
+def test_too_many_values_or_none_are_refused(values, tmp_path):
+    with pytest.raises(MarlError, match="from 1 to 10,000 runs, and 'seed' has"):
+        marl.sweep("congestion", {"seed": values}, tmp_path)
+
+
+def test_names_keep_signs_and_never_clash(tmp_path):
+    values = [-1, 1, 1e20, 1e-20, [1, -1], [-1, 1], "a/b", "a b", "A b"]
+    ends = ["-1", "1", "1e+20", "1e-20", "1--1", "-1-1", "a-b", "a-b", "A-b"]
+    numbers = [""] * 7 + ["-2", "-3"]
+    assert names({"env.kwargs.shift": values}, tmp_path) == [
+        f"shift-{end}_seed-1{number}" for end, number in zip(ends, numbers, strict=True)
+    ]
+    assert names({"seed": [1, 2]}, tmp_path, seeds=2) == ["seed-1", "seed-2", "seed-3"]
+
+
+@pytest.mark.usefixtures("no_training")
+def test_long_values_of_wide_characters_get_folders(tmp_path):
+    values = ["甲" + "語" * 89, "乙" + "語" * 89, "𠮷" * 90]
+    runs = marl.sweep("congestion", {"env.kwargs.x": values}, tmp_path, progress=False)
+    assert [RunFolder(run).read_config().env.kwargs["x"] for run in runs] == values
+
+
+@pytest.mark.usefixtures("no_training")
+def test_every_seed_of_a_refused_setting_counts_as_failed(tmp_path, capsys):
+    with pytest.raises(MarlError, match="6 of 9 runs failed"):
+        marl.sweep("congestion", {"learner.gamma": [0.5, 2, -2]}, tmp_path, seeds=3)
+    err = capsys.readouterr().err
+    assert (err.count("gamma-2: failed"), err.count("gamma--2: failed")) == (1, 1)
+
+
+@pytest.mark.usefixtures("no_training")
+def test_runs_are_found_by_their_settings_whatever_their_names(tmp_path):
+    grid = {"env.kwargs.shift": [-1, 1, 2]}
+    first, second, edited = marl.sweep("congestion", grid, tmp_path, progress=False)
+    second.rename(tmp_path / "shift-1_seed-1-2")
+    first.rename(second)
+    config = RunFolder(edited).read_config().model_dump(mode="json")
+    (edited / "config.yaml").write_text(json.dumps(config), encoding="utf-16")
+    assert names(grid, tmp_path) == ["shift-1_seed-1", "shift-1_seed-1-2", "shift-2_seed-1"]
+
+
+def test_a_large_sweep_says_that_it_plans_and_resolves_no_seed_by_itself(tmp_path, monkeypatch):
+    said, made = [], []
+    validate = marl.Config.model_validate
+    monkeypatch.setattr(marl.Config, "model_validate", lambda x: made.append(1) or validate(x))
+    for point in plan("congestion", GRID, 10, tmp_path):
+        RunFolder(point.path).write_format()
+        RunFolder(point.path).write_config(point.config)
+    points = plan("congestion", GRID, 150, tmp_path, said.append)
+    assert len(made) < 40
+    assert [(point.path.name, point.config.seed) for point in points] == [
+        (f"algorithm-{name}_seed-{n}", n) for n in range(1, 151) for name in GRID["algorithm"]
+    ]
+    assert said == [f"planning 300 runs, and looking for them in {tmp_path}"]
+
+
 def test_its_runs_are_ordinary_ones(swept, train):
-    assert len(list(swept.iterdir())) == 6
-    alone = train(toy("Toy", steps=600, algorithm="iql", seed=3))
-    assert_same_run(swept / "algorithm-iql_seed-3", alone)
+    assert sorted(swept[0].parent.iterdir()) == sorted(swept)
+    assert swept[3].name == "algorithm-iql_seed-2"
+    assert_same_run(swept[3], train(marl.load_config(CONFIG, algorithm="iql", seed=2)))
 
 
 @pytest.mark.usefixtures("quickly")
-def test_it_carries_on_and_takes_no_other_settings_for_its_own(swept, tmp_path):
-    out, config = shutil.copytree(swept, tmp_path / "out"), toy("Toy", steps=600)
-    shutil.rmtree(broken := out / "algorithm-iql_seed-1")
-    stopped(marl.load_config(config, algorithm="iql"), broken)
+def test_each_run_notes_its_place_in_the_latest_grid(swept, out):
+    assert [RunFolder(run).read_place() for run in swept] == [0, 1, 2, 3]
+    marl.sweep(CONFIG, {"algorithm": ["iql", "mfq"]}, out, seeds=2, progress=False)
+    assert [RunFolder(out / run.name).read_place() for run in swept] == [1, 0, 3, 2]
+
+
+@pytest.mark.usefixtures("quickly")
+def test_it_carries_on_and_takes_no_other_settings_for_its_own(swept, out):
+    shutil.rmtree(broken := out / swept[1].name)
+    stopped(marl.load_config(CONFIG, algorithm="iql"), broken)
     times = {path: path.stat().st_mtime_ns for path in out.glob("*mfq*/metrics.jsonl")}
-    runs = marl.sweep(config, GRID, out, seeds=3, progress=False)
+    runs = marl.sweep(CONFIG, GRID, out, seeds=2, progress=False)
     assert sorted(runs) == sorted(out.iterdir())
-    assert_same_run(broken, swept / broken.name)
-    others = marl.sweep(config, GRID | {"learner.gamma": 0.5}, out, progress=False)
-    assert [marl.load_config(run / "config.yaml").learner.gamma for run in others] == [0.5, 0.5]
+    assert_same_run(broken, swept[1])
+    others = marl.sweep(CONFIG, GRID | {"steps": 50}, out, progress=False)
+    assert [marl.load_config(run / "config.yaml").steps for run in others] == [50, 50]
     assert times == {path: path.stat().st_mtime_ns for path in times}
 
 
-def test_runs_that_raise_or_die_do_not_stop_the_rest(tmp_path, capsys):
-    (file := tmp_path / "config.yaml").write_text(dump_config(toy("Faulty", steps=300)))
-    grid = ["env.kwargs.fault=raises,dies,no_fault", "env.kwargs.after=3", "--jobs", "1"]
-    assert main(["sweep", str(file), *grid, "--out", str(tmp_path / "out")]) == 2
-    err = capsys.readouterr().err
-    assert all(words in err for words in ("fell over", "status -9", "2 of 3 runs failed"))
-    assert marl.read_metrics(tmp_path / "out/fault-no_fault_seed-1")["steps"][-1] == 300
+def test_a_queued_job_does_not_take_another_sweeps_run_for_its_own(swept):
+    other = RunFolder(swept[1]).read_config().model_dump()
+    assert "other settings" in do(Job(other, str(swept[0]), str(ROOT)))
 
 
-@pytest.mark.parametrize("on", ["ray", "slurm"])
-def test_a_cluster_makes_the_same_runs(swept, tmp_path, on):
-    (file := tmp_path / "config.yaml").write_text(dump_config(toy("Toy", steps=600)))
-    offline = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ADDRESS": "local", "PATH": os.defpath}
-    finish(
-        start("-m", "marl", "sweep", file, "--on", on, "--out", tmp_path / "a", variables=offline)
+def test_finished_runs_send_what_their_trackers_lack(swept, out, monkeypatch):
+    def sweep_while(state):
+        monkeypatch.setattr(Service, "state", state)
+        config = marl.load_config(CONFIG, "trackers=tests.test_sweeps:Service")
+        marl.sweep(config, GRID, out, progress=False)
+
+    monkeypatch.setattr(Service, "steps", {})
+    with pytest.warns(UserWarning, match="the service is down"):
+        sweep_while("down")
+    run = RunFolder(out / swept[0].name)
+    run.write_config(marl.load_config(config := run.read_config(), worker_timeout=0.01))
+    with pytest.warns(UserWarning, match="had not finished") as caught:
+        sweep_while("hanging")
+    assert len(caught) == 1  # the second run was not tried
+    Service.release.set()
+    run.write_config(config)
+    for _ in range(2):
+        sweep_while("up")
+        assert Service.steps == {run.name: [300, 402] for run in swept[:2]}
+
+
+def test_runs_that_die_or_raise_do_not_stop_the_rest_and_ctrl_c_saves(swept, tmp_path, capfd):
+    grid = ["env.kwargs.fate=dies,raises,lives,interrupts,waits", "--jobs", "1"]
+    assert sweep_command(witnessed(tmp_path, steps=400), tmp_path, *grid) == 130
+    _, died, raised, *rest = capfd.readouterr().err.splitlines()
+    assert "status -9" in died
+    assert "fell over" in raised
+    assert rest == ["3 of 5: fate-lives_seed-1: done", "marl: interrupted"]
+    assert_same_run(tmp_path / "out/fate-lives_seed-1", swept[0])
+    assert 0 < RunFolder(tmp_path / "out/fate-interrupts_seed-1").checkpoints.newest_steps() < 400
+    assert not (tmp_path / "out/fate-waits_seed-1").exists()
+
+
+def test_ctrl_c_while_processes_start_is_one_line(tmp_path, capfd, monkeypatch):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import os, signal, time\nos.kill(os.getppid(), signal.SIGTERM)\ntime.sleep(600)\n"
     )
-    assert_same_run(tmp_path / "a/seed-1", swept / "algorithm-mfq_seed-1")
+    monkeypatch.syspath_prepend(tmp_path)
+    assert sweep_command(CONFIG, tmp_path, "--jobs", "8") == 130
+    assert capfd.readouterr().err.splitlines()[1:] == ["marl: interrupted"]
 
 
-def test_the_statistics_by_hand():
-    assert interquartile_mean(np.array([100, 1, 2, 3, 4, 5, 6, -100])) == 3.5
-    assert chance_of_beating(np.array([1, 3]), np.array([1, 2])) == (0.5 + 0 + 1 + 1) / 4
-    values = np.random.default_rng(0).normal(size=400)
-    low, high = bootstrap(lambda picks: values[picks].mean(), 400)
-    assert high - low == pytest.approx(2 * 1.96 * values.std() / 20, rel=0.05)
+def test_ctrl_c_while_a_run_opens_does_not_wait_for_it(tmp_path, capfd):
+    config = witnessed(tmp_path, "env.kwargs.fate=never_opens")
+    assert sweep_command(config, tmp_path, "--jobs", "8") == 130
+    assert capfd.readouterr().err.splitlines()[1:] == ["marl: interrupted"]
+    (seen,) = (json.loads(file.read_text()) for file in tmp_path.glob("*.json"))
+    assert seen["MARL_JOBS_ON_MACHINE"] == "1"
 
 
-def test_compare_groups_seeds_and_gives_its_numbers(swept, tmp_path, capsys):
-    files = ["--out", str(tmp_path / "a.pdf"), "--csv", str(tmp_path / "a.csv")]
-    assert main(["compare", str(swept), "--metric", "loss/agent", "--json", *files]) == 0
-    result = json.loads(capsys.readouterr().out)
-    iql, mfq = result["settings"]
-    assert (iql["label"], mfq["label"]) == ("algorithm=iql", "algorithm=mfq")
-    assert iql["values"] == [marl.read_metrics(run)["loss/agent"][-1] for run in iql["runs"]]
-    assert min(iql["values"]) <= iql["interval"][0] < iql["iqm"] < iql["interval"][1]
-    wins = sum(ours > theirs for ours in iql["values"] for theirs in mfq["values"])
-    assert result["beats"][0]["probability"] == pytest.approx(wins / 9)
-    assert str(iql["iqm"]) in (tmp_path / "a.csv").read_text()
-    assert main(["compare", str(swept)]) == 0
-    assert "return/agent: interquartile mean" in capsys.readouterr().out
+def test_a_process_that_cannot_be_started_is_the_sweeps_one_error(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise MarlError("raise the limit of open files")
 
-
-def test_a_tournaments_scores_are_against_the_other_settings(train, battle_run):
-    runs = [battle_run, *(train(small_battle(algorithm="iql", steps=1, seed=n)) for n in (1, 2))]
-    mfq, iql = marl.compare(runs, "tournament", games=2)["settings"]
-    assert mfq["values"] == pytest.approx([1 - np.mean(iql["values"])])
-
-
-def test_a_figure_is_fit_for_a_paper(swept, tmp_path):
-    pdf, table = tmp_path / "a.pdf", tmp_path / "a.csv"
-    words = ["--smooth", "2", "--labels", "N=1", "Ours", "--ylabel", "return"]
-    assert main(["plot", str(swept), *words, "--out", str(pdf), "--csv", str(table)]) == 0
-    assert b"/Type3" not in pdf.read_bytes()
-    assert b"/FontFile2" in pdf.read_bytes()
-    *_, last = csv.reader(table.read_text().splitlines())
-    ends = [marl.read_metrics(run)["return/agent"][-2:].mean() for run in swept.glob("*mfq*")]
-    assert last[:2] == ["Ours", "600.0"]
-    assert list(map(float, last[2:])) == pytest.approx([np.mean(ends), min(ends), max(ends)])
+    monkeypatch.setattr("marl.workers.process.Worker.__init__", refuse)
+    with pytest.raises(MarlError, match=r"^raise the limit of open files$"):
+        marl.sweep(CONFIG, GRID, tmp_path, progress=False)
 
 
 def test_evaluate_gives_each_episode_and_agent(train):
@@ -143,12 +281,15 @@ def test_evaluate_gives_each_episode_and_agent(train):
 
 
 def test_periodic_evaluation_changes_nothing_and_keeps_the_best(train, tmp_path):
-    config = toy("Rich", "evaluation.steps=600", "evaluation.games=2")
+    config = toy("Rich", "evaluation.steps=300", "evaluation.games=2", steps=750, log_steps=150)
     run = marl.resume(stopped(config, tmp_path / "a"), progress=False)
-    table, plain = marl.read_metrics(run), marl.read_metrics(train(toy("Rich")))
+    table, plain = (
+        marl.read_metrics(run),
+        marl.read_metrics(train(toy("Rich", steps=750, log_steps=150))),
+    )
     np.testing.assert_array_equal(table["loss/agent"], plain["loss/agent"])
     scores = table["evaluation/score"]
-    assert (table["steps"][~np.isnan(scores)] // 300).tolist() == [2, 4, 5]
+    assert (table["steps"][~np.isnan(scores)] // 150).tolist() == [2, 4, 5]
     best = marl.evaluate(run / "best", games=2)
     assert best["steps"] == table["steps"][np.nanargmax(scores)]
     assert best["results"][0]["teams"]["agent"]["return"] == np.nanmax(scores)

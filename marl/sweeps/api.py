@@ -2,18 +2,19 @@
 
 import os
 import sys
-from collections.abc import Mapping
-from contextlib import closing
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
-from marl.config.loading import load_config
 from marl.config.schema import Config
 from marl.errors import MarlError, suggest
 from marl.runs.folder import PathLike, RunFolder
-from marl.sweeps.grid import plan
+from marl.sweeps.grid import Point, plan
 from marl.sweeps.job import Job
 from marl.sweeps.launchers import LAUNCHERS
+from marl.trackers.base import catch_up, lacks_lines
+from marl.trackers.registry import make_trackers
 
 
 def sweep(
@@ -29,38 +30,40 @@ def sweep(
 ) -> list[Path]:
     """Train every combination of `grid` with `seeds` seeds, from the config's own up.
 
-    `grid` has a list of values for each dotted key; anything else is one value. Called again, it
-    carries on. It returns the runs' folders, or raises when all have ended if any failed.
+    `grid` has the values of each dotted key, in a list, an array or any other iterable. A string or
+    a dict is one value. Called again, it carries on. It returns the runs' folders, or raises when
+    all have ended if any failed.
     """
     if on not in LAUNCHERS:
         raise MarlError(f"a sweep cannot run on '{on}': {suggest(on, LAUNCHERS)}")
     if jobs is not None and jobs < 1:
         raise MarlError("jobs must be at least 1")
-    lists = {
-        key: own if isinstance(own, list | tuple | range) else [own] for key, own in grid.items()
-    }
-    points = plan(config, lists, seeds, Path(out).expanduser())
-    failures = {point.path: point.refusal for point in points if point.refusal}
-    due = [
-        Job(_on_one_core(own, grid), str(path.absolute()), os.getcwd())
-        for path, own, _ in points
-        if own and not _is_finished(path, own)
-    ]
 
     def say(words: str) -> None:
         if progress:
             print(words, file=sys.stderr, flush=True)
 
+    points = plan(config, grid, seeds, Path(out).expanduser(), say)
+    failures = [(point.path, point.refusal) for point in points if point.refusal]
+    due = []
+    for place, (path, own, _) in enumerate(points):
+        if own and not _is_finished(path, own):
+            due.append(Job(_on_one_core(own, grid), str(path.absolute()), os.getcwd(), place))
+        elif own and RunFolder(path).read_place() != place:
+            with suppress(MarlError):  # a finished sweep may be read-only
+                RunFolder(path).write_place(place)
+
     say(f"{len(points)} runs in {out}, of which {len(due)} are to train")
-    for path, refusal in failures.items():
+    for path, refusal in dict.fromkeys(failures):
         say(f"{path.name}: failed: {refusal}")
     with closing(LAUNCHERS[on](due, jobs, dict(resources or {}))) as ends:
         for ended, (job, failure) in enumerate(ends if due else (), 1):
-            failures |= {Path(job.path): failure} if failure else {}
+            failures += [(Path(job.path), failure)] if failure else []
             outcome = f"failed: {failure}" if failure else "done"
             say(f"{ended} of {len(due)}: {Path(job.path).name}: {outcome}")
+    _catch_up_trackers(points, say)
     if failures:
-        path, failure = next(iter(failures.items()))
+        path, failure = failures[0]
         raise MarlError(f"{len(failures)} of {len(points)} runs failed, first {path}: {failure}")
     return [point.path for point in points]
 
@@ -70,7 +73,22 @@ def _is_finished(path: Path, config: Config) -> bool:
 
 
 def _on_one_core(config: Config, grid: Mapping[str, Any]) -> dict[str, Any]:
-    alone: dict[str, Any] = {} if config.is_auction or "overlap" in grid else {"overlap": False}
+    settings = config.model_dump()
+    if not config.is_auction and "overlap" not in grid:
+        settings["overlap"] = False
     if not config.is_auction and config.env.workers == "auto" and "env.workers" not in grid:
-        alone["env.workers"] = 0
-    return load_config(config, **alone).model_dump()
+        settings["env"]["workers"] = 0
+    return settings
+
+
+def _catch_up_trackers(points: Sequence[Point], say: Callable[[str], None]) -> None:
+    """Send from this process what the finished runs' trackers lack, which needs no framework."""
+    for path, config, _ in points:
+        if not (config and config.trackers and _is_finished(path, config)):
+            continue
+        run, trackers = RunFolder(path), make_trackers(config.trackers, ())
+        if lacks_lines(run, trackers):
+            say(f"{path.name}: sending the lines that its trackers lack")
+            with suppress(MarlError):  # a process that has the run open sends them itself
+                if not catch_up(run, trackers):
+                    return  # a service that hangs would cost worker_timeout for every run

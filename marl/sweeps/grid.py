@@ -1,31 +1,31 @@
-"""From a grid to its runs, and the folder of each."""
+"""From a grid to its runs."""
 
 import math
-import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
-from itertools import count, product
+from collections.abc import Callable, Mapping, Sequence
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from marl.actions import ActionSpace
-from marl.config.identity import deciding_settings
-from marl.config.loading import load_config, override_keys
+from marl.config.loading import load_config, origin_of, override_keys, resolve
 from marl.config.reader import read_text
 from marl.config.schema import Config
 from marl.envs.registry import Games, is_built_in
 from marl.errors import MarlError, SpaceError
 from marl.parts import Parts
-from marl.runs.folder import CONFIG, PathLike, RunFolder
+from marl.runs.folder import CONFIG, PathLike
+from marl.sweeps.folders import Folders, name_of
+from marl.sweeps.values import MAX_RUNS, list_values
 from marl.training.assembly import with_backend
 from marl.training.inheritance import with_inherited_layers
 from marl.training.plans import settings_of
 
-MAX_RUNS, MAX_NAME = 10_000, 150
-Grid = Mapping[str, Sequence[Any]]
+QUICK_RUNS = 200  # planning this many needs no announcement
 
 
 class Point(NamedTuple):
+    """One run of a sweep. If its settings are refused, its path only names them."""
+
     path: Path
     config: Config | None
     refusal: str = ""  # why it has no config
@@ -41,43 +41,43 @@ def read_grid(words: Sequence[str]) -> dict[str, list[Any]]:
     return grid
 
 
-def plan(source: Config | PathLike | None, grid: Grid, seeds: int, out: Path) -> list[Point]:
-    """A run's folder is the one in `out` that has its very settings, or else a new one."""
+def plan(
+    source: Config | PathLike | None,
+    grid: Mapping[str, Any],
+    seeds: int,
+    out: Path,
+    say: Callable[[str], None] = lambda _: None,
+) -> list[Point]:
+    """Every run of the grid once: all settings with the first seed, then all with the next."""
+    grid = {key: list_values(key, given) for key, given in grid.items()}
     if not 1 <= (total := seeds * math.prod(map(len, grid.values()))) <= MAX_RUNS:
         raise MarlError(f"a sweep has from 1 to {MAX_RUNS:,} runs, and this one {total:,}")
-    # What is varied tells runs apart even if it changes no result.
-    axes = {k for key in grid if len(grid[key]) > 1 for k in override_keys(f"{key}=0")}
-    folders, points = dict(_saved(out, axes)), dict[Path, Point]()
+    if total + len(list(out.glob(f"*/{CONFIG}"))) > QUICK_RUNS:
+        say(f"planning {total:,} runs, and looking for them in {out}")
+    axes = [key for key in grid if len(grid[key]) > 1]
+    folders = Folders(out, {full for key in axes for full in override_keys(f"{key}=0")})
+    base = source if isinstance(source, Config) else origin_of(source)  # a file is read once
     kinds: dict[str, list[ActionSpace]] = {}
-    for offset, values in product(range(seeds), product(*grid.values())):
+    by_setting: dict[object, list[Point]] = {}
+    for values in product(*grid.values()):
         settings = dict(zip(grid, values, strict=True))
-        varied = {key: value for key, value in settings.items() if len(grid[key]) > 1}
+        varied = {key: settings[key] for key in axes}
         try:
-            config = load_config(source, **settings)
-            config = load_config(config, seed=config.seed + offset)
-            config = Parts.for_new(with_inherited_layers(with_backend(_able(config, kinds))), {})[0]
+            config = _able(resolve(base, (), settings), kinds)
+            config = Parts.for_new(with_inherited_layers(with_backend(config)), {})[0]
         except MarlError as error:
-            path = out / _name(varied)
-            points[path] = Point(path, None, str(error))
+            by_setting[repr(varied)] = [Point(out / name_of(varied), None, str(error))] * seeds
             continue
-        if (identity := _identity(config, axes)) not in folders:
-            name = _name(varied | {"seed": config.seed})
-            paths = (out / (f"{name}-{n}" if n > 1 else name) for n in count(1))
-            folders[identity] = next(p for p in paths if p not in points and _is_free(p))
-        points.setdefault(folders[identity], Point(folders[identity], config))
-    if not any(point.config for point in points.values()):
-        raise MarlError(next(iter(points.values())).refusal)
-    return list(points.values())
-
-
-def _saved(out: Path, axes: set[str]) -> Iterator[tuple[str, Path]]:
-    for file in sorted(out.glob(f"*/{CONFIG}"), reverse=True):
-        with suppress(MarlError):
-            yield _identity(RunFolder.open(file.parent).read_config(), axes), file.parent
-
-
-def _identity(config: Config, axes: set[str]) -> str:
-    return repr(sorted(deciding_settings(config, also=axes).items()))
+        description = folders.describe(config)
+        by_setting[description, config.seed] = [
+            Point(folders.find(description, seed, varied), config.model_copy(update={"seed": seed}))
+            for seed in range(config.seed, config.seed + seeds)
+        ]
+    points = [point for row in zip(*by_setting.values(), strict=True) for point in row]
+    if not any(point.config for point in points):
+        raise MarlError(points[0].refusal)
+    # With seed=1,2 in the grid, both count up through the same seeds.
+    return list({p.path if p.config else n: p for n, p in enumerate(points)}.values())
 
 
 def _able(config: Config, kinds: dict[str, list[ActionSpace]]) -> Config:
@@ -94,12 +94,3 @@ def _able(config: Config, kinds: dict[str, list[ActionSpace]]) -> Config:
     except SpaceError as error:
         return load_config(config, algorithm=error.able)
     return config
-
-
-def _is_free(path: Path) -> bool:
-    return not path.exists() or (path.is_dir() and not RunFolder(path).contents())
-
-
-def _name(settings: Mapping[str, Any]) -> str:
-    words = (f"{key.rpartition('.')[2]}-{value}" for key, value in settings.items())
-    return "_".join(re.sub(r"[^\w.]+", "-", word).strip("-") for word in words)[-MAX_NAME:]

@@ -1,34 +1,53 @@
 """One run of a sweep. Run as a module, it is a process that takes such runs in turn."""
 
 import os
+import signal
 import traceback
+from collections.abc import Generator
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from marl.config.identity import deciding_settings
 from marl.config.schema import Config
-from marl.errors import MarlError
+from marl.errors import MarlError, Stopped
 from marl.interfaces import State
-from marl.process import own_process
-from marl.runs.folder import CONFIG
-from marl.training.api import resume, train
+from marl.process import Setting, applied, own_process
+from marl.runs.folder import CONFIG, RunFolder
+from marl.training.trainer import Trainer
 from marl.workers.process import serve
+
+JOBS_ON_MACHINE = "MARL_JOBS_ON_MACHINE"  # the variable that tells a run its share of the memory
 
 
 class Job(NamedTuple):
     config: State
     path: str
     folder: str  # the working directory, in which the config's modules and runs are found
+    place: int = 0  # in the grid's order
+
+    def is_begun(self) -> bool:
+        """Whether its folder holds a run with its settings."""
+        if not Path(self.path, CONFIG).exists():
+            return False
+        saved = RunFolder(self.path).read_config()
+        return deciding_settings(saved) == deciding_settings(Config.model_validate(self.config))
 
 
-def do(job: Job) -> str:
-    """Train the run, or finish it. Returns why it failed, or nothing."""
+Ends = Generator[tuple[Job, str], None, None]
+"""What a launcher yields: each job that has ended, with why it failed or an empty string."""
+
+
+def do(job: Job, *while_opening: Setting) -> str:
+    """Train the run, or finish it. Returns why it failed, or nothing. A signal raises Stopped."""
     own_process()
     try:
         os.chdir(job.folder)
-        if Path(job.path, CONFIG).exists():
-            resume(job.path, progress=False)
-        else:
-            train(Config.model_validate(job.config), job.path, progress=False)
+        with applied(*while_opening):
+            trainer = _open(job)
+        with trainer:
+            RunFolder(job.path).write_place(job.place)
+            trainer.train()
     except MarlError as error:
         return str(error)
     except Exception:
@@ -36,5 +55,27 @@ def do(job: Job) -> str:
     return ""
 
 
+def _open(job: Job) -> Trainer:
+    if job.is_begun():
+        return Trainer.resume(job.path, progress=False)
+    if Path(job.path, CONFIG).exists():
+        raise MarlError(f"a run with other settings has taken {job.path}; run the sweep again")
+    return Trainer(Config.model_validate(job.config), job.path, progress=False)
+
+
+def handling(number: int, handler: object) -> Setting:
+    """A signal's handler, as a setting for `applied`."""
+    return Setting(partial(signal.getsignal, number), partial(signal.signal, number), handler)
+
+
+def _answer(job: Job | None) -> str:
+    """None only asks whether the process has started."""
+    try:
+        # Until it trains, a run has nothing to save, and loading a framework takes seconds.
+        return do(job, handling(signal.SIGTERM, signal.SIG_DFL)) if job else ""
+    except Stopped as stop:
+        return str(stop)
+
+
 if __name__ == "__main__":
-    serve(lambda _: do, (Job,))
+    serve(lambda _: _answer, (Job,))

@@ -1,0 +1,83 @@
+"""Which folder under a sweep's `out` holds each run: the one with its settings, or a new one."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Set
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from marl.config.identity import deciding_settings
+from marl.config.keys import assignments
+from marl.config.loading import resolve
+from marl.config.origin import Origin
+from marl.config.reader import read_text
+from marl.config.schema import Config
+from marl.errors import MarlError
+from marl.runs.folder import CONFIG, RunFolder
+
+MAX_NAME_BYTES = 150
+
+
+class Folders:
+    """`axes` are the keys that the grid varies, which tell runs apart even if results are equal."""
+
+    def __init__(self, out: Path, axes: Set[str]) -> None:
+        self._out, self._axes = out, axes
+        self._uses, self._given = Counter[str](), set[str]()
+        self._settings_by_text: dict[str, str] = {}
+        self._paths: dict[tuple[str, int], Path] = {}
+        for file in sorted(out.glob(f"*/{CONFIG}"), reverse=True):
+            with suppress(MarlError):
+                self._paths[self._identify(RunFolder.open(file.parent))] = file.parent
+
+    def describe(self, config: Config) -> str:
+        """Text that is the same for all seeds of one setting, and for no other run."""
+        return repr(sorted((deciding_settings(config, also=self._axes) | {"seed": ""}).items()))
+
+    def find(self, description: str, seed: int, varied: Mapping[str, Any]) -> Path:
+        """The folder of the run with that description and seed. A new one is named by `varied`."""
+        if (description, seed) not in self._paths:
+            self._paths[description, seed] = self._unused(name_of({**varied, "seed": seed}))
+        return self._paths[description, seed]
+
+    def _unused(self, name: str) -> Path:
+        while True:
+            self._uses[name] += 1
+            path = self._out / (f"{name}-{self._uses[name]}" if self._uses[name] > 1 else name)
+            is_free = not path.exists() or (path.is_dir() and not RunFolder(path).contents())
+            if is_free and path.name.casefold() not in self._given:  # macOS ignores case
+                self._given.add(path.name.casefold())
+                return path
+
+    def _identify(self, run: RunFolder) -> tuple[str, int]:
+        """A saved run's description and seed.
+
+        Parsing YAML is most of the work, so text that the runs share is parsed only once.
+        """
+        with suppress(MarlError, OSError, ValueError, TypeError):  # such as after an edit by hand
+            text = (run.path / CONFIG).read_text(encoding="utf-8")
+            before, seed, after = re.split(r"^seed: (\d+)\n", text, flags=re.M)
+            if (shared := before + after) not in self._settings_by_text:
+                sections = map(_parse, re.split(r"^(?=\w+:$)", shared, flags=re.M))
+                data = {key: value for section in sections for key, value in section.items()}
+                origin = Origin(dict(assignments(data, Config, ())))
+                self._settings_by_text[shared] = self.describe(
+                    resolve(origin, (), {}, is_saved=True)
+                )
+            return self._settings_by_text[shared], int(seed)
+        config = run.read_config()
+        return self.describe(config), config.seed
+
+
+@lru_cache(maxsize=256)
+def _parse(section: str) -> dict[str, Any]:
+    return dict(read_text(section, CONFIG, is_ours=True))
+
+
+def name_of(settings: Mapping[str, Any]) -> str:
+    """A folder name such as "gamma-0.9_shift--1_seed-3". One that is too long loses its start."""
+    texts = (f"{key.rpartition('.')[2]} {value}" for key, value in settings.items())
+    name = "_".join("-".join(re.findall(r"[\w.+-]+", text)) for text in texts)
+    return name.encode()[-MAX_NAME_BYTES:].decode(errors="ignore").lstrip("-.")

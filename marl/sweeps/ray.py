@@ -1,0 +1,57 @@
+"""A sweep's jobs as Ray tasks."""
+
+import os
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any
+
+from marl.errors import MarlError
+from marl.imports import import_extra
+from marl.sweeps.job import Ends, Job, do
+
+TRACKER_PREFIXES = ("WANDB_", "MLFLOW_")
+
+
+def on_ray(jobs: Sequence[Job], at_once: int | None, resources: dict[str, Any]) -> Ends:
+    """Do the jobs on the cluster that RAY_ADDRESS names, or else on a new one here."""
+    ray = import_extra("ray", "ray")
+    waiting, running = list(reversed(jobs)), dict[Any, Job]()
+    with ExitStack() as stack:
+        try:
+            inherited = ray.get_runtime_context().runtime_env if ray.is_initialized() else {}
+            # Given to `.options`, num_gpus would let Ray reuse a worker, which keeps its first GPU.
+            task = ray.remote(**_options(resources, inherited))(do)
+            if not ray.is_initialized():
+                ray.init(include_dashboard=False)
+                stack.callback(ray.shutdown)
+        except (ValueError, TypeError, AssertionError, ConnectionError) as error:
+            raise MarlError(f"Ray refused the sweep: {error}") from error
+        try:
+            while waiting or running:
+                while waiting and len(running) < (at_once or len(jobs)):
+                    job = waiting.pop()
+                    running[task.remote(job)] = job
+                (ended,), _ = ray.wait(list(running))
+                try:
+                    failure = ray.get(ended)
+                except ray.exceptions.RayError as error:
+                    failure = str(error)
+                yield running.pop(ended), failure
+        finally:
+            for unfinished in running:  # the caller's own cluster would carry on with them
+                ray.cancel(unfinished)
+
+
+def _options(resources: dict[str, Any], inherited: dict[str, Any]) -> dict[str, Any]:
+    """A task's options, with the trackers' variables unless the user's runtime_env sets them."""
+    own = dict(resources.get("runtime_env") or {})
+    # WANDB_SERVICE is the address of a helper of this very process.
+    left_out = {"WANDB_SERVICE", *inherited.get("env_vars", ())}
+    variables = {
+        name: value
+        for name, value in os.environ.items()
+        if name.startswith(TRACKER_PREFIXES) and name not in left_out
+    }
+    if variables:
+        own["env_vars"] = variables | (own.get("env_vars") or {})
+    return {"num_cpus": 1} | resources | {"runtime_env": own or None}

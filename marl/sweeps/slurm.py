@@ -1,0 +1,150 @@
+"""A sweep's jobs as Slurm job arrays, through submitit."""
+
+import io
+import json
+import math
+import os
+import re
+import signal
+import subprocess
+import time
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stderr, suppress
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+from marl.errors import MarlError
+from marl.imports import import_extra
+from marl.machine import usable_cores
+from marl.process import Setting, applied
+from marl.runs.files import replace_text, writing
+from marl.runs.folder import RunFolder
+from marl.sweeps.job import JOBS_ON_MACHINE, Ends, Job
+from marl.sweeps.slurm_job import Requeued, blocked
+from marl.training.signals import deferred_signals
+
+RESOURCES = {"cpus_per_task": 1, "timeout_min": 24 * 60}
+ARRAY_SIZE, AT_ONCE = 1001, 256  # the defaults of Slurm and of submitit
+MAX_REQUEUES = 100
+Queued = dict[str, Any]  # submitit's jobs, by the name of the run's folder
+
+
+def on_slurm(jobs: Sequence[Job], at_once: int | None, resources: dict[str, Any]) -> Ends:
+    """Do the jobs as job arrays. Without Slurm, submitit runs them here."""
+    submitit = import_extra("submitit", "slurm")
+    with writing(folder := Path(jobs[0].path).parent / ".slurm"):
+        executor = submitit.AutoExecutor(folder, slurm_max_num_timeout=MAX_REQUEUES)
+    try:
+        executor.update_parameters(**RESOURCES | resources)
+    except (NameError, ValueError, TypeError, AssertionError) as error:
+        raise MarlError(f"submitit refused the resources: {error}") from error
+    if executor.cluster != "slurm":
+        warnings.warn("this machine has no Slurm, so submitit runs the jobs here", stacklevel=1)
+        yield from _without_slurm(executor, jobs, min(at_once or usable_cores(), len(jobs)))
+        return
+    limit = executor.parameters.get("array_parallelism", at_once or AT_ONCE)
+    if not isinstance(limit, Integral) or limit < 1:
+        raise MarlError(f"slurm_array_parallelism must be a whole number from 1 up, not {limit!r}")
+    queued = _left_in_queue(folder, {_name(job) for job in jobs})
+    try:
+        if queued:
+            warnings.warn(f"waiting for {len(queued)} jobs of an earlier sweep", stacklevel=1)
+        due = []
+        for job in jobs:
+            if _name(job) in queued and not _failure(queued[_name(job)]) and _is_finished(job):
+                yield job, ""
+            else:
+                due.append(job)
+        _submit_arrays(executor, due, int(limit), queued)
+        yield from ((job, _failure(queued[_name(job)])) for job in due)
+    except BaseException:
+        if ids := [own.job_id for own in queued.values() if not own.paths.result_pickle.exists()]:
+            _slurm("scancel", *ids)  # whose SIGTERM lets the runs under way save
+        raise
+
+
+def _submit_arrays(executor: Any, jobs: Sequence[Job], limit: int, queued: Queued) -> None:
+    """The arrays share the `limit` of jobs at once. If it is too low for that, they take turns."""
+    found = re.search(r"MaxArraySize\s*=\s*([1-9]\d*)", _slurm("scontrol", "show", "config"))
+    count = math.ceil(len(jobs) / (int(found[1]) if found else ARRAY_SIZE))
+    lanes, array_ids = min(count, limit), list[str]()
+    for index in range(count):
+        array = jobs[index * len(jobs) // count : (index + 1) * len(jobs) // count]
+        executor.update_parameters(slurm_array_parallelism=len(range(index % lanes, limit, lanes)))
+        if index >= lanes:
+            executor.update_parameters(slurm_dependency=f"afterany:{array_ids[-lanes]}")
+        with _submitting():
+            queued |= zip(map(_name, array), executor.map_array(Requeued(), array), strict=True)
+            ids = {name: queued[name].job_id for name in map(_name, array)}
+            array_ids.append(ids[_name(array[0])].partition("_")[0])
+            replace_text(executor.folder / f"{array_ids[-1]}_runs.json", json.dumps(ids))
+
+
+def _left_in_queue(folder: Path, names: set[str]) -> Queued:
+    """The jobs for those runs that outlived an earlier sweep, as when its terminal was closed."""
+    from submitit import SlurmJob
+
+    noted = [
+        (name, SlurmJob[str](folder, job_id))
+        for file in folder.glob("*_runs.json")
+        for name, job_id in json.loads(file.read_bytes()).items()
+        if name in names
+    ]
+    # Slurm forgets old jobs, and submitit would wait for ever for an unknown one.
+    return {name: own for name, own in noted if not own.done() and own.state != "UNKNOWN"}
+
+
+def _without_slurm(executor: Any, jobs: Sequence[Job], size: int) -> Ends:
+    """In batches, since submitit would start them all at once."""
+    for batch in (jobs[start : start + size] for start in range(0, len(jobs), size)):
+        started, share = [], Setting.variable(JOBS_ON_MACHINE, str(len(batch)))
+        try:
+            with _submitting(), applied(share), blocked(signal.SIGINT):  # Ctrl-C is for this one
+                started = executor.map_array(Requeued(), batch)
+            yield from zip(batch, map(_failure, started), strict=True)
+        finally:
+            while running := [own for own in started if not own.done()]:
+                for own in running:
+                    os.kill(int(own.job_id), signal.SIGTERM)  # its id is that of its process
+                time.sleep(0.05)
+
+
+@contextmanager
+def _submitting() -> Iterator[None]:
+    """Ctrl-C waits until the new jobs are known, so that they can be cancelled."""
+    with deferred_signals() as signals:
+        try:
+            with redirect_stderr(io.StringIO()):  # submitit prints what it then raises
+                yield
+        except (RuntimeError, OSError) as error:
+            if not signals:
+                raise MarlError(f"Slurm refused the sweep: {error}") from error
+    if signals:
+        raise KeyboardInterrupt
+
+
+def _failure(queued: Any) -> str:
+    """Wait for one of submitit's jobs, and return why it failed, or nothing."""
+    queued.wait()
+    # For a result that cannot come, submitit would wait a further 15 seconds.
+    if not queued.paths.result_pickle.exists() and queued.state != "COMPLETED":
+        return f"its job ended as {queued.state}, with no result; see {queued.paths.stderr}"
+    error = queued.exception()
+    return str(error) if error else queued.result()
+
+
+def _slurm(*command: str) -> str:
+    """The output of one of Slurm's commands, which is empty if this machine lacks it."""
+    with suppress(OSError):
+        return subprocess.run(command, capture_output=True, text=True).stdout
+    return ""
+
+
+def _is_finished(job: Job) -> bool:
+    return job.is_begun() and RunFolder(job.path).checkpoints.newest_steps() >= job.config["steps"]
+
+
+def _name(job: Job) -> str:
+    return Path(job.path).name

@@ -1,0 +1,68 @@
+"""A sweep's run inside a Slurm job: at the time limit it saves, and is queued again."""
+
+import os
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from threading import Event, Thread
+from typing import Any
+
+from marl.errors import Stopped
+from marl.process import applied
+from marl.sweeps.job import Job, do, handling
+
+
+class Requeued:
+    """What submitit runs. It requeues only a callable that has a `checkpoint` method."""
+
+    def __call__(self, job: Job) -> str:
+        from submitit import JobEnvironment
+
+        time_limit = signal.Signals[f"SIG{JobEnvironment.USR_SIG}"]
+        requeue = signal.getsignal(time_limit)  # submitit's handler, which exits without saving
+        with _stopping_at(time_limit) as received, suppress(Stopped):
+            return do(job)
+        if time_limit in received and callable(requeue):
+            requeue(time_limit, None)
+        # It leaves no result, since only Slurm knows if it was cancelled or will run again.
+        raise SystemExit(128 + signal.SIGTERM)
+
+    def checkpoint(self, job: Job) -> Any:
+        """The same job again, which finds the run's checkpoint in its folder."""
+        from submitit.helpers import DelayedSubmission
+
+        return DelayedSubmission(self, job)
+
+
+@contextmanager
+def blocked(number: int) -> Iterator[None]:
+    """Keep a signal from this thread, and for good from the processes that it starts."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [number])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+@contextmanager
+def _stopping_at(time_limit: int) -> Iterator[set[int]]:
+    """After that signal or SIGTERM, repeat SIGTERM, which a Trainer obeys only while it trains."""
+    received, has_ended = set[int](), Event()
+
+    def note(number: int, frame: object) -> None:
+        received.add(number)
+
+    def repeat() -> None:
+        while not has_ended.wait(0.05):
+            if received:
+                os.kill(os.getpid(), signal.SIGTERM)
+
+    with applied(handling(time_limit, note), handling(signal.SIGTERM, note)):
+        (thread := Thread(target=repeat)).start()
+        try:
+            # Slurm may signal the run's helpers too, which would die. That thread still hears it.
+            with blocked(time_limit):
+                yield received
+        finally:
+            has_ended.set()
+            thread.join()
