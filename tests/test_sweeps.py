@@ -4,6 +4,7 @@ import itertools
 import json
 import shutil
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -41,6 +42,12 @@ class Service(Tracker):
         self.steps.setdefault(self.name, []).append(steps)
 
 
+def write_run(path, config):
+    path.mkdir()
+    (path / "run.json").write_text('{"format": 1}')
+    RunFolder(path).write_config(config)
+
+
 def in_this_process(jobs, *_):
     yield from ((job, do(job)) for job in jobs)
 
@@ -54,8 +61,7 @@ def quickly(monkeypatch):
 def no_training(monkeypatch):
     def write_configs(jobs, *_):
         for job in jobs:
-            RunFolder(job.path).write_format()
-            RunFolder(job.path).write_config(marl.Config.model_validate(job.config))
+            write_run(Path(job.path), marl.Config.model_validate(job.config))
             yield job, ""
 
     monkeypatch.setitem(launchers.LAUNCHERS, "local", write_configs)
@@ -172,8 +178,7 @@ def test_a_large_sweep_says_that_it_plans_and_resolves_no_seed_by_itself(tmp_pat
     validate = marl.Config.model_validate
     monkeypatch.setattr(marl.Config, "model_validate", lambda x: made.append(1) or validate(x))
     for point in plan("congestion", GRID, 10, tmp_path):
-        RunFolder(point.path).write_format()
-        RunFolder(point.path).write_config(point.config)
+        write_run(point.path, point.config)
     points = plan("congestion", GRID, 150, tmp_path, said.append)
     assert len(made) < 40
     assert [(point.path.name, point.config.seed) for point in points] == [

@@ -5,7 +5,6 @@ import shutil
 import signal
 import threading
 import warnings
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import chdir, suppress
 from itertools import count
 from types import SimpleNamespace
@@ -16,7 +15,17 @@ import marl
 from marl.errors import MarlError
 from marl.runs.metrics import read_metrics
 from marl.trackers import Mlflow, Tracker
-from tests.helpers import assert_same_run, stopped, toy
+from tests.helpers import assert_same_run, finish, start, stopped, toy, wait_for
+
+RIVAL = """
+import pathlib, time, marl.trackers, mlflow.store.tracking.sqlalchemy_store
+tracker, config, folder = marl.trackers.Mlflow(), marl.Config(), pathlib.Path()
+(folder / "ready").touch()
+while not (folder / "mlflow.db").exists():
+    time.sleep(0.01)
+print(tracker.open(config, folder, None))
+tracker.send(1, {"x": 2})
+"""
 
 
 class Listing(Tracker):
@@ -79,7 +88,7 @@ def test_wandb_carries_on_one_run(tmp_path, monkeypatch):
             at = end
     starts = [record.run for record in records if record.HasField("run")]
     assert len(starts) >= 2
-    assert {start.run_id for start in starts} == {starts[0].run_id}
+    assert {own.run_id for own in starts} == {starts[0].run_id}
     assert {item.key: item.value_json for item in starts[0].config.update}["algorithm"] == '"mfq"'
     rows = [
         {
@@ -95,23 +104,29 @@ def test_wandb_carries_on_one_run(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="module")
 def store(tmp_path_factory):
-    """A new MLflow database, and what came of three runs that opened it at the same moment."""
+    """A new MLflow database, which another process opened while this one was creating it."""
     folder = tmp_path_factory.mktemp("mlflow")
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
         patch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{folder}/mlflow.db")
-        with chdir(folder), ThreadPoolExecutor(3) as threads:
+        rival = start("-c", RIVAL, cwd=folder)
+        try:
             import mlflow
 
-            first = [threads.submit(deliver, folder, None, {"x": n}) for n in range(3)]
-        yield SimpleNamespace(client=mlflow.MlflowClient(), first=first)
+            wait_for((folder / "ready").exists, rival)
+            with chdir(folder):
+                ours = deliver(folder, None, {"x": 1})
+            theirs = finish(rival)[0].strip()
+        finally:
+            rival.kill()
+        yield SimpleNamespace(client=mlflow.MlflowClient(), first=[ours, theirs])
 
 
-def deliver(path, run_id, *lines, start=1, config=None):
+def deliver(path, run_id, *lines, first_step=1, config=None):
     """Send lines to MLflow as a run would, in an experiment named after its folder."""
     tracker = Mlflow(experiment=path.name)
     run_id = tracker.open(config or short(), path, run_id)
-    for steps, line in enumerate(lines, start):
+    for steps, line in enumerate(lines, first_step):
         tracker.send(steps, line)
     tracker.close(failed=False)
     return run_id
@@ -131,8 +146,7 @@ def runs_in(client, experiment):
 
 
 def test_runs_that_create_mlflows_database_together_are_all_sent(store):
-    sent = [curves(store.client, future.result()) for future in store.first]
-    assert sent == [{"x": [0]}, {"x": [1]}, {"x": [2]}]
+    assert [curves(store.client, run_id) for run_id in store.first] == [{"x": [1]}, {"x": [2]}]
 
 
 def test_distinct_names_stay_distinct_in_mlflow_over_a_resume(store, tmp_path):
@@ -141,7 +155,7 @@ def test_distinct_names_stay_distinct_in_mlflow_over_a_resume(store, tmp_path):
     late = {"c!": 100, "c_": 200, "speed_limit": 300}
     run_id = deliver(tmp_path, None, first)
     second = late | {name: first[name] + 10 for name in reversed(names)}
-    deliver(tmp_path, run_id, late, second, start=2)
+    deliver(tmp_path, run_id, late, second, first_step=2)
     expected = {name: [n, n + 10] for name, n in first.items()}
     assert curves(store.client, run_id) == expected | {name: [n, n] for name, n in late.items()}
 
@@ -150,7 +164,7 @@ def test_an_untagged_mlflow_curve_carries_on_under_its_key(store, tmp_path):
     (tmp_path / "metrics.jsonl").write_text('{"steps": 1, "own (count)": 1}\n')
     run_id = deliver(tmp_path, None)
     store.client.log_metric(run_id, "own _count_", 1, step=1)
-    deliver(tmp_path, run_id, {"own [count]": 9, "own (count)": 2}, start=2)
+    deliver(tmp_path, run_id, {"own [count]": 9, "own (count)": 2}, first_step=2)
     assert curves(store.client, run_id) == {"own (count)": [1, 2], "own [count]": [9]}
 
 
