@@ -1,6 +1,7 @@
 """Hooks into training."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from contextvars import ContextVar
@@ -53,6 +54,8 @@ class RunStartEvent(Event):
 
     config: "Config"
     path: Path  # the run folder
+    # How many trackers of each class have started, since each needs a file of its own.
+    _trackers: Counter[str] = field(default_factory=Counter, repr=False, compare=False)
 
 
 @dataclass(frozen=True, kw_only=True)

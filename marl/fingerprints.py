@@ -16,7 +16,7 @@ from marl.imports import name_of
 
 MAX_DEPTH, MAX_SHOWN = 5, 50
 _PLAIN = (bool, int, float, complex, str, bytes, type(None))
-_DATA = (*_PLAIN, list, tuple, set, dict, np.ndarray, np.generic, FunctionType, SimpleNamespace)
+_DATA = (*_PLAIN, list, tuple, set, dict, np.ndarray, np.generic, SimpleNamespace)
 
 
 def fingerprint(code: Callable[..., Any]) -> str:
@@ -46,22 +46,27 @@ def variables_near(code: Callable[..., Any]) -> dict[str, dict[str, int]]:
             continue
         values = dict(vars(sys.modules[name]))
         for key, value in list(values.items()):
-            origin = value if isinstance(value, type | FunctionType) else type(value)
-            waiting.append(value.__name__ if isinstance(value, ModuleType) else origin.__module__)
-            if isinstance(value, type) and value.__module__ == name:
+            waiting.append(_home(value))
+            if isinstance(value, type) and _home(value) == name:
                 values |= {f"{key}.{attribute}": own for attribute, own in vars(value).items()}
         found[name] = {
             key: _checksum(value)
             for key, value in values.items()
             if not key.endswith("__")
-            and (isinstance(value, _DATA) or _is_users(type(value).__module__, home))
+            and (isinstance(value, _DATA) or _is_users(_home(value), home))
         }
     return found
 
 
+def _home(value: Any) -> str:
+    if isinstance(value, ModuleType):
+        return value.__name__
+    return str((value if isinstance(value, type | FunctionType) else type(value)).__module__)
+
+
 def _is_users(name: str, home: str) -> bool:
     """Whether a module is of the same package as `home`, or else of no library."""
-    file, package = getattr(sys.modules.get(name), "__file__", None), str(name).partition(".")[0]
+    file, package = getattr(sys.modules.get(name), "__file__", None), name.partition(".")[0]
     if not file or package == "marl" or package in sys.stdlib_module_names:
         return False
     return package == home.partition(".")[0] or "-packages" not in file

@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from marl.errors import MarlError
 from marl.machine import available_memory, process_memory
 
-JOBS = "MARL_JOBS_ON_MACHINE"  # set by a sweep: how many runs share the memory
+JOBS_ON_MACHINE = "MARL_JOBS_ON_MACHINE"  # set by a sweep: how many runs share the memory
 
 
 def require_memory(needs: Mapping[str, float]) -> float:
     """`needs` gives the bytes that each setting accounts for. Returns the bytes to spare."""
-    text = os.environ.get(JOBS, "")
+    text = os.environ.get(JOBS_ON_MACHINE, "")
     jobs = max(int(text), 1) if text.isdecimal() else 1
     if (needed := sum(needs.values())) > (
         total := min(available_memory() // jobs, process_memory())

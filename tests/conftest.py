@@ -1,5 +1,6 @@
 import gc
 import subprocess
+from functools import cache
 
 import pytest
 from hypothesis import settings
@@ -22,14 +23,19 @@ def backend_name(request):
     return request.param
 
 
+@cache
+def on_one_core(name):
+    return load_backend(name, Placement(device="cpu", threads=1))
+
+
 @pytest.fixture(scope="session")
 def backends():
-    return [load_backend(name, Placement(device="cpu", threads=1)) for name in BACKENDS]
+    return list(map(on_one_core, BACKENDS))
 
 
 @pytest.fixture(scope="session")
-def backend(backends, backend_name):
-    return backends[BACKENDS.index(backend_name)]
+def backend(backend_name):
+    return on_one_core(backend_name)
 
 
 @pytest.fixture

@@ -199,3 +199,24 @@ def test_a_gpu_agrees_with_the_cpu(train, backend_name):
     assert_same_run(*runs[:2])
     assert_same_weights(weights_of(runs[0]), weights_of(runs[2]), 1e-4)
     assert "loss/red" in read_metrics(runs[0])[-1]
+
+
+@pytest.mark.gpu
+@pytest.mark.filterwarnings("error:running without")
+@pytest.mark.parametrize(
+    "settings",
+    [
+        "mean_action.estimator=types network.encoder=conv",
+        "mean_action.estimator=predicted algorithm=mfac",
+        "mean_action.estimator=attention network.encoder=gru replay.prioritized=true",
+        "ppo",
+    ],
+)
+def test_each_built_in_part_repeats_on_a_gpu_and_agrees_with_the_cpu(train, backend_name, settings):
+    config = ppo("Rich") if settings == "ppo" else toy("Rich", *BLIND, *settings.split())
+    first, again, on_cpu = (
+        weights_of(train(marl.load_config(config, backend=backend_name, device=device)))
+        for device in ("gpu", "gpu", "cpu")
+    )
+    assert_same_weights(first, again)
+    assert_same_weights(first, on_cpu, 1e-4)

@@ -17,6 +17,7 @@ from marl.backends import load_backend
 from marl.errors import MarlError
 from marl.imports import import_named
 from marl.interfaces import Placement
+from marl.process import Setting, applied
 from tests.helpers import toy
 
 OLD_DRIVER = "the driver is too old"
@@ -157,17 +158,18 @@ def test_a_gpu_that_cannot_be_used_is_passed_over_or_refused(gpu, backend_name):
 def test_on_a_gpu_torch_is_exact_and_repeatable_while_it_computes(gpu, monkeypatch):
     cudnn = torch.backends.cudnn
     monkeypatch.setattr(cudnn, "benchmark", True)
-    monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32")  # as "high" sets it
+    high = Setting.attribute(torch.backends.cuda.matmul, "fp32_precision", "tf32")
 
     def flags():
         (precision,) = {cudnn.conv.fp32_precision, torch.backends.cuda.matmul.fp32_precision}
         return torch.cuda.current_device(), cudnn.deterministic, cudnn.benchmark, precision
 
     cluster = load_backend("torch").cluster
-    assert flags() == (5, False, True, "tf32")
-    with cluster.on_device():
-        assert flags() == (0, True, False, "ieee")
-    assert flags() == (5, False, True, "tf32")
+    with applied(high):  # as set_float32_matmul_precision("high") leaves it
+        assert flags() == (5, False, True, "tf32")
+        with cluster.on_device():
+            assert flags() == (0, True, False, "ieee")
+        assert flags() == (5, False, True, "tf32")
     assert cudnn.allow_tf32
 
 

@@ -98,7 +98,7 @@ def test_the_update_process_and_a_sweeps_other_jobs_are_counted(train, monkeypat
     train(toy("Toy", steps=1))
     with pytest.raises(MarlError, match=r"needs 1\.0 GB"):
         train(toy("Toy", steps=1, overlap=True))
-    monkeypatch.setenv(memory.JOBS, "4")
+    monkeypatch.setenv(memory.JOBS_ON_MACHINE, "4")
     with pytest.raises(MarlError, match=r"has 0\.2 GB for each of 4 jobs"):
         train(toy("Toy", steps=1))
 

@@ -1,14 +1,13 @@
 """A whole sweep in one call."""
 
 import os
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
 from marl.config.schema import Config
-from marl.errors import MarlError, suggest
+from marl.errors import MarlError, say, suggest
 from marl.runs.folder import PathLike, RunFolder
 from marl.sweeps.grid import Point, plan
 from marl.sweeps.job import Job
@@ -39,11 +38,8 @@ def sweep(
     if jobs is not None and jobs < 1:
         raise MarlError("jobs must be at least 1")
 
-    def say(words: str) -> None:
-        if progress:
-            print(words, file=sys.stderr, flush=True)
-
-    points = plan(config, grid, seeds, Path(out).expanduser(), say)
+    tell = say if progress else lambda _: None
+    points = plan(config, grid, seeds, Path(out).expanduser(), tell)
     failures = [(point.path, point.refusal) for point in points if point.refusal]
     due = []
     for place, (path, own, _) in enumerate(points):
@@ -53,15 +49,15 @@ def sweep(
             with suppress(MarlError):  # a finished sweep may be read-only
                 RunFolder(path).write_place(place)
 
-    say(f"{len(points)} runs in {out}, of which {len(due)} are to train")
+    tell(f"{len(points)} runs in {out}, of which {len(due)} are to train")
     for path, refusal in dict.fromkeys(failures):
-        say(f"{path.name}: failed: {refusal}")
+        tell(f"{path.name}: failed: {refusal}")
     with closing(LAUNCHERS[on](due, jobs, dict(resources or {}))) as ends:
         for ended, (job, failure) in enumerate(ends if due else (), 1):
             failures += [(Path(job.path), failure)] if failure else []
             outcome = f"failed: {failure}" if failure else "done"
-            say(f"{ended} of {len(due)}: {Path(job.path).name}: {outcome}")
-    _catch_up_trackers(points, say)
+            tell(f"{ended} of {len(due)}: {Path(job.path).name}: {outcome}")
+    _catch_up_trackers(points, tell)
     if failures:
         path, failure = failures[0]
         raise MarlError(f"{len(failures)} of {len(points)} runs failed, first {path}: {failure}")
@@ -81,14 +77,14 @@ def _on_one_core(config: Config, grid: Mapping[str, Any]) -> dict[str, Any]:
     return settings
 
 
-def _catch_up_trackers(points: Sequence[Point], say: Callable[[str], None]) -> None:
+def _catch_up_trackers(points: Sequence[Point], tell: Callable[[str], None]) -> None:
     """Send from this process what the finished runs' trackers lack, which needs no framework."""
     for path, config, _ in points:
         if not (config and config.trackers and _is_finished(path, config)):
             continue
-        run, trackers = RunFolder(path), make_trackers(config.trackers, ())
+        run, trackers = RunFolder(path), make_trackers(config.trackers, (), is_resumed=True)
         if lacks_lines(run, trackers):
-            say(f"{path.name}: sending the lines that its trackers lack")
+            tell(f"{path.name}: sending the lines that its trackers lack")
             with suppress(MarlError):  # a process that has the run open sends them itself
                 if not catch_up(run, trackers):
                     return  # a service that hangs would cost worker_timeout for every run

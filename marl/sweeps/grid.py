@@ -16,7 +16,7 @@ from marl.parts import Parts
 from marl.runs.folder import CONFIG, PathLike
 from marl.sweeps.folders import Folders, name_of
 from marl.sweeps.values import MAX_RUNS, list_values
-from marl.training.assembly import with_backend
+from marl.training.assembly import may_change_algorithm, with_backend
 from marl.training.inheritance import with_inherited_layers
 from marl.training.plans import settings_of
 
@@ -82,7 +82,7 @@ def plan(
 
 def _able(config: Config, kinds: dict[str, list[ActionSpace]]) -> Config:
     """With the algorithm that training would choose, if none is named. `kinds` is a cache."""
-    if "algorithm" in config.model_fields_set or is_built_in(config.env.id):
+    if not may_change_algorithm(config) or is_built_in(config.env.id):
         return config
     if (game := repr((config.env, config.teams))) not in kinds:
         with Games(config.env, config.teams) as games:

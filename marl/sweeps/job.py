@@ -3,8 +3,7 @@
 import os
 import signal
 import traceback
-from collections.abc import Generator
-from functools import partial
+from collections.abc import Generator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,12 +11,11 @@ from marl.config.identity import deciding_settings
 from marl.config.schema import Config
 from marl.errors import MarlError, Stopped
 from marl.interfaces import State
-from marl.process import Setting, applied, own_process
+from marl.process import own_process
 from marl.runs.folder import CONFIG, RunFolder
 from marl.training.trainer import Trainer
 from marl.workers.process import serve
-
-JOBS_ON_MACHINE = "MARL_JOBS_ON_MACHINE"  # the variable that tells a run its share of the memory
+from marl.workers.signals import handling
 
 
 class Job(NamedTuple):
@@ -38,12 +36,12 @@ Ends = Generator[tuple[Job, str], None, None]
 """What a launcher yields: each job that has ended, with why it failed or an empty string."""
 
 
-def do(job: Job, *while_opening: Setting) -> str:
+def do(job: Job, fatal_while_opening: Sequence[int] = ()) -> str:
     """Train the run, or finish it. Returns why it failed, or nothing. A signal raises Stopped."""
     own_process()
     try:
         os.chdir(job.folder)
-        with applied(*while_opening):
+        with handling(fatal_while_opening, signal.SIG_DFL):
             trainer = _open(job)
         with trainer:
             RunFolder(job.path).write_place(job.place)
@@ -63,16 +61,11 @@ def _open(job: Job) -> Trainer:
     return Trainer(Config.model_validate(job.config), job.path, progress=False)
 
 
-def handling(number: int, handler: object) -> Setting:
-    """A signal's handler, as a setting for `applied`."""
-    return Setting(partial(signal.getsignal, number), partial(signal.signal, number), handler)
-
-
 def _answer(job: Job | None) -> str:
     """None only asks whether the process has started."""
     try:
         # Until it trains, a run has nothing to save, and loading a framework takes seconds.
-        return do(job, handling(signal.SIGTERM, signal.SIG_DFL)) if job else ""
+        return do(job, [signal.SIGTERM]) if job else ""
     except Stopped as stop:
         return str(stop)
 

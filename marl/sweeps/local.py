@@ -9,7 +9,8 @@ from typing import Any
 
 from marl.errors import MarlError
 from marl.machine import usable_cores
-from marl.sweeps.job import JOBS_ON_MACHINE, Ends, Job
+from marl.memory import JOBS_ON_MACHINE
+from marl.sweeps.job import Ends, Job
 from marl.workers.process import Worker
 
 IDLE_SECONDS = 3600.0  # a run may well wait for a slow game, or a busy disk
@@ -60,7 +61,7 @@ class _Pool:
                 self._is_closed = True
             while busy := self._busy.copy():
                 for worker in busy:  # again and again, since it ignores signals between runs
-                    worker._process.terminate()
+                    worker.interrupt()
                 time.sleep(0.05)
 
     def _start(self) -> Worker:

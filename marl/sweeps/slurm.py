@@ -18,12 +18,14 @@ from typing import Any
 from marl.errors import MarlError
 from marl.imports import import_extra
 from marl.machine import usable_cores
+from marl.memory import JOBS_ON_MACHINE
 from marl.process import Setting, applied
 from marl.runs.files import replace_text, writing
 from marl.runs.folder import RunFolder
-from marl.sweeps.job import JOBS_ON_MACHINE, Ends, Job
-from marl.sweeps.slurm_job import Requeued, blocked
+from marl.sweeps.job import Ends, Job
+from marl.sweeps.slurm_job import Requeued
 from marl.training.signals import deferred_signals
+from marl.workers.signals import held_back
 
 RESOURCES = {"cpus_per_task": 1, "timeout_min": 24 * 60}
 ARRAY_SIZE, AT_ONCE = 1001, 256  # the defaults of Slurm and of submitit
@@ -101,7 +103,11 @@ def _without_slurm(executor: Any, jobs: Sequence[Job], size: int) -> Ends:
     for batch in (jobs[start : start + size] for start in range(0, len(jobs), size)):
         started, share = [], Setting.variable(JOBS_ON_MACHINE, str(len(batch)))
         try:
-            with _submitting(), applied(share), blocked(signal.SIGINT):  # Ctrl-C is for this one
+            with (
+                _submitting(),
+                applied(share),
+                held_back([signal.SIGINT]),
+            ):  # Ctrl-C is for this one
                 started = executor.map_array(Requeued(), batch)
             yield from zip(batch, map(_failure, started), strict=True)
         finally:

@@ -8,8 +8,8 @@ from threading import Event, Thread
 from typing import Any
 
 from marl.errors import Stopped
-from marl.process import applied
-from marl.sweeps.job import Job, do, handling
+from marl.sweeps.job import Job, do
+from marl.workers.signals import handling, held_back
 
 
 class Requeued:
@@ -35,16 +35,6 @@ class Requeued:
 
 
 @contextmanager
-def blocked(number: int) -> Iterator[None]:
-    """Keep a signal from this thread, and for good from the processes that it starts."""
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, [number])
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
-
-
-@contextmanager
 def _stopping_at(time_limit: int) -> Iterator[set[int]]:
     """After that signal or SIGTERM, repeat SIGTERM, which a Trainer obeys only while it trains."""
     received, has_ended = set[int](), Event()
@@ -57,11 +47,11 @@ def _stopping_at(time_limit: int) -> Iterator[set[int]]:
             if received:
                 os.kill(os.getpid(), signal.SIGTERM)
 
-    with applied(handling(time_limit, note), handling(signal.SIGTERM, note)):
+    with handling((time_limit, signal.SIGTERM), note):
         (thread := Thread(target=repeat)).start()
         try:
             # Slurm may signal the run's helpers too, which would die. That thread still hears it.
-            with blocked(time_limit):
+            with held_back([time_limit]):
                 yield received
         finally:
             has_ended.set()

@@ -40,9 +40,7 @@ class Tracker(Callback):
         """Finish the service's run."""
 
     def on_run_start(self, event: RunStartEvent) -> None:
-        # All trackers of a run are given the same event, so it carries their count.
-        started = vars(event).setdefault("_trackers", Counter())
-        self._courier = _Courier(self, event, _next_note(self, event.path, started))
+        self._courier = _Courier(self, event, _next_note(self, event.path, event._trackers))
 
     def on_line_written(self, event: LineEvent) -> None:
         self._courier.post(dict(event.metrics))

@@ -47,6 +47,11 @@ def with_backend(config: Config) -> Config:
     return load_config(config, backend=choose_backend(launch.backend if launch else config.backend))
 
 
+def may_change_algorithm(config: Config) -> bool:
+    """Whether another algorithm may take over from the default, if the actions need one."""
+    return "algorithm" not in config.model_fields_set and not config.learner.objective
+
+
 def has_local_replicas(config: Config) -> bool:
     return config.backend == "torch" and config.replicas > 1 and not detect_launch()
 

@@ -25,7 +25,7 @@ from marl.interfaces import State
 from marl.parts import Part, Parts
 from marl.runs.folder import CHAMPION, PathLike, RunFolder
 from marl.trackers.registry import make_trackers
-from marl.training.assembly import assemble, has_local_replicas, with_backend
+from marl.training.assembly import assemble, has_local_replicas, may_change_algorithm, with_backend
 from marl.training.inheritance import with_inherited_layers
 from marl.training.launch import is_first_process
 from marl.training.periodic import PeriodicEvaluation, has_lost_opponent
@@ -74,12 +74,7 @@ class Trainer:
         try:
             self._create(*Parts.for_new(config, given), out, callbacks, env, progress)
         except SpaceError as error:
-            if (
-                "algorithm" in config.model_fields_set
-                or algorithm
-                or loss
-                or config.learner.objective
-            ):
+            if algorithm or loss or not may_change_algorithm(config):
                 raise
             chosen = Parts.for_new(config, given | {"algorithm": error.able})
             self._create(*chosen, out, callbacks, env, progress)

@@ -127,7 +127,8 @@ class Worker:
             os.sched_setscheduler(self._process.pid, os.SCHED_BATCH, os.sched_param(0))
 
     def interrupt(self) -> None:
-        self._process.send_signal(signal.SIGINT)
+        """Ask any run in it to save and stop. It is safe to repeat."""
+        self._process.terminate()
 
     def close(self) -> None:
         if self._files:

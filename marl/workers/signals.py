@@ -10,7 +10,7 @@ _DISPLACED: dict[int, Any] = {}  # the handlers that were there before marl's
 
 
 @contextmanager
-def handling(numbers: Iterable[int], handler: Callable[[int, Any], object]) -> Iterator[None]:
+def handling(numbers: Iterable[int], handler: Callable[[int, Any], object] | int) -> Iterator[None]:
     """That handler for those signals inside the block, and what was found after it."""
     before = {number: signal.signal(number, handler) for number in numbers}
     first = {number: found for number, found in before.items() if number not in _DISPLACED}
