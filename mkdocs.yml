@@ -18,7 +18,8 @@ nav:
       - Play the champion: champion.md
       - Export a policy: export.md
       - Track a run: trackers.md
-      - Sweep and compare: sweeps.md
+      - Sweep: sweeps.md
+      - Compare and plot: comparing.md
       - Bring your own parts: extending.md
       - Train on several devices: distributed.md
       - Learn an auction: auctions.md

@@ -72,6 +72,7 @@ def _run(request):
     try:
         sys.stdout, sys.stderr = (open(n, "w", buffering=1, closefd=False) for n in (1, 2))  # noqa: SIM115
         os.chdir(request["cwd"])
+        os.getppid = lambda: request["parent"]
         os.environ.clear()
         os.environ.update(request["env"])
         sys.path[:0] = request["env"].get("PYTHONPATH", "").split(os.pathsep)
@@ -106,6 +107,7 @@ class Forked(subprocess.Popen):
         standard = [own if own >= 0 else n for n, own in enumerate((pipes[0], pipes[3], pipes[5]))]
         request = {
             "words": words,
+            "parent": os.getpid(),
             "cwd": str(cwd or os.getcwd()),
             "env": dict(env or os.environ),
             "numbers": [0, 1, 2, *pass_fds],

@@ -17,6 +17,8 @@ import marl
 from marl.config.schema import MeanActionConfig
 from marl.envs.registry import Games
 from marl.errors import Stopped
+from marl.evaluation.grouping import group
+from marl.evaluation.logged import open_runs
 from marl.mean_fields import Crowd
 from marl.runs.metrics import read_metrics
 from marl.runs.policies import SavedPolicies
@@ -186,6 +188,10 @@ def assert_same_run(first, second):
     assert_same_weights(weights_of(first), weights_of(second))
     logs = [[line | {"seconds": 0} for line in read_metrics(run)] for run in (first, second)]
     assert logs[0] == logs[1]
+
+
+def group_by_settings(runs):
+    return {own.name.label: [run.path for run in own.runs] for own in group(open_runs(runs))}
 
 
 def game_from(factory, saved=()):

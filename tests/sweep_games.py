@@ -9,7 +9,7 @@ from pathlib import Path
 from tests.games import Toy
 
 SIGNALS = {
-    "interrupts": (os.getppid, signal.SIGTERM),
+    "interrupts": (lambda: os.getppid(), signal.SIGTERM),
     "opens_late": (os.getpid, 0),  # which sends nothing more
     "times_out": (os.getpid, signal.SIGUSR2),
     "is_cancelled": (os.getpid, signal.SIGTERM),

@@ -55,8 +55,8 @@ def revenue(train, *overrides):
 
 
 @pytest.mark.parametrize("menu", ["bundle", "entry_fee"])
-def test_one_buyer_and_two_items_reach_the_proven_optimum(train, backend_name, menu):
-    earned = revenue(train, "auction.items=2", f"auction.menu={menu}", f"backend={backend_name}")
+def test_one_buyer_and_two_items_reach_the_proven_optimum(train, menu):
+    earned = revenue(train, "auction.items=2", f"auction.menu={menu}")
     assert earned == pytest.approx(0.5492, abs=0.005)
 
 

@@ -172,7 +172,9 @@ def test_observations_become_rows_in_their_own_precision(space, observation, row
 
 @pytest.mark.parametrize("place", ["observation", "info"])
 def test_masks_are_obeyed_in_training_and_play(train, place):
-    run = train(toy("Rich", f"env.kwargs.mask_in={place}"))  # it asserts that each action is legal
+    run = train(
+        toy("Rich", f"env.kwargs.mask_in={place}", steps=500)
+    )  # it asserts that each action is legal
     assert marl.evaluate(run, games=3)["results"][0]["teams"]["agent"]["return"] != 0
 
 

@@ -253,9 +253,9 @@ def test_each_learns_what_the_plain_mean_cannot(train, game, estimator, common):
     def score(name):
         words = f"{learning} {memory} {common} mean_action.estimator={name}".split()
         run = train(toy("Toy", f"env.id={__name__}:{game}", *words))
-        episodes = marl.evaluate(run, games=60, overrides="env.kwargs.exam=true")["results"][0][
-            "episodes"
-        ]
+        episodes = marl.evaluate(run, games=60, overrides=["env.kwargs.exam=true", "env.games=20"])[
+            "results"
+        ][0]["episodes"]
         return np.mean([episode["agent_returns"]["agent_0"] for episode in episodes])
 
     own, plain = score(estimator), score("mean")

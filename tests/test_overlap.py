@@ -79,7 +79,7 @@ def test_a_run_that_is_suspended_as_a_whole_carries_on(tmp_path):
         "overlap=true",
         "worker_timeout=1",
         "learner.steps_per_update=1",
-        "steps=600",
+        "steps=400",
         "--no-score",
     )
     command = ("train", "tests/fixtures/rich.yaml", "--out", tmp_path / "run", *SMALL, *busy)

@@ -15,7 +15,7 @@ INPUTS = {"observation": (4,), "mean_action": (3,)}
 
 @pytest.mark.parametrize("overlap", [False, True])
 def test_slices_change_nothing(train, tmp_path, overlap):
-    config = toy("Rich", "replay.prioritized=true", overlap=overlap)
+    config = toy("Rich", "replay.prioritized=true", overlap=overlap, steps=800)
     with marl.Trainer(config, tmp_path / "sliced", progress=False) as trainer:
         while trainer.steps < config.steps:
             before = trainer.steps

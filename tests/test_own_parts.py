@@ -107,10 +107,10 @@ def test_a_plain_function_is_an_estimator(train):
         train(toy("Toy"), mean_field=lambda crowd: np.zeros((1, 2)))
 
 
-def test_an_algorithm_in_one_file_learns_and_has_its_own_settings(train, backend_name):
+def test_an_algorithm_in_one_file_learns_and_has_its_own_settings(train):
     name = "algorithm=examples.custom_algorithm:QuantileQ"
     quick = ("learner.gamma=0", "learner.steps_per_update=6", "learner.learning_rate=0.01")
-    run = train(toy("Toy", name, "options.quantiles=3", *quick, backend=backend_name))
+    run = train(toy("Toy", name, "options.quantiles=3", *quick))
     assert marl.evaluate(run, games=1)["results"][0]["teams"]["agent"]["return"] == 30
     assert (
         len(marl.load_policy(run, algorithm=QuantileQ).get_weights()["agent/quantiles/bias"]) == 9

@@ -12,9 +12,8 @@ from marl.algorithms.exploration import herd_noise, sticky
 from marl.algorithms.replay import ranks
 from marl.cli import main
 from marl.envs import BeachBar, Congestion, GaussianSqueeze, Ising
-from marl.evaluation.grouping import group_by_settings
 from marl.evaluation.tournament import ratings
-from tests.helpers import small_battle
+from tests.helpers import group_by_settings, small_battle
 
 
 def play(env, actions):

@@ -8,9 +8,8 @@ from PIL import Image, ImageSequence
 
 import marl
 from marl.cli import main
-from marl.evaluation.grouping import group_by_settings
 from tests.games import Toy
-from tests.helpers import SMALL, toy
+from tests.helpers import SMALL, group_by_settings, toy
 
 CALLS = []
 

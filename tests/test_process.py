@@ -1,10 +1,11 @@
 """A library call leaves its caller's process as it found it. The GPUs here are simulated."""
 
+import json
 import logging
 import os
 import random
 import sys
-from unittest.mock import Mock, call
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -13,12 +14,12 @@ import torch
 from tensorflow.python.framework import config as tf_config
 
 import marl
-from marl.backends import load_backend
+from marl.backends import load_backend, worker_variables
 from marl.errors import MarlError
 from marl.imports import import_named
 from marl.interfaces import Placement
-from marl.process import Setting, applied
-from tests.helpers import toy
+from marl.process import Setting, applied, own_process
+from tests.helpers import finish, start, toy
 
 OLD_DRIVER = "the driver is too old"
 
@@ -41,13 +42,16 @@ def a_callers_process(monkeypatch, backends):
 
 @pytest.fixture
 def for_good(monkeypatch):
-    """Records what is set that TensorFlow cannot take back."""
-    calls = Mock()
-    monkeypatch.setattr(tf.config.threading, "set_intra_op_parallelism_threads", calls.within)
-    monkeypatch.setattr(tf.config.threading, "set_inter_op_parallelism_threads", calls.between)
-    monkeypatch.setattr(tf.config, "set_visible_devices", calls.visible)
-    monkeypatch.setattr(tf.config.experimental, "set_memory_growth", calls.growth)
-    return calls
+    """Stands in for the settings that TensorFlow cannot take back."""
+    state = {}
+    for owner, setter, name in (
+        (tf.config.threading, "set_intra_op_parallelism_threads", "within"),
+        (tf.config.threading, "set_inter_op_parallelism_threads", "between"),
+        (tf.config, "set_visible_devices", "visible"),
+        (tf.config.experimental, "set_memory_growth", "growth"),
+    ):
+        monkeypatch.setattr(owner, setter, lambda *given, name=name: state.update({name: given}))
+    return state
 
 
 def settings():
@@ -77,7 +81,7 @@ def test_library_calls_change_no_setting(train, for_good, name, flush):
     marl.evaluate(run, games=1)
     marl.load_policy(run)
     assert settings() == during[-1] == before
-    assert for_good.mock_calls == []
+    assert for_good == {}
 
 
 def test_torch_computes_with_the_runs_threads_and_gives_them_back_after_an_error():
@@ -107,30 +111,22 @@ def test_importing_a_game_changes_neither_the_path_nor_the_threads(monkeypatch, 
     assert settings() == before
 
 
-def test_marls_own_process_is_quiet_and_on_one_thread(for_good):
-    from marl.process import own_process
+def probe(**variables):
+    """The settings of a new process that marl owns."""
+    return json.loads(finish(start("-m", "tests.probe", variables=variables))[0])
 
-    own_process()
-    for name in ("torch", "tensorflow"):
-        load_backend(name, Placement(device="cpu", threads=1))
-    assert torch.get_num_threads() == 1
-    assert for_good.mock_calls == [call.within(1), call.between(1), call.visible([], "GPU")]
-    assert (os.environ["TF_CPP_MIN_LOG_LEVEL"], os.environ["TF_ENABLE_ONEDNN_OPTS"]) == ("3", "0")
+
+def test_marls_own_process_is_quiet_and_on_one_thread():
+    assert probe() == {"torch": 1, "within": 1, "between": 1, "logs": "3", "onednn": "0"}
 
 
 @pytest.mark.parametrize("onednn", [False, True])
-def test_a_worker_rounds_as_its_parent_does(monkeypatch, for_good, onednn):
-    from marl.backends import worker_variables
-    from marl.process import own_process
-
+def test_a_worker_rounds_as_its_parent_does(monkeypatch, onednn):
     monkeypatch.setattr("marl.tensorflow.distributed.IsMklEnabled", lambda: onednn)
     monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", str(int(not onednn)))  # too late to take effect
     monkeypatch.setattr(tf.config.threading, "get_intra_op_parallelism_threads", lambda: 5)
-    monkeypatch.setattr(os, "environ", os.environ | worker_variables("tensorflow"))
-    own_process()
-    load_backend("tensorflow", Placement(device="cpu", threads=1))
-    assert os.environ["TF_ENABLE_ONEDNN_OPTS"] == str(int(onednn))
-    for_good.within.assert_called_once_with(5)
+    found = probe(**worker_variables("tensorflow"))
+    assert (found["onednn"], found["within"]) == (str(int(onednn)), 5)
 
 
 @pytest.fixture
@@ -145,6 +141,12 @@ def gpu(monkeypatch, for_good):
         monkeypatch.setattr(tf.config, lister, lambda kind: ["a GPU"])
     monkeypatch.setattr(tf, "exp", trial)
     return trial
+
+
+def test_with_the_cpu_asked_for_marls_own_process_hides_the_gpus(gpu, for_good):
+    own_process()
+    load_backend("tensorflow", Placement(device="cpu"))
+    assert for_good["visible"] == ([], "GPU")
 
 
 def test_a_gpu_that_cannot_be_used_is_passed_over_or_refused(gpu, backend_name):
@@ -187,4 +189,4 @@ def test_on_a_gpu_tensorflow_is_exact_and_repeatable_while_it_computes(gpu):
 @pytest.mark.parametrize("device", ["cpu", "gpu"])
 def test_tensorflow_takes_gpu_memory_as_it_needs_it(gpu, for_good, device):
     load_backend("tensorflow", Placement(device=device))
-    assert for_good.mock_calls == [call.growth("a GPU", True)]
+    assert for_good == {"growth": ("a GPU", True)}

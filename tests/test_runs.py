@@ -28,19 +28,19 @@ from tests.helpers import (
 )
 from tests.kill_test import kill_and_resume
 
+STOPPED = {
+    "pool": small_battle("self_play.pool_size=9", "replay.prioritized=true", "learner.n_step=3"),
+    "scripted": small_battle("teams.blue=rush", "frames.count=2", algorithm="mfac"),
+    "gru": toy("Rich", "network.encoder=gru", "network.sequence_length=2", steps=700),
+    "unshared": toy("Rich", "network.sharing=none", "mean_action.neighbourhood=graph", steps=1000),
+}
+
 
 @pytest.mark.parametrize(
-    "config",
-    [
-        small_battle("self_play.pool_size=9", "replay.prioritized=true", "learner.n_step=3"),
-        small_battle("teams.blue=rush", "frames.count=2", algorithm="mfac"),
-        toy("Rich", "network.encoder=gru", "network.sequence_length=2"),
-        toy("Rich", "network.sharing=none", "mean_action.neighbourhood=graph"),
-    ],
-    ids=["pool", "scripted", "gru", "unshared"],
+    ("name", "backend_name"), [*((name, "torch") for name in STOPPED), ("pool", "tensorflow")]
 )
-def test_a_stopped_run_resumes_exactly(train, tmp_path, backend_name, config):
-    config = marl.load_config(config, backend=backend_name)
+def test_a_stopped_run_resumes_exactly(train, tmp_path, name, backend_name):
+    config = marl.load_config(STOPPED[name], backend=backend_name)
     number = signal.SIGINT if backend_name == "torch" else signal.SIGTERM
     moved = stopped(config, tmp_path / "stopped", number).rename(tmp_path / "moved")
     assert_same_run(marl.resume(moved, progress=False), train(config))

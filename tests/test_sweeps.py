@@ -251,6 +251,7 @@ def test_runs_that_die_or_raise_do_not_stop_the_rest_and_ctrl_c_saves(swept, tmp
     assert not (tmp_path / "out/fate-waits_seed-1").exists()
 
 
+@pytest.mark.spawns
 def test_ctrl_c_while_processes_start_is_one_line(tmp_path, capfd, monkeypatch):
     (tmp_path / "sitecustomize.py").write_text(
         "import os, signal, time\nos.kill(os.getppid(), signal.SIGTERM)\ntime.sleep(600)\n"

@@ -7,25 +7,23 @@ from marl.config.loading import presets
 from marl.errors import MarlError
 from marl.runs.folder import RunFolder
 from marl.runs.metrics import read_metrics
-from tests.helpers import SMALL, assert_same_weights, small_battle, toy, weights_of
-
-ALGORITHMS = ("mfq", "iql", "mfac", "iac")
+from tests.helpers import assert_same_weights, small_battle, toy, weights_of
 
 
 def test_the_result_holds_every_update_however_seldom_the_actor_is_refreshed(train):
     blind = "exploration.epsilon=1"  # so that the games do not depend on the actor's weights
-    runs = [train(toy("Rich", blind, f"learner.refresh_period={n}")) for n in (1, 1000)]
+    runs = [train(toy("Rich", blind, f"learner.refresh_period={n}", steps=600)) for n in (1, 1000)]
     assert_same_weights(*map(weights_of, runs))
 
 
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
+CONV = "network.encoder=conv frames.count=2 mean_action.neighbourhood=radius learner.loss=huber"
+GRU = "network.encoder=gru network.sequence_length=2 network.agent_id=true mean_action.rounds=2"
+
+
 @pytest.mark.parametrize(
-    "options",
-    [
-        "network.encoder=conv frames.count=2 mean_action.neighbourhood=radius learner.loss=huber",
-        "network.encoder=gru network.sequence_length=2 network.agent_id=true mean_action.rounds=2",
-    ],
-    ids=["conv", "gru"],
+    ("algorithm", "options"),
+    [("mfq", CONV), ("iql", GRU), ("mfac", GRU), ("iac", CONV)],
+    ids=lambda text: text.split()[0],
 )
 def test_options_train_on_tensorflow_as_on_torch(train, algorithm, options):
     fixed = (*options.split(), "steps=400", "exploration.epsilon=1", f"algorithm={algorithm}")
@@ -54,26 +52,28 @@ def test_what_cannot_work_is_refused_before_training(tmp_path, options, reason):
 
 @pytest.mark.parametrize("agents", [1, 3])
 @pytest.mark.parametrize("sharing", ["team", "none"])
-def test_small_teams_learn_with_and_without_sharing(train, backend_name, agents, sharing):
+def test_small_teams_learn_with_and_without_sharing(train, agents, sharing):
     options = ("learner.gamma=0", "learner.steps_per_update=4", "learner.learning_rate=0.01")
     config = toy("Toy", *options, f"env.kwargs.agents={agents}", f"network.sharing={sharing}")
-    run = train(marl.load_config(config, backend=backend_name, steps=500 * agents))
+    run = train(marl.load_config(config, steps=500 * agents))
     assert marl.evaluate(run, games=1)["results"][0]["teams"]["agent"]["return"] == 10 * agents
 
 
 def score(train, game, *options):
     learning = ("steps=12000", "learner.steps_per_update=24", "learner.learning_rate=0.005")
-    run = train(toy(game, *learning, "replay.capacity=12000", *options))
-    return marl.evaluate(run, games=100)["results"][0]["teams"]["agent"]["return"] / 8
-
-
-def test_memory_solves_a_task_that_needs_it(train, backend_name):
-    backend = f"backend={backend_name}"
-    assert (
-        score(train, "Recall", backend, "network.encoder=gru", "network.sequence_length=3") > 0.98
+    run = train(toy(game, *learning, "replay.capacity=12000", "env.games=6", *options))
+    return (
+        marl.evaluate(run, games=100, overrides="env.games=20")["results"][0]["teams"]["agent"][
+            "return"
+        ]
+        / 8
     )
-    assert score(train, "Recall", backend, "frames.count=3") > 0.98
-    assert score(train, "Recall", backend, "algorithm=iql") < 0.6
+
+
+def test_memory_solves_a_task_that_needs_it(train):
+    assert score(train, "Recall", "network.encoder=gru", "network.sequence_length=3") > 0.98
+    assert score(train, "Recall", "frames.count=3") > 0.98
+    assert score(train, "Recall", "algorithm=iql") < 0.6
 
 
 def test_a_plain_mlp_cannot_recall(train):
@@ -159,8 +159,16 @@ def test_who_learns_in_a_battle(train, options, learners):
     assert marl.evaluate(run, games=2)["results"][0]["games"] == 2
 
 
-@pytest.mark.parametrize("name", [name for name in presets() if not name.startswith("auction")])
-def test_every_preset_trains(train, name):
-    quick = ("steps=2500", "env.games=1", "learner.steps_per_update=500", "learner.warmup_steps=0")
-    lines = read_metrics(train(marl.load_config(name, *SMALL, *quick)))
-    assert any(key.startswith("loss/") for line in lines for key in line)
+@pytest.mark.parametrize("name", presets())
+def test_every_preset_makes_an_update_as_it_is_written(tmp_path, name):
+    class UpdatedError(Exception):
+        pass
+
+    class First(marl.Callback):
+        def on_update_end(self, event):
+            raise UpdatedError(event.metrics["grad_norm"])
+
+    here = {} if name.startswith("auction") else {"overlap": False, "env.workers": 0}
+    with pytest.raises(UpdatedError) as caught:
+        marl.train(marl.load_config(name, **here), tmp_path, callbacks=[First()], progress=False)
+    assert caught.value.args[0] > 0

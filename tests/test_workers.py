@@ -56,7 +56,7 @@ def test_the_number_of_workers_changes_nothing_and_resuming_is_exact(train, tmp_
 
 def test_a_factorys_masks_graphs_and_deaths_come_back_and_its_games_are_closed(train, tmp_path):
     (closed := tmp_path / "closed").mkdir()
-    config = toy("Rich", "mean_action.neighbourhood=graph")
+    config = toy("Rich", "mean_action.neighbourhood=graph", steps=500)
     remote = marl.load_config(config, "env.workers=1", f"env.kwargs.folder={closed}")
     assert_same_run(train(remote, env=Closing), train(config))
     assert len(list(closed.iterdir())) == 1 + 2  # the first process makes one, to learn the teams

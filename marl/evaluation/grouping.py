@@ -4,9 +4,8 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
-from pathlib import Path
 
-from marl.evaluation.logged import LoggedRun, Runs, open_runs
+from marl.evaluation.logged import LoggedRun
 from marl.evaluation.naming import Name, differing_keys, fewest_keys, name_settings
 from marl.parts import KEYS
 
@@ -17,11 +16,6 @@ class Setting:
 
     name: Name
     runs: Sequence[LoggedRun]
-
-
-def group_by_settings(runs: Runs) -> dict[str, list[Path]]:
-    """The folders of each setting's seeds, by its automatic label."""
-    return {own.name.label: [run.path for run in own.runs] for own in group(open_runs(runs))}
 
 
 def group(runs: Sequence[LoggedRun]) -> list[Setting]:

@@ -1,4 +1,4 @@
-"""A mean in which neighbours are weighted by attention, as in GAT-MF (Hao et al. 2023)."""
+"""A mean in which neighbours are weighted by attention, as in GAT-MF."""
 
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Annotated, Any

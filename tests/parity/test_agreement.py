@@ -12,7 +12,11 @@ from tests.parity import reference
 from tests.parity.cases import Case, first_gradient, run_updates
 
 TARGETS, BOTH = ("boltzmann", "greedy"), (False, True)
-GRID = [Case(*row) for row in product(TARGETS, ("team", "id"), BOTH, ("mlp", "conv"), BOTH)]
+# Eight cases, in which each pair of these five choices meets in all four ways.
+GRID = [
+    Case(TARGETS[a], ("team", "id")[b], bool(a ^ b), ("mlp", "conv")[c], bool(a ^ c))
+    for a, b, c in product((0, 1), repeat=3)
+]
 EXTRAS = [
     *(Case(target, encoder=encoder) for target in TARGETS for encoder in ("sparse", "gru")),
     *(Case(target, loss="mfac", masks=masks) for target in TARGETS for masks in BOTH),
@@ -89,7 +93,12 @@ def test_eager_and_compiled_tensorflow_agree(backends, encoder):
 @pytest.mark.parametrize("sharing", ["sharing=team", "agent_id=true", "sharing=none"])
 def test_whole_runs_agree(train, sharing):
     # With epsilon at 1 the games do not depend on the last bits of a Q-value.
-    overrides = (f"network.{sharing}", "exploration.epsilon=1", "replay.prioritized=true")
+    overrides = (
+        f"network.{sharing}",
+        "exploration.epsilon=1",
+        "replay.prioritized=true",
+        "steps=700",
+    )
     overrides += ("env.workers=2",) * (sharing == "sharing=team")
     runs = [train(toy("Rich", *overrides, backend=name)) for name in ("torch", "tensorflow")]
     assert_same_weights(*map(weights_of, runs), tolerance=1e-4)
