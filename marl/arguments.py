@@ -1,0 +1,156 @@
+"""The subcommands and options that the `marl` command takes."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import marl
+
+
+def _whole_number(text: str) -> int:
+    from marl.config.section import Ambiguous
+
+    try:
+        Ambiguous.refuse(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(error) from None
+    with suppress(ValueError):
+        if text.isdecimal() or (float(text).is_integer() and float(text) >= 0):
+            return int(text) if text.isdecimal() else int(float(text))
+    raise argparse.ArgumentTypeError(f"'{text}' is not a whole number from 0 up")
+
+
+_OPTIONS: dict[str, dict[str, Any]] = {
+    "config": {"help": "a preset's name or a YAML file", "nargs": "?"},
+    "run": {"help": "a run folder, one of its checkpoints/step-N, or champion"},
+    "runs": {"help": "run folders", "nargs": "+", "metavar": "run"},
+    "--backend": {"help": "torch or tensorflow"},
+    "--device": {"help": "cpu, gpu or auto (default: cpu if the run was set to it, else auto)"},
+    "--no-score": {"action": "store_true", "help": "do not score the run at the end"},
+    "--team": {"help": "the team that the run plays; the opponent plays the others"},
+    "--seed": {"type": _whole_number, "help": "fixes every random choice"},
+    "--steps": {"type": _whole_number, "help": "the run's total of actions by learning agents"},
+    "--replicas": {"type": _whole_number, "help": "data-parallel devices on this machine"},
+    "--games": {"type": _whole_number, "help": "for each pairing (20), or of an auction (200,000)"},
+    "--against": {"help": "random (the default), rush, champion, module:function or a run folder"},
+    "--json": {"action": "store_true", "help": "print one JSON object and nothing else"},
+    "--metric": {"help": "a name in metrics.jsonl (default: the learning teams' return)"},
+    "--seeds": {"type": _whole_number, "default": 1, "help": "how many, from the config's own up"},
+    "--jobs": {"type": _whole_number, "help": "runs at a time (default: one a core)"},
+    "--on": {"default": "local", "help": "local, ray or slurm"},
+    "--resources": {"help": "Ray's task options or submitit's parameters, as {key: value, ...}"},
+    "--smooth": {"type": _whole_number, "default": 1, "help": "average over this many lines"},
+    "--labels": {"nargs": "+", "help": "one for each setting, in the order of the runs"},
+    "--rename": {
+        "nargs": 2,
+        "action": "append",
+        "metavar": ("SETTING", "LABEL"),
+        "help": "label one setting, named by its value or its automatic label; may be repeated",
+    },
+    "--size": {"nargs": 2, "type": float, "metavar": ("WIDTH", "HEIGHT"), "help": "in inches"},
+    **{f"--{text}": {"help": "text for the figure"} for text in ("title", "xlabel", "ylabel")},
+    "--csv": {"type": Path, "help": "a file for the plotted numbers"},
+    "--out": {"type": Path, "help": "where to write"},
+}
+
+
+def parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    """The options of a command line, with its `command` and its `overrides` of settings."""
+    parser = argparse.ArgumentParser(prog="marl", description=marl.__doc__)
+    commands = parser.add_subparsers(required=True, metavar="command")
+
+    def add(verb: str, summary: str, options: str, **changes: Any) -> None:
+        command = commands.add_parser(verb, help=summary, description=summary)
+        command.set_defaults(command=verb)
+        for name in options.split():
+            if name == "key=value":
+                command.epilog = "key.path=value changes a setting, anywhere on the line."
+                command.set_defaults(overrides=[])
+            else:
+                command.add_argument(name, **_OPTIONS[name] | changes.get(name.lstrip("-"), {}))
+
+    seed, needed = {"default": 0}, {"required": True}
+    add("train", "train a new run", "config --backend --seed --steps --out --no-score key=value")
+    add(
+        "resume",
+        "carry on from a run's last checkpoint",
+        "run --backend --steps --replicas --no-score",
+    )
+    add(
+        "evaluate",
+        "score a run",
+        "run --against --games --seed --backend --device --json key=value",
+        against={"nargs": "+", "action": "extend"},
+        seed=seed,
+    )
+    add(
+        "render",
+        "record one game as a GIF",
+        "run --against --team --seed --backend --device --out key=value",
+        against={"help": "random, rush, champion, module:function or a run folder"},
+        seed=seed,
+        out=needed,
+    )
+    add(
+        "export",
+        "write a policy as an ONNX graph",
+        "run --team --out key=value",
+        team={"help": "whose policy, if the run learned several"},
+        out=needed,
+    )
+    add(
+        "tournament",
+        "play runs against each other on both sides",
+        "runs --games --seed --backend --device --json --out key=value",
+        seed=seed,
+        out={"help": "where to draw the heat map, if anywhere"},
+    )
+    add(
+        "sweep",
+        "train a grid, such as key=a,b, over seeds; run it again to carry on",
+        "config --seeds --jobs --on --resources --backend --seed --steps --out key=value",
+        out=needed,
+    )
+    several = {"help": "run folders, or a sweep's"}
+    add(
+        "compare",
+        "say which setting is better, over seeds",
+        "runs --metric --games --labels --rename --size --json --out --csv",
+        runs=several,
+        metric={"help": "a name in metrics.jsonl (default: the learners' return), or tournament"},
+        out={"help": "where to draw it, if anywhere"},
+    )
+    add(
+        "plot",
+        "draw learning curves, with a band over seeds",
+        "runs --metric --smooth --labels --rename --title --xlabel --ylabel --size --out --csv",
+        runs=several,
+        out=needed,
+    )
+    add("config", "list the presets, or print one resolved", "config key=value")
+
+    words = list(sys.argv[1:] if argv is None else argv)
+    start = next((index for index, word in enumerate(words) if word in commands.choices), None)
+    # Where a command takes no settings, a word such as N=100 may be an option's value.
+    is_plain = start is not None and commands.choices[words[start]].get_default("overrides") is None
+    pairs = zip(["", *words], words[:start] if is_plain else words, strict=False)
+    overrides = [word for before, word in pairs if _is_override(before, word)]
+    words = [word for word in words if word not in overrides]
+    if is_plain:
+        known, unknown = parser.parse_known_args(words)
+        loose = [*getattr(known, "runs", ()), getattr(known, "run", ""), *unknown]
+        if strays := overrides + [word for word in loose if _is_override("", word)]:
+            parser.error(f"this command takes no settings, but got {strays[0]}")
+    arguments = parser.parse_args(words)
+    arguments.overrides = overrides
+    return arguments
+
+
+def _is_override(before: str, word: str) -> bool:
+    """key.path=value, unless it is a path that happens to hold an equals sign."""
+    key, equals, _ = word.partition("=")
+    is_key = bool(equals) and not key.startswith("-") and "/" not in key
+    return is_key and before != "--out" and not Path(word[:255]).exists()
