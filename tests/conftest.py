@@ -15,9 +15,8 @@ from tests import forks
 from tests.helpers import small_battle
 
 own_process()  # or the order of the tests would decide how TensorFlow starts
-os.fsync = lambda file: (
-    None
-)  # no test loses power, and hundreds of tiny runs would each wait for it
+# No test loses power, and hundreds of tiny runs would each wait for the disk.
+os.fsync = lambda file: None
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -69,7 +68,8 @@ def quick_processes(request, monkeypatch):
 
 def pytest_collection_finish():
     with tempfile.TemporaryDirectory() as folder:  # so that no fork has to start numba
-        marl.train(small_battle("replay.prioritized=true", steps=30), folder, progress=False)
+        marl.train(small_battle("replay.prioritized=true", steps=300), folder, progress=False)
     gc.freeze()  # both frameworks are loaded by now, and each full collection would visit them
+    gc.set_threshold(20_000)
     forks.open_server()
     subprocess.Popen = forks.Forked

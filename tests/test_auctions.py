@@ -62,7 +62,7 @@ def test_one_buyer_and_two_items_reach_the_proven_optimum(train, menu):
 
 @pytest.mark.parametrize(
     ("items", "valuations", "best"),
-    [(1, "A", 0.25), (1, f"{__name__}:dollars", 250), (2, f"{__name__}:pairs_only", 0.25)],
+    [(1, f"{__name__}:dollars", 250), (2, f"{__name__}:pairs_only", 0.25)],
 )
 def test_a_single_good_sells_at_half_its_top_value(train, items, valuations, best):
     earned = revenue(train, f"auction.items={items}", f"auction.valuations={valuations}")

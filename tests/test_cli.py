@@ -14,9 +14,15 @@ from tests.helpers import SMALL_BATTLE, finish, small_battle, start
 
 WITHOUT = """
 import sys
-sys.modules[sys.argv[1]] = None
+sys.modules[other := sys.argv[1]] = None
 from marl.cli import main
-sys.exit(main(sys.argv[2:]))
+assert main(sys.argv[2:]) == 0
+
+del sys.modules[other]
+from marl.backends import BACKENDS, load_backend
+from tests.parity.cases import Case, run_updates
+for name in sorted(BACKENDS, key=other.__eq__):
+    print(run_updates(Case(), Case().learner(load_backend(name)), 2)[-1].loss)
 """
 
 
@@ -32,7 +38,8 @@ def test_a_reader_that_leaves_early_causes_no_traceback():
     assert process.returncode == 1
 
 
-def test_a_backend_trains_quietly_with_the_other_absent(tmp_path, backend_name):
+def test_a_backend_trains_quietly_with_the_other_absent_and_then_beside_it(tmp_path, backend_name):
+    """So each order of importing the two takes an optimizer step in both."""
     other, run = "torch" if backend_name == "tensorflow" else "tensorflow", tmp_path / "run"
     options = [option for option in SMALL_BATTLE if not option.startswith("backend")]
     out, err = finish(start("-c", WITHOUT, other, "train", "battle", *options, "--out", run))
@@ -42,6 +49,8 @@ def test_a_backend_trains_quietly_with_the_other_absent(tmp_path, backend_name):
     assert "against random" in out
     assert f"marl render {run}" in out
     assert marl.load_config(run / "config.yaml").backend == backend_name
+    first, second = map(float, out.split()[-2:])
+    assert first == pytest.approx(second, abs=1e-5)
 
 
 def test_a_missing_backend_says_how_to_install_it(capsys, monkeypatch, tmp_path):
@@ -57,18 +66,6 @@ def test_help_and_config_load_no_framework():
     )
     assert "battle" in finish(start("-c", script))[0]
     assert "evaluate" in finish(start("-m", "marl", "--help"))[0]
-
-
-@pytest.mark.parametrize("order", [("torch", "tensorflow"), ("tensorflow", "torch")])
-def test_both_import_orders_take_an_optimizer_step(order):
-    script = f"""
-from marl.backends import load_backend
-from tests.parity.cases import Case, run_updates
-for backend in [load_backend(name) for name in {order}]:
-    print(run_updates(Case(), Case().learner(backend), 2)[-1].loss)
-"""
-    first, second = map(float, finish(start("-c", script))[0].split())
-    assert first == pytest.approx(second, abs=1e-5)
 
 
 @pytest.mark.parametrize(

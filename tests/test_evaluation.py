@@ -141,12 +141,12 @@ def test_a_run_that_trains_meanwhile_is_read_at_one_step(staged):
 @pytest.mark.parametrize(
     ("command", "status", "made"),
     [
-        ("evaluate {run} --games 3 --against random {run}", 0, 3),
-        ("evaluate {run} --games 45", 0, 20),
+        ("evaluate {run} --games 3 --against random {run}", 0, 2),
+        ("evaluate {run} --games 45 env.games=30", 0, 20),
         ("tournament {run} {run} random --games 4", 0, 2),
         ("render {run} --out {folder}/a.gif", 0, 2),
-        ("evaluate {run} --games 3 env.kwargs.fault=step", 2, 3),
-        ("evaluate {run} --games 3 env.kwargs.fault=making", 2, 2),
+        ("evaluate {run} --games 3 env.kwargs.fault=step", 2, 2),
+        ("evaluate {run} --games 3 env.games=3 env.kwargs.fault=making", 2, 2),
         ("evaluate {run} --against nobody", 2, 1),
         ("render {run} --out {folder}/a.gif env.kwargs.frames=none", 2, 2),
     ],
@@ -162,7 +162,7 @@ def test_overrides_alone_train_and_the_final_score_can_be_skipped(tmp_path, caps
     MADE.clear()
     assert main([*words, str(tmp_path / "scored")]) == 0
     assert "against random, 10 games" in capsys.readouterr().out
-    assert [env.closings for env in MADE[2:]] == [1] * 10  # the first two are training's
+    assert [env.closings for env in MADE[2:]] == [1] * 2  # the first two are training's
     MADE.clear()
     assert main([*words, str(tmp_path / "plain"), "--no-score"]) == 0
     assert "against" not in capsys.readouterr().out

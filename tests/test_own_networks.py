@@ -15,7 +15,7 @@ from tests.own_parts import LINEAR, NETWORKS
 @pytest.mark.filterwarnings("error:updates are made inline")
 def test_dropout_and_batch_norm_survive_overlap_and_resuming(train, tmp_path, backend_name):
     network = NETWORKS[backend_name]
-    config = small_battle("self_play.pool_size=2", backend=backend_name, overlap=True)
+    config = small_battle("self_play.pool_size=2", "steps=900", backend=backend_name, overlap=True)
     run = stopped(config, tmp_path / "stopped", network=network)
     marl.resume(run, progress=False)  # by the name that the run saved
     assert_same_run(run, train(marl.load_config(config, overlap=False), network=network))

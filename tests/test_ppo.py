@@ -19,9 +19,7 @@ from tests.helpers import (
     SMALL_PPO,
     assert_same_run,
     assert_same_weights,
-    finish,
     ppo,
-    start,
     stopped,
     weights_of,
 )
@@ -205,10 +203,8 @@ def network(inputs, actions):
     return Both(*inputs["observation"], actions + 1)
 
 
-def test_replicas_train_a_users_network(tmp_path):
-    own = ("env.id=tests.test_ppo:Reach", "network.factory=tests.test_ppo:network", "replicas=2")
-    finish(start("-m", "marl", "train", *SMALL_PPO, *own, "--no-score", "--out", tmp_path / "a"))
-    weights = weights_of(tmp_path / "a")
+def test_replicas_train_a_users_network(train):
+    weights = weights_of(train(ppo(REACH, "replicas=2"), network=network))
     assert weights["agent/shared/log_deviation"].all()
     assert 700 < weights["agent/statistics/values/count"] <= 900  # the rows of both
 

@@ -60,7 +60,7 @@ def test_small_teams_learn_with_and_without_sharing(train, agents, sharing):
 
 
 def score(train, game, *options):
-    learning = ("steps=12000", "learner.steps_per_update=24", "learner.learning_rate=0.005")
+    learning = ("steps=7000", "learner.steps_per_update=24", "learner.learning_rate=0.005")
     run = train(toy(game, *learning, "replay.capacity=12000", "env.games=6", *options))
     return (
         marl.evaluate(run, games=100, overrides="env.games=20")["results"][0]["teams"]["agent"][

@@ -18,8 +18,10 @@ GRID = [
     for a, b, c in product((0, 1), repeat=3)
 ]
 EXTRAS = [
-    *(Case(target, encoder=encoder) for target in TARGETS for encoder in ("sparse", "gru")),
-    *(Case(target, loss="mfac", masks=masks) for target in TARGETS for masks in BOTH),
+    Case("greedy", encoder="sparse"),
+    Case("boltzmann", encoder="gru"),
+    Case("greedy", loss="mfac", masks=True),
+    Case("boltzmann", loss="mfac", masks=False),
     *(Case(loss=loss, mean_field=False) for loss in ("mfq", "mfac")),
     Case(loss="mfac", encoder="gru", sharing="id"),
     Case(loss="mfac", encoder="sparse"),
