@@ -50,9 +50,9 @@ def check_copies(spec: NetworkSpec, module: ModuleCopy, twin: ModuleCopy, advice
         for n in module.parameters
         if n in saved
     }
-    inputs = {
-        n: x if n == "present" else rng.random(x.shape, np.float32) for n, x in probe(spec).items()
-    }
+    inputs = dict(probe(spec))
+    for name in sorted(inputs.keys() - {"present"}):  # a row of ones stays, for whole numbers
+        inputs[name][1:] = rng.random(inputs[name][1:].shape, np.float32)
     outputs = []
     for copy in (module, module, twin):
         copy.set_weights(weights)

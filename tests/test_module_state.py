@@ -63,10 +63,19 @@ def through(layers, x):
         ),
         ("torch", torch_with(lambda: [nn.Linear(2, 2)], through), r"trained.* 'part\[0\].weight'"),
         ("torch", torch_with(lambda: [nn.LayerNorm(2)], through), r"trained.* 'part\[0\].weight'"),
+        ("torch", torch_with(lambda: torch.randn(2, 2), lambda p, x: x.floor() @ p), "in 'part'"),
         ("tensorflow", keras_with(lambda: tf.random.normal((2, 2))), "other values in 'part'"),
         ("tensorflow", keras_with(lambda: tf.Variable(tf.eye(2))), "never be trained.* 'part'"),
     ],
-    ids=["tensor", "in a dict", "layers in a list", "constant layers", "keras tensor", "variable"],
+    ids=[
+        "tensor",
+        "in a dict",
+        "layers in a list",
+        "constant layers",
+        "whole",
+        "keras tensor",
+        "variable",
+    ],
 )
 def test_state_that_its_copies_would_not_share_is_refused(backend, network, message):
     with pytest.raises(MarlError, match=message):
@@ -80,8 +89,9 @@ def test_state_that_its_copies_would_not_share_is_refused(backend, network, mess
         ("torch", torch_with(lambda: torch.eye(2), lambda p, x: x @ p + torch.randn_like(x))),
         ("torch", torch_with(lambda teacher=(nn.Linear(2, 2),): teacher, through)),  # noqa: B008
         ("tensorflow", keras_with(lambda: tf.eye(2), lambda p, x: x @ p + tf.random.normal([2]))),
+        ("tensorflow", keras_with(lambda: [keras.layers.Rescaling(0.5)], through)),
     ],
-    ids=["constant", "noise", "shared", "keras noise"],
+    ids=["constant", "noise", "shared", "keras noise", "rescaling"],
 )
 def test_constants_and_noise_are_no_fault(backend, network):
     assert learner_of(backend, network).update(BATCH).grad_norm > 0

@@ -82,7 +82,7 @@ class Module:
 
     def unlisted(self) -> dict[str, Unlisted]:
         def read(x: Any) -> Unlisted | None:
-            if not (hasattr(x, "numpy") and hasattr(x, "shape")):
+            if not (tf.is_tensor(x) and hasattr(x, "numpy")):
                 return None
             return Unlisted(np.asarray(x.numpy()), x if getattr(x, "trainable", False) else None)
 
