@@ -2,21 +2,37 @@
 
 import dis
 import inspect
+import random
 import sys
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from enum import Enum
 from functools import partial
-from types import CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
+from pathlib import PurePath
+from types import (
+    BuiltinFunctionType,
+    CodeType,
+    FunctionType,
+    MethodType,
+    ModuleType,
+    SimpleNamespace,
+)
 from typing import Any
 
 import numpy as np
+from gymnasium import Space
 
 from marl.imports import name_of
 
 MAX_DEPTH, MAX_SHOWN = 5, 50
 _PLAIN = (bool, int, float, complex, str, bytes, type(None))
-_DATA = (*_PLAIN, list, tuple, set, dict, np.ndarray, np.generic, SimpleNamespace)
+_PRINTED = (PurePath, range, Enum, Space)  # whose repr says what they are
+_HOLDERS = (list, tuple, set, frozenset, dict, SimpleNamespace)
+_CODE = (type, FunctionType, BuiltinFunctionType, np.ufunc, partial)
+_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
+
+Variables = dict[str, dict[str, int]]  # checksums, by module and name
 
 
 def fingerprint(code: Callable[..., Any]) -> str:
@@ -27,35 +43,79 @@ def fingerprint(code: Callable[..., Any]) -> str:
     """
     if "<" not in (name := name_of(code)):
         return name
-    held = ", ".join(f"{key}={value!r}" for key, value in _held(code) if isinstance(value, _PLAIN))
+    plain = [(key, own) for key, own in _held(code, False) if isinstance(own, _PLAIN)]
+    held = ", ".join(f"{key}={value!r}" for key, value in plain)
     inner = code.func if isinstance(code, partial) else code
     words = f"{getattr(inner, '__name__', type(inner).__name__).strip('<>')}({held})"
-    return f"{words[:MAX_SHOWN]} #{_checksum(code):08x}"
+    return f"{words[:MAX_SHOWN]} #{_checksum(code, has_seeds=False):08x}"
 
 
-def variables_near(code: Callable[..., Any]) -> dict[str, dict[str, int]]:
-    """By module and name, a checksum of each variable and class attribute that a script could set.
+def variables_near(code: Callable[..., Any]) -> Variables:
+    """A checksum of each variable and class attribute that a script could set.
 
     The modules are that of `code`, and those of the user's own that it leads to.
     """
-    home, found = getattr(code, "__module__", None) or "", dict[str, dict[str, int]]()
-    waiting = [home]
+
+    def summary(value: Any) -> Any:
+        """A library's other objects, such as loggers, hold what differs between processes."""
+        is_data = isinstance(value, _PLAIN + _PRINTED + _HOLDERS) or hasattr(value, "__array__")
+        is_read = is_data or isinstance(value, _CODE) or _is_users(_home(value), code)
+        return value if is_read else type(value)
+
+    return {
+        module: {key: _checksum(summary(value)) for key, value in values.items()}
+        for module, values in _values_near(code).items()
+    }
+
+
+def changed(before: Variables, after: Variables) -> list[str]:
+    """The dotted names that differ, in the modules that both have."""
+    return [
+        f"{module}.{name}"
+        for module in sorted(before.keys() & after.keys())
+        for name in before[module] | after[module]
+        if before[module].get(name) != after[module].get(name)
+    ]
+
+
+def watch_generators(code: Callable[..., Any]) -> Callable[[], bool]:
+    """A function that says whether any generator that the whole process shares has been used.
+
+    They are the global ones of numpy and Python, and any in the variables near `code`.
+    """
+    near = [own for values in _values_near(code).values() for own in values.values()]
+    shared: list[Any] = [random, np.random, *(x for x in near if isinstance(x, _GENERATORS))]
+
+    def state(own: Any) -> Any:
+        if isinstance(own, np.random.Generator):
+            return _checksum(own.bit_generator.state)
+        if isinstance(own, random.SystemRandom):
+            return None
+        return own.getstate() if hasattr(own, "getstate") else _checksum(own.get_state(False))
+
+    before = list(map(state, shared))
+    return lambda: list(map(state, shared)) != before
+
+
+def _values_near(code: Callable[..., Any]) -> dict[str, dict[str, Any]]:
+    waiting, found = [_module_of(code)], dict[str, dict[str, Any]]()
     while waiting:
         name = waiting.pop()
-        if name in found or not _is_users(name, home):
+        if name in found or not _is_users(name, code):
             continue
         values = dict(vars(sys.modules[name]))
         for key, value in list(values.items()):
             waiting.append(_home(value))
             if isinstance(value, type) and _home(value) == name:
                 values |= {f"{key}.{attribute}": own for attribute, own in vars(value).items()}
-        found[name] = {
-            key: _checksum(value)
-            for key, value in values.items()
-            if not key.endswith("__")
-            and (isinstance(value, _DATA) or _is_users(_home(value), home))
-        }
+            elif isinstance(value, ModuleType) and value.__name__ == f"{name}.{key}":
+                del values[key]  # a package gains these as they are imported
+        found[name] = {key: value for key, value in values.items() if not key.endswith("__")}
     return found
+
+
+def _module_of(code: Callable[..., Any]) -> str:
+    return getattr(code, "__module__", None) or ""
 
 
 def _home(value: Any) -> str:
@@ -64,21 +124,21 @@ def _home(value: Any) -> str:
     return str((value if isinstance(value, type | FunctionType) else type(value)).__module__)
 
 
-def _is_users(name: str, home: str) -> bool:
-    """Whether a module is of the same package as `home`, or else of no library."""
+def _is_users(name: str, code: Callable[..., Any]) -> bool:
+    """Whether a module is of the same package as `code`, or else of no library."""
     file, package = getattr(sys.modules.get(name), "__file__", None), name.partition(".")[0]
     if not file or package == "marl" or package in sys.stdlib_module_names:
         return False
-    return package == home.partition(".")[0] or "-packages" not in file
+    return package == _module_of(code).partition(".")[0] or "-packages" not in file
 
 
-def _checksum(value: Any) -> int:
-    return zlib.crc32(repr(_essence(value, MAX_DEPTH)).encode())
+def _checksum(value: Any, has_seeds: bool = True) -> int:
+    return zlib.crc32(repr(_essence(value, MAX_DEPTH, has_seeds)).encode())
 
 
-def _essence(value: Any, depth: int) -> Any:
+def _essence(value: Any, depth: int, has_seeds: bool) -> Any:
     """Plain data that is equal for two values that would behave alike."""
-    if isinstance(value, _PLAIN):
+    if isinstance(value, _PLAIN + _PRINTED):
         return value
     if isinstance(value, ModuleType):
         return value.__name__
@@ -87,19 +147,20 @@ def _essence(value: Any, depth: int) -> Any:
     if not depth:
         return None
     if isinstance(value, CodeType):
-        return value.co_code, value.co_names, _essence(value.co_consts, depth)
+        return value.co_code, value.co_names, _essence(value.co_consts, depth, has_seeds)
+    inner = partial(_essence, depth=depth - 1, has_seeds=has_seeds)
     with suppress(Exception):  # a framework's tensor, unless it is on a device or has a gradient
         if hasattr(value, "__array__") and (array := np.asarray(value)).dtype != object:
             return array.shape, zlib.crc32(array.tobytes())
     if isinstance(value, list | tuple):
-        return [_essence(child, depth - 1) for child in value]
+        return list(map(inner, value))
     if isinstance(value, set | frozenset):
-        return sorted(repr(_essence(child, depth - 1)) for child in value)
-    held = [(_essence(key, 1), _essence(child, depth - 1)) for key, child in _held(value)]
+        return sorted(repr(inner(child)) for child in value)
+    held = [(inner(key, depth=1), inner(child)) for key, child in _held(value, has_seeds)]
     return type(value).__qualname__, getattr(value, "__name__", None), sorted(held, key=repr)
 
 
-def _held(value: Any) -> Iterator[tuple[Any, Any]]:
+def _held(value: Any, has_seeds: bool) -> Iterator[tuple[Any, Any]]:
     """The names and values on which a callable's or an object's behaviour depends."""
     held: dict[Any, Any]
     if isinstance(value, partial):
@@ -117,7 +178,7 @@ def _held(value: Any) -> Iterator[tuple[Any, Any]]:
         held["bases"] = value.__bases__
     else:
         held = dict(value if isinstance(value, Mapping) else getattr(value, "__dict__", {}))
-    return ((key, own) for key, own in held.items() if "seed" not in str(key).lower())
+    return ((key, own) for key, own in held.items() if has_seeds or "seed" not in str(key).lower())
 
 
 def _read_by(function: FunctionType) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Games that behave as real simulators do: they fork, hang, and keep state in their module."""
 
 import ctypes
+import math
 import multiprocessing
 import random
 import time
@@ -11,6 +12,8 @@ import numpy as np
 from tests.games import Toy
 
 BONUS = 0
+MAP, SQUASH, OPTIONS = Path("north"), math.floor, {"map_seed": 0}
+SHARED = np.random.default_rng(0)
 LIVE = []  # the Exclusive game of this process
 
 
@@ -62,6 +65,17 @@ class Global(Toy):
 
     def reward(self, agent, actions):
         return self.generator.random()
+
+
+class Sharing(Toy):
+    def reward(self, agent, actions):
+        return SHARED.random()
+
+
+class DrawnOnce(Toy):
+    def __init__(self):
+        super().__init__()
+        self.pay = random.random()
 
 
 class Stuck(Toy):

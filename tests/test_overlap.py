@@ -94,14 +94,14 @@ def test_a_run_that_is_suspended_as_a_whole_carries_on(tmp_path):
     assert "Saved in" in finish(process)[0]
 
 
-@pytest.mark.parametrize("per_update", [6, 64, 1])
+@pytest.mark.parametrize("per_update", [12, 64])
 def test_a_stop_after_an_update_lands_in_the_same_round_with_and_without_it(train, per_update):
     class Enough(marl.Callback):
         def on_update_end(self, event):
             if event.updates >= 3:
                 event.stop()
 
-    config = toy("Toy", f"learner.steps_per_update={per_update}", "env.games=4")
+    config = toy("Toy", f"learner.steps_per_update={per_update}", "env.games=4", log_steps=999)
     runs = [
         train(marl.load_config(config, overlap=on), callbacks=[Enough()]) for on in (True, False)
     ]

@@ -1,8 +1,10 @@
 """Environments that fork, hang, or allow one instance, and the processes that they live in."""
 
+import math
 import resource
 import signal
 from contextlib import ExitStack, closing
+from pathlib import Path
 
 import psutil
 import pytest
@@ -35,6 +37,7 @@ def command(run, name, *overrides):
     return "-m", "marl", "train", *SMALL, game, *overrides, "--out", run, "--no-score"
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize("shape", ["env.games=1", "env.games=2 env.workers=2"])
 def test_nothing_makes_more_instances_in_a_process_than_the_run_did(train, shape):
     periodic = ("evaluation.steps=60", "evaluation.games=2")
@@ -71,6 +74,9 @@ def test_a_helper_that_an_environment_forks_can_be_terminated(train, workers):
     ("owner", "name", "value"),
     [
         (simulators, "BONUS", 1),
+        (simulators, "MAP", Path("south")),
+        (simulators, "SQUASH", math.ceil),
+        (simulators, "OPTIONS", {"map_seed": 1}),
         (simulators.Generous, "pay", 2.0),
         (simulators.Generous, "reward", lambda *_: 0.0),
         (simulators.Toy, "dies", lambda *_: False),
@@ -78,14 +84,37 @@ def test_a_helper_that_an_environment_forks_can_be_terminated(train, workers):
 )
 def test_a_scripts_change_that_workers_would_miss_is_named(train, monkeypatch, owner, name, value):
     monkeypatch.setattr(owner, name, value)
-    with pytest.warns(UserWarning, match=rf"without this program's change to tests\.\S+\.{name};"):
+    with pytest.warns(UserWarning, match=rf"without the change .* to tests\.\S+\.{name};"):
         train(simulator("Generous", "env.workers=1", steps=6))
 
 
-@pytest.mark.parametrize("kind", ["numpy", "python"])
-def test_a_game_that_shares_a_global_generator_is_pointed_out(train, kind):
+@pytest.mark.parametrize("shape", ["env.workers=1", "env.games=1 evaluation.steps=30"])
+def test_a_change_between_slices_that_workers_would_miss_is_named(tmp_path, monkeypatch, shape):
+    with marl.Trainer(simulator("Generous", *shape.split()), tmp_path, progress=False) as trainer:
+        trainer.train(6)
+        monkeypatch.setattr(simulators, "BONUS", 1)
+        with pytest.warns(UserWarning, match=r"the change .* to tests\.simulators\.BONUS;"):
+            trainer.train(6)
+
+
+def test_evaluation_plays_the_game_as_a_callback_has_changed_it(train, monkeypatch):
+    class Curriculum(marl.Callback):
+        def on_episode_end(self, event):
+            monkeypatch.setattr(simulators, "BONUS", 100)
+
+    config = simulator("Generous", "env.games=1", "evaluation.steps=90", "evaluation.games=1")
+    with pytest.warns(UserWarning, match="makes a second environment.*a callback's changes"):
+        run = train(config, callbacks=[Curriculum()])
+    assert read_metrics(run)[-1]["evaluation/score"] > 100
+
+
+@pytest.mark.parametrize(
+    "game",
+    ["Global env.kwargs.kind=numpy", "Global env.kwargs.kind=python", "Sharing", "DrawnOnce"],
+)
+def test_a_game_that_shares_a_global_generator_is_pointed_out(train, game):
     with pytest.warns(UserWarning, match="depends on the number of workers") as caught:
-        train(simulator("Global", "env.workers=2", f"env.kwargs.kind={kind}"))
+        train(simulator(*game.split(), "env.workers=2"))
     assert len(caught) == 1
 
 

@@ -2,6 +2,8 @@
 
 import math
 from collections import Counter
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict
 from functools import partial
 
@@ -35,6 +37,7 @@ class AuctionTask:
     def __init__(self, config: Config, is_resumed: bool) -> None:
         self._config, self.device = config, config.fastest_device
         self.evaluation_games: Stepper | None = None
+        self.slice: Callable[[], AbstractContextManager[None]] = nullcontext
         self._init = (
             None if is_resumed or not config.init else RunFolder.open(config.init).read_result()
         )

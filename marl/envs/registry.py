@@ -17,7 +17,7 @@ from marl.envs.magent.game import MAgentGame
 from marl.envs.parallel import ParallelGame
 from marl.envs.teams import Game, TeamSpec
 from marl.errors import MarlError, blaming, suggest
-from marl.fingerprints import variables_near
+from marl.fingerprints import Variables, variables_near
 from marl.imports import import_named
 
 Factory = Callable[..., Any]
@@ -39,20 +39,24 @@ class Games:
         saved: Sequence[TeamSpec] = (),
     ) -> None:
         self._kwargs, self._channels_first, self._saved = env.kwargs, env.channels_first, saved
-        loaded, self._factory = set(sys.modules), factory or _find_factory(env.id, env.kwargs)
-        # Before any game is made, since making one may change them.
-        self.variables = {} if is_built_in(env.id) else variables_near(self._factory)
+        loaded, self.factory = set(sys.modules), factory or _find_factory(env.id, env.kwargs)
+        self._is_built_in = is_built_in(env.id)
+        self.variables = self.read_variables()  # before any game is made, which may change them
         self.reachable = self.variables.keys() & loaded  # modules that a script may have changed
         self.rosters = {name: t.agents for name, t in teams.items() if t.agents is not None}
         self._games: list[Game] = []
         self._cores: dict[int, Any] = {}
         self._closers = ExitStack()
 
+    def read_variables(self) -> Variables:
+        """Those of the game's own modules, as they are now."""
+        return {} if self._is_built_in else variables_near(self.factory)
+
     def take(self, count: int) -> list[Game]:
         """The first `count` games."""
         with blaming("making the environment"):
             while len(self._games) < count:
-                env = self._factory(**self._kwargs)
+                env = self.factory(**self._kwargs)
                 if id(core := getattr(env, "unwrapped", env)) in self._cores:
                     raise MarlError("the environment's factory must return a new one at each call")
                 self._cores[id(core)] = core

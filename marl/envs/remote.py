@@ -1,6 +1,5 @@
 """Games in worker processes. Run as a module, it is such a process."""
 
-import random
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
 from functools import partial
@@ -15,6 +14,7 @@ from marl.envs.registry import Games
 from marl.envs.saving import read_team, write_team
 from marl.envs.teams import TeamSpec, TimeStep
 from marl.errors import MarlError
+from marl.fingerprints import changed, watch_generators
 from marl.interfaces import State
 from marl.workers.process import Tasks, Worker, serve
 
@@ -68,11 +68,9 @@ class Remote:
             self._stack = self._stack.pop_all()
         with ExitStack() as on_refusal:
             on_refusal.push(self)
-            if changed := _changed(games, fresh):
-                on_doubt(
-                    f"workers import the environment afresh, without this program's change to "
-                    f"{', '.join(changed[:3])}; pass that in env.kwargs"
-                )
+            ours = {module: games.variables[module] for module in games.reachable}
+            if names := changed(ours, fresh):
+                on_doubt(unseen_change(names))
             on_refusal.pop_all()
 
     def send(self, order: Order) -> None:
@@ -90,8 +88,8 @@ class Remote:
         if is_shared and not self._used_global_random:
             self._used_global_random = True
             self.on_doubt(
-                "the environment uses the global generator of numpy or Python, which the games of "
-                "a process share, so the result depends on the number of workers; give each game a "
+                "the environment uses a global random generator, which the games of a process "
+                "share, so the result depends on the number of workers; give each game a "
                 "np.random.default_rng(seed) of its own"
             )
         return answers
@@ -108,18 +106,11 @@ class Remote:
             self.receive()
 
 
-def _changed(games: Games, fresh: dict[str, dict[str, int]]) -> list[str]:
-    return [
-        f"{module}.{name}"
-        for module in sorted(games.reachable & fresh.keys())
-        for name, checksum in games.variables[module].items()
-        if fresh[module].get(name) != checksum
-    ]
-
-
-def _global_random_state() -> Any:
-    _, words, *place = np.random.get_state()  # noqa: NPY002
-    return random.getstate(), np.asarray(words).tobytes(), place
+def unseen_change(names: Sequence[str]) -> str:
+    return (
+        f"workers import the environment afresh, without the change that this process has to "
+        f"{', '.join(names[:3])}; if your program made it, pass that in env.kwargs"
+    )
 
 
 def _job(games: list[int], game: int | None) -> str:
@@ -135,9 +126,10 @@ class _Server:
     def __call__(self, message: Make | Order | Close) -> Any:
         try:
             if isinstance(message, Order):
-                before, answer = _global_random_state(), self._block.answer(message)
-                is_used = isinstance(answer, Moved) and _global_random_state() != before
-                return answer._replace(used_global_random=True) if is_used else answer  # type: ignore[union-attr]
+                answer = self._block.answer(message)
+                if isinstance(answer, Moved) and self._has_drawn():
+                    return answer._replace(used_global_random=True)
+                return answer
             return self._make(message) if isinstance(message, Make) else self._stack.close()
         except MarlError as error:
             game = self._tasks.read()[1]
@@ -149,7 +141,7 @@ class _Server:
         rosters = {name: TeamConfig(agents=agents) for name, agents in message.rosters.items()}
         teams = tuple(map(read_team, message.teams))
         supply = self._stack.enter_context(Games(EnvConfig(**message.env), rosters, None, teams))
-        games = {}
+        games, self._has_drawn = {}, watch_generators(supply.factory)
         for count, number in enumerate(message.games, 1):
             self._tasks.begin(number)
             games[number] = supply.take(count)[-1]

@@ -1,7 +1,8 @@
 """From a config to a loop that is ready to run, in the order that refuses soonest."""
 
 from collections import Counter
-from contextlib import ExitStack, closing
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, closing
 from typing import Protocol
 
 from marl.auctions.fpi import AuctionTask
@@ -26,6 +27,7 @@ class Task(Protocol):
 
     device: str  # the config's, with "auto" left only where a GPU would be faster
     evaluation_games: Stepper | None  # if periodic evaluation must not make its own
+    slice: Callable[[], AbstractContextManager[None]]  # surrounds each call of Trainer.train
 
     def describe(self) -> str: ...
 

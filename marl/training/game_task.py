@@ -2,8 +2,8 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from functools import partial
 
 import numpy as np
@@ -59,6 +59,7 @@ class GameTask:
         widths = (plan.policy.dense_width(plan.team.observation) for plan in self._plans)
         self.device = config.device_for(max(widths))
         self.evaluation_games: Stepper | None = None
+        self.slice: Callable[[], AbstractContextManager[None]] = nullcontext
 
     def describe(self) -> str:
         return describe_teams(self._config, self._teams)
@@ -87,9 +88,10 @@ class GameTask:
         self._updating = Updating(config, self.device, self._parts, needed + own, callbacks, stack)
         # The games that `auto` times here stay, beside the workers' own.
         spare_bytes -= config.env.games * footprint.of_game(self._teams)
-        stepping = Stepping(config, self._games, self._factory, stack)
+        stepping = Stepping(config, self._games, self._factory, callbacks.has_callers, stack)
         most_workers = int(spare_bytes // footprint.WORKER_BYTES)
-        self._stepper = stepping.for_training(callbacks.has_callers, most_workers)
+        self._stepper = stepping.for_training(most_workers)
+        self.slice = stepping.slice
         if config.evaluation.steps and is_first_process():
             self.evaluation_games = stepping.for_evaluation()
 

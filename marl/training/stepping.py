@@ -4,16 +4,17 @@ import os
 import time
 import warnings
 import zlib
-from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from statistics import median
 from typing import Any
 
 from marl.config.schema import Config
 from marl.envs.blocks import Local, Moved, Order, Stepper
 from marl.envs.registry import Factory, Games, is_built_in
-from marl.envs.remote import Remote
+from marl.envs.remote import Remote, unseen_change
 from marl.errors import MarlError
+from marl.fingerprints import Variables, changed
 from marl.imports import is_importable, name_of
 from marl.machine import usable_cores
 from marl.process import owns_process
@@ -25,11 +26,22 @@ HEAVY_AGENT_SECONDS = 40e-6  # about what acting and learning cost for one agent
 
 
 class Stepping:
-    """Where one run's games live. `games` has made one, and `stack` ends any workers."""
+    """Where one run's games live. `games` has made one, and `stack` ends any workers.
+
+    A run `is_watched` if it has callbacks, which may well change the user's own game from outside.
+    """
 
     def __init__(
-        self, config: Config, games: Games, factory: Factory | None, stack: ExitStack
+        self,
+        config: Config,
+        games: Games,
+        factory: Factory | None,
+        is_watched: bool,
+        stack: ExitStack,
     ) -> None:
+        self._is_watched = is_watched and not is_built_in(config.env.id)
+        self._left: Variables = {}  # as they were when the program last took over
+        self._advice = ""  # how to do without workers, if there are any
         self._config, self._games, self._factory, self._stack = config, games, factory, stack
         self._teams = games.take(1)[0].teams
         self._env = config.env.model_copy(update={"id": name_of(factory)} if factory else {})
@@ -37,15 +49,13 @@ class Stepping:
         if not is_importable(str(self._env.id)):
             self._obstacle = f"they cannot import {self._env.id}"
 
-    def for_training(self, is_watched: bool, most_workers: int) -> Stepper:
+    def for_training(self, most_workers: int) -> Stepper:
         """`auto` takes no more than `most_workers`."""
         config, env = self._config, self._config.env
         if env.workers == "auto":
             local = Local(self._games.take(env.games))
             cores, most = usable_cores() // config.replicas, min(env.games, most_workers)
-            # A program with a factory or callbacks may well change its own games from outside.
-            is_at_hand = self._factory or (is_watched and not is_built_in(env.id))
-            if is_at_hand or self._obstacle or min(cores, most) < 2:
+            if self._factory or self._is_watched or self._obstacle or min(cores, most) < 2:
                 return local
             return Chooser(local, config.steps, cores, most, self._start, self._stack)
         if env.workers and self._obstacle:
@@ -54,7 +64,9 @@ class Stepping:
             )
         elif env.workers:
             self._games.close()  # a simulator may allow no more at once than the run asks for
-            return self._stack.enter_context(self._start(min(env.workers, env.games), _warn))
+            remote = self._stack.enter_context(self._start(min(env.workers, env.games), _warn))
+            self._advice = "set env.workers=0"
+            return remote
         return Local(self._games.take(env.games))
 
     def for_evaluation(self) -> Stepper | None:
@@ -66,6 +78,10 @@ class Stepping:
         try:
             if self._obstacle:
                 _refuse(self._obstacle)
+            if self._is_watched:
+                _refuse(
+                    "a callback's changes would not reach them; if it makes none, set env.workers=1"
+                )
             remote = self._stack.enter_context(self._start(1, _refuse))
         except MarlError as error:
             warnings.warn(
@@ -75,7 +91,16 @@ class Stepping:
             )
             return None
         remote.on_doubt = lambda _: None  # it has one game, whatever the generator
+        self._advice = "set env.games=2, so that evaluation needs no worker"
         return remote
+
+    @contextmanager
+    def slice(self) -> Iterator[None]:
+        """Warns of what the program has changed since the last one, if workers would miss it."""
+        if self._left and (names := changed(self._left, self._games.read_variables())):
+            warnings.warn(f"{unseen_change(names)}, or {self._advice}", stacklevel=1)
+        yield
+        self._left = self._games.read_variables() if self._advice else {}
 
     def _start(self, workers: int, on_doubt: Callable[[str], object]) -> Remote:
         timeout = self._config.worker_timeout

@@ -135,9 +135,10 @@ class Trainer:
             raise MarlError(f"this trainer is closed; carry on with Trainer.resume('{self.path}')")
         until = self.config.steps if steps is None else min(self.steps + steps, self.config.steps)
         self.stopped, is_signalled = False, False
-        with self._closing_on_failure(), deferred_signals() as signals, ExitStack() as clock:
+        with self._closing_on_failure(), deferred_signals() as signals, ExitStack() as stack:
+            stack.enter_context(self._slice())
             if self._recorder:
-                clock.enter_context(self._recorder.timing())
+                stack.enter_context(self._recorder.timing())
             while self.steps < until and not (self.stopped or is_signalled):
                 is_signalled = self._round(signals)
         if is_signalled or signals:  # one may have come after the last round looked
@@ -220,7 +221,7 @@ class Trainer:
             self._stack,
         )
         self._cluster, self._recorder = backend.cluster, None
-        self._policy = None
+        self._policy, self._slice = None, task.slice
         if self._cluster.sum(np.array([self.steps]))[0] != self.steps * self._cluster.size:
             raise MarlError(
                 "the processes found different checkpoints; give each the same run folder"
@@ -235,9 +236,10 @@ class Trainer:
             elif config.evaluation.steps:
                 live = LiveRun(folder, config, backend, parts, self._loop.export())
                 periodic = PeriodicEvaluation(live, env, task.evaluation_games, state)
-            self._recorder = Recorder(
-                config, folder, self._loop, self._callbacks, state, progress, periodic
-            )
+            with task.slice():  # so that a change before the first call of `train` is seen
+                self._recorder = Recorder(
+                    config, folder, self._loop, self._callbacks, state, progress, periodic
+                )
             self._stack.enter_context(closing(self._recorder))
             self._callbacks.on_run_start(
                 RunStartEvent(steps=self.steps, config=config, path=self.path)
