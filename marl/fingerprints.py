@@ -28,8 +28,8 @@ from marl.imports import name_of
 MAX_DEPTH, MAX_SHOWN = 5, 50
 _PLAIN = (bool, int, float, complex, str, bytes, type(None))
 _PRINTED = (PurePath, range, Enum, Space)  # whose repr says what they are
-_HOLDERS = (list, tuple, set, frozenset, dict, SimpleNamespace)
-_CODE = (type, FunctionType, BuiltinFunctionType, np.ufunc, partial)
+_DATA = (*_PLAIN, *_PRINTED, list, tuple, set, frozenset, dict, SimpleNamespace, partial)
+_CODE = (type, FunctionType, BuiltinFunctionType, np.ufunc)
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 
 Variables = dict[str, dict[str, int]]  # checksums, by module and name
@@ -57,10 +57,11 @@ def variables_near(code: Callable[..., Any]) -> Variables:
     """
 
     def summary(value: Any) -> Any:
-        """A library's other objects, such as loggers, hold what differs between processes."""
-        is_data = isinstance(value, _PLAIN + _PRINTED + _HOLDERS) or hasattr(value, "__array__")
-        is_read = is_data or isinstance(value, _CODE) or _is_users(_home(value), code)
-        return value if is_read else type(value)
+        """A library's code and objects go by name: a logger, say, differs between processes."""
+        is_data = isinstance(value, _DATA) or hasattr(type(value), "__array__")
+        if is_data or _is_users(_home(value), code):
+            return value
+        return _home(value), value.__name__ if isinstance(value, _CODE) else type(value).__name__
 
     return {
         module: {key: _checksum(summary(value)) for key, value in values.items()}
@@ -150,7 +151,7 @@ def _essence(value: Any, depth: int, has_seeds: bool) -> Any:
         return value.co_code, value.co_names, _essence(value.co_consts, depth, has_seeds)
     inner = partial(_essence, depth=depth - 1, has_seeds=has_seeds)
     with suppress(Exception):  # a framework's tensor, unless it is on a device or has a gradient
-        if hasattr(value, "__array__") and (array := np.asarray(value)).dtype != object:
+        if hasattr(type(value), "__array__") and (array := np.asarray(value)).dtype != object:
             return array.shape, zlib.crc32(array.tobytes())
     if isinstance(value, list | tuple):
         return list(map(inner, value))
