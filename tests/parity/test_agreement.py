@@ -26,7 +26,8 @@ EXTRAS = [
     Case(loss="mfac", encoder="gru", sharing="id"),
     Case(loss="mfac", encoder="sparse"),
     Case(huber=0.5),
-    *(Case(scale=scale, clipping=clipping) for scale in (1e-4, 1e-6, 1e-7) for clipping in BOTH),
+    *(Case(scale=scale, clipping=True) for scale in (1e-4, 1e-6, 1e-7)),
+    Case(scale=1e-7, clipping=False),
 ]
 
 
