@@ -7,7 +7,7 @@ from typing import Any
 
 from benchmarks.measure import measure
 from marl.envs import GaussianSqueeze
-from marl.machine import usable_cores
+from marl.system.machine import usable_cores
 
 REPEATS, GAMES_A_CORE = 2, 8
 

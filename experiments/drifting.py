@@ -3,9 +3,9 @@
 import numpy as np
 
 from experiments.shared import AT_THE_END, FRESH_SEED, Experiment, summary
-from marl.built_ins import ESTIMATORS
+from marl.config.built_ins import ESTIMATORS
 from marl.envs import BeachBar, Congestion
-from marl.envs.drifting import DriftingGame
+from marl.envs.games.drifting import DriftingGame
 
 AGENT_STEPS = 50 * 50  # in an episode
 

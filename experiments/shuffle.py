@@ -7,8 +7,8 @@ import sys
 
 import numpy as np
 
-from marl.backends import load_backend
-from marl.parts import Parts
+from marl.core.backends import load_backend
+from marl.registry import Parts
 from marl.runs.folder import RunFolder
 from marl.runs.policies import SavedPolicies
 

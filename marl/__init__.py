@@ -5,14 +5,14 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from marl.algorithms import Algorithm
+    from marl.analysis.comparison import compare
+    from marl.analysis.curves import read_metrics
+    from marl.analysis.plots import plot
     from marl.callbacks import Callback
     from marl.config.loading import load_config
     from marl.config.schema import Config
     from marl.errors import MarlError
-    from marl.evaluation.comparison import compare
-    from marl.evaluation.curves import read_metrics
     from marl.evaluation.player import load_policy
-    from marl.evaluation.plots import plot
     from marl.evaluation.scores import evaluate
     from marl.evaluation.video import render
     from marl.mean_fields import MeanField
@@ -57,9 +57,9 @@ _HOMES = {
     "load_policy": "evaluation.player",
     "make_learner": "standalone",
     "render": "evaluation.video",
-    "compare": "evaluation.comparison",
-    "plot": "evaluation.plots",
-    "read_metrics": "evaluation.curves",
+    "compare": "analysis.comparison",
+    "plot": "analysis.plots",
+    "read_metrics": "analysis.curves",
     "sweep": "sweeps.api",
     "resume": "training.api",
     "train": "training.api",

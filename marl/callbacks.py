@@ -10,8 +10,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from marl.core.metrics import Averages
 from marl.errors import MarlError
-from marl.figures import Averages
 
 if TYPE_CHECKING:
     from marl.config.schema import Config

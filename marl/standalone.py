@@ -6,19 +6,19 @@ from typing import Any, get_args
 import numpy as np
 from gymnasium import Space
 
-from marl.actions import ActionSpace
 from marl.agents.spec import network_spec
-from marl.backends import choose_backend, load_backend
-from marl.batch_checks import check_batch, check_inputs, check_shapes
-from marl.batches import Batch
 from marl.config.loading import load_config
 from marl.config.schema import LearnerConfig
+from marl.core.actions import ActionSpace
+from marl.core.backends import choose_backend, load_backend
+from marl.core.batch_checks import check_batch, check_inputs, check_shapes
+from marl.core.batches import Batch
+from marl.core.interfaces import Learner, Network, Placement, State, Update
+from marl.core.specs import Weights
 from marl.envs.spaces import describe_actions
 from marl.errors import MarlError, suggest
-from marl.interfaces import Learner, Network, Placement, State, Update
 from marl.learners.scheduled import optimizer_of
-from marl.parts import Part, Parts, is_own
-from marl.specs import Weights
+from marl.registry import Part, Parts, is_own
 
 _STEP = ("target", "huber_delta", "max_grad_norm", "adam_epsilon", "learning_rate", "sync_tau")
 _LAYERS = ("conv_channels", "view_layers", "feature_layers", "mean_layers", "head_layers")

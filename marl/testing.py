@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from marl.backends import BACKENDS
-from marl.batches import Batch
+from marl.core.backends import BACKENDS
+from marl.core.batches import Batch
+from marl.core.interfaces import Loss
+from marl.core.specs import ADAM_BETAS, NetworkSpec, Weights
 from marl.errors import MarlError
-from marl.interfaces import Loss
-from marl.parts import Part
-from marl.specs import ADAM_BETAS, NetworkSpec, Weights
+from marl.registry import Part
 from marl.standalone import StandaloneLearner, make_learner
 
 __all__ = ["assert_parity"]

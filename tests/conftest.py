@@ -8,8 +8,8 @@ import pytest
 from hypothesis import settings
 
 import marl
-from marl.backends import BACKENDS, load_backend
-from marl.interfaces import Placement
+from marl.core.backends import BACKENDS, load_backend
+from marl.core.interfaces import Placement
 from marl.process import own_process
 from tests import forks
 from tests.helpers import small_battle

@@ -14,15 +14,15 @@ import psutil
 import pytest
 
 import marl
+from marl.analysis.grouping import group
+from marl.analysis.logged import open_runs
 from marl.config.schema import MeanActionConfig
-from marl.envs.registry import Games
+from marl.envs.factories import Games
 from marl.errors import Stopped
-from marl.evaluation.grouping import group
-from marl.evaluation.logged import open_runs
 from marl.mean_fields import Crowd
 from marl.runs.metrics import read_metrics
 from marl.runs.policies import SavedPolicies
-from marl.workers.process import _OPEN
+from marl.system.worker import _OPEN
 
 ROOT = Path(__file__).parents[1]
 SMALL = (

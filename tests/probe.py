@@ -3,8 +3,8 @@
 import json
 import os
 
-from marl.backends import BACKENDS, load_backend
-from marl.interfaces import Placement
+from marl.core.backends import BACKENDS, load_backend
+from marl.core.interfaces import Placement
 from marl.process import own_process
 
 own_process()

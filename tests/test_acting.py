@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 import marl
 from marl.algorithms.exploration import choose
-from marl.envs.blocks import Local
-from marl.envs.parallel import ParallelGame
+from marl.envs.pettingzoo.game import ParallelGame
+from marl.envs.serial import Local
 from marl.envs.teams import Scene
 from marl.envs.vector import VectorEnv
 from tests.games import Mortal

@@ -19,7 +19,7 @@ from marl.cli import main
 assert main(sys.argv[2:]) == 0
 
 del sys.modules[other]
-from marl.backends import BACKENDS, load_backend
+from marl.core.backends import BACKENDS, load_backend
 from tests.parity.cases import Case, run_updates
 for name in sorted(BACKENDS, key=other.__eq__):
     print(run_updates(Case(), Case().learner(load_backend(name)), 2)[-1].loss)

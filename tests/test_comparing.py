@@ -15,9 +15,9 @@ from PIL import Image
 from scipy.special import expit, ndtr
 
 import marl
+from marl.analysis import statistics
 from marl.cli import main
 from marl.errors import MarlError
-from marl.evaluation import statistics
 from marl.runs.folder import RunFolder
 from tests.helpers import ROOT, toy
 

@@ -11,7 +11,7 @@ from mpe2 import simple_spread_v4
 from pettingzoo.utils.conversions import parallel_to_aec
 
 import marl
-from marl.envs.parallel import ParallelGame
+from marl.envs.pettingzoo.game import ParallelGame
 from marl.envs.spaces import describe_space
 from marl.errors import MarlError
 from marl.runs.metrics import read_metrics

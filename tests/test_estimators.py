@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import marl
-from marl.backends import backend_function
 from marl.config.schema import MeanActionConfig
+from marl.core.backends import backend_function
 from marl.envs.teams import Scene
 from marl.mean_fields import Crowd, Dirichlet, Types
 from marl.mean_fields.listing import list_neighbours

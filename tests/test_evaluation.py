@@ -170,7 +170,7 @@ def test_overrides_alone_train_and_the_final_score_can_be_skipped(tmp_path, caps
 
 
 def test_scoring_shows_progress_only_when_asked(pair, capsys, monkeypatch):
-    monkeypatch.setattr("marl.evaluation.progress.SECONDS_BETWEEN_LINES", 0)
+    monkeypatch.setattr("marl.system.progress.SECONDS_BETWEEN_LINES", 0)
     marl.evaluate(pair, games=2)
     assert capsys.readouterr() == ("", "")
     assert main(["evaluate", str(pair), "--games", "2", "--json"]) == 0
@@ -183,7 +183,7 @@ def test_scoring_shows_progress_only_when_asked(pair, capsys, monkeypatch):
 @pytest.fixture
 def devices(monkeypatch):
     """The devices that torch is asked for. It computes on the CPU whatever they are."""
-    from marl.interfaces import Placement
+    from marl.core.interfaces import Placement
     from marl.torch import distributed
 
     asked, real = [], distributed.Cluster

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import marl
-from marl.fingerprints import fingerprint
+from marl.system.fingerprints import fingerprint
 from tests.helpers import toy
 from tests.own_parts import torch_linear, torch_loss
 

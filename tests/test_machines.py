@@ -55,9 +55,9 @@ def cgroups(monkeypatch, tmp_path):
         for name, text in files.items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(f"{text}\n")
-        monkeypatch.setattr("marl.machine._SELF", tmp_path)
+        monkeypatch.setattr("marl.system.machine._SELF", tmp_path)
         monkeypatch.setattr(os, "sched_getaffinity", lambda pid: set(range(8)), raising=False)
-        return marl.machine.available_memory(), marl.machine.usable_cores()
+        return marl.system.machine.available_memory(), marl.system.machine.usable_cores()
 
     return enter
 

@@ -7,10 +7,10 @@ from magent2.environments.combined_arms import combined_arms
 
 import marl
 from marl.agents.scripted import Random, Rush
-from marl.envs.blocks import Local
+from marl.envs.factories import Games
 from marl.envs.magent import codes
-from marl.envs.parallel import ParallelGame
-from marl.envs.registry import Games
+from marl.envs.pettingzoo.game import ParallelGame
+from marl.envs.serial import Local
 from marl.envs.vector import VectorEnv
 from marl.errors import MarlError
 from tests.helpers import SMALL, game_from, small_battle

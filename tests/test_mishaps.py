@@ -65,7 +65,7 @@ def test_a_library_call_goes_on_without_its_progress_lines(tmp_path, monkeypatch
 
 def test_a_loop_is_compiled_though_its_cache_cannot_grow(tmp_path):
     (source := tmp_path / "loop.py").write_text(
-        "from marl.jit import jit\nf = jit(lambda x: x + 1)"
+        "from marl.system.jit import jit\nf = jit(lambda x: x + 1)"
     )
     with files_of(100):
         assert runpy.run_path(source)["f"](1) == 2

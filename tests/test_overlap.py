@@ -25,11 +25,11 @@ from tests.helpers import (
 
 @pytest.fixture(autouse=True)
 def two_cores(monkeypatch):
-    monkeypatch.setattr("marl.training.updating.usable_cores", lambda: 2)
+    monkeypatch.setattr("marl.learners.placement.usable_cores", lambda: 2)
 
 
 def updaters():
-    return helpers_of("marl.training.updating")
+    return helpers_of("marl.learners.placement")
 
 
 class Watch(marl.Callback):

@@ -14,11 +14,11 @@ import torch
 from tensorflow.python.framework import config as tf_config
 
 import marl
-from marl.backends import load_backend, worker_variables
+from marl.core.backends import load_backend, worker_variables
+from marl.core.interfaces import Placement
 from marl.errors import MarlError
-from marl.imports import import_named
-from marl.interfaces import Placement
 from marl.process import Setting, applied, own_process
+from marl.system.imports import import_named
 from tests.helpers import finish, start, toy
 
 OLD_DRIVER = "the driver is too old"

@@ -7,8 +7,8 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 
 import marl
-from marl.envs.blocks import Local
-from marl.envs.registry import Games
+from marl.envs.factories import Games
+from marl.envs.serial import Local
 from marl.envs.vector import VectorEnv
 from marl.errors import MarlError
 from tests.games import Toy

@@ -7,9 +7,9 @@ import pytest
 from gymnasium.spaces import Box
 
 import marl
-from marl import memory
 from marl.buffers import TrajectoryReplay
 from marl.errors import MarlError
+from marl.system import memory
 from tests.games import Faulty, Toy
 from tests.helpers import helpers_of, toy
 
@@ -94,7 +94,7 @@ def test_a_failure_closes_them_too(train, arguments, options):
 
 def test_the_update_process_and_a_sweeps_other_jobs_are_counted(train, monkeypatch):
     monkeypatch.setattr(memory, "available_memory", lambda: 0.8e9)
-    monkeypatch.setattr("marl.training.updating.usable_cores", lambda: 2)
+    monkeypatch.setattr("marl.learners.placement.usable_cores", lambda: 2)
     train(toy("Toy", steps=1))
     with pytest.raises(MarlError, match=r"needs 1\.0 GB"):
         train(toy("Toy", steps=1, overlap=True))
@@ -106,8 +106,8 @@ def test_the_update_process_and_a_sweeps_other_jobs_are_counted(train, monkeypat
 @pytest.mark.parametrize(("gigabytes", "workers"), [(0.6, 0), (0.85, 2), (8, 3)])
 def test_auto_takes_only_the_workers_that_fit(tmp_path, monkeypatch, gigabytes, workers):
     monkeypatch.setattr(memory, "available_memory", lambda: gigabytes * 1e9)
-    monkeypatch.setattr("marl.training.stepping.usable_cores", lambda: 3)
-    monkeypatch.setattr("marl.training.stepping.count_workers", lambda *_: 3)
+    monkeypatch.setattr("marl.envs.placement.usable_cores", lambda: 3)
+    monkeypatch.setattr("marl.envs.placement.count_workers", lambda *_: 3)
     with marl.Trainer(toy("Toy", "env.workers=auto", "env.games=3"), tmp_path) as trainer:
         trainer.train(120)
-        assert len(helpers_of("marl.envs.remote")) == workers
+        assert len(helpers_of("marl.envs.workers")) == workers

@@ -13,7 +13,7 @@ import marl
 from marl.errors import MarlError
 from marl.runs.folder import RunFolder
 from marl.runs.metrics import read_metrics
-from marl.workers.process import Worker
+from marl.system.worker import Worker
 from tests import simulators
 from tests.helpers import (
     SMALL,
@@ -135,7 +135,7 @@ def test_a_worker_that_is_stuck_in_c_ends_when_its_run_is_killed(tmp_path):
 
 def test_a_trainer_that_is_dropped_ends_its_workers_and_frees_its_folder(tmp_path):
     trainer = marl.Trainer(toy("Toy", "env.workers=1"), tmp_path, progress=False)
-    (worker,) = helpers_of("marl.envs.remote")
+    (worker,) = helpers_of("marl.envs.workers")
     del trainer
     assert has_ended(worker)
     marl.Trainer.resume(tmp_path, progress=False).close()
@@ -158,11 +158,11 @@ def test_many_helpers_raise_the_limit_of_open_files_or_say_what_to_raise(monkeyp
     def open_some():
         with limited(resource.RLIMIT_NOFILE, psutil.Process().num_fds() + 20), ExitStack() as stack:
             for _ in range(4):
-                stack.enter_context(closing(Worker("marl.envs.remote", str, (), {}, 5)))
-            return len(helpers_of("marl.envs.remote"))
+                stack.enter_context(closing(Worker("marl.envs.workers", str, (), {}, 5)))
+            return len(helpers_of("marl.envs.workers"))
 
     assert open_some() == 4
-    monkeypatch.setattr("marl.workers.process._allow_files", lambda count: None)  # a hard limit
+    monkeypatch.setattr("marl.system.worker._allow_files", lambda count: None)  # a hard limit
     with pytest.raises(MarlError, match=r"Too many open files.*ulimit -n"):
         open_some()
 

@@ -273,7 +273,7 @@ def test_a_process_that_cannot_be_started_is_the_sweeps_one_error(tmp_path, monk
     def refuse(*_):
         raise MarlError("raise the limit of open files")
 
-    monkeypatch.setattr("marl.workers.process.Worker.__init__", refuse)
+    monkeypatch.setattr("marl.system.worker.Worker.__init__", refuse)
     with pytest.raises(MarlError, match=r"^raise the limit of open files$"):
         marl.sweep(CONFIG, GRID, tmp_path, progress=False)
 

@@ -9,14 +9,14 @@ import psutil
 import pytest
 
 import marl
+from marl.envs.placement import count_workers
 from marl.errors import MarlError
-from marl.training.stepping import count_workers
 from tests.games import Rich, Toy
 from tests.helpers import assert_same_run, helpers_of, small_battle, stopped, toy
 
 
 def workers():
-    return helpers_of("marl.envs.remote")
+    return helpers_of("marl.envs.workers")
 
 
 class Count(marl.Callback):
@@ -92,8 +92,8 @@ def test_a_failure_names_the_game_and_leaves_only_the_checkpoint(tmp_path, fault
 def test_by_default_workers_take_over_only_if_they_repeat_the_games(
     train, tmp_path, monkeypatch, pay, expected
 ):
-    monkeypatch.setattr("marl.training.stepping.usable_cores", lambda: 2)
-    monkeypatch.setattr("marl.training.stepping.count_workers", lambda *_: 1)
+    monkeypatch.setattr("marl.envs.placement.usable_cores", lambda: 2)
+    monkeypatch.setattr("marl.envs.placement.count_workers", lambda *_: 1)
     monkeypatch.setattr(Tunable, "pay", pay)  # which a new process cannot know
     config, run = toy("Toy", "env.id=tests.test_workers:Tunable"), tmp_path / "sliced"
     with marl.Trainer(marl.load_config(config, "env.workers=auto"), run, progress=False) as trainer:

@@ -8,9 +8,9 @@ from marl.agents.policy import Columns, Decision, NetworkPolicy
 from marl.algorithms import Experience, Exploration, Step
 from marl.algorithms.experience import LARGEST_SQUARED
 from marl.config.schema import ExplorationConfig
+from marl.core.interfaces import State
 from marl.envs.teams import Outcome, TeamView
 from marl.errors import MarlError
-from marl.interfaces import State
 
 
 class Agent:

@@ -4,8 +4,8 @@ from typing import Protocol
 
 import numpy as np
 
+from marl.core.interfaces import State
 from marl.envs.teams import TeamView
-from marl.interfaces import State
 
 
 class Policy(Protocol):

@@ -10,9 +10,9 @@ from marl.algorithms import Algorithm, Exploration
 from marl.algorithms.exploration import herd_noise, sticky
 from marl.buffers.frames import FrameStack
 from marl.buffers.storage import AgentTable
+from marl.core.interfaces import Network, State
 from marl.envs.teams import TeamView
 from marl.errors import MarlError, blaming
-from marl.interfaces import Network, State
 from marl.mean_fields import MeanField
 from marl.mean_fields.running import RunningEstimator
 

@@ -6,12 +6,12 @@ import numpy as np
 
 from marl.agents.interfaces import Policy
 from marl.buffers.storage import AgentTable
-from marl.built_ins import SCRIPTS
+from marl.config.built_ins import SCRIPTS
+from marl.core.interfaces import State
 from marl.envs.magent.mirror import offsets
 from marl.envs.teams import TeamSpec, TeamView
 from marl.errors import MarlError, blaming
-from marl.imports import import_named
-from marl.interfaces import State
+from marl.system.imports import import_named
 
 Rule = Callable[[np.ndarray, np.ndarray, np.random.Generator], np.ndarray]
 

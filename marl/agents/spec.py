@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from marl.algorithms import Algorithm
-from marl.batches import Batch
 from marl.buffers.frames import combine
 from marl.config.schema import FramesConfig, MeanActionConfig, NetworkConfig, PlayConfig
+from marl.core.batches import Batch
+from marl.core.specs import NetworkSpec, Shapes
 from marl.envs.observations import ObservationSpec
 from marl.errors import blaming
-from marl.specs import NetworkSpec, Shapes
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,6 +1,5 @@
 """The built-in algorithms, and what they and your own are made of."""
 
-from marl.actions import ActionSpace
 from marl.algorithms.base import Algorithm
 from marl.algorithms.experience import Experience, ExperienceSpec, Step
 from marl.algorithms.exploration import Exploration
@@ -9,6 +8,7 @@ from marl.algorithms.mfq import IndependentQ, MeanFieldQ
 from marl.algorithms.ppo import IndependentPPO, MeanFieldPPO
 from marl.algorithms.replay import Replay
 from marl.algorithms.rollouts import Rollouts
+from marl.core.actions import ActionSpace
 
 __all__ = [
     "ActionSpace",

@@ -7,13 +7,13 @@ import numpy as np
 from numpy.random import Generator
 from pydantic import PrivateAttr
 
-from marl.actions import ActionSpace, Kind
 from marl.algorithms.experience import Columns, Experience
 from marl.algorithms.exploration import Exploration, choose
 from marl.algorithms.replay import Replay
 from marl.config.schema import LearnerConfig
 from marl.config.section import Section
-from marl.interfaces import Loss
+from marl.core.actions import ActionSpace, Kind
+from marl.core.interfaces import Loss
 
 
 class Algorithm(Section):

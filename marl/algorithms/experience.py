@@ -8,10 +8,10 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from marl.batches import Batch
 from marl.config.schema import LearnerConfig, ReplayConfig
 from marl.config.section import Schedule
-from marl.interfaces import Cluster, Network, State
+from marl.core.batches import Batch
+from marl.core.interfaces import Cluster, Network, State
 
 Columns = dict[str, np.ndarray]
 # float32 ends at 3e38, and a batch's sums and gradients need room below that.

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from marl.actions import sample
+from marl.core.actions import sample
 from marl.envs.teams import NO_ACTION
 
 

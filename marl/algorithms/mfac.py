@@ -8,9 +8,9 @@ import numpy as np
 from marl.algorithms.base import Algorithm
 from marl.algorithms.experience import Columns
 from marl.algorithms.mfq import td_options
-from marl.backends import backend_function
 from marl.config.schema import LearnerConfig
-from marl.interfaces import Loss
+from marl.core.backends import backend_function
+from marl.core.interfaces import Loss
 
 
 class MeanFieldActorCritic(Algorithm):

@@ -4,9 +4,9 @@ from functools import partial
 from typing import Any, ClassVar
 
 from marl.algorithms.base import Algorithm
-from marl.backends import backend_function
 from marl.config.schema import LearnerConfig
-from marl.interfaces import Loss
+from marl.core.backends import backend_function
+from marl.core.interfaces import Loss
 
 
 class MeanFieldQ(Algorithm):

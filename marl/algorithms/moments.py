@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from marl.interfaces import Cluster
-from marl.specs import STATISTICS, Weights
+from marl.core.interfaces import Cluster
+from marl.core.specs import STATISTICS, Weights
 
 LEAST_DEVIATION = 1e-30  # which float32 can still divide by
 ROUNDING = 1e-6  # as a share of the mean: float32 cannot tell a smaller deviation from none

@@ -7,15 +7,15 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.random import Generator
 
-from marl.actions import LOG_ROOT_TAU, Kind
 from marl.algorithms.base import Algorithm
 from marl.algorithms.experience import Columns, Experience
 from marl.algorithms.exploration import Exploration, choose, masked
 from marl.algorithms.rollouts import Rollouts
-from marl.backends import backend_function
 from marl.config.schema import LearnerConfig
 from marl.config.section import Count, Number, Positive, Share
-from marl.interfaces import Loss
+from marl.core.actions import LOG_ROOT_TAU, Kind
+from marl.core.backends import backend_function
+from marl.core.interfaces import Loss
 
 _OF_REPLAY = "steps_per_update warmup_steps n_step rank_rewards"
 _OF_Q_LEARNING = "target loss huber_delta sync_period sync_tau"

@@ -14,10 +14,10 @@ from marl.algorithms.experience import (
     ExperienceSpec,
     Step,
 )
-from marl.batches import Batch
 from marl.buffers import Priorities, TrajectoryReplay
-from marl.interfaces import State
-from marl.sharing import share
+from marl.core.batches import Batch
+from marl.core.interfaces import State
+from marl.core.shards import share
 
 BOOKKEEPING_BYTES = 36  # of a row: its action, reward, flags, links and priority
 

@@ -16,13 +16,13 @@ from marl.algorithms.experience import (
 )
 from marl.algorithms.moments import LEAST_DEVIATION, deviation, merged, moments
 from marl.algorithms.replay import BOOKKEEPING_BYTES
-from marl.batches import Batch
 from marl.buffers import TrajectoryReplay
 from marl.buffers.trajectories import NONE
-from marl.interfaces import State
-from marl.jit import jit
-from marl.sharing import share
-from marl.specs import STATISTICS
+from marl.core.batches import Batch
+from marl.core.interfaces import State
+from marl.core.shards import share
+from marl.core.specs import STATISTICS
+from marl.system.jit import jit
 
 LEAST_ROLLOUTS = 8  # a run that is too short for as many has smaller ones
 

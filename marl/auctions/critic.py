@@ -3,8 +3,8 @@
 import numpy as np
 
 from marl.auctions.market import Market
-from marl.batches import Batch
-from marl.interfaces import Network
+from marl.core.batches import Batch
+from marl.core.interfaces import Network
 
 LARGEST_TABLE = 2**15  # states
 

@@ -15,17 +15,17 @@ from marl.auctions.mechanism import Mechanism
 from marl.auctions.menus import Offers, Options
 from marl.auctions.rollouts import RolloutBuffer
 from marl.auctions.valuations import make_valuations
-from marl.backends import backend_function
-from marl.batches import Batch
 from marl.callbacks import Callback, EpisodeEvent
 from marl.config.schema import Config
-from marl.envs.blocks import Stepper
+from marl.core.backends import backend_function
+from marl.core.batches import Batch
+from marl.core.interfaces import Backend, Loss, State
+from marl.core.shards import process_rng, restore_rng, share
+from marl.envs.serial import Stepper
 from marl.errors import MarlError
-from marl.interfaces import Backend, Loss, State
 from marl.learners.scheduled import ScheduledLearner, optimizer_of
 from marl.runs import footprint
 from marl.runs.folder import RunFolder
-from marl.sharing import process_rng, restore_rng, share
 
 POOL = 4096  # buyers drawn at a time, whom the states of a batch share out
 STEPS_PER_POOL = 8

@@ -11,8 +11,8 @@ from marl.auctions.menus import Menu, Offers, make_menu
 from marl.auctions.prices import PriceHead
 from marl.auctions.valuations import Valuations, members
 from marl.config.auction import AuctionConfig
-from marl.interfaces import Backend, Network, State
-from marl.specs import NetworkSpec, Shape
+from marl.core.interfaces import Backend, Network, State
+from marl.core.specs import NetworkSpec, Shape
 
 FREQUENCIES = 10_000.0 ** (-np.arange(6) / 6)
 ROWS_AT_ONCE = 2048  # keeps a forward pass within the processor's cache

@@ -9,8 +9,8 @@ import numpy as np
 from marl.auctions.market import load_seller
 from marl.auctions.menus import BundleMenu, Offers, item_numbers
 from marl.auctions.valuations import members
+from marl.core.interfaces import Backend, State
 from marl.errors import MarlError
-from marl.interfaces import Backend, State
 from marl.runs.folder import PathLike, RunFolder
 from marl.runs.playback import playback_backend
 

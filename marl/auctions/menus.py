@@ -6,9 +6,9 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from marl.auctions.valuations import Valuations, members
-from marl.batches import Batch
+from marl.core.batches import Batch
 from marl.errors import MarlError
-from marl.jit import jit, jit_inline
+from marl.system.jit import jit, jit_inline
 
 INITIAL_ITEM_PRICE = 0.15  # low, since an option that nobody takes gives no gradient
 

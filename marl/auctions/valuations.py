@@ -7,7 +7,7 @@ import numpy as np
 
 from marl.config.auction import AuctionConfig
 from marl.errors import MarlError, blaming
-from marl.imports import import_named
+from marl.system.imports import import_named
 
 Sampler = Callable[[np.random.Generator, int, int], np.ndarray]
 

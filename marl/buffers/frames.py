@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from marl.buffers.storage import AgentTable
-from marl.interfaces import State
+from marl.core.interfaces import State
 
 FrameView = Literal["stack", "mean", "difference"]
 

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from marl.buffers.sampling import Priorities, PrioritizedSampler, UniformSampler
 from marl.buffers.storage import Ring
-from marl.interfaces import State
+from marl.core.interfaces import State
 
 Seed = int | np.random.Generator | None
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from marl.buffers.sum_tree import SumTree
-from marl.interfaces import State
+from marl.core.interfaces import State
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import ArrayLike
 
-from marl.interfaces import State
+from marl.core.interfaces import State
 
 
 class Ring:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from marl.jit import jit
+from marl.system.jit import jit
 
 FAN = 8  # eight float64 children fill one cache line
 

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, DTypeLike
 from marl.buffers.replay import SampledRing, Seed
 from marl.buffers.sampling import Priorities
 from marl.buffers.storage import AgentTable
-from marl.interfaces import State
+from marl.core.interfaces import State
 
 NONE = -1
 _BOOKKEEPING = ("action", "reward", "terminated", "previous", "following")

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from marl.built_ins import ALGORITHMS
+from marl.config.built_ins import ALGORITHMS
 from marl.config.origin import KeyPath, Leaves
 from marl.config.section import plain_word
 from marl.errors import MarlError, suggest
-from marl.imports import import_named
+from marl.system.imports import import_named
 
 # What a preset has tuned for its own algorithm. Its discount belongs to its game.
 _TUNED, _KEPT = ("learner", "exploration", "replay", "inertia"), ("learner", "gamma")

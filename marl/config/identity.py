@@ -4,7 +4,7 @@ import os
 from collections.abc import Set
 from typing import Any
 
-from marl.built_ins import ALGORITHMS, CHAMPION, ESTIMATORS, GAMES, SCRIPTS, short_name
+from marl.config.built_ins import ALGORITHMS, CHAMPION, ESTIMATORS, GAMES, SCRIPTS, short_name
 from marl.config.keys import assignments
 from marl.config.schema import Config
 

@@ -7,9 +7,8 @@ from typing import Annotated, Any, Literal, Self
 import numpy as np
 from pydantic import ConfigDict, Field, JsonValue, PrivateAttr, field_validator, model_validator
 
-from marl.backends import canonical_name
-from marl.built_ins import ALGORITHMS, AUCTION, ESTIMATORS, TRACKERS
 from marl.config.auction import AuctionConfig
+from marl.config.built_ins import ALGORITHMS, AUCTION, ESTIMATORS, TRACKERS
 from marl.config.origin import Origin
 from marl.config.section import (
     AS_LIST,
@@ -24,6 +23,7 @@ from marl.config.section import (
     Whole,
     code_name,
 )
+from marl.core.backends import canonical_name
 
 # Products in a batch's dense layers. On an H100, `battle` broke even at batches of 8,192.
 GPU_WORK = 2e8

@@ -13,10 +13,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from marl.batches import CodedRows, SparseRows
-from marl.envs.reading import cast, read_arrays
+from marl.core.batches import CodedRows, SparseRows
+from marl.core.specs import Shape
+from marl.envs.pettingzoo.reading import cast, read_arrays
 from marl.errors import MarlError
-from marl.specs import Shape
 
 INNER_KEY = "observation"  # beside a mask; many environments declare the space of this alone
 

@@ -4,9 +4,9 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
+from marl.core.interfaces import State
 from marl.envs.magent.specs import MAgentTeam
 from marl.envs.teams import TeamSpec
-from marl.interfaces import State
 
 _TEAMS: dict[type, TypeAdapter[Any]] = {kind: TypeAdapter(kind) for kind in (TeamSpec, MAgentTeam)}
 

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from marl.actions import ActionSpace
+from marl.core.actions import ActionSpace
 from marl.envs.observations import ObservationSpec, Part
-from marl.envs.reading import MASK_KEY
+from marl.envs.pettingzoo.reading import MASK_KEY
 from marl.errors import MarlError
 
 PIXEL_SCALE = 1 / 255

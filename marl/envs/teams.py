@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
-from marl.actions import ActionSpace
+from marl.core.actions import ActionSpace
+from marl.core.specs import Shape
 from marl.envs.observations import ObservationSpec
 from marl.errors import MarlError, suggest
-from marl.specs import Shape
 
 NO_ACTION = -1
 Figures = dict[str, tuple[float, int]]  # by name, a sum and how many numbers went into it

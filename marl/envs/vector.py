@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from marl.envs.blocks import Order, Stepper
+from marl.core.interfaces import State
+from marl.core.metrics import Averages
 from marl.envs.population import Population
+from marl.envs.serial import Order, Stepper
 from marl.envs.teams import NO_ACTION, Figures, Outcome, TeamView
 from marl.errors import MarlError
-from marl.figures import Averages
-from marl.interfaces import State
 
 MAX_HISTORY = 10_000  # steps of one episode that are kept for resuming, if no time limit bounds it
 

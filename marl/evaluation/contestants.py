@@ -9,18 +9,18 @@ from typing import Any, Self
 from marl.agents.interfaces import Policy
 from marl.agents.policy import NetworkPolicy
 from marl.agents.scripted import Rule, Scripted, is_script, load_script
-from marl.built_ins import SCRIPTS
+from marl.config.built_ins import SCRIPTS
 from marl.config.loading import load_config, override_keys
 from marl.config.schema import Config
+from marl.core.interfaces import Backend, State
 from marl.envs.observations import ObservationSpec
 from marl.envs.teams import TeamSpec
 from marl.errors import MarlError
-from marl.imports import importing_for
-from marl.interfaces import Backend, State
-from marl.parts import KEYS, Part, Parts, own_parts
+from marl.registry import KEYS, Part, Parts, own_parts
 from marl.runs.folder import PathLike, RunFolder, is_champion
 from marl.runs.playback import playback_backend
 from marl.runs.policies import SavedPolicies
+from marl.system.imports import importing_for
 
 Entrant = PathLike | Rule  # a run, a checkpoint, a script's name or a function
 _CHANGEABLE = ("env.id", "env.kwargs", "env.time_limit", "env.games", "play", "inertia", "device")

@@ -9,17 +9,17 @@ from typing import Any, Self
 import numpy as np
 
 from marl.agents.interfaces import Policy
-from marl.envs.blocks import Local, Stepper
+from marl.core.metrics import Averages
+from marl.envs.factories import Factory, Games, is_built_in
 from marl.envs.magent.game import MAgentGame
 from marl.envs.magent.specs import MAgentTeam
-from marl.envs.registry import Factory, Games, is_built_in
+from marl.envs.serial import Local, Stepper
 from marl.envs.teams import Game, TeamSpec
 from marl.envs.vector import Episode, VectorEnv, draw_seed
 from marl.errors import MarlError
 from marl.evaluation.contestants import Contestant, OpenRun
-from marl.evaluation.progress import Progress
-from marl.figures import Averages
-from marl.imports import importing_for
+from marl.system.imports import importing_for
+from marl.system.progress import Progress
 
 GAMES_AT_ONCE = 20
 TIME_LIMIT = 10_000  # so that an environment with no end of its own still gives a score

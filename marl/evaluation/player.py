@@ -6,17 +6,17 @@ from typing import Any
 import numpy as np
 
 from marl.agents.policy import NetworkPolicy
-from marl.envs import reading
+from marl.core.interfaces import Backend
+from marl.core.specs import Weights
+from marl.envs.pettingzoo import reading
+from marl.envs.pettingzoo.reading import ByAgent
 from marl.envs.population import Population
-from marl.envs.reading import ByAgent
 from marl.envs.teams import NO_ACTION, TeamView, stem
 from marl.errors import MarlError
-from marl.interfaces import Backend
-from marl.parts import Part, Parts
+from marl.registry import Part, Parts
 from marl.runs.folder import PathLike, RunFolder
 from marl.runs.playback import playback_backend
 from marl.runs.policies import SavedPolicies
-from marl.specs import Weights
 
 
 def load_policy(

@@ -9,8 +9,8 @@ from marl.auctions.baselines import baselines
 from marl.auctions.market import load_seller
 from marl.auctions.valuations import make_valuations
 from marl.evaluation.contestants import OpenRun
-from marl.evaluation.progress import Progress
-from marl.imports import importing_for
+from marl.system.imports import importing_for
+from marl.system.progress import Progress
 
 EPISODES, EPISODES_AT_ONCE = 200_000, 4096
 

@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from marl.envs.registry import Factory
+from marl.envs.factories import Factory
 from marl.envs.vector import Episode
 from marl.errors import MarlError
 from marl.evaluation.advice import greedy_notes
 from marl.evaluation.contestants import Contestant, Entrant, OpenRun
 from marl.evaluation.matches import Evaluator
 from marl.evaluation.revenue import auction_revenue
-from marl.parts import Part
+from marl.registry import Part
 from marl.runs.folder import PathLike
 
 GAMES = 20

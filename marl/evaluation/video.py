@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from marl.envs.factories import Factory
 from marl.envs.magent.engine import is_magent
-from marl.envs.registry import Factory
 from marl.envs.teams import Game, team_named
 from marl.errors import MarlError, blaming
 from marl.evaluation.contestants import Contestant, Entrant, OpenRun
 from marl.evaluation.matches import Evaluator, core
-from marl.parts import Part
+from marl.registry import Part
 from marl.runs.files import replace_bytes
 from marl.runs.folder import PathLike
 

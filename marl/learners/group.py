@@ -10,12 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from marl.batches import Batch
-from marl.interfaces import Network, State
-from marl.learners.executors import Executor
-from marl.learners.host import NETWORK_SPEC
+from marl.core.batches import Batch
+from marl.core.interfaces import Network, State
+from marl.core.specs import Weights
+from marl.learners.executors import NETWORK_SPEC, Executor
 from marl.learners.messages import Add, GetState, GetWeights, Job, Message, SetState, Train
-from marl.specs import Weights
 
 MAX_JOBS = 8  # in one message; it bounds the memory that waiting batches take
 Report = Callable[[np.ndarray, np.ndarray], None]

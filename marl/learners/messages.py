@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from marl.batches import Packed
-from marl.interfaces import State
-from marl.specs import Weights
+from marl.core.batches import Packed
+from marl.core.interfaces import State
+from marl.core.specs import Weights
 
 
 class Open(NamedTuple):

@@ -4,12 +4,12 @@ import math
 from collections.abc import Callable
 from functools import partial
 
-from marl.batches import Batch
 from marl.callbacks import Callback, UpdateEvent
 from marl.config.schema import LearnerConfig
+from marl.core.batches import Batch
+from marl.core.interfaces import Learner, State, Update
+from marl.core.specs import OptimizerSpec
 from marl.errors import MarlError
-from marl.interfaces import Learner, State, Update
-from marl.specs import OptimizerSpec
 
 
 def optimizer_of(settings: LearnerConfig) -> OptimizerSpec:

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from marl.config.section import Section
+from marl.core.specs import Shapes, Weights
 from marl.mean_fields.crowd import Crowd, projection
-from marl.specs import Shapes, Weights
 
 if TYPE_CHECKING:
     from marl.onnx import Graph

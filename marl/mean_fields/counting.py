@@ -7,7 +7,7 @@ import numpy as np
 from marl.config.schema import MeanActionConfig
 from marl.envs.teams import NO_ACTION, Scene
 from marl.errors import MarlError
-from marl.jit import jit, jit_inline
+from marl.system.jit import jit, jit_inline
 
 _Crowd = tuple[Any, ...]  # the arrays that every neighbourhood needs, as `tally` packs them
 

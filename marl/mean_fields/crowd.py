@@ -6,14 +6,14 @@ from functools import cache
 
 import numpy as np
 
-from marl.actions import units_of
 from marl.buffers.storage import AgentTable
 from marl.config.schema import MeanActionConfig
+from marl.core.actions import units_of
+from marl.core.specs import Shape
 from marl.envs.teams import NO_ACTION, TeamView
 from marl.errors import MarlError
 from marl.mean_fields.counting import Groups, tally
 from marl.mean_fields.listing import list_neighbours
-from marl.specs import Shape
 
 
 class Crowd:

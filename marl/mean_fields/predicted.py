@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from marl.backends import backend_function
 from marl.config.section import Count
+from marl.core.backends import backend_function
+from marl.core.specs import Shapes, Weights
 from marl.mean_fields.base import MeanField, dense_shapes, onnx_projected
 from marl.mean_fields.crowd import Crowd
-from marl.specs import Shapes, Weights
 
 if TYPE_CHECKING:
     from marl.onnx import Graph

@@ -6,13 +6,13 @@ import numpy as np
 
 from marl.buffers.storage import AgentTable
 from marl.config.schema import MeanActionConfig
+from marl.core.interfaces import State
+from marl.core.specs import Shapes
 from marl.envs.population import Population
 from marl.envs.teams import TeamSpec, TeamView
 from marl.errors import MarlError, blaming
-from marl.interfaces import State
 from marl.mean_fields.base import MeanField
 from marl.mean_fields.crowd import Crowd
-from marl.specs import Shapes
 
 Columns = dict[str, np.ndarray]
 _TAKEN = {"observation", "features", "agent_id", "legal", "member", "state", "present", "value"}

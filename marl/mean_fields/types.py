@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 import numpy as np
 from pydantic import Field
 
-from marl.backends import backend_function
 from marl.config.section import Count, Layers, Share
+from marl.core.backends import backend_function
+from marl.core.specs import Shapes, Weights
 from marl.mean_fields.base import MeanField, dense_shapes
 from marl.mean_fields.crowd import Crowd
-from marl.specs import Shapes, Weights
 
 if TYPE_CHECKING:
     from marl.onnx import Graph

@@ -7,14 +7,14 @@ from pathlib import Path
 from marl.envs.teams import TeamSpec, team_named
 from marl.errors import MarlError
 from marl.evaluation.contestants import OpenRun
-from marl.imports import importing_for
 from marl.onnx.graph import Graph
 from marl.onnx.metadata import describe
 from marl.onnx.policy import build
-from marl.parts import Part
+from marl.registry import Part
 from marl.runs.files import replace_bytes
 from marl.runs.folder import PathLike
 from marl.runs.policies import SavedPolicies
+from marl.system.imports import importing_for
 
 
 def export(

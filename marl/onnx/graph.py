@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from marl.actions import ActionSpace, units_of
-from marl.imports import import_extra
-from marl.specs import Shape, Weights
+from marl.core.actions import ActionSpace, units_of
+from marl.core.specs import Shape, Weights
+from marl.system.imports import import_extra
 
 OPSET, IR_VERSION = 18, 10  # read by onnxruntime from 1.18
 ROWS = "rows"

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from marl.core.specs import CONV_SIZE, MAX_STANDARDISED, STATISTICS, NetworkSpec, Weights
 from marl.onnx.graph import Graph
-from marl.specs import CONV_SIZE, MAX_STANDARDISED, STATISTICS, NetworkSpec, Weights
 
 Values = dict[str, str]
 

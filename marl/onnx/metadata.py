@@ -7,9 +7,9 @@ import numpy as np
 
 from marl.agents.spec import PolicySpec
 from marl.envs.magent.specs import MAgentTeam
-from marl.envs.reading import MASK_KEY
+from marl.envs.pettingzoo.reading import MASK_KEY
 from marl.envs.teams import TeamSpec
-from marl.parts import is_own
+from marl.registry import is_own
 
 
 def describe(teams: Sequence[TeamSpec], team: TeamSpec, spec: PolicySpec) -> dict[str, Any]:

@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 
 from marl.agents.spec import PolicySpec
-from marl.backends import backend_function, load_backend
+from marl.core.backends import backend_function, load_backend
+from marl.core.interfaces import Placement
+from marl.core.specs import ESTIMATOR, Weights
 from marl.envs.teams import TeamSpec
 from marl.errors import MarlError, blaming
-from marl.interfaces import Placement
 from marl.onnx.graph import OPSET, Graph
 from marl.onnx.inputs import FLOAT, network_inputs, observed_rows
 from marl.onnx.layers import Values, complete, forward, standardise
-from marl.parts import Parts, is_own
+from marl.registry import Parts, is_own
 from marl.runs.policies import SavedPolicy
-from marl.specs import ESTIMATOR, Weights
 
 
 def build(

@@ -10,11 +10,11 @@ from pathlib import Path
 import numpy as np
 from safetensors.numpy import load_file, save_file
 
+from marl.core.interfaces import State
+from marl.core.trees import extract_arrays, restore_arrays
 from marl.errors import MarlError
-from marl.interfaces import State
 from marl.runs.files import FORMAT, PARTIAL, check_format, flush_to_disk, where_supported, writing
 from marl.runs.migrations import migrate
-from marl.trees import extract_arrays, restore_arrays
 
 MANIFEST = "manifest.json"
 

@@ -11,11 +11,11 @@ from typing import Self
 
 from filelock import FileLock, Timeout
 
-from marl import built_ins
+from marl.config import built_ins
 from marl.config.loading import MARKER, dump_config, resolve
 from marl.config.schema import Config
+from marl.core.interfaces import State
 from marl.errors import MarlError
-from marl.interfaces import State
 from marl.runs.checkpoints import Checkpoints, is_checkpoint
 from marl.runs.files import FORMAT, PARTIAL, check_format, replace_text, writing
 

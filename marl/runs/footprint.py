@@ -4,8 +4,8 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
+from marl.core.specs import NetworkSpec
 from marl.envs.teams import TeamSpec
-from marl.specs import NetworkSpec
 
 PROCESS_BYTES = 500_000_000  # Python and a framework
 WORKER_BYTES = 150_000_000  # Python and an environment's libraries

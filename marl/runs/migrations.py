@@ -2,8 +2,8 @@
 
 from typing import Any, get_args
 
-from marl.interfaces import State
-from marl.specs import Quirk, unflatten
+from marl.core.interfaces import State
+from marl.core.specs import Quirk, unflatten
 
 
 def migrate(part: str, tree: State, version: int) -> State:

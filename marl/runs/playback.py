@@ -1,9 +1,9 @@
 """Where a trained run computes when it is played."""
 
-from marl.backends import installed_or_none, load_backend
 from marl.config.loading import load_config
 from marl.config.schema import Config
-from marl.interfaces import Backend, Placement
+from marl.core.backends import installed_or_none, load_backend
+from marl.core.interfaces import Backend, Placement
 
 
 def playback_backend(

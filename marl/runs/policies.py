@@ -10,13 +10,13 @@ from marl.agents.policy import NetworkPolicy
 from marl.agents.scripted import is_script
 from marl.agents.spec import PolicySpec
 from marl.config.schema import TeamConfig
+from marl.core.interfaces import Backend, State
+from marl.core.specs import Quirk, Weights
 from marl.envs.saving import read_team, write_team
 from marl.envs.teams import TeamSpec
 from marl.errors import MarlError
-from marl.interfaces import Backend, State
-from marl.parts import Parts
+from marl.registry import Parts
 from marl.runs.folder import PathLike, RunFolder
-from marl.specs import Quirk, Weights
 
 _SPEC = TypeAdapter(PolicySpec)
 

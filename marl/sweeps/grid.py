@@ -6,18 +6,17 @@ from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from marl.actions import ActionSpace
 from marl.config.loading import load_config, origin_of, override_keys, resolve
 from marl.config.reader import read_text
 from marl.config.schema import Config
-from marl.envs.registry import Games, is_built_in
+from marl.core.actions import ActionSpace
+from marl.envs.factories import Games, is_built_in
 from marl.errors import MarlError, SpaceError
-from marl.parts import Parts
+from marl.registry import Parts
 from marl.runs.folder import CONFIG, PathLike
 from marl.sweeps.folders import Folders, name_of
 from marl.sweeps.values import MAX_RUNS, list_values
-from marl.training.assembly import may_change_algorithm, with_backend
-from marl.training.inheritance import with_inherited_layers
+from marl.training.build import may_change_algorithm, with_backend, with_inherited_layers
 from marl.training.plans import settings_of
 
 QUICK_RUNS = 200  # planning this many needs no announcement

@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 from marl.config.identity import deciding_settings
 from marl.config.schema import Config
+from marl.core.interfaces import State
 from marl.errors import MarlError, Stopped
-from marl.interfaces import State
 from marl.process import own_process
 from marl.runs.folder import CONFIG, RunFolder
+from marl.system.signals import handling
+from marl.system.worker import serve
 from marl.training.trainer import Trainer
-from marl.workers.process import serve
-from marl.workers.signals import handling
 
 
 class Job(NamedTuple):

@@ -8,10 +8,10 @@ from threading import Lock
 from typing import Any
 
 from marl.errors import MarlError
-from marl.machine import usable_cores
-from marl.memory import JOBS_ON_MACHINE
 from marl.sweeps.job import Ends, Job
-from marl.workers.process import Worker
+from marl.system.machine import usable_cores
+from marl.system.memory import JOBS_ON_MACHINE
+from marl.system.worker import Worker
 
 IDLE_SECONDS = 3600.0  # a run may well wait for a slow game, or a busy disk
 

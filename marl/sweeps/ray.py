@@ -6,8 +6,8 @@ from contextlib import ExitStack
 from typing import Any
 
 from marl.errors import MarlError
-from marl.imports import import_extra
 from marl.sweeps.job import Ends, Job, do
+from marl.system.imports import import_extra
 
 TRACKER_PREFIXES = ("WANDB_", "MLFLOW_")
 

@@ -16,16 +16,15 @@ from pathlib import Path
 from typing import Any
 
 from marl.errors import MarlError
-from marl.imports import import_extra
-from marl.machine import usable_cores
-from marl.memory import JOBS_ON_MACHINE
 from marl.process import Setting, applied
 from marl.runs.files import replace_text, writing
 from marl.runs.folder import RunFolder
 from marl.sweeps.job import Ends, Job
 from marl.sweeps.slurm_job import Requeued
-from marl.training.signals import deferred_signals
-from marl.workers.signals import held_back
+from marl.system.imports import import_extra
+from marl.system.machine import usable_cores
+from marl.system.memory import JOBS_ON_MACHINE
+from marl.system.signals import deferred_signals, held_back
 
 RESOURCES = {"cpus_per_task": 1, "timeout_min": 24 * 60}
 ARRAY_SIZE, AT_ONCE = 1001, 256  # the defaults of Slurm and of submitit

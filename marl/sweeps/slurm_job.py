@@ -9,7 +9,7 @@ from typing import Any
 
 from marl.errors import Stopped
 from marl.sweeps.job import Job, do
-from marl.workers.signals import handling, held_back
+from marl.system.signals import handling, held_back
 
 
 class Requeued:

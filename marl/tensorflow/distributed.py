@@ -12,9 +12,9 @@ from tensorflow import Tensor
 from tensorflow.python.framework import config
 from tensorflow.python.util._pywrap_util_port import IsMklEnabled
 
-from marl.batches import Batch
+from marl.core.batches import Batch
+from marl.core.interfaces import Placement
 from marl.errors import MarlError, WorkerLostError
-from marl.interfaces import Placement
 from marl.process import TF_ONEDNN, TF_THREADS, Setting, applied, owns_process
 
 

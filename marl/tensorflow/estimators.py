@@ -3,7 +3,7 @@
 import tensorflow as tf
 from tensorflow import Tensor
 
-from marl.batches import Batch
+from marl.core.batches import Batch
 from marl.tensorflow.layers import Parameters, dense
 from marl.tensorflow.mfq import mask
 

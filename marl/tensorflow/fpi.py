@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import tensorflow as tf
 from tensorflow import Tensor
 
-from marl.batches import Batch
+from marl.core.batches import Batch
 from marl.tensorflow.mfq import mask
 from marl.tensorflow.networks import Forward, Network
 

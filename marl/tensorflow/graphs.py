@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
-from marl.batches import MAX_GRAPHS, Batch, Packed, join, leaves_of, pack
+from marl.core.batches import MAX_GRAPHS, Batch, Packed, join, leaves_of, pack
 from marl.tensorflow.distributed import Cluster
 from marl.tensorflow.tensors import to_tensors
 

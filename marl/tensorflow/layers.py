@@ -6,8 +6,8 @@ from typing import Any
 import tensorflow as tf
 from tensorflow import Tensor
 
-from marl.batches import Batch
-from marl.specs import MAX_STANDARDISED, STATISTICS, NetworkSpec
+from marl.core.batches import Batch
+from marl.core.specs import MAX_STANDARDISED, STATISTICS, NetworkSpec
 from marl.tensorflow.tensors import sparse_product
 
 Parameters = Mapping[str, Tensor]

@@ -8,11 +8,11 @@ import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
-from marl.batches import Batch, hide_sparsity, split
-from marl.contract import read_loss
+from marl.core.batches import Batch, hide_sparsity, split
+from marl.core.checks import read_loss
+from marl.core.interfaces import Loss, State, Update
+from marl.core.specs import ADAM_BETAS, MOMENTS, STATISTICS, OptimizerSpec, check_weights
 from marl.errors import MarlError, blaming
-from marl.interfaces import Loss, State, Update
-from marl.specs import ADAM_BETAS, MOMENTS, STATISTICS, OptimizerSpec, check_weights
 from marl.tensorflow.graphs import Compiled
 from marl.tensorflow.networks import Network
 from marl.tensorflow.tensors import densify

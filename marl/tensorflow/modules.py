@@ -9,12 +9,12 @@ import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
-from marl import contract
-from marl.batches import Batch
+from marl.core import checks
+from marl.core.batches import Batch
+from marl.core.module_checks import Unlisted, find_unlisted
+from marl.core.specs import NetworkSpec, Shapes, Weights
 from marl.errors import MarlError, blaming
-from marl.module_checks import Unlisted, find_unlisted
 from marl.process import seeded_globals
-from marl.specs import NetworkSpec, Shapes, Weights
 from marl.tensorflow.distributed import Cluster
 
 _IN_USE: WeakValueDictionary[int, Any] = WeakValueDictionary()
@@ -45,10 +45,10 @@ class Module:
         with scope, seeded_globals(seed), blaming(self._activity):
             self._module = factory(dict(spec.all_inputs), spec.actions)
             if not isinstance(self._module, keras.Layer):
-                raise contract.wrong_module(spec, self._module, "tensorflow")
-            probe = {name: tf.constant(x) for name, x in contract.probe(spec).items()}
+                raise checks.wrong_module(spec, self._module, "tensorflow")
+            probe = {name: tf.constant(x) for name, x in checks.probe(spec).items()}
             # This also builds the layers.
-            contract.check_outputs(spec, probe, self(probe, training=False), Tensor)
+            checks.check_outputs(spec, probe, self(probe, training=False), Tensor)
         # Numbered, since Keras names a layer by how many the process has made.
         own = {f"{index}/{v.name}": v for index, v in enumerate(self._module.variables)}
         trained = set(map(id, self._module.trainable_variables))
@@ -63,14 +63,14 @@ class Module:
         if {p.dtype for p in self.parameters.values()} != {tf.float32}:
             raise MarlError(f"{self._activity} must have weights to train, all of them float32")
         if any(id(parameter) in _IN_USE for parameter in self.parameters.values()):
-            raise contract.shared_module(spec)
+            raise checks.shared_module(spec)
         _IN_USE.update({id(parameter): parameter for parameter in self.parameters.values()})
 
     def __call__(self, inputs: Batch, training: bool) -> dict[str, Tensor]:
         mode = training and (self._is_plain or not self._spec.is_on_policy)
         own = {name: inputs[name] for name in self._spec.all_inputs}
         with blaming(self._activity):
-            outputs = contract.as_outputs(self._module(own, training=mode))
+            outputs = checks.as_outputs(self._module(own, training=mode))
             if training and not self._is_plain:  # now, since its next call clears them
                 self.penalties = [tf.reduce_sum(penalty) for penalty in self._module.losses]
         return outputs

@@ -11,9 +11,9 @@ import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
-from marl.batches import Batch, Inputs, pad
-from marl.module_checks import check_copies
-from marl.specs import (
+from marl.core.batches import Batch, Inputs, pad
+from marl.core.module_checks import check_copies
+from marl.core.specs import (
     ESTIMATOR,
     NetworkCode,
     NetworkSpec,

@@ -3,8 +3,8 @@
 import tensorflow as tf
 from tensorflow import Tensor
 
-from marl.actions import LOG_ROOT_TAU, ActionSpace
-from marl.batches import Batch
+from marl.core.actions import LOG_ROOT_TAU, ActionSpace
+from marl.core.batches import Batch
 from marl.tensorflow.mfq import mask, pick
 from marl.tensorflow.networks import Forward, Network
 

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 import tensorflow as tf
 from tensorflow import Tensor
 
-from marl.batches import Batch, Layout, Leaf, nest
-from marl.specs import Shape
+from marl.core.batches import Batch, Layout, Leaf, nest
+from marl.core.specs import Shape
 
 
 def to_tensors(layout: Layout, pieces: Iterator[Tensor]) -> Batch:

@@ -13,8 +13,8 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.backends import cudnn
 
+from marl.core.interfaces import Placement
 from marl.errors import MarlError, WorkerLostError
-from marl.interfaces import Placement
 from marl.process import Setting, applied, owns_process
 
 

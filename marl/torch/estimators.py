@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from marl.batches import Batch
+from marl.core.batches import Batch
 from marl.torch.graphs import capturable
 from marl.torch.layers import Parameters, dense
 from marl.torch.mfq import mask

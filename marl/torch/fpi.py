@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
-from marl.batches import Batch
+from marl.core.batches import Batch
 from marl.torch.mfq import mask
 from marl.torch.networks import Forward, Network
 

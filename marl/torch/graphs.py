@@ -10,7 +10,7 @@ from weakref import WeakMethod, ref
 import torch
 from torch import Tensor
 
-from marl.batches import MAX_GRAPHS, Batch, Packed, leaves_of, pack
+from marl.core.batches import MAX_GRAPHS, Batch, Packed, leaves_of, pack
 from marl.torch.distributed import Cluster
 from marl.torch.tensors import to_tensors
 

@@ -9,11 +9,10 @@ import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
-from marl.batches import Batch, hide_sparsity
-from marl.contract import read_loss
-from marl.errors import blaming
-from marl.interfaces import Loss, State, Update
-from marl.specs import (
+from marl.core.batches import Batch, hide_sparsity
+from marl.core.checks import read_loss
+from marl.core.interfaces import Loss, State, Update
+from marl.core.specs import (
     ADAM_BETAS,
     MOMENTS,
     STATISTICS,
@@ -22,6 +21,7 @@ from marl.specs import (
     flatten,
     unflatten,
 )
+from marl.errors import blaming
 from marl.torch.graphs import Compiled, is_capturable
 from marl.torch.modules import seeded
 from marl.torch.networks import Network

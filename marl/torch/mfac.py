@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from marl.batches import Batch
+from marl.core.batches import Batch
 from marl.torch.graphs import capturable
 from marl.torch.mfq import expected_value, greedy_value, mask, td_loss
 from marl.torch.networks import Forward, Network

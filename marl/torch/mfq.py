@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from marl.batches import Batch
+from marl.core.batches import Batch
 from marl.torch.graphs import capturable
 from marl.torch.networks import Forward, Network
 

@@ -11,13 +11,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from marl import contract
-from marl.batches import Batch
+from marl.core import checks
+from marl.core.batches import Batch
+from marl.core.module_checks import Unlisted, find_unlisted
+from marl.core.specs import NetworkSpec, Shapes, Weights
 from marl.errors import MarlError, blaming
-from marl.imports import import_extra
-from marl.module_checks import Unlisted, find_unlisted
 from marl.process import Setting, applied, seeded_globals
-from marl.specs import NetworkSpec, Shapes, Weights
+from marl.system.imports import import_extra
 from marl.torch.distributed import Cluster
 
 _IN_USE: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
@@ -39,16 +39,16 @@ class Module:
         with seeded(seed, cluster.device), seeded_globals(seed), blaming(self._activity):
             self._module = factory(dict(spec.all_inputs), spec.actions)
             if not isinstance(self._module, torch.nn.Module):
-                raise contract.wrong_module(spec, self._module, "torch")
+                raise checks.wrong_module(spec, self._module, "torch")
             self.capturable = getattr(self._module, "capturable", False)
             self._frozen = [] if self._is_plain else _frozen_layers(self._module)
             self._live = [layer for layer in self._module.modules() if layer not in self._frozen]
             self._rnns = [m for m in self._module.modules() if isinstance(m, torch.nn.RNNBase)]
             _SWITCHED.update(self._live)
             self._module.to(cluster.device).eval()
-            probe = self._tensors(contract.probe(spec))
+            probe = self._tensors(checks.probe(spec))
             with torch.no_grad():  # this also builds lazy layers
-                contract.check_outputs(spec, probe, self(probe, training=False), Tensor)
+                checks.check_outputs(spec, probe, self(probe, training=False), Tensor)
             for name, value in self._module.state_dict().items():
                 if not isinstance(value, Tensor):
                     raise MarlError(
@@ -61,7 +61,7 @@ class Module:
         if {p.dtype for p in self.parameters.values()} != {torch.float32}:
             raise MarlError(f"{self._activity} must have weights to train, all of them float32")
         if any(id(parameter) in _IN_USE for parameter in self.parameters.values()):
-            raise contract.shared_module(spec)
+            raise checks.shared_module(spec)
         for parameter in self.parameters.values():  # Adam takes each as a flat vector
             parameter.data = parameter.data.contiguous()
         _IN_USE.update({id(parameter): parameter for parameter in self.parameters.values()})
@@ -76,7 +76,7 @@ class Module:
         needs_own = training and not all(rnn.training for rnn in self._rnns)
         without_cudnn = [Setting.attribute(torch.backends.cudnn, "enabled", False)] * needs_own
         with applied(*without_cudnn), blaming(self._activity):
-            return contract.as_outputs(self._module({n: inputs[n] for n in self._spec.all_inputs}))
+            return checks.as_outputs(self._module({n: inputs[n] for n in self._spec.all_inputs}))
 
     def evaluate(self, inputs: Batch) -> Weights:
         with torch.no_grad(), seeded(0, self._device), seeded_globals(0):
@@ -135,10 +135,10 @@ def to_onnx(module: Module, opset: int) -> Any:
             self.own = module._module
 
         def forward(self, inputs: dict[str, Tensor]) -> list[Tensor]:
-            outputs = contract.as_outputs(self.own(inputs))
+            outputs = checks.as_outputs(self.own(inputs))
             return [outputs[name] for name in spec.all_outputs]
 
-    probe = {name: torch.from_numpy(x) for name, x in contract.probe(spec).items()}
+    probe = {name: torch.from_numpy(x) for name, x in checks.probe(spec).items()}
     with blaming(f"exporting {module._activity}"), _quiet_exporter():
         program: Any = torch.onnx.export(
             Flat().eval(),

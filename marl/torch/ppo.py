@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from marl.actions import LOG_ROOT_TAU, ActionSpace
-from marl.batches import Batch
+from marl.core.actions import LOG_ROOT_TAU, ActionSpace
+from marl.core.batches import Batch
 from marl.torch.graphs import capturable
 from marl.torch.mfq import mask, pick
 from marl.torch.networks import Forward, Network

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from marl.batches import Batch, Layout, Leaf, nest
-from marl.specs import Shape
+from marl.core.batches import Batch, Layout, Leaf, nest
+from marl.core.specs import Shape
 
 _TYPES = {"bool": torch.bool, "integer": torch.int64}
 

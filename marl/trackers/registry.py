@@ -3,10 +3,10 @@
 import warnings
 from collections.abc import Sequence
 
-from marl.backends import is_installed
-from marl.built_ins import TRACKERS
+from marl.config.built_ins import TRACKERS
+from marl.core.backends import is_installed
 from marl.errors import MarlError, blaming
-from marl.imports import import_named
+from marl.system.imports import import_named
 from marl.trackers.base import Tracker
 
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from marl.callbacks import Callback
 from marl.config.schema import Config
-from marl.envs.registry import Factory
-from marl.parts import Part
+from marl.envs.factories import Factory
+from marl.registry import Part
 from marl.runs.folder import PathLike
 from marl.training.trainer import Trainer
 

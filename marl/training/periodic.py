@@ -7,13 +7,13 @@ import numpy as np
 
 from marl.agents.scripted import is_script
 from marl.config.schema import Config
-from marl.envs.blocks import Stepper
-from marl.envs.registry import Factory
+from marl.core.interfaces import State
+from marl.envs.factories import Factory
+from marl.envs.serial import Stepper
 from marl.errors import MarlError
 from marl.evaluation.contestants import Contestant, LiveRun, TrainedContestant
 from marl.evaluation.matches import Cast, Evaluator
 from marl.evaluation.scores import duel
-from marl.interfaces import State
 from marl.runs.folder import RunFolder, is_champion
 from marl.runs.metrics import Line, read_metrics
 

@@ -9,12 +9,12 @@ from typing import NamedTuple
 from marl.agents.spec import PolicySpec, dense_inputs, network_spec
 from marl.algorithms import Algorithm, ExperienceSpec
 from marl.config.schema import Config, TeamConfig
+from marl.core.specs import Quirk, Shapes
 from marl.envs.teams import TeamSpec, team_named
 from marl.errors import MarlError, blaming
 from marl.mean_fields import MeanField
 from marl.mean_fields.running import RunningEstimator
-from marl.parts import Parts, is_own
-from marl.specs import Quirk, Shapes
+from marl.registry import Parts, is_own
 
 MAX_TEAMS_SHOWN = 8
 

@@ -1,17 +1,20 @@
 """What a run leaves behind as it goes: log lines, checkpoints and progress."""
 
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 
+from tqdm import tqdm
+
 from marl.callbacks import Dispatcher, LineEvent, LogEvent
 from marl.config.schema import Config
-from marl.interfaces import Loop, State
+from marl.core.interfaces import Loop, State
+from marl.errors import say
 from marl.runs.folder import RunFolder
-from marl.runs.metrics import MetricsLog
+from marl.runs.metrics import Line, MetricsLog
 from marl.training.periodic import PeriodicEvaluation
-from marl.training.progress import Progress
 
 
 class Recorder:
@@ -37,7 +40,7 @@ class Recorder:
             callbacks.averages.set_state(state["averages"])
         self._saved_at = time.monotonic()
         self._began: float | None = None
-        self._progress = Progress(self._first, config.steps, show_progress)
+        self._progress = TrainingProgress(self._first, config.steps, show_progress)
         self._log: MetricsLog | None = None
 
     @contextmanager
@@ -100,3 +103,42 @@ class Recorder:
     def _seconds(self) -> float:
         running = 0.0 if self._began is None else time.monotonic() - self._began
         return round(self._seconds_before + running, 3)
+
+
+SECONDS_BETWEEN_LINES = 10
+
+
+class TrainingProgress:
+    def __init__(self, steps: int, total: int, shown: bool) -> None:
+        self._first, self._total = steps, total
+        self._started = self._printed = time.monotonic()
+        self._prints = shown and not sys.stderr.isatty()
+        self._returns = ""
+        self._bar = tqdm(
+            initial=steps,
+            total=total,
+            unit=" steps",
+            unit_scale=True,
+            dynamic_ncols=True,
+            disable=not shown or self._prints,
+        )
+
+    def note(self, line: Line) -> None:
+        returns = [
+            f"{name} {value:.4g}" for name, value in line.items() if name.startswith("return")
+        ]
+        self._returns = ", ".join(returns[:2]) or self._returns
+        self._bar.set_postfix_str(self._returns, refresh=False)
+
+    def move_to(self, steps: int) -> None:
+        steps, now = min(steps, self._total), time.monotonic()
+        self._bar.update(steps - self._bar.n)
+        if self._prints and (now - self._printed >= SECONDS_BETWEEN_LINES or steps == self._total):
+            self._printed = now
+            rate = max(steps - self._first, 1) / max(now - self._started, 1e-9)
+            left = tqdm.format_interval((self._total - steps) / rate)
+            parts = (f"{steps:,} of {self._total:,} steps", f"{rate:,.0f} steps/s", f"{left} left")
+            say(" | ".join(filter(None, (*parts, self._returns))))
+
+    def close(self) -> None:
+        self._bar.close()

@@ -16,21 +16,26 @@ import numpy as np
 from marl.callbacks import Callback, Dispatcher, RunEndEvent, RunStartEvent
 from marl.config.loading import load_config
 from marl.config.schema import Config
-from marl.envs.registry import Factory
+from marl.core.interfaces import State
+from marl.envs.factories import Factory
 from marl.errors import MarlError, ProcessLostError, SpaceError, Stopped
 from marl.evaluation.contestants import LiveRun
-from marl.fingerprints import fingerprint
-from marl.imports import importing_for
-from marl.interfaces import State
-from marl.parts import Part, Parts
+from marl.registry import Part, Parts
 from marl.runs.folder import CHAMPION, PathLike, RunFolder
+from marl.system.fingerprints import fingerprint
+from marl.system.imports import importing_for
+from marl.system.launch import is_first_process
+from marl.system.signals import deferred_signals
 from marl.trackers.registry import make_trackers
-from marl.training.assembly import assemble, has_local_replicas, may_change_algorithm, with_backend
-from marl.training.inheritance import with_inherited_layers
-from marl.training.launch import is_first_process
+from marl.training.build import (
+    assemble,
+    has_local_replicas,
+    may_change_algorithm,
+    with_backend,
+    with_inherited_layers,
+)
 from marl.training.periodic import PeriodicEvaluation, has_lost_opponent
 from marl.training.recorder import Recorder
-from marl.training.signals import deferred_signals
 
 
 class Trainer:

@@ -5,9 +5,9 @@ from functools import partial
 
 import numpy as np
 
-from marl.backends import backend_function
-from marl.batches import SparseRows
-from marl.specs import ADAM_BETAS, NetworkSpec, OptimizerSpec
+from marl.core.backends import backend_function
+from marl.core.batches import SparseRows
+from marl.core.specs import ADAM_BETAS, NetworkSpec, OptimizerSpec
 
 ACTIONS, AGENTS, VIEW, LENGTH, UNITS = 4, 2, (6, 5, 2), 3, 5
 

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from marl.batches import SparseRows
+from marl.core.batches import SparseRows
 
 
 def densify(view):

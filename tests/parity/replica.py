@@ -5,11 +5,11 @@ import sys
 
 import numpy as np
 
-from marl.backends import load_backend
-from marl.batches import split
-from marl.interfaces import Placement
-from marl.specs import flatten
-from marl.training.launch import detect_launch
+from marl.core.backends import load_backend
+from marl.core.batches import split
+from marl.core.interfaces import Placement
+from marl.core.specs import flatten
+from marl.system.launch import detect_launch
 from tests.parity.cases import Case
 
 CASES = [Case(), Case("greedy", encoder="sparse"), Case(loss="mfac", encoder="gru", clipping=False)]

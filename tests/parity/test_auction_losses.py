@@ -10,8 +10,8 @@ from marl.auctions.fpi import revenue_batch
 from marl.auctions.market import Market
 from marl.auctions.menus import Offers
 from marl.auctions.valuations import members
-from marl.backends import backend_function
-from marl.specs import OptimizerSpec
+from marl.core.backends import backend_function
+from marl.core.specs import OptimizerSpec
 from tests.helpers import assert_same_weights
 from tests.parity.cases import first_gradient
 

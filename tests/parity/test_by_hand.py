@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from marl.specs import NetworkSpec, OptimizerSpec
+from marl.core.specs import NetworkSpec, OptimizerSpec
 from tests.parity.cases import Case, built_in_loss, first_gradient, run_updates, sparse
 
 

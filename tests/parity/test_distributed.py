@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pytest
 
-from marl.specs import flatten
+from marl.core.specs import flatten
 from tests.helpers import cluster_variables, finish, start
 from tests.parity.replica import CASES, twenty_updates
 

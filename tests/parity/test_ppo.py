@@ -8,7 +8,7 @@ from gymnasium.spaces import Box, Discrete, MultiDiscrete
 
 import marl
 from marl.algorithms import MeanFieldPPO
-from marl.backends import BACKENDS, backend_function
+from marl.core.backends import BACKENDS, backend_function
 from marl.testing import assert_parity
 
 SPACES = [Discrete(3), MultiDiscrete([2, 3]), Box(-2, 2, (2,))]

@@ -4,7 +4,7 @@ import pytest
 
 import marl
 from examples.custom_algorithm import QuantileQ
-from marl.backends import BACKENDS
+from marl.core.backends import BACKENDS
 from marl.testing import assert_parity
 from tests.own_parts import LINEAR, LOSSES, NETWORKS
 from tests.parity.cases import built_in_loss

@@ -9,9 +9,9 @@ from functools import cache
 
 import numpy as np
 
-from marl.batches import CodedRows, SparseRows
-from marl.jit import jit
-from marl.specs import Shape
+from marl.core.batches import CodedRows, SparseRows
+from marl.core.specs import Shape
+from marl.system.jit import jit
 
 EMPTY, WALL, FIRST_AGENT = 0, 1, 2
 

@@ -7,8 +7,8 @@ import math
 
 import numpy as np
 
+from marl.core.specs import Shape
 from marl.envs.observations import ObservationSpec
-from marl.specs import Shape
 
 ID_FEATURES = 10  # then the last action, one-hot, and the last reward
 POSITION_FEATURES = 2  # x and y as shares of the map; always last

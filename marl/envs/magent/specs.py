@@ -6,14 +6,14 @@ from typing import Any, Literal, Self
 
 import numpy as np
 
-from marl.batches import CodedRows, SparseRows
+from marl.core.batches import CodedRows, SparseRows
+from marl.core.specs import Shape
 from marl.envs.magent import codes
 from marl.envs.magent.mirror import mirror_observations, mirrored_actions
 from marl.envs.observations import ObservationSpec
-from marl.envs.reading import read_arrays
+from marl.envs.pettingzoo.reading import read_arrays
 from marl.envs.teams import TeamSpec, stem
 from marl.errors import MarlError
-from marl.specs import Shape
 
 # Health is a multiple of 1 / levels in these games. A tiger's depends on an argument.
 HEALTH_LEVELS = {

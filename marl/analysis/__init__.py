@@ -1,0 +1,1 @@
+"""Statistics and figures about runs: comparisons, learning curves and rankings."""

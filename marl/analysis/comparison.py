@@ -1,0 +1,238 @@
+"""Which setting is better, over seeds."""
+
+import math
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from itertools import combinations, permutations, product
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from marl.analysis import statistics
+from marl.analysis.curves import curves_of
+from marl.analysis.drawing import Size, check_figure
+from marl.analysis.grouping import Setting, by_game, group, pool_games
+from marl.analysis.labels import Labels, assign_labels
+from marl.analysis.logged import LoggedRun, Runs, open_runs
+from marl.analysis.naming import differing_keys
+from marl.analysis.rankings import plot_comparison
+from marl.errors import MarlError
+from marl.evaluation.contestants import OpenRun
+from marl.evaluation.matches import Evaluator
+from marl.evaluation.scores import GAMES, Record, duel
+from marl.evaluation.tournament import require_sides
+from marl.runs.folder import PathLike
+
+TOURNAMENT = "tournament"
+ONE_SEED = "a single seed cannot show how much runs vary"
+NO_SPREAD = "all seeds agree, so the interval has no width; a rarer outcome may have been missed"
+
+
+class _Scores(NamedTuple):
+    """One setting's results."""
+
+    values: Mapping[LoggedRun, float]
+    games: Mapping[str, np.ndarray]  # those values, by game
+    interval: list[float] | None
+    shared_error: float = 0.0  # how far the luck of its opponents may have shifted all of them
+
+
+def compare(
+    runs: Runs,
+    metric: str | Callable[[Path], float] | None = None,
+    *,
+    games: int | None = None,
+    out: PathLike | None = None,
+    csv: PathLike | None = None,
+    labels: Labels | None = None,
+    size: Size | None = None,
+    progress: bool = False,
+) -> Record:
+    """Compare groups of runs that differ only in their seeds, as `marl compare --json` does.
+
+    A run's value is the last that it logged of `metric`, or what `metric(run)` returns. With
+    "tournament" it is its score against the other groups' runs, in `games` games against each.
+    Values from several games are normalised by game and then pooled.
+    `out` is an image to draw, `size` its width and height in inches, and `csv` a file for the
+    numbers in it. `labels` renames the settings, as for `plot`.
+    """
+    check_figure(out, size)
+    if games is not None and (metric != TOURNAMENT or games < 1):
+        raise MarlError(f"games goes with the metric {TOURNAMENT}, and is at least 1")
+    listed = open_runs(runs)
+    for run in listed:
+        if Path(run.folder) != run.path:
+            raise MarlError(
+                f"compare takes whole runs, and {run.folder} is a checkpoint; try a tournament"
+            )
+    settings = group(listed)
+    if metric == TOURNAMENT:
+        names = _labels(labels, settings, listed)
+        heading: Record = {"metric": metric, "normalisation": None, "notes": []}
+        scores = _tournament(settings, games or GAMES, progress)
+    else:
+        metric, values = _measure(settings, metric)
+        pooled = pool_games(_having(settings, values))
+        names = _labels(labels, pooled or settings, listed)
+        ranges = _ranges(pooled, values) if pooled else {}
+        heading = {
+            "metric": metric,
+            "normalisation": {"method": "min-max", "ranges": ranges} if pooled else None,
+            "notes": _notes(settings, pooled),
+        }
+        scores = _score(pooled or settings, values, ranges)
+    result = heading | {
+        "settings": [_describe(names[own], own, scores[own]) for own in scores],
+        "beats": [
+            {"setting": names[ours], "other": names[theirs], **_beats(scores[ours], scores[theirs])}
+            for ours, theirs in permutations(scores, 2)
+            if scores[ours].games.keys() == scores[theirs].games.keys()
+        ],
+    }
+    if out or csv:
+        plot_comparison(result, out, csv, size)
+    return result
+
+
+def _labels(
+    labels: Labels | None, settings: Sequence[Setting], listed: Sequence[LoggedRun]
+) -> dict[Setting, str]:
+    names = {own: own.name.label for own in settings} | assign_labels(labels, settings, listed)
+    if len(set(names.values())) < len(names):
+        raise MarlError(f"each setting needs a label of its own, got {list(names.values())}")
+    return names
+
+
+def _describe(label: str, setting: Setting, scores: _Scores) -> Record:
+    note = ONE_SEED
+    if scores.interval:
+        note = NO_SPREAD if math.isclose(*scores.interval, rel_tol=1e-13) else ""
+    return {
+        "label": label,
+        "automatic_label": setting.name.label,
+        "games": list(scores.games),
+        "runs": [str(run.path) for run in scores.values],
+        "values": list(scores.values.values()),
+        "iqm": float(statistics.interquartile_mean(*scores.games.values())),
+        "interval": scores.interval,
+        "note": note or None,
+    }
+
+
+def _beats(ours: _Scores, theirs: _Scores) -> Record:
+    pairs = [(values, theirs.games[game]) for game, values in ours.games.items()]
+    chance = float(np.mean([statistics.chance_of_beating(*pair) for pair in pairs]))
+    if ours.interval is None or theirs.interval is None:
+        return {"probability": chance, "interval": None, "note": ONE_SEED}
+    interval = statistics.chance_interval(pairs, math.hypot(ours.shared_error, theirs.shared_error))
+    return {"probability": chance, "interval": interval, "note": None}
+
+
+def _measure(
+    settings: Sequence[Setting], metric: str | Callable[[Path], float] | None
+) -> tuple[str, dict[LoggedRun, float]]:
+    if callable(metric):
+        name = getattr(metric, "__name__", "value")
+        values = {run: float(metric(run.path)) for own in settings for run in own.runs}
+    else:
+        (name, curves), values = curves_of(settings, metric), {}
+        for run, curve in curves.items():
+            steps, values[run] = curve[:, -1].tolist()
+            if steps < 0.9 * (total := run.config.steps):
+                words = f"{run.path}'s value is from step {steps:,.0f} of {total:,}"
+                warnings.warn(words, stacklevel=1)
+    for run, value in values.items():
+        if not math.isfinite(value):
+            raise MarlError(f"{name} is {value} for {run.path}, and only finite values average")
+    return name, values
+
+
+def _having(settings: Sequence[Setting], values: Mapping[LoggedRun, float]) -> list[Setting]:
+    kept = (replace(own, runs=[run for run in own.runs if run in values]) for own in settings)
+    return [own for own in kept if own.runs]
+
+
+def _ranges(
+    settings: Sequence[Setting], values: Mapping[LoggedRun, float]
+) -> dict[str, list[float]]:
+    """Each game's lowest and highest value."""
+    games = by_game(settings).items()
+    found = {game: [values[run] for own in part for run in own.runs] for game, part in games}
+    return {game: [min(own), max(own)] for game, own in found.items()}
+
+
+def _score(
+    settings: Sequence[Setting],
+    values: Mapping[LoggedRun, float],
+    ranges: Mapping[str, Sequence[float]],
+) -> dict[Setting, _Scores]:
+    """Games that have a range are normalised by it."""
+    games, scaled = {}, dict(values)
+    for game, part in by_game(settings).items():
+        for run in (run for own in part for run in own.runs if run in values):
+            games[run] = game
+            if ranges:
+                low, high = ranges[game]
+                scaled[run] = (values[run] - low) / (high - low) if high > low else 0.5
+    scores = {}
+    for setting in settings:
+        if own := {run: scaled[run] for run in setting.runs if run in values}:
+            played = dict.fromkeys(games[run] for run in own)
+            split = {g: np.array([own[run] for run in own if games[run] == g]) for g in played}
+            scores[setting] = _Scores(own, split, _interval(list(split.values())))
+    return scores
+
+
+def _interval(games: Sequence[np.ndarray]) -> list[float] | None:
+    if min(map(len, games)) < 2:
+        return None
+    centre, margin = statistics.interquartile_mean(*games), statistics.margin_of_error(*games)
+    return [float(centre - margin), float(centre + margin)]
+
+
+def _notes(settings: Sequence[Setting], pooled: Sequence[Setting] | None) -> list[str]:
+    games, notes = by_game(settings), []
+    if len(games) > 1 and not pooled:
+        notes.append(
+            "raw values of different games are not ranked against each other; to pool them, "
+            "every game needs runs of the same two or more settings"
+        )
+    if keys := sorted(
+        {key for own in pooled or () for key in differing_keys(own.runs)} - {"env.id"}
+    ):
+        notes.append(f"these differ from game to game within a setting: {', '.join(keys)}")
+    varied = {key for part in games.values() for key in differing_keys([s.runs[0] for s in part])}
+    if keys := sorted(key for key in varied if key.startswith("env.") and key != "env.games"):
+        notes.append(f"the settings differ in {', '.join(keys)}, which may change the scale")
+    return notes
+
+
+def _tournament(settings: Sequence[Setting], games: int, progress: bool) -> dict[Setting, _Scores]:
+    """Every run plays in the first one's game. The opponents' seeds count in the intervals too."""
+    if len(settings) < 2:
+        raise MarlError("a tournament needs runs of two settings or more")
+    first = settings[0].runs[0]
+    host, tables = OpenRun(first.folder), {own: list[np.ndarray]() for own in settings}
+    with Evaluator(host, 0, progress=progress) as evaluator:
+        require_sides(evaluator)
+        players = {own: [host.contestant(run.path) for run in own.runs] for own in settings}
+        for ours, theirs in combinations(settings, 2):
+            records = [
+                duel(evaluator, *pair, games) for pair in product(players[ours], players[theirs])
+            ]
+            points = np.array([record["wins"] + record["draws"] / 2 for record in records]) / games
+            tables[ours].append(table := points.reshape(len(ours.runs), -1))
+            tables[theirs].append(1 - table.T)
+    scores = {}
+    for own, against in tables.items():
+        values = statistics.tournament_values(against)
+        by_run = dict(zip(own.runs, values.tolist(), strict=True))
+        scores[own] = _Scores(by_run, {first.game: values}, None)
+        if all(len(other.runs) > 1 for other in settings):
+            scores[own] = scores[own]._replace(
+                interval=statistics.tournament_interval(against),
+                shared_error=statistics.opponents_margin(against),
+            )
+    return scores

@@ -1,0 +1,99 @@
+"""Automatic labels: the fewest words that tell settings apart."""
+
+import math
+import os
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from marl.analysis.logged import LoggedRun
+
+MAX_KEYS, MAX_LENGTH = 3, 150  # more is too much to read in a legend
+_LONG_NUMBER = re.compile(
+    r"(?<![\w./-])-?(?=(?:0\.0*)?[1-9](?:\.?\d){6})\d+\.\d+(e[-+]\d+)?(?![\w./])"
+)
+_CHECKSUM = re.compile(r" #[0-9a-f]{8}$")
+
+
+class Name(NamedTuple):
+    label: str
+    aliases: frozenset[str]  # other ways to write it, such as its values alone
+
+
+def differing_keys(runs: Sequence[LoggedRun]) -> list[str]:
+    """The config keys in which the runs differ."""
+    keys = dict.fromkeys(key for run in runs for key in run.settings)
+    return [key for key in keys if _count_apart(runs, [key]) > 1]
+
+
+def fewest_keys(sets: Sequence[Sequence[LoggedRun]], keys: Sequence[str]) -> Sequence[str]:
+    """Without keys that follow from earlier ones in every set, as options do from an algorithm."""
+    for key in keys[::-1]:
+        rest = [other for other in keys if other != key]
+        if rest and all(_count_apart(runs, rest) == _count_apart(runs, keys) for runs in sets):
+            keys = rest
+    return keys
+
+
+def name_settings(runs: Sequence[LoggedRun], keys: Sequence[str]) -> list[Name]:
+    """A distinct name for each run: by those keys, or else its teams, weights or folder."""
+    keys = (fewest_keys([runs], keys) if len(keys) > MAX_KEYS else keys) or ["algorithm"]
+    exact = [[str(run.settings.get(key)).replace("'", "") for run in runs] for key in keys]
+    brief = list(map(_shortened, exact))
+    tails = _tails(keys, ".")
+    # Only a tuner's values and code make labels so long that their keys must shrink too.
+    shown = [
+        ", ".join(_pairs(keys if brief == exact else tails, own))
+        for own in zip(*brief, strict=True)
+    ]
+    weights = [f"{sum(map(math.prod, run.shapes)):,} weights" for run in runs]
+    for more in ([""] * len(runs), [run.sizes for run in runs], weights):
+        labels = [", ".join(filter(None, pair)) for pair in zip(shown, more, strict=True)]
+        if len(set(labels)) == len(runs):
+            break
+    if len(set(labels)) < len(runs) or len(keys) > MAX_KEYS or max(map(len, labels)) > MAX_LENGTH:
+        labels = _tails([os.path.abspath(run.path) for run in runs], os.sep)
+    aliases = [{label} for label in labels]
+    for columns in (exact, brief):
+        for index, values in enumerate(zip(*columns, strict=True)):
+            aliases[index] |= {*values, ", ".join(values)}
+            for names in (keys, tails):
+                pairs = _pairs(names, values)
+                aliases[index] |= {*pairs, ", ".join(pairs)}
+    return list(map(Name, labels, map(frozenset, aliases)))
+
+
+def _count_apart(runs: Sequence[LoggedRun], keys: Sequence[str]) -> int:
+    return len({tuple(map(run.settings.get, keys)) for run in runs})
+
+
+def _pairs(keys: Sequence[str], values: Sequence[str]) -> list[str]:
+    return [f"{key}={value}" for key, value in zip(keys, values, strict=True)]
+
+
+def _shortened(values: list[str]) -> list[str]:
+    """With no checksums, and long numbers rounded, as far as the values stay distinct."""
+    for digits in range(3, 17):
+        short = [_rounded(_CHECKSUM.sub("", value), digits) for value in values]
+        if len(set(short)) == len(set(values)):
+            return short
+    return values
+
+
+def _rounded(text: str, digits: int) -> str:
+    def shorten(number: re.Match[str]) -> str:
+        nines = re.match(r"0\.(9*)", number[0])  # a discount of 0.99991 is not 1
+        return repr(float(f"{float(number[0]):.{digits + (len(nines[1]) if nines else 0)}g}"))
+
+    return _LONG_NUMBER.sub(shorten, text)
+
+
+def _tails(paths: Sequence[str], separator: str) -> list[str]:
+    """The last parts of dotted keys or of paths: as few as tell them apart and mean something."""
+    split = [path.split(separator) for path in paths]
+    vague = ("start", "end", "fraction", "steps", "factory", "id")
+    for count in range(1, max(map(len, split))):
+        tails = [separator.join(parts[-count - (parts[-1] in vague) :]) for parts in split]
+        if len(set(tails)) == len(paths):
+            return tails
+    return list(paths)

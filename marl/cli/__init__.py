@@ -1,0 +1,48 @@
+"""The `marl` command."""
+
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Sequence
+from contextlib import nullcontext
+
+from marl.cli.arguments import parse
+from marl.cli.commands import COMMANDS
+from marl.errors import MarlError, Stopped, say
+from marl.process import forgiving_output, own_process
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    own_process()
+    arguments = parse(argv)
+    is_long = arguments.command in ("train", "resume", "sweep")  # their work outweighs output
+    try:
+        with warnings.catch_warnings(), forgiving_output() if is_long else nullcontext():
+            warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
+            COMMANDS[arguments.command](arguments)
+        if not is_long:
+            sys.stdout.flush()
+    except BrokenPipeError:  # the reader left, as `head` does
+        return 1
+    except MarlError as error:
+        _say(f"error: {error}")
+        return 2
+    except Stopped as stop:
+        if str(stop):
+            _say(str(stop))
+        return 128 + stop.signal
+    except KeyboardInterrupt:
+        _say("interrupted")
+        return 128 + signal.SIGINT
+    finally:
+        for stream in (sys.stdout, sys.stderr):
+            try:
+                stream.flush()
+            except OSError:  # Python would try again at exit, and change the status
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    return 0
+
+
+def _say(message: str) -> None:
+    say(f"marl: {message}")

@@ -1,0 +1,195 @@
+"""The subcommands. Each imports what it needs when it runs, so that --help is instant."""
+
+import argparse
+import json
+import shlex
+import signal
+import sys
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import marl
+from marl.errors import MarlError, say
+
+Arguments = argparse.Namespace
+
+
+def _train(arguments: Arguments) -> None:
+    if not (arguments.config or arguments.overrides):
+        raise MarlError("name a preset (`marl config` lists them), a YAML file, or env.id=GAME")
+    _conclude(marl.train(_load(arguments), arguments.out), arguments)
+
+
+def _resume(arguments: Arguments) -> None:
+    _conclude(marl.resume(arguments.run, **_pick(arguments, "backend steps replicas")), arguments)
+
+
+def _conclude(run: Path, arguments: Arguments) -> None:
+    from marl.system.launch import is_first_process
+
+    if not is_first_process():
+        return
+    print(f"Saved in {run}", flush=True)
+    is_auction = marl.load_config(run / "config.yaml").is_auction
+    commands = ["evaluate {}" if is_auction else "evaluate {} --games 100"]
+    commands.append("plot {} --out curves.png")
+    if not arguments.no_score:
+        print("Scoring it (--no-score skips this)", flush=True)
+        try:
+            words, can_render = _final_score(run, is_auction)
+        except MarlError as error:  # the training itself has succeeded
+            say(f"marl: warning: the run could not be scored: {error}")
+            return
+        print(words)
+        if can_render:
+            commands.append("render {} --out game.gif")
+    print("Try next:")
+    for command in commands:
+        print("  marl", command.format(shlex.quote(str(run))))
+
+
+def _final_score(run: Path, is_auction: bool) -> tuple[str, bool]:
+    """The score in words, and whether the game can be rendered."""
+    from marl.analysis.reports import describe_evaluation
+    from marl.evaluation.contestants import OpenRun
+    from marl.evaluation.matches import Evaluator
+    from marl.evaluation.scores import score
+
+    if is_auction:
+        return describe_evaluation(marl.evaluate(run, games=20_000, progress=True)), False
+    opened = OpenRun(run)
+    with Evaluator(opened, seed=0, progress=True) as evaluator:
+        evaluation = score(opened, evaluator, ["random"], games=10)
+        return describe_evaluation(evaluation), evaluator.can_render
+
+
+def _pick(arguments: Arguments, names: str) -> dict[str, Any]:
+    return {name: getattr(arguments, name) for name in names.split()}
+
+
+def _play_options(arguments: Arguments) -> dict[str, Any]:
+    progress = not getattr(arguments, "json", False)
+    return _pick(arguments, "seed backend device overrides") | {"progress": progress}
+
+
+def _evaluate(arguments: Arguments) -> None:
+    from marl.analysis.reports import describe_evaluation
+
+    def play() -> Any:
+        against = arguments.against or ["random"]
+        return marl.evaluate(
+            arguments.run, against, games=arguments.games, **_play_options(arguments)
+        )
+
+    _report(arguments, play, describe_evaluation)
+
+
+def _report(arguments: Arguments, compute: Callable[[], Any], words: Callable[[Any], str]) -> None:
+    with redirect_stdout(sys.stderr):  # an environment's prints must not spoil the JSON
+        result = compute()
+    print(json.dumps(result) if arguments.json else words(result))
+
+
+def _render(arguments: Arguments) -> None:
+    from marl.evaluation.video import render
+
+    cast = render(**_pick(arguments, "run against out team"), **_play_options(arguments))
+    print(f"Wrote {arguments.out}")
+    for team, player in cast.items():
+        print(f"  {team}: {player}")
+
+
+def _export(arguments: Arguments) -> None:
+    print(f"Wrote {marl.export(**_pick(arguments, 'run out team overrides'))}")
+
+
+def _tournament(arguments: Arguments) -> None:
+    from marl.analysis.drawing import check_figure
+    from marl.analysis.rankings import plot_tournament
+    from marl.analysis.reports import describe_tournament
+    from marl.evaluation.tournament import tournament
+
+    def play() -> Any:
+        check_figure(arguments.out)
+        result = tournament(arguments.runs, games=arguments.games, **_play_options(arguments))
+        if arguments.out:
+            plot_tournament(result, arguments.out)
+        return result
+
+    _report(arguments, play, describe_tournament)
+
+
+def _plot(arguments: Arguments) -> None:
+    options = _pick(arguments, "runs out metric smooth title xlabel ylabel size csv")
+    marl.plot(labels=_labels(arguments), progress=True, **options)
+    print(f"Wrote {arguments.out}")
+
+
+def _labels(arguments: Arguments) -> Any:
+    if not arguments.rename:
+        return arguments.labels
+    if arguments.labels or len(dict(arguments.rename)) < len(arguments.rename):
+        raise MarlError("give either --labels, or --rename once for each setting")
+    return dict(arguments.rename)
+
+
+def _sweep(arguments: Arguments) -> None:
+    from marl.config.reader import read_text
+    from marl.sweeps.grid import read_grid
+
+    resources = read_text(arguments.resources or "{}", "--resources")
+    if not isinstance(resources, dict):
+        raise MarlError("--resources must be like '{timeout_min: 60, slurm_partition: cpu}'")
+    grid, options = read_grid([*arguments.overrides, *_flags(arguments)]), "out seeds jobs on"
+    # A scheduler's SIGTERM lets the runs save, as Ctrl-C does.
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        marl.sweep(arguments.config, grid, resources=resources, **_pick(arguments, options))
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    print(f"Try next:\n  marl compare {shlex.quote(str(arguments.out))}")
+
+
+def _compare(arguments: Arguments) -> None:
+    from marl.analysis.reports import describe_comparison
+
+    options = _pick(arguments, "runs metric games out size csv") | {"labels": _labels(arguments)}
+    _report(
+        arguments, lambda: marl.compare(progress=not arguments.json, **options), describe_comparison
+    )
+
+
+def _config(arguments: Arguments) -> None:
+    from marl.config.loading import dump_config, presets
+
+    if arguments.config or arguments.overrides:
+        print(dump_config(_load(arguments)), end="")
+        return
+    for name, path in presets().items():
+        summary = path.read_text(encoding="utf-8").splitlines()[0].removeprefix("# ")
+        print(f"{name:<22}{summary}")
+
+
+def _load(arguments: Arguments) -> "marl.Config":
+    return marl.load_config(arguments.config, *arguments.overrides, *_flags(arguments))
+
+
+def _flags(arguments: Arguments) -> list[str]:
+    flags = {name: getattr(arguments, name, None) for name in ("backend", "seed", "steps")}
+    return [f"{name}={value}" for name, value in flags.items() if value is not None]
+
+
+COMMANDS = {
+    "train": _train,
+    "resume": _resume,
+    "evaluate": _evaluate,
+    "render": _render,
+    "export": _export,
+    "tournament": _tournament,
+    "sweep": _sweep,
+    "compare": _compare,
+    "plot": _plot,
+    "config": _config,
+}

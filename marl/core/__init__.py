@@ -1,0 +1,1 @@
+"""What crosses the line to a backend: specs, actions, batches, interfaces, and checks on them."""

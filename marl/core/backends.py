@@ -1,0 +1,80 @@
+"""Finds and loads a backend. Neither framework is imported until it is asked for."""
+
+import gc
+import importlib
+import importlib.util
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from marl.core.interfaces import Backend, Placement
+from marl.errors import MarlError, suggest
+from marl.process import TF_ONEDNN, TF_THREADS, Setting, applied, owns_process
+
+BACKENDS = ("torch", "tensorflow")
+_ALIASES = {"pytorch": "torch", "tf": "tensorflow"}
+
+
+def canonical_name(name: str) -> str:
+    lowered = name.strip().lower()
+    return _ALIASES.get(lowered, lowered)
+
+
+def is_installed(name: str) -> bool:
+    spec = importlib.util.find_spec(name)
+    return spec is not None and spec.origin is not None  # a bare folder of that name has none
+
+
+def installed_or_none(name: str | None) -> str | None:
+    """A run plays on the backend that trained it, or else on whichever is here."""
+    return name if name and is_installed(name) else None
+
+
+def choose_backend(name: str | None) -> str:
+    """The backend of that name, or the first one installed."""
+    candidates = BACKENDS if name is None else (canonical_name(name),)
+    if candidates[0] not in BACKENDS:
+        raise MarlError(f"unknown backend '{name}': {suggest(candidates[0], BACKENDS)}")
+    for candidate in candidates:
+        if is_installed(candidate):
+            return candidate
+    missing = "no backend is" if name is None else f"the {candidates[0]} backend is not"
+    commands = " or ".join(f'pip install ".[{candidate}]"' for candidate in candidates)
+    raise MarlError(f"{missing} installed. In a checkout of this project, run: {commands}")
+
+
+def load_backend(name: str | None, placement: Placement | None = None) -> Backend:
+    name = choose_backend(name)
+    # A framework makes a million objects that never die, which the collector would keep visiting.
+    paused = [Setting(gc.isenabled, lambda is_on: gc.enable() if is_on else gc.disable(), False)]
+    if owns_process() and name == "tensorflow" and not importlib.util.find_spec("tf_keras"):
+        # TensorFlow then puts off importing Keras, a third of its start-up, until it is used.
+        paused.append(Setting.variable("TF_USE_LEGACY_KERAS", "1"))
+    is_new = name not in sys.modules
+    with applied(*paused):
+        importlib.import_module(f"marl.{name}")
+        if is_new and owns_process():
+            gc.freeze()
+    cluster, network, learner = (
+        backend_function(name, part)
+        for part in ("distributed:Cluster", "networks:Network", "learner:Learner")
+    )
+    return Backend(name, cluster(placement or Placement()), network, learner)
+
+
+def worker_variables(name: str) -> dict[str, str]:
+    """For a process that must compute bit for bit what this one would on that backend.
+
+    Until the framework is loaded, they are a guess. The worker calls `own_process` first.
+    """
+    if name in sys.modules:
+        return importlib.import_module(f"marl.{name}.distributed").worker_variables()
+    onednn, threads = os.environ.get(TF_ONEDNN, "1"), str(int(owns_process()))
+    return {TF_ONEDNN: onednn, TF_THREADS: threads} if name == "tensorflow" else {}
+
+
+def backend_function(backend: str, name: str) -> Callable[..., Any]:
+    """One of two built-in twins, by a name such as "mfq:q_loss"."""
+    module, _, function = name.partition(":")
+    return getattr(importlib.import_module(f"marl.{backend}.{module}"), function)

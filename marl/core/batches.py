@@ -1,0 +1,220 @@
+"""How arrays travel to a backend: nested dicts, sparse matrices, and one packed vector."""
+
+import json
+from collections import UserDict
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cache
+from itertools import pairwise
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from marl.core.specs import STATISTICS
+from marl.system.jit import jit
+
+# Leaves are arrays with one row per example, compact rows, or scalars that hold for every row.
+Batch = dict[str, Any]
+MAX_GRAPHS = 32  # sizes of batch for which one function is compiled on a GPU
+
+
+@dataclass(frozen=True)
+class SparseRows:
+    """A matrix in CSR form: row i owns entries offsets[i] to offsets[i + 1]."""
+
+    offsets: np.ndarray
+    columns: np.ndarray
+    values: np.ndarray
+    width: int
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def __getitem__(self, rows: slice) -> "SparseRows":
+        offsets = self.offsets[rows.start : rows.stop + 1]
+        entries = slice(offsets[0], offsets[-1])
+        return SparseRows(
+            offsets - offsets[0], self.columns[entries], self.values[entries], self.width
+        )
+
+    def transposed(self) -> "SparseRows":
+        offsets, columns, values = _transpose(self.offsets, self.columns, self.values, self.width)
+        return SparseRows(offsets, columns, values, len(self))
+
+    def arrays(self) -> Batch:
+        rows = np.repeat(np.arange(len(self), dtype=np.int32), self.offsets[1:] - self.offsets[:-1])
+        return {
+            "offsets": self.offsets,
+            "rows": rows,
+            "columns": self.columns,
+            "values": self.values,
+        }
+
+
+@dataclass(frozen=True)
+class CodedRows:
+    """Rows that a device makes as palette[codes]. Unlike sparse ones, their size is fixed."""
+
+    codes: np.ndarray
+    palette: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> "CodedRows":
+        return CodedRows(self.codes[rows], self.palette)
+
+
+@jit
+def _transpose(
+    offsets: np.ndarray, columns: np.ndarray, values: np.ndarray, width: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    starts = np.zeros(width + 1, np.int32)
+    for column in columns:
+        starts[column + 1] += 1
+    for column in range(width):
+        starts[column + 1] += starts[column]
+    cursor, rows, moved = starts.copy(), np.empty_like(columns), np.empty_like(values)
+    for row in range(len(offsets) - 1):
+        for entry in range(offsets[row], offsets[row + 1]):
+            place = cursor[columns[entry]]
+            rows[place], moved[place] = row, values[entry]
+            cursor[columns[entry]] = place + 1
+    return starts, rows, moved
+
+
+def split(batch: Batch, parts: int) -> list[Batch]:
+    """Consecutive shards whose sizes differ by one row at most. The first has any statistics."""
+    if parts == 1:
+        return [batch]
+    bounds = [len(batch["weight"]) * part // parts for part in range(parts + 1)]
+    rows = {name: child for name, child in batch.items() if name != STATISTICS}
+    first, *rest = (_take(rows, slice(start, stop)) for start, stop in pairwise(bounds))
+    return [batch | first, *rest]
+
+
+def pad(inputs: Batch) -> tuple[Batch, int]:
+    """Inputs whose last row is repeated up to one of few sizes, and how many rows they had."""
+    rows = len(next(iter(inputs.values())))
+    grain = max(64, 2 ** (rows.bit_length() - 2))
+    return _take(inputs, np.arange(-(-rows // grain) * grain).clip(max=rows - 1)), rows
+
+
+def _take(node: Any, rows: slice | np.ndarray) -> Any:
+    if isinstance(node, dict):
+        return {name: _take(child, rows) for name, child in node.items()}
+    return node if np.isscalar(node) else node[rows]
+
+
+class Leaf(NamedTuple):
+    """What stays the same about an array from one batch to the next."""
+
+    path: tuple[str, ...]
+    shape: tuple[int, ...]  # -1 for the rows
+    # Only compact rows have an index or a byte.
+    kind: Literal["float", "bool", "integer", "index", "byte"]
+
+
+Layout = tuple[Leaf, ...]
+
+
+class Packed(NamedTuple):
+    """A batch as one vector, which reaches a device in one transfer.
+
+    Integers are int32 bit patterns inside `words`, codes are bytes, and booleans 0.0 and 1.0.
+    """
+
+    layout: str  # its leaves, as text, which is quick to send and to look up
+    sizes: list[int]
+    words: np.ndarray
+
+
+_KINDS: dict[str, Any] = {"b": "bool", "i": "integer", "u": "integer"}
+
+
+def pack(batch: Batch | Packed) -> Packed:
+    if isinstance(batch, Packed):
+        return batch
+    layout, pieces = [], []
+    for path, array, is_compact in _leaves(batch, (), False):
+        kind = _KINDS.get(array.dtype.kind, "float")
+        shape = (-1, *array.shape[1:]) if array.ndim else ()
+        if is_compact and array.itemsize == 1:
+            kind, words = "byte", np.pad(array.ravel(), (0, -array.size % 4))
+        else:
+            words = array.astype(np.int32 if kind == "integer" else np.float32, copy=False)
+        layout.append((path, shape, "index" if is_compact and kind == "integer" else kind))
+        pieces.append(words.ravel().view(np.float32))
+    return Packed(_to_text(tuple(layout)), [len(piece) for piece in pieces], join(pieces))
+
+
+_to_text = cache(json.dumps)
+
+
+@cache
+def leaves_of(layout: str) -> Layout:
+    return tuple(Leaf(tuple(path), tuple(shape), kind) for path, shape, kind in json.loads(layout))
+
+
+def join(pieces: list[np.ndarray]) -> np.ndarray:
+    return np.concatenate(pieces) if len(pieces) > 1 else pieces[0]
+
+
+def _leaves(
+    node: Batch, path: tuple[str, ...], is_compact: bool
+) -> list[tuple[tuple[str, ...], np.ndarray, bool]]:
+    leaves = []
+    for name, child in node.items():
+        if isinstance(child, SparseRows):
+            # The inputs under "now" are differentiated, which is faster with the transpose.
+            transposed = {"transposed": child.transposed().arrays()} if path == ("now",) else {}
+            leaves += _leaves(child.arrays() | transposed, (*path, name), True)
+        elif isinstance(child, CodedRows):
+            leaves += _leaves(vars(child), (*path, name), True)
+        elif isinstance(child, dict):
+            leaves += _leaves(child, (*path, name), is_compact)
+        else:
+            leaves.append(((*path, name), np.asarray(child), is_compact))
+    return leaves
+
+
+def nest(
+    layout: Iterable[Leaf], tensors: Iterable[Any], look_up: Callable[[Any, Any], Any]
+) -> Batch:
+    """Put a backend's tensors back where `pack` found the arrays, with coded rows decoded."""
+    batch: Batch = {}
+    for leaf, tensor in zip(layout, tensors, strict=True):
+        parent = node = batch
+        for name in leaf.path[:-1]:
+            parent, node = node, node.setdefault(name, {})
+        node[leaf.path[-1]] = tensor
+        if leaf.path[-2:] == ("observation", "palette"):
+            parent["observation"] = look_up(tensor, node["codes"])
+    return batch
+
+
+class Inputs(UserDict[str, Any]):
+    """A network's inputs, as a loss sees them: a sparse observation is dense to whoever reads it.
+
+    The built-in network reads `data` and so keeps its speed under any loss.
+    """
+
+    def __init__(self, inputs: Any = (), densify: Callable[[Batch], Any] = dict) -> None:
+        super().__init__(inputs)
+        self._densify = densify
+
+    def __getitem__(self, name: str) -> Any:
+        value = self.data[name]
+        return self._densify(value) if name == "observation" and isinstance(value, dict) else value
+
+    def __or__(self, other: Any) -> Any:
+        return Inputs(self.data | dict(other), self._densify)
+
+
+def hide_sparsity(batch: Batch, densify: Callable[[Batch], Any]) -> Batch:
+    return {
+        name: Inputs(child, densify)
+        if isinstance(child, dict) and isinstance(child.get("observation"), dict)
+        else child
+        for name, child in batch.items()
+    }

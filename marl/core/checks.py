@@ -1,0 +1,94 @@
+"""What a user's network and loss must give back, checked in the same words on both backends."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from marl.core.batches import Batch
+from marl.core.specs import NetworkSpec
+from marl.errors import MarlError
+
+_MODULES = {"torch": "torch.nn.Module", "tensorflow": "keras.Model"}
+RESERVED_FIGURES = ("loss", "grad_norm")
+
+
+def wrong_module(spec: NetworkSpec, made: Any, backend: str) -> MarlError:
+    homes = {base.__module__.partition(".")[0] for base in type(made).__mro__}
+    owner = "torch" if "torch" in homes else "tensorflow" if "keras" in homes else None
+    found = f"a {type(made).__name__}"
+    if owner not in (None, backend):
+        found += f", which is a {_MODULES[str(owner)]}; set backend={owner}"
+    return MarlError(
+        f"on the {backend} backend the network {spec.factory} must return a "
+        f"{_MODULES[backend]}, and it returned {found}"
+    )
+
+
+def shared_module(spec: NetworkSpec) -> MarlError:
+    return MarlError(
+        f"the network {spec.factory} must make new weights at each call, since acting, learning "
+        "and the target each have a copy"
+    )
+
+
+def probe(spec: NetworkSpec) -> Batch:
+    """Inputs on which to try a module, with a number of rows that no output has as its width."""
+    rows = next(n for n in range(2, 99) if n not in spec.all_outputs.values())
+    return {
+        name: np.ones((rows, *(size or 1 for size in shape)), np.float32)
+        for name, shape in spec.all_inputs.items()
+    }
+
+
+def as_outputs(returned: Any) -> dict[str, Any]:
+    return dict(returned) if isinstance(returned, Mapping) else {"values": returned}
+
+
+def check_outputs(spec: NetworkSpec, inputs: Batch, outputs: Batch, tensor: type) -> None:
+    rows = len(next(iter(inputs.values())))
+    for name, width in spec.all_outputs.items():
+        if name not in outputs:
+            raise MarlError(
+                f"the network {spec.factory} must return a dict with {list(spec.all_outputs)}, "
+                f"and it gave {list(outputs)}"
+            )
+        if (found := _describe(outputs[name], tensor)) != f"shape {(rows, width)}":
+            raise MarlError(
+                f"the network {spec.factory} must return '{name}' of shape (rows, {width}): "
+                f"for {rows} rows {(rows, width)} was expected, and it gave {found}"
+            )
+    for name, output in outputs.items():
+        if not isinstance(output, tensor):
+            raise MarlError(
+                f"the network {spec.factory} gave '{name}' as {_describe(output, tensor)}"
+            )
+
+
+def read_loss(returned: Any, rows: int | None, tensor: type) -> tuple[Any, Any, dict[str, Any]]:
+    """The losses, errors and figures. `rows` is None where a graph does not know them."""
+    is_pair = isinstance(returned, tuple | list) and len(returned) in (2, 3)
+    if not is_pair or (len(returned) == 3 and not isinstance(returned[2], Mapping)):
+        raise MarlError(
+            "a loss must return (loss of each row, error of each row), and may add a dict of "
+            f"figures to log; it returned {_describe(returned, tensor)}"
+        )
+    for what, values in zip(("loss", "error"), returned, strict=False):
+        shape = tuple(values.shape) if isinstance(values, tensor) else ()  # type: ignore[attr-defined]
+        if len(shape) != 1 or (rows is not None and shape[0] not in (rows, None)):
+            raise MarlError(
+                f"a loss must return the {what} of each row, as a tensor of shape "
+                f"({rows or 'rows'},); it returned {_describe(values, tensor)}"
+            )
+    figures = dict(returned[2]) if len(returned) == 3 else {}
+    if taken := [name for name in figures if name in RESERVED_FIGURES or not isinstance(name, str)]:
+        raise MarlError(f"a loss's figure cannot be called {taken[0]!r}")
+    return returned[0], returned[1], figures
+
+
+def _describe(value: Any, tensor: type) -> str:
+    if isinstance(value, tensor):
+        return f"shape {tuple(value.shape)}"  # type: ignore[attr-defined]
+    return f"a {type(value).__module__.partition('.')[0]} {type(value).__name__}".replace(
+        "builtins ", ""
+    )

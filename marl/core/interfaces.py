@@ -1,0 +1,149 @@
+"""The seams of the package. Everything that crosses them is numpy."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from marl.core.batches import Batch
+from marl.core.specs import NetworkCode, NetworkSpec, OptimizerSpec, Weights
+
+# Nested dicts whose leaves are arrays or JSON values: what a checkpoint can hold.
+State = dict[str, Any]
+# (online, target, batch) -> the loss and the error of each row, and perhaps a dict of figures.
+Loss = Callable[..., Any]
+
+
+class Network(Protocol):
+    """Evaluates a NetworkSpec, with dropout off. It never samples."""
+
+    spec: NetworkSpec
+
+    @property
+    def cluster(self) -> "Cluster": ...
+
+    def predict(self, inputs: Batch) -> dict[str, np.ndarray]: ...
+
+    def get_weights(self) -> Weights:
+        """Copies of all its state, trained or not."""
+
+    def set_weights(self, weights: Mapping[str, np.ndarray]) -> None: ...
+
+
+class Update(NamedTuple):
+    loss: float  # the weighted mean over every replica's rows
+    grad_norm: float  # before clipping
+    errors: np.ndarray  # one for each of this process's rows, in order
+    metrics: dict[str, float]  # the means of the loss's own figures
+
+    @classmethod
+    def of(cls, report: np.ndarray, figures: list[str]) -> "Update":
+        """From the one vector that a device sends back: norm, loss, figures, errors."""
+        norm, loss, *means = report[: 2 + len(figures)].tolist()
+        return cls(loss, norm, report[2 + len(figures) :], dict(zip(figures, means, strict=True)))
+
+
+class Learner(Protocol):
+    """Takes Adam steps on a loss that gives one value a row."""
+
+    @property
+    def network(self) -> Network: ...
+
+    def update(self, batch: Batch, learning_rate: float) -> Update:
+        """Step on the mean loss, with each row weighted by `batch["weight"]`."""
+
+    def submit(self, batch: Batch, learning_rate: float) -> Callable[[], Update]:
+        """Start that step without waiting for the device. What it returns does wait."""
+
+    def sync_target(self, tau: float) -> None:
+        """Move the target network a share `tau` of the way to the online one."""
+
+    def get_state(self) -> State: ...
+
+    def set_state(self, state: State) -> None: ...
+
+
+class Cluster(Protocol):
+    """The processes that train together. A lone process is a cluster of one."""
+
+    rank: int
+    size: int
+    is_on_cpu: bool
+    fixes_shapes: bool  # whether it compiles a graph for each size of batch, as on one GPU
+
+    def sum(self, values: np.ndarray) -> np.ndarray:
+        """The total over processes. Every process must call it at the same point."""
+
+    def close(self) -> None: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class Placement:
+    """Where a backend computes."""
+
+    device: str = "auto"
+    threads: int | None = None  # None leaves the framework's own setting alone
+    replicas: int = 1  # devices on this machine
+    distributed: bool = False  # whether to join the cluster that the environment variables describe
+    timeout: float = 60.0  # seconds to wait for another process
+
+
+_NO_CODE = NetworkCode()
+
+
+class Backend:
+    """One framework's `Cluster`, and its `Network` and `Learner` classes."""
+
+    def __init__(
+        self,
+        name: str,
+        cluster: Cluster,
+        network: Callable[..., Network],
+        learner: Callable[..., Learner],
+    ) -> None:
+        self.name, self.cluster, self._network, self._learner = name, cluster, network, learner
+
+    def network(
+        self,
+        spec: NetworkSpec,
+        weights: Weights | np.random.Generator,
+        code: NetworkCode = _NO_CODE,
+    ) -> Network:
+        """With those weights, or with first ones drawn from a generator."""
+        return self._network(spec, weights, code, self.cluster)
+
+    def learner(
+        self,
+        spec: NetworkSpec,
+        weights: Weights,
+        loss: Loss,
+        optimizer: OptimizerSpec,
+        code: NetworkCode = _NO_CODE,
+        seed: int = 0,
+    ) -> Learner:
+        """`seed` is for the random numbers that a user's module or loss draws."""
+        online, target = (
+            self._network(spec, weights, code, self.cluster, is_replicated=True) for _ in range(2)
+        )
+        return self._learner(online, target, loss, optimizer, seed)
+
+
+class Loop(Protocol):
+    """What a Trainer drives: agents in their games, or an auction's seller."""
+
+    def advance(self, steps: int) -> int:
+        """Do one round of work, `steps` into the run. Returns the steps this process took."""
+
+    def catch_up(self) -> None:
+        """Finish and report any work that is still under way."""
+
+    def export(self) -> State:
+        """All that is needed to use the result, without training it further."""
+
+    def load_result(self, result: State) -> Any:
+        """What was exported, ready for use."""
+
+    def get_state(self) -> State: ...
+
+    def set_state(self, state: State) -> None: ...

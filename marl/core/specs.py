@@ -1,0 +1,200 @@
+"""What a backend is asked to build, and the one weight layout that both backends use.
+
+Dense kernels are [in, out] and convolution kernels [height, width, in, out]. Images are flattened
+in height, width, channel order. GRU gates are ordered reset, update, candidate.
+"""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Literal, NamedTuple, TypeVar
+
+import numpy as np
+
+from marl.core.actions import ActionSpace
+from marl.errors import MarlError, WeightsError
+
+Weights = dict[str, np.ndarray]
+Shape = tuple[int, ...]
+Shapes = dict[str, Shape]
+_Vector = TypeVar("_Vector", bound=Any)
+
+CONV_SIZE = 3
+ADAM_BETAS = (0.9, 0.999)
+MOMENTS = ("adam_mean", "adam_variance")
+ESTIMATOR = "mean_field/"  # begins the names of an estimator's weights
+STATISTICS = "statistics"  # the same, for those that a batch sets and no gradient moves
+MAX_STANDARDISED = 10.0
+# Faults that a run from before format 3 was trained with, and so keeps.
+Quirk = Literal[
+    "raw_actions",  # a Box's mean action reaches the network in the Box's own units
+    "variance_floor",  # a running variance is at least 1e-8, whatever the units
+    "plain_module",  # a user's module has no frozen layers, penalties or constraints
+]
+
+
+@dataclass(frozen=True, kw_only=True)
+class NetworkSpec:
+    """A network's inputs and outputs, and the layers of the built-in one.
+
+    observation -> conv -> dense --+
+                                   +-> GRU -+-------> actor head -> actor_outputs
+    other inputs -> dense ---------+        +-> head -> outputs
+    mean_action -> dense -------------------+
+    """
+
+    inputs: Shapes  # of one row, at one moment
+    actions: int
+    outputs: dict[str, int]  # and their widths
+    actor_outputs: dict[str, int] = field(default_factory=dict)
+    actor_sees_mean: bool = False
+    shared_outputs: dict[str, int] = field(default_factory=dict)  # weights, the same for every row
+    normalised: tuple[str, ...] = ()  # inputs and outputs that have a running mean and deviation
+    space: ActionSpace | None = None  # of actions that are no single choice
+    conv_channels: Shape = ()
+    view_layers: Shape = ()
+    feature_layers: Shape = ()
+    mean_layers: Shape = ()
+    head_layers: Shape = ()
+    gru_units: int = 0
+    activation: Literal["relu", "tanh"] = "relu"
+    # An estimator with weights makes the input `mean_action` from inputs of its own.
+    estimator_inputs: Shapes = field(default_factory=dict)
+    estimator_weights: Shapes = field(default_factory=dict)
+    # The name of the user's module, which takes the place of the layers, and the backend it is for.
+    factory: str | None = None
+    backend: str | None = None
+    is_on_policy: bool = False  # if so, the module must learn in the mode in which it acts
+    quirks: tuple[Quirk, ...] = ()
+
+    def __post_init__(self) -> None:
+        least = len(self.conv_channels) * (CONV_SIZE - 1) + 1
+        image = self.inputs.get("observation", ())
+        if self.conv_channels and (len(image) != 3 or min(image[:2]) < least):
+            raise MarlError(
+                f"network.encoder=conv needs [height, width, channels] images of at least "
+                f"{least} x {least}, and the observation is {image}"
+            )
+
+    @cached_property
+    def action_space(self) -> ActionSpace:
+        return self.space or ActionSpace(sizes=(self.actions,))
+
+    @cached_property
+    def widths(self) -> dict[str, int]:
+        return {name: math.prod(shape) for name, shape in self.inputs.items()}
+
+    @cached_property
+    def features(self) -> list[str]:
+        """The inputs that have no branch of their own."""
+        return [name for name in self.inputs if name not in ("observation", "mean_action")]
+
+    @cached_property
+    def all_inputs(self) -> dict[str, tuple[Any, ...]]:
+        """As a module gets them. A recurrent one gets sequences, whose length is None."""
+        if not self.gru_units:
+            return dict(self.inputs)
+        shapes = {n: s if n == "mean_action" else (None, *s) for n, s in self.inputs.items()}
+        return shapes | {"present": (None,), "state": (self.gru_units,)}
+
+    @cached_property
+    def all_outputs(self) -> dict[str, int]:
+        state = {"state": self.gru_units} if self.gru_units else {}
+        return self.outputs | self.actor_outputs | state
+
+    @cached_property
+    def shapes(self) -> Shapes:
+        """Every weight but those of a user's module, in the order of the flat vector."""
+        own = {ESTIMATOR + name: shape for name, shape in self.estimator_weights.items()}
+        own |= {f"shared/{name}": (width,) for name, width in self.shared_outputs.items()}
+        for name in self.normalised:
+            width = (self.widths | self.outputs)[name]
+            for kind, size in (("mean", width), ("log_deviation", width), ("count", 1)):
+                own[f"{STATISTICS}/{name}/{kind}"] = (size,)
+        return own if self.factory else self._layer_shapes() | own
+
+    def _layer_shapes(self) -> Shapes:
+        shapes: Shapes = {}
+
+        def layer(name: str, *kernel: int) -> None:
+            shapes[f"{name}/kernel"], shapes[f"{name}/bias"] = kernel, kernel[-1:]
+
+        def stack(name: str, width: int, layers: Shape) -> int:
+            for index, units in enumerate(layers):
+                layer(f"{name}{index}", width, units)
+                width = units
+            return width
+
+        def head(name: str, width: int, outputs: Mapping[str, int]) -> None:
+            width = stack(name, width, self.head_layers if outputs else ())
+            for output, size in outputs.items():
+                layer(output, width, size)
+
+        image = self.inputs["observation"]
+        for index, channels in enumerate(self.conv_channels):
+            layer(f"conv{index}", CONV_SIZE, CONV_SIZE, image[2], channels)
+            image = (image[0] - CONV_SIZE + 1, image[1] - CONV_SIZE + 1, channels)
+        code = stack("view", math.prod(image), self.view_layers)
+        if self.features:
+            width = sum(self.widths[name] for name in self.features)
+            code += stack("features", width, self.feature_layers)
+        if self.gru_units:
+            layer("gru_input", code, 3 * self.gru_units)
+            layer("gru_state", self.gru_units, 3 * self.gru_units)
+            code = self.gru_units
+        head("actor", code, {} if self.actor_sees_mean else self.actor_outputs)
+        if "mean_action" in self.inputs:
+            code += stack("mean", self.widths["mean_action"], self.mean_layers)
+        head("actor", code, self.actor_outputs if self.actor_sees_mean else {})
+        head("head", code, self.outputs)
+        return shapes
+
+    def initial_weights(self, rng: np.random.Generator) -> Weights:
+        """Uniform kernels of variance 1 / (3 fan-in), and zero biases."""
+        weights = {}
+        for name, shape in self.shapes.items():
+            bound = math.prod(shape[:-1]) ** -0.5 if len(shape) > 1 else 0.0
+            weights[name] = rng.uniform(-bound, bound, shape).astype(np.float32)
+        return weights
+
+
+class NetworkCode(NamedTuple):
+    """What a NetworkSpec names but cannot hold."""
+
+    factory: Callable[..., Any] | None = None  # (inputs, actions) -> a module
+    estimator: Callable[..., Any] | None = None  # (weights, inputs) -> the mean action
+    estimator_loss: Callable[..., Any] | None = None  # (weights, inputs) -> a loss for each row
+
+
+@dataclass(frozen=True, kw_only=True)
+class OptimizerSpec:
+    epsilon: float = 1e-8  # added after bias correction, as in Kingma and Ba (2015)
+    max_grad_norm: float | None = None
+
+
+def flatten(
+    shapes: Shapes, weights: Mapping[str, np.ndarray], out: np.ndarray | None = None
+) -> np.ndarray:
+    """One vector, so that Adam, clipping and an all-reduce are one operation each."""
+    pieces = [np.ravel(weights[name]) for name in shapes]
+    out = np.empty(sum(map(len, pieces)), np.float32) if out is None else out
+    return np.concatenate(pieces or [np.empty(0)], out=out)
+
+
+def unflatten(shapes: Shapes, vector: _Vector) -> dict[str, _Vector]:
+    """Named views of a flat vector."""
+    views, start = {}, 0
+    for name, shape in shapes.items():
+        views[name] = vector[start : (start := start + math.prod(shape))].reshape(shape)
+    return views
+
+
+def check_weights(shapes: Shapes, weights: Mapping[str, np.ndarray]) -> None:
+    given = {name: np.shape(array) for name, array in weights.items()}
+    if given != shapes:
+        name = next(name for name in given | shapes if given.get(name) != shapes.get(name))
+        raise WeightsError(
+            f"the weights do not fit the network: '{name}' is {given.get(name, 'absent')} in them "
+            f"and {shapes.get(name, 'absent')} in the network"
+        )

@@ -1,0 +1,1 @@
+"""The adapter for PettingZoo's parallel environments, which speak in dicts by agent."""

@@ -1,0 +1,165 @@
+"""Any PettingZoo parallel environment: the place where dicts become arrays."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from marl.envs.magent import engine
+from marl.envs.pettingzoo import reading
+from marl.envs.pettingzoo.reading import EVERYONE, POSITION_KEY, ByAgent
+from marl.envs.pettingzoo.rosters import describe
+from marl.envs.teams import Figures, TeamSpec, TimeStep
+from marl.errors import MarlError
+
+
+class ParallelGame:
+    def __init__(
+        self,
+        env: Any,
+        rosters: Mapping[str, Sequence[str]] | None = None,
+        saved: Sequence[TeamSpec] = (),
+        channels_first: bool = False,
+    ) -> None:
+        self.env = env
+        self.teams = describe(env, rosters or {}, saved, channels_first)
+        by_name = {str(agent): agent for agent in env.possible_agents}
+        self._rosters = [[by_name[name] for name in team.agents] for team in self.teams]
+        everyone = [agent for roster in self._rosters for agent in roster]
+        self._numbers = {agent: number for number, agent in enumerate(everyone)}
+        self._core = getattr(env, "unwrapped", env)
+        self._living: list[Any] = []
+        self._standing: set[Any] = set()  # the living, and those whom the game's end stopped
+        self._seeing: list[Any] = []  # who has an observation of this step
+        self._infos: list[ByAgent] = []  # theirs
+        self._told: ByAgent = {}  # this step's infos, those of the dead included
+        pairs = zip(self.teams, self._rosters, strict=True)
+        self._team_of = {agent: team for team, own in pairs for agent in own}
+        self._placed: dict[Any, ByAgent] = {}  # each agent's latest info that gave a position
+        self._has_graph = False
+
+    def reset(self, seed: int) -> list[TimeStep]:
+        observations, infos = reading.unpack("reset", self.env.reset(seed=seed))
+        if engine.has_engine(self._core):
+            # Its reset leaves these at zero, so every team would take the first team's actions.
+            self._core.team_sizes = engine.headcount(self._core)
+        self._living, self._standing, self._placed = [], set(), {}
+        steps = self._time_steps(observations, {}, {}, {}, infos)
+        self._has_graph = self._has_graph or reading.lists_neighbours(self._infos)
+        return steps
+
+    def step(self, actions: np.ndarray, vectors: np.ndarray | None = None) -> list[TimeStep]:
+        if not self._living:
+            raise MarlError("the game is over or has not begun: reset it before stepping")
+        chosen, orders = actions.tolist(), {}
+        for agent in self._living:
+            team, number = self._team_of[agent], self._numbers[agent]
+            if team.space and vectors is not None:
+                orders[agent] = team.space.for_environment(vectors[number])
+            else:
+                orders[agent] = chosen[number] + team.first_action
+        returned, acted = reading.unpack("step", self.env.step(orders)), set(self._living)
+        for name, values in zip(
+            ("rewards", "terminations", "truncations"), returned[1:4], strict=True
+        ):
+            reading.check_keys(name, values, acted, self._numbers)
+        return self._time_steps(*returned)
+
+    def positions(self) -> np.ndarray:
+        positions = np.full((len(self._numbers), 2), np.nan)
+        numbers = [self._numbers[agent] for agent in self._seeing]
+        infos = [self._placed.get(agent, {}) for agent in self._seeing]
+        positions[numbers] = reading.read_positions(self.env, self._seeing, infos)
+        return positions
+
+    def edges(self) -> np.ndarray | None:
+        self._has_graph = self._has_graph or reading.lists_neighbours(self._infos)
+        if not self._has_graph:
+            return None
+        return reading.read_edges(self._seeing, self._infos, self._numbers)
+
+    def figures(self) -> Figures:
+        figures: Figures = {}
+        for key, info in self._told.items():
+            if key not in self._team_of:  # about the game as a whole
+                reading.add_figures(figures, "info", {key: info})
+            elif isinstance(info, Mapping):
+                reading.add_figures(figures, f"info/{self._team_of[key].name}", info)
+        return figures
+
+    def survivors(self) -> list[int]:
+        if engine.has_engine(self._core):
+            self._standing = set(engine.positions(self._core))
+        return [len(self._standing.intersection(roster)) for roster in self._rosters]
+
+    def _time_steps(
+        self,
+        observations: ByAgent,
+        rewards: ByAgent,
+        terminations: ByAgent,
+        truncations: ByAgent,
+        infos: ByAgent,
+    ) -> list[TimeStep]:
+        involved, dead, cut = self._fates(observations, terminations, truncations)
+        seeing = involved - dead
+        reading.check_keys("infos", infos, seeing, self._numbers)
+        if not observations.keys() >= seeing:
+            reading.check_keys("observations", observations, seeing, self._numbers)
+            blind = min(seeing - observations.keys(), key=str)
+            raise MarlError(f"the environment gave no observation for {blind}")
+
+        steps, self._seeing, self._infos, self._told = [], [], [], infos
+        for team, roster in zip(self.teams, self._rosters, strict=True):
+            members = [member for member, agent in enumerate(roster) if agent in involved]
+            agents = [roster[member] for member in members]
+            terminated = np.array([agent in dead for agent in agents], bool)
+            own = [agent for agent in agents if agent in seeing]
+            seen, told = [observations[agent] for agent in own], reading.read_infos(own, infos)
+            self._seeing += own
+            self._infos += told
+            self._placed |= {a: i for a, i in zip(own, told, strict=True) if POSITION_KEY in i}
+            steps.append(
+                TimeStep(
+                    members=np.array(members, np.int64),
+                    observations=_spread(team.read(own, seen), terminated),
+                    rewards=reading.read_rewards(agents, rewards),
+                    terminated=terminated,
+                    truncated=np.array([agent in cut for agent in agents], bool),
+                    legal=_spread(reading.read_masks(team.actions, own, seen, told), terminated),
+                )
+            )
+        return steps
+
+    def _fates(
+        self, observations: ByAgent, terminations: ByAgent, truncations: ByAgent
+    ) -> tuple[set[Any], set[Any], set[Any]]:
+        """Who has just acted or joined; which of them have no future; whom a time limit stopped."""
+        if not hasattr(self.env, "agents"):
+            raise MarlError("the environment must list those who are to act in `agents`")
+        listed = set(self.env.agents)
+        if strangers := listed - self._numbers.keys():
+            raise MarlError(f"the agent {strangers.pop()!r} is not in `possible_agents`")
+        involved = listed.union(self._living)
+        cut = {agent for agent in involved if truncations.get(agent)}
+        # A wrapper may hide the end, as SuperSuit's black_death does.
+        if getattr(self._core, "agents", None) == []:
+            cut |= listed
+        if truncations.get(EVERYONE):
+            cut = involved
+        # An agent that vanishes, or leaves no final observation, has nothing to bootstrap from.
+        dead = (involved - listed - cut) | (cut - observations.keys())
+        dead |= {agent for agent in involved if terminations.get(agent)}
+        self._standing = (self._standing | involved) - dead
+        if terminations.get(EVERYONE):
+            dead |= involved - cut
+        self._living = [a for a in self.env.agents if a not in dead and a not in cut]
+        return involved, dead, cut
+
+
+def _spread(rows: np.ndarray, terminated: np.ndarray) -> np.ndarray:
+    """The dead get rows of zeros, since nothing reads theirs."""
+    if len(rows) == len(terminated):
+        return rows
+    full = np.zeros((len(terminated), *rows.shape[1:]), rows.dtype)
+    full[~terminated] = rows
+    return full

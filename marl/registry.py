@@ -1,0 +1,203 @@
+"""From the names in a config to the code that they stand for, and back."""
+
+from collections.abc import Callable, Mapping
+from functools import reduce
+from typing import Any, Self
+
+from marl.algorithms import Algorithm
+from marl.config.built_ins import ALGORITHMS, ESTIMATORS
+from marl.config.loading import read_options, refuse_unread, resolve
+from marl.config.schema import Config, LearnerConfig, MeanActionConfig
+from marl.core.actions import ActionSpace
+from marl.core.interfaces import Loss
+from marl.core.specs import NetworkCode, NetworkSpec
+from marl.errors import MarlError, SpaceError, blaming
+from marl.mean_fields import Crowd, MeanField
+from marl.system.imports import import_named, is_importable, loaded, name_of
+
+Part = Any  # an object, its name as "module:name", or None for whatever the config names
+KEYS = {
+    "network": "network.factory",
+    "loss": "learner.objective",
+    "mean_field": "mean_action.estimator",
+    "algorithm": "algorithm",
+}
+_OPTIONS = {"mean_field": "mean_action.options", "algorithm": "options"}
+_BUILT_INS = {"loss": ALGORITHMS, "mean_field": ESTIMATORS, "algorithm": ALGORITHMS}
+
+
+class Parts:
+    """`given` holds the objects that the caller passed, by their kind and their name."""
+
+    def __init__(
+        self, given: Mapping[tuple[str, str], Any] | None = None, may_import: bool = True
+    ) -> None:
+        self._given, self._may_import = dict(given or {}), may_import
+
+    @classmethod
+    def for_new(cls, config: Config, parts: Mapping[str, Part]) -> tuple[Config, Self]:
+        """The config with those parts named in it, and with every option of theirs written out."""
+        given: dict[tuple[str, str], Any] = {}
+        settings: dict[str, Any] = {}
+        for kind, part in parts.items():
+            if part is not None:
+                settings[KEYS[kind]] = part if isinstance(part, str) else _name_of(kind, part)
+            if isinstance(part, Algorithm | MeanField):
+                settings[_OPTIONS[kind]] = part.model_dump(mode="json", exclude_unset=True)
+            if part is not None and not isinstance(part, str):
+                given[kind, settings[KEYS[kind]]] = _code_of(part)
+        classes = {name: code for (kind, name), code in given.items() if kind == "algorithm"}
+        config, found = resolve(config, (), settings, classes), cls(given)
+        if config.is_auction:
+            return config, found
+        algorithm = found.algorithm(config.algorithm, config.options)
+        refuse_unread(config, type(algorithm))
+        options = algorithm.model_dump(mode="json")
+        own = found.mean_field(config.mean_action).model_dump(mode="json")
+        mean_action = config.mean_action.model_copy(update={"options": own})
+        return config.model_copy(update={"options": options, "mean_action": mean_action}), found
+
+    @classmethod
+    def for_saved(cls, config: Config, parts: Mapping[str, Part], may_import: bool = True) -> Self:
+        """Those parts stand in for the ones that the run names."""
+        given = {}
+        for kind, part in parts.items():
+            if part is None:
+                continue
+            name = _setting(config, KEYS[kind])
+            if not is_own(name):
+                if name is None or name != (
+                    part if isinstance(part, str) else _name_of(kind, part)
+                ):
+                    raise MarlError(
+                        f"the run was trained with the built-in {kind}, so pass no other"
+                    )
+                continue
+            if isinstance(part, Algorithm | MeanField):
+                saved = _setting(config, _OPTIONS[kind])
+                if saved | part.model_dump(mode="json", exclude_unset=True) != saved:
+                    raise MarlError(
+                        f"the run's {kind} has the options {saved}, not those of {part!r}"
+                    )
+            given[kind, name] = (
+                import_named(part, kind) if isinstance(part, str) else _code_of(part)
+            )
+        return cls(given, may_import)
+
+    def unsendable(self, config: Config, kinds: tuple[str, ...] = tuple(KEYS)) -> list[str]:
+        """Those of the config's parts that another process could not import."""
+        return [
+            f"the {kind} {name}"
+            for kind, name in own_parts(config, kinds).items()
+            if not is_importable(name)
+            or self._given.get((kind, name), loaded(name)) is not loaded(name)
+        ]
+
+    def unnamed(self) -> dict[str, Any]:
+        """The parts that have no importable name, by their config keys."""
+        return {KEYS[kind]: code for (kind, name), code in self._given.items() if "<" in name}
+
+    def algorithm(self, name: str, options: Mapping[str, Any]) -> Algorithm:
+        found = self._find("algorithm", name)
+        if not (isinstance(found, type) and issubclass(found, Algorithm)):
+            raise MarlError(f"the algorithm {name} must be a subclass of marl.Algorithm")
+        return read_options(found, options, _OPTIONS["algorithm"])
+
+    def require_space(self, name: str, space: ActionSpace, team: str) -> None:
+        if space.kind not in self._find("algorithm", name).spaces:
+            able = next(n for n in ALGORITHMS if space.kind in self._find("algorithm", n).spaces)
+            kind = "continuous (Box)" if space.kind == "Box" else space.kind
+            raise SpaceError(
+                f"{team}'s actions are {kind}, which {name} cannot take; algorithm={able} can", able
+            )
+
+    def mean_field(self, settings: MeanActionConfig) -> MeanField:
+        found = self._find("mean_field", settings.estimator)
+        if not (isinstance(found, type) and issubclass(found, MeanField)):
+            found = _as_mean_field(found)
+        return read_options(found, settings.options, _OPTIONS["mean_field"])
+
+    def loss(
+        self, algorithm: str, options: Mapping[str, Any], settings: LearnerConfig, backend: str
+    ) -> Loss:
+        if is_own(name := settings.objective):
+            return self._find("loss", str(name))
+        own = self.algorithm(name, {}) if name else self.algorithm(algorithm, options)
+        with blaming(f"the algorithm {algorithm}"):
+            return own.loss(backend, settings)
+
+    def network_code(
+        self, spec: NetworkSpec, mean_action: MeanActionConfig | None, backend: str
+    ) -> NetworkCode:
+        if spec.factory and spec.backend != backend:
+            raise MarlError(
+                f"the network {spec.factory} is a {spec.backend} module, "
+                f"so it cannot run on {backend}"
+            )
+        factory = self._find("network", spec.factory) if spec.factory else None
+        if not (spec.estimator_weights and mean_action):
+            return NetworkCode(factory)
+        estimator = self.mean_field(mean_action)
+        with blaming(f"the estimator {mean_action.estimator}"):
+            return NetworkCode(factory, estimator.layer(backend), estimator.loss(backend))
+
+    def _find(self, kind: str, name: str) -> Any:
+        if (kind, name) in self._given:
+            found = self._given[kind, name]
+        elif not is_own(name):
+            found = import_named(_BUILT_INS[kind][name], KEYS[kind])
+        elif (
+            not self._may_import
+            or "<" in name
+            or (name.startswith("__main__:") and not loaded(name))
+        ):
+            raise MarlError(
+                f"the run has its own {kind}, {name}, which is not imported here: pass it as "
+                f"{kind}=..., or name it on the command line as {KEYS[kind]}=module:name"
+            )
+        else:
+            found = import_named(name, KEYS[kind])
+        is_module = not isinstance(found, type) and (
+            hasattr(found, "forward") or hasattr(found, "layers")
+        )
+        if not callable(found) or (kind == "network" and is_module):
+            raise MarlError(
+                f"the {kind} {name} must be a function or a class, "
+                f"not a ready {type(found).__name__}"
+            )
+        return found
+
+
+def is_own(name: str | None) -> bool:
+    """Whether it names the user's code, and not something built in."""
+    return name is not None and ":" in name
+
+
+def own_parts(config: Config, kinds: tuple[str, ...] = tuple(KEYS)) -> dict[str, str]:
+    """The names of those that are the user's."""
+    names = {kind: _setting(config, KEYS[kind]) for kind in kinds}
+    return {kind: name for kind, name in names.items() if is_own(name)}
+
+
+def _setting(config: Config, key: str) -> Any:
+    return reduce(getattr, key.split("."), config)
+
+
+def _code_of(part: Any) -> Any:
+    return type(part) if isinstance(part, Algorithm | MeanField) else part
+
+
+def _name_of(kind: str, part: Any) -> str:
+    code = _code_of(part)
+    for word, path in _BUILT_INS.get(kind, {}).items():
+        if loaded(path) is code:
+            return word
+    return name_of(code)
+
+
+def _as_mean_field(function: Callable[[Crowd], Any]) -> type[MeanField]:
+    class Function(MeanField):
+        def estimate(self, crowd: Crowd) -> Any:
+            return function(crowd)
+
+    return Function

@@ -1,0 +1,26 @@
+"""Refuses, before any work is done, what cannot fit in memory."""
+
+import os
+from collections.abc import Mapping
+
+from marl.errors import MarlError
+from marl.system.machine import available_memory, process_memory
+
+JOBS_ON_MACHINE = "MARL_JOBS_ON_MACHINE"  # set by a sweep: how many runs share the memory
+
+
+def require_memory(needs: Mapping[str, float]) -> float:
+    """`needs` gives the bytes that each setting accounts for. Returns the bytes to spare."""
+    text = os.environ.get(JOBS_ON_MACHINE, "")
+    jobs = max(int(text), 1) if text.isdecimal() else 1
+    if (needed := sum(needs.values())) > (
+        total := min(available_memory() // jobs, process_memory())
+    ):
+        largest = max(needs, key=needs.__getitem__)
+        each = f" for each of {jobs} jobs (see --jobs)" * (jobs > 1)
+        raise MarlError(
+            f"this run needs {needed / 1e9:,.1f} GB of memory, and the machine has "
+            f"{total / 1e9:.1f} GB{each}; the largest part is {needs[largest] / 1e9:,.1f} GB "
+            f"for {largest}"
+        )
+    return total - needed

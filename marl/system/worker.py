@@ -1,0 +1,228 @@
+"""A helper process that answers messages in order. It is a new Python, and never a fork.
+
+It runs a module of marl's, so the user's script needs no `__main__` guard.
+"""
+
+import mmap
+import os
+import selectors
+import signal
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from typing import Any, NamedTuple, NoReturn
+from weakref import WeakSet
+
+import numpy as np
+import psutil
+
+from marl.errors import MarlError, ProcessLostError
+from marl.process import child_environment, forgiving_output, own_process
+from marl.system.channel import SLOTS, Channel, anonymous_file, within_limits
+from marl.system.signals import handling, held_back
+
+POLL_SECONDS = 0.25
+FILES_EACH = 16  # descriptors that one helper takes in the first process
+# A scheduler may send these to every process. The first needs the others in order to save.
+_STOPS = [getattr(signal, f"SIG{n}", signal.SIGINT) for n in ("INT", "TERM", "USR1", "USR2")]
+_OPEN: WeakSet["Worker"] = WeakSet()
+# Otherwise glibc hands each message's buffers back to the system, and faults them in again.
+KEEP_FREED_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(2**28), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
+
+
+class Refusal(NamedTuple):
+    """A MarlError, on its way back."""
+
+    message: str
+
+
+class Tasks:
+    """Which task a worker is at, in memory that the first process can read if the worker hangs."""
+
+    def __init__(self, file: int) -> None:
+        os.ftruncate(file, 16)
+        self._cells = np.frombuffer(mmap.mmap(file, 0), np.int64)
+
+    def begin(self, task: int | None) -> None:
+        self._cells[0] += 1
+        self._cells[1] = 0 if task is None else task + 1
+
+    def read(self) -> tuple[int, int | None]:
+        """How many have been begun, and the present one."""
+        begun, task = self._cells.tolist()
+        return begun, task - 1 if task else None
+
+
+class Worker:
+    """At most two messages may await their answers.
+
+    `job(task)` completes "the process that ...", where `task` is the one that it is at, if any.
+    """
+
+    def __init__(
+        self,
+        module: str,
+        job: Callable[[int | None], str],
+        types: Sequence[type],
+        variables: Mapping[str, str],
+        timeout: float,
+    ) -> None:
+        self._job, self._timeout, self.variables = job, timeout, variables
+        self._files: list[int] = []
+        _allow_files(FILES_EACH * (len(_OPEN) + 1))
+        with within_limits(), ExitStack() as handed_over, ExitStack() as on_failure:
+            on_failure.callback(self._close_files)
+            self._files.extend(anonymous_file() for _ in range(2 * SLOTS + 1))
+            self._tasks, theirs = Tasks(self._files[-1]), []
+            for they_write in (False, True, False):  # their messages, their answers, a lifeline
+                own, other = os.pipe()[:: 1 if they_write else -1]
+                self._files.append(own)
+                theirs.append(other)
+                handed_over.callback(os.close, other)
+            *shared, our_out, our_in, _ = self._files
+            with held_back(_STOPS):
+                self._process = subprocess.Popen(
+                    [sys.executable, "-P", "-m", module, *map(str, theirs + shared)],
+                    stdin=subprocess.DEVNULL,
+                    pass_fds=theirs + shared,
+                    env=KEEP_FREED_MEMORY | child_environment(variables),
+                    start_new_session=True,  # so that it can be ended with whatever it starts
+                )
+            on_failure.pop_all()
+        os.set_blocking(our_out, False)
+        self._out = Channel(our_out, shared[:SLOTS], types, self._wait)
+        self._in = Channel(our_in, shared[SLOTS:-1], (*types, Refusal), self._wait)
+        self._unanswered = 0
+        _OPEN.add(self)
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._unanswered
+
+    def send(self, message: Any) -> None:
+        self._unanswered += 1
+        with suppress(BrokenPipeError):  # `receive` reports it
+            self._out.send(message)
+
+    def receive(self) -> Any:
+        try:
+            answer = self._in.receive()
+        except EOFError:
+            raise self._lost(f"ended with status {self._process.wait()}") from None
+        self._unanswered -= 1
+        if isinstance(answer, Refusal):
+            raise MarlError(answer.message)
+        return answer
+
+    def pin(self, index: int, count: int) -> None:
+        """Give it a share of the cores that none of `count` like it has, where the system can.
+
+        Left alone, Linux wakes them all on the sender's core, and ahead of the sender.
+        """
+        with suppress(AttributeError, OSError):
+            cores = sorted(os.sched_getaffinity(0))
+            os.sched_setaffinity(self._process.pid, cores[index % len(cores) :: count])
+            os.sched_setscheduler(self._process.pid, os.SCHED_BATCH, os.sched_param(0))
+
+    def interrupt(self) -> None:
+        """Ask any run in it to save and stop. It is safe to repeat."""
+        self._process.terminate()
+
+    def close(self) -> None:
+        if self._files:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)  # with whatever it has started
+            self._process.wait()
+        self._close_files()
+
+    def _close_files(self) -> None:
+        _OPEN.discard(self)
+        while self._files:
+            os.close(self._files.pop())
+
+    def _wait(self, pipe: int, event: int) -> None:
+        """Until the pipe is ready, for as long as the process is at work and not stuck at a task.
+
+        Polls are counted, not the clock, which runs on while a whole run is suspended.
+        """
+        with selectors.PollSelector() as selector:
+            selector.register(pipe, event)
+            idle, progress = 0.0, None
+            while not selector.select(POLL_SECONDS):
+                begun, task = self._tasks.read()
+                worked = psutil.Process(self._process.pid).cpu_times() if task is None else None
+                before, progress = progress, (begun, worked)
+                idle = idle + POLL_SECONDS if progress == before else 0.0
+                if idle >= self._timeout:
+                    fault = "did nothing" if task is None else "gave no answer"
+                    raise self._lost(f"{fault} for {self._timeout:g} seconds (worker_timeout)")
+
+    def _lost(self, fate: str) -> MarlError:
+        return ProcessLostError(f"the process that {self._job(self._tasks.read()[1])} {fate}")
+
+
+def _allow_files(count: int) -> None:
+    """Raise the soft limit of open files, as far as the hard one lets it, to leave that many."""
+    import resource  # which Windows lacks
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(OSError, ValueError):
+        if 0 <= soft < (needed := psutil.Process().num_fds() + count):
+            resource.setrlimit(
+                resource.RLIMIT_NOFILE, (needed if hard < 0 else min(needed, hard), hard)
+            )
+
+
+def _disown_in_child() -> None:
+    """A process that an environment forks must neither end the helpers nor keep them alive."""
+    for worker in list(_OPEN):
+        worker._close_files()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_disown_in_child)
+
+
+def serve(start: Callable[[Tasks], Callable[[Any], Any]], types: Sequence[type]) -> NoReturn:
+    """The life of a Worker's process, which ends with the first. `start` gives what answers."""
+    own_process()
+    inbox, outbox, lifeline, *files, status = map(int, sys.argv[1:])
+    for pipe in (inbox, outbox):  # a process of the user's must not keep them open
+        os.set_inheritable(pipe, False)
+    _end_with(lifeline)
+    messages, answers = Channel(inbox, files[:SLOTS], types), Channel(outbox, files[SLOTS:], types)
+    answer = start(Tasks(status))
+    # Not SIG_IGN, which the programs that it starts would inherit.
+    with (
+        handling(_STOPS, lambda *_: None),
+        forgiving_output(),
+        suppress(EOFError, BrokenPipeError, KeyboardInterrupt),
+    ):
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOPS)
+        while True:
+            try:
+                reply = answer(messages.receive())
+                sys.stdout.flush()
+                answers.send(reply)
+            except MarlError as error:
+                answers.send(Refusal(str(error)))
+    _end()
+
+
+def _end_with(lifeline: int) -> None:
+    """When the first process goes, and with it the other end of that pipe, so does this one."""
+    import fcntl  # which Windows lacks
+
+    if hasattr(fcntl, "F_SETSIG"):  # Linux then ends it, even if C code holds the interpreter
+        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpgrp())
+        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
+        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)
+    threading.Thread(target=lambda: os.read(lifeline, 1) or _end(), daemon=True).start()
+
+
+def _end() -> NoReturn:
+    """At once: nothing here needs saving, and a framework takes its time to unload."""
+    os.killpg(0, signal.SIGKILL)
+    os._exit(0)

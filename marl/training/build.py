@@ -1,0 +1,267 @@
+"""From a config to a loop that is ready to run, in the order that refuses soonest."""
+
+import warnings
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
+from functools import partial
+from typing import Protocol
+
+import numpy as np
+
+from marl.agents.agent import Agent
+from marl.agents.policy import NetworkPolicy
+from marl.auctions.fpi import AuctionTask
+from marl.callbacks import Dispatcher
+from marl.config.loading import load_config, was_given
+from marl.config.schema import Config, NetworkConfig
+from marl.core.backends import choose_backend, load_backend
+from marl.core.interfaces import Backend, Loop, Network, Placement, State
+from marl.core.shards import process_rng
+from marl.envs.factories import Factory, Games
+from marl.envs.placement import Stepping
+from marl.envs.serial import Stepper
+from marl.envs.vector import VectorEnv
+from marl.errors import MarlError, WeightsError, say
+from marl.learners.group import LearnerGroup
+from marl.learners.placement import Updating, wants_process
+from marl.registry import Parts
+from marl.runs import footprint
+from marl.runs.folder import RunFolder
+from marl.runs.footprint import PROCESS_BYTES
+from marl.runs.policies import SavedPolicies, frozen_teams
+from marl.system.launch import detect_launch, is_first_process, local_workers
+from marl.system.memory import require_memory
+from marl.training.loop import GameLoop
+from marl.training.opponents import PolicyMapping
+from marl.training.plans import Plan, describe_teams, plan_agents
+
+
+class Task(Protocol):
+    """What is learned: to play games, or to sell."""
+
+    device: str  # the config's, with "auto" left only where a GPU would be faster
+    evaluation_games: Stepper | None  # if periodic evaluation must not make its own
+    slice: Callable[[], AbstractContextManager[None]]  # surrounds each call of Trainer.train
+
+    def describe(self) -> str: ...
+
+    def memory(self, callbacks: Dispatcher) -> Counter[str]:
+        """The bytes that one process and its helpers will take, by the setting behind them."""
+
+    def prepare(self, callbacks: Dispatcher, spare_bytes: float) -> None:
+        """Start any helper processes, so that they load while this one loads its backend."""
+
+    def start(self, backend: Backend, callbacks: Dispatcher) -> Loop: ...
+
+
+def with_backend(config: Config) -> Config:
+    """The config with its backend named."""
+    launch = detect_launch()
+    if launch and config.backend not in (None, launch.backend):
+        launcher = "torchrun" if launch.backend == "torch" else "TF_CONFIG"
+        raise MarlError(f"a launch under {launcher} needs --backend {launch.backend}")
+    return load_config(config, backend=choose_backend(launch.backend if launch else config.backend))
+
+
+def may_change_algorithm(config: Config) -> bool:
+    """Whether another algorithm may take over from the default, if the actions need one."""
+    return "algorithm" not in config.model_fields_set and not config.learner.objective
+
+
+def has_local_replicas(config: Config) -> bool:
+    return config.backend == "torch" and config.replicas > 1 and not detect_launch()
+
+
+def assemble(
+    config: Config,
+    folder: RunFolder,
+    parts: Parts,
+    factory: Factory | None,
+    checkpoint: State | None,
+    callbacks: Dispatcher,
+    progress: bool,
+    stack: ExitStack,
+) -> tuple[Task, Loop, Backend]:
+    """Whatever must be released afterwards goes on the stack."""
+    if has_local_replicas(config):
+        if factory:
+            raise MarlError("torch's replicas are processes: name the environment in env.id")
+        for part in parts.unsendable(config):
+            raise MarlError(f"torch's replicas are processes: move {part} to a module of its own")
+    task: Task = (
+        AuctionTask(config, is_resumed=checkpoint is not None)
+        if config.is_auction
+        else GameTask(config, parts, factory, checkpoint, stack)
+    )
+    processes = config.replicas if config.backend == "torch" else 1
+    needs = task.memory(callbacks) + Counter({f"replicas={config.replicas}": PROCESS_BYTES})
+    spare = require_memory({setting: size * processes for setting, size in needs.items()})
+    if progress and (description := task.describe()):
+        say(description)
+
+    task.prepare(callbacks, spare / processes)
+    backend = _join_cluster(config, task.device, folder, stack)
+    loop = task.start(backend, callbacks)
+    try:
+        if checkpoint:  # popped, so that a second replay is not kept
+            loop.set_state(checkpoint["state"].pop("trainer"))
+    except (KeyError, ValueError, WeightsError) as error:
+        detail = f" ({error})" if isinstance(error, WeightsError) else ""
+        raise MarlError(
+            f"the checkpoint does not fit the config in {folder.path}; undo any edit to its "
+            f"networks, teams, games or replay{detail}"
+        ) from error
+    return task, loop, backend
+
+
+def _join_cluster(config: Config, device: str, folder: RunFolder, stack: ExitStack) -> Backend:
+    with ExitStack() as replicas:
+        joined = None
+        if has_local_replicas(config):
+            joined = replicas.enter_context(local_workers(folder.path, config.replicas))
+        placement = Placement(
+            device=config.device if detect_launch() else device,
+            threads=config.threads,
+            replicas=config.replicas,
+            distributed=detect_launch() is not None,
+            timeout=config.worker_timeout,
+        )
+        backend = load_backend(config.backend, placement)
+        if joined:
+            joined()
+        stack.enter_context(closing(backend.cluster))
+        # They end before this process leaves, or they would report it lost.
+        stack.enter_context(replicas.pop_all())
+    return backend
+
+
+class GameTask:
+    """All that can be settled, or refused, from one game and before a backend is loaded."""
+
+    def __init__(
+        self,
+        config: Config,
+        parts: Parts,
+        factory: Factory | None,
+        checkpoint: State | None,
+        stack: ExitStack,
+    ) -> None:
+        self._config, self._parts, self._factory, self._stack = config, parts, factory, stack
+        self._init = SavedPolicies.load(config.init) if config.init and not checkpoint else None
+        self._frozen = checkpoint["state"]["trainer"]["mapping"]["frozen"] if checkpoint else {}
+        if checkpoint:
+            resumed = SavedPolicies.from_state(checkpoint["result"])
+            saved, quirks = list(resumed.teams), resumed.quirks
+        else:
+            saved = [*(self._init.teams if self._init else ()), *frozen_teams(config.teams)]
+            # Of another run's quirks, only this one gives its weights their meaning.
+            quirks = tuple(
+                q for q in (self._init.quirks if self._init else ()) if q == "raw_actions"
+            )
+        self._games = stack.enter_context(Games(config.env, config.teams, factory, saved))
+        self._teams = self._games.take(1)[0].teams
+        self._plans = plan_agents(config, self._teams, parts, quirks)
+        widths = (plan.policy.dense_width(plan.team.observation) for plan in self._plans)
+        self.device = config.device_for(max(widths))
+        self.evaluation_games: Stepper | None = None
+        self.slice: Callable[[], AbstractContextManager[None]] = nullcontext
+
+    def describe(self) -> str:
+        return describe_teams(self._config, self._teams)
+
+    def memory(self, callbacks: Dispatcher) -> Counter[str]:
+        config, games = self._config, f"env.games={self._config.env.games:,} games of this size"
+        needs = Counter({games: config.env.games * footprint.of_game(self._teams)})
+        for _, policy, experience, algorithm, _ in self._plans:
+            spec = policy.network
+            copies = policy.networks * (footprint.WEIGHT_COPIES + config.self_play.pool_size)
+            length = experience.history if spec.gru_units else 1
+            needs += footprint.of_network(spec, copies, config.learner.batch_size, length)
+            needs += Counter(algorithm.experience.memory(experience))
+            needs[games] += 4 * experience.agents * footprint.activations(spec)
+        if config.env.workers != "auto":
+            workers = min(config.env.workers, config.env.games)
+            needs[f"env.workers={workers}"] = workers * footprint.WORKER_BYTES
+        if self.device != "gpu" and wants_process(config, callbacks):
+            needs["overlap=true"] = footprint.PROCESS_BYTES
+        return needs
+
+    def prepare(self, callbacks: Dispatcher, spare_bytes: float) -> None:
+        config, plans, stack = self._config, self._plans, self._stack
+        needed = ("network", "loss" if config.learner.objective else "algorithm")
+        own = ("mean_field",) * any(plan.policy.network.estimator_weights for plan in plans)
+        self._updating = Updating(config, self.device, self._parts, needed + own, callbacks, stack)
+        # The games that `auto` times here stay, beside the workers' own.
+        spare_bytes -= config.env.games * footprint.of_game(self._teams)
+        stepping = Stepping(config, self._games, self._factory, callbacks.has_callers, stack)
+        most_workers = int(spare_bytes // footprint.WORKER_BYTES)
+        self._stepper = stepping.for_training(most_workers)
+        self.slice = stepping.slice
+        if config.evaluation.steps and is_first_process():
+            self.evaluation_games = stepping.for_evaluation()
+
+    def start(self, backend: Backend, callbacks: Dispatcher) -> GameLoop:
+        config, parts = self._config, self._parts
+        rng = process_rng(config.seed, backend.cluster.rank)
+        envs = VectorEnv(self._stepper, rng, config.env.time_limit)
+        weights_rng = np.random.default_rng(config.seed)  # the same in every process
+        agents = {p.team.name: self._agent(p, backend, weights_rng, rng) for p in self._plans}
+        group = LearnerGroup(self._updating.executor(backend))
+        mapping = PolicyMapping(config, self._teams, agents, backend, parts, self._frozen)
+        return GameLoop(envs, agents, mapping, group, rng, callbacks, backend, parts)
+
+    def _agent(
+        self,
+        plan: Plan,
+        backend: Backend,
+        weights_rng: np.random.Generator,
+        rng: np.random.Generator,
+    ) -> Agent:
+        team, spec, experience, algorithm, mean_field = plan
+        code = self._parts.network_code(spec.network, spec.mean_action, backend.name)
+        networks = [backend.network(spec.network, weights_rng, code) for _ in range(spec.networks)]
+        if self._init:
+            self._start_from(self._init, plan, networks)
+        inputs = partial(spec.inputs, team.observation, fixed=backend.cluster.fixes_shapes)
+        experiences = [
+            algorithm.experience(experience, network, inputs, backend.cluster, rng)
+            for network in networks
+        ]
+        policy = NetworkPolicy(spec, networks, algorithm, mean_field)
+        return Agent(policy, experiences, self._config.exploration, self._config.steps)
+
+    def _start_from(self, init: SavedPolicies, plan: Plan, networks: Sequence[Network]) -> None:
+        team = plan.team
+        if not init.plays(team) and any(init.plays(other.team) for other in self._plans):
+            warnings.warn(f"init has no policy for {team.name}, which starts afresh", stacklevel=1)
+            return
+        weights = init.of_like_team(team).weights
+        if len(weights) > 1 and plan.policy.networks == 1 < len(team.agents):
+            raise MarlError(
+                f"init: {init.source} has a network for each agent; set network.sharing=none"
+            )
+        try:
+            for index, network in enumerate(networks):  # a larger team reuses them in turn
+                network.set_weights(weights[index % len(weights)])
+        except WeightsError as error:
+            raise MarlError(f"init={init.source}: {error}") from error
+
+
+_WIDTHS = [
+    key for key in NetworkConfig.model_fields if key.endswith(("layers", "channels", "units"))
+]
+
+
+def with_inherited_layers(config: Config) -> Config:
+    """The widths that a config leaves unsaid are those of its `init`."""
+    if not config.init or config.network.factory:
+        return config
+    try:
+        theirs = RunFolder.open(config.init).read_config().network
+    except MarlError:  # a sweep's finished runs no longer need it, and a new run will say so
+        return config
+    if theirs.encoder != config.network.encoder:
+        return config
+    unsaid = (key for key in _WIDTHS if not was_given(config, "network", key))
+    return load_config(config, network={key: getattr(theirs, key) for key in unsaid})

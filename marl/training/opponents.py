@@ -1,0 +1,164 @@
+"""Who plays each team in each game."""
+
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
+
+import numpy as np
+
+from marl.agents.agent import Agent
+from marl.agents.interfaces import Policy
+from marl.agents.policy import NetworkPolicy
+from marl.agents.scripted import is_script, load_script
+from marl.config.schema import Config
+from marl.core.interfaces import Backend, Network, State
+from marl.envs.teams import TeamSpec, TeamView
+from marl.registry import Parts
+from marl.runs.policies import SavedPolicies, SavedPolicy
+from marl.system.imports import importing_for
+from marl.training.plans import owners, settings_of
+
+
+class PolicyMapping:
+    """`frozen` holds a resumed run's own copies of other runs' policies."""
+
+    def __init__(
+        self,
+        config: Config,
+        teams: Sequence[TeamSpec],
+        agents: Mapping[str, Agent],
+        backend: Backend,
+        parts: Parts,
+        frozen: State,
+    ) -> None:
+        self._teams, self._pool_games = teams, min(config.self_play.pool_games, config.env.games)
+        names = owners(config, teams)
+        self._seats = np.tile(np.array(names, object), (config.env.games, 1))
+        self._players: dict[str, Policy] = dict(agents)
+        self._frozen: dict[str, SavedPolicy] = {}
+
+        def enlist(name: str, player: str, team: TeamSpec) -> None:
+            if is_script(player):
+                self._players[name] = load_script(player, team)
+                return
+            if name in frozen:
+                saved = SavedPolicy.from_state(frozen[name])
+            else:
+                saved = SavedPolicies.load(player).for_team(team)
+            with importing_for(player):
+                self._frozen[name], self._players[name] = saved, saved.build(backend, parts)
+
+        for team in teams:
+            if not (settings := settings_of(config, team)).learns:
+                enlist(team.name, settings.play, team)
+
+        league, shared = config.self_play, [team for team in teams if names.count(team.name) == 2]
+        self._shared, self._rivals = {team.name for team in shared}, len(league.rivals)
+        spare = range(self._pool_games if league.pool_size else 0, config.env.games)
+        self._rival_games = spare[-league.rival_games :] if league.rivals and shared else ()
+        if league.rivals and not self._rival_games:
+            why = "the pool takes every game" if shared else "no learner plays both sides"
+            warnings.warn(f"{why}, so self_play has no rivals", stacklevel=1)
+        for (number, rival), team in product(enumerate(league.rivals), shared):
+            enlist(f"rival {number} {team.name}", rival, team)
+
+        self._pools: dict[str, OpponentPool] = {}
+        if size := league.pool_size:
+            for name in (team.name for team in shared):
+                policy, interval = agents[name].policy, config.steps / size
+                pool = OpponentPool(policy, interval, self._pool_games, backend, parts)
+                self._pools[name] = self._players[f"past {name}"] = pool
+            if not self._pools:
+                warnings.warn("no learner plays both sides, so self_play has no pool", stacklevel=1)
+
+    def __iter__(self) -> Iterator[tuple[str, Policy, np.ndarray]]:
+        """Each player's name, the player, and its seats as [games, teams] booleans."""
+        return ((name, player, self._seats == name) for name, player in self._players.items())
+
+    def reseat(self, game: int, steps: int, rng: np.random.Generator) -> None:
+        """Before an episode, the first games draw a past self and the last ones a rival."""
+        if game in self._rival_games:
+            self._give_a_side(game, f"rival {rng.integers(self._rivals)}", rng)
+        elif self._pools and game < self._pool_games:
+            self._give_a_side(game, "past", rng)
+            for pool in self._pools.values():
+                pool.seat(game, steps, rng)
+
+    def _give_a_side(self, game: int, opponent: str, rng: np.random.Generator) -> None:
+        on_the_right = rng.random() < 0.5
+        for index, team in enumerate(self._teams):
+            if team.role in self._shared:
+                is_theirs = bool(team.twin) == on_the_right
+                self._seats[game, index] = f"{opponent} {team.role}" if is_theirs else team.role
+
+    def get_state(self) -> State:
+        return {
+            "seats": self._seats.tolist(),
+            "players": {name: player.get_state() for name, player in self._players.items()},
+            "frozen": {name: policy.to_state() for name, policy in self._frozen.items()},
+            "pools": {name: pool.get_copies() for name, pool in self._pools.items()},
+        }
+
+    def set_state(self, state: State) -> None:
+        self._seats[:] = state["seats"]
+        for name, player in self._players.items():
+            player.set_state(state["players"][name])
+        for name, pool in self._pools.items():
+            pool.set_copies(state["pools"][name])
+
+
+class OpponentPool(NetworkPolicy):
+    """Copies a policy at even intervals over the run, and plays one copy for a whole episode.
+
+    The first game draws a copy and the others take it up as they restart, so that they mostly
+    share one forward pass.
+    """
+
+    def __init__(
+        self, policy: NetworkPolicy, interval: float, games: int, backend: Backend, parts: Parts
+    ) -> None:
+        super().__init__(policy.spec, [], policy.algorithm, policy.mean_field)
+        self._policy, self._interval, self._backend, self._parts = policy, interval, backend, parts
+        self._copies = [SavedPolicy.of(policy)]
+        self._drawn = np.zeros(games, np.int64)  # each game's copy
+        self._loaded: dict[int, list[Network]] = {}
+        self._spare: list[list[Network]] = []
+        self._load()
+
+    def seat(self, game: int, steps: int, rng: np.random.Generator) -> None:
+        """Choose the copy for the episode that this game is about to begin."""
+        if game == 0:
+            if steps >= len(self._copies) * self._interval:
+                self._copies.append(SavedPolicy.of(self._policy))
+            self._drawn[0] = rng.integers(len(self._copies))
+        self._drawn[game] = self._drawn[0]
+        self._load()
+
+    def _load(self) -> None:
+        """Networks are reused, since each new one is compiled afresh."""
+        wanted = np.unique(self._drawn).tolist()
+        self._spare += [self._loaded.pop(copy) for copy in self._loaded.keys() - wanted]
+        for copy in (copy for copy in wanted if copy not in self._loaded):
+            saved = self._copies[copy]
+            networks = (
+                self._spare.pop()
+                if self._spare
+                else saved.build(self._backend, self._parts).networks
+            )
+            for network, weights in zip(networks, saved.weights, strict=True):
+                network.set_weights(weights)
+            self._loaded[copy] = list(networks)
+        self.networks = [network for copy in wanted for network in self._loaded[copy]]
+
+    def network_numbers(self, view: TeamView) -> np.ndarray:
+        place = np.unique(self._drawn, return_inverse=True)[1][view.scene.games[view.rows]]
+        return place * self.spec.networks + super().network_numbers(view)
+
+    def get_copies(self) -> State:
+        return {"copies": [copy.to_state() for copy in self._copies], "drawn": self._drawn.tolist()}
+
+    def set_copies(self, state: State) -> None:
+        self._copies = [SavedPolicy.from_state(copy) for copy in state["copies"]]
+        self._drawn[:] = state["drawn"]
+        self._spare += [self._loaded.pop(copy) for copy in list(self._loaded)]
+        self._load()

@@ -1,1 +1,0 @@
-"""Helper processes of one machine, and the messages that they are sent."""
