@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from marl.callbacks import Callback
     from marl.config.loading import load_config
     from marl.config.schema import Config
+    from marl.envs.batched import BatchedEnv, Team
     from marl.errors import MarlError
     from marl.evaluation.player import load_policy
     from marl.evaluation.scores import evaluate
@@ -24,10 +25,12 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Algorithm",
+    "BatchedEnv",
     "Callback",
     "Config",
     "MarlError",
     "MeanField",
+    "Team",
     "Trainer",
     "compare",
     "evaluate",
@@ -46,6 +49,8 @@ __all__ = [
 # Loaded on first use, so that `import marl` and `marl --help` are instant.
 _HOMES = {
     "Algorithm": "algorithms",
+    "BatchedEnv": "envs.batched",
+    "Team": "envs.batched",
     "Callback": "callbacks",
     "Config": "config.schema",
     "MarlError": "errors",

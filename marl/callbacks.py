@@ -157,10 +157,6 @@ class Dispatcher(Callback):
         self._dispatch("on_update_end", event)
 
     def on_episode_end(self, event: EpisodeEvent) -> None:
-        for kind, by_team in (("return", event.returns), ("survivors", event.survivors)):
-            for team, value in by_team.items():
-                self.averages.add(f"{kind}/{team}", value)
-        self.averages.add("episode_length", event.length)
         self._dispatch("on_episode_end", event)
 
     def on_log(self, event: LogEvent) -> None:

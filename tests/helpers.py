@@ -18,6 +18,8 @@ from marl.analysis.grouping import group
 from marl.analysis.logged import open_runs
 from marl.config.schema import MeanActionConfig
 from marl.envs.factories import Games
+from marl.envs.pettingzoo.reading import read_observations
+from marl.envs.teams import TeamSpec
 from marl.errors import Stopped
 from marl.mean_fields import Crowd
 from marl.runs.metrics import read_metrics
@@ -195,8 +197,13 @@ def group_by_settings(runs):
 
 
 def game_from(factory, saved=()):
-    return Games(marl.Config().env, {}, factory, saved).take(1)[0]
+    return Games(marl.Config().env, {}, factory, saved).open(1)._games[0]
 
 
 def mean_actions(view, **settings):
     return Crowd(view, MeanActionConfig(**settings), {}, np.random.default_rng(0)).mean()
+
+
+def read_one(spec, observation):
+    team = TeamSpec(name="agent", agents=("agent",), observation=spec, actions=2)
+    return read_observations(team, ["agent"], [observation])

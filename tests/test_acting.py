@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import marl
 from marl.algorithms.exploration import choose
 from marl.envs.pettingzoo.game import ParallelGame
-from marl.envs.serial import Local
+from marl.envs.serial import SerialGames
 from marl.envs.teams import Scene
 from marl.envs.vector import VectorEnv
 from tests.games import Mortal
@@ -44,7 +44,7 @@ def test_an_illegal_action_is_never_chosen(temperature):
 def test_the_dead_add_nothing_to_a_mean_action(dead, expected):
     env = Mortal({f"agent_{index}": 1 for index in dead}, agents=4)
     envs, seats = (
-        VectorEnv(Local([ParallelGame(env)]), np.random.default_rng(0)),
+        VectorEnv(SerialGames([ParallelGame(env)]), np.random.default_rng(0)),
         np.ones((1, 1), bool),
     )
     envs.step([(envs.view(seats), np.array([0, 1, 1, 2]))])

@@ -16,7 +16,7 @@ from marl.envs.spaces import describe_space
 from marl.errors import MarlError
 from marl.runs.metrics import read_metrics
 from tests.games import Mortal, Toy, TwoKinds
-from tests.helpers import SMALL, toy, weights_of
+from tests.helpers import SMALL, read_one, toy, weights_of
 
 
 class Episodes(marl.Callback):
@@ -166,7 +166,7 @@ def test_teams_come_from_names_and_spaces_or_are_given():
     ],
 )
 def test_observations_become_rows_in_their_own_precision(space, observation, row, dtype):
-    rows = describe_space(space).read(["agent"], [observation])
+    rows = read_one(describe_space(space), observation)
     assert (rows.tolist(), rows.dtype) == ([row], dtype)
 
 

@@ -6,11 +6,13 @@ from magent2.environments.battle import battle
 from magent2.environments.combined_arms import combined_arms
 
 import marl
-from marl.agents.scripted import Random, Rush
+from marl.agents.scripted import Random
 from marl.envs.factories import Games
 from marl.envs.magent import codes
-from marl.envs.pettingzoo.game import ParallelGame
-from marl.envs.serial import Local
+from marl.envs.magent.rush import Rush
+from marl.envs.magent.wrapped import WrappedMAgentGame
+from marl.envs.serial import SerialGames
+from marl.envs.teams import spans_of
 from marl.envs.vector import VectorEnv
 from marl.errors import MarlError
 from tests.helpers import SMALL, game_from, small_battle
@@ -26,8 +28,12 @@ GAMES = {
 }
 
 
+def by_team(game, actions):
+    return [actions[span] for span in spans_of(game.teams)]
+
+
 def game_of(name="battle", **kwargs):
-    return Games(marl.load_config(env={"id": name, "kwargs": kwargs}).env, {}).take(1)[0]
+    return Games(marl.load_config(env={"id": name, "kwargs": kwargs}).env, {}).open(1)._games[0]
 
 
 def wrapper_observation(spec, stored):
@@ -49,7 +55,7 @@ def wrapper_observation(spec, stored):
 )
 def test_both_adapters_give_the_same_transitions(name, options):
     kwargs = GAMES[name] | options | {"max_cycles": 30 if name == "gather" else 150}
-    fast, general = game_of(name, **kwargs), ParallelGame(game_of(name, **kwargs).env)
+    fast, general = game_of(name, **kwargs), WrappedMAgentGame(game_of(name, **kwargs).env)
     rng, deaths = np.random.default_rng(0), 0
     choices = np.concatenate([[team.actions] * len(team.agents) for team in fast.teams])
     ours, theirs = fast.reset(5), general.reset(5)
@@ -68,7 +74,7 @@ def test_both_adapters_give_the_same_transitions(name, options):
         actions = rng.integers(choices)
         parts = np.split(actions, np.cumsum([len(team.agents) for team in fast.teams])[:-1])
         unmirrored = [team.action_order[own] for team, own in zip(fast.teams, parts, strict=True)]
-        ours, theirs = fast.step(actions), general.step(np.concatenate(unmirrored))
+        ours, theirs = fast.step(parts), general.step(unmirrored)
     assert fast.survivors() == general.survivors()
     assert deaths or name not in ("combined_arms", "tiger_deer")
 
@@ -91,10 +97,12 @@ def test_the_compact_code_keeps_every_health_level_and_both_decodings_agree():
 @pytest.mark.parametrize("wrapped", [False, True])
 def test_blue_takes_its_own_actions_on_the_first_step(wrapped):
     game = game_of(map_size=16)
-    game = ParallelGame(supersuit.dtype_v0(game.env, np.float32)) if wrapped else game
+    game = WrappedMAgentGame(supersuit.dtype_v0(game.env, np.float32)) if wrapped else game
     game.reset(3)
     before = game.positions()
-    game.step(np.repeat([STAY, WEST if wrapped else EAST], 6))  # unwrapped, it has a mirror
+    game.step(
+        by_team(game, np.repeat([STAY, WEST if wrapped else EAST], 6))
+    )  # unwrapped, it has a mirror
     np.testing.assert_array_equal(game.positions() - before, [[0, 0]] * 6 + [[-1, 0]] * 6)
 
 
@@ -109,7 +117,7 @@ def test_a_subclass_is_corrected_as_its_parent_is_and_keeps_its_own_step():
     game.reset(3)
     engine, blue = game.env.env, game.env.handles[1]
     before = engine.get_pos(blue)
-    reports = game.step(np.repeat([STAY, WEST], 6))
+    reports = game.step(by_team(game, np.repeat([STAY, WEST], 6)))
     np.testing.assert_array_equal(engine.get_pos(blue) - before, [[-1, 0]] * 6)
     np.testing.assert_array_equal(game.positions()[6:], engine.get_pos(blue))
     assert reports[1].rewards.tolist() == [7] * 6
@@ -130,7 +138,7 @@ def test_combined_arms_ends_when_one_unit_type_is_wiped_out(monkeypatch):
     game, stay, strike_east = game_of("combined_arms", map_size=16), [2, 6], 7
     reports = game.reset(1)
     while not any(report.terminated.any() for report in reports):
-        reports = game.step(np.array([strike_east, stay[1], *stay]))
+        reports = game.step(by_team(game, np.array([strike_east, stay[1], *stay])))
     assert all(report.terminated.all() for report in reports)
     assert game.survivors() == [1, 1, 1, 0]
 
@@ -150,17 +158,17 @@ def test_an_invalid_action_is_an_error_and_not_a_signal(action):
     game = game_of(map_size=12)
     game.reset(1)
     with pytest.raises(MarlError, match="from 0 to 20"):
-        game.step(np.full(4, action))
+        game.step(by_team(game, np.full(4, action)))
 
 
 @pytest.mark.parametrize("general", [False, True])
 def test_stepping_a_finished_game_is_an_error_and_not_a_signal(general):
     game = game_of(map_size=12, max_cycles=1)
-    game = ParallelGame(game.env) if general else game
+    game = WrappedMAgentGame(game.env) if general else game
     game.reset(1)
-    game.step(np.full(4, STAY))
+    game.step(by_team(game, np.full(4, STAY)))
     with pytest.raises(MarlError, match="reset it"):
-        game.step(np.full(4, STAY))
+        game.step(by_team(game, np.full(4, STAY)))
 
 
 @pytest.mark.parametrize("size", [6, 11, 10**6, "big", 20.5])
@@ -173,17 +181,20 @@ def test_an_impossible_map_is_refused(size):
 def test_twenty_battles_with_wipe_outs(size, minimap):
     games = [game_of(map_size=size, max_cycles=100, minimap_mode=minimap) for _ in range(4)]
     rng, episodes = np.random.default_rng(0), []
-    envs, players = VectorEnv(Local(games), rng), (Rush(games[0].teams[0]), Random())
+    envs, players = (
+        VectorEnv(SerialGames(games), rng),
+        (Rush(games[0].teams[0]), Random(games[0].teams[1])),
+    )
     while len(episodes) < 20:
         views = [envs.view(np.tile(np.arange(2) == team, (4, 1))) for team in range(2)]
         assert all(np.isfinite(view.observations).all() for view in views)
         envs.step([(v, player.act(v, rng)) for v, player in zip(views, players, strict=True)])
-        for game, episode in envs.settle().items():
-            episodes.append(episode)
-            envs.restart_afresh([game])
-    wipe_outs = [episode for episode in episodes if episode.survivors["blue"] == 0]
+        if ended := envs.settle():
+            episodes += ended.survivors.tolist()
+            envs.restart(ended.games)
+    wipe_outs = [red for red, blue in episodes if blue == 0]
     assert len(wipe_outs) >= 10
-    assert all(episode.survivors["red"] > 0 for episode in wipe_outs)
+    assert all(wipe_outs)
 
 
 def test_the_battle_mirror_is_the_known_permutation():
@@ -205,7 +216,7 @@ def test_twins_in_mirrored_places_see_and_do_the_same(name):
     for action in range(max(team.actions for team in game.teams)):
         own = [action % team.actions for team in game.teams[:half]]
         game.reset(2)
-        reports = game.step(np.array(own + own))
+        reports = game.step(by_team(game, np.array(own + own)))
         if 8 in game.positions()[:, 0]:
             continue  # both wanted the middle column, and the first to move got it
         for index in range(half):

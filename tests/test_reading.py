@@ -8,7 +8,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 
 import marl
 from marl.envs.factories import Games
-from marl.envs.serial import Local
+from marl.envs.serial import SerialGames
 from marl.envs.vector import VectorEnv
 from marl.errors import MarlError
 from tests.games import Toy
@@ -28,7 +28,7 @@ def brief(*overrides):
 
 
 def envs_of(env):
-    return VectorEnv(Local([game_from(lambda: env)]), np.random.default_rng(0))
+    return VectorEnv(SerialGames([game_from(lambda: env)]), np.random.default_rng(0))
 
 
 def advance(envs):
@@ -197,8 +197,8 @@ def test_an_end_for_all_ends_the_episode(how):
     last = [advance(envs) for _ in range(6)][-1]
     assert last.terminated.tolist() == [how == "terminations"] * 3
     assert len(last.truncated) == 3 * (how == "truncations")
-    episodes = [(e.length, e.returns, e.survivors) for e in envs.settle().values()]
-    assert episodes == [(6, {"agent": 18}, {"agent": 3})]
+    ended = envs.settle()
+    assert [own.tolist() for own in ended[1:4]] == [[6], [[18]], [[3]]]
 
 
 def test_a_time_limit_still_bootstraps_when_it_is_also_called_an_end_for_all():

@@ -13,7 +13,7 @@ import marl
 from marl.envs.observations import ObservationSpec
 from marl.errors import MarlError
 from marl.runs.policies import SavedPolicies
-from tests.helpers import ROOT, game_from, toy
+from tests.helpers import ROOT, game_from, read_one, toy
 from tests.odd_games import Sense, Traffic, pixels
 
 RUN = ROOT / "tests/fixtures/format-1-traffic"
@@ -63,7 +63,7 @@ def test_its_enum_and_tuple_keys_are_found():
     parts = [{"path": [key], "shape": [1]} for key in (1, "nose", ["hand", 1])]
     spec = TypeAdapter(ObservationSpec).validate_python({"view_shape": [3], "parts": parts})
     seen = {("hand", 1): [3], Sense.SMELL: [2], Sense.SIGHT: [1]}
-    assert spec.read(["agent"], [seen]).tolist() == [[1, 2, 3]]
+    assert read_one(spec, seen).tolist() == [[1, 2, 3]]
 
 
 def test_it_evaluates_to_the_same_returns():

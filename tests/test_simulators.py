@@ -168,7 +168,7 @@ def test_many_helpers_raise_the_limit_of_open_files_or_say_what_to_raise(monkeyp
 
 
 def test_an_endless_game_keeps_a_bounded_history(tmp_path, monkeypatch):
-    monkeypatch.setattr("marl.envs.vector.MAX_HISTORY", 20)
+    monkeypatch.setattr("marl.envs.history.MAX_HISTORY", 20)
     config = toy("Toy", "env.kwargs.length=1e9", steps=300)
     with marl.Trainer(config, tmp_path, progress=False) as trainer:
         trainer.train(200)

@@ -92,7 +92,7 @@ def test_a_failure_names_the_game_and_leaves_only_the_checkpoint(tmp_path, fault
 def test_by_default_workers_take_over_only_if_they_repeat_the_games(
     train, tmp_path, monkeypatch, pay, expected
 ):
-    monkeypatch.setattr("marl.envs.placement.usable_cores", lambda: 2)
+    monkeypatch.setattr("marl.training.build.usable_cores", lambda: 2)
     monkeypatch.setattr("marl.envs.placement.count_workers", lambda *_: 1)
     monkeypatch.setattr(Tunable, "pay", pay)  # which a new process cannot know
     config, run = toy("Toy", "env.id=tests.test_workers:Tunable"), tmp_path / "sliced"

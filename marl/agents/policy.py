@@ -17,6 +17,7 @@ from marl.mean_fields import MeanField
 from marl.mean_fields.running import RunningEstimator
 
 Columns = dict[str, np.ndarray]
+ROWS_AT_ONCE = 4096  # through a network on the CPU, so that its activations stay in the cache
 
 
 class Decision(NamedTuple):
@@ -114,13 +115,15 @@ class NetworkPolicy:
         frames |= {"observation": history, "present": np.ones((len(view), 1), bool)}
         widths = self.spec.network.all_outputs | self.spec.network.shared_outputs
         outputs = {name: np.empty((len(view), width), np.float32) for name, width in widths.items()}
-        for index, rows in self.shares(view):
-            own = {name: column[rows] for name, column in frames.items()}
+        for index, share in self.shares(view):
             network = self.networks[index]
-            inputs = self.spec.inputs(view.team.observation, own, network.cluster.fixes_shapes)
-            found = network.predict(inputs)
-            for name, output in outputs.items():
-                output[rows] = found[name]
+            most = ROWS_AT_ONCE if network.cluster.is_on_cpu else len(view)
+            for rows in _pieces(share, len(view), most):
+                own = {name: column[rows] for name, column in frames.items()}
+                inputs = self.spec.inputs(view.team.observation, own, network.cluster.fixes_shapes)
+                found = network.predict(inputs)
+                for name, output in outputs.items():
+                    output[rows] = found[name]
         if not all(np.isfinite(output).all() for output in outputs.values()):
             raise MarlError(
                 f"{view.team.name}'s network gave NaN or infinity; lower learner.learning_rate"
@@ -145,3 +148,10 @@ class NetworkPolicy:
         self._states.values = state["states"].copy()
         if self._estimator:
             self._estimator.set_state(state["memory"])
+
+
+def _pieces(rows: np.ndarray | slice, total: int, most: int) -> list[np.ndarray | slice]:
+    """Those rows, where a slice stands for all `total`, in runs of at `most` so many."""
+    if isinstance(rows, slice):
+        return [slice(start, start + most) for start in range(0, total, most)]
+    return [rows[start : start + most] for start in range(0, len(rows), most)]

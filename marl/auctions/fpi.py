@@ -15,13 +15,14 @@ from marl.auctions.mechanism import Mechanism
 from marl.auctions.menus import Offers, Options
 from marl.auctions.rollouts import RolloutBuffer
 from marl.auctions.valuations import make_valuations
-from marl.callbacks import Callback, EpisodeEvent
+from marl.callbacks import Dispatcher, EpisodeEvent
 from marl.config.schema import Config
 from marl.core.backends import backend_function
 from marl.core.batches import Batch
 from marl.core.interfaces import Backend, Loss, State
+from marl.core.metrics import episode_figures
 from marl.core.shards import process_rng, restore_rng, share
-from marl.envs.serial import Stepper
+from marl.envs.checked import CheckedEnv
 from marl.errors import MarlError
 from marl.learners.scheduled import ScheduledLearner, optimizer_of
 from marl.runs import footprint
@@ -36,7 +37,7 @@ REACH = 10  # in units of 1 / beta: an option further behind the best weighs und
 class AuctionTask:
     def __init__(self, config: Config, is_resumed: bool) -> None:
         self._config, self.device = config, config.fastest_device
-        self.evaluation_games: Stepper | None = None
+        self.evaluation_games: CheckedEnv | None = None
         self.slice: Callable[[], AbstractContextManager[None]] = nullcontext
         self._init = (
             None if is_resumed or not config.init else RunFolder.open(config.init).read_result()
@@ -47,16 +48,16 @@ class AuctionTask:
     def describe(self) -> str:
         return ""
 
-    def memory(self, callbacks: Callback) -> Counter[str]:
+    def memory(self, callbacks: Dispatcher) -> Counter[str]:
         spec = Market.of(self._config.auction, demand=None, unit=1.0).network_spec(is_actor=True)
         return footprint.of_network(
             spec, 2 * footprint.WEIGHT_COPIES, self._config.learner.batch_size
         )
 
-    def prepare(self, callbacks: Callback, spare_bytes: float) -> None:
+    def prepare(self, callbacks: Dispatcher, spare_bytes: float) -> None:
         """It has no helper processes."""
 
-    def start(self, backend: Backend, callback: Callback) -> "AuctionLoop":
+    def start(self, backend: Backend, callback: Dispatcher) -> "AuctionLoop":
         return AuctionLoop(self._config, backend, callback, self._init)
 
 
@@ -64,7 +65,7 @@ class AuctionLoop:
     """`init` is the result of a run whose prices to start from."""
 
     def __init__(
-        self, config: Config, backend: Backend, callback: Callback, init: State | None
+        self, config: Config, backend: Backend, callback: Dispatcher, init: State | None
     ) -> None:
         self._settings, self._backend, self._callback = config.auction, backend, callback
         self._rank = backend.cluster.rank
@@ -105,6 +106,8 @@ class AuctionLoop:
         sales = market.sell(self._actor.network, self._valuations, self._rng, self._episodes, noise)
         visits = RolloutBuffer(sales, self._freeze_critic(), settings.td_lambda)
         returns = {"seller": visits.revenue * market.unit}
+        for name, value in episode_figures(market.buyers, returns, {}).items():
+            self._callback.averages.add(name, value)
         self._callback.on_episode_end(
             EpisodeEvent(
                 steps=steps + settings.iteration_steps,

@@ -34,6 +34,11 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--seed": {"type": _whole_number, "help": "fixes every random choice"},
     "--steps": {"type": _whole_number, "help": "the run's total of actions by learning agents"},
     "--replicas": {"type": _whole_number, "help": "data-parallel devices on this machine"},
+    "--agent-returns": {
+        "action": "store_const",
+        "const": True,
+        "help": "with --json, give each agent's return even in a game of over 100,000",
+    },
     "--games": {"type": _whole_number, "help": "for each pairing (20), or of an auction (200,000)"},
     "--against": {"help": "random (the default), rush, champion, module:function or a run folder"},
     "--json": {"action": "store_true", "help": "print one JSON object and nothing else"},
@@ -82,7 +87,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     add(
         "evaluate",
         "score a run",
-        "run --against --games --seed --backend --device --json key=value",
+        "run --against --games --seed --backend --device --json --agent-returns key=value",
         against={"nargs": "+", "action": "extend"},
         seed=seed,
     )

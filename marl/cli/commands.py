@@ -79,9 +79,8 @@ def _evaluate(arguments: Arguments) -> None:
 
     def play() -> Any:
         against = arguments.against or ["random"]
-        return marl.evaluate(
-            arguments.run, against, games=arguments.games, **_play_options(arguments)
-        )
+        options = _pick(arguments, "games agent_returns") | _play_options(arguments)
+        return marl.evaluate(arguments.run, against, **options)
 
     _report(arguments, play, describe_evaluation)
 

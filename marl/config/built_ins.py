@@ -25,6 +25,7 @@ MAGENT_GAMES = {
     "gather_v5": 0,
     "tiger_deer_v4": 10,
 }
+MAGENT_VIEW_OPTIONS = ("minimap_mode", "extra_features")  # each adds to what an agent sees
 GAMES = {
     **{name.rpartition("_")[0]: f"magent2.environments.{name}" for name in MAGENT_GAMES},
     **{name: f"magent2.environments.{name}" for name in MAGENT_GAMES},
@@ -33,7 +34,16 @@ GAMES = {
     "ising": "marl.envs:Ising",
     "squeeze": "marl.envs:GaussianSqueeze",
 }
-SCRIPTS = ("random", "rush")
+# The forms in which these are trained. The names above are of their PettingZoo classes.
+BATCHED_GAMES = {
+    "beach_bar": "marl.envs:BatchedBeachBar",
+    "congestion": "marl.envs:BatchedCongestion",
+    "ising": "marl.envs:BatchedIsing",
+    "squeeze": "marl.envs:BatchedSqueeze",
+}
+# For an env.id of LIBRARY:GAME, what is called with GAME.
+LIBRARIES = {"vmas": "marl.envs.vmas:Vmas", "gymnasium": "marl.envs.tuples:make"}
+SCRIPTS = {"random": "marl.agents.scripted:Random", "rush": "marl.envs.magent.rush:Rush"}
 CHAMPION = "champion"
 
 

@@ -34,7 +34,7 @@ class EnvConfig(Section):
 
     id: str | None = None
     kwargs: dict[str, JsonValue] = Field(default={})
-    games: Annotated[Count, Field(le=1024)] = 4
+    games: Annotated[Count, Field(le=100_000_000)] = 4
     workers: Annotated[Whole, Field(le=1024)] | Literal["auto"] = "auto"
     time_limit: Count | None = None
     channels_first: bool | None = None

@@ -2,9 +2,20 @@
 
 import math
 import warnings
+from collections.abc import Mapping
+from typing import Any
 
 MAX_FIGURES = 10_000  # names in one line
 TOTAL_RETURN = "total_return"  # of the teams that learn, logged where there are several
+
+
+def episode_figures(
+    length: Any, returns: Mapping[str, Any], survivors: Mapping[str, Any]
+) -> dict[str, Any]:
+    """An episode's numbers under the names that the log gives them. The last two are by team."""
+    kinds = {"return": returns, "survivors": survivors}
+    by_team = {f"{kind}/{team}": x for kind, own in kinds.items() for team, x in own.items()}
+    return by_team | {"episode_length": length}
 
 
 class Averages:

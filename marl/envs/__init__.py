@@ -1,7 +1,16 @@
-"""Environments as arrays over living agents, and the games that the package ships."""
+"""The adapters that turn each kind of environment into arrays, and the games that ship."""
 
-from marl.envs.games.drifting import BeachBar, Congestion
-from marl.envs.games.ising import Ising
-from marl.envs.games.squeeze import GaussianSqueeze
+from marl.envs.games.drifting import BatchedBeachBar, BatchedCongestion, BeachBar, Congestion
+from marl.envs.games.ising import BatchedIsing, Ising
+from marl.envs.games.squeeze import BatchedSqueeze, GaussianSqueeze
 
-__all__ = ["BeachBar", "Congestion", "GaussianSqueeze", "Ising"]
+__all__ = [
+    "BatchedBeachBar",
+    "BatchedCongestion",
+    "BatchedIsing",
+    "BatchedSqueeze",
+    "BeachBar",
+    "Congestion",
+    "GaussianSqueeze",
+    "Ising",
+]

@@ -1,5 +1,6 @@
-"""From `env.id`, or a factory, to games."""
+"""From `env.id`, or a factory, to a simulator that can be stepped."""
 
+import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
@@ -7,15 +8,24 @@ from functools import partial
 from types import ModuleType
 from typing import Any, Self
 
+import gymnasium
 from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.utils.conversions import aec_to_parallel
 
-from marl.config.built_ins import GAMES, MAGENT_GAMES, short_name
+from marl.config.built_ins import BATCHED_GAMES, GAMES, LIBRARIES, MAGENT_GAMES, short_name
 from marl.config.schema import EnvConfig, TeamConfig
-from marl.envs.magent.engine import is_magent
+from marl.envs.arrays.games import ArrayGames
+from marl.envs.arrays.layout import Layout, describe
+from marl.envs.batched import BatchedEnv
+from marl.envs.checked import CheckedEnv
+from marl.envs.magent.engine import has_engine, is_magent
 from marl.envs.magent.game import MAgentGame
+from marl.envs.magent.wrapped import WrappedMAgentGame
+from marl.envs.observations import ObservationSpec
 from marl.envs.pettingzoo.game import ParallelGame
-from marl.envs.teams import Game, TeamSpec
+from marl.envs.serial import Game, SerialGames
+from marl.envs.teams import TeamSpec
+from marl.envs.tuples import TupleEnv
 from marl.errors import MarlError, blaming, suggest
 from marl.system.fingerprints import Variables, variables_near
 from marl.system.imports import import_named
@@ -23,13 +33,21 @@ from marl.system.imports import import_named
 Factory = Callable[..., Any]
 
 MAX_MAP_SIZE = 2000
+MAX_SERIAL_GAMES = 1024  # of environments that hold one game each
+_BATCHED_HINT = (
+    "a factory of a BatchedEnv must be the subclass itself, a partial of it, or a function "
+    "annotated with `-> marl.BatchedEnv`"
+)
 
 
 class Games:
-    """Makes a config's games as they are needed, and closes each once.
+    """Makes a config's environments as they are needed, and closes each once.
 
     Teams in `saved` keep their agents and their reading of observations, as their policies need.
     """
+
+    specs: tuple[TeamSpec, ...]  # these two are known once `make` has been called
+    independent_games: bool
 
     def __init__(
         self,
@@ -38,37 +56,61 @@ class Games:
         factory: Factory | None = None,
         saved: Sequence[TeamSpec] = (),
     ) -> None:
-        self._kwargs, self._channels_first, self._saved = env.kwargs, env.channels_first, saved
-        loaded, self.factory = set(sys.modules), factory or _find_factory(env.id, env.kwargs)
-        self._is_built_in = is_built_in(env.id)
+        self._kwargs, self._saved = env.kwargs, saved
+        self._channels_first = bool(env.channels_first)
+        loaded, self.factory = set(sys.modules), factory or _find_factory(env)
+        self.is_built_in = is_built_in(env.id) and not factory
+        self.is_batched = is_batched(self.factory)
+        if self.is_batched and "games" in env.kwargs:
+            raise MarlError("a batched environment's `games` is env.games, so not in env.kwargs")
+        if not self.is_batched and env.games > MAX_SERIAL_GAMES:
+            raise MarlError(
+                f"env.games must be at most {MAX_SERIAL_GAMES}, got {env.games}; "
+                "only a marl.BatchedEnv may have more"
+            )
         self.variables = self.read_variables()  # before any game is made, which may change them
         self.reachable = self.variables.keys() & loaded  # modules that a script may have changed
         self.rosters = {name: t.agents for name, t in teams.items() if t.agents is not None}
         self._games: list[Game] = []
+        self._batch: tuple[int, BatchedEnv, Layout] | None = None
         self._cores: dict[int, Any] = {}
         self._closers = ExitStack()
 
     def read_variables(self) -> Variables:
         """Those of the game's own modules, as they are now."""
-        return {} if self._is_built_in else variables_near(self.factory)
+        return {} if self.is_built_in else variables_near(self.factory)
 
-    def take(self, count: int) -> list[Game]:
-        """The first `count` games."""
+    def make(self, count: int, begin: Callable[[int], None] = lambda game: None) -> None:
+        """Have that many games at hand. `begin` is told which is about to be made."""
         with blaming("making the environment"):
-            while len(self._games) < count:
-                env = self.factory(**self._kwargs)
-                if id(core := getattr(env, "unwrapped", env)) in self._cores:
-                    raise MarlError("the environment's factory must return a new one at each call")
-                self._cores[id(core)] = core
-                self._closers.push(partial(_close, env))
-                self._games.append(
-                    _adapt(env, self.rosters, self._saved, bool(self._channels_first))
-                )
-        return self._games[:count]
+            if self.is_batched and not (self._batch and self._batch[0] == count):
+                self._make_batch(count)
+            while not self.is_batched and len(self._games) < count:
+                begin(len(self._games))
+                self._make_game()
+
+    def open(
+        self,
+        count: int,
+        views: Mapping[str, ObservationSpec] | None = None,
+        first: int = 0,
+        begin: Callable[[int], None] = lambda game: None,
+    ) -> CheckedEnv:
+        """A simulator of that many games, which messages count from `first`.
+
+        `views` are what each team's player was trained on, where a game can show less than it has.
+        """
+        self.make(count, begin)
+        if self._batch:
+            return ArrayGames(*self._batch[1:], count, first)
+        games = self._games[:count]
+        if views and isinstance(games[0], MAgentGame):
+            games = [MAgentGame(game.env, views) for game in games]
+        return SerialGames(games, begin)
 
     def close(self) -> None:
         """Close those that have been made."""
-        self._games, self._cores = [], {}
+        self._games, self._batch, self._cores = [], None, {}
         self._closers.close()
 
     def __enter__(self) -> Self:
@@ -76,6 +118,51 @@ class Games:
 
     def __exit__(self, *failure: Any) -> None:
         self._closers.__exit__(*failure)
+
+    def _make_batch(self, count: int) -> None:
+        self.close()
+        env = self.factory(games=count, **self._kwargs)
+        self._closers.push(partial(_close, env))
+        if not isinstance(env, BatchedEnv):
+            raise MarlError(f"the factory returned a {type(env).__name__}, not a marl.BatchedEnv")
+        layout = Layout(describe(env, self._saved, self._channels_first), self.rosters, self._saved)
+        self._batch, self.specs = (count, env, layout), layout.specs
+        self.independent_games = bool(env.independent_games)
+
+    def _make_game(self) -> None:
+        try:
+            env = self.factory(**self._kwargs)
+        except TypeError as error:
+            if "'games'" in str(error):
+                raise MarlError(
+                    f"the factory was given no `games` ({error}): {_BATCHED_HINT}"
+                ) from error
+            raise
+        if id(core := getattr(env, "unwrapped", env)) in self._cores:
+            raise MarlError("the environment's factory must return a new one at each call")
+        self._cores[id(core)] = core
+        self._closers.push(partial(_close, env))
+        self._games.append(_adapt(env, self.rosters, self._saved, self._channels_first))
+        self.specs, self.independent_games = self._games[0].teams, True
+
+
+def is_batched(factory: Factory) -> bool:
+    """Whether it makes a BatchedEnv, by its class or its annotation, without calling it."""
+    while isinstance(factory, partial):
+        factory = factory.func
+    made: Any = factory
+    if not isinstance(factory, type):
+        with suppress(TypeError, ValueError):  # some callables have no signature
+            made = inspect.signature(factory).return_annotation
+    if isinstance(made, str):  # an annotation that was left as text, such as "marl.BatchedEnv"
+        first, *rest = made.strip("'\"").split(".")
+        if [first, *rest][-1] == BatchedEnv.__name__:
+            return True
+        owner = getattr(factory, "__self__", None)
+        made = getattr(inspect.unwrap(factory), "__globals__", {}).get(first, owner)
+        for name in rest:
+            made = getattr(made, name, None)
+    return isinstance(made, type) and issubclass(made, BatchedEnv)
 
 
 def _close(env: Any, failure: type[BaseException] | None, *_: object) -> None:
@@ -90,10 +177,16 @@ def is_built_in(name: str | None) -> bool:
     return short_name(str(name), GAMES) in GAMES
 
 
-def _find_factory(name: str | None, kwargs: Mapping[str, Any]) -> Factory:
+def _find_factory(env: EnvConfig) -> Factory:
+    name, kwargs = env.id, env.kwargs
     if name is None:
         raise MarlError("env.id is not set; name an environment, or pass a factory as `env`")
-    path = GAMES.get(short_name(name, GAMES), name)
+    library, _, game = name.partition(":")
+    if game and library in LIBRARIES:
+        # The run's own limit takes the place of the default that VMAS is given.
+        limits = {"max_steps": None} if library == "vmas" and env.time_limit else {}
+        return partial(import_named(LIBRARIES[library], "env.id"), game, **limits)
+    path = (GAMES | BATCHED_GAMES).get(short_name(name, GAMES), name)
     if smallest := MAGENT_GAMES.get(path.partition(":")[0].removeprefix("magent2.environments.")):
         size = kwargs.get("map_size", smallest)
         if not isinstance(size, int) or not smallest <= size <= MAX_MAP_SIZE:
@@ -115,6 +208,10 @@ def _find_factory(name: str | None, kwargs: Mapping[str, Any]) -> Factory:
 def _adapt(
     env: Any, rosters: Mapping[str, Sequence[str]], saved: Sequence[TeamSpec], channels_first: bool
 ) -> Game:
+    if isinstance(env, BatchedEnv):
+        raise MarlError(f"the factory was given no `games`: {_BATCHED_HINT}")
+    if isinstance(env, gymnasium.Env) and not hasattr(env, "possible_agents"):
+        env = TupleEnv(env)
     if isinstance(env, AECEnv):
         if not getattr(env, "metadata", {}).get("is_parallelizable"):
             raise MarlError(
@@ -128,4 +225,5 @@ def _adapt(
         )
     if is_magent(env) and not rosters:
         return MAgentGame(env)
-    return ParallelGame(env, rosters, saved, channels_first)
+    kind = WrappedMAgentGame if has_engine(getattr(env, "unwrapped", env)) else ParallelGame
+    return kind(env, rosters, saved, channels_first)

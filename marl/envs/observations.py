@@ -15,7 +15,7 @@ import numpy as np
 
 from marl.core.batches import CodedRows, SparseRows
 from marl.core.specs import Shape
-from marl.envs.pettingzoo.reading import cast, read_arrays
+from marl.envs.numbers import cast
 from marl.errors import MarlError
 
 INNER_KEY = "observation"  # beside a mask; many environments declare the space of this alone
@@ -32,6 +32,18 @@ def plain_key(key: Any) -> Any:
     if isinstance(key, bytes):
         return key.decode()
     return key if isinstance(key, str | int | float | None) else str(key)
+
+
+def own_key(branch: Any, key: Any) -> Any:
+    """The key of that dict which a spec's plain key stands for."""
+    if isinstance(branch, Mapping) and key not in branch:
+        return next((other for other in branch if plain_key(other) == key), key)
+    return key
+
+
+def leaf_name(path: Sequence[Any]) -> str:
+    """What a message calls that part of an observation."""
+    return "observation" + "".join(f"[{key!r}]" for key in path)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,11 +88,14 @@ class ObservationSpec:
         ends = accumulate(part.size for part in self.parts)
         return sum(end <= self.view_size for end in ends) if len(self.view_shape) == 3 else 0
 
-    def read(self, agents: Sequence[Any], observations: Sequence[Any]) -> np.ndarray:
-        """One row for each agent, as it is kept."""
-        if not agents:
-            return self.blank(0)
-        rows = self._join(agents, observations)
+    @property
+    def leaves(self) -> tuple[Part, ...]:
+        """The arrays that make up one observation, as the environment gives it."""
+        return self.parts
+
+    def encode(self, agents: Sequence[Any], leaves: Sequence[np.ndarray]) -> np.ndarray:
+        """The agents' stored rows, from each leaf as [agents, size]. Errors name an agent."""
+        rows = self._join(agents, leaves)
         if rows.dtype.kind == "f" and not (finite := np.isfinite(rows)).all():
             culprit = agents[finite.all(axis=1).argmin()]
             raise MarlError(f"the observation of {culprit} holds NaN or infinity")
@@ -115,10 +130,9 @@ class ObservationSpec:
         """Equal for two specs that give a network the same inputs."""
         return replace(self, strict=False)
 
-    def _join(self, agents: Sequence[Any], observations: Sequence[Any]) -> np.ndarray:
-        if any(isinstance(seen, dict) and INNER_KEY in seen for seen in observations):
-            observations = [_unwrap(self.parts[0].path, seen) for seen in observations]
-        columns = [_read_part(self, part, agents, observations) for part in self.parts]
+    def _join(self, agents: Sequence[Any], leaves: Sequence[np.ndarray]) -> np.ndarray:
+        pairs = zip(self.parts, leaves, strict=True)
+        columns = [_encode_part(self, part, agents, values) for part, values in pairs]
         if (count := self.images) > 1:
             shape = (len(agents), *self.view_shape[:2], -1)
             planes = [image.reshape(shape) for image in columns[:count]]
@@ -126,19 +140,10 @@ class ObservationSpec:
         return columns[0] if len(columns) == 1 else np.concatenate(columns, axis=1)
 
 
-def _unwrap(path: tuple[Any, ...], seen: Any) -> Any:
-    is_wrapped = isinstance(seen, dict) and INNER_KEY in seen and not (path and path[0] in seen)
-    return seen[INNER_KEY] if is_wrapped else seen
-
-
-def _read_part(
-    spec: ObservationSpec, part: Part, agents: Sequence[Any], leaves: Sequence[Any]
+def _encode_part(
+    spec: ObservationSpec, part: Part, agents: Sequence[Any], values: np.ndarray
 ) -> np.ndarray:
-    what = "observation"
-    for key in part.path:
-        leaves = _descend(agents, leaves, key, what)
-        what += f"[{key!r}]"
-    values = read_arrays(agents, leaves, part.shape, what, spec.strict)
+    what = leaf_name(part.path)
     if part.channels_first:
         values = np.moveaxis(values.reshape(-1, *part.shape), 1, -1).reshape(len(agents), -1)
     if not part.categories:
@@ -154,17 +159,3 @@ def _read_part(
                 f"and its space has the whole numbers from {start} to {start + count - 1}"
             )
     return np.concatenate(one_hots, axis=1, dtype=spec.dtype)
-
-
-def _descend(agents: Sequence[Any], branches: Sequence[Any], key: Any, what: str) -> list[Any]:
-    own = key
-    if isinstance(first := branches[0], Mapping) and key not in first:
-        own = next((other for other in first if plain_key(other) == key), key)
-    children = []
-    try:
-        for branch in branches:
-            children.append(branch[own])
-    except (KeyError, IndexError, TypeError) as error:
-        culprit = agents[len(children)]
-        raise MarlError(f"the {what} of {culprit} lacks the {key!r} of its space") from error
-    return children

@@ -1,79 +1,90 @@
-"""Chooses where a run's games are stepped."""
+"""Chooses whether a run's games are stepped in this process or in workers."""
 
 import os
 import time
 import warnings
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from copy import deepcopy
 from statistics import median
 from typing import Any
 
-from marl.config.schema import Config
-from marl.envs.factories import Factory, Games, is_built_in
-from marl.envs.serial import Local, Moved, Order, Stepper
-from marl.envs.workers import Remote, unseen_change
+import numpy as np
+
+from marl.config.schema import EnvConfig
+from marl.core.interfaces import State
+from marl.envs.checked import Arrays, CheckedEnv, nothing
+from marl.envs.factories import Factory, Games
+from marl.envs.teams import spans_of
+from marl.envs.workers import WorkerPool, unseen_change
 from marl.errors import MarlError
 from marl.process import owns_process
 from marl.system.fingerprints import Variables, changed
 from marl.system.imports import is_importable, name_of
-from marl.system.machine import usable_cores
 
 TRIAL_STEPS = 8
 WORTH_SECONDS = 5.0  # of stepping in the whole run; starting workers takes one or two
 WORTH_ROUND_SECONDS = 1e-3  # a shorter round would spend its gain on messages
+WORTH_AGENT_SECONDS = 0.5e-6  # and so would a shorter step of one agent
 HEAVY_AGENT_SECONDS = 40e-6  # about what acting and learning cost for one agent's step
 
 
 class Stepping:
-    """Where one run's games live. `games` has made one, and `stack` ends any workers.
+    """Where one run's games live. `games` has made some, and `stack` ends any workers.
 
     A run `is_watched` if it has callbacks, which may well change the user's own game from outside.
     """
 
     def __init__(
         self,
-        config: Config,
+        env: EnvConfig,
         games: Games,
         factory: Factory | None,
         is_watched: bool,
+        timeout: float,
         stack: ExitStack,
     ) -> None:
-        self._is_watched = is_watched and not is_built_in(config.env.id)
+        self._is_watched = is_watched and not games.is_built_in
         self._left: Variables = {}  # as they were when the program last took over
         self._advice = ""  # how to do without workers, if there are any
-        self._config, self._games, self._factory, self._stack = config, games, factory, stack
-        self._teams = games.take(1)[0].teams
-        self._env = config.env.model_copy(update={"id": name_of(factory)} if factory else {})
+        self._games, self._factory, self._timeout, self._stack = games, factory, timeout, stack
+        self._env = env.model_copy(update={"id": name_of(factory)} if factory else {})
         self._obstacle = "they need a POSIX system" * (os.name != "posix")
         if not is_importable(str(self._env.id)):
             self._obstacle = f"they cannot import {self._env.id}"
 
-    def for_training(self, most_workers: int) -> Stepper:
-        """`auto` takes no more than `most_workers`."""
-        config, env = self._config, self._config.env
-        if env.workers == "auto":
-            local = Local(self._games.take(env.games))
-            cores, most = usable_cores() // config.replicas, min(env.games, most_workers)
-            if self._factory or self._is_watched or self._obstacle or min(cores, most) < 2:
-                return local
-            return Chooser(local, config.steps, cores, most, self._start, self._stack)
-        if env.workers and self._obstacle:
+    def for_training(self, steps: int, cores: int, most: int, shares: int = 0) -> CheckedEnv:
+        """The simulator of a run of that many steps. `auto` takes at `most` so many workers.
+
+        `shares` is the number of simulators whose states a resumed run has.
+        """
+        env, games = self._env, self._games
+        workers = env.workers if env.workers != "auto" else shares * (shares > 1)
+        if workers and self._obstacle:
             warnings.warn(
                 f"games are stepped without env.workers, since {self._obstacle}", stacklevel=1
             )
-        elif env.workers:
-            self._games.close()  # a simulator may allow no more at once than the run asks for
-            remote = self._stack.enter_context(self._start(min(env.workers, env.games), _warn))
+        elif workers:
+            if not games.independent_games:
+                _warn(
+                    "the environment does not say independent_games = True, so the result may "
+                    "depend on the number of workers; say so if each game follows from its own seed"
+                )
+            games.close()  # a simulator may allow no more at once than the run asks for
             self._advice = "set env.workers=0"
-            return remote
-        return Local(self._games.take(env.games))
+            return self._stack.enter_context(self._start(min(workers, env.games), _warn))
+        local, most = games.open(env.games), min(env.games, most)
+        is_tied = self._factory or self._is_watched or self._obstacle or shares
+        if env.workers != "auto" or is_tied or not games.independent_games or min(cores, most) < 2:
+            return local
+        return Chooser(local, steps, cores, most, self._start, self._stack)
 
-    def for_evaluation(self) -> Stepper | None:
+    def for_evaluation(self) -> CheckedEnv | None:
         """A worker with one game, if the user's simulator may allow this process no second one."""
-        env = self._config.env
+        env, games = self._env, self._games
         has_workers = env.workers not in (0, "auto") and not self._obstacle
-        if env.games > 1 or has_workers or is_built_in(env.id):
+        if env.games > 1 or has_workers or games.is_built_in or games.is_batched:
             return None
         try:
             if self._obstacle:
@@ -82,7 +93,7 @@ class Stepping:
                 _refuse(
                     "a callback's changes would not reach them; if it makes none, set env.workers=1"
                 )
-            remote = self._stack.enter_context(self._start(1, _refuse))
+            pool = self._stack.enter_context(self._start(1, _refuse))
         except MarlError as error:
             warnings.warn(
                 f"evaluation makes a second environment in this process, though env.games is 1, "
@@ -90,9 +101,9 @@ class Stepping:
                 stacklevel=1,
             )
             return None
-        remote.on_doubt = lambda _: None  # it has one game, whatever the generator
+        pool.on_doubt = lambda _: None  # it has one game, whatever the generator
         self._advice = "set env.games=2, so that evaluation needs no worker"
-        return remote
+        return pool
 
     @contextmanager
     def slice(self) -> Iterator[None]:
@@ -102,9 +113,8 @@ class Stepping:
         yield
         self._left = self._games.read_variables() if self._advice else {}
 
-    def _start(self, workers: int, on_doubt: Callable[[str], object]) -> Remote:
-        timeout = self._config.worker_timeout
-        return Remote(self._env, self._games, self._teams, workers, timeout, on_doubt)
+    def _start(self, workers: int, on_doubt: Callable[[str], object]) -> WorkerPool:
+        return WorkerPool(self._env, self._games, workers, self._timeout, on_doubt)
 
 
 def _warn(doubt: str) -> None:
@@ -120,10 +130,10 @@ def count_workers(round_seconds: float, games: int, agents: int, steps: int, cor
     each = round_seconds / (games * agents)
     workers = min(games, cores if each >= HEAVY_AGENT_SECONDS else cores - 2)
     is_worth_it = round_seconds >= WORTH_ROUND_SECONDS and each * steps >= WORTH_SECONDS
-    return workers if is_worth_it and workers > 1 else 0
+    return workers if is_worth_it and each >= WORTH_AGENT_SECONDS and workers > 1 else 0
 
 
-class Chooser:
+class Chooser(CheckedEnv):
     """Times the first steps here, and hands over to workers if they pay and repeat those steps.
 
     So an environment that a new process would find changed stays where it is.
@@ -131,50 +141,72 @@ class Chooser:
 
     def __init__(
         self,
-        local: Local,
+        local: CheckedEnv,
         steps: int,
         cores: int,
         most: int,
-        start: Callable[..., Remote],
+        start: Callable[..., WorkerPool],
         stack: ExitStack,
     ) -> None:
-        self.teams, self.count = local.teams, local.count
+        self.specs, self.games, self.restored_by = local.specs, local.games, local.restored_by
         self._steps, self._cores, self._start, self._stack = steps, cores, start, stack
-        self._most = most
-        self._chosen: Stepper = local
-        self._log: list[tuple[Order, list[int]]] = []
-        self._seconds: list[float] | None = []  # None once the choice is made
+        self._most, self._chosen = most, local
+        # Each call so far, and a checksum of its result. None once the choice is made.
+        self._log: list[tuple[Callable[[CheckedEnv], Arrays], Any, int]] | None = []
+        self._seconds: list[float] = []
 
-    def send(self, order: Order) -> None:
-        if self._seconds and len(self._seconds) == TRIAL_STEPS:
-            self._choose(median(self._seconds))
-            self._seconds, self._log = None, []
-        self._order = order
-        self._chosen.send(order)
+    def reset(self, games: np.ndarray, seeds: np.ndarray) -> Arrays:
+        own = games.copy(), seeds.copy()
+        return self._call(lambda env: env.reset(*own), slice(None))
 
-    def receive(self) -> list[Any]:
-        began, order = time.perf_counter(), self._order
-        answers = self._chosen.receive()
-        if self._seconds is not None:
-            if order.method == "step":
-                self._seconds.append((time.perf_counter() - began) * self.count / len(order.games))
-            self._log.append((order, _digest(answers)))
-        return answers
+    def step(
+        self,
+        actions: Mapping[str, np.ndarray],
+        playing: np.ndarray | None = None,
+        meanwhile: Callable[[], None] = nothing,
+    ) -> Arrays:
+        if self._log is not None and len(self._seconds) == TRIAL_STEPS:
+            self._choose(self._log)
+            self._log = None
+        if self._log is None:
+            return self._call(lambda env: env.step(actions, playing, meanwhile), None)
+        meanwhile()
+        own, rows = deepcopy((actions, playing)), slice(None) if playing is None else playing.copy()
+        arrays = self._call(lambda env: env.step(*own), rows)
+        self._seconds.append(self._latest / (1 if playing is None else max(playing.mean(), 1e-9)))
+        return arrays
 
-    def _choose(self, seconds: float) -> None:
-        agents = sum(len(team.agents) for team in self.teams)
-        workers = min(
-            count_workers(seconds, self.count, agents, self._steps, self._cores), self._most
-        )
-        if not workers:
+    def positions(self) -> np.ndarray:
+        return self._chosen.positions()
+
+    def edges(self) -> np.ndarray | None:
+        return self._chosen.edges()
+
+    def survivors(self, games: np.ndarray) -> np.ndarray:
+        return self._chosen.survivors(games)
+
+    def get_state(self) -> list[State]:
+        return self._chosen.get_state()
+
+    def _call(self, call: Callable[[CheckedEnv], Arrays], rows: Any) -> Arrays:
+        """`rows` are those of its result that mean something."""
+        began = time.perf_counter()
+        arrays = call(self._chosen)
+        self._latest, self.metrics = time.perf_counter() - began, self._chosen.metrics
+        if self._log is not None:
+            self._log.append((call, rows, _digest(arrays, rows)))
+        return arrays
+
+    def _choose(self, log: list[tuple[Callable[[CheckedEnv], Arrays], Any, int]]) -> None:
+        agents, seconds = spans_of(self.specs)[-1].stop, median(self._seconds)
+        workers = count_workers(seconds, self.games, agents, self._steps, self._cores)
+        if not (workers := min(workers, self._most)):
             return
         with suppress(MarlError), ExitStack() as trial:
-            remote = trial.enter_context(self._start(workers, _refuse))
-            for order, digest in self._log:
-                remote.send(order)
-                if _digest(remote.receive()) != digest:
-                    return
-            self._chosen, remote.on_doubt = remote, _warn
+            pool = trial.enter_context(self._start(workers, _refuse))
+            if any(_digest(call(pool), rows) != digest for call, rows, digest in log):
+                return
+            self._chosen, pool.on_doubt = pool, _warn
             self._stack.enter_context(trial.pop_all())
             if not owns_process():
                 warnings.warn(
@@ -184,11 +216,11 @@ class Chooser:
                 )
 
 
-def _digest(blocks: list[Any]) -> list[int]:
-    """A checksum of each team's each array, however the games are divided into blocks."""
-    moves = [block.steps for block in blocks if isinstance(block, Moved)]
-    return [
-        zlib.crc32(b"".join(array.tobytes() for array in column if array is not None))
-        for team in zip(*moves, strict=True)
-        for column in zip(*team, strict=True)
-    ]
+def _digest(arrays: Mapping[str, Any], rows: Any) -> int:
+    """A checksum of all that those games' rows say about the living."""
+    digest = 0
+    for team in arrays.values():
+        alive = team["alive"][rows]
+        for array in (alive, *(own[rows][alive] for own in team.values())):
+            digest = zlib.crc32(array.tobytes(), digest)
+    return digest

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache, partial
+from typing import Self
 
 import numpy as np
 
@@ -31,6 +32,36 @@ class Population:
         self.vectors = np.zeros((0, width), np.float32) if has_vectors else None
         self._legal: np.ndarray | None = None
         self._scene: tuple[np.ndarray, Scene] | None = None
+
+    @classmethod
+    def of_games(
+        cls,
+        teams: Sequence[TeamSpec],
+        games: int,
+        positions: Callable[[], np.ndarray],
+        edges: Callable[[], np.ndarray | None],
+    ) -> Self:
+        """All agents of that many games, keyed game by game. The functions go by those keys."""
+        sizes = [len(team.agents) for team in teams]
+        everyone = games * sum(sizes)
+        population = cls(
+            teams,
+            lambda keys: positions().take(keys, axis=0),
+            lambda keys: _edges_among(keys, edges(), everyone),
+        )
+        population.extend(
+            np.repeat(np.arange(games), sum(sizes)),
+            np.tile(np.repeat(np.arange(len(sizes)), sizes), games),
+            np.tile(np.concatenate([np.arange(size) for size in sizes]), games),
+        )
+        return population
+
+    def tables(self) -> dict[str, np.ndarray]:
+        """All that changes as the games go on, by name."""
+        tables = {f"observations {i}": own for i, own in enumerate(self._tables.values())}
+        optional = {"vectors": self.vectors, "legal": self._legal}
+        tables |= {name: own for name, own in optional.items() if own is not None}
+        return tables | {"alive": self.alive, "actions": self.actions}
 
     def extend(self, games: np.ndarray, teams: np.ndarray, members: np.ndarray) -> None:
         """Give these agents the next keys."""
@@ -112,6 +143,16 @@ class Population:
             rows=rows,
             first=self.actions[keys] == NO_ACTION,
         )
+
+
+def _edges_among(keys: np.ndarray, edges: np.ndarray | None, everyone: int) -> np.ndarray | None:
+    """The edges whose two ends have these keys, as pairs of places in `keys`."""
+    if edges is None or len(keys) == everyone:
+        return edges
+    rows = np.full(everyone, -1)
+    rows[keys] = np.arange(len(keys))
+    pairs = rows[edges]
+    return np.compress((pairs >= 0).all(axis=0), pairs, axis=1)
 
 
 def _grown(table: np.ndarray, size: int, blank: int) -> np.ndarray:

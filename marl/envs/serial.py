@@ -1,86 +1,154 @@
-"""Some of a VectorEnv's games, and the orders that they take in whichever process they live."""
+"""Presents environments that hold one game each as a single batched simulator."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from marl.envs.teams import Figures, Game, TeamSpec, TimeStep
-from marl.errors import blaming
+from marl.envs.checked import Arrays, CheckedEnv, TeamArrays, nothing
+from marl.envs.teams import TeamSpec, spans_of
+from marl.errors import MarlError, blaming
+
+Figures = dict[str, tuple[float, int]]  # by name, a sum and how many numbers went into it
 
 
-class Order(NamedTuple):
-    """Call a method of `Game` on each of these games, with its own entry of each argument."""
+class TimeStep(NamedTuple):
+    """What a game says about the agents of one team who have just acted or joined."""
 
-    method: str
-    games: list[int]
-    arguments: Sequence[Any] = ()
-
-
-class Moved(NamedTuple):
-    """The answer to a reset or a step."""
-
-    steps: list[TimeStep]  # by team, with agents' keys as its members
-    earned: np.ndarray  # [games, teams]
-    figures: list[Figures]
-    used_global_random: bool = False  # only a worker looks
+    members: np.ndarray  # places in TeamSpec.agents
+    observations: np.ndarray
+    rewards: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+    legal: np.ndarray | None = None
 
 
-class Stepper(Protocol):
-    teams: tuple[TeamSpec, ...]
-    count: int  # of games
+class Game(Protocol):
+    """The adapter of one environment. Its episode is over when no agent is left."""
 
-    def send(self, order: Order) -> None: ...
+    env: Any
 
-    def receive(self) -> list[Any]:
-        """An answer from each block that had games in the order. It lasts until the next order."""
+    @property
+    def teams(self) -> tuple[TeamSpec, ...]: ...
+
+    def reset(self, seed: int) -> list[TimeStep]: ...
+
+    def step(self, actions: Sequence[np.ndarray]) -> list[TimeStep]:
+        """Each team's choices or action vectors, one for every member. The living's are read."""
+
+    def positions(self) -> np.ndarray:
+        """[agents, 2] at this step, team after team. The dead have NaN."""
+
+    def edges(self) -> np.ndarray | None:
+        """[2, edges]: agents and their neighbours at this step. None if there is no graph."""
+
+    def figures(self) -> Figures:
+        """The numbers in this step's infos."""
+
+    def survivors(self) -> list[int]: ...
+
+    def render(self) -> Any: ...
 
 
-class Block:
-    """`begin` is told which game is about to be called."""
+class SerialGames(CheckedEnv):
+    """Steps its games one after another. `begin` is told which is about to be called."""
+
+    independent_games = True
 
     def __init__(
-        self, games: Mapping[int, Game], begin: Callable[[int], None] = lambda game: None
+        self, games: Sequence[Game], begin: Callable[[int], None] = lambda game: None
     ) -> None:
+        self.specs, self.games, self.metrics = games[0].teams, len(games), {}
+        if any(_sizes(game.teams) != _sizes(self.specs) for game in games):
+            raise MarlError("the environment has other agents or spaces than the first one")
+        modes = getattr(games[0].env, "metadata", {}).get("render_modes", ())
+        self.can_render = "rgb_array" in (modes or ())
         self._games, self._begin = games, begin
-        sizes = [len(team.agents) for team in next(iter(games.values())).teams]
-        *self._starts, self._size = np.cumsum([0, *sizes]).tolist()
+        self._size = spans_of(self.specs)[-1].stop
+        self._buffers: Arrays = {}
 
-    def answer(self, order: Order) -> Moved | list[Any]:
-        results, figures = [], []
-        is_move = order.method in ("reset", "step")
-        with blaming(f"the environment's {order.method}"):
-            for number, *arguments in zip(order.games, *order.arguments, strict=True):
-                self._begin(number)
-                results.append(getattr(self._games[number], order.method)(*arguments))
-                figures += [self._games[number].figures()] if is_move else []
-        if not is_move:
-            return results
-        earned = [[step.rewards.sum(dtype=np.float64) for step in steps] for steps in results]
-        by_team = zip(self._starts, zip(*results, strict=True), strict=True)
-        joined = [self._join(order.games, start, steps) for start, steps in by_team]
-        return Moved(joined, np.array(earned), figures)
+    def reset(self, games: np.ndarray, seeds: np.ndarray) -> Arrays:
+        arrays = self._cleared(len(games))
+        with blaming("the environment's reset"):
+            for row, game in enumerate(self._each(games)):
+                self._keep(arrays, row, game.reset(int(seeds[row])), game.figures())
+        return arrays
 
-    def _join(self, games: list[int], start: int, steps: Sequence[TimeStep]) -> TimeStep:
-        keyed = [
-            step._replace(members=step.members + (game * self._size + start))
-            for game, step in zip(games, steps, strict=True)
-        ]
-        if len(keyed) == 1:
-            return keyed[0]
-        columns = zip(*keyed, strict=True)
-        return TimeStep._make(None if own[0] is None else np.concatenate(own) for own in columns)
+    def step(
+        self,
+        actions: Mapping[str, np.ndarray],
+        playing: np.ndarray | None = None,
+        meanwhile: Callable[[], None] = nothing,
+    ) -> Arrays:
+        meanwhile()
+        arrays = self._cleared(self.games)
+        rows = range(self.games) if playing is None else np.flatnonzero(playing).tolist()
+        with blaming("the environment's step"):
+            for row, game in zip(rows, self._each(rows), strict=True):
+                steps = game.step([actions[spec.name][row] for spec in self.specs])
+                self._keep(arrays, row, steps, game.figures())
+        return arrays
+
+    def positions(self) -> np.ndarray:
+        with blaming("the environment's positions"):
+            return np.concatenate([game.positions() for game in self._each(range(self.games))])
+
+    def edges(self) -> np.ndarray | None:
+        with blaming("the environment's edges"):
+            found = [game.edges() for game in self._each(range(self.games))]
+        graphs = [own + row * self._size for row, own in enumerate(found) if own is not None]
+        return np.concatenate(graphs, axis=1) if graphs else None
+
+    def survivors(self, games: np.ndarray) -> np.ndarray:
+        with blaming("the environment's survivors"):
+            return np.array([game.survivors() for game in self._each(games)])
+
+    def render(self, game: int) -> Any:
+        return self._games[game].render()
+
+    def _each(self, numbers: Sequence[int] | np.ndarray) -> Iterator[Game]:
+        for number in numbers:
+            self._begin(int(number))
+            yield self._games[number]
+
+    def _cleared(self, games: int) -> Arrays:
+        """Arrays for that many games in which nobody is alive."""
+        self.metrics, arrays = {}, {}
+        self._buffers = self._buffers or {s.name: _blank(s, self.games) for s in self.specs}
+        for name, buffers in self._buffers.items():
+            own: Any = {key: buffer[:games] for key, buffer in buffers.items()}  # type: ignore[index]
+            own["alive"][:] = own["reward"][:] = 0
+            arrays[name] = own
+        return arrays
+
+    def _keep(self, arrays: Arrays, row: int, steps: list[TimeStep], figures: Figures) -> None:
+        for own, step in zip(arrays.values(), steps, strict=True):
+            members = step.members
+            own["alive"][row][members], own["observation"][row][members] = True, step.observations
+            own["reward"][row][members] = step.rewards
+            own["terminated"][row][members] = step.terminated
+            own["truncated"][row][members] = step.truncated
+            if step.legal is not None:
+                own["legal"][row][members] = step.legal
+        for name, figure in figures.items():
+            if name not in self.metrics:
+                self.metrics[name] = np.zeros((len(own["alive"]), 2))
+            self.metrics[name][row] = figure
 
 
-class Local:
-    """Steps games in this process."""
+def _sizes(teams: Sequence[TeamSpec]) -> list[tuple[Any, ...]]:
+    return [(t.name, len(t.agents), t.observation.view_size, t.actions) for t in teams]
 
-    def __init__(self, games: Sequence[Game]) -> None:
-        self.teams, self.count = games[0].teams, len(games)
-        self._block = Block(dict(enumerate(games)))
 
-    def send(self, order: Order) -> None:
-        self._order = order
-
-    def receive(self) -> list[Any]:
-        return [self._block.answer(self._order)]
+def _blank(team: TeamSpec, games: int) -> TeamArrays:
+    shape = games, len(team.agents)
+    arrays = TeamArrays(
+        alive=np.zeros(shape, bool),
+        observation=team.observation.blank(shape[0] * shape[1]).reshape(*shape, -1),
+        reward=np.zeros(shape),
+        terminated=np.zeros(shape, bool),
+        truncated=np.zeros(shape, bool),
+    )
+    if team.has_masks:
+        arrays["legal"] = np.zeros((*shape, team.actions), bool)
+    return arrays

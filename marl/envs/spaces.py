@@ -8,8 +8,8 @@ import numpy as np
 from gymnasium import spaces
 
 from marl.core.actions import ActionSpace
+from marl.envs.numbers import MASK_KEY
 from marl.envs.observations import ObservationSpec, Part
-from marl.envs.pettingzoo.reading import MASK_KEY
 from marl.errors import MarlError
 
 PIXEL_SCALE = 1 / 255

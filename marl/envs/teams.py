@@ -4,7 +4,8 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol, Self
+from itertools import accumulate, pairwise
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -14,13 +15,40 @@ from marl.envs.observations import ObservationSpec
 from marl.errors import MarlError, suggest
 
 NO_ACTION = -1
-Figures = dict[str, tuple[float, int]]  # by name, a sum and how many numbers went into it
+
+
+@dataclass(frozen=True)
+class Numbered(Sequence[str]):
+    """The names PREFIX_0, PREFIX_1 and so on, each made only when it is asked for."""
+
+    prefix: str
+    total: int
+    without: tuple[int, ...] = ()  # the numbers of those who were given to other teams
+
+    @cached_property
+    def numbers(self) -> Any:
+        """A range or an array."""
+        return np.delete(np.arange(self.total), self.without) if self.without else range(self.total)
+
+    def __len__(self) -> int:
+        return self.total - len(self.without)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return tuple(f"{self.prefix}_{number}" for number in self.numbers[index])
+        return f"{self.prefix}_{self.numbers[index]}"
 
 
 @dataclass(frozen=True, kw_only=True)
 class TeamSpec:
+    """A team's agents, observations and actions, as plain data that a checkpoint can hold."""
+
+    view_options: ClassVar[tuple[str, ...]] = ()  # env.kwargs that only add to what it sees
+    has_masks: ClassVar[bool] = True  # whether its game may forbid actions
+    ends_by_itself: ClassVar[bool] = False  # whether its game is known to need no time limit
+
     name: str
-    agents: tuple[str, ...]
+    agents: tuple[str, ...] | Numbered
     observation: ObservationSpec
     actions: int  # how many, or the width of their vectors
     space: ActionSpace | None = None  # of actions that are no single choice
@@ -41,13 +69,25 @@ class TeamSpec:
         """For each of the policy's actions, its place in the environment's space, and back."""
         return np.arange(self.actions)
 
-    def read(self, agents: Sequence[Any], observations: Sequence[Any]) -> np.ndarray:
-        """The environment's observations, as the team's policy sees them."""
-        return self.observation.read(agents, observations)
+    def encode(self, agents: Sequence[Any], leaves: Sequence[np.ndarray]) -> np.ndarray:
+        """The leaves of the agents' observations, as the rows that the team's policy sees."""
+        return self.observation.encode(agents, leaves)
 
     def live(self, env: Any) -> Self:
         """The team as it is in an environment that the user steps, which may be None."""
         return self
+
+
+def spans_of(teams: Sequence[TeamSpec]) -> list[slice]:
+    """Each team's numbers among the agents of a game, who are counted team after team."""
+    return [slice(*ends) for ends in pairwise([0, *accumulate(len(t.agents) for t in teams)])]
+
+
+def action_fields(space: ActionSpace) -> dict[str, Any]:
+    """The fields of a TeamSpec that describe those actions."""
+    if space.kind == "Discrete":
+        return {"actions": space.width, "first_action": space.starts[0], "space": None}
+    return {"actions": space.width, "first_action": 0, "space": space}
 
 
 def team_named(name: str, teams: Sequence[TeamSpec]) -> TeamSpec:
@@ -64,42 +104,6 @@ def stem(agent: str) -> str:
         words = re.findall(r"\w+", re.sub(r"np\.\w+|\w+=", "", agent))  # less types and fields
         return "_".join(word for word in words if not word.isdigit()) or "agent"
     return re.sub(r"[\W_]*\d+$", "", agent) or "agent"
-
-
-class TimeStep(NamedTuple):
-    """What a game says about the agents of one team who have just acted or joined."""
-
-    members: np.ndarray  # places in TeamSpec.agents
-    observations: np.ndarray
-    rewards: np.ndarray
-    terminated: np.ndarray
-    truncated: np.ndarray
-    legal: np.ndarray | None = None
-
-
-class Game(Protocol):
-    """One environment. It is over when no agent is left."""
-
-    env: Any
-
-    @property
-    def teams(self) -> tuple[TeamSpec, ...]: ...
-
-    def reset(self, seed: int) -> list[TimeStep]: ...
-
-    def step(self, actions: np.ndarray, vectors: np.ndarray | None = None) -> list[TimeStep]:
-        """Each has a place for every agent, team after team. Only the living are read."""
-
-    def positions(self) -> np.ndarray:
-        """[agents, 2] at this step, numbered as the actions are. The dead have NaN."""
-
-    def edges(self) -> np.ndarray | None:
-        """[2, E]: agents and their neighbours at this step. None for a game without a graph."""
-
-    def figures(self) -> Figures:
-        """The numbers in this step's infos."""
-
-    def survivors(self) -> list[int]: ...
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,19 +1,19 @@
-"""Games in worker processes. Run as a module, it is such a process."""
+"""A simulator whose games are shared out among processes. Run as a module, it is one of them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from marl.config.schema import EnvConfig, TeamConfig
 from marl.core.interfaces import State
+from marl.envs.checked import Arrays, CheckedEnv, Metrics, nothing
 from marl.envs.factories import Games
 from marl.envs.saving import read_team, write_team
-from marl.envs.serial import Block, Moved, Order
-from marl.envs.teams import TeamSpec, TimeStep
+from marl.envs.teams import spans_of
 from marl.errors import MarlError
 from marl.system.fingerprints import changed, watch_generators
 from marl.system.worker import Tasks, Worker, serve
@@ -26,45 +26,84 @@ class Make(NamedTuple):
     env: State  # an EnvConfig
     rosters: dict[str, Any]
     teams: list[State]
-    games: list[int]
+    first: int  # of its games
+    games: int
+
+
+class Reset(NamedTuple):
+    games: np.ndarray  # counted from the worker's first, as in every other message
+    seeds: np.ndarray
+
+
+class Step(NamedTuple):
+    actions: dict[str, np.ndarray]
+    playing: np.ndarray | None
+
+
+class Moved(NamedTuple):
+    """The answer to a Reset or a Step."""
+
+    arrays: Arrays
+    metrics: Metrics
+    used_global_random: bool
+
+
+class Positions(NamedTuple):
+    pass
+
+
+class Edges(NamedTuple):
+    pass
+
+
+class Survivors(NamedTuple):
+    games: np.ndarray
+
+
+class GetState(NamedTuple):
+    pass
+
+
+class SetState(NamedTuple):
+    state: State
 
 
 class Close(NamedTuple):
     pass
 
 
-TYPES = (Make, Close, Order, Moved, TimeStep)
+TYPES = (Make, Reset, Step, Moved, Positions, Edges, Survivors, GetState, SetState, Close)
 
 
-class Remote:
+class WorkerPool(CheckedEnv):
     """Steps `env.games` games in that many workers, each with a run of consecutive games.
 
-    `games` is the first process's own supply. `on_doubt` is told why workers may play otherwise.
+    `games` is this process's own supply. `on_doubt` is told why workers may play otherwise.
     """
 
     def __init__(
         self,
         env: EnvConfig,
         games: Games,
-        teams: Sequence[TeamSpec],
         workers: int,
         timeout: float,
         on_doubt: Callable[[str], object],
     ) -> None:
-        self.teams, self.count, self.on_doubt = tuple(teams), env.games, on_doubt
+        self.specs, self.games, self.shares = games.specs, env.games, workers
+        self.metrics, self.on_doubt = {}, on_doubt
         self._bounds = [env.games * index // workers for index in range(workers + 1)]
+        self._shares = [slice(*ends) for ends in pairwise(self._bounds)]
         self._workers: list[Worker] = []
-        self._asked: list[Worker] = []
         self._used_global_random = False
-        states = list(map(write_team, teams))
+        make = partial(Make, env.model_dump(), games.rosters, list(map(write_team, self.specs)))
         with ExitStack() as self._stack:
-            for own in (list(range(*ends)) for ends in pairwise(self._bounds)):
-                worker = Worker(__name__, partial(_job, own), TYPES, ONE_THREAD, timeout)
-                worker.pin(len(self._workers), workers)
+            for index, own in enumerate(self._shares):
+                job = partial(_job, own, games.is_batched)
+                worker = Worker(__name__, job, TYPES, ONE_THREAD, timeout)
+                worker.pin(index, workers)
                 self._workers.append(self._stack.enter_context(closing(worker)))
-                worker.send(Make(env.model_dump(), games.rosters, states, own))
-            self._asked = list(self._workers)
-            fresh = self.receive()[0]
+                worker.send(make(own.start, own.stop - own.start))
+            (fresh, self.restored_by), *_ = [worker.receive() for worker in self._workers]
             self._stack = self._stack.pop_all()
         with ExitStack() as on_refusal:
             on_refusal.push(self)
@@ -73,37 +112,84 @@ class Remote:
                 on_doubt(unseen_change(names))
             on_refusal.pop_all()
 
-    def send(self, order: Order) -> None:
-        cuts = pairwise(np.searchsorted(order.games, self._bounds).tolist())
-        for worker, (start, stop) in zip(self._workers, cuts, strict=True):
-            if start < stop:
-                own = [argument[start:stop] for argument in order.arguments]
-                worker.send(Order(order.method, order.games[start:stop], own))
-                self._asked.append(worker)
+    def reset(self, games: np.ndarray, seeds: np.ndarray) -> Arrays:
+        messages = [Reset(own, seeds[rows]) if len(own) else None for own, rows in self._cut(games)]
+        return self._joined(self._ask(messages))
 
-    def receive(self) -> list[Any]:
-        answers = [worker.receive() for worker in self._asked]
-        self._asked = []
-        is_shared = any(isinstance(own, Moved) and own.used_global_random for own in answers)
-        if is_shared and not self._used_global_random:
+    def step(
+        self,
+        actions: Mapping[str, np.ndarray],
+        playing: np.ndarray | None = None,
+        meanwhile: Callable[[], None] = nothing,
+    ) -> Arrays:
+        messages = [
+            Step({n: x[own] for n, x in actions.items()}, None if playing is None else playing[own])
+            for own in self._shares
+        ]
+        return self._joined(self._ask(messages, meanwhile))
+
+    def positions(self) -> np.ndarray:
+        return np.concatenate(self._ask([Positions()] * self.shares))
+
+    def edges(self) -> np.ndarray | None:
+        size = spans_of(self.specs)[-1].stop
+        found = zip(self._ask([Edges()] * self.shares), self._shares, strict=True)
+        graphs = [edges + own.start * size for edges, own in found if edges is not None]
+        return np.concatenate(graphs, axis=1) if graphs else None
+
+    def survivors(self, games: np.ndarray) -> np.ndarray:
+        messages = [Survivors(own) if len(own) else None for own, _ in self._cut(games)]
+        return np.concatenate(self._ask(messages))
+
+    def get_state(self) -> list[State]:
+        return self._ask([GetState()] * self.shares)
+
+    def set_state(self, state: list[State]) -> None:
+        self._ask(list(map(SetState, state)))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        """Games are closed by their workers, but for those that are busy, stuck or gone."""
+        with self._stack, suppress(MarlError) if failure else ExitStack():
+            self._ask([Close() if worker.is_idle else None for worker in self._workers])
+
+    def _cut(self, games: np.ndarray) -> list[tuple[np.ndarray, slice]]:
+        """For each worker, its own numbers for those of the games that it has, and their rows."""
+        cuts = pairwise(np.searchsorted(games, self._bounds).tolist())
+        pairs = zip(self._shares, (slice(*ends) for ends in cuts), strict=True)
+        return [(games[rows] - own.start, rows) for own, rows in pairs]
+
+    def _ask(self, messages: Sequence[Any], meanwhile: Callable[[], None] = nothing) -> list[Any]:
+        """Send each worker its message, unless that is None, and gather the answers."""
+        asked = [pair for pair in zip(self._workers, messages, strict=True) if pair[1] is not None]
+        for worker, message in asked:
+            worker.send(message)
+        meanwhile()
+        return [worker.receive() for worker, _ in asked]
+
+    def _joined(self, answers: list[Moved]) -> Arrays:
+        if any(own.used_global_random for own in answers) and not self._used_global_random:
             self._used_global_random = True
             self.on_doubt(
                 "the environment uses a global random generator, which the games of a process "
                 "share, so the result depends on the number of workers; give each game a "
                 "np.random.default_rng(seed) of its own"
             )
-        return answers
-
-    def __enter__(self) -> "Remote":
-        return self
-
-    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
-        """Games are closed by their workers, but for those that are busy, stuck or gone."""
-        with self._stack, suppress(MarlError) if failure else ExitStack():
-            self._asked = [worker for worker in self._workers if worker.is_idle]
-            for worker in self._asked:
-                worker.send(Close())
-            self.receive()
+        shares: list[Any] = [own.arrays for own in answers]
+        blanks = [np.zeros((len(own[self.specs[0].name]["alive"]), 2)) for own in shares]
+        self.metrics = {
+            name: np.concatenate(
+                [a.metrics.get(name, b) for a, b in zip(answers, blanks, strict=True)]
+            )
+            for name in dict.fromkeys(name for own in answers for name in own.metrics)
+        }
+        joined: Any = {
+            team: {key: np.concatenate([own[team][key] for own in shares]) for key in arrays}
+            for team, arrays in shares[0].items()
+        }
+        return joined
 
 
 def unseen_change(names: Sequence[str]) -> str:
@@ -113,42 +199,66 @@ def unseen_change(names: Sequence[str]) -> str:
     )
 
 
-def _job(games: list[int], game: int | None) -> str:
-    if game is None and len(games) > 1:
-        return f"steps games {games[0]} to {games[-1]}"
-    return f"steps game {games[0] if game is None else game}"
+def _job(games: slice, is_batched: bool, game: int | None) -> str:
+    if (game is None or is_batched) and games.stop - games.start > 1:
+        return f"steps games {games.start} to {games.stop - 1}"
+    return f"steps game {games.start if game is None else game}"
 
 
 class _Server:
     def __init__(self, tasks: Tasks) -> None:
         self._tasks, self._stack = tasks, ExitStack()
+        self._first, self._is_batched = 0, False
 
-    def __call__(self, message: Make | Order | Close) -> Any:
+    def __call__(self, message: Any) -> Any:
         try:
-            if isinstance(message, Order):
-                answer = self._block.answer(message)
-                if isinstance(answer, Moved) and self._has_drawn():
-                    return answer._replace(used_global_random=True)
-                return answer
-            return self._make(message) if isinstance(message, Make) else self._stack.close()
+            if self._is_batched:
+                self._begin(0)
+            return self._answer(message)
         except MarlError as error:
-            game = self._tasks.read()[1]
+            game = None if self._is_batched else self._tasks.read()[1]
             raise MarlError(error if game is None else f"in game {game}, {error}") from error
         finally:
             self._tasks.begin(None)
 
-    def _make(self, message: Make) -> State:
+    def _begin(self, game: int) -> None:
+        self._tasks.begin(self._first + game)
+
+    def _answer(self, message: Any) -> Any:
+        match message:
+            case Step(actions, playing):
+                return self._moved(self._env.step(actions, playing))
+            case Reset(games, seeds):
+                return self._moved(self._env.reset(games, seeds))
+            case Positions():
+                return self._env.positions()
+            case Edges():
+                return self._env.edges()
+            case Survivors(games):
+                return self._env.survivors(games)
+            case GetState():
+                return self._env.get_state()[0]
+            case SetState(state):
+                self._env.set_state([state])
+            case Make():
+                return self._make(message)
+            case Close():
+                self._stack.close()
+        return None
+
+    def _moved(self, arrays: Arrays) -> Moved:
+        return Moved(arrays, self._env.metrics, self._has_drawn())
+
+    def _make(self, message: Make) -> tuple[State, str]:
         rosters = {name: TeamConfig(agents=agents) for name, agents in message.rosters.items()}
         teams = tuple(map(read_team, message.teams))
         supply = self._stack.enter_context(Games(EnvConfig(**message.env), rosters, None, teams))
-        games, self._has_drawn = {}, watch_generators(supply.factory)
-        for count, number in enumerate(message.games, 1):
-            self._tasks.begin(number)
-            games[number] = supply.take(count)[-1]
-            if games[number].teams != teams:
-                raise MarlError("the environment has other agents or spaces than the first one")
-        self._block = Block(games, self._tasks.begin)
-        return supply.variables
+        self._first, self._is_batched = message.first, supply.is_batched
+        self._has_drawn = watch_generators(supply.factory)
+        self._env: CheckedEnv = supply.open(message.games, first=message.first, begin=self._begin)
+        if self._env.specs != teams:
+            raise MarlError("the environment has other agents or spaces than the first one")
+        return supply.variables, self._env.restored_by
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from typing import Any, Self
 from marl.agents.interfaces import Policy
 from marl.agents.policy import NetworkPolicy
 from marl.agents.scripted import Rule, Scripted, is_script, load_script
-from marl.config.built_ins import SCRIPTS
+from marl.config.built_ins import MAGENT_VIEW_OPTIONS, SCRIPTS
 from marl.config.loading import load_config, override_keys
 from marl.config.schema import Config
 from marl.core.interfaces import Backend, State
@@ -24,7 +24,6 @@ from marl.system.imports import importing_for
 
 Entrant = PathLike | Rule  # a run, a checkpoint, a script's name or a function
 _CHANGEABLE = ("env.id", "env.kwargs", "env.time_limit", "env.games", "play", "inertia", "device")
-_OBSERVATION_OPTIONS = ("minimap_mode", "extra_features")
 
 
 class Contestant:
@@ -40,12 +39,9 @@ class Contestant:
     def plays(self, team: TeamSpec) -> bool:
         return True
 
-    def sees(self, team: TeamSpec) -> ObservationSpec:
-        return team.observation
-
-    def reading(self, team: TeamSpec) -> TeamSpec:
-        """The team, with its observations read as this contestant needs them."""
-        return team
+    def view(self, team: TeamSpec) -> ObservationSpec | None:
+        """How it must be shown that team's observations, if it was trained on some."""
+        return None
 
     def policy(self, team: TeamSpec) -> Policy:
         if isinstance(self._script, str):
@@ -91,13 +87,8 @@ class TrainedContestant(Contestant):
     def plays(self, team: TeamSpec) -> bool:
         return self.saved.plays(team)
 
-    def sees(self, team: TeamSpec) -> ObservationSpec:
-        """Its own MAgent view, if that differs from the game's only in the options."""
-        own = self.saved.owner(team).observation
-        return own if own.view_shape[:2] == team.observation.view_shape[:2] else team.observation
-
-    def reading(self, team: TeamSpec) -> TeamSpec:
-        return self.saved.as_trained(team) if self.plays(team) else team
+    def view(self, team: TeamSpec) -> ObservationSpec | None:
+        return self.saved.owner(team).observation if self.plays(team) else None
 
     def policy(self, team: TeamSpec) -> Policy:
         saved = self.saved.for_team(team)
@@ -205,4 +196,4 @@ class LiveRun(OpenRun):
 
 
 def _options(config: Config) -> dict[str, Any]:
-    return {option: True for option in _OBSERVATION_OPTIONS if config.env.kwargs.get(option)}
+    return {option: True for option in MAGENT_VIEW_OPTIONS if config.env.kwargs.get(option)}

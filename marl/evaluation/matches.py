@@ -4,32 +4,39 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from marl.agents.interfaces import Policy
 from marl.core.metrics import Averages
-from marl.envs.factories import Factory, Games, is_built_in
-from marl.envs.magent.game import MAgentGame
-from marl.envs.magent.specs import MAgentTeam
-from marl.envs.serial import Local, Stepper
-from marl.envs.teams import Game, TeamSpec
-from marl.envs.vector import Episode, VectorEnv, draw_seed
-from marl.errors import MarlError
+from marl.envs.checked import CheckedEnv
+from marl.envs.factories import Factory, Games
+from marl.envs.teams import TeamSpec, spans_of
+from marl.envs.vector import Episodes, VectorEnv, draw_seeds
+from marl.errors import MarlError, blaming
 from marl.evaluation.contestants import Contestant, OpenRun
 from marl.system.imports import importing_for
 from marl.system.progress import Progress
 
-GAMES_AT_ONCE = 20
+GAMES_AT_ONCE, AGENTS_AT_ONCE = 20, 1_000_000
+MAX_NAMED_RETURNS = 100_000  # agents of a batched game whose returns are given unasked
 TIME_LIMIT = 10_000  # so that an environment with no end of its own still gives a score
 Cast = Mapping[str, Contestant]  # by team
+
+
+class Episode(NamedTuple):
+    length: int
+    returns: dict[str, float]  # by team, as the next is
+    survivors: dict[str, int]
+    agent_returns: np.ndarray | None  # team after team
 
 
 class Evaluator:
     """One run's environment, in which anyone can play. Use it in a `with`, which closes it.
 
-    Given a `stepper` with one game, it plays there and makes none of its own.
+    Given a `worker` with one game, it plays there and makes none of its own. `agent_returns` says
+    whether episodes have each agent's return; by default all have but those of a huge crowd.
     """
 
     def __init__(
@@ -38,24 +45,26 @@ class Evaluator:
         seed: int,
         factory: Factory | None = None,
         progress: bool = False,
-        stepper: Stepper | None = None,
+        worker: CheckedEnv | None = None,
+        agent_returns: bool | None = None,
     ) -> None:
         if run.config.is_auction:
             raise MarlError("an auction has no game to play; try `marl evaluate`")
-        self._run, self._seed, self._factory, self._stepper = run, seed, factory, stepper
+        self._run, self._seed, self._factory, self._worker = run, seed, factory, worker
         self._progress, self._closers = Progress(progress), ExitStack()
         self.infos = Averages()  # the numbers in the infos of all that has been played
-        self._stocked: tuple[dict[str, Any], Sequence[TeamSpec]] | None = None
+        self._stocked: list[tuple[dict[str, Any], Sequence[TeamSpec]]] = []
+        self._agent_returns, self._is_batched, self._is_built_in = agent_returns, False, False
 
     def __enter__(self) -> Self:
-        if self._stepper:
-            self.teams, self.can_render = self._stepper.teams, False
-            return self
         with self._closers:
-            (game,) = self._stock(1, {}, self._run.own_contestant().saved.teams)
-            self.teams = game.teams
-            modes = getattr(game.env, "metadata", {}).get("render_modes", ())
-            self.can_render = "rgb_array" in modes
+            simulator = self._worker
+            if simulator is None:
+                supply = self._supply({}, self._run.own_contestant().saved.teams)
+                self._is_batched, self._is_built_in = supply.is_batched, supply.is_built_in
+                simulator = supply.open(1)
+                self._stocked.append(({}, simulator.specs))
+            self.teams, self.can_render = simulator.specs, simulator.can_render
             self._closers = self._closers.pop_all()
         return self
 
@@ -85,8 +94,8 @@ class Evaluator:
         return same_sizes and not is_changed and self._time_limit == env.time_limit
 
     @property
-    def _is_magent(self) -> bool:
-        return isinstance(self.teams[0], MAgentTeam)
+    def _agents(self) -> int:
+        return spans_of(self.teams)[-1].stop
 
     @property
     def _at_once(self) -> int:
@@ -94,49 +103,73 @@ class Evaluator:
         env = self._run.config.env
         if "env.games" in self._run.changed:
             return env.games
-        if not self._factory and is_built_in(env.id):
+        if self._is_batched:
+            return max(env.games, AGENTS_AT_ONCE // self._agents)
+        if self._is_built_in:
             return GAMES_AT_ONCE
         return math.ceil(env.games / (1 if env.workers == "auto" else env.workers or 1))
 
     @property
     def _time_limit(self) -> int | None:
-        # A MAgent game always ends by itself, so there the run's own limit only shapes training.
-        is_played_out = self._is_magent and "env.time_limit" not in self._run.changed
+        # Where a game is known to end by itself, the run's own limit only shapes training.
+        is_played_out = self.teams[0].ends_by_itself and "env.time_limit" not in self._run.changed
         return None if is_played_out else self._run.config.env.time_limit
 
     def play(
-        self, cast: Cast, games: int, on_step: Callable[[Game], None] | None = None, **kwargs: Any
+        self, cast: Cast, games: int, on_frame: Callable[[Any], None] | None = None
     ) -> list[Episode]:
-        """That many episodes, with `cast` naming the contestant for each team."""
-        rng, episodes, seeds = np.random.default_rng(self._seed), list[Episode](), list[int]()
+        """That many episodes, with `cast` naming the contestant for each team.
+
+        `on_frame` is given a picture of the first game at each step.
+        """
+        rng, episodes = np.random.default_rng(self._seed), list[Episode]()
         names = " v ".join(cast[team.name].name for team in self.teams)
+        kwargs = {"render_mode": "rgb_array"} if on_frame and not self._is_batched else {}
+        seeds = np.zeros(0, np.int64)
         with self._progress.counting(games, "games") as move_to:
             while len(episodes) < games:
                 # Drawn ahead, so that the episodes do not depend on how many are played at once.
-                seeds = seeds or [
-                    draw_seed(rng) for _ in range(min(GAMES_AT_ONCE, games - len(episodes)))
-                ]
+                if not len(seeds):
+                    seeds = draw_seeds(rng, min(GAMES_AT_ONCE, games - len(episodes)))
                 now, seeds = seeds[: self._at_once], seeds[self._at_once :]
-                stepper, players = self.seat(cast, len(now), **kwargs)
-                envs = VectorEnv(stepper, rng, self._time_limit or TIME_LIMIT, now)
-                for step, finished in enumerate(_play_out(envs, players, rng)):
+                simulator, players = self.seat(cast, len(now), **kwargs)
+                envs = VectorEnv(simulator, rng, self._time_limit or TIME_LIMIT, now)
+                for step, ended in enumerate(_play_out(envs, players, rng)):
                     envs.log_infos(self.infos)
-                    if on_step:
-                        on_step(self._supply.take(1)[0])
-                    move_to(len(episodes) + len(finished), f"step {step:,} of {names}")
-                episodes += finished
+                    if on_frame:
+                        with blaming("the environment's render"):
+                            on_frame(simulator.render(0))
+                    done = len(episodes) + (len(ended.games) if ended else 0)
+                    move_to(done, f"step {step:,} of {names}")
+                episodes += self._episodes(ended) if ended else []
         return episodes
 
-    def seat(self, cast: Cast, count: int, **kwargs: Any) -> tuple[Stepper, list[Policy]]:
-        """That many games, and a player for each team."""
-        stepper = self._stepper or Local(self._games(cast, count, kwargs))
-        return stepper, [self._policy(cast[team.name], team) for team in stepper.teams]
+    def seat(self, cast: Cast, count: int, **kwargs: Any) -> tuple[CheckedEnv, list[Policy]]:
+        """A simulator of that many games, and a player for each team."""
+        simulator = self._worker or self._open(cast, count, kwargs)
+        return simulator, [self._policy(cast[team.name], team) for team in simulator.specs]
 
     def describe(self, episode: Episode, ours: Sequence[str]) -> dict[str, Any]:
         """An episode as plain data. `ours` are the teams that the run played."""
-        agents = [agent for team in self.teams for agent in team.agents]
-        by_agent = dict(zip(agents, episode.agent_returns.tolist(), strict=True))
-        return {"played": list(ours), **episode._asdict(), "agent_returns": by_agent}
+        described = {"played": list(ours), **episode._asdict()}
+        if (returns := described.pop("agent_returns")) is not None:
+            agents = (agent for team in self.teams for agent in team.agents)
+            described["agent_returns"] = dict(zip(agents, returns.tolist(), strict=True))
+        return described
+
+    def _episodes(self, ended: Episodes) -> list[Episode]:
+        names, by_agent = [team.name for team in self.teams], self._agent_returns
+        if by_agent is None:
+            by_agent = not self._is_batched or self._agents <= MAX_NAMED_RETURNS
+        return [
+            Episode(
+                length=int(ended.lengths[row]),
+                returns=dict(zip(names, ended.returns[row].tolist(), strict=True)),
+                survivors=dict(zip(names, ended.survivors[row].tolist(), strict=True)),
+                agent_returns=ended.agent_returns[row] if by_agent else None,
+            )
+            for row in range(len(ended.games))
+        ]
 
     def _policy(self, contestant: Contestant, team: TeamSpec) -> Policy:
         """A run that learned only one of two like teams plays the other with the same policy."""
@@ -144,48 +177,42 @@ class Evaluator:
             team = next((other for other in self.teams if contestant.plays(other)), team)
         return contestant.policy(team)
 
-    def _games(self, cast: Cast, count: int, kwargs: dict[str, Any]) -> Sequence[Game]:
-        if not self._is_magent:
-            teams = [cast[team.name].reading(team) for team in self.teams]
-            return self._stock(count, kwargs, teams)
-        # The engine shows all that anyone was trained on, and each team is given its own part.
-        for contestant in cast.values():
-            kwargs = kwargs | contestant.options
-        games = self._stock(count, kwargs, self.teams)
-        teams = [replace(team, observation=cast[team.name].sees(team)) for team in games[0].teams]
-        return [MAgentGame(game.env, teams) for game in games]
+    def _open(self, cast: Cast, count: int, kwargs: dict[str, Any]) -> CheckedEnv:
+        views = {t.name: view for t in self.teams if (view := cast[t.name].view(t))}
+        teams = self.teams
+        if options := teams[0].view_options:
+            # The game shows all that anyone was trained on, and each team is given its own part.
+            kwargs |= {
+                k: v for own in cast.values() for k, v in own.options.items() if k in options
+            }
+        else:
+            teams = tuple(replace(t, observation=views.get(t.name, t.observation)) for t in teams)
+        return self._supply(kwargs, teams).open(count, views)
 
-    def _stock(self, count: int, kwargs: dict[str, Any], teams: Sequence[TeamSpec]) -> list[Game]:
+    def _supply(self, kwargs: dict[str, Any], teams: Sequence[TeamSpec]) -> Games:
         """Games with those arguments and teams, which serve again for as long as those stay."""
         config = self._run.config
-        kwargs = {
-            key: value for key, value in kwargs.items() if config.env.kwargs.get(key) != value
-        }
-        if self._stocked != (kwargs, tuple(teams)):
+        kwargs = {k: value for k, value in kwargs.items() if config.env.kwargs.get(k) != value}
+        if (kwargs, tuple(teams)) not in self._stocked:
             self._closers.close()
             env = config.env.model_copy(update={"kwargs": config.env.kwargs | kwargs})
             with importing_for(self._run.name):
-                supply = Games(env, config.teams, self._factory, teams)
-            self._supply = self._closers.enter_context(supply)
-        games = self._supply.take(count)
-        self._stocked = kwargs, games[0].teams
-        return games
-
-
-def core(game: Game) -> Any:
-    """Its environment, without wrappers."""
-    return getattr(game.env, "unwrapped", game.env)
+                games = Games(env, config.teams, self._factory, teams)
+            self._games, self._stocked = (
+                self._closers.enter_context(games),
+                [(kwargs, tuple(teams))],
+            )
+        return self._games
 
 
 def _play_out(
     envs: VectorEnv, players: Sequence[Policy], rng: np.random.Generator
-) -> Iterator[list[Episode]]:
+) -> Iterator[Episodes | None]:
     """Yields the episodes that are over, at the start and after each step, until all are."""
     teams = np.tile(np.arange(len(players)), (envs.count, 1))
     while True:
-        finished = list(envs.settle().values())
-        yield finished
-        if len(finished) == envs.count:
+        yield (ended := envs.settle())
+        if ended and len(ended.games) == envs.count:
             return
         views = [(player, envs.view(teams == index)) for index, player in enumerate(players)]
         envs.step([(view, player.act(view, rng)) for player, view in views if len(view)])

@@ -8,11 +8,10 @@ from typing import Any
 import numpy as np
 
 from marl.envs.factories import Factory
-from marl.envs.vector import Episode
 from marl.errors import MarlError
 from marl.evaluation.advice import greedy_notes
 from marl.evaluation.contestants import Contestant, Entrant, OpenRun
-from marl.evaluation.matches import Evaluator
+from marl.evaluation.matches import Episode, Evaluator
 from marl.evaluation.revenue import auction_revenue
 from marl.registry import Part
 from marl.runs.folder import PathLike
@@ -33,6 +32,7 @@ def evaluate(
     overrides: str | Sequence[str] = (),
     env: Factory | None = None,
     progress: bool = False,
+    agent_returns: bool | None = None,
     network: Part = None,
     mean_field: Part = None,
     algorithm: Part = None,
@@ -40,6 +40,8 @@ def evaluate(
     """Play a run against scripts or other runs. The result is what `marl evaluate --json` prints.
 
     `overrides` change the environment or how the run plays, as in "env.kwargs.map_size=80".
+    `agent_returns` asks for each agent's return, or declines it. By default every episode has it,
+    but those of a batched game of over 100,000 agents.
     The run's own parts are imported by their names, unless they are passed again.
     """
     if (games is not None and games < 1) or seed < 0:
@@ -51,7 +53,7 @@ def evaluate(
         if list(entrants) != ["random"] or opened.changed - {"device"}:
             raise MarlError("an auction has no opponent or environment; leave those out")
         return auction_revenue(opened, games, seed, progress)
-    with Evaluator(opened, seed, env, progress) as evaluator:
+    with Evaluator(opened, seed, env, progress, agent_returns=agent_returns) as evaluator:
         return score(opened, evaluator, entrants, games or GAMES)
 
 

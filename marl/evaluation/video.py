@@ -10,11 +10,10 @@ import numpy as np
 from PIL import Image
 
 from marl.envs.factories import Factory
-from marl.envs.magent.engine import is_magent
-from marl.envs.teams import Game, team_named
-from marl.errors import MarlError, blaming
+from marl.envs.teams import team_named
+from marl.errors import MarlError
 from marl.evaluation.contestants import Contestant, Entrant, OpenRun
-from marl.evaluation.matches import Evaluator, core
+from marl.evaluation.matches import Evaluator
 from marl.registry import Part
 from marl.runs.files import replace_bytes
 from marl.runs.folder import PathLike
@@ -52,14 +51,15 @@ def render(
     with Evaluator(opened, seed, env, progress) as evaluator:
         if not evaluator.can_render:
             raise MarlError(
-                "the environment's metadata lists no 'rgb_array' among its render_modes"
+                "the environment's metadata lists no 'rgb_array' among its render_modes, "
+                "or as a BatchedEnv it has no render(game)"
             )
         ours, theirs = opened.own_contestant(), opened.contestant(against or "random")
         own = _own_teams(evaluator, ours, theirs if against else None, team)
         cast = {t.name: ours if t.name in own else theirs for t in evaluator.teams}
         if theirs not in cast.values() and theirs.name != "random":
             warnings.warn(f"the game has no team left for {theirs.name} to play", stacklevel=2)
-        evaluator.play(cast, 1, film.shoot, render_mode="rgb_array")
+        evaluator.play(cast, 1, film.shoot)
     first, *rest = film.frames()
     durations = [FRAME_MILLISECONDS] * len(rest) + [LAST_FRAME_MILLISECONDS]
     first.save(
@@ -91,12 +91,8 @@ class _Film:
         self._shots, self._stride = 0, 1
         self._last: Image.Image
 
-    def shoot(self, game: Game) -> None:
-        if is_magent(core(game)) and core(game)._renderer:
-            # Left alone, it draws the same positions three times, those who have died included.
-            core(game)._renderer.new_data = None
-        with blaming("the environment's render"):
-            self._last = _picture(game.env.render())
+    def shoot(self, frame: Any) -> None:
+        self._last = _picture(frame)
         self._last.thumbnail((MAX_SIDE, MAX_SIDE))
         if self._kept and self._last.size != self._kept[0].size:
             self._last = self._last.resize(self._kept[0].size)
@@ -112,6 +108,7 @@ class _Film:
 
 def _picture(frame: Any) -> Image.Image:
     """An RGB copy, on white: the environment may draw its next frame in the same buffer."""
+    frame = frame.detach().cpu() if hasattr(frame, "detach") else frame
     pixels = np.asarray(frame.convert("RGBA") if isinstance(frame, Image.Image) else frame)
     is_image = pixels.ndim == 2 or (pixels.ndim == 3 and pixels.shape[2] in (1, 3, 4))
     if not (is_image and pixels.size and pixels.dtype.kind in "buif"):

@@ -50,12 +50,10 @@ class RunningEstimator:
 
     def describe(self, teams: Sequence[TeamSpec], index: int) -> Shapes:
         """The shape of a row of each column, from a trial on agents who stand in a line."""
-        sizes = [len(team.agents) for team in teams]
-        team_of = np.repeat(np.arange(len(teams)), sizes)
-        population = Population(
-            teams, lambda keys: keys[:, None] * np.ones(2), lambda _: np.zeros((2, 0), np.int64)
+        line = np.arange(sum(len(team.agents) for team in teams))[:, None]
+        population = Population.of_games(
+            teams, 1, lambda: line * np.ones(2), lambda: np.zeros((2, 0), np.int64)
         )
-        population.extend(0 * team_of, team_of, np.concatenate([np.arange(n) for n in sizes]))
         population.alive[:], population.actions[:] = True, 0
         view = population.view(np.arange(len(teams))[None] == index)
         columns = self.estimate(view, np.random.default_rng(0))

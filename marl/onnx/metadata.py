@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from marl.agents.spec import PolicySpec
-from marl.envs.magent.specs import MAgentTeam
-from marl.envs.pettingzoo.reading import MASK_KEY
+from marl.envs.numbers import MASK_KEY
 from marl.envs.teams import TeamSpec
 from marl.registry import is_own
 
@@ -43,17 +42,15 @@ def describe(teams: Sequence[TeamSpec], team: TeamSpec, spec: PolicySpec) -> dic
         "mean_action": spec.mean_action.model_dump(mode="json") if spec.mean_action else None,
         "frames": {"count": frames, "order": "oldest first", "padding": "the agent's first frame"},
         "state": {"units": network.gru_units, "first": 0.0} if network.gru_units else None,
-        "mirror": _mirror(mirrored) if isinstance(mirrored, MAgentTeam) else None,
+        "mirror": _mirror(mirrored) if mirrored else None,
     }
 
 
-def _mirror(team: MAgentTeam) -> dict[str, Any]:
+def _mirror(team: TeamSpec) -> dict[str, Any]:
     """mirrored = offset + sign × flat[source], found by showing the team numbered cells."""
     team = team.live(None)
-    *area, channels = team.observation.view_shape
-    numbers = np.arange(1.0, 1 + np.prod(area) * (channels + team.observation.features))
-    shown = np.stack([0 * numbers, numbers]).reshape(2, *area, -1)
-    rows = team.read(["blank", "numbered"], list(shown))
+    numbers = np.arange(1.0, 1 + np.prod(team.observation.leaves[0].shape))
+    rows = team.encode(["blank", "numbered"], [np.stack([0 * numbers, numbers])])
     offset, numbered = team.observation.unflatten(rows)["observation"].reshape(2, -1)
     moved = np.rint(numbered - offset).astype(int)
     return {

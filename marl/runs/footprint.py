@@ -4,12 +4,15 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
+from marl.agents.policy import ROWS_AT_ONCE
 from marl.core.specs import NetworkSpec
 from marl.envs.teams import TeamSpec
 
 PROCESS_BYTES = 500_000_000  # Python and a framework
 WORKER_BYTES = 150_000_000  # Python and an environment's libraries
 WEIGHT_COPIES = 10  # acting, online, target, Adam's two, the gradient, and a checkpoint's
+AGENT_BYTES = 250  # its keys, flags and returns, in the tables and in a round's views
+ACTING_COPIES = 4  # of a row, as the mean is made and an action is drawn
 BATCH_COPIES = 4  # now and next, before and after they are packed
 
 
@@ -32,10 +35,18 @@ def activations(spec: NetworkSpec) -> int:
     return sum(width * (pixels if "conv" in name else 1) for name, width in widths.items())
 
 
-def of_game(teams: Sequence[TeamSpec]) -> int:
-    """Each agent's observation, as the environment makes it and as it is kept."""
-    rows = [team.observation.blank(1) for team in teams]
-    return sum(
-        len(team.agents) * (row.nbytes + team.observation.decode(row).nbytes)
-        for team, row in zip(teams, rows, strict=True)
-    )
+def of_acting(spec: NetworkSpec, agents: int) -> int:
+    """The inputs and outputs of that many agents, and those that pass the layers at once."""
+    row = sum(spec.widths.values()) + sum(spec.all_outputs.values())
+    return 4 * (ACTING_COPIES * agents * row + min(agents, ROWS_AT_ONCE) * activations(spec))
+
+
+def of_games(teams: Sequence[TeamSpec], games: int) -> Counter[str]:
+    """Each agent's tables, and its observation as the environment makes it and as it is kept."""
+    size = 0
+    for team in teams:
+        row = team.observation.blank(1)
+        seen = 2 * row.nbytes + team.observation.decode(row).nbytes
+        size += len(team.agents) * (AGENT_BYTES + seen + 3 * team.actions)
+    agents = sum(len(team.agents) for team in teams)
+    return Counter({f"env.games={games:,} games of {agents:,} agents": games * size})

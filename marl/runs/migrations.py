@@ -2,6 +2,8 @@
 
 from typing import Any, get_args
 
+import numpy as np
+
 from marl.core.interfaces import State
 from marl.core.specs import Quirk, unflatten
 
@@ -15,6 +17,10 @@ def migrate(part: str, tree: State, version: int) -> State:
     if version < 3:
         for policy in _policies_in(tree):
             policy["spec"]["network"]["quirks"] = list(get_args(Quirk))
+    mapping = tree.get("trainer", {}).get("mapping", {})
+    if isinstance(mapping.get("seats"), list):  # of players' names
+        numbers = {name: number for number, name in enumerate(mapping["players"])}
+        mapping["seats"] = np.array([[numbers[name] for name in own] for own in mapping["seats"]])
     return tree
 
 

@@ -1,7 +1,7 @@
 """A run's policies as plain data, and back."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 from pydantic import TypeAdapter
@@ -97,10 +97,6 @@ class SavedPolicies:
             )
         kin = [own for own in self.teams if own.role == team.role and own.name in self.policies]
         return min(kin, key=lambda own: own.name != team.name)
-
-    def as_trained(self, team: TeamSpec) -> TeamSpec:
-        """The team with its policy's reading of observations."""
-        return replace(team, observation=self.owner(team).observation)
 
     def of_like_team(self, team: TeamSpec) -> SavedPolicy:
         """The policy that was trained on this team's observations and actions, at any size."""

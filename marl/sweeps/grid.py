@@ -85,7 +85,7 @@ def _able(config: Config, kinds: dict[str, list[ActionSpace]]) -> Config:
         return config
     if (game := repr((config.env, config.teams))) not in kinds:
         with Games(config.env, config.teams) as games:
-            teams = games.take(1)[0].teams
+            teams = games.open(1).specs
         kinds[game] = [team.action_space for team in teams if settings_of(config, team).learns]
     try:
         for space in kinds[game]:

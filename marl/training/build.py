@@ -18,9 +18,10 @@ from marl.config.schema import Config, NetworkConfig
 from marl.core.backends import choose_backend, load_backend
 from marl.core.interfaces import Backend, Loop, Network, Placement, State
 from marl.core.shards import process_rng
-from marl.envs.factories import Factory, Games
+from marl.envs.checked import CheckedEnv
+from marl.envs.factories import MAX_SERIAL_GAMES, Factory, Games
 from marl.envs.placement import Stepping
-from marl.envs.serial import Stepper
+from marl.envs.teams import TeamSpec
 from marl.envs.vector import VectorEnv
 from marl.errors import MarlError, WeightsError, say
 from marl.learners.group import LearnerGroup
@@ -31,6 +32,7 @@ from marl.runs.folder import RunFolder
 from marl.runs.footprint import PROCESS_BYTES
 from marl.runs.policies import SavedPolicies, frozen_teams
 from marl.system.launch import detect_launch, is_first_process, local_workers
+from marl.system.machine import usable_cores
 from marl.system.memory import require_memory
 from marl.training.loop import GameLoop
 from marl.training.opponents import PolicyMapping
@@ -41,7 +43,7 @@ class Task(Protocol):
     """What is learned: to play games, or to sell."""
 
     device: str  # the config's, with "auto" left only where a GPU would be faster
-    evaluation_games: Stepper | None  # if periodic evaluation must not make its own
+    evaluation_games: CheckedEnv | None  # if periodic evaluation must not make its own
     slice: Callable[[], AbstractContextManager[None]]  # surrounds each call of Trainer.train
 
     def describe(self) -> str: ...
@@ -160,26 +162,39 @@ class GameTask:
                 q for q in (self._init.quirks if self._init else ()) if q == "raw_actions"
             )
         self._games = stack.enter_context(Games(config.env, config.teams, factory, saved))
-        self._teams = self._games.take(1)[0].teams
+        self._teams = self._first_look()
+        envs = checkpoint["state"]["trainer"]["envs"] if checkpoint else []
+        self._shares = len(envs["shares"]) if isinstance(envs, dict) else 0
         self._plans = plan_agents(config, self._teams, parts, quirks)
         widths = (plan.policy.dense_width(plan.team.observation) for plan in self._plans)
         self.device = config.device_for(max(widths))
-        self.evaluation_games: Stepper | None = None
+        self.evaluation_games: CheckedEnv | None = None
         self.slice: Callable[[], AbstractContextManager[None]] = nullcontext
+
+    def _first_look(self) -> tuple[TeamSpec, ...]:
+        """The game's teams, from as few games as will tell whether the run fits in memory."""
+        env, games = self._config.env, self._games
+        # A user's simulator may be slow to make, so the one that will train is made at once.
+        is_final = games.is_batched and not games.is_built_in and env.workers in (0, "auto")
+        games.make(env.games if is_final and env.games <= MAX_SERIAL_GAMES else 1)
+        require_memory(footprint.of_games(games.specs, env.games))
+        return games.specs
 
     def describe(self) -> str:
         return describe_teams(self._config, self._teams)
 
     def memory(self, callbacks: Dispatcher) -> Counter[str]:
-        config, games = self._config, f"env.games={self._config.env.games:,} games of this size"
-        needs = Counter({games: config.env.games * footprint.of_game(self._teams)})
+        config = self._config
+        needs = footprint.of_games(self._teams, config.env.games)
+        (games,) = needs
+        needs[games] *= 2 if config.evaluation.steps else 1
         for _, policy, experience, algorithm, _ in self._plans:
             spec = policy.network
             copies = policy.networks * (footprint.WEIGHT_COPIES + config.self_play.pool_size)
             length = experience.history if spec.gru_units else 1
             needs += footprint.of_network(spec, copies, config.learner.batch_size, length)
             needs += Counter(algorithm.experience.memory(experience))
-            needs[games] += 4 * experience.agents * footprint.activations(spec)
+            needs[games] += footprint.of_acting(spec, experience.agents)
         if config.env.workers != "auto":
             workers = min(config.env.workers, config.env.games)
             needs[f"env.workers={workers}"] = workers * footprint.WORKER_BYTES
@@ -193,10 +208,11 @@ class GameTask:
         own = ("mean_field",) * any(plan.policy.network.estimator_weights for plan in plans)
         self._updating = Updating(config, self.device, self._parts, needed + own, callbacks, stack)
         # The games that `auto` times here stay, beside the workers' own.
-        spare_bytes -= config.env.games * footprint.of_game(self._teams)
-        stepping = Stepping(config, self._games, self._factory, callbacks.has_callers, stack)
-        most_workers = int(spare_bytes // footprint.WORKER_BYTES)
-        self._stepper = stepping.for_training(most_workers)
+        spare_bytes -= footprint.of_games(self._teams, config.env.games).total()
+        is_watched, timeout = callbacks.has_callers, config.worker_timeout
+        stepping = Stepping(config.env, self._games, self._factory, is_watched, timeout, stack)
+        cores, most = usable_cores() // config.replicas, int(spare_bytes // footprint.WORKER_BYTES)
+        self._simulator = stepping.for_training(config.steps, cores, most, self._shares)
         self.slice = stepping.slice
         if config.evaluation.steps and is_first_process():
             self.evaluation_games = stepping.for_evaluation()
@@ -204,7 +220,8 @@ class GameTask:
     def start(self, backend: Backend, callbacks: Dispatcher) -> GameLoop:
         config, parts = self._config, self._parts
         rng = process_rng(config.seed, backend.cluster.rank)
-        envs = VectorEnv(self._stepper, rng, config.env.time_limit)
+        envs = VectorEnv(self._simulator, rng, config.env.time_limit)
+        envs.get_state()  # one that no checkpoint can hold is refused before any work is at stake
         weights_rng = np.random.default_rng(config.seed)  # the same in every process
         agents = {p.team.name: self._agent(p, backend, weights_rng, rng) for p in self._plans}
         group = LearnerGroup(self._updating.executor(backend))

@@ -5,9 +5,9 @@ import numpy as np
 from marl.agents.agent import Agent
 from marl.callbacks import Dispatcher, EpisodeEvent
 from marl.core.interfaces import Backend, State
-from marl.core.metrics import TOTAL_RETURN
+from marl.core.metrics import TOTAL_RETURN, episode_figures
 from marl.core.shards import restore_rng
-from marl.envs.vector import VectorEnv, draw_seed
+from marl.envs.vector import Episodes, VectorEnv
 from marl.evaluation.player import Player
 from marl.learners.group import LearnerGroup
 from marl.registry import Parts
@@ -54,21 +54,31 @@ class GameLoop:
             if agent := self._agents.get(name):
                 agent.observe(envs.outcome(view), rng)
                 taken += len(view)
-        seeds = {}
-        for game, (length, returns, survivors, _) in envs.settle().items():
-            self._callbacks.on_episode_end(
-                EpisodeEvent(
-                    steps=steps + taken, length=length, returns=returns, survivors=survivors
-                )
-            )
-            if len(self._agents) > 1:
-                self._callbacks.averages.add(TOTAL_RETURN, sum(returns[n] for n in self._agents))
-            self._mapping.reseat(game, steps, rng)
-            seeds[game] = draw_seed(rng)
-        envs.restart(seeds)
+        if ended := envs.settle():
+            self._report(ended, steps + taken)
+            envs.restart(ended.games, self._mapping.reseat(ended.games, steps, rng))
         envs.log_infos(self._callbacks.averages)
         self._learn(steps)
         return taken
+
+    def _report(self, ended: Episodes, steps: int) -> None:
+        averages, names = self._callbacks.averages, [team.name for team in self._envs.teams]
+        returns, survivors = (
+            dict(zip(names, x.T, strict=True)) for x in (ended.returns, ended.survivors)
+        )
+        figures = episode_figures(ended.lengths, returns, survivors)
+        if len(self._agents) > 1:
+            figures[TOTAL_RETURN] = sum(returns[name] for name in self._agents)
+        for name, values in figures.items():
+            averages.add(name, float(values.sum()), len(values))
+        for row in range(len(ended.games)) if self._callbacks.overrides("on_episode_end") else ():
+            event = EpisodeEvent(
+                steps=steps,
+                length=int(ended.lengths[row]),
+                returns={name: float(own[row]) for name, own in returns.items()},
+                survivors={name: int(own[row]) for name, own in survivors.items()},
+            )
+            self._callbacks.on_episode_end(event)
 
     def _learn(self, steps: int) -> None:
         for name, agent in self._agents.items():
@@ -91,7 +101,9 @@ class GameLoop:
         return SavedPolicies(self._envs.teams, policies).to_state()
 
     def load_result(self, result: State) -> Player:
-        return Player(SavedPolicies.from_state(result), self._backend, self._parts)
+        return Player(
+            SavedPolicies.from_state(result), self._backend, self._parts, self._mapping.settings
+        )
 
     def get_state(self) -> State:
         return {
@@ -109,4 +121,4 @@ class GameLoop:
         if rank == 0:
             self._envs.set_state(state["envs"])
         else:  # a checkpoint holds the first process's games only
-            self._envs.restart_afresh(range(self._envs.count))
+            self._envs.restart(np.arange(self._envs.count))

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import product
+from itertools import pairwise, product
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from marl.agents.scripted import is_script, load_script
 from marl.config.schema import Config
 from marl.core.interfaces import Backend, Network, State
 from marl.envs.teams import TeamSpec, TeamView
+from marl.envs.vector import draw_seeds
 from marl.registry import Parts
 from marl.runs.policies import SavedPolicies, SavedPolicy
 from marl.system.imports import importing_for
@@ -32,8 +33,7 @@ class PolicyMapping:
         frozen: State,
     ) -> None:
         self._teams, self._pool_games = teams, min(config.self_play.pool_games, config.env.games)
-        names = owners(config, teams)
-        self._seats = np.tile(np.array(names, object), (config.env.games, 1))
+        self.settings, names = config.teams, owners(config, teams)
         self._players: dict[str, Policy] = dict(agents)
         self._frozen: dict[str, SavedPolicy] = {}
 
@@ -71,36 +71,53 @@ class PolicyMapping:
             if not self._pools:
                 warnings.warn("no learner plays both sides, so self_play has no pool", stacklevel=1)
 
+        self._numbers = {name: number for number, name in enumerate(self._players)}
+        self._seats = np.tile([self._numbers[name] for name in names], (config.env.games, 1))
+
     def __iter__(self) -> Iterator[tuple[str, Policy, np.ndarray]]:
         """Each player's name, the player, and its seats as [games, teams] booleans."""
-        return ((name, player, self._seats == name) for name, player in self._players.items())
+        return ((n, player, self._seats == self._numbers[n]) for n, player in self._players.items())
 
-    def reseat(self, game: int, steps: int, rng: np.random.Generator) -> None:
-        """Before an episode, the first games draw a past self and the last ones a rival."""
-        if game in self._rival_games:
-            self._give_a_side(game, f"rival {rng.integers(self._rivals)}", rng)
-        elif self._pools and game < self._pool_games:
-            self._give_a_side(game, "past", rng)
-            for pool in self._pools.values():
-                pool.seat(game, steps, rng)
+    def reseat(self, games: np.ndarray, steps: int, rng: np.random.Generator) -> np.ndarray:
+        """Seat the players of those games' next episodes, and return a seed for each.
+
+        The first games draw a past self and the last ones a rival. The others keep their players.
+        """
+        has_rival = games >= (self._rival_games[0] if self._rival_games else np.inf)
+        redrawn = np.flatnonzero(has_rival | (games < self._pool_games * bool(self._pools)))
+        seeds = [draw_seeds(rng, redrawn[0] if len(redrawn) else len(games))]
+        for row, next_row in pairwise([*redrawn.tolist(), len(games)]):
+            if has_rival[row]:
+                self._give_a_side(games[row], f"rival {rng.integers(self._rivals)}", rng)
+            else:
+                self._give_a_side(games[row], "past", rng)
+                for pool in self._pools.values():
+                    pool.seat(games[row], steps, rng)
+            seeds.append(draw_seeds(rng, next_row - row))
+        return np.concatenate(seeds)
 
     def _give_a_side(self, game: int, opponent: str, rng: np.random.Generator) -> None:
         on_the_right = rng.random() < 0.5
         for index, team in enumerate(self._teams):
             if team.role in self._shared:
                 is_theirs = bool(team.twin) == on_the_right
-                self._seats[game, index] = f"{opponent} {team.role}" if is_theirs else team.role
+                name = f"{opponent} {team.role}" if is_theirs else team.role
+                self._seats[game, index] = self._numbers[name]
 
     def get_state(self) -> State:
         return {
-            "seats": self._seats.tolist(),
+            "seats": self._seats,  # each a place in "players"
             "players": {name: player.get_state() for name, player in self._players.items()},
             "frozen": {name: policy.to_state() for name, policy in self._frozen.items()},
             "pools": {name: pool.get_copies() for name, pool in self._pools.items()},
         }
 
     def set_state(self, state: State) -> None:
-        self._seats[:] = state["seats"]
+        self._seats[:] = np.array([self._numbers.get(n, -1) for n in state["players"]])[
+            state["seats"]
+        ]
+        if (self._seats < 0).any():
+            raise KeyError("the checkpoint seats a player that the config lacks")
         for name, player in self._players.items():
             player.set_state(state["players"][name])
         for name, pool in self._pools.items():

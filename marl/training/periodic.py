@@ -8,8 +8,8 @@ import numpy as np
 from marl.agents.scripted import is_script
 from marl.config.schema import Config
 from marl.core.interfaces import State
+from marl.envs.checked import CheckedEnv
 from marl.envs.factories import Factory
-from marl.envs.serial import Stepper
 from marl.errors import MarlError
 from marl.evaluation.contestants import Contestant, LiveRun, TrainedContestant
 from marl.evaluation.matches import Cast, Evaluator
@@ -30,14 +30,14 @@ def has_lost_opponent(config: Config, state: State | None) -> bool:
 class PeriodicEvaluation:
     """It has games and random numbers of its own, so it changes nothing in training.
 
-    `state` is the checkpoint that the run resumes from, and `stepper` any worker to play in.
+    `state` is the checkpoint that the run resumes from, and `worker` any process to play in.
     """
 
     def __init__(
-        self, run: LiveRun, factory: Factory | None, stepper: Stepper | None, state: State | None
+        self, run: LiveRun, factory: Factory | None, worker: CheckedEnv | None, state: State | None
     ) -> None:
         self._run, self._period = run, run.config.evaluation.steps or run.config.steps
-        self._evaluator = partial(Evaluator, run, 0, factory, stepper=stepper)
+        self._evaluator = partial(Evaluator, run, 0, factory, worker=worker)
         steps = state["steps"] if state else 0
         lines = [n for n in read_metrics(run.folder.path) if SCORE in n and n["steps"] <= steps]
         self._last = lines[-1]["steps"] if lines else 0

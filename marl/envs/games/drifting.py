@@ -1,16 +1,17 @@
 """Two games whose state drifts unseen, and shows only in what some of the crowd do."""
 
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import numpy as np
 
-from marl.envs.games.stateless import ByAgent, StatelessGame
+from marl.envs.games.stateless import BatchedStatelessGame, ByAgent, Rules, StatelessGame
 from marl.errors import MarlError
 
-TIED_AGENTS = 2
+UNKNOWN = -1  # where the spot was before an episode's first step
 
 
-class DriftingGame(StatelessGame):
+class DriftingRules(Rules):
     """Agents pick places on a ring. A spot moves to a neighbouring place with chance `drift`.
 
     Only the `regular` agents go by where it is: their masks tie them to it. Each step's info has
@@ -18,11 +19,15 @@ class DriftingGame(StatelessGame):
     others' choices and where the spot last was.
     """
 
+    regulars = 2
+    spot: Any  # a number, or one for each game, as the next two are
+    _last_spot: Any
+    _gain: Any  # NaN at an episode's first step
+
     def __init__(self, agents: int, places: int, drift: float, max_cycles: int) -> None:
         if places < 3 or not 0 <= drift <= 1:
             raise MarlError("this game takes 3 places or more, and a drift from 0 to 1")
         super().__init__(agents, places, max_cycles)
-        self.possible_agents += [f"regular_{index}" for index in range(TIED_AGENTS)]
         self.places, self._free, stay = places, agents, np.eye(places)
         self.moves = (1 - drift) * stay + drift / 2 * (np.roll(stay, 1, 1) + np.roll(stay, -1, 1))
 
@@ -38,35 +43,97 @@ class DriftingGame(StatelessGame):
         """In the limit of many agents who know that: their shares by place, and what each earns."""
         raise NotImplementedError
 
-    def reset(self, seed: int | None = None, options: Any = None) -> tuple[ByAgent, ByAgent]:
-        self._rng, self._figures = np.random.default_rng(seed), dict[str, float]()
-        self.spot = int(self._rng.integers(self.places))
-        self._chances: np.ndarray | None = None  # of each place being the spot
-        return super().reset()
-
     def rewards(self, choices: np.ndarray) -> np.ndarray:
-        heads, appeal = np.bincount(choices[: self._free], minlength=self.places), self.appeal()
+        heads, appeal = _headcounts(choices[..., : self._free], self.places), self.appeal()
         cost = self.crowding(np.maximum(heads, 1) / self._free)
-        if self._chances is not None:
-            expected = self._chances @ appeal
-            staying, moving = expected - cost, expected - self.crowding((heads + 1) / self._free)
-            best = np.where(np.eye(self.places, dtype=bool), staying, moving).max(axis=1)
-            self._figures = {"exploitability": (best - staying) @ heads / self._free}
-        earned = (appeal[self.spot] - cost)[choices]
-        self._chances = self.moves[self.spot]
-        self.spot = int(self._rng.choice(self.places, p=self._chances))
+        expected = (self.moves @ appeal)[self._last_spot]
+        staying, moving = expected - cost, expected - self.crowding((heads + 1) / self._free)
+        is_own = np.eye(self.places, dtype=bool)
+        best = np.where(is_own, staying[..., None, :], moving[..., None, :]).max(axis=-1)
+        gain = ((best - staying) * heads).sum(axis=-1) / self._free
+        self._gain = np.where(self._last_spot == UNKNOWN, np.nan, gain)
+        earned = np.take_along_axis(appeal[self.spot] - cost, choices, axis=-1)
+        self._last_spot, self.spot = self.spot, self._next_spot()
         return earned
+
+    def _next_spot(self) -> Any:
+        raise NotImplementedError
+
+    def _drifted(self, draws: Any) -> np.ndarray:
+        """Where the spot goes, given a uniform draw for each game."""
+        running = self.moves[self.spot].cumsum(axis=-1)
+        return (running / running[..., -1:] <= np.expand_dims(draws, -1)).sum(axis=-1)
+
+
+def _headcounts(choices: np.ndarray, places: int) -> np.ndarray:
+    """[..., agents] -> [..., places]."""
+    rows = choices.reshape(-1, choices.shape[-1])
+    cells = rows + places * np.arange(len(rows))[:, None]
+    heads = np.bincount(cells.ravel(), minlength=len(rows) * places)
+    return heads.reshape(*choices.shape[:-1], places)
+
+
+class DriftingGame(DriftingRules, StatelessGame):
+    """A drifting game as one PettingZoo game."""
+
+    def reset(self, seed: int | None = None, options: Any = None) -> tuple[ByAgent, ByAgent]:
+        self._rng, self._last_spot, self._gain = np.random.default_rng(seed), UNKNOWN, np.nan
+        self.spot = int(self._rng.integers(self.places))
+        return super().reset()
 
     def infos(self) -> ByAgent:
         tied = {"action_mask": np.eye(self.places, dtype=np.int8)[self.spot]}
-        return dict.fromkeys(self.possible_agents[self._free :], tied) | self._figures
+        figures = {} if np.isnan(self._gain) else {"exploitability": float(self._gain)}
+        return dict.fromkeys(self.possible_agents[self._free :], tied) | figures
+
+    def _next_spot(self) -> int:
+        return int(self._drifted(self._rng.random()))
 
 
-class Congestion(DriftingGame):
-    """A road costs its share of the traffic. Freight, a share of all traffic, takes the spot."""
+class BatchedDriftingGame(BatchedStatelessGame, DriftingRules):
+    """Drifting games as a `BatchedEnv`. Each has its own generator, seeded as the dict form's."""
 
-    metadata: ClassVar[dict[str, Any]] = {"name": "congestion", "render_modes": []}
+    def __init__(self, games: int, *arguments: Any, **settings: Any) -> None:
+        super().__init__(games, *arguments, **settings)
+        self.spot, self._last_spot, self._seeds = np.zeros((3, games), np.int64)
+        self._generators: dict[int, np.random.Generator] = {}
 
+    def reset(self, games: np.ndarray, seeds: np.ndarray) -> dict[str, dict[str, Any]]:
+        self._seeds[games], self._last_spot[games] = seeds, UNKNOWN
+        self.spot[games] = [self._seed(game) for game in np.asarray(games).tolist()]
+        return super().reset(games, seeds)
+
+    def step(self, actions: Mapping[str, np.ndarray]) -> dict[str, dict[str, Any]]:
+        results = super().step(actions)
+        results["agent"]["info"] = {"exploitability": self._gain}
+        return results
+
+    def get_state(self) -> dict[str, Any]:
+        own = {"spot": self.spot, "last_spot": self._last_spot, "seeds": self._seeds}
+        return super().get_state() | own
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        super().set_state(state)
+        self.spot, self._last_spot, self._seeds = state["spot"], state["last_spot"], state["seeds"]
+        for game, cycles in enumerate(self._cycles.tolist()):
+            self._seed(game)
+            self._generators[game].random(cycles)
+
+    def _seed(self, game: int) -> int:
+        """Start a game's generator, and draw its first spot."""
+        self._generators[game] = np.random.default_rng(self._seeds[game])
+        return int(self._generators[game].integers(self.places))
+
+    def _next_spot(self) -> np.ndarray:
+        return self._drifted([self._generators[game].random() for game in range(len(self.spot))])
+
+    def _observe(self, games: np.ndarray) -> dict[str, dict[str, Any]]:
+        results, is_spot = super()._observe(games), np.eye(self.places, dtype=bool)
+        results["regular"]["legal"] = is_spot[self.spot[games], None].repeat(self.regulars, axis=1)
+        return results
+
+
+class CongestionRules(DriftingRules):
     def __init__(
         self,
         agents: int = 50,
@@ -93,11 +160,17 @@ class Congestion(DriftingGame):
         return np.maximum(level - load, 0) / drivers, float(-level)
 
 
-class BeachBar(DriftingGame):
-    """A place costs its distance to the bar, plus the log of its share of the bathers."""
+class Congestion(CongestionRules, DriftingGame):
+    """A road costs its share of the traffic. Freight, a share of all traffic, takes the spot."""
 
-    metadata: ClassVar[dict[str, Any]] = {"name": "beach_bar", "render_modes": []}
+    metadata: ClassVar[dict[str, Any]] = {"name": "congestion", "render_modes": []}
 
+
+class BatchedCongestion(BatchedDriftingGame, CongestionRules):
+    """`Congestion` as a `BatchedEnv`, which takes `games` and the same settings."""
+
+
+class BeachBarRules(DriftingRules):
     def __init__(
         self, agents: int = 50, places: int = 6, drift: float = 0.2, max_cycles: int = 50
     ) -> None:
@@ -113,3 +186,13 @@ class BeachBar(DriftingGame):
     def equilibrium(self, last_spot: int) -> tuple[np.ndarray, float]:
         odds = np.exp(self.moves[last_spot] @ self.appeal())
         return odds / odds.sum(), float(np.log(odds.sum()))
+
+
+class BeachBar(BeachBarRules, DriftingGame):
+    """A place costs its distance to the bar, plus the log of its share of the bathers."""
+
+    metadata: ClassVar[dict[str, Any]] = {"name": "beach_bar", "render_modes": []}
+
+
+class BatchedBeachBar(BatchedDriftingGame, BeachBarRules):
+    """`BeachBar` as a `BatchedEnv`, which takes `games` and the same settings."""

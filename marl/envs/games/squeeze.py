@@ -4,14 +4,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from marl.envs.games.stateless import StatelessGame
+from marl.envs.games.stateless import BatchedStatelessGame, Rules, StatelessGame
 
 
-class GaussianSqueeze(StatelessGame):
-    """Each agent picks 0 to 9, and all earn x exp(-(x - mu)² / sigma²) for their sum x."""
-
-    metadata: ClassVar[dict[str, Any]] = {"name": "squeeze", "render_modes": []}
-
+class SqueezeRules(Rules):
     def __init__(
         self, agents: int = 100, mu: float = 400, sigma: float = 200, max_cycles: int = 50
     ) -> None:
@@ -19,5 +15,16 @@ class GaussianSqueeze(StatelessGame):
         self.mu, self.sigma = mu, sigma
 
     def rewards(self, choices: np.ndarray) -> np.ndarray:
-        total = float(choices.sum())
-        return np.full(len(choices), total * np.exp(-(((total - self.mu) / self.sigma) ** 2)))
+        total = choices.sum(axis=-1, keepdims=True, dtype=float)
+        earned = total * np.exp(-(((total - self.mu) / self.sigma) ** 2))
+        return earned.repeat(choices.shape[-1], axis=-1)
+
+
+class GaussianSqueeze(SqueezeRules, StatelessGame):
+    """Each agent picks 0 to 9, and all earn x exp(-(x - mu)² / sigma²) for their sum x."""
+
+    metadata: ClassVar[dict[str, Any]] = {"name": "squeeze", "render_modes": []}
+
+
+class BatchedSqueeze(BatchedStatelessGame, SqueezeRules):
+    """`GaussianSqueeze` as a `BatchedEnv`, which takes `games` and the same settings."""

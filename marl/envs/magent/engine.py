@@ -1,5 +1,6 @@
 """Telling a MAgent2 environment, and asking its engine what the wrapper gets wrong."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -32,3 +33,19 @@ def positions(env: Any) -> dict[str, np.ndarray]:
         for handle in env.handles
         for index, position in zip(engine.get_agent_id(handle), engine.get_pos(handle), strict=True)
     }
+
+
+def positions_of(env: Any, agents: Sequence[Any], given: list[Any]) -> list[Any]:
+    """From the engine, if `env` has one, unless a subclass has `given` positions of its own."""
+    core = getattr(env, "unwrapped", env)
+    if is_magent(core) or (has_engine(core) and all(own is None for own in given)):
+        return list(map(positions(core).get, agents))
+    return given
+
+
+def render(env: Any) -> Any:
+    """A picture of the game. `env` may be wrapped."""
+    if is_magent(core := getattr(env, "unwrapped", env)) and core._renderer:
+        # Left alone, it draws the same positions three times, those who have died included.
+        core._renderer.new_data = None
+    return env.render()

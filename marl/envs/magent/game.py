@@ -3,28 +3,33 @@
 The engine checks nothing and aborts the process on an error, so every call is guarded here.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from marl.envs.magent import codes
-from marl.envs.magent.engine import headcount
+from marl.envs.magent.engine import headcount, render
 from marl.envs.magent.mirror import MINIMAPS, POSITION_FEATURES
 from marl.envs.magent.specs import MAgentObservation, MAgentTeam, describe
-from marl.envs.teams import Figures, TimeStep
+from marl.envs.observations import ObservationSpec
+from marl.envs.serial import Figures, TimeStep
 from marl.errors import MarlError
 
 
 class MAgentGame:
-    """`teams` may ask for less than the environment shows: no minimap, or no extra features."""
+    """One MAgent2 game.
 
-    def __init__(self, env: Any, teams: Sequence[Any] | None = None) -> None:
+    `views` may give a team less than the environment shows: no minimap, or no extra features.
+    """
+
+    def __init__(self, env: Any, views: Mapping[str, ObservationSpec] | None = None) -> None:
         self.env, self._engine = env, env.env
-        self.teams: tuple[MAgentTeam, ...] = tuple(teams or describe(env))
+        self.teams = tuple(_seeing(team, (views or {}).get(team.name)) for team in describe(env))
         self._starts = np.cumsum([0, *(len(team.agents) for team in self.teams)])
         self._orders = [team.action_order.astype(np.int32) for team in self.teams]
-        self._living: list[np.ndarray] = []  # each team's ids, in the engine's order
+        self._living: list[np.ndarray] = []  # each team's members, in the engine's order
         self._cycles = 0
 
     def reset(self, seed: int) -> list[TimeStep]:
@@ -34,10 +39,10 @@ class MAgentGame:
         self._cycles = 0
         return self._time_steps(wiped_out=False)
 
-    def step(self, actions: np.ndarray, vectors: np.ndarray | None = None) -> list[TimeStep]:
+    def step(self, actions: Sequence[np.ndarray]) -> list[TimeStep]:
         if not self._living:
             raise MarlError("the game is over or has not begun: reset it before stepping")
-        chosen = [actions[ids] for ids in self._living]
+        chosen = [own[members] for own, members in zip(actions, self._living, strict=True)]
         for team, own in zip(self.teams, chosen, strict=True):
             if len(own) and not 0 <= own.min() <= own.max() < team.actions:
                 raise MarlError(f"{team.name}'s actions must be from 0 to {team.actions - 1}")
@@ -63,19 +68,22 @@ class MAgentGame:
     def survivors(self) -> list[int]:
         return headcount(self.env)
 
+    def render(self) -> Any:
+        return render(self.env)
+
     def _time_steps(self, wiped_out: bool) -> list[TimeStep]:
         engine, steps, living = self._engine, [], []
         out_of_time = self._cycles >= self.env.max_cycles
         for team, handle, start in zip(self.teams, self.env.handles, self._starts, strict=False):
-            ids, alive = engine.get_agent_id(handle), engine.get_alive(handle)
-            living.append(ids[alive])
+            members, alive = engine.get_agent_id(handle) - start, engine.get_alive(handle)
+            living.append(members[alive])
             steps.append(
                 TimeStep(
-                    members=ids - start,
+                    members=members,
                     observations=team.mirror(self._observe(team.observation, handle)),
-                    rewards=engine.get_reward(handle) if self._cycles else np.zeros(len(ids)),
+                    rewards=engine.get_reward(handle) if self._cycles else np.zeros(len(members)),
                     terminated=~alive | wiped_out,
-                    truncated=np.full(len(ids), out_of_time),
+                    truncated=np.full(len(members), out_of_time),
                 )
             )
         self._living = [] if wiped_out or out_of_time else living
@@ -92,3 +100,13 @@ class MAgentGame:
         if spec.features == POSITION_FEATURES:
             features = features[:, -POSITION_FEATURES:]
         return np.concatenate([rows, features[:, : spec.features]], axis=1)
+
+
+def _seeing(team: MAgentTeam, view: ObservationSpec | None) -> MAgentTeam:
+    """The team with that view, if it differs from the game's only in the options."""
+    if (
+        isinstance(view, MAgentObservation)
+        and view.view_shape[:2] == team.observation.view_shape[:2]
+    ):
+        return replace(team, observation=view)
+    return team

@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 
+from marl.config.built_ins import MAGENT_VIEW_OPTIONS
 from marl.core.batches import CodedRows, SparseRows
 from marl.core.specs import Shape
 from marl.envs.magent import codes
 from marl.envs.magent.mirror import mirror_observations, mirrored_actions
-from marl.envs.observations import ObservationSpec
-from marl.envs.pettingzoo.reading import read_arrays
+from marl.envs.observations import ObservationSpec, Part
 from marl.envs.teams import TeamSpec, stem
 from marl.errors import MarlError
 
@@ -37,6 +37,11 @@ class MAgentObservation(ObservationSpec):
 
     source: Literal["magent"] = "magent"  # tells it from other specs in a checkpoint
     health_levels: int = 0  # above 0, the view is kept as one code a cell
+
+    @property
+    def leaves(self) -> tuple[Part, ...]:
+        height, width, channels = self.view_shape
+        return (Part(path=(), shape=(height, width, channels + self.features)),)
 
     def blank(self, rows: int) -> np.ndarray:
         if not self.health_levels:
@@ -66,10 +71,8 @@ class MAgentObservation(ObservationSpec):
     def meaning(self) -> Self:
         return replace(self, health_levels=0)
 
-    def _join(self, agents: Sequence[Any], observations: Sequence[Any]) -> np.ndarray:
-        height, width, channels = self.view_shape
-        shape = (height, width, channels + self.features)
-        images = read_arrays(agents, observations, shape, "observation", True).reshape(-1, *shape)
+    def _join(self, agents: Sequence[Any], leaves: Sequence[np.ndarray]) -> np.ndarray:
+        images, channels = leaves[0].reshape(-1, *self.leaves[0].shape), self.view_shape[2]
         view = images[..., :channels].reshape(len(images), -1)
         return np.concatenate([view, images[:, 0, 0, channels:]], axis=1, dtype=np.float32)
 
@@ -77,6 +80,10 @@ class MAgentObservation(ObservationSpec):
 @dataclass(frozen=True, kw_only=True)
 class MAgentTeam(TeamSpec):
     """One that has a twin sees and acts through a mirror."""
+
+    view_options: ClassVar[tuple[str, ...]] = MAGENT_VIEW_OPTIONS
+    has_masks: ClassVar[bool] = False
+    ends_by_itself: ClassVar[bool] = True
 
     observation: MAgentObservation
     mirrored_actions: Shape = ()
@@ -86,8 +93,8 @@ class MAgentTeam(TeamSpec):
     def action_order(self) -> np.ndarray:
         return np.array(self.mirrored_actions) if self.twin else np.arange(self.actions)
 
-    def read(self, agents: Sequence[Any], observations: Sequence[Any]) -> np.ndarray:
-        return self.mirror(self.observation.read(agents, observations))
+    def encode(self, agents: Sequence[Any], leaves: Sequence[np.ndarray]) -> np.ndarray:
+        return self.mirror(super().encode(agents, leaves))
 
     def mirror(self, stored: np.ndarray) -> np.ndarray:
         if not self.twin or not len(stored):

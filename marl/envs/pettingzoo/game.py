@@ -5,15 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from marl.envs.magent import engine
 from marl.envs.pettingzoo import reading
 from marl.envs.pettingzoo.reading import EVERYONE, POSITION_KEY, ByAgent
 from marl.envs.pettingzoo.rosters import describe
-from marl.envs.teams import Figures, TeamSpec, TimeStep
+from marl.envs.serial import Figures, TimeStep
+from marl.envs.teams import TeamSpec
 from marl.errors import MarlError
 
 
 class ParallelGame:
+    """One PettingZoo game. `rosters` and the `saved` teams decide which agents make a team."""
+
     def __init__(
         self,
         env: Any,
@@ -39,25 +41,23 @@ class ParallelGame:
         self._has_graph = False
 
     def reset(self, seed: int) -> list[TimeStep]:
-        observations, infos = reading.unpack("reset", self.env.reset(seed=seed))
-        if engine.has_engine(self._core):
-            # Its reset leaves these at zero, so every team would take the first team's actions.
-            self._core.team_sizes = engine.headcount(self._core)
+        observations, infos = reading.unpack("reset", self._start(seed))
         self._living, self._standing, self._placed = [], set(), {}
         steps = self._time_steps(observations, {}, {}, {}, infos)
         self._has_graph = self._has_graph or reading.lists_neighbours(self._infos)
         return steps
 
-    def step(self, actions: np.ndarray, vectors: np.ndarray | None = None) -> list[TimeStep]:
+    def step(self, actions: Sequence[np.ndarray]) -> list[TimeStep]:
         if not self._living:
             raise MarlError("the game is over or has not begun: reset it before stepping")
-        chosen, orders = actions.tolist(), {}
-        for agent in self._living:
-            team, number = self._team_of[agent], self._numbers[agent]
-            if team.space and vectors is not None:
-                orders[agent] = team.space.for_environment(vectors[number])
+        chosen: list[Any] = []
+        for team, own in zip(self.teams, actions, strict=True):
+            if team.space:
+                values = team.space.for_environment(own)
+                chosen += (values[member, ...] for member in range(len(values)))
             else:
-                orders[agent] = chosen[number] + team.first_action
+                chosen += (own + team.first_action).tolist()
+        orders = {agent: chosen[self._numbers[agent]] for agent in self._living}
         returned, acted = reading.unpack("step", self.env.step(orders)), set(self._living)
         for name, values in zip(
             ("rewards", "terminations", "truncations"), returned[1:4], strict=True
@@ -69,7 +69,9 @@ class ParallelGame:
         positions = np.full((len(self._numbers), 2), np.nan)
         numbers = [self._numbers[agent] for agent in self._seeing]
         infos = [self._placed.get(agent, {}) for agent in self._seeing]
-        positions[numbers] = reading.read_positions(self.env, self._seeing, infos)
+        positions[numbers] = reading.read_positions(
+            self._seeing, self._positions_of(self._seeing, infos)
+        )
         return positions
 
     def edges(self) -> np.ndarray | None:
@@ -88,9 +90,16 @@ class ParallelGame:
         return figures
 
     def survivors(self) -> list[int]:
-        if engine.has_engine(self._core):
-            self._standing = set(engine.positions(self._core))
         return [len(self._standing.intersection(roster)) for roster in self._rosters]
+
+    def render(self) -> Any:
+        return self.env.render()
+
+    def _start(self, seed: int) -> Any:
+        return self.env.reset(seed=seed)
+
+    def _positions_of(self, agents: Sequence[Any], infos: Sequence[ByAgent]) -> list[Any]:
+        return [info.get(POSITION_KEY) for info in infos]
 
     def _time_steps(
         self,
@@ -121,7 +130,7 @@ class ParallelGame:
             steps.append(
                 TimeStep(
                     members=np.array(members, np.int64),
-                    observations=_spread(team.read(own, seen), terminated),
+                    observations=_spread(reading.read_observations(team, own, seen), terminated),
                     rewards=reading.read_rewards(agents, rewards),
                     terminated=terminated,
                     truncated=np.array([agent in cut for agent in agents], bool),

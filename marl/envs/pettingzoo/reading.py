@@ -5,19 +5,20 @@ agents only when that fails.
 """
 
 import math
-import warnings
 from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
 
 from marl.core.specs import Shape
-from marl.envs.magent import engine
+from marl.envs.numbers import MASK_KEY, as_numbers, misfit, same_layout
+from marl.envs.observations import INNER_KEY, leaf_name, own_key
+from marl.envs.teams import TeamSpec
 from marl.errors import MarlError
 
 ByAgent = Mapping[Any, Any]
 
-MASK_KEY, POSITION_KEY = "action_mask", "position"
+POSITION_KEY = "position"
 NEIGHBOUR_KEYS = ("neighbours", "neighbors")
 EVERYONE = "__all__"  # RLlib's key among terminations and truncations
 MAX_FIGURE_DEPTH = 3
@@ -70,49 +71,52 @@ def check_keys(name: str, values: ByAgent, expected: Set[Any], known: Iterable[A
 
 def read_rewards(agents: Sequence[Any], rewards: ByAgent) -> np.ndarray:
     given = [rewards.get(agent, 0.0) for agent in agents]
-    if (together := _numbers(given)) is not None and together.size == len(agents):
+    if (together := as_numbers(given)) is not None and together.size == len(agents):
         return together.reshape(-1).astype(np.float64, copy=False)
     earned = np.zeros(len(agents))
     for row, reward in enumerate(given):
-        if (own := _numbers(reward)) is None or own.size != 1:
+        if (own := as_numbers(reward)) is None or own.size != 1:
             raise MarlError(f"the reward of {agents[row]} must be one number, got {reward!r}")
         earned[row] = own.item()
     return earned
 
 
-def read_arrays(
+def read_observations(
+    team: TeamSpec, agents: Sequence[Any], observations: Sequence[Any]
+) -> np.ndarray:
+    """One row for each agent, as the team's policy sees it."""
+    spec, leaves = team.observation, []
+    if not agents:
+        return spec.blank(0)
+    if any(isinstance(seen, dict) and INNER_KEY in seen for seen in observations):
+        observations = [_unwrap(spec.leaves[0].path, seen) for seen in observations]
+    for part in spec.leaves:
+        given = observations
+        for depth, key in enumerate(part.path):
+            given = _descend(agents, given, key, leaf_name(part.path[:depth]))
+        is_strict = spec.strict or not spec.parts
+        leaves.append(_read_leaf(agents, given, part.shape, leaf_name(part.path), is_strict))
+    return team.encode(agents, leaves)
+
+
+def _read_leaf(
     agents: Sequence[Any], given: Sequence[Any], shape: Shape, what: str, strict: bool
 ) -> np.ndarray:
     """One leaf of each agent's observation, as [agents, size]."""
     size = math.prod(shape)
-    if (together := _numbers(given)) is not None and _same_layout(together.shape[1:], shape):
+    if (together := as_numbers(given)) is not None and same_layout(together.shape[1:], shape):
         return together.reshape(len(agents), size)
     rows = []
     for agent, value in zip(agents, given, strict=True):
-        if (own := _numbers(value)) is None:
+        if (own := as_numbers(value)) is None:
             raise MarlError(
                 f"the {what} of {agent} must be numbers of shape {shape}: {value!r:.80}"
             )
-        if not _same_layout(own.shape, shape):
+        if not same_layout(own.shape, shape):
             problem = f"has the shape {own.shape}, and its space has {shape}"
-            _refuse(agent, what, problem, strict or own.size != size)
+            misfit(agent, what, problem, strict or own.size != size)
         rows.append(own.reshape(size))
     return np.stack(rows)
-
-
-def cast(
-    agents: Sequence[Any], rows: np.ndarray, dtype: str, what: str, strict: bool
-) -> np.ndarray:
-    """Floats may lose digits. Whole numbers must be kept exactly."""
-    if rows.dtype == dtype:
-        return rows
-    with np.errstate(invalid="ignore", over="ignore"):
-        stored = rows.astype(dtype)
-    if stored.dtype.kind != "f" and (changed := stored != rows).any():
-        row, column = np.argwhere(changed)[0]
-        value = f"{rows[row, column]:g}, a value" if strict else "values"
-        _refuse(agents[row], what, f"holds {value} that its space's {dtype} cannot", strict)
-    return stored
 
 
 def read_infos(agents: Sequence[Any], infos: ByAgent) -> list[ByAgent]:
@@ -136,8 +140,8 @@ def read_masks(
         return numbers is not None and numbers.shape == shape and bool((numbers >= 0).all())
 
     if masks:
-        if not fits(together := _numbers(list(masks.values())), len(masks), actions):
-            row = next(row for row, mask in masks.items() if not fits(_numbers(mask), actions))
+        if not fits(together := as_numbers(list(masks.values())), len(masks), actions):
+            row = next(row for row, mask in masks.items() if not fits(as_numbers(mask), actions))
             raise MarlError(
                 f"{agents[row]}'s {MASK_KEY} must have {actions} entries, "
                 f"1 for a legal action and 0 for another: {masks[row]!r:.80}"
@@ -146,17 +150,14 @@ def read_masks(
     return legal
 
 
-def read_positions(env: Any, agents: Sequence[Any], infos: Sequence[ByAgent]) -> np.ndarray:
-    """[agents, 2], from the infos or a MAgent engine."""
-    core, given = getattr(env, "unwrapped", env), [info.get(POSITION_KEY) for info in infos]
-    if engine.is_magent(core) or (engine.has_engine(core) and all(p is None for p in given)):
-        given = list(map(engine.positions(core).get, agents))
+def read_positions(agents: Sequence[Any], given: Sequence[Any]) -> np.ndarray:
+    """[agents, 2], from each agent's (x, y)."""
 
     def fits(numbers: np.ndarray | None, *shape: int) -> bool:
         return numbers is not None and numbers.shape == shape and bool(np.isfinite(numbers).all())
 
-    if agents and not fits(_numbers(given), len(agents), 2):
-        row = next(row for row, position in enumerate(given) if not fits(_numbers(position), 2))
+    if agents and not fits(as_numbers(given), len(agents), 2):
+        row = next(row for row, position in enumerate(given) if not fits(as_numbers(position), 2))
         raise MarlError(
             "mean_action.neighbourhood=radius needs each agent's infos['position'] = (x, y), "
             f"and {agents[row]} has {given[row]!r:.80}; "
@@ -226,29 +227,17 @@ def _is_dict(value: Any) -> bool:
     return hasattr(value, "get")  # several times as fast as asking Mapping
 
 
-def _numbers(given: Any) -> np.ndarray | None:
-    """None for anything but a regular array of real numbers."""
+def _unwrap(path: tuple[Any, ...], seen: Any) -> Any:
+    is_wrapped = isinstance(seen, dict) and INNER_KEY in seen and not (path and path[0] in seen)
+    return seen[INNER_KEY] if is_wrapped else seen
+
+
+def _descend(agents: Sequence[Any], branches: Sequence[Any], key: Any, what: str) -> list[Any]:
+    own, children = own_key(branches[0], key), []
     try:
-        array = np.asarray(given)
-        if array.dtype == object:  # such as fractions; unlike astype, float refuses None
-            array = np.vectorize(float, otypes=[np.float64])(array)
-    except (TypeError, ValueError):
-        return None
-    return array if array.dtype.kind in "biuf" else None
-
-
-def _same_layout(given: Shape, declared: Shape) -> bool:
-    """Axes of length one, and flattening, leave every number in its place."""
-    if given == declared:
-        return True
-    ours, theirs = ([length for length in shape if length != 1] for shape in (given, declared))
-    is_flat = min(len(ours), len(theirs)) == 1
-    return ours == theirs or (is_flat and math.prod(given) == math.prod(declared))
-
-
-def _refuse(agent: Any, what: str, problem: str, strict: bool) -> None:
-    if strict:
-        raise MarlError(f"the {what} of {agent} {problem}")
-    warnings.warn(
-        f"an {what} {problem}; it is forced to fit, because this run was trained so", stacklevel=1
-    )
+        for branch in branches:
+            children.append(branch[own])
+    except (KeyError, IndexError, TypeError) as error:
+        culprit = agents[len(children)]
+        raise MarlError(f"the {what} of {culprit} lacks the {key!r} of its space") from error
+    return children

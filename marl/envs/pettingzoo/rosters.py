@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from marl.core.actions import ActionSpace
 from marl.envs.observations import ObservationSpec
 from marl.envs.spaces import describe_actions, describe_space, describes
-from marl.envs.teams import TeamSpec, stem
+from marl.envs.teams import TeamSpec, action_fields, stem
 from marl.errors import MarlError, suggest
 
 
@@ -66,13 +66,8 @@ def describe(
 
 
 def _kind(env: Any, agent: Any, channels_first: bool) -> _Kind:
-    seen, space = (
-        describe_space(env.observation_space(agent), channels_first),
-        describe_actions(env.action_space(agent)),
-    )
-    if space.kind == "Discrete":
-        return _Kind(seen, space.width, space.starts[0], None)
-    return _Kind(seen, space.width, 0, space)
+    seen = describe_space(env.observation_space(agent), channels_first)
+    return _Kind(seen, **action_fields(describe_actions(env.action_space(agent))))
 
 
 def _check(

@@ -1,0 +1,79 @@
+"""The one kind of simulator that training and evaluation step."""
+
+from collections.abc import Callable, Mapping
+from typing import Literal, NotRequired, TypedDict
+
+import numpy as np
+
+from marl.core.interfaces import State
+from marl.envs.batched import BatchedEnv
+from marl.envs.teams import TeamSpec
+
+Metrics = dict[str, np.ndarray]  # by name, [games, 2]: a sum, and how many numbers went into it
+
+
+class TeamArrays(TypedDict):
+    """One team after a reset or a step, as [games, agents, ...]."""
+
+    alive: np.ndarray  # who has just acted or joined; the other agents' entries mean nothing
+    observation: np.ndarray  # flat rows, as the team's ObservationSpec stores them
+    reward: np.ndarray  # 0 for the others
+    terminated: np.ndarray
+    truncated: np.ndarray
+    legal: NotRequired[np.ndarray]
+
+
+Arrays = dict[str, TeamArrays]
+
+
+def nothing() -> None:
+    pass
+
+
+class CheckedEnv(BatchedEnv):
+    """A BatchedEnv whose results have been checked, and put in the form that policies read.
+
+    An agent's key is its game's number times the agents in a game, plus its own number there,
+    counted team after team.
+    """
+
+    specs: tuple[TeamSpec, ...]
+    games: int
+    metrics: Metrics  # the numbers in the infos of the latest reset or step
+    can_render: bool = False
+    # What brings an episode back on resuming: its seed and actions, or `get_state`.
+    restored_by: Literal["actions", "state", "nothing"] = "actions"
+    shares: int = 1  # the simulators among which the games are divided
+
+    def reset(self, games: np.ndarray, seeds: np.ndarray) -> Arrays:
+        """The games are in rising order. The arrays are valid until the next call."""
+        raise NotImplementedError
+
+    def step(
+        self,
+        actions: Mapping[str, np.ndarray],
+        playing: np.ndarray | None = None,
+        meanwhile: Callable[[], None] = nothing,
+    ) -> Arrays:
+        """`actions` are single choices counted from 0, or else action vectors.
+
+        The rows of games that are not `playing` mean nothing, in the actions and in the result.
+        `meanwhile` is called while any workers are stepping.
+        """
+        raise NotImplementedError
+
+    def positions(self) -> np.ndarray:
+        """Each agent's (x, y), by key. The dead may have NaN."""
+        raise NotImplementedError
+
+    def edges(self) -> np.ndarray | None:
+        """[2, edges]: the keys of agents and of their neighbours. None if there is no graph."""
+        raise NotImplementedError
+
+    def survivors(self, games: np.ndarray) -> np.ndarray:
+        """[len(games), teams]: how many agents have joined and not died."""
+        raise NotImplementedError
+
+    def get_state(self) -> list[State]:
+        """One state for each share."""
+        raise NotImplementedError

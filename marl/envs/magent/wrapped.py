@@ -1,0 +1,28 @@
+"""A MAgent2 game inside a wrapper or a subclass, which must be played through its dicts."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from marl.envs.magent import engine
+from marl.envs.pettingzoo.game import ParallelGame
+from marl.envs.pettingzoo.reading import ByAgent
+
+
+class WrappedMAgentGame(ParallelGame):
+    """Asks the engine for what MAgent2's PettingZoo interface leaves out or gets wrong."""
+
+    def survivors(self) -> list[int]:
+        self._standing = set(engine.positions(self._core))
+        return super().survivors()
+
+    def render(self) -> Any:
+        return engine.render(self.env)
+
+    def _start(self, seed: int) -> Any:
+        returned = super()._start(seed)
+        # Its reset leaves these at zero, so every team would take the first team's actions.
+        self._core.team_sizes = engine.headcount(self._core)
+        return returned
+
+    def _positions_of(self, agents: Sequence[Any], infos: Sequence[ByAgent]) -> list[Any]:
+        return engine.positions_of(self.env, agents, super()._positions_of(agents, infos))

@@ -1,0 +1,60 @@
+"""Turns what an environment returns into arrays of numbers, without changing any of them."""
+
+import math
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from marl.core.specs import Shape
+from marl.errors import MarlError
+
+MASK_KEY = "action_mask"  # in an observation or an info
+
+
+def as_numbers(given: Any) -> np.ndarray | None:
+    """None for anything but a regular array or tensor of real numbers."""
+    if hasattr(given, "detach"):  # a torch tensor, which may have a gradient or be on a GPU
+        is_unknown_to_numpy = given.is_floating_point() and given.element_size() < 4
+        given = (given.float() if is_unknown_to_numpy else given).detach().cpu().numpy()
+    try:
+        array = np.asarray(given)
+        if array.dtype == object:  # such as fractions; unlike astype, float refuses None
+            array = np.vectorize(float, otypes=[np.float64])(array)
+    except (TypeError, ValueError):
+        return None
+    return array if array.dtype.kind in "biuf" else None
+
+
+def same_layout(given: Shape, declared: Shape) -> bool:
+    """Axes of length one, and flattening, leave every number in its place."""
+    if given == declared:
+        return True
+    ours, theirs = ([length for length in shape if length != 1] for shape in (given, declared))
+    is_flat = min(len(ours), len(theirs)) == 1
+    return ours == theirs or (is_flat and math.prod(given) == math.prod(declared))
+
+
+def cast(
+    agents: Sequence[Any], rows: np.ndarray, dtype: str, what: str, strict: bool
+) -> np.ndarray:
+    """Floats may lose digits. Whole numbers must be kept exactly."""
+    if rows.dtype == dtype:
+        return rows
+    with np.errstate(invalid="ignore", over="ignore"):
+        stored = rows.astype(dtype)
+    if stored.dtype.kind != "f" and (changed := stored != rows).any():
+        row, column = np.argwhere(changed)[0]
+        value = f"{rows[row, column]:g}, a value" if strict else "values"
+        misfit(agents[row], what, f"holds {value} that its space's {dtype} cannot", strict)
+    return stored
+
+
+def misfit(agent: Any, what: str, problem: str, strict: bool) -> None:
+    """Refuse an observation that does not fit its space, unless the run was trained on such."""
+    if strict:
+        raise MarlError(f"the {what} of {agent} {problem}")
+    warnings.warn(
+        f"an {what} {problem}; it is forced to fit, because this run was trained so", stacklevel=1
+    )
