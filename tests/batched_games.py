@@ -69,7 +69,9 @@ class Meadow(marl.BatchedEnv):
     def seen(self, games):
         # A dead sheep is terminated, and a dead wolf only stops being alive.
         present, size = self.present(), self.place.shape[1]
-        is_shown = present | ((self.time[:, None] == self.dies) & (self.time >= self.length)[:, None])
+        is_shown = present | (
+            (self.time[:, None] == self.dies) & (self.time >= self.length)[:, None]
+        )
         self.scratch[:] = np.where(is_shown[..., None], self.place, np.nan)
         mood = np.where(is_shown, self.time[:, None] % 3, 99)
         others = (np.arange(size)[:, None] + self.time[:, None, None] + [1, 2, 3]) % size
@@ -107,9 +109,9 @@ class MeadowDicts(ParallelEnv):
 
     def __init__(self, **settings):
         self.game = Meadow(1, **settings)
-        self.team_of = {
-            f"{name}_{i}": team for name, team in self.game.teams.items() for i in range(team.agents)
-        }
+        teams = self.game.teams
+        self.names = {name: [f"{name}_{i}" for i in range(teams[name].agents)] for name in teams}
+        self.team_of = {agent: teams[name] for name in teams for agent in self.names[name]}
         self.possible_agents = list(self.team_of)
 
     def observation_space(self, agent):
@@ -125,7 +127,14 @@ class MeadowDicts(ParallelEnv):
     def step(self, actions):
         game, acted = self.game, self.agents
         orders = {
-            name: np.array([[actions.get(f"{name}_{i}", team.action_space.sample()) for i in range(team.agents)]])
+            name: np.array(
+                [
+                    [
+                        actions.get(f"{name}_{i}", team.action_space.sample())
+                        for i in range(team.agents)
+                    ]
+                ]
+            )
             for name, team in game.teams.items()
         }
         rewards = np.concatenate([own["reward"][0] for own in game.step(orders).values()])

@@ -200,14 +200,17 @@ def with_gradient(array):
     [annotated, partial(Signs, agents=4), as_tensors(with_gradient), as_tensors(tf.constant)],
 )
 def test_every_kind_of_factory_and_of_array_learns_the_game(train, factory):
-    run = train(config_of("Signs", "learner.steps_per_update=8", "learner.gamma=0"), env=factory)
+    run = train(
+        config_of("Signs", "learner={steps_per_update: 8, gamma: 0, learning_rate: 0.01}"),
+        env=factory,
+    )
     teams = marl.evaluate(run, games=3, env=factory)["results"][0]["teams"]
     assert teams["reader"]["return"] == 20
 
 
 @pytest.mark.parametrize("factory", [lambda games: Signs(games), lambda: Signs(2)])
 def test_a_factory_that_does_not_say_it_is_batched_is_told_how(train, factory):
-    with pytest.raises(MarlError, match="annotated with `-> marl.BatchedEnv`"):
+    with pytest.raises(MarlError, match=r"annotated with `-> marl\.BatchedEnv`"):
         train(config_of("Signs"), env=factory)
 
 

@@ -10,7 +10,14 @@ from marl.envs.factories import Games
 from marl.envs.vmas import Vmas
 from marl.errors import MarlError
 from marl.runs.metrics import read_metrics
-from tests.helpers import SMALL, SMALL_PPO, assert_same_run, assert_same_weights, stopped, weights_of
+from tests.helpers import (
+    SMALL,
+    SMALL_PPO,
+    assert_same_run,
+    assert_same_weights,
+    stopped,
+    weights_of,
+)
 
 FORAGING = "lbforaging:Foraging-8x8-2p-2f-coop-v3"
 

@@ -216,7 +216,7 @@ def test_twins_in_mirrored_places_see_and_do_the_same(name):
     for action in range(max(team.actions for team in game.teams)):
         own = [action % team.actions for team in game.teams[:half]]
         game.reset(2)
-        reports = game.step(by_team(game, np.array(own + own)))
+        reports = game.step([np.full(len(game.positions()), action) for action in own * 2])
         if 8 in game.positions()[:, 0]:
             continue  # both wanted the middle column, and the first to move got it
         for index in range(half):

@@ -241,7 +241,7 @@ def test_each_step_uses_its_own_graph(next_episode):
     advance(envs)
     assert means(envs, "graph") == [[0, 0, 1], [0, 0, 1], [0, 0, 0]]
     if next_episode:
-        envs.restart_afresh([0])
+        envs.restart(np.array([0]))
     advance(envs)
     assert means(envs, "graph") == [[0, 0, 0]] * 3
 
@@ -267,7 +267,7 @@ def test_a_position_holds_for_its_episode_and_no_longer():
     envs = envs_of(Telling(lambda _, *when: {"position": (0, 0)} if when == (0, 0) else {}))
     advance(envs)
     assert means(envs, "radius")[0] == [0, 0.5, 0.5]
-    envs.restart_afresh([0])
+    envs.restart(np.array([0]))
     with pytest.raises(MarlError, match="and agent_0 has None"):
         means(envs, "radius")
 
@@ -276,7 +276,7 @@ def test_a_position_holds_for_its_episode_and_no_longer():
 def test_a_mask_does_not_outlive_its_step(next_episode):
     envs = envs_of(Telling(lambda a, *when: {"action_mask": [1, 1, 0]} if when == (0, 0) else {}))
     assert envs.view(SEATS).legal.tolist() == [[True, True, False]] * 3
-    envs.restart_afresh([0]) if next_episode else advance(envs)
+    envs.restart(np.array([0])) if next_episode else advance(envs)
     assert envs.view(SEATS).legal.all()
 
 
@@ -336,7 +336,7 @@ def test_a_failure_in_making_games_closes_each_one_made(fault, message, made):
         return envs[-1]
 
     with pytest.raises(MarlError, match=message), Games(marl.Config().env, {}, factory) as games:
-        games.take(3)
+        games.make(3)
     assert sorted(closed) == list(range(made))
 
 

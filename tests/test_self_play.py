@@ -61,7 +61,8 @@ def test_a_presets_pool_can_be_turned_off_and_its_run_opens(train):
 def test_rivals_play_the_last_games_on_both_sides(tmp_path, battle_run):
     class Seats(marl.Callback):
         def on_episode_end(self, event):
-            seen.add(tuple(trainer._loop._mapping._seats.ravel()))
+            state = trainer._loop._mapping.get_state()
+            seen.add(tuple(list(state["players"])[seat] for seat in state["seats"].ravel()))
 
     seen, rivals = set(), {"rivals": [battle_run, "random"]}
     config = small_battle("env.time_limit=2", "steps=1000", self_play=rivals)

@@ -67,14 +67,14 @@ class ActionSpace:
         np.put_along_axis(hot, self._columns(actions), 1, axis=1)
         return hot
 
-    def for_environment(self, vectors: np.ndarray) -> Any:
-        """Vectors of [..., width] as members of the environment's space, [..., *shape]."""
+    def for_environment(self, vector: np.ndarray) -> Any:
+        """A vector as a member of the environment's space. [..., width] -> [..., *shape]."""
         if self.kind == "Box":
-            values = vectors[..., : self.width].astype(float).clip(*self.bounds)
+            values = vector[..., : self.width].astype(float).clip(*self.bounds)
         else:
-            chosen = [vectors[..., choice].argmax(axis=-1) for choice in self.choices]
+            chosen = [vector[..., choice].argmax(axis=-1) for choice in self.choices]
             values = np.stack(chosen, axis=-1) + self.starts
-        return values.astype(self.dtype).reshape((*vectors.shape[:-1], *self.shape))
+        return values.astype(self.dtype).reshape((*vector.shape[:-1], *self.shape))
 
     def allows(self, actions: np.ndarray, rows: int, legal: np.ndarray | None) -> bool:
         """Whether these are one legal action for each of `rows` agents."""

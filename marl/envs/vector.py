@@ -15,6 +15,8 @@ from marl.envs.population import Population
 from marl.envs.teams import NO_ACTION, Outcome, TeamView, spans_of
 from marl.errors import MarlError
 
+UNCOUNTED = -1  # the survivors of a game whose episode goes on
+
 
 class Episodes(NamedTuple):
     """The episodes that have ended, a row each."""
@@ -57,6 +59,7 @@ class VectorEnv:
         self._agent_returns = np.zeros(self._keys.shape)
         self._returns = np.zeros((self.count, len(self.teams)))
         self._lengths = np.zeros(self.count, np.int64)
+        self._survivors = np.full(self._returns.shape, UNCOUNTED)
         self._figures: list[tuple[str, float, float]] = []
         self._history = History(self.count, time_limit)
         self.restart(np.arange(self.count), seeds)
@@ -66,7 +69,7 @@ class VectorEnv:
         if not len(games):
             return
         seeds = draw_seeds(self._rng, len(games)) if seeds is None else seeds
-        self._history.seeds[games] = seeds
+        self._history.seeds[games], self._survivors[games] = seeds, UNCOUNTED
         self._returns[games] = self._agent_returns[games] = self._lengths[games] = 0
         self._remove(self._keys[games].ravel())
         self._take(self._simulator.reset(games, seeds), games, slice(None))
@@ -96,10 +99,11 @@ class VectorEnv:
         self._remove(np.flatnonzero(self._truncated))
         if not len(over := np.flatnonzero(~self._is_playing())):
             return None
-        survivors = self._simulator.survivors(over)
-        return Episodes(
-            over, self._lengths[over], self._returns[over], survivors, self._agent_returns[over]
-        )
+        # Counted at once, since a batched simulator moves on in a game that is not restarted.
+        if len(uncounted := over[self._survivors[over, 0] == UNCOUNTED]):
+            self._survivors[uncounted] = self._simulator.survivors(uncounted)
+        tables = self._lengths, self._returns, self._survivors, self._agent_returns
+        return Episodes(over, *(table[over] for table in tables))
 
     def log_infos(self, averages: Averages) -> None:
         """Add the numbers in the infos of the latest step, and of the resets since."""

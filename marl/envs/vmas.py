@@ -28,7 +28,9 @@ class Vmas(BatchedEnv):
         vmas, self._torch = import_extra("vmas", "vmas"), import_extra("torch", "vmas")
         known = [*vmas.scenarios, *vmas.mpe_scenarios, *vmas.debug_scenarios]
         if isinstance(scenario, str) and scenario not in known and not scenario.endswith(".py"):
-            raise MarlError(f"env.id: VMAS has no scenario '{scenario}': {suggest(scenario, known)}")
+            raise MarlError(
+                f"env.id: VMAS has no scenario '{scenario}': {suggest(scenario, known)}"
+            )
         for key in settings.keys() & set(OWN_SETTINGS):
             raise MarlError(f"env.kwargs cannot set VMAS's {key}; see env.games and seed")
         self._env = env = vmas.make_env(
@@ -84,7 +86,7 @@ class Vmas(BatchedEnv):
             self._env.viewer.close()
 
     def _seed(self) -> None:
-        """All VMAS environments of a process share one generator, which evaluation would disturb."""
+        """A process's VMAS environments share one generator, which evaluation would disturb."""
         self._env.seed(int(self._rng.integers(2**32)))
 
     def _seen(self, observations: Sequence[Any], games: Any) -> dict[str, dict[str, Any]]:

@@ -45,7 +45,7 @@ def load_policy(
     parts = Parts.for_saved(config, given, may_import=False)
     saved = SavedPolicies.load(run)
     loaded = playback_backend(config, backend, device, saved.dense_width)
-    return Player(saved, loaded, parts, config.teams, env)
+    return Player(saved, loaded, parts, env, config.teams)
 
 
 class Player:
@@ -59,13 +59,13 @@ class Player:
         saved: SavedPolicies,
         backend: Backend,
         parts: Parts,
-        teams: Mapping[str, TeamConfig],
         env: Any = None,
+        teams: Mapping[str, TeamConfig] | None = None,
     ) -> None:
         self._saved, self._env = saved, env
         self._policies = {name: p.build(backend, parts) for name, p in saved.policies.items()}
         self._teams = [team.live(env) for team in saved.teams]
-        self._random = {name for name, own in teams.items() if own.play.lower() == "random"}
+        self._random = {n for n, own in (teams or {}).items() if own.play.lower() == "random"}
         self._arrays: ArraySeats | None = None
         self.reset()
 

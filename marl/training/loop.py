@@ -101,9 +101,8 @@ class GameLoop:
         return SavedPolicies(self._envs.teams, policies).to_state()
 
     def load_result(self, result: State) -> Player:
-        return Player(
-            SavedPolicies.from_state(result), self._backend, self._parts, self._mapping.settings
-        )
+        saved = SavedPolicies.from_state(result)
+        return Player(saved, self._backend, self._parts, teams=self._mapping.settings)
 
     def get_state(self) -> State:
         return {

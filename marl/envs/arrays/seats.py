@@ -44,7 +44,9 @@ class ArraySeats:
     def __init__(self, saved: Sequence[TeamSpec], sizes: Sizes) -> None:
         self.sizes, (games, agents) = sizes, sizes
         trained = [team.name for team in saved]
-        names = sorted(agents, key=trained.index) if agents.keys() <= set(trained) else agents
+        # `neighbours` count by the simulator's order of teams, which its results may not keep.
+        order = [team.agents.prefix for team in saved if isinstance(team.agents, Numbered)]
+        names = sorted(agents, key=order.index) if agents.keys() <= set(order) else agents
         sources = [_source(saved, name, agents[name]) for name in names]
         self._layout = layout = Layout(sources, {}, saved)
         self.teams = layout.specs

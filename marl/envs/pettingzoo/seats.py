@@ -10,7 +10,7 @@ from marl.envs.magent.engine import positions_of
 from marl.envs.pettingzoo import reading
 from marl.envs.pettingzoo.reading import POSITION_KEY, ByAgent
 from marl.envs.population import Population
-from marl.envs.teams import NO_ACTION, TeamSpec, TeamView, stem
+from marl.envs.teams import NO_ACTION, Numbered, TeamSpec, TeamView, stem
 from marl.errors import MarlError
 
 
@@ -25,6 +25,8 @@ class NamedSeats:
     ) -> None:
         self._env, self._admit = env, admit
         self._population = Population(teams, self._positions, self._edges)
+        # Those of a batched game that no roster lists. They take any newcomers.
+        self._open_teams = {i for i, team in enumerate(teams) if isinstance(team.agents, Numbered)}
         self._keys: dict[str, int] = {}
         self._seat([(name, i, m) for i, t in enumerate(teams) for m, name in enumerate(t.agents)])
         self._present: dict[int, tuple[Any, ByAgent]] = {}  # by key, each agent and its info
@@ -102,6 +104,7 @@ class NamedSeats:
         teams, places = list(self._population.teams), []
         for name in names:
             kin = [i for i, team in enumerate(teams) if stem(name) == stem(team.agents[0])]
+            kin = [i for i in kin if i in self._open_teams] or kin
             if len(kin) != 1:
                 known = ", ".join(team.name for team in teams)
                 raise MarlError(f"{name} belongs to none of the run's teams ({known})")
