@@ -17,6 +17,7 @@ from marl.runs.metrics import read_metrics
 from tests.games import Toy
 from tests.helpers import (
     ROOT,
+    SMALL,
     assert_same_run,
     assert_same_weights,
     finish,
@@ -61,6 +62,11 @@ def test_a_run_resumes_and_plays_on_the_other_backend(train, tmp_path, backend_n
 def test_kills_at_random_moments(tmp_path, backend_name):
     own = f"network.factory=examples.custom_network:{backend_name}_network"
     kill_and_resume(small_battle(own, backend=backend_name), tmp_path, 2, longest_wait=0.2)
+
+
+def test_kills_of_a_batched_game_with_workers(tmp_path):
+    game = "env={id: 'examples.batched_env:Walkers', games: 3, workers: 2, kwargs: {agents: 5}}"
+    kill_and_resume(marl.load_config(None, *SMALL, game), tmp_path, 2, longest_wait=0.2)
 
 
 @pytest.fixture
