@@ -1,6 +1,7 @@
 """Acting with networks."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -15,9 +16,10 @@ from marl.envs.teams import TeamView
 from marl.errors import MarlError, blaming
 from marl.mean_fields import MeanField
 from marl.mean_fields.running import RunningEstimator
+from marl.system.threads import for_each
 
 Columns = dict[str, np.ndarray]
-ROWS_AT_ONCE = 4096  # through a network on the CPU, so that its activations stay in the cache
+ROWS_AT_ONCE = 2048  # through a network on the CPU, so that its activations stay in the cache
 
 
 class Decision(NamedTuple):
@@ -27,14 +29,17 @@ class Decision(NamedTuple):
 
 
 class NetworkPolicy:
+    """Acts for a team with its networks. A large crowd is shared out among `threads`."""
+
     def __init__(
         self,
         spec: PolicySpec,
         networks: Sequence[Network],
         algorithm: Algorithm,
         mean_field: MeanField | None,
+        threads: int = 1,
     ) -> None:
-        self.spec, self.networks = spec, networks
+        self.spec, self.networks, self._threads = spec, networks, threads
         self.algorithm, self.mean_field = algorithm.for_space(spec.network.action_space), mean_field
         self._activity = f"the algorithm {spec.algorithm}"
         self._estimator = None
@@ -115,15 +120,22 @@ class NetworkPolicy:
         frames |= {"observation": history, "present": np.ones((len(view), 1), bool)}
         widths = self.spec.network.all_outputs | self.spec.network.shared_outputs
         outputs = {name: np.empty((len(view), width), np.float32) for name, width in widths.items()}
+
+        def fill(network: Network, rows: np.ndarray | slice) -> None:
+            own = {name: column[rows] for name, column in frames.items()}
+            inputs = self.spec.inputs(view.team.observation, own, network.cluster.fixes_shapes)
+            found = network.predict(inputs)
+            for name, output in outputs.items():
+                output[rows] = found[name]
+
         for index, share in self.shares(view):
             network = self.networks[index]
             most = ROWS_AT_ONCE if network.cluster.is_on_cpu else len(view)
-            for rows in _pieces(share, len(view), most):
-                own = {name: column[rows] for name, column in frames.items()}
-                inputs = self.spec.inputs(view.team.observation, own, network.cluster.fixes_shapes)
-                found = network.predict(inputs)
-                for name, output in outputs.items():
-                    output[rows] = found[name]
+            if len(pieces := _pieces(share, len(view), most)) == 1:
+                fill(network, share)
+                continue
+            with network.cluster.on_device():  # held here, so that no thread undoes another's
+                for_each(partial(fill, network), pieces, self._threads)
         if not all(np.isfinite(output).all() for output in outputs.values()):
             raise MarlError(
                 f"{view.team.name}'s network gave NaN or infinity; lower learner.learning_rate"

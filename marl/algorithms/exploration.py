@@ -36,7 +36,8 @@ def choose(
     """A Boltzmann draw (the best action at temperature 0), or with chance epsilon a uniform one."""
     scores = masked(scores, legal)
     if temperature > 0:
-        actions = sample(np.exp((scores - scores.max(axis=1, keepdims=True)) / temperature), rng)
+        best = np.asfortranarray(scores).max(axis=1, keepdims=True)  # far faster by columns
+        actions = sample(np.exp((scores - best) / temperature), rng)
     else:
         actions = scores.argmax(axis=1)
     if len(explorers := np.flatnonzero(rng.random(len(actions)) < epsilon)):

@@ -13,6 +13,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from marl.system.jit import jit
+
 Kind = Literal["Discrete", "MultiDiscrete", "Box"]
 LOG_ROOT_TAU = math.log(math.tau) / 2  # in the density of a normal distribution
 
@@ -130,6 +132,21 @@ def units_of(spaces: tuple[ActionSpace, ...], width: int) -> Units:
 
 def sample(weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """One column for each row, in proportion to its weight. [N, A] -> [N]."""
-    running = weights.cumsum(axis=1)
-    drawn: np.ndarray = (running > rng.random((len(weights), 1)) * running[:, -1:]).argmax(axis=1)
+    weights = np.ascontiguousarray(weights, np.promote_types(weights.dtype, np.float32))
+    drawn = np.zeros(len(weights), np.int64)
+    _find_draws(weights, rng.random(len(weights)), drawn)
     return drawn
+
+
+@jit
+def _find_draws(weights: np.ndarray, draws: np.ndarray, drawn: np.ndarray) -> None:
+    """Inverts each row's running sum. Along so short an axis, numpy takes five times as long."""
+    running = np.empty(weights.shape[1], weights.dtype)
+    for row in range(len(weights)):
+        running[0] = weights[row, 0]
+        for column in range(1, len(running)):
+            running[column] = running[column - 1] + weights[row, column]
+        threshold, passed = draws[row] * running[-1], 0
+        for column in range(len(running)):
+            passed += running[column] <= threshold
+        drawn[row] = passed if passed < len(running) else 0

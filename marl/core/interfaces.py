@@ -1,6 +1,7 @@
 """The seams of the package. Everything that crosses them is numpy."""
 
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -71,6 +72,9 @@ class Cluster(Protocol):
     size: int
     is_on_cpu: bool
     fixes_shapes: bool  # whether it compiles a graph for each size of batch, as on one GPU
+
+    def on_device(self) -> AbstractContextManager[None]:
+        """A block in which the framework has this run's settings, and after it the caller's."""
 
     def sum(self, values: np.ndarray) -> np.ndarray:
         """The total over processes. Every process must call it at the same point."""

@@ -64,6 +64,12 @@ def _add(
             sums[row, place, actions[agent]] += sign
 
 
+@jit_inline
+def _wrapped(place: int, count: int) -> int:
+    """`place % count`, from -count to twice count. A division would be most of an agent's cost."""
+    return place + count * (place < 0) - count * (place >= count)
+
+
 @jit
 def _add_everyone(crowd: _Crowd, sums: np.ndarray) -> None:
     games, actions, vectors, rows, groups, origins, count = crowd
@@ -72,10 +78,11 @@ def _add_everyone(crowd: _Crowd, sums: np.ndarray) -> None:
         _add(totals, games[other], groups[other], other, actions, vectors, 1)
     for index, row in enumerate(rows):
         for place in range(sums.shape[1]):
-            group = (origins[index] + place) % count
+            group = _wrapped(origins[index] + place, count)
             for column in range(sums.shape[2]):
                 sums[index, place, column] = totals[games[row], group, column]
-        _add(sums, index, (groups[row] - origins[index]) % count, row, actions, vectors, -1)
+        own = _wrapped(groups[row] - origins[index], count)
+        _add(sums, index, own, row, actions, vectors, -1)
 
 
 @jit
@@ -98,7 +105,7 @@ def _add_nearby(crowd: _Crowd, sums: np.ndarray, positions: np.ndarray, radius: 
                     is_here = (squares[other, 0], squares[other, 1]) == (x, y)
                     is_near = games[other] == games[row] and dx * dx + dy * dy <= radius * radius
                     if is_here and is_near and other != row:
-                        place = (groups[other] - origins[index]) % count
+                        place = _wrapped(groups[other] - origins[index], count)
                         _add(sums, index, place, other, actions, vectors, 1)
                     other = links[other]
 
@@ -117,5 +124,5 @@ def _add_linked(crowd: _Crowd, sums: np.ndarray, edges: np.ndarray) -> None:
         row, other = edges[0, edge], edges[1, edge]
         index = indices[row]
         if index >= 0 and other != row:
-            place = (groups[other] - origins[index]) % count
+            place = _wrapped(groups[other] - origins[index], count)
             _add(sums, index, place, other, actions, vectors, 1)

@@ -23,5 +23,5 @@ def jit(function: Callable[..., Any], **options: Any) -> Any:
 
 
 def jit_inline(function: Callable[..., Any]) -> Any:
-    """For a helper of compiled loops that is too small to be worth a call."""
-    return jit(function, inline="always")
+    """For a small helper of compiled loops. It makes no array, so it need not count references."""
+    return jit(function, forceinline=True, _nrt=False)

@@ -1,5 +1,6 @@
 """Functions of batches. On a GPU each is compiled by XLA, for each size of its batches."""
 
+import threading
 import warnings
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -13,6 +14,7 @@ from marl.tensorflow.distributed import Cluster
 from marl.tensorflow.tensors import to_tensors
 
 _Code = TypeVar("_Code")
+_TRACING = threading.RLock()  # several threads may act for one crowd
 
 
 def capturable(code: _Code) -> _Code:
@@ -51,7 +53,9 @@ class Compiled:
                     warnings.warn(f"running without XLA, which failed: {cause}", stacklevel=1)
                     self.fixes_shapes = False
         if layouts not in self._graphs:
-            self._graphs[layouts] = _trace(self._unpacking(packed), len(sizes))
+            with _TRACING:
+                if layouts not in self._graphs:
+                    self._graphs[layouts] = _trace(self._unpacking(packed), len(sizes))
         return self._graphs[layouts](words, tf.convert_to_tensor(np.array(sizes, np.int32)))
 
     def _unpacking(self, packed: list[Packed]) -> Callable[[Tensor, Any], Any]:

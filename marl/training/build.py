@@ -26,7 +26,7 @@ from marl.envs.vector import VectorEnv
 from marl.errors import MarlError, WeightsError, say
 from marl.learners.group import LearnerGroup
 from marl.learners.placement import Updating, wants_process
-from marl.registry import Parts
+from marl.registry import Parts, own_parts
 from marl.runs import footprint
 from marl.runs.folder import RunFolder
 from marl.runs.footprint import PROCESS_BYTES
@@ -245,8 +245,15 @@ class GameTask:
             algorithm.experience(experience, network, inputs, backend.cluster, rng)
             for network in networks
         ]
-        policy = NetworkPolicy(spec, networks, algorithm, mean_field)
+        policy = NetworkPolicy(spec, networks, algorithm, mean_field, self._acting_threads())
         return Agent(policy, experiences, self._config.exploration, self._config.steps)
+
+    def _acting_threads(self) -> int:
+        """The cores, if the run may use spare ones and has no user's layer, which may not share."""
+        config = self._config
+        is_alone = config.threads == config.replicas == 1 and not detect_launch()
+        is_built_in = not own_parts(config, ("network", "mean_field"))
+        return usable_cores() if config.overlap and is_alone and is_built_in else 1
 
     def _start_from(self, init: SavedPolicies, plan: Plan, networks: Sequence[Network]) -> None:
         team = plan.team

@@ -1,0 +1,23 @@
+"""Spreads work that releases Python's lock over a few threads."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+MAX_THREADS = 8  # more would only queue for the interpreter
+_Item = TypeVar("_Item")
+
+
+def for_each(function: Callable[[_Item], None], items: Sequence[_Item], threads: int) -> None:
+    """Call it on each item, in no set order. No thread outlives the call, so forking stays safe."""
+
+    def work() -> None:
+        for item in waiting:
+            function(item)
+
+    waiting, helpers = iter(items), min(threads, len(items), MAX_THREADS) - 1
+    with ThreadPoolExecutor(max(helpers, 1)) as pool:
+        shares = [pool.submit(work) for _ in range(helpers)]
+        work()
+    for share in shares:
+        share.result()
