@@ -34,14 +34,14 @@ def choose(
     epsilon: float,
 ) -> np.ndarray:
     """A Boltzmann draw (the best action at temperature 0), or with chance epsilon a uniform one."""
-    scores = masked(scores, legal)
+    scores = scores if legal is None or legal.all() else masked(scores, legal)
     if temperature > 0:
-        best = np.asfortranarray(scores).max(axis=1, keepdims=True)  # far faster by columns
-        actions = sample(np.exp((scores - best) / temperature), rng)
+        columns = np.ascontiguousarray(scores.T)  # numpy is slow along a short last axis
+        actions = sample(np.exp((columns - columns.max(axis=0)) / temperature).T, rng)
     else:
         actions = scores.argmax(axis=1)
     if len(explorers := np.flatnonzero(rng.random(len(actions)) < epsilon)):
-        actions[explorers] = sample(scores[explorers] > -np.inf, rng)
+        actions[explorers] = sample(scores.take(explorers, axis=0) > -np.inf, rng)
     return actions
 
 

@@ -88,7 +88,9 @@ class ActionSpace:
             return False
         if actions.min() < 0 or (actions.max(axis=0) >= self.sizes).any():
             return False
-        return legal is None or bool(np.take_along_axis(legal, self._columns(actions), 1).all())
+        if legal is None or legal.all():
+            return True
+        return bool(np.take_along_axis(legal, self._columns(actions), 1).all())
 
     def random(self, rows: int, legal: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
         """A uniform legal action for each row."""
@@ -132,7 +134,7 @@ def units_of(spaces: tuple[ActionSpace, ...], width: int) -> Units:
 
 def sample(weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """One column for each row, in proportion to its weight. [N, A] -> [N]."""
-    weights = np.ascontiguousarray(weights, np.promote_types(weights.dtype, np.float32))
+    weights = np.asfortranarray(weights, np.promote_types(weights.dtype, np.float32))
     drawn = np.zeros(len(weights), np.int64)
     _find_draws(weights, rng.random(len(weights)), drawn)
     return drawn

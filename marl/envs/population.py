@@ -83,12 +83,13 @@ class Population:
     def show(
         self, keys: np.ndarray, team: int, observations: np.ndarray, legal: np.ndarray | None
     ) -> None:
-        """These agents of one team are alive, and see this."""
-        self.alive[keys], self.observations[team][keys], self._scene = True, observations, None
+        """These agents of one team, in rising order, are alive and see this."""
+        rows = _as_slice(keys)
+        self.alive[rows], self.observations[team][rows], self._scene = True, observations, None
         if self._legal is None and legal is not None:
             self._legal = np.ones((len(self.alive), max(t.actions for t in self.teams)), bool)
         if self._legal is not None:
-            self._legal[keys, : self.teams[team].actions] = True if legal is None else legal
+            self._legal[rows, : self.teams[team].actions] = True if legal is None else legal
 
     def hide(self, keys: np.ndarray | slice) -> None:
         self.alive[keys], self._scene = False, None
@@ -103,9 +104,10 @@ class Population:
         living, scene = self._living()
         rows = np.flatnonzero(seats[scene.games, scene.teams])
         view = self._view(living[rows], rows, int(seats.any(axis=0).argmax()))
-        for choice in view.team.action_space.choices if to_act else ():
-            if view.legal is not None and not (can_act := view.legal[:, choice].any(axis=1)).all():
-                raise MarlError(f"{self.name(view.keys[can_act.argmin()])} has no legal action")
+        if to_act and view.legal is not None and not view.legal.all():
+            for choice in view.team.action_space.choices:
+                if not (can_act := view.legal[:, choice].any(axis=1)).all():
+                    raise MarlError(f"{self.name(view.keys[can_act.argmin()])} has no legal action")
         return view
 
     def view_of(self, keys: np.ndarray, team: int) -> TeamView:
@@ -132,17 +134,23 @@ class Population:
         return self._scene
 
     def _view(self, keys: np.ndarray, rows: np.ndarray, index: int) -> TeamView:
-        team = self.teams[index]
+        team, legal = self.teams[index], self._legal
         return TeamView(
             team=team,
             keys=keys,
             members=self.member_of[keys],
             observations=self.observations[index].take(keys, axis=0),
-            legal=None if self._legal is None else self._legal[keys, : team.actions],
+            legal=None if legal is None else legal.take(keys, axis=0)[:, : team.actions],
             scene=self._living()[1],
             rows=rows,
             first=self.actions[keys] == NO_ACTION,
         )
+
+
+def _as_slice(keys: np.ndarray) -> np.ndarray | slice:
+    """Rising keys as a slice if they have no gaps, which is several times faster to write to."""
+    is_unbroken = len(keys) and keys[-1] - keys[0] + 1 == len(keys)
+    return slice(keys[0], keys[-1] + 1) if is_unbroken else keys
 
 
 def _edges_among(keys: np.ndarray, edges: np.ndarray | None, everyone: int) -> np.ndarray | None:
