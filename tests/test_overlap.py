@@ -29,7 +29,7 @@ def two_cores(monkeypatch):
 
 
 def updaters():
-    return helpers_of("marl.learners.placement")
+    return helpers_of("marl.learners.remote")
 
 
 class Watch(marl.Callback):

@@ -1,1 +1,1 @@
-"""Getting batches to a backend's learners, in this process or beside it."""
+"""Carries batches to a backend's learners, in this process or in a second one."""

@@ -10,19 +10,33 @@ from typing import Any
 
 import numpy as np
 
+from marl.config.schema import LearnerConfig
 from marl.core.batches import Batch
 from marl.core.interfaces import Network, State
 from marl.core.specs import Weights
-from marl.learners.executors import NETWORK_SPEC, Executor
-from marl.learners.messages import Add, GetState, GetWeights, Job, Message, SetState, Train
+from marl.learners.messages import (
+    NETWORK_SPEC,
+    Add,
+    Executor,
+    GetState,
+    GetWeights,
+    Job,
+    Message,
+    SetState,
+    Train,
+)
 
 MAX_JOBS = 8  # in one message; it bounds the memory that waiting batches take
 Report = Callable[[np.ndarray, np.ndarray], None]
 
 
 class LearnerGroup:
-    def __init__(self, executor: Executor) -> None:
+    """Collects every network's batches, sends them to an executor, and applies what comes back."""
+
+    def __init__(self, executor: Executor, settings: LearnerConfig) -> None:
         self._executor, self.work = executor, executor.work
+        # A crowd's updates are few for its steps. In one message, acting need not wait for them.
+        self._most = MAX_JOBS * max((settings.steps_per_update or 1) // settings.batch_size, 1)
         self._networks: dict[str, Network] = {}
         self._reports: dict[str, Report] = {}
         self._jobs: list[Job] = []
@@ -38,7 +52,8 @@ class LearnerGroup:
         )
 
     def update(self, name: str, batch: Batch, keys: np.ndarray, steps: int) -> None:
-        if len(self._jobs) == MAX_JOBS:
+        """Queue one update of that learner. The rows' errors are later reported by `keys`."""
+        if len(self._jobs) == self._most:
             self.dispatch()
         self._jobs.append(Job(name, batch, steps))
         self._rows.append({"learner": name, "keys": keys})
@@ -61,7 +76,7 @@ class LearnerGroup:
         self._effects = deepcopy(self._effects)  # their arrays are on loan from the executor
 
     def newest_weights(self, name: str) -> Weights:
-        """Those that its network acts with are a few updates behind these."""
+        """A learner's latest weights. Those that its agents act with are a few updates older."""
         weights: Weights = self._ask(GetWeights(name))
         return weights
 

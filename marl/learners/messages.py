@@ -1,16 +1,19 @@
 """What a LearnerGroup asks of its executor."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from pydantic import TypeAdapter
 
 from marl.core.batches import Packed
 from marl.core.interfaces import State
-from marl.core.specs import Weights
+from marl.core.specs import NetworkSpec, Weights
+
+NETWORK_SPEC = TypeAdapter(NetworkSpec)
 
 
 class Open(NamedTuple):
-    """For another process, the run's config."""
+    """The first message to a second process, with the run's config."""
 
     config: State
 
@@ -51,3 +54,14 @@ class SetState(NamedTuple):
 
 Message = Add | Train | GetWeights | GetState | SetState
 TYPES = (Open, Add, Job, Packed, Train, Trained, GetWeights, GetState, SetState)
+
+
+class Executor(Protocol):
+    """Carries out a LearnerGroup's messages in order. At most two may await their answers."""
+
+    def send(self, message: Message) -> None: ...
+
+    def work(self) -> None:
+        """Now is a good time to compute: the games are being stepped."""
+
+    def receive(self) -> Any: ...

@@ -1,4 +1,4 @@
-"""What every algorithm does around a backend's learner."""
+"""Wraps a backend's learner with what every algorithm needs around an update."""
 
 import math
 from collections.abc import Callable
@@ -17,7 +17,7 @@ def optimizer_of(settings: LearnerConfig) -> OptimizerSpec:
 
 
 class ScheduledLearner:
-    """A learner with its schedules, its events and a guard against divergence."""
+    """Sets a learner's rate, syncs its target, calls callbacks, and refuses a NaN loss."""
 
     def __init__(
         self,

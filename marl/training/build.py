@@ -224,7 +224,7 @@ class GameTask:
         envs.get_state()  # one that no checkpoint can hold is refused before any work is at stake
         weights_rng = np.random.default_rng(config.seed)  # the same in every process
         agents = {p.team.name: self._agent(p, backend, weights_rng, rng) for p in self._plans}
-        group = LearnerGroup(self._updating.executor(backend))
+        group = LearnerGroup(self._updating.executor(backend), config.learner)
         mapping = PolicyMapping(config, self._teams, agents, backend, parts, self._frozen)
         return GameLoop(envs, agents, mapping, group, rng, callbacks, backend, parts)
 

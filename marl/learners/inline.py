@@ -1,0 +1,113 @@
+"""The executor that makes updates in its own process."""
+
+import zlib
+from collections import deque
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from marl.callbacks import Callback
+from marl.config.schema import Config
+from marl.core.interfaces import Backend
+from marl.core.specs import NetworkSpec, Weights
+from marl.learners.messages import (
+    NETWORK_SPEC,
+    Add,
+    GetState,
+    GetWeights,
+    Job,
+    Message,
+    SetState,
+    Train,
+    Trained,
+)
+from marl.learners.scheduled import ScheduledLearner, optimizer_of
+from marl.registry import Parts
+
+
+class Inline:
+    """Holds a run's learners, and answers a LearnerGroup's messages with them.
+
+    One that `defers` starts updates at `work`, and waits for the device only for its answer.
+    """
+
+    def __init__(
+        self,
+        config: Config,
+        parts: Parts,
+        backend: Backend,
+        callback: Callback,
+        defers: bool = False,
+    ) -> None:
+        self._config, self._parts, self._backend, self._callback = config, parts, backend, callback
+        self._learners: dict[str, ScheduledLearner] = {}
+        self._defers, self._answers = defers, deque[Any]()
+        self._waiting: Train | None = None
+        self._finish: Callable[[], Trained] | None = None
+
+    def send(self, message: Message) -> None:
+        self._settle()
+        if self._defers and isinstance(message, Train):
+            self._waiting = message
+        else:
+            self._answers.append(self.answer(message))
+
+    def work(self) -> None:
+        if self._waiting:
+            self._finish, self._waiting = self._submit(self._waiting.jobs, waits=False), None
+
+    def receive(self) -> Any:
+        if not self._answers:
+            self._settle()
+        return self._answers.popleft()
+
+    def answer(self, message: Message) -> Any:
+        """Carry a message out at once."""
+        match message:
+            case Train(jobs):
+                return self._submit(jobs, waits=True)()
+            case Add(name, spec, weights):
+                self._learners[name] = self._make(name, NETWORK_SPEC.validate_python(spec), weights)
+            case GetWeights(name):
+                return self._learners[name].network.get_weights()
+            case GetState():
+                return {name: learner.get_state() for name, learner in self._learners.items()}
+            case SetState(state):
+                for name, learner in self._learners.items():
+                    learner.set_state(state[name])
+        return None
+
+    def _make(self, name: str, spec: NetworkSpec, weights: Weights) -> ScheduledLearner:
+        config, backend, settings = self._config, self._backend, self._config.learner
+        loss = self._parts.loss(config.algorithm, config.options, settings, backend.name)
+        code = self._parts.network_code(spec, config.mean_action, backend.name)
+        seed = zlib.crc32(f"{config.seed} {name}".encode())
+        learner = backend.learner(spec, weights, loss, optimizer_of(settings), code, seed)
+        return ScheduledLearner(name, learner, settings, config.steps, self._callback)
+
+    def _submit(self, jobs: list[Job], waits: bool) -> Callable[[], Trained]:
+        """Start the updates, each after the last has been reported if it `waits`."""
+        results, due = [], set()
+        for name, batch, steps in jobs:
+            learner = self._learners[name]
+            results.append(cache(learner.submit(batch, steps)))
+            if waits:
+                results[-1]()
+            if learner.updates % learner.settings.refresh_period == 0:
+                due.add(name)
+
+        def finish() -> Trained:
+            reports, own = [result() for result in results], self._learners
+            return Trained(
+                errors=[update.errors for update, _ in reports],
+                weights={name: own[name].network.get_weights() for name in own if name in due},
+                events=[vars(event) for _, event in reports],
+            )
+
+        return finish
+
+    def _settle(self) -> None:
+        self.work()
+        if finish := self._finish:
+            self._finish = None
+            self._answers.append(finish())

@@ -1,0 +1,107 @@
+"""The executor that makes updates in a second process. Run as a module, it is that process.
+
+A thread would not do: an update is many short calls, and each would queue for the interpreter.
+"""
+
+import warnings
+from collections import deque
+from typing import Any
+
+import numpy as np
+
+from marl.callbacks import Callback, UpdateEvent
+from marl.config.schema import Config
+from marl.core.backends import load_backend, worker_variables
+from marl.core.batches import pack
+from marl.core.interfaces import Placement
+from marl.errors import MarlError
+from marl.learners.inline import Inline
+from marl.learners.messages import TYPES, Message, Open, Train, Trained
+from marl.registry import Parts
+from marl.system.worker import Worker, serve
+
+
+def spawn(config: Config) -> Worker:
+    """Start the process, which loads its backend meanwhile. Its first answer says it is ready."""
+    variables, job = worker_variables(str(config.backend)), "makes the updates"
+    worker = Worker(__name__, lambda _: job, TYPES, variables, config.worker_timeout)
+    worker.send(Open(config.model_dump(mode="json", exclude={"env"})))
+    return worker
+
+
+class Remote:
+    """Passes a LearnerGroup's messages to the second process.
+
+    That imports a user's code afresh, and may not find it or find it changed. So a `witness` in
+    this process answers too until the first updates, and takes over unless the two agree.
+    """
+
+    def __init__(self, worker: Worker, callback: Callback, witness: Inline | None = None) -> None:
+        self._worker, self._callback, self._witness = worker, callback, witness
+        self._is_on_trial, self._answers = witness is not None, deque[Any]()
+
+    def send(self, message: Message) -> None:
+        if self._is_on_trial or not self._witness:
+            self._worker.send(_packed(message))
+        if self._witness:
+            self._answers.append(self._witness.answer(message))
+        if self._is_on_trial:
+            self._compare(message, self._answers[-1])
+
+    def work(self) -> None:
+        """The other process needs no prompting."""
+
+    def receive(self) -> Any:
+        if self._answers:
+            return self._answers.popleft()
+        answer = self._worker.receive()
+        for event in answer.events if isinstance(answer, Trained) else ():
+            self._callback.on_update_end(UpdateEvent(**event))
+        return answer
+
+    def _compare(self, message: Message, ours: Any) -> None:
+        try:
+            theirs = self._worker.receive()
+            if isinstance(message, Train):
+                if not _agree(ours, theirs):
+                    raise MarlError("your code gives other results when it is imported afresh")
+                self._witness, self._is_on_trial = None, False
+        except MarlError as error:
+            warn_of_no_overlap(str(error))
+            self._worker.close()
+            self._is_on_trial = False
+
+
+def warn_of_no_overlap(reason: str) -> None:
+    warnings.warn(
+        f"updates are made inline, which is slower and gives the same result, since a second "
+        f"process cannot make them: {reason}. overlap=false silences this",
+        stacklevel=1,
+    )
+
+
+def _packed(message: Message) -> Message:
+    """Batches are packed by the sender, since the other process is the busier of the two."""
+    if not isinstance(message, Train):
+        return message
+    return Train([job._replace(batch=pack(job.batch)) for job in message.jobs])
+
+
+def _agree(ours: Trained, theirs: Trained) -> bool:
+    pairs = zip(ours.errors, theirs.errors, strict=True)
+    losses = [[list(e["metrics"].values())[:2] for e in side.events] for side in (ours, theirs)]
+    return losses[0] == losses[1] and all(np.array_equal(*pair, equal_nan=True) for pair in pairs)
+
+
+class _Server:
+    def __call__(self, message: Any) -> Any:
+        if not isinstance(message, Open):
+            return self._inline.answer(message)
+        config = Config.model_validate(message.config)
+        backend = load_backend(config.backend, Placement(device="cpu", threads=1))
+        self._inline: Inline = Inline(config, Parts(), backend, Callback())
+        return None
+
+
+if __name__ == "__main__":
+    serve(lambda _: _Server(), TYPES)
