@@ -48,7 +48,7 @@ class Parts:
                 given[kind, settings[KEYS[kind]]] = _code_of(part)
         classes = {name: code for (kind, name), code in given.items() if kind == "algorithm"}
         config, found = resolve(config, (), settings, classes), cls(given)
-        if config.is_auction:
+        if not config.reads("options"):
             return config, found
         algorithm = found.algorithm(config.algorithm, config.options)
         refuse_unread(config, type(algorithm))

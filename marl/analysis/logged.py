@@ -43,8 +43,8 @@ class LoggedRun:
     @property
     def game(self) -> str:
         """Its `env.id`, or the name of its factory without the arguments."""
-        if self.config.is_auction:
-            return "auction"
+        if not self.config.reads("env"):
+            return self.config.task
         name = self.settings["env.id"].strip("'").partition("(")[0].removesuffix(":parallel_env")
         return "unnamed" if name == "None" else name
 

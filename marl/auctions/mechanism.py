@@ -20,10 +20,9 @@ def load_mechanism(
 ) -> "Mechanism":
     """Load an auction run's newest menus, or one checkpoint's. It imports nothing the run names."""
     folder = RunFolder.open(run)
-    config = folder.read_config()
-    if not config.is_auction:
+    if "market" not in (result := folder.read_result()):
         raise MarlError(f"{run} is not an auction; use marl.load_policy")
-    return Mechanism(folder.read_result(), playback_backend(config, backend, device))
+    return Mechanism(result, playback_backend(folder.read_config(), backend, device))
 
 
 class Mechanism:

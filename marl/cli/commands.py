@@ -27,42 +27,28 @@ def _resume(arguments: Arguments) -> None:
 
 
 def _conclude(run: Path, arguments: Arguments) -> None:
+    from marl.analysis.reports import describe_evaluation
+    from marl.evaluation.contestants import OpenRun
+    from marl.evaluation.scores import scorer_of
     from marl.system.launch import is_first_process
 
     if not is_first_process():
         return
     print(f"Saved in {run}", flush=True)
-    is_auction = marl.load_config(run / "config.yaml").is_auction
-    commands = ["evaluate {}" if is_auction else "evaluate {} --games 100"]
-    commands.append("plot {} --out curves.png")
+    scorer = scorer_of(OpenRun(run), seed=0, progress=True)
     if not arguments.no_score:
         print("Scoring it (--no-score skips this)", flush=True)
         try:
-            words, can_render = _final_score(run, is_auction)
+            print(describe_evaluation(scorer.score(["random"], scorer.quick_games)))
         except MarlError as error:  # the training itself has succeeded
             say(f"marl: warning: the run could not be scored: {error}")
             return
-        print(words)
-        if can_render:
-            commands.append("render {} --out game.gif")
+    path = shlex.quote(str(run))
     print("Try next:")
-    for command in commands:
-        print("  marl", command.format(shlex.quote(str(run))))
-
-
-def _final_score(run: Path, is_auction: bool) -> tuple[str, bool]:
-    """The score in words, and whether the game can be rendered."""
-    from marl.analysis.reports import describe_evaluation
-    from marl.evaluation.contestants import OpenRun
-    from marl.evaluation.matches import Evaluator
-    from marl.evaluation.scores import score
-
-    if is_auction:
-        return describe_evaluation(marl.evaluate(run, games=20_000, progress=True)), False
-    opened = OpenRun(run)
-    with Evaluator(opened, seed=0, progress=True) as evaluator:
-        evaluation = score(opened, evaluator, ["random"], games=10)
-        return describe_evaluation(evaluation), evaluator.can_render
+    print(f"  marl evaluate {path} --games {scorer.careful_games}")
+    print(f"  marl plot {path} --out curves.png")
+    if scorer.can_render:
+        print(f"  marl render {path} --out game.gif")
 
 
 def _pick(arguments: Arguments, names: str) -> dict[str, Any]:

@@ -150,7 +150,7 @@ def _build(defaults: Leaves, source: Leaves, *changes: Leaves) -> Config:
         config = Config.model_validate(data)
     except ValidationError as error:
         raise MarlError(_explain(error, data)) from None
-    if config.is_auction and "steps" not in data:
+    if config.reads("auction") and "steps" not in data:
         steps = config.auction.iterations * config.auction.iteration_steps
         return config.model_copy(update={"steps": steps})
     return config

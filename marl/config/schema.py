@@ -234,8 +234,18 @@ class Config(Section):
     _origin: Origin = PrivateAttr(default=Origin())
 
     @property
+    def task(self) -> Literal["game", "auction"]:
+        """What the run learns: to play a game of agents, or to sell in an auction."""
+        return "auction" if self.is_auction else "game"
+
+    @property
     def is_auction(self) -> bool:
+        """Whether the algorithm is `fpi`, which learns a seller's menus."""
         return self.algorithm == AUCTION
+
+    def reads(self, key: str) -> bool:
+        """Whether that top-level key or section has a meaning for this config's task."""
+        return key not in self.foreign_keys()[0]
 
     @property
     def fastest_device(self) -> str:

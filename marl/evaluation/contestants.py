@@ -99,7 +99,10 @@ class TrainedContestant(Contestant):
 
 
 class OpenRun:
-    """`config` is the run's with the overrides applied, and `changed` holds the keys they set."""
+    """A run folder, opened to be played, scored or exported.
+
+    `config` is the run's with the overrides applied, and `changed` holds the keys that they set.
+    """
 
     def __init__(
         self,
@@ -108,6 +111,7 @@ class OpenRun:
         device: str | None = None,
         overrides: str | Sequence[str] = (),
         parts: Mapping[str, Part] | None = None,
+        may_import: bool = True,
     ) -> None:
         overrides = [overrides] if isinstance(overrides, str) else list(overrides)
         self.changed = {key for override in overrides for key in override_keys(override)}
@@ -121,7 +125,7 @@ class OpenRun:
                 )
         self.config = load_config(saved, *overrides)
         moved = {k: name for k, name in own_parts(self.config).items() if KEYS[k] in self.changed}
-        self.parts = Parts.for_saved(saved, dict(parts or {}) | moved)
+        self.parts = Parts.for_saved(saved, dict(parts or {}) | moved, may_import)
         if device is None and "device" in self.changed:
             device = self.config.device
         self._placement = backend, device
@@ -129,8 +133,12 @@ class OpenRun:
 
     @cached_property
     def backend(self) -> Backend:
-        width = 0 if self.config.is_auction else self.saved(self.folder, False).dense_width
-        return playback_backend(self.config, *self._placement, width, threads=1)
+        """Where its policies, and their opponents', compute."""
+        return self.load_backend(self.saved(self.folder, False).dense_width)
+
+    def load_backend(self, dense_width: int = 0, threads: int | None = 1) -> Backend:
+        """The one that was asked for, or else the run's own. `threads` of None changes none."""
+        return playback_backend(self.config, *self._placement, dense_width, threads)
 
     def heading(self) -> dict[str, Any]:
         """What was scored, once its result has been read."""

@@ -14,7 +14,7 @@ from marl.envs.checked import CheckedEnv
 from marl.envs.factories import Factory, Games
 from marl.envs.teams import TeamSpec, spans_of
 from marl.envs.vector import Episodes, VectorEnv, draw_seeds
-from marl.errors import MarlError, blaming
+from marl.errors import blaming
 from marl.evaluation.contestants import Contestant, OpenRun
 from marl.system.imports import importing_for
 from marl.system.progress import Progress
@@ -48,8 +48,6 @@ class Evaluator:
         worker: CheckedEnv | None = None,
         agent_returns: bool | None = None,
     ) -> None:
-        if run.config.is_auction:
-            raise MarlError("an auction has no game to play; try `marl evaluate`")
         self._run, self._seed, self._factory, self._worker = run, seed, factory, worker
         self._progress, self._closers = Progress(progress), ExitStack()
         self.infos = Averages()  # the numbers in the infos of all that has been played

@@ -19,9 +19,9 @@ from marl.envs.pettingzoo.reading import ByAgent
 from marl.envs.pettingzoo.seats import NamedSeats
 from marl.envs.teams import TeamSpec, TeamView
 from marl.errors import MarlError
+from marl.evaluation.contestants import OpenRun
 from marl.registry import Part, Parts
-from marl.runs.folder import PathLike, RunFolder
-from marl.runs.playback import playback_backend
+from marl.runs.folder import PathLike
 from marl.runs.policies import SavedPolicies
 
 
@@ -40,12 +40,11 @@ def load_policy(
     `env` is the live environment, which tells who is alive, and MAgent's positions and map size.
     Nothing that the folder names is imported, so a run's own parts must be passed again.
     """
-    config = RunFolder.open(run).read_config()
-    given = {"network": network, "mean_field": mean_field, "algorithm": algorithm}
-    parts = Parts.for_saved(config, given, may_import=False)
-    saved = SavedPolicies.load(run)
-    loaded = playback_backend(config, backend, device, saved.dense_width)
-    return Player(saved, loaded, parts, env, config.teams)
+    parts = {"network": network, "mean_field": mean_field, "algorithm": algorithm}
+    opened = OpenRun(run, backend, device, parts=parts, may_import=False)
+    saved = opened.saved(opened.folder, overridden=False)
+    loaded = opened.load_backend(saved.dense_width, threads=None)
+    return Player(saved, loaded, opened.parts, env, opened.config.teams)
 
 
 class Player:

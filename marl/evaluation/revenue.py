@@ -1,6 +1,7 @@
 """What an auction earns when fresh buyers make hard choices."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,17 +9,30 @@ import numpy as np
 from marl.auctions.baselines import baselines
 from marl.auctions.market import load_seller
 from marl.auctions.valuations import make_valuations
-from marl.evaluation.contestants import OpenRun
+from marl.errors import MarlError
+from marl.evaluation.contestants import Entrant, OpenRun
 from marl.system.imports import importing_for
 from marl.system.progress import Progress
 
 EPISODES, EPISODES_AT_ONCE = 200_000, 4096
 
 
-def auction_revenue(
-    run: OpenRun, episodes: int | None, seed: int, progress: bool
-) -> dict[str, Any]:
-    market, actor = load_seller(run.folder.read_result(), run.backend)
+class AuctionScorer:
+    """Scores a seller by her mean revenue, beside the classical mechanisms."""
+
+    quick_games, careful_games, can_render = 20_000, EPISODES, False
+
+    def __init__(self, run: OpenRun, seed: int, progress: bool) -> None:
+        self._run, self._seed, self._progress = run, seed, progress
+
+    def score(self, against: Sequence[Entrant], games: int | None) -> dict[str, Any]:
+        if list(against) != ["random"] or self._run.changed - {"device"}:
+            raise MarlError("an auction has no opponent or environment; leave those out")
+        return _revenue(self._run, games, self._seed, self._progress)
+
+
+def _revenue(run: OpenRun, episodes: int | None, seed: int, progress: bool) -> dict[str, Any]:
+    market, actor = load_seller(run.folder.read_result(), run.load_backend())
     with importing_for(run.name):
         valuations, episodes = make_valuations(run.config.auction), episodes or EPISODES
     rng, totals = np.random.default_rng([seed, 0, 1]), []  # apart from every training stream

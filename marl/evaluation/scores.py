@@ -2,7 +2,8 @@
 
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from marl.errors import MarlError
 from marl.evaluation.advice import greedy_notes
 from marl.evaluation.contestants import Contestant, Entrant, OpenRun
 from marl.evaluation.matches import Episode, Evaluator
-from marl.evaluation.revenue import auction_revenue
+from marl.evaluation.revenue import AuctionScorer
 from marl.registry import Part
 from marl.runs.folder import PathLike
 
@@ -49,24 +50,48 @@ def evaluate(
     parts = {"network": network, "mean_field": mean_field, "algorithm": algorithm}
     opened = OpenRun(run, backend, device, overrides, parts)
     entrants = [against] if isinstance(against, str | os.PathLike) or callable(against) else against
-    if opened.config.is_auction:
-        if list(entrants) != ["random"] or opened.changed - {"device"}:
-            raise MarlError("an auction has no opponent or environment; leave those out")
-        return auction_revenue(opened, games, seed, progress)
-    with Evaluator(opened, seed, env, progress, agent_returns=agent_returns) as evaluator:
-        return score(opened, evaluator, entrants, games or GAMES)
+    scorer = scorer_of(opened, seed, progress, env=env, agent_returns=agent_returns)
+    return scorer.score(entrants, games)
 
 
-def score(run: OpenRun, evaluator: Evaluator, against: Sequence[Entrant], games: int) -> Record:
-    ours, opponents = run.own_contestant(), [run.contestant(entrant) for entrant in against]
-    compare = duel if evaluator.is_mirrored else team_returns
-    results = [
-        {"opponent": other.name, "opponent_steps": other.steps}
-        | compare(evaluator, ours, other, games)
-        for other in opponents
-    ]
-    notes = greedy_notes(run, results) if evaluator.is_as_trained(ours.saved.teams) else []
-    return {**run.heading(), "results": results, "notes": notes}
+class GameScorer:
+    """Scores a run's policies against each opponent in turn."""
+
+    quick_games, careful_games = 10, 100
+    can_render = False  # known once it has played
+
+    def __init__(self, run: OpenRun, evaluator: Callable[[], Evaluator]) -> None:
+        self._run, self._evaluator = run, evaluator
+
+    def score(self, against: Sequence[Entrant], games: int | None) -> Record:
+        run = self._run
+        with self._evaluator() as evaluator:
+            ours, opponents = run.own_contestant(), [run.contestant(entrant) for entrant in against]
+            compare = duel if evaluator.is_mirrored else team_returns
+            results = [
+                {"opponent": other.name, "opponent_steps": other.steps}
+                | compare(evaluator, ours, other, games or GAMES)
+                for other in opponents
+            ]
+        self.can_render = evaluator.can_render
+        notes = greedy_notes(run, results) if evaluator.is_as_trained(ours.saved.teams) else []
+        return {**run.heading(), "results": results, "notes": notes}
+
+
+def scorer_of(
+    run: OpenRun,
+    seed: int,
+    progress: bool,
+    env: Factory | None = None,
+    agent_returns: bool | None = None,
+) -> GameScorer | AuctionScorer:
+    """What scores that run's task."""
+    evaluator = partial(Evaluator, run, seed, env, progress, agent_returns=agent_returns)
+    scorers: dict[str, GameScorer | AuctionScorer] = {
+        "game": GameScorer(run, evaluator),
+        "auction": AuctionScorer(run, seed, progress),
+    }
+    return scorers[run.config.task]
 
 
 def duel(evaluator: Evaluator, ours: Contestant, theirs: Contestant, games: int) -> Record:

@@ -65,7 +65,10 @@ class SavedPolicies:
     @classmethod
     def from_state(cls, state: State, source: str = "the run") -> Self:
         if "teams" not in state:
-            raise MarlError(f"{source} is an auction, which has a mechanism and no policy")
+            raise MarlError(
+                f"{source} is an auction, with no game to play and no policy; "
+                "try `marl evaluate` or marl.load_mechanism"
+            )
         policies = {name: SavedPolicy.from_state(p) for name, p in state["policies"].items()}
         return cls(tuple(map(read_team, state["teams"])), policies, source)
 

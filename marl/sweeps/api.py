@@ -70,9 +70,9 @@ def _is_finished(path: Path, config: Config) -> bool:
 
 def _on_one_core(config: Config, grid: Mapping[str, Any]) -> dict[str, Any]:
     settings = config.model_dump()
-    if not config.is_auction and "overlap" not in grid:
+    if config.reads("overlap") and "overlap" not in grid:
         settings["overlap"] = False
-    if not config.is_auction and config.env.workers == "auto" and "env.workers" not in grid:
+    if config.reads("env") and config.env.workers == "auto" and "env.workers" not in grid:
         settings["env"]["workers"] = 0
     return settings
 

@@ -1,4 +1,4 @@
-"""From a config to a loop that is ready to run, in the order that refuses soonest."""
+"""Builds a run from its config. Checks come first, so that a bad config is refused quickly."""
 
 import warnings
 from collections import Counter
@@ -38,23 +38,29 @@ from marl.training.loop import GameLoop
 from marl.training.opponents import PolicyMapping
 from marl.training.plans import Plan, describe_teams, plan_agents
 
+_WIDTHS = [
+    key for key in NetworkConfig.model_fields if key.endswith(("layers", "channels", "units"))
+]
+
 
 class Task(Protocol):
-    """What is learned: to play games, or to sell."""
+    """The start-up of one kind of run, a game or an auction. `assemble` calls it in this order."""
 
     device: str  # the config's, with "auto" left only where a GPU would be faster
     evaluation_games: CheckedEnv | None  # if periodic evaluation must not make its own
     slice: Callable[[], AbstractContextManager[None]]  # surrounds each call of Trainer.train
 
-    def describe(self) -> str: ...
-
     def memory(self, callbacks: Dispatcher) -> Counter[str]:
         """The bytes that one process and its helpers will take, by the setting behind them."""
+
+    def describe(self) -> str:
+        """A line to print before training, or nothing."""
 
     def prepare(self, callbacks: Dispatcher, spare_bytes: float) -> None:
         """Start any helper processes, so that they load while this one loads its backend."""
 
-    def start(self, backend: Backend, callbacks: Dispatcher) -> Loop: ...
+    def start(self, backend: Backend, callbacks: Dispatcher) -> Loop:
+        """Make the networks, and the loop that trains them."""
 
 
 def with_backend(config: Config) -> Config:
@@ -64,6 +70,20 @@ def with_backend(config: Config) -> Config:
         launcher = "torchrun" if launch.backend == "torch" else "TF_CONFIG"
         raise MarlError(f"a launch under {launcher} needs --backend {launch.backend}")
     return load_config(config, backend=choose_backend(launch.backend if launch else config.backend))
+
+
+def with_inherited_layers(config: Config) -> Config:
+    """The config, with any layer widths that it does not set taken from its `init` run."""
+    if not config.init or config.network.factory:
+        return config
+    try:
+        theirs = RunFolder.open(config.init).read_config().network
+    except MarlError:  # a sweep's finished runs no longer need it, and a new run will say so
+        return config
+    if theirs.encoder != config.network.encoder:
+        return config
+    unsaid = (key for key in _WIDTHS if not was_given(config, "network", key))
+    return load_config(config, network={key: getattr(theirs, key) for key in unsaid})
 
 
 def may_change_algorithm(config: Config) -> bool:
@@ -85,17 +105,17 @@ def assemble(
     progress: bool,
     stack: ExitStack,
 ) -> tuple[Task, Loop, Backend]:
-    """Whatever must be released afterwards goes on the stack."""
+    """Build a run, and restore any checkpoint. What must be released later goes on `stack`."""
     if has_local_replicas(config):
         if factory:
             raise MarlError("torch's replicas are processes: name the environment in env.id")
         for part in parts.unsendable(config):
             raise MarlError(f"torch's replicas are processes: move {part} to a module of its own")
-    task: Task = (
-        AuctionTask(config, is_resumed=checkpoint is not None)
-        if config.is_auction
-        else GameTask(config, parts, factory, checkpoint, stack)
-    )
+    tasks: dict[str, Callable[[], Task]] = {
+        "game": partial(GameTask, config, parts, factory, checkpoint, stack),
+        "auction": partial(AuctionTask, config, is_resumed=checkpoint is not None),
+    }
+    task = tasks[config.task]()
     processes = config.replicas if config.backend == "torch" else 1
     needs = task.memory(callbacks) + Counter({f"replicas={config.replicas}": PROCESS_BYTES})
     spare = require_memory({setting: size * processes for setting, size in needs.items()})
@@ -139,7 +159,7 @@ def _join_cluster(config: Config, device: str, folder: RunFolder, stack: ExitSta
 
 
 class GameTask:
-    """All that can be settled, or refused, from one game and before a backend is loaded."""
+    """Builds a run in a game. It looks at the game and plans the agents before a backend loads."""
 
     def __init__(
         self,
@@ -270,22 +290,3 @@ class GameTask:
                 network.set_weights(weights[index % len(weights)])
         except WeightsError as error:
             raise MarlError(f"init={init.source}: {error}") from error
-
-
-_WIDTHS = [
-    key for key in NetworkConfig.model_fields if key.endswith(("layers", "channels", "units"))
-]
-
-
-def with_inherited_layers(config: Config) -> Config:
-    """The widths that a config leaves unsaid are those of its `init`."""
-    if not config.init or config.network.factory:
-        return config
-    try:
-        theirs = RunFolder.open(config.init).read_config().network
-    except MarlError:  # a sweep's finished runs no longer need it, and a new run will say so
-        return config
-    if theirs.encoder != config.network.encoder:
-        return config
-    unsaid = (key for key in _WIDTHS if not was_given(config, "network", key))
-    return load_config(config, network={key: getattr(theirs, key) for key in unsaid})

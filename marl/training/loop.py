@@ -16,6 +16,8 @@ from marl.training.opponents import PolicyMapping
 
 
 class GameLoop:
+    """Trains agents in a VectorEnv. Each `advance` moves every game by one step."""
+
     def __init__(
         self,
         envs: VectorEnv,
@@ -41,6 +43,7 @@ class GameLoop:
         envs.log_infos(self._callbacks.averages)
 
     def advance(self, steps: int) -> int:
+        """Play one round after that many steps, and return how many steps learning agents took."""
         envs, rng = self._envs, self._rng
         moves = {
             name: (view, player.act(view, rng))

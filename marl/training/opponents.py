@@ -1,4 +1,4 @@
-"""Who plays each team in each game."""
+"""Decides who plays each team in each game: a learner, a script, a rival or a past self."""
 
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -21,7 +21,7 @@ from marl.training.plans import owners, settings_of
 
 
 class PolicyMapping:
-    """`frozen` holds a resumed run's own copies of other runs' policies."""
+    """A run's players and their seats. `frozen` is a checkpoint's copy of other runs' policies."""
 
     def __init__(
         self,

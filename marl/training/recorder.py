@@ -1,4 +1,4 @@
-"""What a run leaves behind as it goes: log lines, checkpoints and progress."""
+"""Writes a run's log lines and checkpoints, and shows its progress."""
 
 import sys
 import time
@@ -16,9 +16,11 @@ from marl.runs.folder import RunFolder
 from marl.runs.metrics import Line, MetricsLog
 from marl.training.periodic import PeriodicEvaluation
 
+SECONDS_BETWEEN_LINES = 10
+
 
 class Recorder:
-    """`state` is the checkpoint that the run resumes from."""
+    """Records a run in its first process. `state` is the checkpoint that it resumes from."""
 
     def __init__(
         self,
@@ -105,10 +107,9 @@ class Recorder:
         return round(self._seconds_before + running, 3)
 
 
-SECONDS_BETWEEN_LINES = 10
-
-
 class TrainingProgress:
+    """A bar on a terminal, and elsewhere a line every few seconds."""
+
     def __init__(self, steps: int, total: int, shown: bool) -> None:
         self._first, self._total = steps, total
         self._started = self._printed = time.monotonic()
