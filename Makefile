@@ -3,10 +3,11 @@ BIN := .venv/bin
 READY := .venv/.ready
 XUANCE := .venv-xuance
 SB3 := .venv-sb3
+BENCHMARL := .venv-benchmarl
 # The tests start many processes, each of which would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: train test parity lint docs bench bench-ppo
+.PHONY: train test parity lint docs bench bench-ppo bench-vmas
 
 train: $(READY)
 	$(BIN)/marl train battle $(ARGS)
@@ -32,6 +33,9 @@ bench: $(READY) $(XUANCE)/.ready $(SB3)/.ready
 bench-ppo: $(READY) $(SB3)/.ready
 	$(BIN)/python -m benchmarks.ppo $(SB3)/bin/python
 
+bench-vmas: $(READY) $(BENCHMARL)/.ready
+	$(BIN)/python -m benchmarks.navigation $(BENCHMARL)/bin/python
+
 $(READY): requirements.txt setup.cfg
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -q --no-compile -r requirements.txt
@@ -48,4 +52,9 @@ $(XUANCE)/.ready: benchmarks/xuance-requirements.txt
 $(SB3)/.ready: benchmarks/sb3-requirements.txt
 	$(PYTHON) -m venv $(SB3)
 	$(SB3)/bin/pip install -q -c requirements.txt -r $<
+	touch $@
+
+$(BENCHMARL)/.ready: benchmarks/benchmarl-requirements.txt
+	$(PYTHON) -m venv $(BENCHMARL)
+	$(BENCHMARL)/bin/pip install -q -c requirements.txt -r $<
 	touch $@

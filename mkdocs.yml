@@ -14,6 +14,7 @@ nav:
   - How to:
       - Install: install.md
       - Use your own environment: environments.md
+      - Write a batched simulator: batched.md
       - Score and watch a run: evaluation.md
       - Play the champion: champion.md
       - Export a policy: export.md

@@ -57,15 +57,21 @@ def measure(
             time.sleep(0.25)
         if any(process.wait() for process in processes):
             raise RuntimeError(f"the run {arguments} failed")
-        lines = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
-    start, end = lines[int(len(lines) * WARM_UP_SHARE)], lines[-1]
+        rate = steps_per_second(run)
     return {
-        "steps_per_second": (end["steps"] - start["steps"]) / (end["seconds"] - start["seconds"]),
+        "steps_per_second": rate,
         "start_up": first_line,
         "peak_mb": max(memory),
         "memory": memory,
         "shares": json.loads(first.stdout.read()),
     }
+
+
+def steps_per_second(run: Path) -> float:
+    """By the run's own log, after it has warmed up."""
+    lines = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
+    start, end = lines[int(len(lines) * WARM_UP_SHARE)], lines[-1]
+    return (end["steps"] - start["steps"]) / (end["seconds"] - start["seconds"])
 
 
 def describe_shares(shares: dict[str, float]) -> str:

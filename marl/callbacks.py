@@ -21,12 +21,13 @@ _DISPATCHER: ContextVar["Dispatcher"] = ContextVar("dispatcher")
 
 @dataclass(frozen=True, kw_only=True)
 class Event:
-    """What every callback is told, and can do."""
+    """The argument of every callback. It can log a metric, or stop the run."""
 
-    steps: int  # that the run has taken
+    steps: int
+    """The steps that the run has taken."""
 
     def log(self, name: str, value: float) -> None:
-        """Add a figure to metrics.jsonl. A line has the mean of those since the line before."""
+        """Add a metric to metrics.jsonl. A line holds the mean of its values since the last one."""
         if (
             not isinstance(name, str)
             or name in ("steps", "seconds")
@@ -38,10 +39,10 @@ class Event:
         _dispatcher().averages.add(name, float(value))
 
     def stop(self) -> None:
-        """End training when this round does, with a checkpoint.
+        """End training after this round, with a checkpoint.
 
-        After an update in a game it is the next round, since that is when an overlapped update is
-        heard of, and overlap must not change a result.
+        From `on_update_end` it takes effect one round later. That is when an update made in a
+        second process is reported, and where updates are made must not change a result.
         """
         dispatcher = _dispatcher()
         is_late = isinstance(self, UpdateEvent) and self.metrics and dispatcher.has_late_updates
@@ -104,7 +105,7 @@ class LogEvent(Event):
 
 
 class Callback:
-    """Subclass this, override what you need, and pass instances to `marl.train`."""
+    """Hooks into training. Override the methods that you need, and pass it to `marl.train`."""
 
     def on_run_start(self, event: RunStartEvent) -> None:
         """Called before the first round of a new or a resumed run."""
@@ -129,7 +130,7 @@ class Callback:
 
 
 class Dispatcher(Callback):
-    """Gathers a run's figures, and passes its events to the callers' and the config's callbacks."""
+    """Gathers a run's metrics, and passes its events to the user's callbacks and trackers."""
 
     def __init__(self, passed: Sequence[Callback], named: Sequence[Callback]) -> None:
         self._callbacks, self.has_callers = [*passed, *named], bool(passed)

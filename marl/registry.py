@@ -1,4 +1,4 @@
-"""From the names in a config to the code that they stand for, and back."""
+"""Resolves the names of a config's network, loss, estimator and algorithm to code, and back."""
 
 from collections.abc import Callable, Mapping
 from functools import reduce
@@ -27,7 +27,10 @@ _BUILT_INS = {"loss": ALGORITHMS, "mean_field": ESTIMATORS, "algorithm": ALGORIT
 
 
 class Parts:
-    """`given` holds the objects that the caller passed, by their kind and their name."""
+    """Finds a run's network, loss, estimator and algorithm, whether built in or the user's.
+
+    `given` holds the objects that the caller passed, by their kind and their name.
+    """
 
     def __init__(
         self, given: Mapping[tuple[str, str], Any] | None = None, may_import: bool = True
@@ -36,7 +39,7 @@ class Parts:
 
     @classmethod
     def for_new(cls, config: Config, parts: Mapping[str, Part]) -> tuple[Config, Self]:
-        """The config with those parts named in it, and with every option of theirs written out."""
+        """For a new run: the config with those parts' names and options in it, and their finder."""
         given: dict[tuple[str, str], Any] = {}
         settings: dict[str, Any] = {}
         for kind, part in parts.items():
@@ -59,7 +62,7 @@ class Parts:
 
     @classmethod
     def for_saved(cls, config: Config, parts: Mapping[str, Part], may_import: bool = True) -> Self:
-        """Those parts stand in for the ones that the run names."""
+        """For a saved run, in which those parts stand in for the ones that it names."""
         given = {}
         for kind, part in parts.items():
             if part is None:
@@ -85,7 +88,7 @@ class Parts:
         return cls(given, may_import)
 
     def unsendable(self, config: Config, kinds: tuple[str, ...] = tuple(KEYS)) -> list[str]:
-        """Those of the config's parts that another process could not import."""
+        """Descriptions of the config's parts that another process could not import."""
         return [
             f"the {kind} {name}"
             for kind, name in own_parts(config, kinds).items()
@@ -169,12 +172,12 @@ class Parts:
 
 
 def is_own(name: str | None) -> bool:
-    """Whether it names the user's code, and not something built in."""
+    """Whether a name is module:name, of the user's code, and not a built-in's short name."""
     return name is not None and ":" in name
 
 
 def own_parts(config: Config, kinds: tuple[str, ...] = tuple(KEYS)) -> dict[str, str]:
-    """The names of those that are the user's."""
+    """The names of the config's parts that are the user's code, by kind."""
     names = {kind: _setting(config, KEYS[kind]) for kind in kinds}
     return {kind: name for kind, name in names.items() if is_own(name)}
 

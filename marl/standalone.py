@@ -40,7 +40,7 @@ def make_learner(
     algorithm: Part = None,
     **settings: Any,
 ) -> "StandaloneLearner":
-    """A network, its target and Adam, with no environment or run folder.
+    """Build a network, its target network and Adam, to train on batches of your own.
 
     `inputs` gives the shape of one row of each input. `actions` is their number, or a Gymnasium
     space. `loss` is a function or a built-in's name, and by default that of `algorithm`, which is
@@ -93,11 +93,11 @@ class StandaloneNetwork:
         self._network, self.spec = network, network.spec
 
     def predict(self, inputs: Batch) -> dict[str, np.ndarray]:
-        """Each output by name, with dropout off."""
+        """The network's outputs by name, as [rows, width], for those inputs. Dropout is off."""
         return self._network.predict(check_inputs(self.spec, inputs, "inputs"))
 
     def get_weights(self) -> Weights:
-        """Copies, by name."""
+        """Copies of the network's weights, by name."""
         return self._network.get_weights()
 
     def set_weights(self, weights: Weights) -> None:
@@ -106,14 +106,14 @@ class StandaloneNetwork:
 
 
 class StandaloneLearner:
-    """What `marl.make_learner` returns. A batch that it refuses changes nothing."""
+    """A learner with no environment, from `marl.make_learner`. A refused batch changes nothing."""
 
     def __init__(self, learner: Learner, settings: LearnerConfig, needed: tuple[str, ...]) -> None:
         self._learner, self._settings, self._needed = learner, settings, needed
         self.network = StandaloneNetwork(learner.network)
 
     def update(self, batch: Batch, learning_rate: float | None = None) -> Update:
-        """One Adam step. The result has `loss`, `grad_norm`, `errors` and `metrics`."""
+        """Take one Adam step. The result has `loss`, `grad_norm`, `errors` and `metrics`."""
         rate = self._settings.learning_rate.start if learning_rate is None else learning_rate
         if not 0 <= rate < np.inf:
             raise MarlError(f"learning_rate must be a finite number from 0 up, not {rate}")
@@ -129,9 +129,9 @@ class StandaloneLearner:
         self._learner.sync_target(float(tau))
 
     def get_state(self) -> State:
-        """Both networks and the optimizer, as arrays."""
+        """The online and target networks and the optimizer's state, as arrays."""
         return self._learner.get_state()
 
     def set_state(self, state: State) -> None:
-        """Carry on from what `get_state` gave."""
+        """Restore what `get_state` returned."""
         self._learner.set_state(state)

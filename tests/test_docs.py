@@ -1,14 +1,16 @@
 """The manual says what the code does."""
 
 import re
+import sys
 from functools import reduce
 from importlib import import_module
+from traceback import walk_stack
 
 import pytest
 
 import marl
 from marl.config.keys import all_keys
-from tests.helpers import ROOT
+from tests.helpers import ROOT, SMALL
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -36,6 +38,38 @@ def test_every_public_name_is_in_the_reference():
     packages = [marl, *(import_module(f"marl.{name}") for name in (*marl._PACKAGES, "torch"))]
     public = {name: getattr(package, name) for package in packages for name in package.__all__}
     assert [name for name, item in public.items() if name not in listed or not item.__doc__] == []
+
+
+def test_every_module_is_in_the_architectures_table():
+    rows = re.findall(r"^\| (`.*?`) \|(.*)", (ROOT / "docs/architecture.md").read_text(), re.M)
+    listed = {
+        f"{room}{name}.py" if room.endswith("/") else room
+        for rooms, rest in rows
+        for room in re.findall(r"`(\S+/|\S+\.py)`", rooms)
+        for name in re.findall(r"(?<!\()`(\w+)`", rest) or [""]
+    }
+    package = ROOT / "marl"
+    assert listed == {str(path.relative_to(package)) for path in package.rglob("[!_]*.py")}
+
+
+def test_the_architectures_call_stack_is_the_real_one(tmp_path):
+    def note(frame, event, _):
+        names = [own.f_code.co_qualname for own, _ in walk_stack(frame)] * (event == "call")
+        stack = [name for name in names[::-1] if re.fullmatch(r"(\w+\.)?[a-z]\w*", name)]
+        if "Trainer.train" in stack:
+            real.add(tuple(stack[stack.index("Trainer.train") :]))
+
+    real, chain = set(), []
+    config = marl.load_config(None, *SMALL, "env.id=examples.batched_env:Walkers")
+    with marl.Trainer(config, tmp_path / "run", progress=False) as trainer:
+        trainer.train(400)
+        sys.setprofile(note)
+        trainer.train(1)
+        sys.setprofile(None)
+    (text,) = re.findall("```text\n(.*?)```", (ROOT / "docs/architecture.md").read_text(), re.S)
+    for indent, name in re.findall(r"^( *)(\S+)", text, re.M):
+        chain[len(indent) // 2 :] = [name]
+        assert tuple(chain) in real
 
 
 @pytest.mark.parametrize("text", snippets("yaml"))

@@ -1,4 +1,4 @@
-"""What an algorithm is."""
+"""The base class of every algorithm."""
 
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
@@ -17,72 +17,94 @@ from marl.core.interfaces import Loss
 
 
 class Algorithm(Section):
-    """The outputs that a network needs, their loss, how they become actions, and what is kept.
+    """Defines a learning algorithm: its network's outputs, loss, choice of actions and storage.
 
-    A subclass's annotated fields are its settings, which a config holds under `options`. Only
-    `loss` must be written: the rest is Q-learning's.
+    A subclass must define `loss`, and the other members default to Q-learning's. Its annotated
+    fields are its settings, which a config holds under `options`.
     """
 
     uses_mean_field: ClassVar[bool] = True
+    """Whether the network gets the neighbours' mean action as an input."""
     experience: ClassVar[type[Experience]] = Replay
+    """The class that stores transitions and makes training batches from them."""
     spaces: ClassVar[tuple[Kind, ...]] = ("Discrete",)
-    """The kinds of action that it can take."""
+    """The kinds of action space that this algorithm supports."""
     defaults: ClassVar[Mapping[str, Any]] = {}
-    """Settings by dotted key, in place of the config's own."""
+    """Default values of config keys under this algorithm, by dotted key."""
     unread: ClassVar[tuple[str, ...]] = ()
-    """Keys and sections, of which a change is refused."""
+    """Config keys and sections that this algorithm ignores. Setting one is an error."""
     _space: ActionSpace = PrivateAttr(default=ActionSpace())
 
     @property
     def space(self) -> ActionSpace:
-        """That of the team that it plays. A loss finds it in `online.spec.action_space`."""
+        """The action space of the team that this algorithm controls.
+
+        A loss finds the same in `online.spec.action_space`.
+        """
         return self._space
 
     def for_space(self, space: ActionSpace) -> Self:
-        """A copy for a team with those actions."""
+        """A copy of this algorithm that controls a team with that action space."""
         copy = self.model_copy()
         copy._space = space
         return copy
 
     def outputs(self, actions: int) -> dict[str, int]:
-        """The name and width of each output that may depend on the mean action."""
+        """The name and width of each output of the network's main head, such as Q-values.
+
+        `actions` is the number of actions, or the width of an action vector. This head sees the
+        mean action.
+        """
         return {"values": actions}
 
     def actor_outputs(self, actions: int) -> dict[str, int]:
-        """The outputs that the built-in network gives a head of their own, without it."""
+        """The name and width of each output of a separate actor head, such as logits."""
         return {}
 
     def actor_sees_mean_field(self) -> bool:
-        """Whether that head gets the mean action after all."""
+        """Whether the actor head gets the mean action as an input too."""
         return False
 
     def shared_outputs(self, actions: int) -> dict[str, int]:
-        """The outputs that are plain weights, from 0 and the same for every row."""
+        """The name and width of each output that is a learned vector, the same for every row.
+
+        Such an output starts at zero. PPO's log standard deviation is one.
+        """
         return {}
 
     def normalised(self, is_sparse: bool) -> tuple[str, ...]:
-        """The inputs and outputs whose mean and deviation its batches set in the network.
+        """The inputs and outputs that the network scales by a running mean and standard deviation.
 
-        An observation that `is_sparse`, as MAgent's are, loses its speed if it is among them.
+        The algorithm's batches must supply those statistics. `is_sparse` says that the observation
+        is sparse, as MAgent's are: normalising it would make it dense, and slow.
         """
         return ()
 
     def loss(self, backend: str, settings: LearnerConfig) -> Loss:
-        """The loss, written for "torch" or "tensorflow". `settings` are the config's `learner`."""
+        """The loss function for "torch" or "tensorflow", given the config's `learner` section.
+
+        It is called as `loss(online, target, batch)`, and returns each row's loss and error.
+        """
         raise NotImplementedError("an algorithm must define loss(self, backend, settings)")
 
     def values(self, outputs: Columns) -> np.ndarray:
-        """The value of each action, as `policy.q_values` reports it. [rows, actions]."""
+        """The Q-values in a network's outputs, for `policy.q_values`. [rows, actions]."""
         return outputs["values"]
 
     def scores(self, outputs: Columns, scale: float) -> np.ndarray:
-        """What actions are chosen by. [rows, actions]."""
+        """The scores from which `act` draws actions: by default the Q-values. [rows, actions].
+
+        `scale` is the training temperature, by which logits can be put on the scale of Q-values.
+        """
         return self.values(outputs)
 
     def act(
         self, outputs: Columns, legal: np.ndarray | None, exploration: Exploration, rng: Generator
     ) -> np.ndarray:
-        """One legal action for each row."""
+        """Choose an action for each agent from the network's outputs, each of [rows, width].
+
+        `legal` is a mask of [rows, actions], or None if every action is legal.
+        """
         temperature, epsilon, scale, noise = exploration
         scores = self.scores(outputs, scale)
         scores = scores if noise is None else scores + noise

@@ -1,4 +1,4 @@
-"""What one network's agents live through, and when it is learned from."""
+"""The interface between acting and learning: transitions go in, and training batches come out."""
 
 import math
 from abc import ABC, abstractmethod
@@ -19,49 +19,65 @@ LARGEST_SQUARED, LARGEST_SUMMED = 1e15, 1e32
 
 
 class Step(NamedTuple):
-    """One step of some agents, a row each."""
+    """One environment step of all the living agents that a network plays, with a row for each.
+
+    Rows are ordered by game, and within a game by agent. Agents die and join, so the number of rows
+    varies: follow an agent by its number in `agents`, and not by its row.
+    """
 
     agents: np.ndarray
-    """Small numbers that tell apart all agents of all games."""
+    """Each agent's number, unique across games and the same at every step. [rows]."""
     first: np.ndarray
-    """Whether it is the agent's first of an episode."""
+    """Whether this is the agent's first step of an episode. [rows]."""
     frame: Columns
-    """What it saw."""
+    """What the agent saw before acting, by name: `observation`, `mean_action`... [rows, ...]."""
     outputs: Columns
-    """What the network made of that."""
+    """The network's outputs for that frame, by name. [rows, width]."""
     action: np.ndarray
+    """The action taken: [rows] if Discrete, [rows, choices] or [rows, width] otherwise."""
     reward: np.ndarray
+    """The reward for that action, before `learner.reward_scale`. [rows]."""
     terminated: np.ndarray
+    """Whether the agent died, so that nothing is bootstrapped. A time limit is False. [rows]."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class ExperienceSpec:
-    """What is known before training."""
+    """The settings and sizes from which an `Experience` is built."""
 
     algorithm: Any
-    """The algorithm, with its options."""
+    """The `Algorithm` that is being trained, with its options."""
     learner: LearnerConfig
+    """The config's `learner` section."""
     replay: ReplayConfig
+    """The config's `replay` section."""
     temperature: Schedule
+    """The schedule of the Boltzmann temperature."""
     total_steps: int
+    """The length of the run, over which schedules are spread."""
     history: int
-    """The frames that a network reads at once."""
+    """How many consecutive frames the network reads: a frame stack, or a GRU's sequence."""
     frame_bytes: int
+    """About how much memory one agent's frame takes."""
     agents: int
-    """The most that the team's policy plays at once."""
+    """The most agents that the team's policy controls at once, over all games."""
     networks: int
-    """How many share out those agents, each with an Experience of its own."""
+    """How many networks share those agents. Each has an `Experience` of its own."""
 
 
 class Experience(ABC):
-    """`inputs` turns frames, as columns of [rows, history, ...], into `network`'s inputs."""
+    """Stores one network's transitions, and decides when to make training batches from them.
+
+    `network` is the copy that acts. `inputs` turns stored frames, as columns of [rows, history,
+    ...], into its inputs. `cluster` sums over the processes that train together.
+    """
 
     batch_keys: ClassVar[tuple[str, ...]] = ()
-    """What its batches have beside `now` and `weight`."""
+    """The keys that its batches have, beside `now` and `weight`."""
     is_on_policy: ClassVar[bool] = False
-    """If so, a step's frame must be the one behind its outputs."""
+    """Whether it needs each step's `outputs` to be exactly those of the stored `frame`."""
     largest_reward: float = math.inf
-    """A reward of a larger size is refused before it is stored."""
+    """The largest absolute reward that it can learn from. A larger one is an error."""
 
     def __init__(
         self,
@@ -76,31 +92,32 @@ class Experience(ABC):
 
     @classmethod
     def memory(cls, spec: ExperienceSpec) -> dict[str, int]:
-        """The bytes that the whole team's experience will take, by the setting behind them."""
+        """The bytes that a whole team's storage will need, by the setting that causes them."""
         return {}
 
     @abstractmethod
     def add(self, step: Step) -> None:
-        """Keep what these agents saw, did and earned."""
+        """Store one step: what each agent saw, did and earned."""
 
     @abstractmethod
     def truncate(self, agents: np.ndarray, frame: Columns) -> None:
-        """A time limit has stopped these agents, and this is what they saw last."""
+        """End these agents' episodes at a time limit, with the last frame to bootstrap from."""
 
     @abstractmethod
     def batches(self, steps: int) -> Iterator[tuple[Batch, np.ndarray]]:
-        """Those that are due after this round, each with keys for `report`.
+        """Yield the training batches that are due after `steps` steps, each with keys for `report`.
 
-        Every process of the cluster must give the same number, each of its own share of rows.
+        It is called after every round. With replicas, each process must yield the same number of
+        batches, and each batch holds that process's share of the rows.
         """
 
     def report(self, keys: np.ndarray, errors: np.ndarray) -> None:  # noqa: B027
-        """The errors that the loss gave for a batch's rows, a round later."""
+        """Receive the errors of a batch's rows, as for priorities, a round after it was made."""
 
     @abstractmethod
     def get_state(self) -> State:
-        """All that resuming needs, as nested dicts of arrays and JSON values."""
+        """All that a resumed run needs, as nested dicts of arrays and JSON values."""
 
     @abstractmethod
     def set_state(self, state: State) -> None:
-        """Carry on from what `get_state` gave."""
+        """Restore what `get_state` returned."""

@@ -1,4 +1,4 @@
-"""From scores to actions."""
+"""Turns a network's scores into exploring actions."""
 
 from typing import NamedTuple
 
@@ -9,15 +9,16 @@ from marl.envs.teams import NO_ACTION
 
 
 class Exploration(NamedTuple):
-    """How far to stray from the best action at this step."""
+    """The exploration settings at the present step, which `Algorithm.act` is given."""
 
     temperature: float
-    """0 takes the best."""
+    """The Boltzmann temperature. At 0 the best action is taken."""
     epsilon: float
+    """The probability of a uniformly random legal action."""
     scale: float
-    """Training's temperature, at which an actor's logits are on the scale of Q-values."""
+    """The training temperature, which puts an actor's logits on the scale of Q-values."""
     noise: np.ndarray | None = None
-    """To add to the scores."""
+    """Noise to add to the scores, as [rows, actions], under `exploration.herding`."""
 
 
 def masked(scores: np.ndarray, legal: np.ndarray | None) -> np.ndarray:

@@ -14,7 +14,7 @@ from marl.core.interfaces import Loss
 
 
 class MeanFieldActorCritic(Algorithm):
-    """An actor π(a | s) and a critic Q(s, a, ā), from replay."""
+    """MF-AC: an actor π(a | s) and a critic Q(s, a, ā) of the mean action ā, from replay."""
 
     def actor_outputs(self, actions: int) -> dict[str, int]:
         return {"logits": actions}
@@ -28,6 +28,6 @@ class MeanFieldActorCritic(Algorithm):
 
 
 class IndependentActorCritic(MeanFieldActorCritic):
-    """An actor and a critic Q(s, a), from replay."""
+    """MF-AC without the mean action: an actor and a critic Q(s, a), trained from replay."""
 
     uses_mean_field: ClassVar[bool] = False

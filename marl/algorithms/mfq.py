@@ -10,14 +10,14 @@ from marl.core.interfaces import Loss
 
 
 class MeanFieldQ(Algorithm):
-    """Q(s, a, ā), from replay."""
+    """MF-Q: Q-learning of Q(s, a, ā), where ā is the neighbours' mean action, from replay."""
 
     def loss(self, backend: str, settings: LearnerConfig) -> Loss:
         return partial(backend_function(backend, "mfq:q_loss"), **td_options(settings))
 
 
 class IndependentQ(MeanFieldQ):
-    """Q(s, a), from replay."""
+    """Independent Q-learning: MF-Q without the mean action."""
 
     uses_mean_field: ClassVar[bool] = False
 

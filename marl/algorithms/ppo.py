@@ -22,7 +22,7 @@ _OF_Q_LEARNING = "target loss huber_delta sync_period sync_tau"
 
 
 class MeanFieldPPO(Algorithm):
-    """An actor π(a | s, ā) and a critic V(s, ā), from fresh rollouts."""
+    """PPO whose actor π(a | s, ā) and critic V(s, ā) see the neighbours' mean action ā."""
 
     experience: ClassVar[type[Experience]] = Rollouts
     spaces: ClassVar[tuple[Kind, ...]] = ("Discrete", "MultiDiscrete", "Box")
@@ -81,7 +81,7 @@ class MeanFieldPPO(Algorithm):
     def act(
         self, outputs: Columns, legal: np.ndarray | None, exploration: Exploration, rng: Generator
     ) -> np.ndarray:
-        """At temperature 1 a draw from the policy, and at 0 its likeliest action."""
+        """Sample from the policy at temperature 1, or take its likeliest action at 0."""
         space, (temperature, epsilon, *_) = self.space, exploration
         if space.kind == "Box":
             noise = rng.standard_normal(outputs["means"].shape, np.float32)
@@ -101,7 +101,7 @@ class MeanFieldPPO(Algorithm):
     def log_probability(
         self, outputs: Columns, legal: np.ndarray | None, actions: np.ndarray
     ) -> np.ndarray:
-        """Of each row's action, under the policy that gave the outputs."""
+        """The log-probability of each row's action under the policy that gave `outputs`. [rows]."""
         if self.space.kind == "Box":
             log_deviation = outputs["log_deviation"]
             z = (actions - outputs["means"]) * np.exp(-log_deviation)
@@ -116,6 +116,6 @@ class MeanFieldPPO(Algorithm):
 
 
 class IndependentPPO(MeanFieldPPO):
-    """An actor π(a | s) and a critic V(s), from fresh rollouts."""
+    """Independent PPO: an actor π(a | s) and a critic V(s), without the mean action."""
 
     uses_mean_field: ClassVar[bool] = False

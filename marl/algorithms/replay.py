@@ -23,7 +23,7 @@ BOOKKEEPING_BYTES = 36  # of a row: its action, reward, flags, links and priorit
 
 
 class Replay(Experience):
-    """Follows the config's `replay` and `learner`."""
+    """Off-policy experience: a replay buffer, sampled every `learner.steps_per_update` steps."""
 
     batch_keys = ("next", "action", "reward", "discount")
 
@@ -105,7 +105,7 @@ class Replay(Experience):
 
 
 def ranks(values: np.ndarray) -> np.ndarray:
-    """Each one's place among them, from -1 to 1. Equal ones share the mean of their places."""
+    """Each value's rank, scaled from -1 to 1. Equal values share the mean of their ranks."""
     ordered = np.sort(values)
     return (ordered.searchsorted(values) + ordered.searchsorted(values, "right")) / len(values) - 1
 

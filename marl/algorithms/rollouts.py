@@ -28,9 +28,11 @@ LEAST_ROLLOUTS = 8  # a run that is too short for as many has smaller ones
 
 
 class Rollouts(Experience):
-    """For an algorithm with the options and the `log_probability` of `MeanFieldPPO`.
+    """On-policy experience: collects a rollout, computes GAE, and yields epochs of minibatches.
 
-    An agent's newest step has no successor yet, so it only ends this rollout, and joins the next.
+    The algorithm must have the options and the `log_probability` of `MeanFieldPPO`. An agent's
+    newest step has no successor yet, so it only bootstraps this rollout, and is trained on in the
+    next.
     """
 
     batch_keys = ("action", "advantage", "return", "log_probability")
@@ -162,9 +164,10 @@ def estimate_advantages(
     gamma: float,
     lam: float,
 ) -> np.ndarray:
-    """GAE (Schulman et al. 2016), along the links from each row to its agent's next and later one.
+    """GAE (Schulman et al. 2016). `following` is the row of the same agent's next step.
 
-    A whole row without a link is a death. One that is not whole only lends its value.
+    A complete transition (`is_whole`) with no successor is terminal. Any other row is used only to
+    bootstrap.
     """
     advantages = np.zeros(len(rewards), np.float32)
     for row in range(len(rewards) - 1, -1, -1):
@@ -176,7 +179,7 @@ def estimate_advantages(
 
 
 def _capacity(spec: ExperienceSpec) -> int:
-    """For one network. Each step may be followed by the last frame of an episode."""
+    """The rows of one network's buffer. Each step may be followed by an episode's last frame."""
     options, agents = spec.algorithm, math.ceil(spec.agents / spec.networks)
     steps = max(options.horizon * agents, options.rollout_steps)
     return 2 * (steps + agents * (spec.history + 2))

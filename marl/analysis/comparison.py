@@ -1,4 +1,4 @@
-"""Which setting is better, over seeds."""
+"""Compares settings over their seeds."""
 
 import math
 import warnings
@@ -168,7 +168,7 @@ def _score(
     values: Mapping[LoggedRun, float],
     ranges: Mapping[str, Sequence[float]],
 ) -> dict[Setting, _Scores]:
-    """Games that have a range are normalised by it."""
+    """Summarise one setting's values. A game that has a range is normalised by it."""
     games, scaled = {}, dict(values)
     for game, part in by_game(settings).items():
         for run in (run for own in part for run in own.runs if run in values):

@@ -14,9 +14,9 @@ from marl.runs.folder import CHAMPION, CONFIG, PathLike, RunFolder
 
 
 def read_metrics(run: PathLike) -> dict[str, np.ndarray]:
-    """A column for each name in metrics.jsonl, with NaN where a line lacks it.
+    """Read a run's metrics.jsonl as an array for each metric, with NaN where a line lacks it.
 
-    `pandas.DataFrame` takes it as it is.
+    `pandas.DataFrame` takes the result as it is.
     """
     lines = metrics.read_metrics(RunFolder.open(run).path)
     names = dict.fromkeys(name for line in lines for name in line)
@@ -52,7 +52,7 @@ def curves_of(
 
 
 def _scored_teams(settings: Sequence[Setting]) -> dict[LoggedRun, list[str]]:
-    """Each run's learning teams, less any that a rival run has and does not train."""
+    """Each run's learning teams, less any that another run of the game does not train."""
     teams = {}
     for game in by_game(settings).values():
         runs = [run for own in game for run in own.runs]
@@ -76,7 +76,7 @@ def _name_of_return(teams: Sequence[Sequence[str]]) -> str:
 
 
 def _return(run: LoggedRun, teams: Sequence[str]) -> np.ndarray:
-    """The logged total, unless the run logged any of its returns without one."""
+    """The learners' total return as it was logged, or else the sum of their returns."""
     summed, logged = _sum(run, [RETURN + team for team in teams]), _sum(run, [TOTAL_RETURN])
     return logged if teams == run.learners and logged.size >= summed.size else summed
 

@@ -1,4 +1,4 @@
-"""What all figures share: text that stays text, and files that are written whole or not at all."""
+"""Helpers for all plots: labels that are never read as maths, and atomic writing of files."""
 
 import csv
 import io

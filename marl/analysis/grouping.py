@@ -1,4 +1,4 @@
-"""Which runs are seeds of one setting, and which settings meet in the same games."""
+"""Groups runs into settings, whose runs differ only by seed, and pools settings over games."""
 
 import warnings
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ class Setting:
 
 
 def group(runs: Sequence[LoggedRun]) -> list[Setting]:
-    """Settings in the order of their first runs. No seed counts twice in one."""
+    """Group runs into settings, in the order of their first runs. No seed counts twice in one."""
     groups: list[list[LoggedRun]] = []
     for run in runs:
         alike = [own for own in groups if all(map(run.is_like, own))]

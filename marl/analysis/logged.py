@@ -62,7 +62,7 @@ class LoggedRun:
         return ours == theirs
 
     def _teams_with_losses(self) -> list[str]:
-        """Or, before the first update, all that are set to learn."""
+        """The teams that have logged a loss, or before any update all that are set to learn."""
         # Without sharing, a loss goes by an agent's name.
         names = {name.removeprefix("loss/") for name in self.metrics if name.startswith("loss/")}
         names |= set(map(stem, names))
@@ -74,7 +74,7 @@ class LoggedRun:
 
 
 def open_runs(paths: Runs) -> list[LoggedRun]:
-    """A folder of runs, such as a sweep's, stands for those directly under it, in name order."""
+    """Read those runs. A folder of runs, such as a sweep's, stands for them all in name order."""
     runs: dict[str, LoggedRun] = {}
     for path in [paths] if isinstance(paths, str | os.PathLike) else paths:
         place = Path(path).expanduser()

@@ -1,4 +1,4 @@
-"""Automatic labels: the fewest words that tell settings apart."""
+"""Labels settings automatically, by the fewest config values that tell them apart."""
 
 import math
 import os
@@ -27,7 +27,7 @@ def differing_keys(runs: Sequence[LoggedRun]) -> list[str]:
 
 
 def fewest_keys(sets: Sequence[Sequence[LoggedRun]], keys: Sequence[str]) -> Sequence[str]:
-    """Without keys that follow from earlier ones in every set, as options do from an algorithm."""
+    """Drop the keys whose values follow from earlier ones, as options do from an algorithm."""
     for key in keys[::-1]:
         rest = [other for other in keys if other != key]
         if rest and all(_count_apart(runs, rest) == _count_apart(runs, keys) for runs in sets):
@@ -72,7 +72,7 @@ def _pairs(keys: Sequence[str], values: Sequence[str]) -> list[str]:
 
 
 def _shortened(values: list[str]) -> list[str]:
-    """With no checksums, and long numbers rounded, as far as the values stay distinct."""
+    """The values without checksums and with long numbers rounded, as far as they stay distinct."""
     for digits in range(3, 17):
         short = [_rounded(_CHECKSUM.sub("", value), digits) for value in values]
         if len(set(short)) == len(set(values)):

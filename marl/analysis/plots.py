@@ -1,4 +1,4 @@
-"""Learning curves."""
+"""Draws learning curves."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -137,7 +137,7 @@ def _draw(axes: Axes, summary: np.ndarray, label: str, style: Mapping[str, Any])
 
 
 def _limit_view(axes: Axes, values: Sequence[np.ndarray]) -> None:
-    """Two seeds' band is 13 times as wide as their gap, and showing it all flattens the curves."""
+    """Keep the axes near the curves, since the band of two seeds is 13 times their gap."""
     low, high = np.percentile(np.concatenate(values), (0, 100))
     if room := (high - low) / 2:
         axes.set_ylim(*np.clip(axes.get_ylim(), low - room, high + room))

@@ -1,4 +1,4 @@
-"""Results in words."""
+"""Formats evaluations, tournaments and comparisons as text for the terminal."""
 
 from itertools import combinations
 
@@ -53,7 +53,7 @@ def _describe_revenue(evaluation: Record) -> str:
 
 
 def describe_tournament(result: Record) -> str:
-    """Best first. A cell is the row's score against the column, with a draw as half a win."""
+    """A table, best first, of each row's score against each column. A draw is half a win."""
     order = sorted(range(len(result["runs"])), key=lambda index: -result["ratings"][index])
     names = list(map(_at_step, result["runs"], result["steps"]))
     width = max(map(len, names))
@@ -82,7 +82,7 @@ def ranked(result: Record) -> dict[str, list[Record]]:
 
 
 def describe_comparison(result: Record) -> str:
-    """Best first, and each pair once."""
+    """A table of settings, best first, and each pair's probability of improvement."""
     lines = [f"{result['metric']}: interquartile mean over seeds (95% interval)"]
     if result["normalisation"]:
         ranges = result["normalisation"]["ranges"].items()

@@ -26,7 +26,7 @@ def load_mechanism(
 
 
 class Mechanism:
-    """Buyers and items count from 0."""
+    """A trained seller's menus, as `load_mechanism` returns them. Buyers and items count from 0."""
 
     def __init__(self, result: State, backend: Backend) -> None:
         self._market, self._actor = load_seller(result, backend)
@@ -41,7 +41,10 @@ class Mechanism:
         return self._market.menu.price(prices, wanted) if wanted else 0.0
 
     def menu(self, buyer: int, unsold: Iterable[int]) -> dict[str, Any]:
-        """{"bundles": {items: price}}, or {"entry_fee": fee, "item_prices": {item: price}}."""
+        """The menu that a buyer is offered while those items are unsold.
+
+        It is {"bundles": {items: price}}, or {"entry_fee": fee, "item_prices": {item: price}}.
+        """
         shelf = self._mask(unsold)
         return self._market.menu.listing(self._prices(buyer, shelf), shelf)
 

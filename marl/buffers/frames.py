@@ -36,7 +36,7 @@ class FrameStack:
         return combine(self._extended(np.asarray(agents, np.int64), np.asarray(frames)), self._view)
 
     def push(self, agents: ArrayLike, frames: ArrayLike) -> np.ndarray:
-        """Add a frame for each of these agent numbers, and return their views."""
+        """Add a frame for each of these agents, and return their stacks as `view` combines them."""
         agents = np.asarray(agents, np.int64)
         stacks = self._extended(agents, np.asarray(frames))
         if self._frames is None:
@@ -61,10 +61,12 @@ class FrameStack:
         return stacks
 
     def get_state(self) -> State:
+        """Every agent's stack, for a checkpoint."""
         frames = None if self._frames is None else self._frames.values
         return {"frames": frames, "started": self._started.values}
 
     def set_state(self, state: State) -> None:
+        """Restore what `get_state` returned."""
         self._frames, self._started.values = None, state["started"].copy()
         if (frames := state["frames"]) is not None:
             self._frames = AgentTable(np.zeros(frames.shape[1:], frames.dtype))

@@ -13,15 +13,18 @@ Seed = int | np.random.Generator | None
 
 
 class Sample(NamedTuple):
-    """A batch, with its keys for `update_priorities` and its importance weights."""
+    """A batch from a replay buffer."""
 
     rows: dict[str, Any]
-    keys: np.ndarray  # for `update_priorities`
-    weights: np.ndarray  # importance weights; the largest of the batch is 1
+    """The sampled transitions, as columns of [size, ...] by name."""
+    keys: np.ndarray
+    """Each row's key, to pass to `update_priorities`. [size]."""
+    weights: np.ndarray
+    """Importance weights, of which the batch's largest is 1. [size]."""
 
 
 class SampledRing:
-    """What every replay has: a ring, a sampler and a random stream."""
+    """The base of both replay buffers: ring storage, a sampler and a random generator."""
 
     def __init__(
         self,
@@ -43,10 +46,11 @@ class SampledRing:
 
     @property
     def nbytes(self) -> int:
+        """The memory that the buffer has allocated."""
         return self._ring.nbytes + self._sampler.nbytes
 
     def sample(self, size: int, *, beta: float = 1.0) -> Sample:
-        """Draw with replacement. `beta` is the exponent of the importance weights."""
+        """Draw `size` rows with replacement. `beta` is the exponent of the importance weights."""
         if size < 1 or not 0 <= beta <= 1:
             raise ValueError(f"need a size of at least 1 and beta in [0, 1], got {size}, {beta}")
         if not len(self):
@@ -69,7 +73,7 @@ class SampledRing:
         self._sampler.update(keys[held] % self._ring.capacity, errors[held])
 
     def get_state(self) -> State:
-        """Everything needed to carry on. Its arrays are the buffer's own, not copies."""
+        """The buffer's whole state, for a checkpoint. Its arrays are not copies."""
         return {
             "ring": self._ring.get_state(),
             "sampler": self._sampler.get_state(),
@@ -77,16 +81,20 @@ class SampledRing:
         }
 
     def set_state(self, state: State) -> None:
+        """Restore what `get_state` returned."""
         self._ring.set_state(state["ring"])
         self._sampler.set_state(state["sampler"])
         self._rng.bit_generator.state = state["rng"]
 
 
 class ReplayBuffer(SampledRing):
-    """The newest `capacity` transitions, in columns that the first `add` names and shapes."""
+    """A replay buffer of the newest `capacity` transitions, uniform or with `priorities`.
+
+    The first `add` decides its columns' names, shapes and types.
+    """
 
     def add(self, **columns: ArrayLike) -> np.ndarray:
-        """Copy in any number of rows, and return their keys."""
+        """Copy in columns of [rows, ...], and return the rows' keys."""
         keys = self._ring.write(self._ring.check(columns))
         self._sampler.mark(keys[-self._ring.capacity :] % self._ring.capacity, True)
         return keys

@@ -11,7 +11,10 @@ from marl.core.interfaces import State
 
 @dataclass(frozen=True, kw_only=True)
 class Priorities:
-    """A row's priority is (min(|error|, max_error) + epsilon) ** alpha (Schaul et al. 2016)."""
+    """The settings of prioritized replay (Schaul et al. 2016).
+
+    A row's priority is (min(|error|, max_error) + epsilon) ** alpha.
+    """
 
     alpha: float = 0.6
     epsilon: float = 1e-6

@@ -54,9 +54,10 @@ class TrajectoryReplay(SampledRing):
         reward: ArrayLike,
         terminated: ArrayLike,
     ) -> None:
-        """One step of distinct agents: what each saw, did and earned, and whether it died.
+        """Store one step of distinct agents: what each saw, did and earned, and whether it died.
 
-        `agents` are small non-negative numbers that tell apart all agents of all games.
+        Every argument has a row for each agent. `agents` are small non-negative numbers, unique
+        across games, by which an agent's steps are linked.
         """
         agents, died = np.asarray(agents, np.int64), np.asarray(terminated, bool)
         keys = self._append(agents, frames, np.asarray(action), np.asarray(reward), died)
@@ -160,15 +161,19 @@ class TrajectoryReplay(SampledRing):
 
     @property
     def newest(self) -> np.ndarray:
-        """By agent number, the key of the step that awaits its next frame, or -1."""
+        """The key of each agent's latest step, by agent number, or -1 if its episode is over."""
         return self._latest.values
 
     def read(self, name: str, keys: np.ndarray) -> np.ndarray:
-        """A frame column, `action`, `reward`, `terminated`, or the key that is `following`."""
+        """One column of the rows with those keys.
+
+        It is a frame column, `action`, `reward`, `terminated`, or `following`: the key of the same
+        agent's next row, or -1.
+        """
         return self._ring.read(name, keys)
 
     def frames(self, keys: np.ndarray) -> dict[str, np.ndarray]:
-        """Those rows with their history, as in a sample's `now`."""
+        """The frames of the rows with those keys, as [rows, history, ...] like a sample's `now`."""
         windows = self._windows(keys)
         present = np.ones(windows.shape, bool)
         present[:, :-1] = windows[:, :-1] != windows[:, 1:]

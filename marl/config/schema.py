@@ -201,7 +201,7 @@ class LearnerConfig(Section):
 
 
 class Config(Section):
-    """A whole run's settings. `marl.load_config` makes one."""
+    """All of a run's settings, checked and immutable. `marl.load_config` makes one."""
 
     backend: Literal["torch", "tensorflow"] | None = None
     algorithm: Annotated[str, code_name(*ALGORITHMS, AUCTION)] = "mfq"

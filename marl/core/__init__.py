@@ -1,1 +1,1 @@
-"""What crosses the line to a backend: specs, actions, batches, interfaces, and checks on them."""
+"""The types that numpy code and the backends share: specs, actions, batches and interfaces."""

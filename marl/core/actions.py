@@ -21,7 +21,12 @@ LOG_ROOT_TAU = math.log(math.tau) / 2  # in the density of a normal distribution
 
 @dataclass(frozen=True, kw_only=True)
 class ActionSpace:
-    """A team's actions: their kind, and their choices or bounds."""
+    """A team's Gymnasium action space, as plain data.
+
+    An *action* is what a policy chooses: an index from 0, a row of indices, or for a Box a row in
+    which -1 and 1 stand for the bounds. Its *vector* is one-hot, several one-hots, or the Box's own
+    values.
+    """
 
     kind: Kind = "Discrete"
     sizes: tuple[int, ...] = ()  # of each choice
@@ -33,7 +38,7 @@ class ActionSpace:
 
     @property
     def width(self) -> int:
-        """Of a vector."""
+        """The length of an action vector: the number of choices, or a Box's dimensions."""
         return sum(self.sizes) or len(self.low)
 
     @property
@@ -43,24 +48,25 @@ class ActionSpace:
 
     @cached_property
     def choices(self) -> list[slice]:
-        """Each choice's columns in a vector or a mask."""
+        """The columns that each discrete choice takes in a vector or a mask."""
         return [slice(*ends) for ends in pairwise([0, *accumulate(self.sizes)])]
 
     @cached_property
     def bounds(self) -> np.ndarray:
+        """A Box's lower and upper bounds, flat, and infinite where it has none."""
         ends = np.array([self.low, self.high], float)
         return np.where(np.isnan(ends), [[-np.inf], [np.inf]], ends)
 
     @cached_property
     def scaling(self) -> tuple[np.ndarray, np.ndarray]:
-        """A Box's value is centre + reach × action, within its bounds."""
+        """The centre and half-width by which a Box's value is centre + half-width × action."""
         low, high = self.bounds  # an open end stands at ±1, or else 2 from the other
         low = np.where(np.isfinite(low), low, np.minimum(high - 2, -1))
         high = np.where(np.isfinite(high), high, np.maximum(low + 2, 1))
         return low / 2 + high / 2, high / 2 - low / 2
 
     def vectors(self, actions: np.ndarray) -> np.ndarray:
-        """Each action as a one-hot, several of them, or a Box's own values. [rows, width]."""
+        """The vector of each action. [rows, ...] -> [rows, width]."""
         if self.kind == "Box":
             centre, reach = self.scaling
             values = (centre + reach * actions).clip(*self.bounds)
@@ -115,13 +121,13 @@ class Units(NamedTuple):
     reach: np.ndarray
 
     def scale(self, vectors: np.ndarray) -> np.ndarray:
-        """Zeros that stand for no action count as the nearest point within the bounds."""
+        """Rescale vectors. Zeros that stand for no action count as the nearest point in bounds."""
         return ((vectors.clip(self.low, self.high) - self.centre) / self.reach).astype(np.float32)
 
 
 @cache
 def units_of(spaces: tuple[ActionSpace, ...], width: int) -> Units:
-    """Of the first `width` columns of those spaces' vectors, end to end."""
+    """The scaling of the first `width` columns of those spaces' vectors, laid end to end."""
     columns = [
         np.vstack([space.bounds, *space.scaling])
         if space.kind == "Box"

@@ -27,7 +27,7 @@ def is_installed(name: str) -> bool:
 
 
 def installed_or_none(name: str | None) -> str | None:
-    """A run plays on the backend that trained it, or else on whichever is here."""
+    """The backend's name if it is installed, and otherwise None."""
     return name if name and is_installed(name) else None
 
 
@@ -64,7 +64,7 @@ def load_backend(name: str | None, placement: Placement | None = None) -> Backen
 
 
 def worker_variables(name: str) -> dict[str, str]:
-    """For a process that must compute bit for bit what this one would on that backend.
+    """The environment variables that make another process compute exactly as this one does.
 
     Until the framework is loaded, they are a guess. The worker calls `own_process` first.
     """
@@ -75,6 +75,6 @@ def worker_variables(name: str) -> dict[str, str]:
 
 
 def backend_function(backend: str, name: str) -> Callable[..., Any]:
-    """One of two built-in twins, by a name such as "mfq:q_loss"."""
+    """That backend's version of a built-in function, by a name such as "mfq:q_loss"."""
     module, _, function = name.partition(":")
     return getattr(importlib.import_module(f"marl.{backend}.{module}"), function)

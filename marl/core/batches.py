@@ -53,7 +53,7 @@ class SparseRows:
 
 @dataclass(frozen=True)
 class CodedRows:
-    """Rows that a device makes as palette[codes]. Unlike sparse ones, their size is fixed."""
+    """Observations as a fixed number of small codes, which a device expands as palette[codes]."""
 
     codes: np.ndarray
     palette: np.ndarray
@@ -84,7 +84,7 @@ def _transpose(
 
 
 def split(batch: Batch, parts: int) -> list[Batch]:
-    """Consecutive shards whose sizes differ by one row at most. The first has any statistics."""
+    """Divide a batch among devices, as evenly as possible. The first shard has any statistics."""
     if parts == 1:
         return [batch]
     bounds = [len(batch["weight"]) * part // parts for part in range(parts + 1)]
@@ -94,7 +94,7 @@ def split(batch: Batch, parts: int) -> list[Batch]:
 
 
 def pad(inputs: Batch) -> tuple[Batch, int]:
-    """Inputs whose last row is repeated up to one of few sizes, and how many rows they had."""
+    """Pad inputs to one of a few sizes by repeating the last row. Also returns the true count."""
     rows = len(next(iter(inputs.values())))
     grain = max(64, 2 ** (rows.bit_length() - 2))
     return _take(inputs, np.arange(-(-rows // grain) * grain).clip(max=rows - 1)), rows
@@ -107,7 +107,7 @@ def _take(node: Any, rows: slice | np.ndarray) -> Any:
 
 
 class Leaf(NamedTuple):
-    """What stays the same about an array from one batch to the next."""
+    """The path, row shape and type of one array of a batch."""
 
     path: tuple[str, ...]
     shape: tuple[int, ...]  # -1 for the rows

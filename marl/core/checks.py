@@ -1,4 +1,4 @@
-"""What a user's network and loss must give back, checked in the same words on both backends."""
+"""Checks what a user's network and loss return, with the same messages on both backends."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -66,7 +66,7 @@ def check_outputs(spec: NetworkSpec, inputs: Batch, outputs: Batch, tensor: type
 
 
 def read_loss(returned: Any, rows: int | None, tensor: type) -> tuple[Any, Any, dict[str, Any]]:
-    """The losses, errors and figures. `rows` is None where a graph does not know them."""
+    """Unpack a loss's result into losses, errors and metrics. `rows` is None while tracing."""
     is_pair = isinstance(returned, tuple | list) and len(returned) in (2, 3)
     if not is_pair or (len(returned) == 3 and not isinstance(returned[2], Mapping)):
         raise MarlError(

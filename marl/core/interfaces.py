@@ -1,4 +1,4 @@
-"""The seams of the package. Everything that crosses them is numpy."""
+"""The interfaces that a backend and a training loop implement. Only numpy crosses them."""
 
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
@@ -12,12 +12,12 @@ from marl.core.specs import NetworkCode, NetworkSpec, OptimizerSpec, Weights
 
 # Nested dicts whose leaves are arrays or JSON values: what a checkpoint can hold.
 State = dict[str, Any]
-# (online, target, batch) -> the loss and the error of each row, and perhaps a dict of figures.
+# (online, target, batch) -> the loss and the error of each row, and perhaps a dict of metrics.
 Loss = Callable[..., Any]
 
 
 class Network(Protocol):
-    """Evaluates a NetworkSpec, with dropout off. It never samples."""
+    """A backend's network for acting. It returns outputs, with dropout off, and never samples."""
 
     spec: NetworkSpec
 
@@ -27,20 +27,22 @@ class Network(Protocol):
     def predict(self, inputs: Batch) -> dict[str, np.ndarray]: ...
 
     def get_weights(self) -> Weights:
-        """Copies of all its state, trained or not."""
+        """Copies of all its weights and buffers, by name."""
 
     def set_weights(self, weights: Mapping[str, np.ndarray]) -> None: ...
 
 
 class Update(NamedTuple):
+    """The result of one gradient step."""
+
     loss: float  # the weighted mean over every replica's rows
     grad_norm: float  # before clipping
     errors: np.ndarray  # one for each of this process's rows, in order
-    metrics: dict[str, float]  # the means of the loss's own figures
+    metrics: dict[str, float]  # the means of the loss's own metrics
 
     @classmethod
     def of(cls, report: np.ndarray, figures: list[str]) -> "Update":
-        """From the one vector that a device sends back: norm, loss, figures, errors."""
+        """Unpack the vector that a device returns: gradient norm, loss, metrics, then errors."""
         norm, loss, *means = report[: 2 + len(figures)].tolist()
         return cls(loss, norm, report[2 + len(figures) :], dict(zip(figures, means, strict=True)))
 
@@ -55,7 +57,7 @@ class Learner(Protocol):
         """Step on the mean loss, with each row weighted by `batch["weight"]`."""
 
     def submit(self, batch: Batch, learning_rate: float) -> Callable[[], Update]:
-        """Start that step without waiting for the device. What it returns does wait."""
+        """Start that step without waiting for the device. Calling the result waits for it."""
 
     def sync_target(self, tau: float) -> None:
         """Move the target network a share `tau` of the way to the online one."""
@@ -84,7 +86,7 @@ class Cluster(Protocol):
 
 @dataclass(frozen=True, kw_only=True)
 class Placement:
-    """Where a backend computes."""
+    """The device, threads and replicas on which a backend computes."""
 
     device: str = "auto"
     threads: int | None = None  # None leaves the framework's own setting alone
@@ -114,7 +116,7 @@ class Backend:
         weights: Weights | np.random.Generator,
         code: NetworkCode = _NO_CODE,
     ) -> Network:
-        """With those weights, or with first ones drawn from a generator."""
+        """Build a network with those weights, or with initial ones drawn from a generator."""
         return self._network(spec, weights, code, self.cluster)
 
     def learner(
@@ -126,7 +128,7 @@ class Backend:
         code: NetworkCode = _NO_CODE,
         seed: int = 0,
     ) -> Learner:
-        """`seed` is for the random numbers that a user's module or loss draws."""
+        """Build a learner. `seed` is for the random numbers that a user's module or loss draws."""
         online, target = (
             self._network(spec, weights, code, self.cluster, is_replicated=True) for _ in range(2)
         )
@@ -143,10 +145,10 @@ class Loop(Protocol):
         """Finish and report any work that is still under way."""
 
     def export(self) -> State:
-        """All that is needed to use the result, without training it further."""
+        """The trained policies or mechanism as plain data, without what only training needs."""
 
     def load_result(self, result: State) -> Any:
-        """What was exported, ready for use."""
+        """Turn what `export` returned into a `Player` or a `Mechanism`."""
 
     def get_state(self) -> State: ...
 

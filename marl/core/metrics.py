@@ -1,4 +1,4 @@
-"""The numbers that a run logs."""
+"""Names and averages the metrics that a run logs."""
 
 import math
 import warnings
@@ -12,14 +12,14 @@ TOTAL_RETURN = "total_return"  # of the teams that learn, logged where there are
 def episode_figures(
     length: Any, returns: Mapping[str, Any], survivors: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """An episode's numbers under the names that the log gives them. The last two are by team."""
+    """An episode's metrics under their logged names. `returns` and `survivors` are by team."""
     kinds = {"return": returns, "survivors": survivors}
     by_team = {f"{kind}/{team}": x for kind, own in kinds.items() for team, x in own.items()}
     return by_team | {"episode_length": length}
 
 
 class Averages:
-    """The mean of each figure since the last line of the log. NaN and infinity are left out."""
+    """The mean of each metric since the last line of the log. NaN and infinity are left out."""
 
     def __init__(self) -> None:
         self._sums: dict[str, list[float]] = {}

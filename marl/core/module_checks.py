@@ -42,7 +42,7 @@ class ModuleCopy(Protocol):
 
 
 def check_copies(spec: NetworkSpec, module: ModuleCopy, twin: ModuleCopy, advice: str) -> None:
-    """Two copies that were built from different seeds must be alike once their weights are."""
+    """Refuse a module whose copies, built from two seeds, differ once their weights are equal."""
     rng, saved = np.random.default_rng(0), module.get_weights()
     # With noise, so that a last layer of zeros hides nothing.
     weights = saved | {
@@ -81,7 +81,7 @@ def check_copies(spec: NetworkSpec, module: ModuleCopy, twin: ModuleCopy, advice
 def find_unlisted(
     root: Any, layer: type, listed: Iterable[Any], read: Callable[[Any], Unlisted | None]
 ) -> dict[str, Unlisted]:
-    """`read` knows the framework's tensors, and gives None for anything else."""
+    """A module's numbers and arrays outside its listed state. `read` converts a tensor."""
     known, found = set(map(id, listed)), {}
     for path, value in _attributes(root, layer):
         if isinstance(value, np.ndarray | np.number | int | float):

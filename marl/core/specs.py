@@ -160,7 +160,7 @@ class NetworkSpec:
 
 
 class NetworkCode(NamedTuple):
-    """What a NetworkSpec names but cannot hold."""
+    """The functions that a NetworkSpec refers to by name: a user's factory, and an estimator's."""
 
     factory: Callable[..., Any] | None = None  # (inputs, actions) -> a module
     estimator: Callable[..., Any] | None = None  # (weights, inputs) -> the mean action
@@ -169,6 +169,8 @@ class NetworkCode(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class OptimizerSpec:
+    """Adam's epsilon, and the limit of the gradient's norm."""
+
     epsilon: float = 1e-8  # added after bias correction, as in Kingma and Ba (2015)
     max_grad_norm: float | None = None
 
@@ -176,7 +178,7 @@ class OptimizerSpec:
 def flatten(
     shapes: Shapes, weights: Mapping[str, np.ndarray], out: np.ndarray | None = None
 ) -> np.ndarray:
-    """One vector, so that Adam, clipping and an all-reduce are one operation each."""
+    """The weights as one vector, so that Adam, clipping and an all-reduce are a call each."""
     pieces = [np.ravel(weights[name]) for name in shapes]
     out = np.empty(sum(map(len, pieces)), np.float32) if out is None else out
     return np.concatenate(pieces or [np.empty(0)], out=out)

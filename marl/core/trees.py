@@ -1,4 +1,4 @@
-"""Nested dicts and lists of arrays, as JSON and a flat dict of arrays."""
+"""Converts nested dicts and lists of arrays to JSON plus a flat dict of arrays, and back."""
 
 from collections.abc import Mapping
 from typing import Any

@@ -31,7 +31,7 @@ HEAVY_AGENT_SECONDS = 40e-6  # about what acting and learning cost for one agent
 
 
 class Stepping:
-    """Where one run's games live. `games` has made some, and `stack` ends any workers.
+    """Makes a run's simulator, in this process or in workers, which `stack` ends.
 
     A run `is_watched` if it has callbacks, which may well change the user's own game from outside.
     """
@@ -107,7 +107,7 @@ class Stepping:
 
     @contextmanager
     def slice(self) -> Iterator[None]:
-        """Warns of what the program has changed since the last one, if workers would miss it."""
+        """Surrounds a call of `Trainer.train`, to warn of changes that workers would not see."""
         if self._left and (names := changed(self._left, self._games.read_variables())):
             warnings.warn(f"{unseen_change(names)}, or {self._advice}", stacklevel=1)
         yield

@@ -121,7 +121,7 @@ class Player:
         return values
 
     def get_weights(self) -> Weights:
-        """Copies, named team/layer/kind, or team/agent number/layer/kind without sharing."""
+        """Copies of the weights, named team/layer/kind, or if unshared team/agent/layer/kind."""
         return {
             "/".join([team, *([str(index)] if len(policy.networks) > 1 else []), name]): array
             for team, policy in self._policies.items()

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class Attention(MeanField):
-    """Teammates' actions, weighted by a query on one's own observation and a key on theirs."""
+    """A mean of teammates' actions, weighted by attention from one's own observation to theirs."""
 
     neighbours: Annotated[Count, Field(le=256)] = 16  # the most that an agent attends to
     units: Count = 16

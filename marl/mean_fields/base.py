@@ -1,4 +1,4 @@
-"""What an estimator of the mean field is, and the plain one."""
+"""The base class of mean-field estimators, and the plain mean."""
 
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
@@ -14,42 +14,45 @@ if TYPE_CHECKING:
 
 
 class MeanField(Section):
-    """Turns a crowd into the input that networks know as `mean_action`.
+    """Estimates each agent's mean field, which networks receive as the input `mean_action`.
 
-    A subclass's annotated fields are its settings, which a config holds under
-    `mean_action.options`. One without weights needs only `estimate`. One with weights has
-    `estimate` return its inputs, and makes the mean action from them in its `layer`.
+    An estimator without learned weights defines only `estimate`. One with weights returns its
+    layer's inputs from `estimate`, and defines `weights`, `width` and `layer` too. A subclass's
+    annotated fields are its settings, which a config holds under `mean_action.options`.
     """
 
     def estimate(self, crowd: Crowd) -> np.ndarray | Mapping[str, np.ndarray]:
-        """The mean action as [rows, width], or the layer's inputs by name. Replay keeps it."""
+        """Each agent's mean action as [rows, width], or else the inputs of `layer` by name.
+
+        The result is stored with the transition, so it is computed once.
+        """
         raise NotImplementedError("an estimator must define estimate(self, crowd)")
 
     def weights(self, inputs: Shapes) -> Shapes:
-        """The shape of each weight, given a row's of each input. They train with the network."""
+        """The shape of each learned weight by name, given the shape of one row of each input."""
         return {}
 
     def width(self, inputs: Shapes) -> int:
-        """Of the mean action that the layer makes."""
+        """The width of the mean action that `layer` returns."""
         raise NotImplementedError("an estimator with weights must define width(self, inputs)")
 
     def layer(self, backend: str) -> Callable[..., Any]:
-        """`function(weights, inputs) -> mean action`, written for "torch" or "tensorflow"."""
+        """The learned part for "torch" or "tensorflow": `(weights, inputs) -> [rows, width]`."""
         raise NotImplementedError("an estimator with weights must define layer(self, backend)")
 
     def loss(self, backend: str) -> Callable[..., Any] | None:
-        """`function(weights, inputs) -> loss of each row`, to add to the algorithm's."""
+        """An auxiliary loss `(weights, inputs) -> [rows]` to add to the algorithm's, or None."""
         return None
 
     def onnx_inputs(self, graph: "Graph", inputs: Shapes, seen: str, width: int) -> dict[str, str]:
-        """The layer's inputs in an export. By default each is an input of the graph.
+        """Build the inputs of `layer` in an ONNX export. By default each is an input of the graph.
 
-        `seen` is what `crowd.observations()` gives, of that `width`.
+        `seen` is the graph's value of `crowd.observations()`, and `width` its width.
         """
         return {name: graph.input(name, shape) for name, shape in inputs.items()}
 
     def onnx_layer(self, graph: "Graph", weights: Weights, inputs: Mapping[str, str]) -> str:
-        """`layer`, in an export."""
+        """Build `layer` in an ONNX export, and return its result."""
         raise NotImplementedError(
             "to be exported it must define onnx_layer(graph, weights, inputs)"
         )

@@ -1,4 +1,4 @@
-"""What an estimator is told."""
+"""The agents and neighbourhoods from which a mean field is estimated."""
 
 import zlib
 from collections.abc import Mapping
@@ -17,10 +17,11 @@ from marl.mean_fields.listing import list_neighbours
 
 
 class Crowd:
-    """The living agents that one policy plays, a row each, among everyone in their games.
+    """What an estimator is given: the living agents that one policy plays, and their neighbours.
 
-    `scene` lists everyone's game, team and latest action (-1 before the first), and `rows` are
-    these agents' places in it. Draw random numbers from `rng`, so that a run repeats.
+    Results have a row for each of those agents. `scene` describes every living agent of every team
+    and game, by its `games`, `teams` and latest `actions` (-1 before the first), and `rows` are the
+    policy's own agents' indices in it. Draw random numbers from `rng`, so that a run repeats.
     """
 
     def __init__(
@@ -41,11 +42,11 @@ class Crowd:
 
     @property
     def widths(self) -> Shape:
-        """The number of actions of each team that is counted: one's own, then any others."""
+        """The number of actions of each team that is counted: the agents' own, then any others."""
         return self._order if self._settings.all_teams else self._order[:1]
 
     def observations(self, size: int | None = None) -> np.ndarray:
-        """Each agent's own, flat and scaled. Any longer than `size` are projected to that."""
+        """Each agent's flat observation, projected to `size` if it is wider. [rows, width]."""
         rows = self._view.team.observation.decode(self._view.observations)
         return (
             rows
@@ -54,7 +55,7 @@ class Crowd:
         )
 
     def actions(self) -> np.ndarray:
-        """The latest action of everyone in the scene, one-hot or as a vector. Zeros before any."""
+        """The latest action of each agent in `scene`, one-hot or as a vector. Zeros before any."""
         scene = self.scene
         if scene.vectors is not None:
             return scene.vectors * (scene.actions != NO_ACTION)[:, None]
@@ -65,13 +66,17 @@ class Crowd:
         return np.concatenate([own[:, :-1] for own in self._by_team(self.widths)], axis=1)
 
     def mean(self) -> np.ndarray:
-        """Their mean, for each team. With no neighbour who has acted, zeros."""
+        """The mean of each agent's neighbours' actions, team by team. [rows, sum(widths)].
+
+        It is zero where no neighbour has acted yet.
+        """
         return np.concatenate([*map(_mean, self._by_team(self.widths))], axis=1)
 
     def means_by(self, types: np.ndarray | None = None, count: int = 0) -> list[np.ndarray]:
-        """A mean for each of `count` types, which everyone in the scene has, enemies too.
+        """The neighbours' mean action for each type of agent, as a list of [rows, width].
 
-        By default a type is a team, and one's own comes first.
+        `types` gives every agent in `scene`, enemies too, a type from 0 to `count` - 1. By default
+        the types are the teams, with the agents' own first.
         """
         if types is None:
             return list(map(_mean, self._by_team(self._order)))
@@ -82,9 +87,10 @@ class Crowd:
         return list(map(_mean, tally(self._settings, self.scene, self.rows, groups).swapaxes(0, 1)))
 
     def scale(self, vectors: np.ndarray, team: int = 0) -> np.ndarray:
-        """Actions or their means, in units where a Box's bounds are -1 and 1. [..., width].
+        """Rescale action vectors or their means so that a Box's bounds are -1 and 1. [..., width].
 
-        Columns go team after team, starting `team` places after one's own. One-hots are unchanged.
+        Columns go team after team, starting `team` places after the agents' own. One-hots are
+        unchanged.
         """
         if not self._scales:
             return vectors
@@ -92,14 +98,18 @@ class Crowd:
         return units_of((spaces * 3)[first : first + len(spaces)], vectors.shape[-1]).scale(vectors)
 
     def neighbours(self, limit: int) -> np.ndarray:
-        """Up to `limit` of each agent's neighbours in its own team, as rows, and then -1.
+        """Each agent's neighbours in its own team, as row indices padded with -1. [rows, limit].
 
-        Of too many it takes the nearest, the first listed, or in a whole team some at random.
+        Of more than `limit`, it takes the nearest in a radius, the first listed in a graph, and a
+        random sample of a whole team.
         """
         return list_neighbours(self._settings, self.scene, self.rows, limit, self.rng)
 
     def recall(self, name: str, shape: Shape, everyone: bool = False) -> np.ndarray:
-        """What each agent, or everyone in the scene, kept at its last step. At first, zeros."""
+        """What `remember` stored under that name at the last step, or zeros. [rows, *shape].
+
+        With `everyone`, there is a row for each agent in `scene`.
+        """
         rows = slice(None) if everyone else self.rows
         if name not in self._memory:
             return np.zeros((len(self.scene.keys[rows]), *shape), np.float32)
@@ -108,7 +118,7 @@ class Crowd:
         return values
 
     def remember(self, name: str, values: np.ndarray, everyone: bool = False) -> None:
-        """Keep a row for each of them until the next step. Checkpoints hold it."""
+        """Store a row for each agent, for `recall` at its next step. Checkpoints hold it."""
         keys = self.scene.keys[slice(None) if everyone else self.rows]
         values = np.asarray(values, np.float32)
         if values.shape[:1] != keys.shape or not np.isfinite(values).all():

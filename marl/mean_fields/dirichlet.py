@@ -9,7 +9,7 @@ from marl.mean_fields.crowd import Crowd
 
 
 class Dirichlet(MeanField):
-    """Counts the actions seen in this episode, from 1, and takes the mean of some draws."""
+    """A draw from a Dirichlet belief about the crowd, given the actions seen in this episode."""
 
     draws: Count = 100
     decay: Share = 1.0  # of earlier counts at each step, for a crowd that changes

@@ -16,13 +16,16 @@ if TYPE_CHECKING:
 
 
 class Predicted(MeanField):
-    """A small model of the observation and the last mean, fitted by squared error alone."""
+    """A learned prediction of this step's mean action, from the observation and the last mean.
+
+    It is fitted by squared error alone, and not by the algorithm's loss.
+    """
 
     units: Count = 64
     observation_size: Count = 64  # a longer observation is projected to this
 
     def estimate(self, crowd: Crowd) -> dict[str, np.ndarray]:
-        """The mean that is now known is what the last step's clues should have predicted."""
+        """The model's inputs now, and the last step's with the mean that they should have given."""
         mean = crowd.scale(raw := crowd.mean())
         clues = np.column_stack([crowd.observations(self.observation_size), mean])
         before = crowd.recall("clues", (clues.shape[1] + 1,))

@@ -20,7 +20,10 @@ ITERATIONS = 3
 
 
 class Types(MeanField):
-    """Each type's mean action goes through a branch of its own. Enemies count too."""
+    """A separate mean action for each team, enemies included, or for each cluster of behaviour.
+
+    Each type's mean passes through dense layers of its own.
+    """
 
     clusters: Annotated[Count, Field(le=64)] | None = None  # of recent actions, in place of teams
     decay: Share = 0.8  # of an agent's past actions, for clustering

@@ -15,9 +15,9 @@ ROWS = "rows"
 
 
 class Graph:
-    """An ONNX graph under construction. A value in it goes by its name, which is a string.
+    """An ONNX graph under construction. Its methods take and return values by name, as strings.
 
-    `spaces` are the teams' actions for `scale`, with the policy's own team first.
+    `spaces` are the teams' action spaces, which `scale` needs, with the policy's own team first.
     """
 
     def __init__(self, spaces: Sequence[ActionSpace] = ()) -> None:
@@ -27,37 +27,37 @@ class Graph:
         self._constants: dict[tuple[Shape, str, bytes], str] = {}
 
     def input(self, name: str, shape: Shape, dtype: type = np.float32) -> str:
-        """An input of [rows, *shape]. Asking for it again gives the same one."""
+        """Declare an input of [rows, *shape]. Asking for a name again gives the same input."""
         if all(own.name != name for own in self._graph.input):
             self._graph.input.append(self._describe(name, shape, dtype))
         return name
 
     def op(self, kind: str, *operands: Any, **attributes: Any) -> str:
-        """The result of the operator `kind` in opset 18. Numbers and arrays become constants."""
+        """Apply the ONNX operator `kind`, of opset 18. Numbers and arrays become constants."""
         names = [x if isinstance(x, str) else self._constant(x) for x in operands]
         result = f"{kind.lower()}_{next(self._numbers)}"
         self._graph.node.append(self._onnx.helper.make_node(kind, names, [result], **attributes))
         return result
 
     def dense(self, weights: Weights, name: str, x: str) -> str:
-        """x @ `name`/kernel + `name`/bias."""
+        """Apply the dense layer whose weights are `name`/kernel and `name`/bias."""
         product = self.op("MatMul", x, weights[f"{name}/kernel"])
         return self.op("Add", product, weights[f"{name}/bias"])
 
     def reshape(self, x: str, *shape: int) -> str:
-        """As [rows, *shape]."""
+        """Reshape a value to [rows, *shape]."""
         return self.op("Reshape", x, [-1, *shape])
 
     def columns(self, x: str, start: int, stop: int) -> str:
-        """Those from `start` up to `stop`, along the last axis."""
+        """Slice a value's last axis from `start` up to `stop`."""
         return self.op("Slice", x, [start], [stop], [-1])
 
     def join(self, values: Sequence[str], axis: int = -1) -> str:
-        """The values end to end, along an axis."""
+        """Concatenate values along an axis."""
         return values[0] if len(values) == 1 else self.op("Concat", *values, axis=axis)
 
     def scale(self, x: str, width: int, team: int = 0) -> str:
-        """What `Crowd.scale` makes of actions or their means. [rows, width]."""
+        """Rescale action vectors or their means, as `Crowd.scale` does. [rows, width]."""
         if all(space.kind != "Box" for space in self._spaces):
             return x
         low, high, centre, reach = units_of(self._spaces[team:] + self._spaces[:team], width)
@@ -76,7 +76,7 @@ class Graph:
         return {own.name.removeprefix(prefix): own.name for own in inner.output}
 
     def finish(self, outputs: Mapping[str, tuple[str, int]], metadata: Mapping[str, str]) -> bytes:
-        """The file's contents. `outputs` has each one's value and width, by its name."""
+        """The bytes of the ONNX file. `outputs` gives each output's value and width, by name."""
         helper = self._onnx.helper
         for name, (value, width) in outputs.items():
             self._graph.node.append(helper.make_node("Identity", [value], [name]))

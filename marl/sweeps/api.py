@@ -27,11 +27,12 @@ def sweep(
     resources: Mapping[str, Any] | None = None,
     progress: bool = True,
 ) -> list[Path]:
-    """Train every combination of `grid` with `seeds` seeds, from the config's own up.
+    """Train a run for every combination of the values in `grid`, with each of `seeds` seeds.
 
-    `grid` has the values of each dotted key, in a list, an array or any other iterable. A string or
-    a dict is one value. Called again, it carries on. It returns the runs' folders, or raises when
-    all have ended if any failed.
+    `grid` maps dotted config keys to iterables of values; a string or a dict is one value. Seeds
+    count up from the config's. `jobs` runs train at once, `on` "local", "ray" or "slurm". It
+    returns the runs' folders under `out`, or raises at the end if any failed. Called again, it
+    resumes those that are unfinished.
     """
     if on not in LAUNCHERS:
         raise MarlError(f"a sweep cannot run on '{on}': {suggest(on, LAUNCHERS)}")

@@ -36,7 +36,7 @@ Variables = dict[str, dict[str, int]]  # checksums, by module and name
 
 
 def fingerprint(code: Callable[..., Any]) -> str:
-    """Its importable name, or else a few words such as "Net(width=2)" and a checksum.
+    """Identify code by its importable name, or by words such as "Net(width=2)" and a checksum.
 
     The checksum covers its instructions and the values that it holds or reads, apart from any whose
     name has "seed" in it. It is the same in every process of one version of Python.

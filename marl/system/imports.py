@@ -31,7 +31,7 @@ def import_named(name: str, setting: str) -> Any:
 
 @contextmanager
 def importing_for(run: object) -> Iterator[None]:
-    """Inside, each module that is loaded by name is announced: the run may be a stranger's."""
+    """Announce each module that is imported by name inside, since the run may be a stranger's."""
     token = _NAMED_BY.set(str(run))
     try:
         yield
@@ -48,7 +48,7 @@ def import_extra(module: str, extra: str) -> Any:
 
 
 def name_of(code: Any) -> str:
-    """The name that imports it, or else one in angle brackets that only describes it."""
+    """The module:name that imports an object, or else a description of it in angle brackets."""
     module = getattr(code, "__module__", "")
     own = getattr(code, "__qualname__", type(code).__name__)
     if loaded(name := f"{module}:{own}") is code:

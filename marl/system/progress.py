@@ -1,4 +1,4 @@
-"""How far scoring has come: a bar on a terminal, and plain lines elsewhere if it is slow."""
+"""Shows the progress of an evaluation: a bar on a terminal, and elsewhere occasional lines."""
 
 import sys
 import time

@@ -12,7 +12,7 @@ _DISPLACED: dict[int, Any] = {}  # the handlers that were there before marl's
 
 @contextmanager
 def handling(numbers: Iterable[int], handler: Callable[[int, Any], object] | int) -> Iterator[None]:
-    """That handler for those signals inside the block, and what was found after it."""
+    """Use that handler for those signals inside the block, and restore the old one after it."""
     before = {number: signal.signal(number, handler) for number in numbers}
     first = {number: found for number, found in before.items() if number not in _DISPLACED}
     _DISPLACED.update(first)
@@ -27,7 +27,7 @@ def handling(numbers: Iterable[int], handler: Callable[[int, Any], object] | int
 
 @contextmanager
 def held_back(numbers: Iterable[int]) -> Iterator[None]:
-    """Those signals wait until the block ends, and in a process started inside until it asks."""
+    """Block those signals until the block ends. A process started inside inherits the block."""
     before = signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
     try:
         yield

@@ -33,7 +33,7 @@ KEEP_FREED_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(2**28), "MALLOC_MMAP_THRESHOL
 
 
 class Refusal(NamedTuple):
-    """A MarlError, on its way back."""
+    """A MarlError raised in a worker, as the message that carries it to the first process."""
 
     message: str
 
@@ -50,15 +50,16 @@ class Tasks:
         self._cells[1] = 0 if task is None else task + 1
 
     def read(self) -> tuple[int, int | None]:
-        """How many have been begun, and the present one."""
+        """The number of tasks begun so far, and the present one."""
         begun, task = self._cells.tolist()
         return begun, task - 1 if task else None
 
 
 class Worker:
-    """At most two messages may await their answers.
+    """The handle of a helper process. At most two messages may await their answers.
 
-    `job(task)` completes "the process that ...", where `task` is the one that it is at, if any.
+    For error messages, `job(task)` completes "the process that ...", where `task` is the one that
+    it is at, if any.
     """
 
     def __init__(
@@ -186,7 +187,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def serve(start: Callable[[Tasks], Callable[[Any], Any]], types: Sequence[type]) -> NoReturn:
-    """The life of a Worker's process, which ends with the first. `start` gives what answers."""
+    """The main loop of a Worker's process. `start` returns the function that answers messages."""
     own_process()
     inbox, outbox, lifeline, *files, status = map(int, sys.argv[1:])
     for pipe in (inbox, outbox):  # a process of the user's must not keep them open
@@ -212,7 +213,7 @@ def serve(start: Callable[[Tasks], Callable[[Any], Any]], types: Sequence[type])
 
 
 def _end_with(lifeline: int) -> None:
-    """When the first process goes, and with it the other end of that pipe, so does this one."""
+    """End this process as soon as the first one does, which closes the other end of that pipe."""
     import fcntl  # which Windows lacks
 
     if hasattr(fcntl, "F_SETSIG"):  # Linux then ends it, even if C code holds the interpreter
@@ -223,6 +224,6 @@ def _end_with(lifeline: int) -> None:
 
 
 def _end() -> NoReturn:
-    """At once: nothing here needs saving, and a framework takes its time to unload."""
+    """Exit at once: nothing here needs saving, and a framework is slow to unload."""
     os.killpg(0, signal.SIGKILL)
     os._exit(0)

@@ -74,7 +74,7 @@ class Learner:
         return tf.concat([norm[None], means, errors], 0)
 
     def _local_sums(self, batch: Batch) -> tuple[list[Tensor], Tensor]:
-        """This replica's summed gradients, loss, figures and weight, and its errors."""
+        """This replica's summed gradients, loss, metrics and weight, and its errors."""
         online, weights = self.network, batch["weight"]
         batch = hide_sparsity(
             batch, partial(densify, shape=online.spec.inputs.get("observation", ()))

@@ -18,7 +18,7 @@ def ppo_loss(
     entropy_weight: float = 0.01,
     value_weight: float = 0.5,
 ) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
-    """The loss and the critic's error of each row, and figures to log."""
+    """PPO's loss and the critic's error for each row, and metrics to log. -> [B], [B], dict."""
     now, space, advantage = online(batch["now"]), online.spec.action_space, batch["advantage"]
     log_probability, entropy = likelihood(space, now, batch["action"], batch["now"].get("legal"))
     ratio = tf.exp(log_probability - batch["log_probability"])

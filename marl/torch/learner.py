@@ -73,7 +73,7 @@ class Learner:
         return {"report": torch.cat([norm[None], means, errors])}
 
     def _local_sums(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """This replica's summed gradient, loss, figures and weight as a vector, and its errors."""
+        """This replica's summed gradient, loss, metrics and weight as a vector, and its errors."""
         online, weights = self.network, batch["weight"]
         batch = hide_sparsity(
             batch, partial(densify, shape=online.spec.inputs.get("observation", ()))

@@ -17,7 +17,7 @@ def actor_critic_loss(
     greedy: bool = False,
     huber_delta: float | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """The critic's loss plus the actor's, and the TD error, of each row."""
+    """MF-AC's loss, the critic's plus the actor's, and the TD error for each row. -> [B], [B]."""
     now, after = online(batch["now"]), target(batch["next"])
     value_of = greedy_value if greedy else expected_value
     value = value_of(after["values"], after["logits"], batch["next"].get("legal"))

@@ -17,7 +17,10 @@ def q_loss(
     greedy: bool = False,
     huber_delta: float | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """The loss and the TD error of each row."""
+    """MF-Q's loss and TD error for each row of a replayed batch. -> [B], [B].
+
+    The target is the next state's Boltzmann value, or if `greedy` that of double Q-learning.
+    """
     after = batch["next"]
     next_q = target(after)["values"]
     if greedy:
@@ -30,7 +33,10 @@ def q_loss(
 def td_loss(
     q: Tensor, next_value: Tensor, batch: Batch, huber_delta: float | None = None
 ) -> tuple[Tensor, Tensor]:
-    """Squared or Huber loss on Q(s, a) - y, and that error. [B, A], [B] -> [B], [B]."""
+    """The squared or Huber TD loss, and the TD error. [B, A], [B] -> [B], [B].
+
+    The error is Q(s, a) - (reward + discount × `next_value`).
+    """
     error = pick(q, batch["action"]) - (batch["reward"] + batch["discount"] * next_value)
     if huber_delta is None:
         return error * error, error
@@ -39,20 +45,20 @@ def td_loss(
 
 
 def expected_value(q: Tensor, logits: Tensor, legal: Tensor | None) -> Tensor:
-    """The mean of Q under the softmax of the legal logits. [B, A] -> [B]."""
+    """The expected Q-value under the softmax of the legal actions' logits. [B, A] -> [B]."""
     return (mask(logits, legal).softmax(-1) * q).sum(-1)
 
 
 def greedy_value(q: Tensor, scores: Tensor, legal: Tensor | None) -> Tensor:
-    """Q of the legal action with the best score. [B, A] -> [B]."""
+    """The Q-value of the legal action that has the highest score. [B, A] -> [B]."""
     return pick(q, mask(scores, legal).argmax(-1))
 
 
 def mask(scores: Tensor, legal: Tensor | None) -> Tensor:
-    """The scores, with the lowest finite number for illegal actions: an empty mask gives no NaN."""
+    """Give illegal actions the lowest finite score, so that an empty mask makes no NaN. [B, A]."""
     return scores if legal is None else torch.where(legal, scores, torch.finfo().min)
 
 
 def pick(q: Tensor, actions: Tensor) -> Tensor:
-    """Each row's entry for its action. [B, A], [B] -> [B]."""
+    """Select each row's value for the action that it took. [B, A], [B] -> [B]."""
     return q.gather(1, actions[:, None])[:, 0]

@@ -16,24 +16,24 @@ from marl.runs.metrics import Line, read_metrics
 
 
 class Tracker(Callback):
-    """Copies metrics.jsonl to a service. A subclass writes `open`, `send` and `close`.
+    """Sends a run's metrics to an experiment tracker. A subclass defines `open`, `send`, `close`.
 
     They run in a thread of their own, so a service that fails or hangs costs one warning and no
     training. After a failure they are tried again at the next line, and at the next resume.
     """
 
     library: ClassVar[str | None] = None
-    """A module that must be installed."""
+    """The name of a module that the tracker needs, which is checked before training."""
 
     def open(self, config: Config, path: Path, run_id: str | None) -> str:
-        """Start the service's run, or carry on the one with `run_id`.
+        """Start a run in the service, or continue the one with `run_id`, and return its id.
 
-        Returns its id. A new one is sent every line from the first.
+        A run with a new id is sent every line of metrics from the first.
         """
         raise NotImplementedError("a tracker must define open(self, config, path, run_id)")
 
     def send(self, steps: int, metrics: Mapping[str, float]) -> None:
-        """Record one line. They come in order, and none comes again once this has returned."""
+        """Record one line of metrics. Lines come in order, and never again after this returns."""
         raise NotImplementedError("a tracker must define send(self, steps, metrics)")
 
     def close(self, failed: bool) -> None:

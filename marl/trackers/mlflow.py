@@ -24,7 +24,7 @@ MAX_KEY = 250  # characters
 
 
 class Mlflow(Tracker):
-    """MLflow, in the experiment and at the address given, or else in those of its own variables."""
+    """Tracks a run in MLflow. Its environment variables give any experiment or URI left out."""
 
     library = "mlflow"
     _last_step = 0

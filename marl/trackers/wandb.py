@@ -10,7 +10,7 @@ from marl.trackers.base import Tracker
 
 
 class Wandb(Tracker):
-    """Weights & Biases. `options`, such as `project` or `tags`, are passed to `wandb.init`."""
+    """Tracks a run in Weights & Biases. `options`, such as `project`, go to `wandb.init`."""
 
     library = "wandb"
 

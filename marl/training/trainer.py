@@ -39,22 +39,23 @@ from marl.training.recorder import Recorder
 
 
 class Trainer:
-    """Trains in slices, which change nothing in the result.
+    """A training run that you drive, in as many calls of `train` as you like.
 
     The run goes in the new folder `out`, by default under runs/. `env` is a factory of PettingZoo
-    environments to use in place of `env.id`. `network`, `loss`, `mean_field` and `algorithm` are
-    your own parts, as objects or as "module:name".
+    environments, or a `BatchedEnv` class, to use in place of `env.id`. `network`, `loss`,
+    `mean_field` and `algorithm` are your own parts, as objects or as "module:name".
 
     Use it in a `with`, or call `close`: the folder is then an ordinary run.
     """
 
     config: Config
+    """The run's config, with every default filled in."""
     path: Path
     """The run folder."""
     steps: int
     """The steps taken so far."""
     stopped: bool
-    """Whether a callback ended the latest slice."""
+    """Whether a callback ended the latest call of `train`."""
     _is_open = False
     _has_failed = False  # in the caller's own `with` block
     _callbacks: Dispatcher
@@ -100,7 +101,7 @@ class Trainer:
         mean_field: Part = None,
         algorithm: Part = None,
     ) -> Self:
-        """From a run's last good checkpoint. `steps` is the new total.
+        """Reopen a run at its last good checkpoint. `steps` is the new total.
 
         The run's own `network`, `loss`, `mean_field` and `algorithm` are imported by their names,
         unless they are passed again.
@@ -133,7 +134,10 @@ class Trainer:
         return trainer
 
     def train(self, steps: int | None = None) -> None:
-        """At least this many more steps, but no further than `config.steps`: the default."""
+        """Train for at least `steps` more steps, and no further than `config.steps`, the default.
+
+        How a run is divided into calls does not change its result.
+        """
         if steps is not None and not steps >= 1:
             raise MarlError(f"train takes a number of steps from 1 up, not {steps}")
         if not self._is_open:

@@ -124,7 +124,7 @@ class TeamResult:
         return np.broadcast_to(lists, (*self._shape, lists.shape[-1]))
 
     def infos(self) -> dict[str, np.ndarray]:
-        """Each figure, as [games] or [games, agents]."""
+        """Each metric, as [games] or [games, agents]."""
         if not isinstance(info := self._given.get("info", {}), Mapping):
             raise MarlError(
                 f"in {self._source}, {self._team.name}'s 'info' must be a dict of arrays, "

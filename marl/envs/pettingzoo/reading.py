@@ -203,7 +203,7 @@ def read_edges(
 
 
 def add_figures(figures: dict[str, tuple[float, int]], prefix: str, info: ByAgent) -> None:
-    """Add each finite number in an info, and in the dicts inside it, to its sum and count."""
+    """Add each finite number in an info, and in the dicts inside it, to its metric's total."""
     for key, value in info.items():
         if isinstance(value, _NUMBERS) or (isinstance(value, np.ndarray) and _is_number(value)):
             if math.isfinite(value):
