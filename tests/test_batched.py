@@ -317,3 +317,19 @@ def test_a_crowd_has_no_object_for_each_agent_or_game(tmp_path, capsys):
         assert main(huge + flags) == 0
         (episode,) = json.loads(capsys.readouterr().out)["results"][0]["episodes"]
         assert len(episode.get("agent_returns", ())) == expected
+
+
+def test_a_crowd_that_threads_share_out_trains_the_same(train, backend_name, monkeypatch):
+    def for_each(function, items, threads):
+        counts.add(threads)
+        real(function, items, threads)
+
+    counts, real = set(), marl.agents.policy.for_each
+    monkeypatch.setattr("marl.agents.policy.for_each", for_each)
+    monkeypatch.setattr("marl.agents.policy.ROWS_AT_ONCE", 5)
+    monkeypatch.setattr("marl.training.build.usable_cores", lambda: 3)
+    monkeypatch.setattr("marl.learners.placement.usable_cores", lambda: 1)
+    config = config_of("Meadow", "env.kwargs.sheep=30", f"backend={backend_name}")
+    alone, shared = (train(marl.load_config(config, overlap=own)) for own in (False, True))
+    assert counts == {1, 3}
+    assert_same_weights(weights_of(alone), weights_of(shared))

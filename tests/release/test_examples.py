@@ -41,6 +41,15 @@ def test_the_commuters_beat_random_play(path, capsys):
     assert trained > random + 20
 
 
+@versions("batched_env.py")
+def test_the_walkers_find_their_goals_in_a_larger_crowd_too(path, capsys):
+    runpy.run_path(path, run_name="__main__")
+    numbers = re.findall(r"-?\d[\d.]*", capsys.readouterr().out.replace(",", ""))
+    trained, random, _, distance = map(float, numbers)
+    assert trained > random / 2
+    assert distance < 0.3
+
+
 @versions("commute.yaml")
 def test_their_config_trains(path, train):
     assert (
