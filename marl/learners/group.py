@@ -36,7 +36,7 @@ class LearnerGroup:
     def __init__(self, executor: Executor, settings: LearnerConfig) -> None:
         self._executor, self.work = executor, executor.work
         # A crowd's updates are few for its steps. In one message, acting need not wait for them.
-        self._most = MAX_JOBS * max((settings.steps_per_update or 1) // settings.batch_size, 1)
+        self._most = max(MAX_JOBS, (settings.steps_per_update or 1) // settings.batch_size)
         self._networks: dict[str, Network] = {}
         self._reports: dict[str, Report] = {}
         self._jobs: list[Job] = []
