@@ -35,6 +35,7 @@ nav:
   - Results:
       - Speed and strength: results.md
       - mean-fields.md
+      - teams.md
       - paper.md
 
 theme:

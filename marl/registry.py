@@ -1,16 +1,18 @@
 """Resolves the names of a config's network, loss, estimator and algorithm to code, and back."""
 
 from collections.abc import Callable, Mapping
-from functools import reduce
+from functools import partial, reduce
 from typing import Any, Self
 
+from marl.agents.spec import sub_networks_of
 from marl.algorithms import Algorithm
 from marl.config.built_ins import ALGORITHMS, ESTIMATORS
 from marl.config.loading import read_options, refuse_unread, resolve
 from marl.config.schema import Config, LearnerConfig, MeanActionConfig
 from marl.core.actions import ActionSpace
 from marl.core.interfaces import Loss
-from marl.core.specs import NetworkCode, NetworkSpec
+from marl.core.models import ModelCode, ModelSpec
+from marl.core.specs import NetworkCode, NetworkSpec, Shapes
 from marl.errors import MarlError, SpaceError, blaming
 from marl.mean_fields import Crowd, MeanField
 from marl.system.imports import import_named, is_importable, loaded, name_of
@@ -53,6 +55,8 @@ class Parts:
         config, found = resolve(config, (), settings, classes), cls(given)
         if not config.reads("options"):
             return config, found
+        if config.network.options and not config.network.factory:
+            raise MarlError("'network.options' has no effect without network.factory; leave it out")
         algorithm = found.algorithm(config.algorithm, config.options)
         refuse_unread(config, type(algorithm))
         options = algorithm.model_dump(mode="json")
@@ -138,11 +142,25 @@ class Parts:
                 f"so it cannot run on {backend}"
             )
         factory = self._find("network", spec.factory) if spec.factory else None
+        factory = partial(factory, **spec.options) if factory and spec.options else factory
         if not (spec.estimator_weights and mean_action):
             return NetworkCode(factory)
         estimator = self.mean_field(mean_action)
         with blaming(f"the estimator {mean_action.estimator}"):
             return NetworkCode(factory, estimator.layer(backend), estimator.loss(backend))
+
+    def model_code(self, spec: ModelSpec, config: Config, backend: str) -> ModelCode:
+        """The code of a policy's network, and of the sub-networks of the config's algorithm."""
+        subs = {}
+        if spec.subs:
+            algorithm = self.algorithm(config.algorithm, config.options)
+            for name, sub in sub_networks_of(algorithm, spec).items():
+                with blaming(f"the sub-network '{name}'"):
+                    subs[name] = NetworkCode(
+                        factory=sub.module and partial(_make_module, sub.module, backend),
+                        function=sub.function and sub.function(backend),
+                    )
+        return ModelCode(self.network_code(spec.policy, config.mean_action, backend), subs)
 
     def _find(self, kind: str, name: str) -> Any:
         if (kind, name) in self._given:
@@ -180,6 +198,10 @@ def own_parts(config: Config, kinds: tuple[str, ...] = tuple(KEYS)) -> dict[str,
     """The names of the config's parts that are the user's code, by kind."""
     names = {kind: _setting(config, KEYS[kind]) for kind in kinds}
     return {kind: name for kind, name in names.items() if is_own(name)}
+
+
+def _make_module(make: Callable[[str], Any], backend: str, inputs: Shapes, actions: int) -> Any:
+    return make(backend)
 
 
 def _setting(config: Config, key: str) -> Any:

@@ -6,25 +6,28 @@ from typing import Any, get_args
 import numpy as np
 from gymnasium import Space
 
-from marl.agents.spec import network_spec
+from marl.agents.spec import model_spec, network_spec
 from marl.config.loading import load_config
 from marl.config.schema import LearnerConfig
 from marl.core.actions import ActionSpace
 from marl.core.backends import choose_backend, load_backend
 from marl.core.batch_checks import check_batch, check_inputs, check_shapes
 from marl.core.batches import Batch
-from marl.core.interfaces import Learner, Network, Placement, State, Update
+from marl.core.interfaces import Learner, Model, Placement, State, Update
+from marl.core.models import ALIVE, ModelSpec
 from marl.core.specs import Weights
 from marl.envs.spaces import describe_actions
 from marl.errors import MarlError, suggest
 from marl.learners.scheduled import optimizer_of
 from marl.registry import Part, Parts, is_own
 
-_STEP = ("target", "huber_delta", "max_grad_norm", "adam_epsilon", "learning_rate", "sync_tau")
+_STEP = ("target", "huber_delta", "learning_rate", "sync_tau")
+_ADAM = ("max_grad_norm", "adam_epsilon", "weight_decay")
 _LAYERS = ("conv_channels", "view_layers", "feature_layers", "mean_layers", "head_layers")
 _SECTIONS = {
-    **{name: f"learner.{name}" for name in _STEP},
+    **{name: f"learner.{name}" for name in (*_STEP, *_ADAM)},
     **{name: f"network.{name}" for name in ("encoder", "gru_units", *_LAYERS)},
+    "network_options": "network.options",
     **{name: name for name in ("device", "threads", "options")},
 }
 
@@ -45,8 +48,11 @@ def make_learner(
     `inputs` gives the shape of one row of each input. `actions` is their number, or a Gymnasium
     space. `loss` is a function or a built-in's name, and by default that of `algorithm`, which is
     "mfq" by default. `settings` go by their config names: `target`, `huber_delta`, `learning_rate`,
-    `sync_tau`, `max_grad_norm`, `adam_epsilon`, the network's `encoder`, `gru_units` and layers,
-    `options`, `device` and `threads`.
+    `sync_tau`, `max_grad_norm`, `adam_epsilon`, `weight_decay`, the network's `encoder`,
+    `gru_units` and layers, `network_options`, `options`, `device` and `threads`.
+
+    `inputs` must also have the algorithm's training-only inputs, and `alive`, of (agents,), if it
+    learns from whole teams.
     """
     for name in settings.keys() - _SECTIONS.keys():
         why = "the batch or your loop decides it" if name in LearnerConfig.model_fields else ""
@@ -71,17 +77,23 @@ def make_learner(
     parts.require_space(config.algorithm, own.space, "the learner")
     if not own.uses_mean_field:
         shapes.pop("mean_action", None)
+    names = (*own.training_inputs, *[ALIVE] * own.experience.is_joint)
+    if missing := [name for name in names if len(shapes.get(name, ())) != 1]:
+        raise MarlError(f"{config.algorithm} needs an input '{missing[0]}' of one dimension")
+    extras = {name: shapes.pop(name) for name in names}
     spec = network_spec(config.network, own, shapes, config.backend)
+    plain = ModelSpec(spec, team_size=extras.pop(ALIVE, (0,))[0], training_inputs=extras)
+    model = model_spec(config.network, own, plain, config.backend)
 
     engine = load_backend(config.backend, Placement(device=config.device, threads=config.threads))
-    code = parts.network_code(spec, None, engine.name)
-    weights = engine.network(spec, np.random.default_rng(seed), code).get_weights()
+    code = parts.model_code(model, config, engine.name)
+    weights = engine.model(model, np.random.default_rng(seed), code).get_weights()
     function = parts.loss(config.algorithm, config.options, config.learner, engine.name)
-    learner = engine.learner(spec, weights, function, optimizer_of(config.learner), code, seed)
+    learner = engine.learner(model, weights, function, optimizer_of(config.learner), code, seed)
     needed: tuple[str, ...] = ("now",)
     if loss is None and not is_own(config.algorithm):
         needed += own.experience.batch_keys
-        is_soft = config.learner.target == "boltzmann" or spec.actor_outputs
+        is_soft = spec.outputs and (config.learner.target == "boltzmann" or spec.actor_outputs)
         needed += ("temperature",) * bool("next" in needed and is_soft)
     return StandaloneLearner(learner, config.learner, needed)
 
@@ -89,12 +101,12 @@ def make_learner(
 class StandaloneNetwork:
     """A learner's online network."""
 
-    def __init__(self, network: Network) -> None:
-        self._network, self.spec = network, network.spec
+    def __init__(self, network: Model) -> None:
+        self._network, self.spec, self.model_spec = network, network.spec, network.model_spec
 
     def predict(self, inputs: Batch) -> dict[str, np.ndarray]:
         """The network's outputs by name, as [rows, width], for those inputs. Dropout is off."""
-        return self._network.predict(check_inputs(self.spec, inputs, "inputs"))
+        return self._network.members[0].predict(check_inputs(self.spec, inputs, "inputs"))
 
     def get_weights(self) -> Weights:
         """Copies of the network's weights, by name."""
@@ -118,7 +130,7 @@ class StandaloneLearner:
         if not 0 <= rate < np.inf:
             raise MarlError(f"learning_rate must be a finite number from 0 up, not {rate}")
         return self._learner.update(
-            check_batch(self.network.spec, batch, self._needed), float(rate)
+            check_batch(self.network.model_spec, batch, self._needed), float(rate)
         )
 
     def sync_target(self, tau: float | None = None) -> None:

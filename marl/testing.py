@@ -1,17 +1,20 @@
 """Checks that a torch and a TensorFlow version of a loss or a network agree."""
 
 import inspect
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from marl.config.loading import load_config
 from marl.core.backends import BACKENDS
 from marl.core.batches import Batch
 from marl.core.interfaces import Loss
-from marl.core.specs import ADAM_BETAS, NetworkSpec, Weights
+from marl.core.models import ALIVE, ModelSpec
+from marl.core.specs import ADAM_BETAS, Shapes, Weights
 from marl.errors import MarlError
-from marl.registry import Part
+from marl.registry import Part, Parts
 from marl.standalone import StandaloneLearner, make_learner
 
 __all__ = ["assert_parity"]
@@ -51,6 +54,7 @@ def assert_parity(
     shapes = inputs or {
         "observation": (5,),
         "mean_action": (actions if isinstance(actions, int) else 3,),
+        **_default_extras(algorithm),
     }
     common = {"seed": seed, "algorithm": algorithm, "device": "cpu", "max_grad_norm": None}
     learners = [
@@ -64,9 +68,9 @@ def assert_parity(
         )
         for backend, version in zip(BACKENDS, (torch_version, tensorflow_version), strict=True)
     ]
-    batch = batch or _random_batch(learners[0].network.spec, rng)
+    batch = batch or _random_batch(learners[0].network.model_spec, rng)
     ours, theirs = (learner.get_state() for learner in learners)
-    translate = dict if is_loss else _Translation(ours["online"], theirs["online"], convert)
+    translate = _Translation(ours["online"], theirs["online"], convert, pairs_all=not is_loss)
     for role in ("online", "target"):  # apart, so that mixing them up shows
         ours[role] = {name: _jolt(array, rng) for name, array in ours[role].items()}
         theirs[role] |= translate(ours[role])
@@ -76,12 +80,20 @@ def assert_parity(
     (found, gradient), (other, other_gradient) = (_run(one, batch, is_loss) for one in learners)
     frozen = {name: np.zeros_like(array) for name, array in ours["online"].items()}
     for name, array in translate(frozen | gradient).items():
-        label = translate.label(name) if isinstance(translate, _Translation) else name
-        found[f"the gradient of {label}"] = array
-        other[f"the gradient of {label}"] = other_gradient.get(name, np.zeros_like(array))
+        found[f"the gradient of {translate.label(name)}"] = array
+        other[f"the gradient of {translate.label(name)}"] = other_gradient.get(name, 0 * array)
     if gaps := list(_gaps(found, other, tolerance)):
         heading = f"torch and TensorFlow differ by more than {tolerance:g} in:"
         raise AssertionError("\n  ".join([heading, *gaps]))
+
+
+def _default_extras(algorithm: Part) -> Shapes:
+    """Shapes for the inputs that the algorithm asks for beside a policy's."""
+    config, parts = Parts.for_new(load_config(), {"algorithm": algorithm})
+    own = parts.algorithm(config.algorithm, config.options)
+    return dict.fromkeys(own.training_inputs, (6,)) | (
+        {ALIVE: (4,)} if own.experience.is_joint else {}
+    )
 
 
 def _takes(function: Callable[..., Any], count: int) -> bool:
@@ -116,27 +128,31 @@ def _of_outputs(online: Any, target: Any, batch: Batch) -> Any:
     return total, total
 
 
-def _random_batch(spec: NetworkSpec, rng: np.random.Generator) -> Batch:
-    action = spec.action_space.random(ROWS, None, rng)
+def _random_batch(model: ModelSpec, rng: np.random.Generator) -> Batch:
+    spec, rows = model.policy, (ROWS, model.team_size) if model.team_size else (ROWS,)
+    action = spec.action_space.random(math.prod(rows), None, rng)
+    is_taken = spec.action_space.vectors(action).reshape(*rows, -1) > 0
 
     def moment() -> Batch:
         shapes = {name: [size or 3 for size in shape] for name, shape in spec.all_inputs.items()}
-        inputs = {name: rng.normal(size=(ROWS, *shape)) for name, shape in shapes.items()}
+        inputs: Batch = {name: rng.normal(size=(*rows, *shape)) for name, shape in shapes.items()}
         if "present" in inputs:
             inputs["present"] = (inputs["present"] > -1).astype(float)
-        legal = (rng.random((ROWS, spec.actions)) < 0.6) | (spec.action_space.vectors(action) > 0)
-        return inputs | {"legal": legal}
+        inputs["legal"] = (rng.random(is_taken.shape) < 0.6) | is_taken
+        inputs |= {name: rng.normal(size=(ROWS, *s)) for name, s in model.training_inputs.items()}
+        return inputs | ({ALIVE: rng.random(rows) < 0.8} if model.team_size else {})
 
     return {
         "now": moment(),
         "next": moment(),
-        "action": action,
+        "action": action.reshape(*rows, *action.shape[1:]),
         "reward": rng.normal(size=ROWS),
         "discount": 0.9 * (np.arange(ROWS) % 4 > 0),
         "weight": rng.uniform(0.1, 1, ROWS),
         "temperature": 0.7,
         **{name: rng.normal(size=ROWS) for name in ("advantage", "return")},
-        "log_probability": rng.uniform(-2, -0.5, ROWS),
+        "log_probability": rng.uniform(-2, -0.5, rows),
+        **{name: rng.normal(size=is_taken.shape) for name in ("noise", "next_noise")},
     }
 
 
@@ -148,7 +164,10 @@ def _jolt(array: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 def _run(learner: StandaloneLearner, batch: Batch, is_loss: bool) -> tuple[Weights, Weights]:
     """What can be compared by name, and the gradient."""
-    found = {f"the output '{n}'": x for n, x in learner.network.predict(batch["now"]).items()}
+    inputs, network = batch["now"], learner.network
+    if network.model_spec.team_size:  # the first agent's
+        inputs = {name: np.asarray(inputs[name])[:, 0] for name in network.spec.all_inputs}
+    found = {f"the output '{name}'": x for name, x in network.predict(inputs).items()}
     update = learner.update(batch | {"reveal": 0.0}, learning_rate=0)
     means = learner.get_state()["adam_mean"]
     if is_loss:
@@ -174,24 +193,40 @@ def _gaps(ours: Weights, theirs: Weights, tolerance: float) -> Iterator[str]:
 
 
 class _Translation:
-    """From a torch module's weights, or their gradients, to those of a Keras model."""
+    """From torch modules' weights, or their gradients, to those of Keras models.
 
-    def __init__(self, ours: Weights, theirs: Weights, convert: Convert | None) -> None:
-        self._ours = [name for name, array in ours.items() if array.dtype.kind == "f"]
-        self._shapes = {name: x.shape for name, x in theirs.items() if x.dtype.kind == "f"}
-        self._convert = convert
+    Unless it `pairs_all`, a weight that has the same name on both backends stays as it is.
+    """
+
+    def __init__(
+        self, ours: Weights, theirs: Weights, convert: Convert | None, pairs_all: bool
+    ) -> None:
+        self._same = [name for name in ours if name in theirs and not pairs_all]
+        own, other = (
+            {
+                name: x.shape
+                for name, x in side.items()
+                if x.dtype.kind == "f" and name not in self._same
+            }
+            for side in (ours, theirs)
+        )
+        self._ours, self._shapes, self._convert = list(own), other, convert if own else None
 
     def __call__(self, weights: Weights) -> Weights:
-        arrays = list((self._convert or self._in_order)(weights))
+        own = {name: array for name, array in weights.items() if name not in self._same}
+        arrays = list((self._convert or self._in_order)(own))
         if (shapes := [np.shape(array) for array in arrays]) != list(self._shapes.values()):
             raise AssertionError(
                 f"the networks' weights do not pair up: torch's come to {shapes}, and "
                 f"TensorFlow's are {self._shapes}. If the networks do match, pass `convert`"
             )
-        return dict(zip(self._shapes, arrays, strict=True))
+        same = {name: weights[name] for name in self._same}
+        return same | dict(zip(self._shapes, arrays, strict=True))
 
     def label(self, name: str) -> str:
-        return name if self._convert else f"{self._ours[list(self._shapes).index(name)]} ({name})"
+        if self._convert or name in self._same:
+            return name
+        return f"{self._ours[list(self._shapes).index(name)]} ({name})"
 
     def _in_order(self, weights: Weights) -> list[np.ndarray]:
         """torch's kernels are [out, in, *window], and Keras's [*window, in, out]."""

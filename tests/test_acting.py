@@ -66,6 +66,8 @@ def test_neighbourhoods_match_their_definition(seed, neighbourhood, all_teams):
         teams=teams,
         actions=rng.integers(-1, np.take(counts, teams)),
         positions=lambda: positions,
+        states=None,
+        observations=None,
         edges=lambda: np.argwhere(linked).T.copy(),
     )
     near = together & (np.linalg.norm(positions[:, None] - positions, axis=2) <= 6)

@@ -34,10 +34,13 @@ def test_every_key_is_listed_with_its_default():
 
 
 def test_every_public_name_is_in_the_reference():
-    listed = re.findall(r"^::: .*\.(\w+)$", (ROOT / "docs/api.md").read_text(), re.M)
+    text = (ROOT / "docs/api.md").read_text()
+    listed = re.findall(r"^::: .*\.(\w+)$", text, re.M)
+    aliases = re.findall(r"`(\w+)`", "".join(re.findall(r"^\| (`.*?) \|", text, re.M)))
     packages = [marl, *(import_module(f"marl.{name}") for name in (*marl._PACKAGES, "torch"))]
     public = {name: getattr(package, name) for package in packages for name in package.__all__}
-    assert [name for name, item in public.items() if name not in listed or not item.__doc__] == []
+    described = {name for name in public if name in listed and public[name].__doc__}
+    assert public.keys() - described == set(aliases)
 
 
 def test_every_module_is_in_the_architectures_table():

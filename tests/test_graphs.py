@@ -209,11 +209,14 @@ def test_a_gpu_agrees_with_the_cpu(train, backend_name):
         "mean_action.estimator=types network.encoder=conv",
         "mean_action.estimator=predicted algorithm=mfac",
         "mean_action.estimator=attention network.encoder=gru replay.prioritized=true",
-        "ppo",
+        "algorithm=qmix",
+        "algorithm=mfsac env.id=tests.test_teams:Aim",
+        "algorithm=mfppo",
+        "algorithm=mappo",
     ],
 )
 def test_each_built_in_part_repeats_on_a_gpu_and_agrees_with_the_cpu(train, backend_name, settings):
-    config = ppo("Rich") if settings == "ppo" else toy("Rich", *BLIND, *settings.split())
+    config = ppo("Rich", settings) if "ppo" in settings else toy("Rich", *BLIND, *settings.split())
     first, again, on_cpu = (
         weights_of(train(marl.load_config(config, backend=backend_name, device=device)))
         for device in ("gpu", "gpu", "cpu")

@@ -71,3 +71,20 @@ def test_one_module_cannot_be_both_online_and_target(train):
         train(toy("Toy"), network=lambda inputs, actions: module)
     with pytest.raises(MarlError, match="function or a class"):
         train(toy("Toy"), network=module)
+
+
+def wide(inputs, actions, backend, width=1):
+    assert width == 6
+    return LINEAR[backend](inputs, actions)
+
+
+def test_its_options_are_saved_with_the_run(train, backend_name):
+    options = {"options": {"backend": backend_name, "width": 6}}
+    run = train(
+        toy("Toy", backend=backend_name, steps=10, network=options), network=wide
+    )
+    assert marl.load_policy(run, network=wide).get_weights()
+    with pytest.raises(MarlError, match="widht"):
+        train(toy("Toy", "network.options.widht=6", backend=backend_name), network=wide)
+    with pytest.raises(MarlError, match=r"network\.options"):
+        train(toy("Toy", "network.options.width=6"))

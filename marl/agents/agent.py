@@ -1,6 +1,6 @@
 """A policy that explores, and hands what comes of it to its networks' experience."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -14,7 +14,10 @@ from marl.errors import MarlError
 
 
 class Agent:
-    """`experiences` has one for each of the policy's networks."""
+    """`experiences` has one for each of the policy's networks, or a joint one for them all.
+
+    `training_inputs` gives the columns that frames hold for training alone.
+    """
 
     def __init__(
         self,
@@ -22,7 +25,9 @@ class Agent:
         experiences: Sequence[Experience],
         exploration: ExplorationConfig,
         total_steps: int,
+        training_inputs: Callable[[TeamView], Columns],
     ) -> None:
+        self._training_inputs = training_inputs
         self.policy, self.experiences = policy, experiences
         self._exploration, self._total_steps = exploration, total_steps
         self.steps = 0  # where its schedules stand
@@ -35,15 +40,16 @@ class Agent:
         temperature = scale if settings.strategy == "boltzmann" else 0.0
         exploration = Exploration(temperature, settings.epsilon.at(*now), scale)
         decision = self.policy.decide(view, rng, exploration, settings.herding.at(*now) * scale)
-        self._acted = view, decision
+        self._acted = view, decision._replace(frame=decision.frame | self._training_inputs(view))
         return decision.actions
 
     def observe(self, outcome: Outcome, rng: np.random.Generator) -> None:
         """Take in what came of the latest `act`."""
         view, decision = self._acted
+        games = view.scene.games[view.rows]
         advice = "lower learner.reward_scale, or bound the reward"
         _refuse_beyond(self.experiences[0].largest_reward, outcome.rewards, view, "reward", advice)
-        for index, rows in self.policy.shares(view):
+        for index, rows in self._shares(view):
             step = Step(
                 agents=view.keys[rows],
                 first=view.first[rows],
@@ -52,14 +58,23 @@ class Agent:
                 action=decision.actions[rows],
                 reward=outcome.rewards[rows],
                 terminated=outcome.terminated[rows],
+                games=games[rows],
+                members=view.members[rows],
             )
             self.experiences[index].add(step)
         # A time limit is not a death, so the final observation is kept to bootstrap from.
         if len(truncated := outcome.truncated):
             self._check_observations(truncated)
-            final = self.policy.frame(truncated, rng)
-            for index, rows in self.policy.shares(truncated):
+            final = self.policy.frame(truncated, rng) | self._training_inputs(truncated)
+            for index, rows in self._shares(truncated):
                 self.experiences[index].truncate(truncated.keys[rows], _take(final, rows))
+
+    def end_episodes(self, games: np.ndarray) -> None:
+        for experience in self.experiences:
+            experience.end_episodes(games)
+
+    def _shares(self, view: TeamView) -> Iterable[tuple[int, np.ndarray | slice]]:
+        return self.policy.shares(view) if len(self.experiences) > 1 else [(0, slice(None))]
 
     def _check_observations(self, view: TeamView) -> None:
         network = self.policy.spec.network

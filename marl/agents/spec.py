@@ -1,18 +1,19 @@
 """What a team's policy is made of, and how its network's inputs are built."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from marl.algorithms import Algorithm
+from marl.algorithms import Algorithm, SubNetwork
 from marl.buffers.frames import combine
 from marl.config.schema import FramesConfig, MeanActionConfig, NetworkConfig, PlayConfig
 from marl.core.batches import Batch
+from marl.core.models import ALIVE, ModelSpec, SubSpec
 from marl.core.specs import NetworkSpec, Shapes
 from marl.envs.observations import ObservationSpec
-from marl.errors import blaming
+from marl.errors import MarlError, blaming
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,19 +48,23 @@ class PolicySpec:
 
     @property
     def _needs_dense(self) -> bool:
-        network = self.network
-        is_mlp = not (network.factory or network.gru_units or network.conv_channels)
-        return not is_mlp or self.frames.count > 1 or "observation" in network.normalised
+        return not self.network.takes_sparse or self.frames.count > 1
 
     def inputs(
-        self, observation: ObservationSpec, frames: Mapping[str, np.ndarray], fixed: bool
+        self,
+        observation: ObservationSpec,
+        frames: Mapping[str, np.ndarray],
+        fixed: bool,
+        is_dense: bool = False,
     ) -> Batch:
         """Network inputs from columns of [rows, history, ...]: one path for acting and replay."""
         network, stored = self.network, frames["observation"]
         latest = (*(network.estimator_inputs or ["mean_action"]), "legal")
         inputs: Batch = {name: frames[name][:, -1] for name in latest if name in frames}
         is_recurrent, is_module = network.gru_units > 0, network.factory is not None
-        compact = None if self._needs_dense else observation.compact(stored[:, 0], fixed)
+        compact = (
+            None if is_dense or self._needs_dense else observation.compact(stored[:, 0], fixed)
+        )
         if compact is not None:
             inputs["observation"] = compact
         else:
@@ -70,6 +75,25 @@ class PolicySpec:
         if is_recurrent:
             inputs |= {"state": frames["state"][:, 0], "present": np.float32(frames["present"])}
         return inputs
+
+    def batch_inputs(
+        self,
+        model: ModelSpec,
+        observation: ObservationSpec,
+        fixed: bool,
+        frames: Mapping[str, np.ndarray],
+    ) -> Batch:
+        """`inputs` for training: with the training-only ones, and for whole teams if rows are."""
+        shared = {name: frames[name][:, -1] for name in model.training_inputs}
+        if not model.team_size:
+            subs = (sub.network for sub in model.subs.values())
+            is_dense = not all(own.takes_sparse for own in subs if "observation" in own.inputs)
+            return self.inputs(observation, frames, fixed, is_dense) | shared
+        alive, own = frames[ALIVE], frames.keys() - {ALIVE, *shared}
+        rows = {name: frames[name].reshape(alive.size, *frames[name].shape[2:]) for name in own}
+        inputs = self.inputs(observation, rows, fixed, is_dense=True)
+        by_team = {name: x.reshape(*alive.shape, *x.shape[1:]) for name, x in inputs.items()}
+        return by_team | shared | {ALIVE: np.float32(alive)}
 
 
 def network_spec(
@@ -92,12 +116,10 @@ def network_spec(
                 n for n in algorithm.normalised(is_sparse) if n in inputs or n in outputs
             ),
         }
-    layers: dict[str, Any] = {
-        "conv_channels": settings.conv_channels if settings.encoder == "conv" else (),
-        "view_layers": settings.view_layers,
-        "feature_layers": settings.feature_layers,
-        "mean_layers": settings.mean_layers,
-        "head_layers": settings.head_layers,
+    module: dict[str, Any] = {
+        "factory": settings.factory,
+        "backend": backend,
+        "options": settings.options,
     }
     return NetworkSpec(
         inputs=inputs,
@@ -106,10 +128,59 @@ def network_spec(
         space=None if space.kind == "Discrete" else space,
         **own,
         gru_units=settings.gru_units if settings.encoder == "gru" else 0,
-        **({"factory": settings.factory, "backend": backend} if settings.factory else layers),
+        **(module if settings.factory else _layers(settings)),
         is_on_policy=algorithm.experience.is_on_policy,
         **more,
     )
+
+
+def model_spec(
+    settings: NetworkConfig, algorithm: Algorithm, plain: ModelSpec, backend: str | None
+) -> ModelSpec:
+    """A model that has none yet, with the algorithm's sub-networks."""
+    subs = {}
+    for name, sub in sub_networks_of(algorithm, plain).items():
+        # Its features, such as a global state, may be all that it has to go by.
+        form: dict[str, Any] = _layers(settings) | {"feature_layers": settings.view_layers}
+        if settings.factory or len(sub.inputs.get("observation", ())) != 3:
+            form["conv_channels"] = ()
+        if sub.module:
+            form = {"factory": f"'{name}'", "backend": backend}
+        if sub.function:
+            form = {"function_weights": dict(sub.weights or {})}
+        network = NetworkSpec(
+            inputs={key: tuple(shape) for key, shape in sub.inputs.items()},
+            actions=plain.policy.actions,
+            outputs=dict(sub.outputs),
+            normalised=tuple(sub.normalised),
+            is_on_policy=plain.policy.is_on_policy,
+            **form,
+        )
+        subs[name] = SubSpec(network=network, rate=sub.rate, max_grad_norm=sub.max_grad_norm)
+    return replace(plain, subs=subs)
+
+
+def sub_networks_of(algorithm: Algorithm, model: ModelSpec) -> dict[str, SubNetwork]:
+    with blaming("the algorithm's sub_networks"):
+        subs = dict(algorithm.for_space(model.policy.action_space).sub_networks(model.available))
+    for name, sub in subs.items():
+        if not (isinstance(name, str) and name.isidentifier() and isinstance(sub, SubNetwork)):
+            raise MarlError(
+                f"sub_networks must map words to SubNetwork, not {name!r} to {sub!r:.60}"
+            )
+        if unknown := set(sub.normalised) - {*sub.inputs, *sub.outputs}:
+            raise MarlError(f"the sub-network '{name}' has no '{unknown.pop()}' to normalise")
+    return subs
+
+
+def _layers(settings: NetworkConfig) -> dict[str, Any]:
+    return {
+        "conv_channels": settings.conv_channels if settings.encoder == "conv" else (),
+        "view_layers": settings.view_layers,
+        "feature_layers": settings.feature_layers,
+        "mean_layers": settings.mean_layers,
+        "head_layers": settings.head_layers,
+    }
 
 
 def dense_inputs(

@@ -1,28 +1,66 @@
 """The built-in algorithms, and what they and your own are made of."""
 
 from marl.algorithms.base import Algorithm
-from marl.algorithms.experience import Experience, ExperienceSpec, Step
-from marl.algorithms.exploration import Exploration
+from marl.algorithms.experience import Columns, Experience, ExperienceSpec, Step
+from marl.algorithms.exploration import Exploration, choose, masked
+from marl.algorithms.replay import Replay, TeamReplay
+from marl.algorithms.rollouts import Rollouts, TeamRollouts
+from marl.algorithms.sub_networks import SubNetwork
+from marl.config.schema import LearnerConfig
+from marl.config.section import Count, Number, Positive, Share
+from marl.core.actions import LOG_SCALES, ActionSpace, Kind
+from marl.core.backends import backend_module
+from marl.core.batches import Batch
+from marl.core.interfaces import Loss
+from marl.core.specs import Shapes, dense_shapes
+
+# isort: split
+# The built-in algorithms import the names above from here, as a user's do.
 from marl.algorithms.mfac import IndependentActorCritic, MeanFieldActorCritic
 from marl.algorithms.mfq import IndependentQ, MeanFieldQ
 from marl.algorithms.ppo import IndependentPPO, MeanFieldPPO
-from marl.algorithms.replay import Replay
-from marl.algorithms.rollouts import Rollouts
-from marl.core.actions import ActionSpace
+from marl.algorithms.qmix import QMIX, VDN
+from marl.algorithms.sac import IndependentSAC, MeanFieldSAC
+
+# isort: split
+from marl.algorithms.mappo import MAPPO
 
 __all__ = [
+    "LOG_SCALES",
+    "MAPPO",
+    "QMIX",
+    "VDN",
     "ActionSpace",
     "Algorithm",
+    "Batch",
+    "Columns",
+    "Count",
     "Experience",
     "ExperienceSpec",
     "Exploration",
     "IndependentActorCritic",
     "IndependentPPO",
     "IndependentQ",
+    "IndependentSAC",
+    "Kind",
+    "LearnerConfig",
+    "Loss",
     "MeanFieldActorCritic",
     "MeanFieldPPO",
     "MeanFieldQ",
+    "MeanFieldSAC",
+    "Number",
+    "Positive",
     "Replay",
     "Rollouts",
+    "Shapes",
+    "Share",
     "Step",
+    "SubNetwork",
+    "TeamReplay",
+    "TeamRollouts",
+    "backend_module",
+    "choose",
+    "dense_shapes",
+    "masked",
 ]

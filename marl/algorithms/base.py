@@ -10,10 +10,13 @@ from pydantic import PrivateAttr
 from marl.algorithms.experience import Columns, Experience
 from marl.algorithms.exploration import Exploration, choose
 from marl.algorithms.replay import Replay
+from marl.algorithms.sub_networks import SubNetwork
 from marl.config.schema import LearnerConfig
 from marl.config.section import Section
 from marl.core.actions import ActionSpace, Kind
 from marl.core.interfaces import Loss
+from marl.core.specs import Shapes
+from marl.errors import MarlError
 
 
 class Algorithm(Section):
@@ -27,6 +30,10 @@ class Algorithm(Section):
     """Whether the network gets the neighbours' mean action as an input."""
     experience: ClassVar[type[Experience]] = Replay
     """The class that stores transitions and makes training batches from them."""
+    training_inputs: ClassVar[tuple[str, ...]] = ()
+    """The inputs that batches hold and acting never sees: `global_state`, `joint_observation`."""
+    for_crowds: ClassVar[str | None] = None
+    """The algorithm to suggest when a team is too large for this one."""
     spaces: ClassVar[tuple[Kind, ...]] = ("Discrete",)
     """The kinds of action space that this algorithm supports."""
     defaults: ClassVar[Mapping[str, Any]] = {}
@@ -80,6 +87,14 @@ class Algorithm(Section):
         """
         return ()
 
+    def sub_networks(self, inputs: Shapes) -> dict[str, SubNetwork]:
+        """The networks to train beside the policy, such as a critic or a mixer, by name.
+
+        `inputs` gives the shape of one row of each input that a batch has: the policy's, for one
+        agent; the training-only ones; and `alive`, of (agents,), if rows are whole teams.
+        """
+        return {}
+
     def loss(self, backend: str, settings: LearnerConfig) -> Loss:
         """The loss function for "torch" or "tensorflow", given the config's `learner` section.
 
@@ -89,6 +104,8 @@ class Algorithm(Section):
 
     def values(self, outputs: Columns) -> np.ndarray:
         """The Q-values in a network's outputs, for `policy.q_values`. [rows, actions]."""
+        if "values" not in outputs:
+            raise MarlError("this policy is an actor alone, so it has no Q-values")
         return outputs["values"]
 
     def scores(self, outputs: Columns, scale: float) -> np.ndarray:

@@ -3,28 +3,25 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from marl.buffers import TeamTrajectories, TrajectoryReplay
 from marl.config.schema import LearnerConfig, ReplayConfig
 from marl.config.section import Schedule
 from marl.core.batches import Batch
-from marl.core.interfaces import Cluster, Network, State
+from marl.core.interfaces import Cluster, Model, State
+from marl.core.specs import Shapes
+from marl.errors import MarlError
 
 Columns = dict[str, np.ndarray]
 # float32 ends at 3e38, and a batch's sums and gradients need room below that.
 LARGEST_SQUARED, LARGEST_SUMMED = 1e15, 1e32
 
 
-class Step(NamedTuple):
-    """One environment step of all the living agents that a network plays, with a row for each.
-
-    Rows are ordered by game, and within a game by agent. Agents die and join, so the number of rows
-    varies: follow an agent by its number in `agents`, and not by its row.
-    """
-
+class _StepTuple(NamedTuple):
     agents: np.ndarray
     """Each agent's number, unique across games and the same at every step. [rows]."""
     first: np.ndarray
@@ -39,6 +36,52 @@ class Step(NamedTuple):
     """The reward for that action, before `learner.reward_scale`. [rows]."""
     terminated: np.ndarray
     """Whether the agent died, so that nothing is bootstrapped. A time limit is False. [rows]."""
+
+
+class Step(_StepTuple):
+    """One environment step of all the living agents that a network plays, with a row for each.
+
+    Rows are ordered by game, and within a game by agent. Agents die and join, so the number of rows
+    varies: follow an agent by its number in `agents`, and not by its row.
+
+    As a tuple it is `agents`, `first`, `frame`, `outputs`, `action`, `reward` and `terminated`.
+    """
+
+    games: np.ndarray | None = None
+    """The number of each row's game. [rows]."""
+    members: np.ndarray | None = None
+    """Each agent's place in its team, from 0. [rows]."""
+
+    def __new__(
+        cls,
+        agents: np.ndarray,
+        first: np.ndarray,
+        frame: Columns,
+        outputs: Columns,
+        action: np.ndarray,
+        reward: np.ndarray,
+        terminated: np.ndarray,
+        *,
+        games: np.ndarray | None = None,
+        members: np.ndarray | None = None,
+    ) -> Self:
+        step = super().__new__(cls, agents, first, frame, outputs, action, reward, terminated)
+        step.games, step.members = games, members
+        return step
+
+    def _replace(self, **changes: Any) -> Self:
+        return type(self)(**self._asdict() | vars(self) | changes)
+
+
+def store(step: Step, buffer: TrajectoryReplay | TeamTrajectories, reward_scale: float) -> None:
+    """Add a step to a buffer of agents' or of teams' trajectories."""
+    columns: Any = {"action": step.action, "reward": step.reward * reward_scale}
+    if isinstance(buffer, TeamTrajectories):
+        if step.games is None or step.members is None:
+            raise MarlError("a team's Step needs `games` and `members`: change one with `_replace`")
+        columns |= {"games": step.games, "members": step.members}
+    buffer.abandon(step.agents[step.first])
+    buffer.add(step.agents, step.frame, terminated=step.terminated, **columns)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,6 +106,15 @@ class ExperienceSpec:
     """The most agents that the team's policy controls at once, over all games."""
     networks: int
     """How many networks share those agents. Each has an `Experience` of its own."""
+    team_size: int = 1
+    """The most agents that one team has in one game."""
+    training_inputs: Shapes = field(default_factory=dict)
+    """The shape of each training-only input that frames hold, beyond `frame_bytes`."""
+
+    @property
+    def training_bytes(self) -> int:
+        """The memory that one copy of the training-only inputs takes."""
+        return 4 * sum(map(math.prod, self.training_inputs.values()))
 
 
 class Experience(ABC):
@@ -76,13 +128,15 @@ class Experience(ABC):
     """The keys that its batches have, beside `now` and `weight`."""
     is_on_policy: ClassVar[bool] = False
     """Whether it needs each step's `outputs` to be exactly those of the stored `frame`."""
+    is_joint: ClassVar[bool] = False
+    """Whether a row of its batches is a whole team's step, and it serves all of its networks."""
     largest_reward: float = math.inf
     """The largest absolute reward that it can learn from. A larger one is an error."""
 
     def __init__(
         self,
         spec: ExperienceSpec,
-        network: Network,
+        network: Model,
         inputs: Callable[[Mapping[str, np.ndarray]], Batch],
         cluster: Cluster,
         rng: np.random.Generator,
@@ -102,6 +156,9 @@ class Experience(ABC):
     @abstractmethod
     def truncate(self, agents: np.ndarray, frame: Columns) -> None:
         """End these agents' episodes at a time limit, with the last frame to bootstrap from."""
+
+    def end_episodes(self, games: np.ndarray) -> None:  # noqa: B027
+        """Note that those games' episodes are over. It follows their last `add` and `truncate`."""
 
     @abstractmethod
     def batches(self, steps: int) -> Iterator[tuple[Batch, np.ndarray]]:

@@ -34,7 +34,10 @@ def choose(
     temperature: float,
     epsilon: float,
 ) -> np.ndarray:
-    """A Boltzmann draw (the best action at temperature 0), or with chance epsilon a uniform one."""
+    """Draw a legal action for each row: by softmax(scores / temperature), or the best at 0.
+
+    With probability `epsilon` the action is uniformly random. [rows, actions] -> [rows].
+    """
     scores = scores if legal is None or legal.all() else masked(scores, legal)
     if temperature > 0:
         columns = np.ascontiguousarray(scores.T)  # numpy is slow along a short last axis

@@ -5,12 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from marl.algorithms.base import Algorithm
-from marl.algorithms.experience import Columns
-from marl.algorithms.mfq import td_options
-from marl.config.schema import LearnerConfig
-from marl.core.backends import backend_function
-from marl.core.interfaces import Loss
+from marl.algorithms import Algorithm, Columns, LearnerConfig, Loss, backend_module
 
 
 class MeanFieldActorCritic(Algorithm):
@@ -20,7 +15,8 @@ class MeanFieldActorCritic(Algorithm):
         return {"logits": actions}
 
     def loss(self, backend: str, settings: LearnerConfig) -> Loss:
-        return partial(backend_function(backend, "mfac:actor_critic_loss"), **td_options(settings))
+        loss = backend_module(backend).actor_critic_loss
+        return partial(loss, greedy=settings.target == "greedy", huber_delta=settings.huber)
 
     def scores(self, outputs: Columns, scale: float) -> np.ndarray:
         # A Boltzmann draw at training's temperature is then from the actor's own policy.

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from marl.core.interfaces import Cluster
-from marl.core.specs import STATISTICS, Weights
+from marl.core.specs import Weights
 
 LEAST_DEVIATION = 1e-30  # which float32 can still divide by
 ROUNDING = 1e-6  # as a share of the mean: float32 cannot tell a smaller deviation from none
@@ -24,8 +24,8 @@ def deviation(mean: np.ndarray, variance: np.ndarray, least: float) -> np.ndarra
 
 
 def merged(statistics: Weights, name: str, new: tuple[np.ndarray, ...], least: float) -> Weights:
-    """The statistics of that input or output, after these further moments (Chan et al. 1979)."""
-    keys = [f"{STATISTICS}/{name}/{kind}" for kind in ("count", "mean", "log_deviation")]
+    """The statistics that are kept under `name`, after these further moments (Chan et al. 1979)."""
+    keys = [f"{name}/{kind}" for kind in ("count", "mean", "log_deviation")]
     count, mean, log_deviation = (statistics[key].astype(float) for key in keys)
     more, new_mean, new_variance = new
     share, gap = more / (count + more), new_mean - mean

@@ -1,5 +1,6 @@
 """Mean-field PPO, and its independent baseline (Schulman et al. 2017)."""
 
+import math
 from collections.abc import Mapping
 from functools import partial
 from typing import Any, ClassVar
@@ -7,15 +8,23 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.random import Generator
 
-from marl.algorithms.base import Algorithm
-from marl.algorithms.experience import Columns, Experience
-from marl.algorithms.exploration import Exploration, choose, masked
-from marl.algorithms.rollouts import Rollouts
-from marl.config.schema import LearnerConfig
-from marl.config.section import Count, Number, Positive, Share
-from marl.core.actions import LOG_ROOT_TAU, Kind
-from marl.core.backends import backend_function
-from marl.core.interfaces import Loss
+from marl.algorithms import (
+    Algorithm,
+    Columns,
+    Count,
+    Experience,
+    Exploration,
+    Kind,
+    LearnerConfig,
+    Loss,
+    Number,
+    Positive,
+    Rollouts,
+    Share,
+    backend_module,
+    choose,
+    masked,
+)
 
 _OF_REPLAY = "steps_per_update warmup_steps n_step rank_rewards"
 _OF_Q_LEARNING = "target loss huber_delta sync_period sync_tau"
@@ -76,7 +85,7 @@ class MeanFieldPPO(Algorithm):
 
     def loss(self, backend: str, settings: LearnerConfig) -> Loss:
         weights = {"entropy_weight": self.entropy_weight, "value_weight": self.value_weight}
-        return partial(backend_function(backend, "ppo:ppo_loss"), clip=self.clip, **weights)
+        return partial(backend_module(backend).ppo_loss, clip=self.clip, **weights)
 
     def act(
         self, outputs: Columns, legal: np.ndarray | None, exploration: Exploration, rng: Generator
@@ -105,7 +114,7 @@ class MeanFieldPPO(Algorithm):
         if self.space.kind == "Box":
             log_deviation = outputs["log_deviation"]
             z = (actions - outputs["means"]) * np.exp(-log_deviation)
-            return -(z * z / 2 + log_deviation + LOG_ROOT_TAU).sum(axis=1)
+            return -(z * z / 2 + log_deviation + math.log(math.tau) / 2).sum(axis=1)
         logits, total = masked(outputs["logits"], legal), np.zeros(len(actions), np.float32)
         for choice, taken in zip(
             self.space.choices, actions.reshape(len(actions), -1).T, strict=True

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -13,8 +13,9 @@ from marl.algorithms.experience import (
     Experience,
     ExperienceSpec,
     Step,
+    store,
 )
-from marl.buffers import Priorities, TrajectoryReplay
+from marl.buffers import Priorities, TeamTrajectories, TrajectoryReplay
 from marl.core.batches import Batch
 from marl.core.interfaces import State
 from marl.core.shards import share
@@ -25,7 +26,7 @@ BOOKKEEPING_BYTES = 36  # of a row: its action, reward, flags, links and priorit
 class Replay(Experience):
     """Off-policy experience: a replay buffer, sampled every `learner.steps_per_update` steps."""
 
-    batch_keys = ("next", "action", "reward", "discount")
+    batch_keys: ClassVar[tuple[str, ...]] = ("next", "action", "reward", "discount")
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
@@ -33,15 +34,12 @@ class Replay(Experience):
         priorities = Priorities(
             alpha=replay.alpha, epsilon=replay.epsilon, max_error=replay.max_error
         )
-        capacity, expected = (math.ceil(rows / spec.networks) for rows in _rows(spec))
-        self.buffer = TrajectoryReplay(
-            capacity,
+        self.buffer = self._make_buffer(
             gamma=spec.learner.gamma,
             n_step=spec.learner.n_step,
             history=spec.history,
             priorities=priorities if replay.prioritized else None,
             seed=self.rng,
-            expected=expected,
             # Ranks tell apart rewards that are too small for float32.
             reward_type=np.float64 if spec.learner.rank_rewards else np.float32,
         )
@@ -53,18 +51,18 @@ class Replay(Experience):
         self._new_steps = 0  # this process's, in this round
         self._credit = 0  # all processes' steps that no update has yet been made for
 
+    def _make_buffer(self, **settings: Any) -> Any:
+        capacity, expected = (math.ceil(rows / self.spec.networks) for rows in _rows(self.spec))
+        return TrajectoryReplay(capacity, expected=expected, **settings)
+
     @classmethod
     def memory(cls, spec: ExperienceSpec) -> dict[str, int]:
         capacity, expected = _rows(spec)
-        size = capacity * BOOKKEEPING_BYTES + expected * spec.frame_bytes
+        size = capacity * BOOKKEEPING_BYTES + expected * (spec.frame_bytes + spec.training_bytes)
         return {f"replay.capacity={spec.replay.capacity:,}": size}
 
     def add(self, step: Step) -> None:
-        self.buffer.abandon(step.agents[step.first])
-        reward = step.reward * self.spec.learner.reward_scale
-        self.buffer.add(
-            step.agents, step.frame, action=step.action, reward=reward, terminated=step.terminated
-        )
+        store(step, self.buffer, self.spec.learner.reward_scale)
         self._new_steps += len(step.agents)
 
     def truncate(self, agents: np.ndarray, frame: Columns) -> None:
@@ -104,6 +102,36 @@ class Replay(Experience):
         self._credit = state["credit"]
 
 
+class TeamReplay(Replay):
+    """A replay buffer of whole teams' steps, which `replay.capacity` and the batch size count.
+
+    In its batches, each agent's inputs and `action` are [rows, agents, ...], and the input `alive`
+    is 1 for the living and 0 for the absent. `reward` is the sum of the team's.
+    """
+
+    is_joint = True
+
+    def _make_buffer(self, **settings: Any) -> TeamTrajectories:
+        spec, (capacity, expected) = self.spec, _team_rows(self.spec)
+        teams, shared = spec.agents // spec.team_size, tuple(spec.training_inputs)
+        return TeamTrajectories(
+            capacity, spec.team_size, teams=teams, shared=shared, expected=expected, **settings
+        )
+
+    @classmethod
+    def memory(cls, spec: ExperienceSpec) -> dict[str, int]:
+        rows = _team_rows(spec)[1] + 2 * spec.agents // spec.team_size * (spec.history + 1)
+        setting = f"replay.capacity={spec.replay.capacity:,} steps of a team"
+        return {setting: rows * team_step_bytes(spec)}
+
+    def end_episodes(self, games: np.ndarray) -> None:
+        self.buffer.end(games)
+
+
+def team_step_bytes(spec: ExperienceSpec) -> int:
+    return spec.team_size * (spec.frame_bytes + 2 * BOOKKEEPING_BYTES) + spec.training_bytes
+
+
 def ranks(values: np.ndarray) -> np.ndarray:
     """Each value's rank, scaled from -1 to 1. Equal values share the mean of their ranks."""
     ordered = np.sort(values)
@@ -118,3 +146,10 @@ def _rows(spec: ExperienceSpec) -> tuple[int, int]:
     spare = spec.agents * (spec.history + 1)
     capacity = spec.replay.capacity + spare
     return capacity, min(capacity, spec.total_steps + spec.total_steps // 8 + spare)
+
+
+def _team_rows(spec: ExperienceSpec) -> tuple[int, int]:
+    """The same in teams' steps. Half of a team may be dead, or an episode one step long."""
+    spare = 2 * spec.agents // spec.team_size
+    capacity = spec.replay.capacity + spare
+    return capacity, min(capacity, 2 * spec.total_steps // spec.team_size + spare)

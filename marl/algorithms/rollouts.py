@@ -13,18 +13,23 @@ from marl.algorithms.experience import (
     Experience,
     ExperienceSpec,
     Step,
+    store,
 )
 from marl.algorithms.moments import LEAST_DEVIATION, deviation, merged, moments
-from marl.algorithms.replay import BOOKKEEPING_BYTES
-from marl.buffers import TrajectoryReplay
+from marl.algorithms.replay import BOOKKEEPING_BYTES, team_step_bytes
+from marl.buffers import TeamTrajectories, TrajectoryReplay
 from marl.buffers.trajectories import NONE
 from marl.core.batches import Batch
 from marl.core.interfaces import State
+from marl.core.models import ALIVE, SUB
 from marl.core.shards import share
 from marl.core.specs import STATISTICS
+from marl.errors import MarlError
 from marl.system.jit import jit
 
 LEAST_ROLLOUTS = 8  # a run that is too short for as many has smaller ones
+CRITIC = "critic"
+_ROLLOUT = "a rollout (see options.horizon, options.rollout_steps and env.games)"
 
 
 class Rollouts(Experience):
@@ -32,7 +37,7 @@ class Rollouts(Experience):
 
     The algorithm must have the options and the `log_probability` of `MeanFieldPPO`. An agent's
     newest step has no successor yet, so it only bootstraps this rollout, and is trained on in the
-    next.
+    next. Values come from the algorithm's sub-network `critic`, or else are the policy's `values`.
     """
 
     batch_keys = ("action", "advantage", "return", "log_probability")
@@ -41,50 +46,53 @@ class Rollouts(Experience):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         spec, weights = self.spec, self.network.get_weights()
-        self.buffer = TrajectoryReplay(_capacity(spec), gamma=1, history=spec.history, seed=0)
+        self.buffer, self._parts = self._make_buffer(), self.network.model_spec.parts
         self._batch_size = share(spec.learner.batch_size, self.cluster)
-        is_normalised = "values" in self.network.spec.normalised
+        self._critic = CRITIC if CRITIC in self.network.model_spec.subs else None
+        prefix = f"{SUB}{CRITIC}/" if self._critic else ""
+        self._values = f"{prefix}{STATISTICS}/values"  # the name of their statistics
+        is_normalised = f"{self._values}/count" in weights
         limit = LARGEST_SUMMED if is_normalised else LARGEST_SQUARED
         self.largest_reward = limit / spec.learner.reward_scale
         self._has_floor = "variance_floor" in self.network.spec.quirks
-        if is_normalised and not weights[f"{STATISTICS}/values/count"].any():
+        if is_normalised and not weights[f"{self._values}/count"].any():
             # An untrained critic's values would drown the first returns, if those are small.
-            weights[f"{STATISTICS}/values/log_deviation"][:] = math.log(LEAST_DEVIATION)
+            weights[f"{self._values}/log_deviation"][:] = math.log(LEAST_DEVIATION)
             self.network.set_weights(weights)
-        self._statistics = {n: x for n, x in weights.items() if n.startswith(f"{STATISTICS}/")}
+        starts = tuple(f"{prefix}{STATISTICS}/" for prefix in self._parts)
+        self._statistics = {name: x for name, x in weights.items() if name.startswith(starts)}
         self._carried = np.empty(0, np.int64)
         self._first = self._rounds = self._steps = 0  # of this rollout, in this process
 
+    def _make_buffer(self) -> Any:
+        return TrajectoryReplay(_capacity(self.spec), gamma=1, history=self.spec.history, seed=0)
+
     @classmethod
     def memory(cls, spec: ExperienceSpec) -> dict[str, int]:
-        size = spec.networks * _capacity(spec) * (spec.frame_bytes + BOOKKEEPING_BYTES)
-        return {"a rollout (see options.horizon, options.rollout_steps and env.games)": size}
+        row = spec.frame_bytes + spec.training_bytes + BOOKKEEPING_BYTES
+        return {_ROLLOUT: spec.networks * _capacity(spec) * row}
 
     def add(self, step: Step) -> None:
         outputs, legal = step.outputs, step.frame.get("legal")
-        own = {
-            "log_probability": self.spec.algorithm.log_probability(outputs, legal, step.action),
-            "value": outputs["values"][:, 0],
-        }
-        self.buffer.abandon(step.agents[step.first])
-        reward, died = step.reward * self.spec.learner.reward_scale, step.terminated
-        self.buffer.add(
-            step.agents, step.frame | own, action=step.action, reward=reward, terminated=died
-        )
+        own = {"log_probability": self.spec.algorithm.log_probability(outputs, legal, step.action)}
+        own |= {} if self._critic else {"value": outputs["values"][:, 0]}
+        store(step._replace(frame=step.frame | own), self.buffer, self.spec.learner.reward_scale)
         self._steps += len(step.agents)
 
     def truncate(self, agents: np.ndarray, frame: Columns) -> None:
-        unknown = dict.fromkeys(("log_probability", "value"), np.zeros(len(agents), np.float32))
-        self.buffer.truncate(agents, frame | unknown)
+        names = ("log_probability",) if self._critic else ("log_probability", "value")
+        self.buffer.truncate(
+            agents, frame | dict.fromkeys(names, np.zeros(len(agents), np.float32))
+        )
 
     def batches(self, steps: int) -> Iterator[tuple[Batch, np.ndarray]]:
         spec, options, read = self.spec, self.spec.algorithm, self.buffer.read
         self._rounds += 1
-        (taken,) = self.cluster.sum(np.array([self._steps]))
-        is_long = self._rounds >= options.horizon and taken >= options.rollout_steps
+        taken, is_full = self.cluster.sum(np.array([self._steps, self._is_full()]))
+        is_long = is_full or (self._rounds >= options.horizon and taken >= options.rollout_steps)
         if not is_long and taken < spec.total_steps / (LEAST_ROLLOUTS * spec.networks):
             return
-        keys = np.concatenate([self._carried, np.arange(self._first, self.buffer.written)])
+        keys = self._collect()
         is_whole = read("terminated", keys) | (read("following", keys) != NONE)
         rows, empty = self.cluster.sum(np.array([is_whole.sum(), not is_whole.any()])).tolist()
         if empty:
@@ -102,11 +110,26 @@ class Rollouts(Experience):
                 batch = {name: column[own] for name, column in columns.items()}
                 yield batch | common | {"now": self._inputs(keys[own])}, keys[own]
 
+    def _is_full(self) -> bool:
+        """Whether the buffer has no room for a longer rollout."""
+        return False
+
+    def _collect(self) -> np.ndarray:
+        """The keys of this rollout's rows."""
+        return np.concatenate([self._carried, np.arange(self._first, self.buffer.written)])
+
+    def _estimate_values(self, keys: np.ndarray, is_whole: np.ndarray) -> np.ndarray:
+        values = (
+            np.zeros(len(keys), np.float32) if self._critic else self.buffer.read("value", keys)
+        )
+        for rows in self._chunks(np.flatnonzero(~is_whole | bool(self._critic))):
+            outputs = self.network.predict(self._inputs(keys[rows]), self._critic)
+            values[rows] = outputs["values"][:, 0]
+        return values
+
     def _targets(self, keys: np.ndarray, is_whole: np.ndarray) -> Columns:
         read, settings = self.buffer.read, (self.spec.learner.gamma, self.spec.algorithm.gae_lambda)
-        values, following = read("value", keys), read("following", keys)
-        for ends in self._chunks(np.flatnonzero(~is_whole)):
-            values[ends] = self.network.predict(self._inputs(keys[ends]))["values"][:, 0]
+        values, following = self._estimate_values(keys, is_whole), read("following", keys)
         places = np.where(following == NONE, NONE, keys.searchsorted(following))
         advantages = estimate_advantages(read("reward", keys), values, places, is_whole, *settings)
         return {
@@ -124,16 +147,31 @@ class Rollouts(Experience):
             spread = deviation(mean, variance + 1e-16 * self._has_floor, LEAST_DEVIATION)
             columns["advantage"] = (columns["advantage"] - mean) / spread
         least = 1e-4 if self._has_floor else LEAST_DEVIATION
-        for name in (spec := self.network.spec).normalised:
-            chunks = (
-                columns["return"][own, None]
-                if name == "values"
-                else self._inputs(keys[own])[name].reshape(-1, spec.widths[name])
-                for own in self._chunks(np.arange(len(keys)))
-            )
-            self._statistics |= merged(self._statistics, name, moments(chunks, self.cluster), least)
-        log_scale = self._statistics.get(f"{STATISTICS}/values/log_deviation", np.zeros(1))
+        found: dict[tuple[str, int], tuple[np.ndarray, ...]] = {}
+        for prefix, part in self._parts.items():
+            for name in part.network.normalised:
+                width = (part.network.widths | part.network.outputs)[name]
+                if (name, width) not in found:
+                    found[name, width] = moments(
+                        self._rows(name, width, keys, columns), self.cluster
+                    )
+                own = f"{prefix}{STATISTICS}/{name}"
+                self._statistics |= merged(self._statistics, own, found[name, width], least)
+        log_scale = self._statistics.get(f"{self._values}/log_deviation", np.zeros(1))
         return {STATISTICS: dict(self._statistics), "return_scale": math.exp(log_scale[0])}
+
+    def _rows(
+        self, name: str, width: int, keys: np.ndarray, columns: Columns
+    ) -> Iterator[np.ndarray]:
+        """The returns, or one input of the living, in pieces of [rows, width]."""
+        for own in self._chunks(np.arange(len(keys))):
+            if name == "values":
+                yield columns["return"][own, None]
+                continue
+            inputs = self._inputs(keys[own])
+            is_of_agents = self.is_joint and name not in self.spec.training_inputs
+            rows = inputs[name][inputs[ALIVE] > 0] if is_of_agents else inputs[name]
+            yield rows.reshape(-1, width)
 
     def _inputs(self, keys: np.ndarray) -> Batch:
         return self.inputs(self.buffer.frames(keys))
@@ -153,6 +191,48 @@ class Rollouts(Experience):
         self.buffer.set_state(state["buffer"])
         self._statistics, self._carried = dict(state["statistics"]), state["carried"]
         self._first, self._rounds, self._steps = state["counts"]
+
+
+class TeamRollouts(Rollouts):
+    """Rollouts of whole teams' steps, with one value, return and advantage for each.
+
+    Its batches are laid out like `TeamReplay`'s. The algorithm needs a sub-network `critic`.
+    """
+
+    is_joint = True
+
+    def _make_buffer(self) -> TeamTrajectories:
+        spec = self.spec
+        if CRITIC not in self.network.model_spec.subs:
+            raise MarlError(f"TeamRollouts needs the algorithm to have a sub-network '{CRITIC}'")
+        return TeamTrajectories(
+            _team_capacity(spec),
+            spec.team_size,
+            teams=spec.agents // spec.team_size,
+            history=spec.history,
+            shared=tuple(spec.training_inputs),
+            gamma=1,
+            seed=0,
+        )
+
+    @classmethod
+    def memory(cls, spec: ExperienceSpec) -> dict[str, int]:
+        return {_ROLLOUT: _team_capacity(spec) * team_step_bytes(spec)}
+
+    def end_episodes(self, games: np.ndarray) -> None:
+        self.buffer.end(games)
+
+    def _collect(self) -> np.ndarray:
+        # A team that has been dead for a whole rollout cannot wait longer for its game to end.
+        self.buffer.end_before(self._first)
+        return super()._collect()
+
+    def _is_full(self) -> bool:
+        teams = self.spec.agents // self.spec.team_size
+        return bool(2 * (self.buffer.written - self._first + 4 * teams) > _team_capacity(self.spec))
+
+    def _estimate_values(self, keys: np.ndarray, is_whole: np.ndarray) -> np.ndarray:
+        return super()._estimate_values(keys, is_whole) * self.buffer.read(ALIVE, keys).any(axis=1)
 
 
 @jit
@@ -183,3 +263,10 @@ def _capacity(spec: ExperienceSpec) -> int:
     options, agents = spec.algorithm, math.ceil(spec.agents / spec.networks)
     steps = max(options.horizon * agents, options.rollout_steps)
     return 2 * (steps + agents * (spec.history + 2))
+
+
+def _team_capacity(spec: ExperienceSpec) -> int:
+    """The same in teams' steps, with room for two rollouts of teams that nobody has left."""
+    teams = spec.agents // spec.team_size
+    steps = max(spec.algorithm.horizon * teams, spec.algorithm.rollout_steps // spec.team_size)
+    return 4 * (steps + 3 * teams)

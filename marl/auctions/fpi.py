@@ -21,6 +21,7 @@ from marl.core.backends import backend_function
 from marl.core.batches import Batch
 from marl.core.interfaces import Backend, Loss, State
 from marl.core.metrics import episode_figures
+from marl.core.models import ModelSpec
 from marl.core.shards import process_rng, restore_rng, share
 from marl.envs.checked import CheckedEnv
 from marl.errors import MarlError
@@ -35,6 +36,8 @@ REACH = 10  # in units of 1 / beta: an option further behind the best weighs und
 
 
 class AuctionTask:
+    advice = ""
+
     def __init__(self, config: Config, is_resumed: bool) -> None:
         self._config, self.device = config, config.fastest_device
         self.evaluation_games: CheckedEnv | None = None
@@ -87,7 +90,7 @@ class AuctionLoop:
             weights = spec.initial_weights(shared_rng)
             weights["values/kernel"] *= 0.1
             weights["values/bias"][: len(bias)] = bias
-            own = backend.learner(spec, weights, loss, optimizer_of(config.learner))
+            own = backend.learner(ModelSpec(spec), weights, loss, optimizer_of(config.learner))
             return ScheduledLearner(name, own, config.learner, config.steps, callback)
 
         revenue = partial(

@@ -9,6 +9,11 @@ ALGORITHMS = {
     "iac": "marl.algorithms:IndependentActorCritic",
     "mfppo": "marl.algorithms:MeanFieldPPO",
     "ippo": "marl.algorithms:IndependentPPO",
+    "mappo": "marl.algorithms:MAPPO",
+    "vdn": "marl.algorithms:VDN",
+    "qmix": "marl.algorithms:QMIX",
+    "mfsac": "marl.algorithms:MeanFieldSAC",
+    "isac": "marl.algorithms:IndependentSAC",
 }
 AUCTION = "fpi"  # a seller and her buyers, in place of agents in a game
 ESTIMATORS = {

@@ -38,6 +38,7 @@ class EnvConfig(Section):
     workers: Annotated[Whole, Field(le=1024)] | Literal["auto"] = "auto"
     time_limit: Count | None = None
     channels_first: bool | None = None
+    pad: bool = False
 
     @field_validator("kwargs", mode="before")
     @classmethod
@@ -80,6 +81,7 @@ class SelfPlayConfig(Section):
 
 class NetworkConfig(Section):
     factory: Annotated[str, code_name()] | None = None
+    options: Options = Field(default={})
     encoder: Literal["mlp", "conv", "gru"] = "mlp"
     conv_channels: Annotated[Layers, Field(min_length=1)] = (32, 32)
     view_layers: Annotated[Layers, Field(min_length=1)] = (128,)
@@ -175,6 +177,8 @@ class ReplayConfig(Section):
 
 
 class LearnerConfig(Section):
+    """The `learner` section of a config, which `Algorithm.loss` is given."""
+
     objective: Annotated[str, code_name(*ALGORITHMS)] | None = None
     gamma: Share = 0.9
     learning_rate: Schedule = Schedule(start=1e-3, end=1e-4)
@@ -192,6 +196,12 @@ class LearnerConfig(Section):
     sync_tau: Annotated[Share, Field(gt=0)] = 1.0
     max_grad_norm: Positive | None = 10.0
     adam_epsilon: Positive = 1e-8
+    weight_decay: Number = 0.0
+
+    @property
+    def huber(self) -> float | None:
+        """`huber_delta` if the loss is Huber's, and None if it is the square."""
+        return self.huber_delta if self.loss == "huber" else None
 
     @model_validator(mode="after")
     def _all_read(self) -> Self:
@@ -267,7 +277,7 @@ class Config(Section):
         if not self.is_auction:
             return ["auction"], []
         keys = list(Config.model_fields)
-        shared = ("learning_rate", "batch_size", "max_grad_norm", "adam_epsilon")
+        shared = ("learning_rate", "batch_size", "max_grad_norm", "adam_epsilon", "weight_decay")
         own = [key for key in LearnerConfig.model_fields if key not in shared]
         return keys[keys.index("overlap") : keys.index("learner")], own
 

@@ -17,6 +17,7 @@ from marl.system.jit import jit
 
 Kind = Literal["Discrete", "MultiDiscrete", "Box"]
 LOG_ROOT_TAU = math.log(math.tau) / 2  # in the density of a normal distribution
+LOG_SCALES = (-5.0, 2.0)  # the range to which a squashed Gaussian's log_scales are cut
 
 
 @dataclass(frozen=True, kw_only=True)

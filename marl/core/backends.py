@@ -56,11 +56,11 @@ def load_backend(name: str | None, placement: Placement | None = None) -> Backen
         importlib.import_module(f"marl.{name}")
         if is_new and owns_process():
             gc.freeze()
-    cluster, network, learner = (
+    cluster, *classes = (
         backend_function(name, part)
-        for part in ("distributed:Cluster", "networks:Network", "learner:Learner")
+        for part in ("distributed:Cluster", "networks:Network", "models:Model", "learner:Learner")
     )
-    return Backend(name, cluster(placement or Placement()), network, learner)
+    return Backend(name, cluster(placement or Placement()), *classes)
 
 
 def worker_variables(name: str) -> dict[str, str]:
@@ -78,3 +78,11 @@ def backend_function(backend: str, name: str) -> Callable[..., Any]:
     """That backend's version of a built-in function, by a name such as "mfq:q_loss"."""
     module, _, function = name.partition(":")
     return getattr(importlib.import_module(f"marl.{backend}.{module}"), function)
+
+
+def backend_module(backend: str) -> Any:
+    """The package `marl.torch` or `marl.tensorflow`, for "torch" or "tensorflow".
+
+    Both have the same losses and pieces of losses, under the same names.
+    """
+    return importlib.import_module(f"marl.{backend}")

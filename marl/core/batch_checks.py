@@ -7,17 +7,20 @@ from typing import Any
 import numpy as np
 
 from marl.core.batches import Batch
-from marl.core.specs import NetworkSpec
+from marl.core.models import ALIVE, ModelSpec
+from marl.core.specs import NetworkSpec, Shape, Shapes
 from marl.errors import MarlError
 
 _COLUMNS = {"action", "reward", "discount", "weight", "advantage", "return", "log_probability"}
 
 
-def check_batch(spec: NetworkSpec, batch: Batch, needed: tuple[str, ...]) -> Batch:
+def check_batch(model: ModelSpec, batch: Batch, needed: tuple[str, ...]) -> Batch:
     if missing := [name for name in needed if name not in batch]:
         raise MarlError(f"the batch lacks {', '.join(missing)}")
+    spec, team = model.policy, (model.team_size,) * bool(model.team_size)
+    extras = model.training_inputs | ({ALIVE: team} if team else {})
     checked: Batch = {
-        name: check_inputs(spec, value, f"batch['{name}']")
+        name: check_inputs(spec, value, f"batch['{name}']", team, extras)
         if name in ("now", "next")
         else _numbers(value, f"batch['{name}']")
         for name, value in batch.items()
@@ -27,20 +30,26 @@ def check_batch(spec: NetworkSpec, batch: Batch, needed: tuple[str, ...]) -> Bat
     if "next" in checked and len(next(iter(checked["next"].values()))) != rows:
         raise MarlError(f"batch['next'] must have the {rows} rows of batch['now']")
     for name in checked.keys() & ({*_COLUMNS} - {"action"} if spec.space else _COLUMNS):
-        if checked[name].shape not in ((rows,), ()):
+        shape = (rows, *team) if name in ("action", "log_probability") else (rows,)
+        if checked[name].shape not in (shape, ()):
             raise MarlError(
-                f"batch['{name}'] must have the shape {(rows,)}, not {checked[name].shape}"
+                f"batch['{name}'] must have the shape {shape}, not {checked[name].shape}"
             )
-        column = np.broadcast_to(checked[name], rows)
+        column = np.broadcast_to(checked[name], shape)
         checked[name] = column if name == "action" else np.float32(column)
     if (action := checked.get("action")) is not None and spec.space:
-        if not spec.space.allows(action, rows, None):
+        each = action.reshape(-1, *action.shape[2:]) if team and action.ndim > 1 else action
+        if not spec.space.allows(each, rows * max(model.team_size, 1), None):
             raise MarlError(f"batch['action'] must have a {spec.space.kind} action for each row")
         checked["action"] = np.float32(action) if spec.space.kind == "Box" else action
     elif action is not None:
         if ((action % 1 != 0) | (action < 0) | (action >= spec.actions)).any():
             raise MarlError(f"batch['action'] must hold whole numbers from 0 to {spec.actions - 1}")
         checked["action"] = action.astype(np.int32)
+    for name in checked.keys() & {"noise", "next_noise"} if spec.action_space.kind == "Box" else ():
+        if (found := checked[name].shape) != (shape := (rows, *team, spec.actions)):
+            raise MarlError(f"batch['{name}'] must have the shape {shape}, not {found}")
+        checked[name] = np.float32(checked[name])
     if "temperature" in checked:
         checked["temperature"] = np.float32(checked["temperature"])
         if checked["temperature"].shape or checked["temperature"] <= 0:
@@ -66,13 +75,15 @@ def check_shapes(inputs: Any, actions: Any, is_built_in: bool) -> dict[str, tupl
     return shapes
 
 
-def check_inputs(spec: NetworkSpec, inputs: Any, what: str) -> Batch:
+def check_inputs(
+    spec: NetworkSpec, inputs: Any, what: str, team: Shape = (), extras: Shapes | None = None
+) -> Batch:
+    """`team` is the axis that each agent's inputs have in a joint batch, and `extras` have none."""
     given = inputs if isinstance(inputs, Mapping) else {}
-    if missing := [name for name in spec.all_inputs if name not in given]:
+    if missing := [name for name in spec.all_inputs | (extras or {}) if name not in given]:
         raise MarlError(f"{what} must be a dict that holds {', '.join(missing)}")
-    expected = spec.all_inputs | (
-        {"legal": (spec.actions,)} if given.get("legal") is not None else {}
-    )
+    own = spec.all_inputs | ({"legal": (spec.actions,)} if given.get("legal") is not None else {})
+    expected = {name: (*team, *shape) for name, shape in own.items()} | (extras or {})
     checked: Batch = {}
     for name, shape in expected.items():
         array = _numbers(given[name], f"{what}['{name}']")

@@ -1,13 +1,15 @@
 """The interfaces that a backend and a training loop implement. Only numpy crosses them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from marl.core.batches import Batch
+from marl.core.models import ModelCode, ModelSpec
 from marl.core.specs import NetworkCode, NetworkSpec, OptimizerSpec, Weights
 
 # Nested dicts whose leaves are arrays or JSON values: what a checkpoint can hold.
@@ -32,6 +34,27 @@ class Network(Protocol):
     def set_weights(self, weights: Mapping[str, np.ndarray]) -> None: ...
 
 
+class Model(Protocol):
+    """The networks that one learner trains: a policy's, and any sub-networks."""
+
+    spec: NetworkSpec  # of a policy network
+    model_spec: ModelSpec
+
+    @property
+    def members(self) -> Sequence[Network]:
+        """The policy network, or one for each agent of a team that learns jointly."""
+
+    @property
+    def cluster(self) -> "Cluster": ...
+
+    def predict(self, inputs: Batch, sub: str | None = None) -> dict[str, np.ndarray]:
+        """The outputs of the policy, or of the sub-network of that name."""
+
+    def get_weights(self) -> Weights: ...
+
+    def set_weights(self, weights: Mapping[str, np.ndarray]) -> None: ...
+
+
 class Update(NamedTuple):
     """The result of one gradient step."""
 
@@ -51,7 +74,7 @@ class Learner(Protocol):
     """Takes Adam steps on a loss that gives one value a row."""
 
     @property
-    def network(self) -> Network: ...
+    def network(self) -> Model: ...
 
     def update(self, batch: Batch, learning_rate: float) -> Update:
         """Step on the mean loss, with each row weighted by `batch["weight"]`."""
@@ -95,20 +118,22 @@ class Placement:
     timeout: float = 60.0  # seconds to wait for another process
 
 
-_NO_CODE = NetworkCode()
+_NO_CODE, _NO_MODEL_CODE = NetworkCode(), ModelCode()
 
 
 class Backend:
-    """One framework's `Cluster`, and its `Network` and `Learner` classes."""
+    """One framework's `Cluster`, and its `Network`, `Model` and `Learner` classes."""
 
     def __init__(
         self,
         name: str,
         cluster: Cluster,
         network: Callable[..., Network],
+        model: Callable[..., Model],
         learner: Callable[..., Learner],
     ) -> None:
-        self.name, self.cluster, self._network, self._learner = name, cluster, network, learner
+        self.name, self.cluster = name, cluster
+        self._network, self._model, self._learner = network, model, learner
 
     def network(
         self,
@@ -119,19 +144,22 @@ class Backend:
         """Build a network with those weights, or with initial ones drawn from a generator."""
         return self._network(spec, weights, code, self.cluster)
 
+    def model(self, spec: ModelSpec, rng: np.random.Generator, code: ModelCode) -> Model:
+        """Build a policy's networks and its sub-networks, with initial weights."""
+        return self._model(spec, rng, code, partial(self._network, cluster=self.cluster))
+
     def learner(
         self,
-        spec: NetworkSpec,
+        spec: ModelSpec,
         weights: Weights,
         loss: Loss,
         optimizer: OptimizerSpec,
-        code: NetworkCode = _NO_CODE,
+        code: ModelCode = _NO_MODEL_CODE,
         seed: int = 0,
     ) -> Learner:
         """Build a learner. `seed` is for the random numbers that a user's module or loss draws."""
-        online, target = (
-            self._network(spec, weights, code, self.cluster, is_replicated=True) for _ in range(2)
-        )
+        make = partial(self._network, cluster=self.cluster, is_replicated=True)
+        online, target = (self._model(spec, weights, code, make) for _ in range(2))
         return self._learner(online, target, loss, optimizer, seed)
 
 

@@ -66,6 +66,9 @@ class NetworkSpec:
     factory: str | None = None
     backend: str | None = None
     is_on_policy: bool = False  # if so, the module must learn in the mode in which it acts
+    options: dict[str, Any] = field(default_factory=dict)  # the keywords of the module's factory
+    # A sub-network may instead be a function of these weights.
+    function_weights: Shapes | None = None
     quirks: tuple[Quirk, ...] = ()
 
     def __post_init__(self) -> None:
@@ -112,7 +115,18 @@ class NetworkSpec:
             width = (self.widths | self.outputs)[name]
             for kind, size in (("mean", width), ("log_deviation", width), ("count", 1)):
                 own[f"{STATISTICS}/{name}/{kind}"] = (size,)
-        return own if self.factory else self._layer_shapes() | own
+        return (self._layer_shapes() if self.has_layers else self.function_weights or {}) | own
+
+    @property
+    def has_layers(self) -> bool:
+        """Whether it is the built-in network, and not a user's module or a function."""
+        return not self.factory and self.function_weights is None
+
+    @property
+    def takes_sparse(self) -> bool:
+        """Whether its first layer can multiply a sparse observation."""
+        is_mlp = self.has_layers and not (self.gru_units or self.conv_channels)
+        return is_mlp and "observation" not in self.normalised
 
     def _layer_shapes(self) -> Shapes:
         shapes: Shapes = {}
@@ -131,11 +145,11 @@ class NetworkSpec:
             for output, size in outputs.items():
                 layer(output, width, size)
 
-        image = self.inputs["observation"]
+        image = self.inputs.get("observation", ())
         for index, channels in enumerate(self.conv_channels):
             layer(f"conv{index}", CONV_SIZE, CONV_SIZE, image[2], channels)
             image = (image[0] - CONV_SIZE + 1, image[1] - CONV_SIZE + 1, channels)
-        code = stack("view", math.prod(image), self.view_layers)
+        code = stack("view", math.prod(image), self.view_layers) if image else 0
         if self.features:
             width = sum(self.widths[name] for name in self.features)
             code += stack("features", width, self.feature_layers)
@@ -165,14 +179,21 @@ class NetworkCode(NamedTuple):
     factory: Callable[..., Any] | None = None  # (inputs, actions) -> a module
     estimator: Callable[..., Any] | None = None  # (weights, inputs) -> the mean action
     estimator_loss: Callable[..., Any] | None = None  # (weights, inputs) -> a loss for each row
+    function: Callable[..., Any] | None = None  # (weights, inputs) -> a sub-network's outputs
 
 
 @dataclass(frozen=True, kw_only=True)
 class OptimizerSpec:
-    """Adam's epsilon, and the limit of the gradient's norm."""
+    """Adam's epsilon and weight decay, and the limit of the gradient's norm."""
 
     epsilon: float = 1e-8  # added after bias correction, as in Kingma and Ba (2015)
     max_grad_norm: float | None = None
+    weight_decay: float = 0.0  # of kernels and matrices, apart from the gradient, as in AdamW
+
+
+def dense_shapes(name: str, inputs: int, outputs: int) -> Shapes:
+    """The shapes of one dense layer's weights, which `marl.torch.dense` applies by `name`."""
+    return {f"{name}/kernel": (inputs, outputs), f"{name}/bias": (outputs,)}
 
 
 def flatten(
@@ -192,9 +213,12 @@ def unflatten(shapes: Shapes, vector: _Vector) -> dict[str, _Vector]:
     return views
 
 
+def shapes_of(weights: Mapping[str, np.ndarray]) -> Shapes:
+    return {name: np.shape(array) for name, array in weights.items()}
+
+
 def check_weights(shapes: Shapes, weights: Mapping[str, np.ndarray]) -> None:
-    given = {name: np.shape(array) for name, array in weights.items()}
-    if given != shapes:
+    if (given := shapes_of(weights)) != shapes:
         name = next(name for name in given | shapes if given.get(name) != shapes.get(name))
         raise WeightsError(
             f"the weights do not fit the network: '{name}' is {given.get(name, 'absent')} in them "

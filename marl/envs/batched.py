@@ -51,6 +51,13 @@ class BatchedEnv:
         """
         raise NotImplementedError("a BatchedEnv must define step(self, actions)")
 
+    def state(self) -> Any:
+        """The global state of every game, as [games, ...], for a centralised critic or a mixer.
+
+        Without it, the global state is all agents' observations.
+        """
+        raise NotImplementedError("this BatchedEnv does not define state(self)")
+
     def render(self, game: int) -> Any:
         """A picture of one game, as [height, width, 3]. `marl render` needs it."""
         raise NotImplementedError("this BatchedEnv does not define render(self, game)")

@@ -70,6 +70,10 @@ class CheckedEnv(BatchedEnv):
         """[2, edges]: the keys of agents and of their neighbours. None if there is no graph."""
         raise NotImplementedError
 
+    def states(self, games: np.ndarray) -> np.ndarray | None:
+        """[len(games), width]: each game's `state()` as float32, or None if it has none."""
+        raise NotImplementedError
+
     def survivors(self, games: np.ndarray) -> np.ndarray:
         """[len(games), teams]: how many agents have joined and not died."""
         raise NotImplementedError

@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import Any, Self
 
 import gymnasium
+import numpy as np
 from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.utils.conversions import aec_to_parallel
 
@@ -57,7 +58,7 @@ class Games:
         saved: Sequence[TeamSpec] = (),
     ) -> None:
         self._kwargs, self._saved = env.kwargs, saved
-        self._channels_first = bool(env.channels_first)
+        self._channels_first, self._pad = bool(env.channels_first), env.pad
         loaded, self.factory = set(sys.modules), factory or _find_factory(env)
         self.is_built_in = is_built_in(env.id) and not factory
         self.is_batched = is_batched(self.factory)
@@ -108,6 +109,14 @@ class Games:
             games = [MAgentGame(game.env, views) for game in games]
         return SerialGames(games, begin)
 
+    def state_width(self) -> int | None:
+        """How many numbers the environment's `state()` has, if it has one. It resets the games."""
+        games = np.arange(self._batch[0] if self._batch else 1)
+        simulator = self.open(len(games))
+        simulator.reset(games, games + 1)
+        states = simulator.states(games[:1])
+        return None if states is None else states.shape[1]
+
     def close(self) -> None:
         """Close those that have been made."""
         self._games, self._batch, self._cores = [], None, {}
@@ -125,7 +134,8 @@ class Games:
         self._closers.push(partial(_close, env))
         if not isinstance(env, BatchedEnv):
             raise MarlError(f"the factory returned a {type(env).__name__}, not a marl.BatchedEnv")
-        layout = Layout(describe(env, self._saved, self._channels_first), self.rosters, self._saved)
+        sources = describe(env, self._saved, self._channels_first)
+        layout = Layout(sources, self.rosters, self._saved, self._pad)
         self._batch, self.specs = (count, env, layout), layout.specs
         self.independent_games = bool(env.independent_games)
 
@@ -142,7 +152,7 @@ class Games:
             raise MarlError("the environment's factory must return a new one at each call")
         self._cores[id(core)] = core
         self._closers.push(partial(_close, env))
-        self._games.append(_adapt(env, self.rosters, self._saved, self._channels_first))
+        self._games.append(_adapt(env, self.rosters, self._saved, self._channels_first, self._pad))
         self.specs, self.independent_games = self._games[0].teams, True
 
 
@@ -206,7 +216,11 @@ def _find_factory(env: EnvConfig) -> Factory:
 
 
 def _adapt(
-    env: Any, rosters: Mapping[str, Sequence[str]], saved: Sequence[TeamSpec], channels_first: bool
+    env: Any,
+    rosters: Mapping[str, Sequence[str]],
+    saved: Sequence[TeamSpec],
+    channels_first: bool,
+    pad: bool,
 ) -> Game:
     if isinstance(env, BatchedEnv):
         raise MarlError(f"the factory was given no `games`: {_BATCHED_HINT}")
@@ -223,7 +237,7 @@ def _adapt(
         raise MarlError(
             f"the factory returned a {type(env).__name__}, not a PettingZoo environment"
         )
-    if is_magent(env) and not rosters:
+    if is_magent(env) and not (rosters or pad):
         return MAgentGame(env)
     kind = WrappedMAgentGame if has_engine(getattr(env, "unwrapped", env)) else ParallelGame
-    return kind(env, rosters, saved, channels_first)
+    return kind(env, rosters, saved, channels_first, pad)

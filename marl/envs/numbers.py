@@ -27,6 +27,21 @@ def as_numbers(given: Any) -> np.ndarray | None:
     return array if array.dtype.kind in "biuf" else None
 
 
+def read_states(given: Any, games: int) -> np.ndarray:
+    """What `state()` returned for that many games, as float32 rows. Pixels are scaled to 0 to 1."""
+    states = as_numbers(given)
+    if states is None or states.shape[:1] != (games,) or not states.size:
+        found = f"{given!r:.80}" if states is None else f"the shape {states.shape}"
+        raise MarlError(
+            "the environment's state() must be an array of numbers, of one shape for every game "
+            f"and for a BatchedEnv [games, ...], and it gave {found}"
+        )
+    rows = states.reshape(games, -1).astype(np.float32)
+    if not np.isfinite(rows).all():
+        raise MarlError("the environment's state() holds NaN or infinity")
+    return rows / 255 if states.dtype == np.uint8 and states.ndim == 4 else rows
+
+
 def same_layout(given: Shape, declared: Shape) -> bool:
     """Axes of length one, and flattening, leave every number in its place."""
     if given == declared:

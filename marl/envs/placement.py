@@ -182,6 +182,9 @@ class Chooser(CheckedEnv):
     def edges(self) -> np.ndarray | None:
         return self._chosen.edges()
 
+    def states(self, games: np.ndarray) -> np.ndarray | None:
+        return self._chosen.states(games)
+
     def survivors(self, games: np.ndarray) -> np.ndarray:
         return self._chosen.survivors(games)
 

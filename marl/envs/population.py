@@ -6,8 +6,12 @@ from typing import Self
 
 import numpy as np
 
-from marl.envs.teams import NO_ACTION, Scene, TeamSpec, TeamView, note_actions
+from marl.envs.teams import NO_ACTION, Scene, TeamSpec, TeamView, note_actions, spans_of
 from marl.errors import MarlError
+
+
+def _no_states(games: np.ndarray) -> None:
+    return None
 
 
 class Population:
@@ -21,7 +25,9 @@ class Population:
         teams: Sequence[TeamSpec],
         positions: Callable[[np.ndarray], np.ndarray],
         edges: Callable[[np.ndarray], np.ndarray | None],
+        states: Callable[[np.ndarray], np.ndarray | None] = _no_states,
     ) -> None:
+        self._states = states
         self.teams, self._positions, self._edges = list(teams), positions, edges
         self.game_of, self.team_of, self.member_of, self.actions = np.zeros((4, 0), np.int64)
         self.alive = np.zeros(0, bool)
@@ -40,6 +46,7 @@ class Population:
         games: int,
         positions: Callable[[], np.ndarray],
         edges: Callable[[], np.ndarray | None],
+        states: Callable[[np.ndarray], np.ndarray | None] = _no_states,
     ) -> Self:
         """All agents of that many games, keyed game by game. The functions go by those keys."""
         sizes = [len(team.agents) for team in teams]
@@ -48,6 +55,7 @@ class Population:
             teams,
             lambda keys: positions().take(keys, axis=0),
             lambda keys: _edges_among(keys, edges(), everyone),
+            states,
         )
         population.extend(
             np.repeat(np.arange(games), sum(sizes)),
@@ -129,9 +137,20 @@ class Population:
                 vectors=None if self.vectors is None else self.vectors[keys],
                 positions=cache(partial(self._positions, keys)),
                 edges=cache(partial(self._edges, keys)),
+                states=self._states,
+                observations=self._joined,
             )
             self._scene = keys, scene
         return self._scene
+
+    def _joined(self, games: np.ndarray) -> np.ndarray:
+        """The observations of all agents of each game, end to end, with zeros for the absent."""
+        spans, parts = spans_of(self.teams), []
+        for team, table, span in zip(self.teams, self.observations, spans, strict=True):
+            keys = (games[:, None] * spans[-1].stop + np.arange(span.start, span.stop)).ravel()
+            rows = team.observation.decode(table[keys]) * self.alive[keys, None]
+            parts.append(rows.reshape(len(games), -1))
+        return np.concatenate(parts, axis=1)
 
     def _view(self, keys: np.ndarray, rows: np.ndarray, index: int) -> TeamView:
         team, legal = self.teams[index], self._legal

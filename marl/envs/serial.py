@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from marl.envs.checked import Arrays, CheckedEnv, TeamArrays, nothing
+from marl.envs.numbers import read_states
 from marl.envs.teams import TeamSpec, spans_of
 from marl.errors import MarlError, blaming
 
@@ -41,6 +42,9 @@ class Game(Protocol):
 
     def edges(self) -> np.ndarray | None:
         """[2, edges]: agents and their neighbours at this step. None if there is no graph."""
+
+    def state(self) -> Any:
+        """The environment's global state at this step, or None if it offers none."""
 
     def figures(self) -> Figures:
         """The numbers in this step's infos."""
@@ -98,6 +102,11 @@ class SerialGames(CheckedEnv):
             found = [game.edges() for game in self._each(range(self.games))]
         graphs = [own + row * self._size for row, own in enumerate(found) if own is not None]
         return np.concatenate(graphs, axis=1) if graphs else None
+
+    def states(self, games: np.ndarray) -> np.ndarray | None:
+        with blaming("the environment's state"):
+            found = [game.state() for game in self._each(games)]
+        return None if found[0] is None else read_states(found, len(games))
 
     def survivors(self, games: np.ndarray) -> np.ndarray:
         with blaming("the environment's survivors"):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate, pairwise
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -39,6 +39,13 @@ class Numbered(Sequence[str]):
         return f"{self.prefix}_{self.numbers[index]}"
 
 
+class Size(NamedTuple):
+    """One agent's own numbers of observations and of actions, in a padded team."""
+
+    observation: int
+    actions: int
+
+
 @dataclass(frozen=True, kw_only=True)
 class TeamSpec:
     """A team's agents, observations and actions, as plain data that a checkpoint can hold."""
@@ -54,6 +61,11 @@ class TeamSpec:
     space: ActionSpace | None = None  # of actions that are no single choice
     first_action: int = 0  # the environment's number for action 0
     twin: str | None = None  # the team on the other side, which sees the game as this one does
+    sizes: tuple[Size, ...] = ()  # of each agent, under env.pad
+
+    @cached_property
+    def unpadded(self) -> dict[str, Size]:
+        return dict(zip(self.agents if self.sizes else (), self.sizes, strict=False))
 
     @property
     def role(self) -> str:
@@ -110,8 +122,7 @@ def stem(agent: str) -> str:
 class Scene:
     """Every living agent of every team and game: what neighbourhoods are made from.
 
-    Positions and edges are functions, to be called before the games move on, so that they are
-    read only for a policy that needs them.
+    Its functions must be called before the games move on. They read only what a policy needs.
     """
 
     action_counts: Shape  # by team
@@ -121,6 +132,9 @@ class Scene:
     actions: np.ndarray  # the latest; NO_ACTION before an agent's first
     positions: Callable[[], np.ndarray]
     edges: Callable[[], np.ndarray | None]  # [2, E]: rows, and their neighbours' rows
+    # For those games, as [games, width]: the environment's state, and everyone's observations.
+    states: Callable[[np.ndarray], np.ndarray | None]
+    observations: Callable[[np.ndarray], np.ndarray]
     spaces: tuple[ActionSpace, ...] = ()  # by team
     vectors: np.ndarray | None = None  # the latest actions, if any team's are no single choice
 

@@ -70,6 +70,10 @@ class TupleEnv(ParallelEnv):
         seen = self._by_agent("observations", observations)
         return seen, self._to_each("rewards", rewards), ended, cut, self._infos(info)
 
+    def state(self) -> Any:
+        own = getattr(self._env.unwrapped, "state", None)
+        return own() if callable(own) else None
+
     def render(self) -> Any:
         return self._env.render()
 

@@ -51,7 +51,7 @@ class VectorEnv:
         self._simulator, self._rng, self._time_limit = simulator, rng, time_limit
         self._spans = spans_of(self.teams)
         self._agents = Population.of_games(
-            self.teams, self.count, simulator.positions, simulator.edges
+            self.teams, self.count, simulator.positions, simulator.edges, simulator.states
         )
         self.view = self._agents.view
         self._keys = np.arange(len(self._agents.alive)).reshape(self.count, -1)
@@ -176,27 +176,29 @@ class VectorEnv:
             return {"shares": []}
         return {"shares": self._simulator.get_state(), "tables": self._tables()}
 
-    def set_state(self, state: list[State] | State) -> None:
+    def set_state(self, state: list[State] | State) -> np.ndarray:
+        """Returns the games that could not be restored, and so have begun new episodes."""
+        everyone = np.arange(self.count)
         if isinstance(state, list):
-            self._replay(state)
-        elif not state["shares"] or self._simulator.restored_by != "state":
-            self._give_up(np.arange(self.count), "the environment has no get_state and set_state")
-        elif len(state["shares"]) != self._simulator.shares:
+            return self._replay(state)
+        if not state["shares"] or self._simulator.restored_by != "state":
+            return self._give_up(everyone, "the environment has no get_state and set_state")
+        if len(state["shares"]) != self._simulator.shares:
             why = "the environment's state was saved with another number of workers"
-            self._give_up(np.arange(self.count), why)
-        else:
-            self._agents.hide(slice(None))
-            for name, table in self._tables().items():
-                if table.shape != state["tables"][name].shape:
-                    raise ValueError(f"the saved {name} have another shape")
-                table[:] = state["tables"][name]
-            self._simulator.set_state(state["shares"])
+            return self._give_up(everyone, why)
+        self._agents.hide(slice(None))
+        for name, table in self._tables().items():
+            if table.shape != state["tables"][name].shape:
+                raise ValueError(f"the saved {name} have another shape")
+            table[:] = state["tables"][name]
+        self._simulator.set_state(state["shares"])
+        return everyone[:0]
 
     def _tables(self) -> dict[str, np.ndarray]:
         own = {"lengths": self._lengths, "returns": self._returns}
         return own | {"agent_returns": self._agent_returns} | self._agents.tables()
 
-    def _replay(self, saved: list[State]) -> None:
+    def _replay(self, saved: list[State]) -> np.ndarray:
         if len(saved) != self.count:
             raise ValueError("the checkpoint has another number of games")
         seeds, tables = np.array([own["seed"] for own in saved]), self._moves()
@@ -219,19 +221,20 @@ class VectorEnv:
         if is_too_long.any():
             limit = self._history.limit
             why = f"an episode of over {limit:,} steps is kept only under an env.time_limit"
-        self._give_up(np.flatnonzero(is_too_long | has_strayed), why)
+        return self._give_up(np.flatnonzero(is_too_long | has_strayed), why)
 
     def _fingerprint(self, game: int) -> int:
         keys = self._keys[game][self._agents.alive[self._keys[game]]]
         return zlib.crc32(b"".join(table[keys].tobytes() for table in self._agents.observations))
 
-    def _give_up(self, games: np.ndarray, why: str) -> None:
+    def _give_up(self, games: np.ndarray, why: str) -> np.ndarray:
         if len(games):
             warnings.warn(
                 f"{why}, so it starts a new episode and the run will differ from an unbroken one",
                 stacklevel=1,
             )
             self.restart(games)
+        return games
 
 
 def _picker(chosen: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:

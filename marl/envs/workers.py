@@ -56,6 +56,10 @@ class Edges(NamedTuple):
     pass
 
 
+class States(NamedTuple):
+    games: np.ndarray
+
+
 class Survivors(NamedTuple):
     games: np.ndarray
 
@@ -72,7 +76,7 @@ class Close(NamedTuple):
     pass
 
 
-TYPES = (Make, Reset, Step, Moved, Positions, Edges, Survivors, GetState, SetState, Close)
+TYPES = (Make, Reset, Step, Moved, Positions, Edges, States, Survivors, GetState, SetState, Close)
 
 
 class WorkerPool(CheckedEnv):
@@ -136,6 +140,10 @@ class WorkerPool(CheckedEnv):
         found = zip(self._ask([Edges()] * self.shares), self._shares, strict=True)
         graphs = [edges + own.start * size for edges, own in found if edges is not None]
         return np.concatenate(graphs, axis=1) if graphs else None
+
+    def states(self, games: np.ndarray) -> np.ndarray | None:
+        found = self._ask([States(own) if len(own) else None for own, _ in self._cut(games)])
+        return None if found[0] is None else np.concatenate(found)
 
     def survivors(self, games: np.ndarray) -> np.ndarray:
         messages = [Survivors(own) if len(own) else None for own, _ in self._cut(games)]
@@ -234,6 +242,8 @@ class _Server:
                 return self._env.positions()
             case Edges():
                 return self._env.edges()
+            case States(games):
+                return self._env.states(games)
             case Survivors(games):
                 return self._env.survivors(games)
             case GetState():

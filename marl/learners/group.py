@@ -12,10 +12,10 @@ import numpy as np
 
 from marl.config.schema import LearnerConfig
 from marl.core.batches import Batch
-from marl.core.interfaces import Network, State
+from marl.core.interfaces import Model, State
 from marl.core.specs import Weights
 from marl.learners.messages import (
-    NETWORK_SPEC,
+    MODEL_SPEC,
     Add,
     Executor,
     GetState,
@@ -37,18 +37,20 @@ class LearnerGroup:
         self._executor, self.work = executor, executor.work
         # A crowd's updates are few for its steps. In one message, acting need not wait for them.
         self._most = max(MAX_JOBS, (settings.steps_per_update or 1) // settings.batch_size)
-        self._networks: dict[str, Network] = {}
+        self._networks: dict[str, Model] = {}
         self._reports: dict[str, Report] = {}
         self._jobs: list[Job] = []
         self._rows: list[State] = []  # for each job, its learner and its rows' keys
         self._sent: list[State] = []  # the same, of the jobs that are under way
         self._effects: State | None = None  # of finished jobs, yet to be applied
 
-    def add(self, name: str, network: Network, report: Report) -> None:
+    def add(self, name: str, network: Model, report: Report) -> None:
         """Train a copy of `network`, and keep the original, which acts, up to date with it."""
         self._networks[name], self._reports[name] = network, report
         self._ask(
-            Add(name, NETWORK_SPEC.dump_python(network.spec, mode="json"), network.get_weights())
+            Add(
+                name, MODEL_SPEC.dump_python(network.model_spec, mode="json"), network.get_weights()
+            )
         )
 
     def update(self, name: str, batch: Batch, keys: np.ndarray, steps: int) -> None:

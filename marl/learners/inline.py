@@ -9,9 +9,10 @@ from typing import Any
 from marl.callbacks import Callback
 from marl.config.schema import Config
 from marl.core.interfaces import Backend
-from marl.core.specs import NetworkSpec, Weights
+from marl.core.models import ModelSpec
+from marl.core.specs import Weights
 from marl.learners.messages import (
-    NETWORK_SPEC,
+    MODEL_SPEC,
     Add,
     GetState,
     GetWeights,
@@ -67,7 +68,7 @@ class Inline:
             case Train(jobs):
                 return self._submit(jobs, waits=True)()
             case Add(name, spec, weights):
-                self._learners[name] = self._make(name, NETWORK_SPEC.validate_python(spec), weights)
+                self._learners[name] = self._make(name, MODEL_SPEC.validate_python(spec), weights)
             case GetWeights(name):
                 return self._learners[name].network.get_weights()
             case GetState():
@@ -77,10 +78,10 @@ class Inline:
                     learner.set_state(state[name])
         return None
 
-    def _make(self, name: str, spec: NetworkSpec, weights: Weights) -> ScheduledLearner:
+    def _make(self, name: str, spec: ModelSpec, weights: Weights) -> ScheduledLearner:
         config, backend, settings = self._config, self._backend, self._config.learner
         loss = self._parts.loss(config.algorithm, config.options, settings, backend.name)
-        code = self._parts.network_code(spec, config.mean_action, backend.name)
+        code = self._parts.model_code(spec, config, backend.name)
         seed = zlib.crc32(f"{config.seed} {name}".encode())
         learner = backend.learner(spec, weights, loss, optimizer_of(settings), code, seed)
         return ScheduledLearner(name, learner, settings, config.steps, self._callback)

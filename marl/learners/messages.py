@@ -7,9 +7,10 @@ from pydantic import TypeAdapter
 
 from marl.core.batches import Packed
 from marl.core.interfaces import State
-from marl.core.specs import NetworkSpec, Weights
+from marl.core.models import ModelSpec
+from marl.core.specs import Weights
 
-NETWORK_SPEC = TypeAdapter(NetworkSpec)
+MODEL_SPEC = TypeAdapter(ModelSpec)
 
 
 class Open(NamedTuple):
@@ -20,7 +21,7 @@ class Open(NamedTuple):
 
 class Add(NamedTuple):
     learner: str
-    spec: State  # a NetworkSpec
+    spec: State  # a ModelSpec
     weights: Weights
 
 

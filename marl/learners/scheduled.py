@@ -13,7 +13,11 @@ from marl.errors import MarlError
 
 
 def optimizer_of(settings: LearnerConfig) -> OptimizerSpec:
-    return OptimizerSpec(epsilon=settings.adam_epsilon, max_grad_norm=settings.max_grad_norm)
+    return OptimizerSpec(
+        epsilon=settings.adam_epsilon,
+        max_grad_norm=settings.max_grad_norm,
+        weight_decay=settings.weight_decay,
+    )
 
 
 class ScheduledLearner:

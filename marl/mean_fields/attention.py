@@ -8,8 +8,8 @@ from pydantic import Field
 
 from marl.config.section import Count
 from marl.core.backends import backend_function
-from marl.core.specs import Shapes, Weights
-from marl.mean_fields.base import MeanField, dense_shapes, onnx_projected
+from marl.core.specs import Shapes, Weights, dense_shapes
+from marl.mean_fields.base import MeanField, onnx_projected
 from marl.mean_fields.crowd import Crowd
 
 if TYPE_CHECKING:

@@ -65,10 +65,6 @@ class Mean(MeanField):
         return crowd.scale(crowd.mean())
 
 
-def dense_shapes(name: str, inputs: int, outputs: int) -> Shapes:
-    return {f"{name}/kernel": (inputs, outputs), f"{name}/bias": (outputs,)}
-
-
 def onnx_projected(graph: "Graph", seen: str, width: int, size: int) -> str:
     """`crowd.observations(size)`, in an export."""
     return seen if width <= size else graph.op("MatMul", seen, projection(width, size))

@@ -9,8 +9,8 @@ from pydantic import Field
 
 from marl.config.section import Count, Layers, Share
 from marl.core.backends import backend_function
-from marl.core.specs import Shapes, Weights
-from marl.mean_fields.base import MeanField, dense_shapes
+from marl.core.specs import Shapes, Weights, dense_shapes
+from marl.mean_fields.base import MeanField
 from marl.mean_fields.crowd import Crowd
 
 if TYPE_CHECKING:

@@ -15,8 +15,10 @@ def describe(teams: Sequence[TeamSpec], team: TeamSpec, spec: PolicySpec) -> dic
     network, space, frames = spec.network, team.action_space, spec.frames.count
     mirrored = next((own for own in teams if own.twin == team.role), None)
     # An actor-critic's logits are on the scale of training's temperature, and PPO's is 1.
-    scores = next((name for name in ("logits", "means") if name in network.actor_outputs), "values")
+    kinds = ("logits", "means", "locations")
+    scores = next((name for name in kinds if name in network.actor_outputs), "values")
     temperature = spec.play.temperature / (1 if scores == "values" else spec.temperature)
+    scores = "means" if scores == "locations" and not temperature else scores
     scores = "action" if scores == "means" and space.is_whole and not temperature else scores
     output = None if is_own(spec.algorithm) else scores  # how that one acts is in its own code
     return {
@@ -42,6 +44,7 @@ def describe(teams: Sequence[TeamSpec], team: TeamSpec, spec: PolicySpec) -> dic
         "mean_action": spec.mean_action.model_dump(mode="json") if spec.mean_action else None,
         "frames": {"count": frames, "order": "oldest first", "padding": "the agent's first frame"},
         "state": {"units": network.gru_units, "first": 0.0} if network.gru_units else None,
+        "unpadded": {name: own._asdict() for name, own in team.unpadded.items()} or None,
         "mirror": _mirror(mirrored) if mirrored else None,
     }
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from marl.agents.spec import PolicySpec
+from marl.core.actions import LOG_SCALES
 from marl.core.backends import backend_function, load_backend
 from marl.core.interfaces import Placement
 from marl.core.specs import ESTIMATOR, Weights
@@ -35,10 +36,15 @@ def build(
     else:
         outputs = _each_its_own(graph, policy, inputs, run)
     widths, space = network.all_outputs | network.shared_outputs, network.action_space
-    if space.kind == "Box" and {"means", "log_deviation"} <= outputs.keys():
+    if space.kind == "Box" and {"locations", "log_scales"} <= outputs.keys():  # a squashed Gaussian
+        outputs["log_scales"] = graph.op("Clip", outputs["log_scales"], *LOG_SCALES)
+        outputs["means"], widths["means"] = graph.op("Tanh", outputs["locations"]), space.width
+    is_gaussian = "means" in outputs and outputs.keys() & {"log_deviation", "log_scales"}
+    if space.kind == "Box" and is_gaussian:
         centre, reach = space.scaling
-        with np.errstate(divide="ignore"):  # a bound may equal the other
-            outputs["log_deviation"] = graph.op("Add", outputs["log_deviation"], np.log(reach))
+        if "log_deviation" in outputs:
+            with np.errstate(divide="ignore"):  # a bound may equal the other
+                outputs["log_deviation"] = graph.op("Add", outputs["log_deviation"], np.log(reach))
         outputs["means"] = graph.op("Add", centre, graph.op("Mul", reach, outputs["means"]))
         if space.is_whole:
             low, high = space.bounds

@@ -31,7 +31,7 @@ def of_network(spec: NetworkSpec, copies: int, batch_size: int, length: int = 1)
 def activations(spec: NetworkSpec) -> int:
     """About how many numbers one row makes on its way through."""
     widths = {name: shape[0] for name, shape in spec.shapes.items() if name.endswith("bias")}
-    pixels = math.prod(spec.inputs["observation"][:2])
+    pixels = math.prod(spec.inputs.get("observation", ())[:2])
     return sum(width * (pixels if "conv" in name else 1) for name, width in widths.items())
 
 

@@ -25,6 +25,7 @@ _SPEC = TypeAdapter(PolicySpec)
 class SavedPolicy:
     spec: PolicySpec
     weights: Sequence[Weights]  # for each network
+    subs: Sequence[Weights] = ()  # of each learner's sub-networks, which only `init` reads
 
     @classmethod
     def of(cls, policy: NetworkPolicy) -> Self:
@@ -43,11 +44,12 @@ class SavedPolicy:
         return {
             "spec": _SPEC.dump_python(self.spec, mode="json"),
             "weights": list(self.weights),
+            "subs": list(self.subs),
         }
 
     @classmethod
     def from_state(cls, state: State) -> Self:
-        return cls(_SPEC.validate_python(state["spec"]), state["weights"])
+        return cls(_SPEC.validate_python(state["spec"]), state["weights"], state.get("subs", ()))
 
 
 @dataclass(frozen=True)

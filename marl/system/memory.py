@@ -9,7 +9,7 @@ from marl.system.machine import available_memory, process_memory
 JOBS_ON_MACHINE = "MARL_JOBS_ON_MACHINE"  # set by a sweep: how many runs share the memory
 
 
-def require_memory(needs: Mapping[str, float]) -> float:
+def require_memory(needs: Mapping[str, float], advice: str = "") -> float:
     """`needs` gives the bytes that each setting accounts for. Returns the bytes to spare."""
     text = os.environ.get(JOBS_ON_MACHINE, "")
     jobs = max(int(text), 1) if text.isdecimal() else 1
@@ -21,6 +21,6 @@ def require_memory(needs: Mapping[str, float]) -> float:
         raise MarlError(
             f"this run needs {needed / 1e9:,.1f} GB of memory, and the machine has "
             f"{total / 1e9:.1f} GB{each}; the largest part is {needs[largest] / 1e9:,.1f} GB "
-            f"for {largest}"
+            f"for {largest}" + f". {advice}" * bool(advice)
         )
     return total - needed

@@ -1,20 +1,56 @@
 """The TensorFlow backend. `marl.torch` has the same files, names and order of steps."""
 
+from marl.core.batches import Batch
+from marl.core.models import Target
 from marl.tensorflow.graphs import capturable
+from marl.tensorflow.layers import dense
+from marl.tensorflow.models import Model
+from marl.tensorflow.pieces import (
+    clipped_gain,
+    expected_value,
+    greedy_value,
+    likelihood,
+    mask,
+    mean_of_living,
+    pick,
+    regression_loss,
+    squashed_draw,
+    td_loss,
+)
+
+# isort: split
+# The built-in losses import the names above from here, as a user's do.
+from marl.tensorflow.mappo import mappo_loss
 from marl.tensorflow.mfac import actor_critic_loss, actor_loss
-from marl.tensorflow.mfq import expected_value, greedy_value, mask, pick, q_loss, td_loss
-from marl.tensorflow.ppo import likelihood, ppo_loss
+from marl.tensorflow.mfq import q_loss
+from marl.tensorflow.ppo import ppo_loss
+from marl.tensorflow.qmix import monotonic_mixer, sum_mixer, team_q_loss
+from marl.tensorflow.sac import learned_number, sac_loss
 
 __all__ = [
+    "Batch",
+    "Model",
+    "Target",
     "actor_critic_loss",
     "actor_loss",
     "capturable",
+    "clipped_gain",
+    "dense",
     "expected_value",
     "greedy_value",
+    "learned_number",
     "likelihood",
+    "mappo_loss",
     "mask",
+    "mean_of_living",
+    "monotonic_mixer",
     "pick",
     "ppo_loss",
     "q_loss",
+    "regression_loss",
+    "sac_loss",
+    "squashed_draw",
+    "sum_mixer",
     "td_loss",
+    "team_q_loss",
 ]

@@ -5,7 +5,7 @@ from tensorflow import Tensor
 
 from marl.core.batches import Batch
 from marl.tensorflow.layers import Parameters, dense
-from marl.tensorflow.mfq import mask
+from marl.tensorflow.pieces import mask
 
 
 def types_layer(weights: Parameters, inputs: Batch) -> Tensor:

@@ -1,4 +1,4 @@
-"""The update step, for every loss: weight, sum over replicas, clip, Adam."""
+"""The update step, for every loss: weight, sum over replicas, clip each network, and Adam."""
 
 import math
 from collections.abc import Callable
@@ -11,10 +11,11 @@ from tensorflow import Tensor
 from marl.core.batches import Batch, hide_sparsity, split
 from marl.core.checks import read_loss
 from marl.core.interfaces import Loss, State, Update
+from marl.core.models import SubSpec, Target
 from marl.core.specs import ADAM_BETAS, MOMENTS, STATISTICS, OptimizerSpec, check_weights
 from marl.errors import MarlError, blaming
 from marl.tensorflow.graphs import Compiled
-from marl.tensorflow.networks import Network
+from marl.tensorflow.models import Model
 from marl.tensorflow.tensors import densify
 
 
@@ -22,7 +23,7 @@ class Learner:
     """It needs no seed, since Keras keeps a module's random state among its variables."""
 
     def __init__(
-        self, online: Network, target: Network, loss: Loss, optimizer: OptimizerSpec, seed: int
+        self, online: Model, target: Model, loss: Loss, optimizer: OptimizerSpec, seed: int
     ) -> None:
         self.network, self._target, self._cluster = online, target, online.cluster
         self._loss, self._optimizer = loss, optimizer
@@ -49,6 +50,7 @@ class Learner:
         adam = {
             "rate": learning_rate * math.sqrt(second) / first,
             "epsilon": self._optimizer.epsilon * math.sqrt(second),
+            "decay": learning_rate * self._optimizer.weight_decay,
         }
         with self._cluster.on_device():
             shards = split(batch, self._cluster.devices)
@@ -63,14 +65,14 @@ class Learner:
                 copy.assign(values)
         sums, errors = self._cluster.all_reduce(self._local_sums, shards)
         weight = tf.where(sums[-1] > 0, sums[-1], 1.0)
-        gradients, means = (
-            sums[: len(self._shapes)],
-            tf.stack(sums[len(self._shapes) : -1]) / weight,
-        )
-        norm = tf.linalg.global_norm(gradients) / weight
-        if (limit := self._optimizer.max_grad_norm) is not None:
-            weight = weight * tf.maximum(norm / limit, 1.0)
-        self._adam([gradient * (1 / weight) for gradient in gradients], **adam)
+        gradients = dict(zip(self._shapes, sums, strict=False))
+        means = tf.stack(sums[len(self._shapes) : -1]) / weight
+        norms = [
+            self._descend(prefix, part, weight, gradients, adam)
+            for prefix, part in self.network.model_spec.parts.items()
+            if self.network.parts[prefix].parameters
+        ]
+        norm = tf.norm(tf.stack(norms)) if len(norms) > 1 else norms[0]
         return tf.concat([norm[None], means, errors], 0)
 
     def _local_sums(self, batch: Batch) -> tuple[list[Tensor], Tensor]:
@@ -81,12 +83,13 @@ class Learner:
         )
         with blaming("the loss"):
             with tf.GradientTape() as tape:
-                returned = self._loss(online, self._target.constant, batch)
+                returned = self._loss(online, Target(self._target), batch)
                 losses, errors, figures = read_loss(returned, None, Tensor)
-                if online.code.estimator_loss:
-                    losses += online.code.estimator_loss(online.estimator_weights, batch["now"])
-                while online.module and online.module.penalties:
-                    losses += tf.cast(online.module.penalties.pop(), losses.dtype)
+                if online.members[0].code.estimator_loss:
+                    losses += online.estimator_loss(batch["now"])
+                for module in (network.module for network in online.parts.values()):
+                    while module and module.penalties:
+                        losses += tf.cast(module.penalties.pop(), losses.dtype)
                 loss, weight = tf.reduce_sum(losses * weights), tf.reduce_sum(weights)
             parameters = list(online.parameters.values())
             found = tape.gradient(loss, parameters)
@@ -103,11 +106,28 @@ class Learner:
         parts = [*gradients, loss, *(mean * weight for mean in means), weight]
         return parts, tf.cast(errors, tf.float32)
 
-    def _adam(self, gradients: list[Tensor], rate: Tensor, epsilon: Tensor) -> None:
-        constraints = self.network.module.constraints if self.network.module else {}
-        for name, gradient in zip(self.network.parameters, gradients, strict=True):
-            variables = self.network.parameters[name], *(self._moments[k][name] for k in MOMENTS)
-            for online, mean, variance in self._cluster.copies(*variables):
+    def _descend(
+        self, prefix: str, part: SubSpec, divisor: Tensor, gradients: Batch, adam: Batch
+    ) -> Tensor:
+        """Clip one network's summed gradient, decay its weights and step. Returns the norm."""
+        network = self.network.parts[prefix]
+        own = {name: gradients[prefix + name] for name in network.parameters}
+        norm = tf.linalg.global_norm(list(own.values())) / divisor
+        if (limit := part.max_grad_norm or self._optimizer.max_grad_norm) is not None:
+            divisor = divisor * tf.maximum(norm / limit, 1.0)
+        for parameter in network.parameters.values() if self._optimizer.weight_decay else ():
+            for (copy,) in self._cluster.copies(parameter) if len(parameter.shape) > 1 else ():
+                copy.assign(copy * (1 - part.rate * adam["decay"]))
+        own = {name: gradient * (1 / divisor) for name, gradient in own.items()}
+        self._adam(prefix, own, adam["rate"] * part.rate, adam["epsilon"])
+        return norm
+
+    def _adam(self, prefix: str, gradients: Batch, rate: Tensor, epsilon: Tensor) -> None:
+        network = self.network.parts[prefix]
+        constraints = network.module.constraints if network.module else {}
+        for name, gradient in gradients.items():
+            moments = (self._moments[kind][prefix + name] for kind in MOMENTS)
+            for online, mean, variance in self._cluster.copies(network.parameters[name], *moments):
                 tf.raw_ops.ResourceApplyAdam(
                     var=online.handle,
                     m=mean.handle,

@@ -3,14 +3,22 @@
 import tensorflow as tf
 from tensorflow import Tensor
 
-from marl.core.batches import Batch
-from marl.tensorflow.mfq import expected_value, greedy_value, mask, td_loss
-from marl.tensorflow.networks import Forward, Network
+from marl.tensorflow import (
+    Batch,
+    Model,
+    Target,
+    capturable,
+    expected_value,
+    greedy_value,
+    mask,
+    td_loss,
+)
 
 
+@capturable
 def actor_critic_loss(
-    online: Network,
-    target: Forward,
+    online: Model,
+    target: Target,
     batch: Batch,
     *,
     greedy: bool = False,

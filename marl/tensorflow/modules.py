@@ -35,9 +35,8 @@ class Module:
 
         self._spec, self._activity, self._cluster = spec, f"the network {spec.factory}", cluster
         self._is_plain, self._layer = "plain_module" in spec.quirks, keras.Layer
-        self.penalties: list[
-            Tensor
-        ] = []  # of its regularizers and `add_loss`, when it last learned
+        # Those of its regularizers and `add_loss`, when it last learned.
+        self.penalties: list[Tensor] = []
         if (framework := keras.backend.backend()) != "tensorflow":
             raise MarlError(f"Keras is set to run on {framework}; set KERAS_BACKEND=tensorflow")
         scope = cluster.scope() if is_replicated else nullcontext()
@@ -66,10 +65,15 @@ class Module:
             raise checks.shared_module(spec)
         _IN_USE.update({id(parameter): parameter for parameter in self.parameters.values()})
 
-    def __call__(self, inputs: Batch, training: bool) -> dict[str, Tensor]:
+    def __call__(self, inputs: Batch, training: bool, frozen: bool = False) -> dict[str, Tensor]:
         mode = training and (self._is_plain or not self._spec.is_on_policy)
         own = {name: inputs[name] for name in self._spec.all_inputs}
         with blaming(self._activity):
+            if frozen:
+                module = self._module
+                held = [tf.stop_gradient(variable.value) for variable in module.trainable_variables]
+                rest = [variable.value for variable in module.non_trainable_variables]
+                return checks.as_outputs(module.stateless_call(held, rest, own, training=False)[0])
             outputs = checks.as_outputs(self._module(own, training=mode))
             if training and not self._is_plain:  # now, since its next call clears them
                 self.penalties = [tf.reduce_sum(penalty) for penalty in self._module.losses]

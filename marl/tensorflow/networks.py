@@ -4,7 +4,7 @@ The built-in layers are on plain variables, so that Keras has no say.
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import nullcontext
 
 import numpy as np
@@ -12,6 +12,7 @@ import tensorflow as tf
 from tensorflow import Tensor
 
 from marl.core.batches import Batch, Inputs, pad
+from marl.core.checks import as_outputs
 from marl.core.module_checks import check_copies
 from marl.core.specs import (
     ESTIMATOR,
@@ -26,8 +27,6 @@ from marl.tensorflow.distributed import Cluster
 from marl.tensorflow.graphs import Compiled
 from marl.tensorflow.layers import complete, forward, standardise
 from marl.tensorflow.modules import Module
-
-Forward = Callable[[Batch], dict[str, Tensor]]
 
 
 class Network:
@@ -48,7 +47,7 @@ class Network:
         with cluster.on_device():
             with cluster.scope() if is_replicated else nullcontext():
                 self._own = {name: tf.Variable(array) for name, array in first.items()}
-            self.module, self._shapes = None, spec.shapes
+            self.module, self.shapes = None, spec.shapes
             self.parameters = dict(self._own)
             if code.factory:
                 seed = int(rng.integers(2**31)) if rng else 0
@@ -57,7 +56,7 @@ class Network:
                     twin = Module(code.factory, spec, seed + 1, cluster, is_replicated)
                     check_copies(spec, self.module, twin, Module.ADVICE)
                 self.parameters |= self.module.parameters
-                self._shapes = spec.shapes | self.module.shapes
+                self.shapes = spec.shapes | self.module.shapes
         self.estimator_weights = {n: self.parameters[ESTIMATOR + n] for n in spec.estimator_weights}
         self._predict = Compiled(self._act, cluster, may_capture=True)
         self._read, self._write = (
@@ -66,18 +65,24 @@ class Network:
         if isinstance(weights, Mapping):
             self.set_weights(weights)
 
-    def __call__(self, inputs: Batch, training: bool = True) -> dict[str, Tensor]:
+    def __call__(
+        self, inputs: Batch, training: bool = True, frozen: bool = False
+    ) -> dict[str, Tensor]:
+        """If `frozen`, the gradient reaches the inputs and not the weights."""
+        spec, weights = self.spec, self.parameters
         inputs = inputs.data if isinstance(inputs, Inputs) else inputs
+        if frozen:
+            weights = {name: tf.stop_gradient(weights[name]) for name in spec.shapes}
         if self.code.estimator:
             inputs = inputs | {"mean_action": self.code.estimator(self.estimator_weights, inputs)}
-        spec, weights = self.spec, self.parameters
         inputs = standardise(spec, weights, inputs)
-        outputs = self.module(inputs, training) if self.module else forward(spec, weights, inputs)
+        if self.module:
+            outputs = self.module(inputs, training, frozen)
+        elif self.code.function:
+            outputs = as_outputs(self.code.function(weights, inputs))
+        else:
+            outputs = forward(spec, weights, inputs)
         return complete(spec, weights, outputs)
-
-    def constant(self, inputs: Batch) -> dict[str, Tensor]:
-        """The outputs as in acting: dropout is off, and no gradient flows through them."""
-        return {name: tf.stop_gradient(x) for name, x in self(inputs, training=False).items()}
 
     def predict(self, inputs: Batch) -> dict[str, np.ndarray]:
         with self.cluster.on_device():
@@ -103,7 +108,7 @@ class Network:
             return weights | self.module.get_weights() if self.module else weights
 
     def set_weights(self, weights: Mapping[str, np.ndarray]) -> None:
-        check_weights(self._shapes, weights)
+        check_weights(self.shapes, weights)
         with self.cluster.on_device():
             if self._own:
                 self._write({"vector": flatten(self.spec.shapes, weights)})

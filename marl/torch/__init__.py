@@ -1,20 +1,56 @@
 """The PyTorch backend. `marl.tensorflow` has the same files, names and order of steps."""
 
+from marl.core.batches import Batch
+from marl.core.models import Target
 from marl.torch.graphs import capturable
+from marl.torch.layers import dense
+from marl.torch.models import Model
+from marl.torch.pieces import (
+    clipped_gain,
+    expected_value,
+    greedy_value,
+    likelihood,
+    mask,
+    mean_of_living,
+    pick,
+    regression_loss,
+    squashed_draw,
+    td_loss,
+)
+
+# isort: split
+# The built-in losses import the names above from here, as a user's do.
+from marl.torch.mappo import mappo_loss
 from marl.torch.mfac import actor_critic_loss, actor_loss
-from marl.torch.mfq import expected_value, greedy_value, mask, pick, q_loss, td_loss
-from marl.torch.ppo import likelihood, ppo_loss
+from marl.torch.mfq import q_loss
+from marl.torch.ppo import ppo_loss
+from marl.torch.qmix import monotonic_mixer, sum_mixer, team_q_loss
+from marl.torch.sac import learned_number, sac_loss
 
 __all__ = [
+    "Batch",
+    "Model",
+    "Target",
     "actor_critic_loss",
     "actor_loss",
     "capturable",
+    "clipped_gain",
+    "dense",
     "expected_value",
     "greedy_value",
+    "learned_number",
     "likelihood",
+    "mappo_loss",
     "mask",
+    "mean_of_living",
+    "monotonic_mixer",
     "pick",
     "ppo_loss",
     "q_loss",
+    "regression_loss",
+    "sac_loss",
+    "squashed_draw",
+    "sum_mixer",
     "td_loss",
+    "team_q_loss",
 ]

@@ -6,7 +6,7 @@ from torch import Tensor
 from marl.core.batches import Batch
 from marl.torch.graphs import capturable
 from marl.torch.layers import Parameters, dense
-from marl.torch.mfq import mask
+from marl.torch.pieces import mask
 
 
 @capturable

@@ -6,20 +6,21 @@ import torch
 from torch import Tensor
 
 from marl.core.batches import Batch
-from marl.torch.mfq import mask
-from marl.torch.networks import Forward, Network
+from marl.core.models import Target
+from marl.torch.models import Model
+from marl.torch.pieces import mask
 
 if TYPE_CHECKING:
     from marl.auctions.prices import PriceHead
 
 
-def regression_loss(online: Network, target: Forward, batch: Batch) -> tuple[Tensor, Tensor]:
+def regression_loss(online: Model, target: Target, batch: Batch) -> tuple[Tensor, Tensor]:
     error = online(batch["now"])["values"][:, 0] - batch["target"]
     return error * error, error
 
 
 def bundle_loss(
-    online: Network, target: Forward, batch: Batch, head: "PriceHead"
+    online: Model, target: Target, batch: Batch, head: "PriceHead"
 ) -> tuple[Tensor, Tensor]:
     """An option is a bundle's place on the menu."""
     payments = look_up(price(online(batch["now"])["values"], head), batch["option"])
@@ -28,7 +29,7 @@ def bundle_loss(
 
 
 def entry_fee_loss(
-    online: Network, target: Forward, batch: Batch, head: "PriceHead"
+    online: Model, target: Target, batch: Batch, head: "PriceHead"
 ) -> tuple[Tensor, Tensor]:
     """An option is how many items a buyer takes from the top of her ranking."""
     prices = price(online(batch["now"])["values"], head)

@@ -28,26 +28,29 @@ def forward(spec: NetworkSpec, weights: Parameters, inputs: Batch) -> dict[str, 
         x = stack(name, spec.head_layers if wanted else (), x)
         return {output: dense(weights, output, x) for output in wanted}
 
+    def joined(code: Tensor | None, more: Tensor) -> Tensor:
+        return more if code is None else torch.cat([code, more], -1)
+
     outputs = {}
-    view = (
-        convolve(spec, weights, inputs["observation"])
-        if spec.conv_channels
-        else flat("observation")
-    )
-    code = stack("view", spec.view_layers, view)
+    code: Any = None  # a sub-network may have no observation
+    if spec.conv_channels:
+        code = stack("view", spec.view_layers, convolve(spec, weights, inputs["observation"]))
+    elif "observation" in spec.inputs:
+        code = stack("view", spec.view_layers, flat("observation"))
     if spec.features:
         features = torch.cat([flat(name) for name in spec.features], -1)
-        code = torch.cat([code, stack("features", spec.feature_layers, features)], -1)
+        code = joined(code, stack("features", spec.feature_layers, features))
     if spec.gru_units:
         code = outputs["state"] = gru(weights, code, inputs["present"], inputs["state"])
     blind = code
     if "mean_action" in spec.inputs:
-        code = torch.cat([code, stack("mean", spec.mean_layers, flat("mean_action", 1))], -1)
+        code = joined(code, stack("mean", spec.mean_layers, flat("mean_action", 1)))
     outputs |= head("actor", spec.actor_outputs, code if spec.actor_sees_mean else blind)
     return outputs | head("head", spec.outputs, code)
 
 
 def dense(weights: Parameters, name: str, x: Tensor | Batch) -> Tensor:
+    """Apply the dense layer whose weights are `name`/kernel, of [in, out], and `name`/bias."""
     kernel, bias = weights[f"{name}/kernel"], weights[f"{name}/bias"]
     if isinstance(x, dict):
         return sparse_product(x, kernel).add_(bias)

@@ -1,4 +1,4 @@
-"""The update step, for every loss: weight, sum over replicas, clip, Adam."""
+"""The update step, for every loss: weight, sum over replicas, clip each network, and Adam."""
 
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -12,6 +12,7 @@ from torch.optim.adam import adam
 from marl.core.batches import Batch, hide_sparsity
 from marl.core.checks import read_loss
 from marl.core.interfaces import Loss, State, Update
+from marl.core.models import SubSpec, Target
 from marl.core.specs import (
     ADAM_BETAS,
     MOMENTS,
@@ -23,6 +24,7 @@ from marl.core.specs import (
 )
 from marl.errors import blaming
 from marl.torch.graphs import Compiled, is_capturable
+from marl.torch.models import Model
 from marl.torch.modules import seeded
 from marl.torch.networks import Network
 from marl.torch.tensors import densify
@@ -30,18 +32,21 @@ from marl.torch.tensors import densify
 
 class Learner:
     def __init__(
-        self, online: Network, target: Network, loss: Loss, optimizer: OptimizerSpec, seed: int
+        self, online: Model, target: Model, loss: Loss, optimizer: OptimizerSpec, seed: int
     ) -> None:
         self.network, self._target, self._cluster = online, target, online.cluster
         self._loss, self._optimizer, self._seed = loss, optimizer, seed
         self._shapes = {name: tuple(x.shape) for name, x in online.parameters.items()}
-        size = sum(parameter.numel() for parameter in online.parameters.values())
-        self._moments = {name: online.vector.new_zeros(size) for name in MOMENTS}
-        self._sums = online.vector.new_zeros(0)  # kept, since fresh pages cost more than a copy
-        self._rate, self._count = online.vector.new_zeros(2)  # where a graph can read them
+        self._sizes = [
+            sum(x.numel() for x in own.parameters.values()) for own in online.parts.values()
+        ]
+        zeros = online.members[0].vector.new_zeros
+        self._moments = {name: zeros(sum(self._sizes)) for name in MOMENTS}
+        self._sums = zeros(0)  # kept, since fresh pages cost more than a copy
+        self._rate, self._count = zeros(2)  # where a graph can read them
         self._figures: list[str] = []
         self._updates = 0
-        self._may_draw = not is_capturable(loss, online)
+        self._may_draw = not is_capturable(loss, *online.parts.values())
         self._compiled_step = Compiled(self._step, self._cluster, not self._may_draw)
 
     def update(self, batch: Batch, learning_rate: float) -> Update:
@@ -63,13 +68,19 @@ class Learner:
         for name, values in batch.pop(STATISTICS, {}).items():
             self.network.parameters[name].detach().copy_(values)
         sums, errors = self._local_sums(batch)
-        sums, size = self._cluster.all_reduce(sums), len(self._moments["adam_mean"])
+        sums, size = self._cluster.all_reduce(sums), sum(self._sizes)
         weight = torch.where(sums[-1] > 0, sums[-1], 1.0)
-        gradient, means = sums[:size], sums[size:-1] / weight
-        norm = gradient.dot(gradient).sqrt() / weight
-        if (limit := self._optimizer.max_grad_norm) is not None:
-            weight = weight * (norm / limit).clamp(min=1.0)
-        self._adam(gradient, weight)
+        means, vectors = sums[size:-1] / weight, (sums[:size], *self._moments.values())
+        norms = [
+            self._descend(network, part, weight, *own)
+            for network, part, *own in zip(
+                self.network.parts.values(),
+                self.network.model_spec.parts.values(),
+                *(vector.split_with_sizes(self._sizes) for vector in vectors),
+                strict=True,
+            )
+        ]
+        norm = torch.stack(norms).norm() if len(norms) > 1 else norms[0]
         return {"report": torch.cat([norm[None], means, errors])}
 
     def _local_sums(self, batch: Batch) -> tuple[Tensor, Tensor]:
@@ -79,10 +90,10 @@ class Learner:
             batch, partial(densify, shape=online.spec.inputs.get("observation", ()))
         )
         with torch.enable_grad(), blaming("the loss"):
-            returned = self._loss(online, self._target.constant, batch)
+            returned = self._loss(online, Target(self._target), batch)
             losses, errors, figures = read_loss(returned, len(weights), Tensor)
-            if online.code.estimator_loss:
-                losses = losses + online.code.estimator_loss(online.estimator_weights, batch["now"])
+            if online.members[0].code.estimator_loss:
+                losses = losses + online.estimator_loss(batch["now"])
             loss, weight = losses.dot(weights), weights.sum()
             parameters = list(online.parameters.values())
             gradients = torch.autograd.grad(loss, parameters, materialize_grads=True)
@@ -95,14 +106,26 @@ class Learner:
                 [part.reshape(-1) for part in parts], out=sums
             ), errors.detach().float()
 
-    def _adam(self, gradient: Tensor, divisor: Tensor) -> None:
-        module = self.network.module
-        blocks = [self.network.vector, *(module.parameters.values() if module else ())]
+    def _descend(
+        self, network: Network, part: SubSpec, divisor: Tensor, gradient: Tensor, *moments: Tensor
+    ) -> Tensor:
+        """Clip one network's summed gradient, decay its weights and step. Returns the norm."""
+        norm = gradient.dot(gradient).sqrt() / divisor
+        if (limit := part.max_grad_norm or self._optimizer.max_grad_norm) is not None:
+            divisor = divisor * (norm / limit).clamp(min=1.0)
+        rate = self._rate if part.rate == 1 else self._rate * part.rate
+        for parameter in network.parameters.values() if self._optimizer.weight_decay else ():
+            if parameter.dim() > 1:
+                parameter.detach().mul_(1 - rate * self._optimizer.weight_decay)
+        if len(gradient):
+            self._adam(network, rate, divisor, gradient, *moments)
+        return norm
+
+    def _adam(self, network: Network, rate: Tensor, divisor: Tensor, *vectors: Tensor) -> None:
+        blocks = [network.vector, *(network.module.parameters.values() if network.module else ())]
         blocks = [block.detach().view(-1) for block in blocks if block.numel()]
         sizes = [len(block) for block in blocks]
-        gradients, means, variances = (
-            list(vector.split_with_sizes(sizes)) for vector in (gradient, *self._moments.values())
-        )
+        gradients, means, variances = (list(vector.split_with_sizes(sizes)) for vector in vectors)
         adam(
             blocks,
             gradients,
@@ -115,7 +138,7 @@ class Learner:
             amsgrad=False,
             beta1=ADAM_BETAS[0],
             beta2=ADAM_BETAS[1],
-            lr=self._rate.item() if self._cluster.is_on_cpu else self._rate,
+            lr=rate.item() if self._cluster.is_on_cpu else rate,
             weight_decay=0.0,
             eps=self._optimizer.epsilon,
             maximize=False,

@@ -2,16 +2,13 @@
 
 from torch import Tensor
 
-from marl.core.batches import Batch
-from marl.torch.graphs import capturable
-from marl.torch.mfq import expected_value, greedy_value, mask, td_loss
-from marl.torch.networks import Forward, Network
+from marl.torch import Batch, Model, Target, capturable, expected_value, greedy_value, mask, td_loss
 
 
 @capturable
 def actor_critic_loss(
-    online: Network,
-    target: Forward,
+    online: Model,
+    target: Target,
     batch: Batch,
     *,
     greedy: bool = False,

@@ -66,16 +66,18 @@ class Module:
             parameter.data = parameter.data.contiguous()
         _IN_USE.update({id(parameter): parameter for parameter in self.parameters.values()})
 
-    def __call__(self, inputs: Batch, training: bool) -> dict[str, Tensor]:
+    def __call__(self, inputs: Batch, training: bool, frozen: bool = False) -> dict[str, Tensor]:
         mode = training and (self._is_plain or not self._spec.is_on_policy)
         if any(layer.training != mode for layer in self._live):
             self._module.train(mode)
             for layer in self._frozen:
                 layer.training = False
         # cuDNN has no gradient for a recurrent layer that is not in training mode.
-        needs_own = training and not all(rnn.training for rnn in self._rnns)
+        needs_own = torch.is_grad_enabled() and not all(rnn.training for rnn in self._rnns)
         without_cudnn = [Setting.attribute(torch.backends.cudnn, "enabled", False)] * needs_own
-        with applied(*without_cudnn), blaming(self._activity):
+        held = self.parameters.values() if frozen else ()
+        constant = (Setting.attribute(parameter, "requires_grad", False) for parameter in held)
+        with applied(*without_cudnn, *constant), blaming(self._activity):
             return checks.as_outputs(self._module({n: inputs[n] for n in self._spec.all_inputs}))
 
     def evaluate(self, inputs: Batch) -> Weights:

@@ -1,12 +1,13 @@
 """A network with its weights: the built-in layers or a user's module, after any estimator's."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from marl.core.batches import Batch, Inputs, pad
+from marl.core.checks import as_outputs
 from marl.core.module_checks import check_copies
 from marl.core.specs import (
     ESTIMATOR,
@@ -21,8 +22,6 @@ from marl.torch.distributed import Cluster
 from marl.torch.graphs import Compiled, is_capturable
 from marl.torch.layers import complete, forward, standardise
 from marl.torch.modules import Module
-
-Forward = Callable[[Batch], dict[str, Tensor]]
 
 
 class Network:
@@ -40,7 +39,7 @@ class Network:
         first = spec.initial_weights(rng) if rng else zeros
         with cluster.on_device():
             self.vector = torch.tensor(flatten(spec.shapes, first), device=cluster.device)
-            self.module, self._shapes = None, spec.shapes
+            self.module, self.shapes = None, spec.shapes
             self.parameters = {
                 name: view.detach().requires_grad_()
                 for name, view in unflatten(spec.shapes, self.vector).items()
@@ -52,26 +51,33 @@ class Network:
                     twin = Module(code.factory, spec, seed + 1, cluster)
                     check_copies(spec, self.module, twin, Module.ADVICE)
                 self.parameters |= self.module.parameters
-                self._shapes = spec.shapes | self.module.shapes
+                self.shapes = spec.shapes | self.module.shapes
         self.estimator_weights = {n: self.parameters[ESTIMATOR + n] for n in spec.estimator_weights}
-        self.capturable = is_capturable(self.module, code.estimator, code.estimator_loss)
+        self.capturable = is_capturable(
+            self.module, code.estimator, code.estimator_loss, code.function
+        )
         self._predict = Compiled(self._act, cluster, self.capturable)
         if isinstance(weights, Mapping):
             self.set_weights(weights)
 
-    def __call__(self, inputs: Batch, training: bool = True) -> dict[str, Tensor]:
+    def __call__(
+        self, inputs: Batch, training: bool = True, frozen: bool = False
+    ) -> dict[str, Tensor]:
+        """If `frozen`, the gradient reaches the inputs and not the weights."""
+        spec, weights = self.spec, self.parameters
         inputs = inputs.data if isinstance(inputs, Inputs) else inputs
+        if frozen:
+            weights = {name: weights[name].detach() for name in spec.shapes}
         if self.code.estimator:
             inputs = inputs | {"mean_action": self.code.estimator(self.estimator_weights, inputs)}
-        spec, weights = self.spec, self.parameters
         inputs = standardise(spec, weights, inputs)
-        outputs = self.module(inputs, training) if self.module else forward(spec, weights, inputs)
+        if self.module:
+            outputs = self.module(inputs, training, frozen)
+        elif self.code.function:
+            outputs = as_outputs(self.code.function(weights, inputs))
+        else:
+            outputs = forward(spec, weights, inputs)
         return complete(spec, weights, outputs)
-
-    def constant(self, inputs: Batch) -> dict[str, Tensor]:
-        """The outputs as in acting: dropout is off, and no gradient flows through them."""
-        with torch.no_grad():
-            return self(inputs, training=False)
 
     def predict(self, inputs: Batch) -> dict[str, np.ndarray]:
         # Inference mode is a little faster, but an update cannot use what was made in it: a tensor
@@ -96,7 +102,7 @@ class Network:
             return weights | self.module.get_weights() if self.module else weights
 
     def set_weights(self, weights: Mapping[str, np.ndarray]) -> None:
-        check_weights(self._shapes, weights)
+        check_weights(self.shapes, weights)
         with self.cluster.on_device():
             if self.cluster.is_on_cpu:  # straight into place, since acting does this often
                 flatten(self.spec.shapes, weights, out=self.vector.numpy())

@@ -4,7 +4,7 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
-from functools import partial
+from functools import cache, partial
 from typing import Protocol
 
 import numpy as np
@@ -16,8 +16,9 @@ from marl.callbacks import Dispatcher
 from marl.config.loading import load_config, was_given
 from marl.config.schema import Config, NetworkConfig
 from marl.core.backends import choose_backend, load_backend
-from marl.core.interfaces import Backend, Loop, Network, Placement, State
+from marl.core.interfaces import Backend, Loop, Model, Placement, State
 from marl.core.shards import process_rng
+from marl.core.specs import shapes_of
 from marl.envs.checked import CheckedEnv
 from marl.envs.factories import MAX_SERIAL_GAMES, Factory, Games
 from marl.envs.placement import Stepping
@@ -36,7 +37,7 @@ from marl.system.machine import usable_cores
 from marl.system.memory import require_memory
 from marl.training.loop import GameLoop
 from marl.training.opponents import PolicyMapping
-from marl.training.plans import Plan, describe_teams, plan_agents
+from marl.training.plans import Plan, advise_on_size, describe_teams, plan_agents
 
 _WIDTHS = [
     key for key in NetworkConfig.model_fields if key.endswith(("layers", "channels", "units"))
@@ -47,6 +48,7 @@ class Task(Protocol):
     """The start-up of one kind of run, a game or an auction. `assemble` calls it in this order."""
 
     device: str  # the config's, with "auto" left only where a GPU would be faster
+    advice: str  # for a run that does not fit in memory
     evaluation_games: CheckedEnv | None  # if periodic evaluation must not make its own
     slice: Callable[[], AbstractContextManager[None]]  # surrounds each call of Trainer.train
 
@@ -118,7 +120,9 @@ def assemble(
     task = tasks[config.task]()
     processes = config.replicas if config.backend == "torch" else 1
     needs = task.memory(callbacks) + Counter({f"replicas={config.replicas}": PROCESS_BYTES})
-    spare = require_memory({setting: size * processes for setting, size in needs.items()})
+    spare = require_memory(
+        {setting: size * processes for setting, size in needs.items()}, task.advice
+    )
     if progress and (description := task.describe()):
         say(description)
 
@@ -185,7 +189,10 @@ class GameTask:
         self._teams = self._first_look()
         envs = checkpoint["state"]["trainer"]["envs"] if checkpoint else []
         self._shares = len(envs["shares"]) if isinstance(envs, dict) else 0
-        self._plans = plan_agents(config, self._teams, parts, quirks)
+        self._plans = plan_agents(
+            config, self._teams, parts, quirks, cache(self._games.state_width)
+        )
+        self.advice = advise_on_size(config, self._plans)
         widths = (plan.policy.dense_width(plan.team.observation) for plan in self._plans)
         self.device = config.device_for(max(widths))
         self.evaluation_games: CheckedEnv | None = None
@@ -208,13 +215,18 @@ class GameTask:
         needs = footprint.of_games(self._teams, config.env.games)
         (games,) = needs
         needs[games] *= 2 if config.evaluation.steps else 1
-        for _, policy, experience, algorithm, _ in self._plans:
-            spec = policy.network
-            copies = policy.networks * (footprint.WEIGHT_COPIES + config.self_play.pool_size)
-            length = experience.history if spec.gru_units else 1
-            needs += footprint.of_network(spec, copies, config.learner.batch_size, length)
-            needs += Counter(algorithm.experience.memory(experience))
+        batch_size = config.learner.batch_size
+        for plan in self._plans:
+            spec, experience = plan.policy.network, plan.experience
+            copies = plan.policy.networks * (footprint.WEIGHT_COPIES + config.self_play.pool_size)
+            length = (experience.history if spec.gru_units else 1) * max(plan.model.team_size, 1)
+            needs += footprint.of_network(spec, copies, batch_size, length)
+            for sub in plan.model.subs.values():
+                copies = experience.networks * footprint.WEIGHT_COPIES
+                needs += footprint.of_network(sub.network, copies, batch_size)
+            needs += Counter(plan.algorithm.experience.memory(experience))
             needs[games] += footprint.of_acting(spec, experience.agents)
+            needs[games] += experience.agents * experience.training_bytes
         if config.env.workers != "auto":
             workers = min(config.env.workers, config.env.games)
             needs[f"env.workers={workers}"] = workers * footprint.WORKER_BYTES
@@ -226,6 +238,7 @@ class GameTask:
         config, plans, stack = self._config, self._plans, self._stack
         needed = ("network", "loss" if config.learner.objective else "algorithm")
         own = ("mean_field",) * any(plan.policy.network.estimator_weights for plan in plans)
+        own += ("algorithm",) * any(plan.model.subs for plan in plans)
         self._updating = Updating(config, self.device, self._parts, needed + own, callbacks, stack)
         # The games that `auto` times here stay, beside the workers' own.
         spare_bytes -= footprint.of_games(self._teams, config.env.games).total()
@@ -255,18 +268,19 @@ class GameTask:
         weights_rng: np.random.Generator,
         rng: np.random.Generator,
     ) -> Agent:
-        team, spec, experience, algorithm, mean_field = plan
-        code = self._parts.network_code(spec.network, spec.mean_action, backend.name)
-        networks = [backend.network(spec.network, weights_rng, code) for _ in range(spec.networks)]
+        team, spec, experience, algorithm, mean_field, model, training_inputs = plan
+        code = self._parts.model_code(model, self._config, backend.name)
+        models = [backend.model(model, weights_rng, code) for _ in range(experience.networks)]
         if self._init:
-            self._start_from(self._init, plan, networks)
-        inputs = partial(spec.inputs, team.observation, fixed=backend.cluster.fixes_shapes)
+            self._start_from(self._init, plan, models)
+        inputs = partial(spec.batch_inputs, model, team.observation, backend.cluster.fixes_shapes)
         experiences = [
-            algorithm.experience(experience, network, inputs, backend.cluster, rng)
-            for network in networks
+            algorithm.experience(experience, own, inputs, backend.cluster, rng) for own in models
         ]
+        networks = [network for own in models for network in own.members]
         policy = NetworkPolicy(spec, networks, algorithm, mean_field, self._acting_threads())
-        return Agent(policy, experiences, self._config.exploration, self._config.steps)
+        config = self._config
+        return Agent(policy, experiences, config.exploration, config.steps, training_inputs)
 
     def _acting_threads(self) -> int:
         """The cores, if the run may use spare ones and has no user's layer, which may not share."""
@@ -275,12 +289,13 @@ class GameTask:
         is_built_in = not own_parts(config, ("network", "mean_field"))
         return usable_cores() if config.overlap and is_alone and is_built_in else 1
 
-    def _start_from(self, init: SavedPolicies, plan: Plan, networks: Sequence[Network]) -> None:
+    def _start_from(self, init: SavedPolicies, plan: Plan, models: Sequence[Model]) -> None:
         team = plan.team
         if not init.plays(team) and any(init.plays(other.team) for other in self._plans):
             warnings.warn(f"init has no policy for {team.name}, which starts afresh", stacklevel=1)
             return
-        weights = init.of_like_team(team).weights
+        saved = init.of_like_team(team)
+        weights, networks = saved.weights, [network for own in models for network in own.members]
         if len(weights) > 1 and plan.policy.networks == 1 < len(team.agents):
             raise MarlError(
                 f"init: {init.source} has a network for each agent; set network.sharing=none"
@@ -290,3 +305,13 @@ class GameTask:
                 network.set_weights(weights[index % len(weights)])
         except WeightsError as error:
             raise MarlError(f"init={init.source}: {error}") from error
+        for index, model in enumerate(models if plan.model.subs else ()):
+            subs = saved.subs[index % len(saved.subs)] if saved.subs else {}
+            own = model.get_weights()
+            if shapes_of(plan.model.split(own)[1]) == shapes_of(subs):
+                model.set_weights(own | subs)
+            else:  # as for a mixer of another number of agents
+                names = ", ".join(plan.model.subs)
+                warnings.warn(
+                    f"init has no weights that fit {names}, which start afresh", stacklevel=1
+                )

@@ -59,10 +59,15 @@ class GameLoop:
                 taken += len(view)
         if ended := envs.settle():
             self._report(ended, steps + taken)
+            self._end_episodes(ended.games)
             envs.restart(ended.games, self._mapping.reseat(ended.games, steps, rng))
         envs.log_infos(self._callbacks.averages)
         self._learn(steps)
         return taken
+
+    def _end_episodes(self, games: np.ndarray) -> None:
+        for agent in self._agents.values():
+            agent.end_episodes(games)
 
     def _report(self, ended: Episodes, steps: int) -> None:
         averages, names = self._callbacks.averages, [team.name for team in self._envs.teams]
@@ -95,12 +100,12 @@ class GameLoop:
         self._group.wait()
 
     def export(self) -> State:
-        policies = {
-            name: SavedPolicy(
-                agent.policy.spec, [*map(self._group.newest_weights, self._learners[name])]
-            )
-            for name, agent in self._agents.items()
-        }
+        policies = {}
+        for name, agent in self._agents.items():
+            model = agent.experiences[0].network.model_spec
+            own = [model.split(self._group.newest_weights(n)) for n in self._learners[name]]
+            weights = [each for members, _ in own for each in members]
+            policies[name] = SavedPolicy(agent.policy.spec, weights, [s for _, s in own if s])
         return SavedPolicies(self._envs.teams, policies).to_state()
 
     def load_result(self, result: State) -> Player:
@@ -121,6 +126,8 @@ class GameLoop:
         self._group.set_state(state["group"])
         restore_rng(self._rng, state["rng"], rank)
         if rank == 0:
-            self._envs.set_state(state["envs"])
+            restarted = self._envs.set_state(state["envs"])
         else:  # a checkpoint holds the first process's games only
-            self._envs.restart(np.arange(self._envs.count))
+            self._envs.restart(restarted := np.arange(self._envs.count))
+        if len(restarted):
+            self._end_episodes(restarted)

@@ -2,13 +2,15 @@
 
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from marl.agents.spec import PolicySpec, dense_inputs, network_spec
+from marl.agents.spec import PolicySpec, dense_inputs, model_spec, network_spec
+from marl.agents.training_inputs import TrainingInputs
 from marl.algorithms import Algorithm, ExperienceSpec
 from marl.config.schema import Config, TeamConfig
+from marl.core.models import ALIVE, ModelSpec
 from marl.core.specs import Quirk, Shapes
 from marl.envs.teams import TeamSpec, team_named
 from marl.errors import MarlError, blaming
@@ -25,10 +27,16 @@ class Plan(NamedTuple):
     experience: ExperienceSpec
     algorithm: Algorithm
     mean_field: MeanField | None
+    model: ModelSpec
+    training_inputs: TrainingInputs
 
 
 def plan_agents(
-    config: Config, teams: Sequence[TeamSpec], parts: Parts, quirks: tuple[Quirk, ...]
+    config: Config,
+    teams: Sequence[TeamSpec],
+    parts: Parts,
+    quirks: tuple[Quirk, ...],
+    state_width: Callable[[], int | None],
 ) -> list[Plan]:
     algorithm, settings = parts.algorithm(config.algorithm, config.options), config.mean_action
     if is_own(settings.estimator) and not algorithm.uses_mean_field:
@@ -46,7 +54,16 @@ def plan_agents(
     for team in (team for team in teams if settings_of(config, team).learns):
         parts.require_space(config.algorithm, team.action_space, team.name)
     plans = [
-        _plan(config, teams, index, players.count(team.name), algorithm, mean_field, quirks)
+        _plan(
+            config,
+            teams,
+            index,
+            players.count(team.name),
+            algorithm,
+            mean_field,
+            quirks,
+            state_width,
+        )
         for index, team in enumerate(teams)
         if players[index] == team.name and settings_of(config, team).learns
     ]
@@ -77,6 +94,15 @@ def owners(config: Config, teams: Sequence[TeamSpec]) -> list[str]:
     ]
 
 
+def advise_on_size(config: Config, plans: Sequence[Plan]) -> str:
+    """For a run that does not fit in memory, what could take its teams."""
+    size, other = max((len(plan.team.agents), plan.algorithm.for_crowds) for plan in plans)
+    return (
+        f"{config.algorithm} learns from a whole team at once, here of {size:,} agents; "
+        f"algorithm={other} learns from single agents, and can take a crowd"
+    ) * bool(other)
+
+
 def describe_teams(config: Config, teams: Sequence[TeamSpec]) -> str:
     def role(team: TeamSpec, owner: str) -> str:
         if not (settings := settings_of(config, team)).learns:
@@ -98,6 +124,7 @@ def _plan(
     algorithm: Algorithm,
     mean_field: MeanField | None,
     quirks: tuple[Quirk, ...],
+    state_width: Callable[[], int | None],
 ) -> Plan:
     team, network, is_recurrent = teams[index], config.network, config.network.encoder == "gru"
     algorithm = algorithm.for_space(team.action_space)
@@ -140,6 +167,18 @@ def _plan(
         play=config.play,
         temperature=config.exploration.temperature.end,
     )
+    extras = TrainingInputs(algorithm.training_inputs, teams, sides, state_width)
+    is_joint = algorithm.experience.is_joint
+    if taken := columns.keys() & {*extras.shapes, *[ALIVE] * is_joint}:
+        raise MarlError(
+            f"under {config.algorithm}, an estimator cannot call an input '{taken.pop()}'"
+        )
+    model = ModelSpec(
+        spec,
+        members=policy.networks if is_joint else 1,
+        team_size=len(team.agents) * is_joint,
+        training_inputs=extras.shapes,
+    )
     floats = sum(map(math.prod, columns.values())) + policy.network.gru_units
     experience = ExperienceSpec(
         algorithm=algorithm,
@@ -150,9 +189,12 @@ def _plan(
         history=network.sequence_length if is_recurrent else config.frames.count,
         frame_bytes=team.observation.blank(1).nbytes + 4 * floats + team.actions,
         agents=config.env.games * sides * len(team.agents),
-        networks=policy.networks,
+        networks=policy.networks // model.members,
+        team_size=len(team.agents),
+        training_inputs=extras.shapes,
     )
-    return Plan(team, policy, experience, algorithm, mean_field)
+    model = model_spec(network, algorithm, model, config.backend)
+    return Plan(team, policy, experience, algorithm, mean_field, model, extras)
 
 
 def _warn_of_channels_first(team: TeamSpec) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 
 from marl.core.backends import backend_function
 from marl.core.batches import SparseRows
+from marl.core.models import ModelSpec
 from marl.core.specs import ADAM_BETAS, NetworkSpec, OptimizerSpec
 
 ACTIONS, AGENTS, VIEW, LENGTH, UNITS = 4, 2, (6, 5, 2), 3, 5
@@ -58,7 +59,9 @@ class Case:
     def learner(self, backend):
         """Its target network differs from its online one, so that mixing them up shows."""
         optimizer = OptimizerSpec(max_grad_norm=0.05 * self.scale if self.clipping else None)
-        learner = backend.learner(self.spec, self.weights(0), self.loss_on(backend.name), optimizer)
+        learner = backend.learner(
+            ModelSpec(self.spec), self.weights(0), self.loss_on(backend.name), optimizer
+        )
         learner.set_state(learner.get_state() | {"target": self.weights(100)})
         return learner
 

@@ -11,6 +11,7 @@ from marl.auctions.market import Market
 from marl.auctions.menus import Offers
 from marl.auctions.valuations import members
 from marl.core.backends import backend_function
+from marl.core.models import ModelSpec
 from marl.core.specs import OptimizerSpec
 from tests.helpers import assert_same_weights
 from tests.parity.cases import first_gradient
@@ -25,7 +26,7 @@ def setup(backend, kind, loss):
     weights["values/bias"] += 0.15
     function = backend_function(backend.name, f"fpi:{loss}_loss")
     function = function if loss == "regression" else partial(function, head=market.head)
-    return market, backend.learner(spec, weights, function, OptimizerSpec())
+    return market, backend.learner(ModelSpec(spec), weights, function, OptimizerSpec())
 
 
 def draw(market, network, rng):

@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 
+from marl.core.models import ModelSpec
 from marl.core.specs import NetworkSpec, OptimizerSpec
 from tests.parity.cases import Case, built_in_loss, first_gradient, run_updates, sparse
 
@@ -22,7 +23,7 @@ def table(backend, q, logits=None, *, limit=None, **loss):
     if logits is not None:
         weights["logits/bias"][:] = logits
     loss = built_in_loss(backend.name, "mfq" if logits is None else "mfac", **loss)
-    return backend.learner(spec, weights, loss, OptimizerSpec(max_grad_norm=limit))
+    return backend.learner(ModelSpec(spec), weights, loss, OptimizerSpec(max_grad_norm=limit))
 
 
 def row(legal=None, legal_now=None, *, reward=0.0, discount=0.95, temperature=1.0, weight=1.0):

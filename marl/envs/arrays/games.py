@@ -11,6 +11,7 @@ from marl.envs.arrays.state import from_plain, to_plain
 from marl.envs.arrays.tracking import ACTING, TRUNCATED, Roll
 from marl.envs.batched import BatchedEnv, defines
 from marl.envs.checked import Arrays, CheckedEnv, nothing
+from marl.envs.numbers import read_states
 from marl.envs.teams import TeamSpec, spans_of
 from marl.errors import blaming
 
@@ -65,6 +66,12 @@ class ArrayGames(CheckedEnv):
 
     def edges(self) -> np.ndarray | None:
         return self._layout.renumbered(self._roll.edges())
+
+    def states(self, games: np.ndarray) -> np.ndarray | None:
+        if not defines(self._env, "state") or not callable(self._env.state):
+            return None
+        with blaming("the environment's state"):
+            return read_states(self._env.state(), self.games)[games]
 
     def survivors(self, games: np.ndarray) -> np.ndarray:
         fates = self._layout.by_key(self._roll.fates[games].ravel()).reshape(len(games), -1)

@@ -10,6 +10,7 @@ import numpy as np
 
 from marl.envs.batched import BatchedEnv, Team
 from marl.envs.checked import Arrays
+from marl.envs.padding import UNLISTED, padded, widened, with_unlisted
 from marl.envs.spaces import describe_actions, describe_space, describes
 from marl.envs.teams import Numbered, TeamSpec, action_fields, spans_of
 from marl.errors import MarlError
@@ -45,6 +46,7 @@ class Layout:
     """Moves arrays between a simulator's teams, the `sources`, and a run's, the `specs`.
 
     The run's are the `rosters`, any that a `saved` run listed, and what is left of each source.
+    With `pad`, all that is left is one team, and teammates' spaces may differ in size.
     """
 
     def __init__(
@@ -52,8 +54,9 @@ class Layout:
         sources: Sequence[TeamSpec],
         rosters: Mapping[str, Sequence[str]],
         saved: Sequence[TeamSpec] = (),
+        pad: bool = False,
     ) -> None:
-        self.sources, self._spans = tuple(sources), spans_of(sources)
+        self.sources, self._spans, self._pad = tuple(sources), spans_of(sources), pad
         self._by_name = {team.name: index for index, team in enumerate(sources)}
         self._taken: list[set[int]] = [set() for _ in sources]
         self._picks: list[list[tuple[int, Any]]] = []  # each spec's runs of one source's members
@@ -62,10 +65,15 @@ class Layout:
         for team in saved:
             # What a roster leaves of its namesake is NAME2. Without that, NAME is what was left.
             is_rest = team.name in self._by_name and f"{team.name}2" not in names
+            is_rest = team.name == UNLISTED if pad else is_rest
             is_new = all(team.name != spec.name for spec in specs)
             if is_new and not is_rest and isinstance(team.agents, tuple):
                 free = [agent for agent in team.agents if self._is_free(agent)]
                 specs += [self._roster(team.name, free)] if free else []
+        if pad:
+            free = [agent for team in sources for agent in team.agents if self._is_free(agent)]
+            rest = with_unlisted({spec.name: [] for spec in specs}, free)
+            specs += [self._roster(name, agents) for name, agents in rest.items() if agents]
         self._is_plain = not specs
         for index, (source, taken) in enumerate(zip(sources, self._taken, strict=True)):
             if len(taken) < len(source.agents):
@@ -81,13 +89,13 @@ class Layout:
         if self._is_plain:
             return arrays
         own: list[Any] = list(arrays.values())
-        regrouped: Any = {
-            spec.name: {
-                key: np.concatenate([own[i][key][:, members] for i, members in picks], axis=1)
-                for key in own[0]
-            }
-            for spec, picks in zip(self.specs, self._picks, strict=True)
-        }
+        regrouped: Any = {spec.name: {} for spec in self.specs}
+        for spec, picks in zip(self.specs, self._picks, strict=True):
+            widths = {"observation": spec.observation.blank(0).shape[1], "legal": spec.actions}
+            for key in own[0]:
+                pieces = [own[index][key][:, members] for index, members in picks]
+                pieces = [widened(x, widths[key]) for x in pieces] if key in widths else pieces
+                regrouped[spec.name][key] = np.concatenate(pieces, axis=1)
         return regrouped
 
     def to_sources(self, actions: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
@@ -147,8 +155,10 @@ class Layout:
             if not picks or picks[-1][0] != index:
                 picks.append((index, []))
             picks[-1][1].append(member)
+        self._picks.append(picks)
+        if self._pad and picks:
+            return padded(name, agents, [self.sources[i] for i, members in picks for _ in members])
         kinds = {replace(self.sources[index], name=name, agents=()) for index, _ in picks}
         if len(kinds) != 1:
-            raise MarlError(f"team {name} needs agents who all have the same spaces")
-        self._picks.append(picks)
+            raise MarlError(f"team {name} needs agents who all have the same spaces, or env.pad")
         return replace(kinds.pop(), agents=tuple(agents))

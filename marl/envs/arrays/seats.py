@@ -11,6 +11,7 @@ from marl.envs.arrays.layout import Layout
 from marl.envs.arrays.reading import by_team
 from marl.envs.arrays.tracking import ACTING, WAITING, Roll
 from marl.envs.numbers import as_numbers
+from marl.envs.padding import unpadded
 from marl.envs.population import Population
 from marl.envs.teams import Numbered, TeamSpec, TeamView, spans_of
 from marl.errors import MarlError
@@ -46,9 +47,10 @@ class ArraySeats:
         trained = [team.name for team in saved]
         # `neighbours` count by the simulator's order of teams, which its results may not keep.
         order = [team.agents.prefix for team in saved if isinstance(team.agents, Numbered)]
+        order += [agent.rpartition("_")[0] for team in saved for agent in team.unpadded]
         names = sorted(agents, key=order.index) if agents.keys() <= set(order) else agents
         sources = [_source(saved, name, agents[name]) for name in names]
-        self._layout = layout = Layout(sources, {}, saved)
+        self._layout = layout = Layout(sources, {}, saved, pad=any(team.sizes for team in saved))
         self.teams = layout.specs
         if [team.name for team in self.teams] != trained:
             raise MarlError(
@@ -123,4 +125,7 @@ def _source(saved: Sequence[TeamSpec], name: str, agents: int) -> TeamSpec:
     if not (kin := [*filter(has_its_agents, saved), *(t for t in saved if t.name == name)]):
         known = ", ".join(team.name for team in saved)
         raise MarlError(f"{name} is none of the run's teams ({known})")
-    return replace(kin[0], name=name, agents=Numbered(name, agents))
+    sizes = [size for agent, size in kin[0].unpadded.items() if agent.rpartition("_")[0] == name]
+    return replace(
+        unpadded(kin[0], sizes[0]) if sizes else kin[0], name=name, agents=Numbered(name, agents)
+    )

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 _PACKAGE = "magent2.environments."
+HEALTH = 2  # the channel of a view that shows one's own team's
 
 
 def is_magent(env: Any) -> bool:
@@ -41,6 +42,21 @@ def positions_of(env: Any, agents: Sequence[Any], given: list[Any]) -> list[Any]
     if is_magent(core) or (has_engine(core) and all(own is None for own in given)):
         return list(map(positions(core).get, agents))
     return given
+
+
+def state(env: Any) -> np.ndarray:
+    """The map as [x, y, 2 × teams]: each team's presence and health.
+
+    The wrapper's own `state()` raises once a team is empty.
+    """
+    engine, size = env.env, env.map_size
+    planes = np.zeros((size, size, 2 * len(env.handles)), np.float32)
+    for index, handle in enumerate(env.handles):
+        if engine.get_num(handle):
+            view, (x, y) = engine.get_observation(handle)[0], engine.get_pos(handle).T
+            planes[x, y, 2 * index] = 1
+            planes[x, y, 2 * index + 1] = view[:, view.shape[1] // 2, view.shape[2] // 2, HEALTH]
+    return planes
 
 
 def render(env: Any) -> Any:

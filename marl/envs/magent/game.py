@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from marl.envs.magent import codes
-from marl.envs.magent.engine import headcount, render
+from marl.envs.magent.engine import headcount, render, state
 from marl.envs.magent.mirror import MINIMAPS, POSITION_FEATURES
 from marl.envs.magent.specs import MAgentObservation, MAgentTeam, describe
 from marl.envs.observations import ObservationSpec
@@ -61,6 +61,9 @@ class MAgentGame:
 
     def edges(self) -> None:
         """MAgent has no graph."""
+
+    def state(self) -> np.ndarray:
+        return state(self.env)
 
     def figures(self) -> Figures:
         return {}

@@ -15,6 +15,10 @@ class WrappedMAgentGame(ParallelGame):
         self._standing = set(engine.positions(self._core))
         return super().survivors()
 
+    def state(self) -> Any:
+        is_own = not type(self._core).state.__module__.startswith("magent2.")
+        return super().state() if is_own else engine.state(self._core)
+
     def render(self) -> Any:
         return engine.render(self.env)
 

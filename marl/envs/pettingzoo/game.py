@@ -1,6 +1,7 @@
 """Any PettingZoo parallel environment: the place where dicts become arrays."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -22,9 +23,10 @@ class ParallelGame:
         rosters: Mapping[str, Sequence[str]] | None = None,
         saved: Sequence[TeamSpec] = (),
         channels_first: bool = False,
+        pad: bool = False,
     ) -> None:
         self.env = env
-        self.teams = describe(env, rosters or {}, saved, channels_first)
+        self.teams = describe(env, rosters or {}, saved, channels_first, pad)
         by_name = {str(agent): agent for agent in env.possible_agents}
         self._rosters = [[by_name[name] for name in team.agents] for team in self.teams]
         everyone = [agent for roster in self._rosters for agent in roster]
@@ -80,6 +82,11 @@ class ParallelGame:
             return None
         return reading.read_edges(self._seeing, self._infos, self._numbers)
 
+    def state(self) -> Any:
+        with suppress(NotImplementedError):  # as PettingZoo's base class raises
+            return self.env.state() if callable(getattr(self.env, "state", None)) else None
+        return None
+
     def figures(self) -> Figures:
         figures: Figures = {}
         for key, info in self._told.items():
@@ -127,14 +134,15 @@ class ParallelGame:
             self._seeing += own
             self._infos += told
             self._placed |= {a: i for a, i in zip(own, told, strict=True) if POSITION_KEY in i}
+            rows, legal = reading.read_team(team, own, seen, told)
             steps.append(
                 TimeStep(
                     members=np.array(members, np.int64),
-                    observations=_spread(reading.read_observations(team, own, seen), terminated),
+                    observations=_spread(rows, terminated),
                     rewards=reading.read_rewards(agents, rewards),
                     terminated=terminated,
                     truncated=np.array([agent in cut for agent in agents], bool),
-                    legal=_spread(reading.read_masks(team.actions, own, seen, told), terminated),
+                    legal=_spread(legal, terminated),
                 )
             )
         return steps

@@ -13,6 +13,7 @@ import numpy as np
 from marl.core.specs import Shape
 from marl.envs.numbers import MASK_KEY, as_numbers, misfit, same_layout
 from marl.envs.observations import INNER_KEY, leaf_name, own_key
+from marl.envs.padding import by_size
 from marl.envs.teams import TeamSpec
 from marl.errors import MarlError
 
@@ -79,6 +80,21 @@ def read_rewards(agents: Sequence[Any], rewards: ByAgent) -> np.ndarray:
             raise MarlError(f"the reward of {agents[row]} must be one number, got {reward!r}")
         earned[row] = own.item()
     return earned
+
+
+def read_team(
+    team: TeamSpec, agents: Sequence[Any], observations: Sequence[Any], infos: Sequence[ByAgent]
+) -> tuple[np.ndarray, np.ndarray]:
+    """A row of observation and a mask for each agent, padded if the team is."""
+    if not team.sizes:
+        rows = read_observations(team, agents, observations)
+        return rows, read_masks(team.actions, agents, observations, infos)
+    rows, legal = team.observation.blank(len(agents)), np.zeros((len(agents), team.actions), bool)
+    for kind, places in by_size(team, agents):
+        own = ([column[place] for place in places] for column in (agents, observations, infos))
+        seen, allowed = read_team(kind, *own)
+        rows[places, : seen.shape[1]], legal[places, : kind.actions] = seen, allowed
+    return rows, legal
 
 
 def read_observations(

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from marl.core.actions import ActionSpace
 from marl.envs.observations import ObservationSpec
+from marl.envs.padding import padded, with_unlisted
 from marl.envs.spaces import describe_actions, describe_space, describes
 from marl.envs.teams import TeamSpec, action_fields, stem
 from marl.errors import MarlError, suggest
@@ -20,11 +21,16 @@ class _Kind(NamedTuple):
 
 
 def describe(
-    env: Any, rosters: Mapping[str, Sequence[str]], saved: Sequence[TeamSpec], channels_first: bool
+    env: Any,
+    rosters: Mapping[str, Sequence[str]],
+    saved: Sequence[TeamSpec],
+    channels_first: bool,
+    pad: bool,
 ) -> tuple[TeamSpec, ...]:
     """The given teams, then one for each name and pair of spaces among the other agents.
 
     A saved team keeps its agents and its reading of observations, wherever the spaces still fit.
+    With `pad`, the other agents are one team, and teammates' spaces may differ in size.
     """
     if not getattr(env, "possible_agents", None):
         raise MarlError("the environment must list its agents in `possible_agents`")
@@ -39,8 +45,14 @@ def describe(
             team.space,
         ) and describes(team.observation, env.observation_space(ids[agent]))
 
-    teams = _check(rosters, kinds)
+    teams = _check(rosters, kinds, pad)
     listed = {agent for agents in teams.values() for agent in agents}
+    if pad:
+        teams = with_unlisted(teams, [agent for agent in kinds if agent not in listed])
+        each = {agent: TeamSpec(name=agent, agents=(), **kinds[agent]._asdict()) for agent in kinds}
+        return tuple(
+            padded(name, own, [each[agent] for agent in own]) for name, own in teams.items()
+        )
     kept = {
         agent: team.name
         for team in saved
@@ -71,7 +83,7 @@ def _kind(env: Any, agent: Any, channels_first: bool) -> _Kind:
 
 
 def _check(
-    rosters: Mapping[str, Sequence[str]], kinds: Mapping[str, _Kind]
+    rosters: Mapping[str, Sequence[str]], kinds: Mapping[str, _Kind], pad: bool
 ) -> dict[str, list[str]]:
     free = dict(kinds)
     for name, agents in rosters.items():
@@ -80,6 +92,6 @@ def _check(
                 raise MarlError(f"team {name} lists '{agent}': {suggest(agent, kinds)}")
             if free.pop(agent, None) is None:
                 raise MarlError(f"{agent} is listed twice in teams")
-        if len({kinds[agent] for agent in agents}) != 1:
-            raise MarlError(f"team {name} needs agents who all have the same spaces")
+        if not agents or (len({kinds[agent] for agent in agents}) > 1 and not pad):
+            raise MarlError(f"team {name} needs agents who all have the same spaces, or env.pad")
     return {name: list(agents) for name, agents in rosters.items()}

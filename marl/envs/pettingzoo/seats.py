@@ -82,8 +82,7 @@ class NamedSeats:
             team, own = population.teams[index], keys[population.team_of[keys] == index]
             agents = self.agents(own)
             seen = [observations[agent] for agent in agents]
-            legal = reading.read_masks(team.actions, agents, seen, self._infos(own))
-            rows = reading.read_observations(team, agents, seen)
+            rows, legal = reading.read_team(team, agents, seen, self._infos(own))
             population.show(own, index, rows, legal[:, team.action_order])
         seats = np.eye(len(population.teams), dtype=bool)
         return [population.view(seats[None, index], to_act) for index in teams]

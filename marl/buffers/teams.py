@@ -1,0 +1,227 @@
+"""Replay in which a row is one step of a whole team."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from marl.buffers.replay import Sample
+from marl.buffers.storage import AgentTable
+from marl.buffers.trajectories import NONE, TrajectoryReplay
+from marl.core.interfaces import State
+from marl.core.models import ALIVE
+
+Columns = dict[str, np.ndarray]
+
+
+class TeamTrajectories:
+    """Steps of teams of up to `team_size` agents, replayed as [rows, agents, ...].
+
+    A team's reward is the sum of its agents', and its return runs on through deaths and late
+    arrivals until `end`. `capacity` counts teams' steps, `teams` is the most that play at once, and
+    `settings` are a `TrajectoryReplay`'s. The frame columns named in `shared` are the same for all
+    teammates, and are kept once.
+
+    In a sample's `now` and `next`, a column is [rows, agents, history, ...] and a shared one
+    [rows, 1, ...]. `alive`, of [rows, agents], is False for the absent, whose entries are zeros.
+    """
+
+    def __init__(
+        self,
+        capacity: int,
+        team_size: int,
+        *,
+        teams: int,
+        history: int = 1,
+        shared: Sequence[str] = (),
+        expected: int | None = None,
+        **settings: Any,
+    ) -> None:
+        self._size, self._shared = team_size, tuple(shared)
+        # A team's row holds the keys of its agents' rows, which keep each agent's own history.
+        self._steps = TrajectoryReplay(capacity, expected=expected, **settings)
+        spare = 2 * teams * (history + 1)
+        self._agents = _Frames(
+            team_size * (capacity + spare),
+            gamma=1,
+            history=history,
+            expected=expected and team_size * (expected + spare),
+        )
+        # By team: its game while its episode goes on, how many agents are to act again, and the
+        # last frames of those whom a time limit has just stopped.
+        self._tables = {
+            "game": AgentTable(np.array(NONE)),
+            "going": AgentTable(np.array(0)),
+            "stopped": AgentTable(np.full(team_size, NONE)),
+        }
+        self._members = AgentTable(np.array(0))  # by agent
+
+    def __len__(self) -> int:
+        """How many teams' steps can be drawn."""
+        return len(self._steps)
+
+    def add(
+        self,
+        agents: ArrayLike,
+        frames: Mapping[str, np.ndarray],
+        *,
+        games: ArrayLike,
+        members: ArrayLike,
+        action: ArrayLike,
+        reward: ArrayLike,
+        terminated: ArrayLike,
+    ) -> None:
+        """Store one step of all living agents, with a row for each, as `TrajectoryReplay.add` does.
+
+        `members` are their places in their teams. Teammates' numbers in `agents` are consecutive,
+        in the order of those places.
+        """
+        agents, members = np.asarray(agents, np.int64), np.asarray(members, np.int64)
+        action, died, tables = np.asarray(action), np.asarray(terminated, bool), self._tables
+        self._members[agents] = members
+        teams, firsts, rows = self._teams_of(agents)
+        keys = np.full((len(teams), self._size), NONE)
+        keys[rows, members] = self._agents.written + np.arange(len(agents))
+        nothing = np.zeros(len(agents), np.int32)
+        self._agents.add(agents, self._own(frames), action=nothing, reward=nothing, terminated=died)
+        moment = {"keys": keys} | {name: frames[name][firsts] for name in self._shared}
+
+        stopped = tables["stopped"][teams]
+        if (is_cut := (stopped != NONE).any(axis=1)).any():
+            # The step before is valued with the stopped agents still in it, and this one without.
+            last = moment | {"keys": np.maximum(keys, stopped)}
+            self._steps.truncate(teams[is_cut], {name: x[is_cut] for name, x in last.items()})
+            tables["stopped"][teams] = NONE
+
+        actions = np.zeros((len(teams), self._size, *action.shape[1:]), action.dtype)
+        actions[rows, members] = action
+        rewards, goes_on = np.bincount(rows, np.asarray(reward)), np.zeros(len(teams), bool)
+        self._steps.add(teams, moment, action=actions, reward=rewards, terminated=goes_on)
+        tables["game"][teams] = np.asarray(games)[firsts]
+        tables["going"][teams] = np.bincount(rows, ~died)
+        self._keep_shared(teams, moment)
+
+    def truncate(self, agents: ArrayLike, frames: Mapping[str, np.ndarray]) -> None:
+        """Stop these agents at a time limit, with the frames to bootstrap from."""
+        agents, tables = np.asarray(agents, np.int64), self._tables
+        teams, firsts, rows = self._teams_of(agents)
+        keys = self._agents.written + np.arange(len(agents))
+        self._agents.truncate(agents, self._own(frames))
+        tables["stopped"].values[teams[rows], self._members[agents]] = keys
+        tables["going"][teams] -= np.bincount(rows)
+        self._keep_shared(teams, {name: frames[name][firsts] for name in self._shared})
+
+    def abandon(self, agents: ArrayLike) -> None:
+        """Forget these agents' earlier frames, since each begins an episode."""
+        self._agents.abandon(agents)
+
+    def end(self, games: ArrayLike) -> None:
+        """End the episodes of those games. A team that was still playing loses its last step."""
+        self._close(np.flatnonzero(np.isin(self._tables["game"].values, games)))
+
+    def end_before(self, key: int) -> None:
+        """End the episodes of teams that have had no living agent since before that row."""
+        self._close(np.flatnonzero((self.newest != NONE) & (self.newest < key)))
+
+    def sample(self, size: int, *, beta: float = 1.0) -> Sample:
+        """Draw `size` teams' steps with replacement, as `TrajectoryReplay.sample` does."""
+        rows, keys, weights = self._steps.sample(size, beta=beta)
+        rows |= {moment: self._spread(rows[moment]) for moment in ("now", "next")}
+        rows["discount"] *= rows["next"][ALIVE].any(axis=1)
+        return Sample(rows, keys, weights)
+
+    def update_priorities(self, keys: ArrayLike, errors: ArrayLike) -> None:
+        """Set priorities from the errors of teams' steps."""
+        self._steps.update_priorities(keys, errors)
+
+    @property
+    def written(self) -> int:
+        """The rows added so far, and so the next one's key."""
+        return self._steps.written
+
+    @property
+    def newest(self) -> np.ndarray:
+        """The key of each team's latest step, or -1 if its episode is over."""
+        return self._steps.newest
+
+    def read(self, name: str, keys: np.ndarray) -> np.ndarray:
+        """One column of the rows with those keys, as `TrajectoryReplay.read` gives it, or `alive`.
+
+        Each episode ends in a row with no action. If nobody is alive in it, its value is 0.
+        """
+        if name in ("action", "reward", "terminated", "following", *self._shared):
+            return self._steps.read(name, keys)
+        own = self._steps.read("keys", keys)
+        return own != NONE if name == ALIVE else _blanked(self._agents.read(name, own), own)
+
+    def frames(self, keys: np.ndarray) -> Columns:
+        """The frames of the rows with those keys, like a sample's `now`."""
+        return self._spread(self._steps.frames(keys))
+
+    def get_state(self) -> State:
+        """The buffer's whole state, for a checkpoint. Its arrays are not copies."""
+        return {
+            "steps": self._steps.get_state(),
+            "agents": self._agents.get_state(),
+            "members": self._members.values,
+            "tables": {name: table.values for name, table in self._tables.items()},
+        }
+
+    def set_state(self, state: State) -> None:
+        """Restore what `get_state` returned."""
+        self._steps.set_state(state["steps"])
+        self._agents.set_state(state["agents"])
+        self._members.values = state["members"].copy()
+        for name, values in state["tables"].items():
+            blank = AgentTable(np.zeros(values.shape[1:], values.dtype))
+            self._tables.setdefault(name, blank).values = values.copy()
+
+    def _teams_of(self, agents: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """A number for each of their teams, its first row, and each row's place among the teams."""
+        numbers = (agents - self._members[agents]) // self._size
+        return np.unique(numbers, return_index=True, return_inverse=True)
+
+    def _own(self, frames: Mapping[str, np.ndarray]) -> Columns:
+        return {name: column for name, column in frames.items() if name not in self._shared}
+
+    def _keep_shared(self, teams: np.ndarray, moment: Columns) -> None:
+        for name in self._shared:
+            blank = AgentTable(np.zeros_like(moment[name][0]))
+            self._tables.setdefault(name, blank)[teams] = moment[name]
+
+    def _close(self, teams: np.ndarray) -> None:
+        tables = self._tables
+        if len(over := teams[tables["going"][teams] == 0]):
+            last = {name: tables[name][over] for name in self._shared}
+            self._steps.truncate(over, {"keys": tables["stopped"][over]} | last)
+        self._steps.abandon(teams)
+        tables["game"][teams] = tables["stopped"][teams] = NONE
+
+    def _spread(self, moment: Columns) -> Columns:
+        keys = moment["keys"][:, 0]
+        frames = self._agents.frames(np.where(keys == NONE, self._agents.written - 1, keys).ravel())
+        own = {n: _blanked(x.reshape(*keys.shape, *x.shape[1:]), keys) for n, x in frames.items()}
+        return own | {name: moment[name] for name in self._shared} | {ALIVE: keys != NONE}
+
+
+def _blanked(column: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    column[keys == NONE] = 0
+    return column
+
+
+class _Frames(TrajectoryReplay):
+    """Agents' rows, which are read by key and never drawn."""
+
+    def _close_oldest(self, count: int) -> None:
+        pass
+
+    def _open(self, keys: np.ndarray) -> None:
+        pass
+
+    def get_state(self) -> State:
+        return {"ring": self._ring.get_state(), "latest": self._latest.values}
+
+    def set_state(self, state: State) -> None:
+        self._ring.set_state(state["ring"])
+        self._latest.values = state["latest"].copy()

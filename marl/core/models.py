@@ -1,0 +1,164 @@
+"""A model: all the networks that one learner trains together, on one loss."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from marl.core.batches import Batch, Inputs
+from marl.core.specs import NetworkCode, NetworkSpec, Shapes, Weights, check_weights
+from marl.errors import MarlError, suggest
+
+_Network = TypeVar("_Network", bound=Any)
+
+TRAINING_INPUTS = ("global_state", "joint_observation")
+ALIVE = "alive"  # in a team's inputs, the mask of the living
+SUB = "sub/"  # begins the names of a sub-network's weights
+
+
+@dataclass(frozen=True, kw_only=True)
+class SubSpec:
+    """A network that only training uses, and how its steps differ from the policy's."""
+
+    network: NetworkSpec
+    rate: float = 1.0  # times the learning rate
+    max_grad_norm: float | None = None  # None for the policy's limit
+
+
+@dataclass(frozen=True)
+class ModelSpec:
+    """A policy network, or one for each of a team's `members`, and any sub-networks by name."""
+
+    policy: NetworkSpec
+    members: int = 1
+    team_size: int = 0  # the agents in a row, if a row of a batch is a whole team's step
+    training_inputs: Shapes = field(default_factory=dict)
+    subs: dict[str, SubSpec] = field(default_factory=dict)
+
+    @property
+    def available(self) -> Shapes:
+        """The shape of each input that a sub-network can read, for one agent or one team."""
+        memory = {"state": (self.policy.gru_units,)} if self.policy.gru_units else {}
+        alive = {ALIVE: (self.team_size,)} if self.team_size else {}
+        return self.policy.inputs | memory | self.training_inputs | alive
+
+    @property
+    def parts(self) -> dict[str, SubSpec]:
+        """Each network by the prefix of its weights' names, with the policy's first."""
+        prefixes = [f"agent{n}/" for n in range(self.members)] if self.members > 1 else [""]
+        own = dict.fromkeys(prefixes, SubSpec(network=self.policy))
+        return own | {f"{SUB}{name}/": sub for name, sub in self.subs.items()}
+
+    def split(self, weights: Weights) -> tuple[list[Weights], Weights]:
+        """A model's weights as those of each policy network, and those of the sub-networks."""
+        subs = {n: x for n, x in weights.items() if self.subs and n.startswith(SUB)}
+        rest = {name: x for name, x in weights.items() if name not in subs}
+        return [under(prefix, rest) for prefix in list(self.parts)[: self.members]], subs
+
+
+class ModelCode(NamedTuple):
+    """The functions that a ModelSpec refers to."""
+
+    policy: NetworkCode = NetworkCode()
+    subs: Mapping[str, NetworkCode] = {}
+
+
+def under(prefix: str, weights: Mapping[str, np.ndarray]) -> Weights:
+    """The weights whose names begin so, by the rest of their names."""
+    return {n.removeprefix(prefix): x for n, x in weights.items() if n.startswith(prefix)}
+
+
+class Networks(Generic[_Network]):
+    """The part of a backend's Model that needs no tensors. `make` builds one network."""
+
+    def __init__(
+        self,
+        spec: ModelSpec,
+        weights: Weights | np.random.Generator,
+        code: ModelCode,
+        make: Callable[[NetworkSpec, Any, NetworkCode], _Network],
+    ) -> None:
+        self.model_spec, self.spec = spec, spec.policy
+        codes = [code.policy] * spec.members + [code.subs[name] for name in spec.subs]
+        self.parts: dict[str, _Network] = {}
+        for (prefix, part), own_code in zip(spec.parts.items(), codes, strict=True):
+            own: Any = weights
+            if isinstance(weights, Mapping):
+                own = under(prefix, weights) if prefix else spec.split(weights)[0][0]
+            self.parts[prefix] = make(part.network, own, own_code)
+        networks = list(self.parts.values())
+        self.members = networks[: spec.members]
+        self.subs = dict(zip(spec.subs, networks[spec.members :], strict=True))
+        self.cluster = networks[0].cluster
+        self.parameters = self._merged(lambda network: network.parameters)
+        self._shapes = self._merged(lambda network: network.shapes)
+
+    def get_weights(self) -> Weights:
+        """Copies of all networks' weights. A sub-network's names begin with sub/NAME/."""
+        return self._merged(lambda network: network.get_weights())
+
+    def set_weights(self, weights: Mapping[str, np.ndarray]) -> None:
+        """Take weights of the names and shapes that `get_weights` gives."""
+        if len(self.parts) == 1:
+            self.members[0].set_weights(weights)
+            return
+        check_weights(self._shapes, weights)
+        for prefix, network in self.parts.items():
+            network.set_weights({name: weights[prefix + name] for name in network.shapes})
+
+    def follow(self, other: "Networks[_Network]", tau: Any) -> None:
+        """Move a share `tau` of the way to the other's weights."""
+        for prefix, network in self.parts.items():
+            network.follow(other.parts[prefix], tau)
+
+    def _merged(self, read: Callable[[_Network], Mapping[str, Any]]) -> dict[str, Any]:
+        return {p + name: x for p, own in self.parts.items() for name, x in read(own).items()}
+
+    def _alone(self, inputs: Batch) -> _Network:
+        """The policy network, for inputs with a row for each agent."""
+        if len(self.members) > 1 or (self.model_spec.team_size and ALIVE in inputs):
+            raise MarlError("this batch holds whole teams, so call `team(inputs)` on the network")
+        return self.members[0]
+
+    def _of_agents(self, inputs: Batch) -> Batch:
+        """Those of a team's inputs that have an entry for each agent."""
+        if not self.model_spec.team_size:
+            raise MarlError("`team` needs batches of whole teams, as TeamReplay makes")
+        return {n: x for n, x in inputs.items() if n not in (*TRAINING_INPUTS, ALIVE)}
+
+    def _sub_inputs(self, name: str, inputs: Batch, estimate: Callable[[], Any]) -> Batch:
+        """What that sub-network reads of the inputs. Of a sequence, it is the newest step."""
+        if name not in self.subs:
+            hint = suggest(name, self.subs) if self.subs else "the algorithm has none"
+            raise MarlError(f"there is no sub-network '{name}': {hint}")
+        given, own = inputs.data if isinstance(inputs, Inputs) else inputs, {}
+        for key, shape in self.subs[name].spec.inputs.items():
+            if key == "mean_action" and key not in given and self.spec.estimator_weights:
+                own[key] = estimate()
+            elif key not in given:
+                raise MarlError(f"the sub-network '{name}' was not given its input '{key}'")
+            elif self.spec.gru_units and len(given[key].shape) == len(shape) + 2:
+                own[key] = given[key][:, :, -1] if self.model_spec.team_size else given[key][:, -1]
+            else:
+                own[key] = given[key]
+        return own
+
+
+class Target:
+    """The target networks, as a loss gets them: dropout is off, and no gradient flows."""
+
+    def __init__(self, model: Any) -> None:
+        self._model = model
+
+    def __call__(self, inputs: Batch) -> dict[str, Any]:
+        """The policy's outputs by name, as [rows, width]."""
+        return self._model.detached(lambda: self._model(inputs, training=False))
+
+    def team(self, inputs: Batch) -> dict[str, Any]:
+        """The policy's outputs for whole teams, as [rows, agents, width]."""
+        return self._model.detached(lambda: self._model.team(inputs, training=False))
+
+    def sub(self, name: str, inputs: Batch) -> dict[str, Any]:
+        """The outputs of the sub-network of that name, as [rows, width]."""
+        return self._model.detached(lambda: self._model.sub(name, inputs, frozen=True))

@@ -1,0 +1,42 @@
+"""The loss of multi-agent PPO with a centralised critic (Yu et al. 2022)."""
+
+import tensorflow as tf
+from tensorflow import Tensor
+
+from marl.tensorflow import (
+    Batch,
+    Model,
+    Target,
+    capturable,
+    clipped_gain,
+    likelihood,
+    mean_of_living,
+)
+
+
+@capturable
+def mappo_loss(
+    online: Model,
+    target: Target,
+    batch: Batch,
+    *,
+    clip: float = 0.2,
+    entropy_weight: float = 0.01,
+    value_weight: float = 0.5,
+) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
+    """MAPPO's loss and the critic's error for each team's step, and metrics. -> [B], [B], dict.
+
+    Every living agent's policy is moved by the team's advantage.
+    """
+    now, space, alive = batch["now"], online.spec.action_space, batch["now"]["alive"]
+    taken, entropy = likelihood(space, online.team(now), batch["action"], now.get("legal"))
+    ratio = tf.exp((taken - batch["log_probability"]) * alive)
+    gain = mean_of_living(clipped_gain(ratio, batch["advantage"][:, None], clip), alive)
+    entropy = mean_of_living(entropy, alive)
+    value = online.sub("critic", now)["values"][:, 0]
+    error = (value - batch["return"]) / batch.get("return_scale", 1.0)
+    return (
+        value_weight * error * error - gain - entropy_weight * entropy,
+        error,
+        {"entropy": entropy},
+    )

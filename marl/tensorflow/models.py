@@ -1,0 +1,100 @@
+"""The networks that one learner trains, as its loss sees them."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tensorflow import Tensor
+
+from marl.core.batches import Batch
+from marl.core.models import ALIVE, Networks
+from marl.tensorflow.graphs import Compiled
+from marl.tensorflow.networks import Network
+from marl.tensorflow.pieces import mean_of_living
+
+Outputs = dict[str, Tensor]
+
+
+class Model(Networks[Network]):
+    """The networks that are being trained, which a loss gets as `online`.
+
+    `spec.action_space` is the action space of their team.
+    """
+
+    def __call__(self, inputs: Batch, training: bool = True) -> Outputs:
+        """The policy's outputs by name, as [rows, width]. Dropout is on only if `training`."""
+        return self._alone(inputs)(inputs, training)
+
+    def constant(self, inputs: Batch) -> Outputs:
+        """The policy's outputs as in acting: dropout is off, and no gradient flows through them."""
+        return self.detached(lambda: self(inputs, training=False))
+
+    def team(self, inputs: Batch, training: bool = True) -> Outputs:
+        """The policy's outputs for whole teams, from and to [rows, agents, ...].
+
+        If agents share no network, each is given to its own.
+        """
+        return self._over_team(lambda network, own: network(own, training), inputs)
+
+    def sub(self, name: str, inputs: Batch, frozen: bool = False) -> Outputs:
+        """The outputs of the sub-network of that name, as [rows, width].
+
+        If `frozen`, its weights are held constant, and the gradient reaches only its inputs.
+        """
+
+        def estimate() -> Tensor:
+            mean = self._each(_estimate, inputs)["mean_action"]
+            return tf.stop_gradient(mean) if frozen else mean
+
+        own = self._sub_inputs(name, inputs, estimate)
+        return self.subs[name](own, training=not frozen, frozen=frozen)
+
+    def detached(self, compute: Callable[[], Outputs]) -> Outputs:
+        """The outputs that `compute` returns, as constants through which no gradient flows."""
+        return {name: tf.stop_gradient(x) for name, x in compute().items()}
+
+    def estimator_loss(self, inputs: Batch) -> Tensor:
+        """The loss of a learned mean field for each row. A team's is the mean over its living."""
+        losses = self._each(_estimator_loss, inputs)["loss"]
+        return mean_of_living(losses, inputs[ALIVE]) if self.model_spec.team_size else losses
+
+    def predict(self, inputs: Batch, sub: str | None = None) -> dict[str, np.ndarray]:
+        """The outputs of the policy, or of the sub-network `sub`, from and to numpy arrays."""
+        if sub is None:
+            return self._alone(inputs).predict(inputs)
+        with self.cluster.on_device():
+            return {name: x.numpy() for name, x in self._predict({sub: inputs}).items()}
+
+    @cached_property
+    def _predict(self) -> Compiled:
+        return Compiled(self._call_sub, self.cluster, may_capture=False)
+
+    def _call_sub(self, named: Batch) -> Outputs:
+        ((name, inputs),) = named.items()
+        return self.sub(name, inputs, frozen=True)
+
+    def _each(self, compute: Callable[[Network, Batch], Outputs], inputs: Batch) -> Outputs:
+        is_joint = self.model_spec.team_size
+        return self._over_team(compute, inputs) if is_joint else compute(self.members[0], inputs)
+
+    def _over_team(self, compute: Callable[[Network, Batch], Outputs], inputs: Batch) -> Outputs:
+        inputs, size = self._of_agents(inputs), self.model_spec.team_size
+        if len(self.members) == 1:
+            rows = {name: tf.reshape(x, (-1, *x.shape[2:])) for name, x in inputs.items()}
+            outputs = compute(self.members[0], rows)
+            return {name: tf.reshape(x, (-1, size, *x.shape[1:])) for name, x in outputs.items()}
+        each = [
+            compute(network, {name: x[:, member] for name, x in inputs.items()})
+            for member, network in enumerate(self.members)
+        ]
+        return {name: tf.stack([own[name] for own in each], 1) for name in each[0]}
+
+
+def _estimate(network: Any, inputs: Batch) -> Outputs:
+    return {"mean_action": network.code.estimator(network.estimator_weights, inputs)}
+
+
+def _estimator_loss(network: Any, inputs: Batch) -> Outputs:
+    return {"loss": network.code.estimator_loss(network.estimator_weights, inputs)}

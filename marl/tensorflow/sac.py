@@ -1,0 +1,59 @@
+"""The loss of the soft actor-critic with a learned temperature (Haarnoja et al. 2018)."""
+
+from collections.abc import Callable
+from functools import partial
+
+import tensorflow as tf
+from tensorflow import Tensor
+
+from marl.tensorflow import Batch, Model, Target, capturable, regression_loss, squashed_draw
+
+
+@capturable
+def sac_loss(
+    online: Model,
+    target: Target,
+    batch: Batch,
+    *,
+    target_entropy: float = -1.0,
+    first_temperature: float = 1.0,
+    huber_delta: float | None = None,
+) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
+    """The critics', actor's and temperature's losses summed, the TD error, and metrics. -> [B].
+
+    `batch["noise"]` and `batch["next_noise"]` are standard normal, and shaped like the actions.
+    `target_entropy` is for each dimension of an action.
+    """
+    log_ratio = online.sub("temperature", {})["values"]
+    temperature = first_temperature * tf.stop_gradient(tf.exp(log_ratio))
+
+    outputs = online.constant(batch["next"])
+    action, log_probability = squashed_draw(outputs, batch["next_noise"])
+    value = tf.minimum(*_critics(target.sub, batch["next"], outputs, action))
+    goal = batch["reward"] + batch["discount"] * (value - temperature * log_probability)
+
+    outputs = online(batch["now"])
+    first, second = _critics(online.sub, batch["now"], outputs, batch["action"])
+    critics = sum(regression_loss(q - goal, huber_delta) for q in (first, second)) / 2
+
+    action, log_probability = squashed_draw(outputs, batch["noise"])
+    q = tf.minimum(*_critics(partial(online.sub, frozen=True), batch["now"], outputs, action))
+    actor = temperature * log_probability - q
+    tuning = -log_ratio * tf.stop_gradient(log_probability + target_entropy * online.spec.actions)
+    metrics = {"entropy": -log_probability, "temperature": temperature}
+    return critics + actor + tuning, (first + second) / 2 - goal, metrics
+
+
+@capturable
+def learned_number(weights: Batch, inputs: Batch) -> Tensor:
+    """A sub-network that is one weight, `number`, and has no inputs. -> [1]."""
+    return weights["number"] * 1.0
+
+
+def _critics(
+    sub: Callable[..., Batch], inputs: Batch, outputs: Batch, action: Tensor
+) -> list[Tensor]:
+    """Each critic's Q-value of that action. A recurrent actor lends them its memory."""
+    memory = {"state": tf.stop_gradient(outputs["state"])} if "state" in outputs else {}
+    inputs = inputs | memory | {"action": action}
+    return [sub(name, inputs)["values"][:, 0] for name in ("critic1", "critic2")]
