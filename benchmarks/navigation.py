@@ -58,6 +58,8 @@ def main(python: str) -> None:
             rates.append(peer(python, seed, threads))
         for backend, results in own.items():
             results.append(ours(backend, seed))
+        latest = {name: rows[-1] for name, rows in (theirs | own).items()}
+        print(f"Seed {seed}: {latest}", file=sys.stderr, flush=True)
     for threads, rates in theirs.items():
         print(f"BenchMARL, {threads} thread(s): {[round(rate) for rate in rates]} steps/s")
     for backend, results in own.items():

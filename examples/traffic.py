@@ -75,7 +75,7 @@ class Signals(ParallelEnv):
 
 
 def score(policy, hours=3):
-    """The mean number of cars that stand still, and the cars' mean speed. None is the fixed plan."""
+    """The mean number of standing cars, and the cars' mean speed. None is the fixed plan."""
     env, figures = Signals(fixed_time=policy is None), []
     for hour in range(hours):
         observations, infos = env.reset(seed=hour)
