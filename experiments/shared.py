@@ -23,9 +23,11 @@ class Experiment:
         self._options = parser.parse_args()
         self.out: Path = self._options.out
 
-    def sweep(self, folder: str, preset: str, grid: dict[str, Any], seeds: int) -> list[Path]:
+    def sweep(
+        self, folder: str, config: marl.Config | str, grid: dict[str, Any], seeds: int
+    ) -> list[Path]:
         grid, how = grid | read_grid(self._options.overrides), self._options
-        return marl.sweep(preset, grid, self.out / folder, seeds=seeds, jobs=how.jobs, on=how.on)
+        return marl.sweep(config, grid, self.out / folder, seeds=seeds, jobs=how.jobs, on=how.on)
 
 
 def summary(runs: list[Path], metric: str, unit: float = 1.0) -> str:

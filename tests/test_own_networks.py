@@ -80,9 +80,7 @@ def wide(inputs, actions, backend, width=1):
 
 def test_its_options_are_saved_with_the_run(train, backend_name):
     options = {"options": {"backend": backend_name, "width": 6}}
-    run = train(
-        toy("Toy", backend=backend_name, steps=10, network=options), network=wide
-    )
+    run = train(toy("Toy", backend=backend_name, steps=10, network=options), network=wide)
     assert marl.load_policy(run, network=wide).get_weights()
     with pytest.raises(MarlError, match="widht"):
         train(toy("Toy", "network.options.widht=6", backend=backend_name), network=wide)

@@ -7,7 +7,7 @@ import pytest
 from gymnasium.spaces import Box
 
 import marl
-from examples.custom_mixer import SETTINGS, BentSum, TwoStep
+from examples.custom_mixer import SETTINGS, TwoStep
 from marl.algorithms import MAPPO, QMIX, Step, TeamReplay, TeamRollouts
 from marl.errors import MarlError
 from marl.runs.metrics import read_metrics
@@ -129,14 +129,14 @@ def test_a_step_says_whose_row_is_whose_and_is_still_seven_fields(train):
     assert steps[2]._replace(reward=0).games is steps[2].games
 
 
-@pytest.mark.parametrize(("algorithm", "earned"), [("vdn", 7), ("qmix", 8), (BentSum, 8)])
-def test_the_two_step_game(train, algorithm, earned):
+def test_qmix_solves_the_two_step_game(train):
+    """The example's test shows that VDN does not."""
     layers = {"view_layers": [16], "feature_layers": [8], "head_layers": [32]}
     settings = SETTINGS | {"steps": 10_000, "learner.learning_rate": 0.01, "network": layers}
     config = marl.load_config(backend="torch", **settings)
-    run = train(config, env=TwoStep, algorithm=algorithm)
+    run = train(config, env=TwoStep, algorithm="qmix")
     (result,) = marl.evaluate(run, env=TwoStep, games=1)["results"]
-    assert result["teams"]["agent"]["return"] == earned
+    assert result["teams"]["agent"]["return"] == 8
 
 
 class Aim(Toy):

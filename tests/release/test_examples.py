@@ -50,6 +50,13 @@ def test_the_walkers_find_their_goals_in_a_larger_crowd_too(path, capsys):
     assert distance < 0.3
 
 
+@versions("custom_mixer.py")
+def test_an_own_mixer_finds_the_plan_that_vdn_misses(path, backend_name, capsys):
+    small = ("network.view_layers=[16]", "network.feature_layers=[8]", "network.head_layers=[32]")
+    runpy.run_path(path)["main"](backend_name, "steps=10_000", "learner.learning_rate=0.01", *small)
+    assert capsys.readouterr().out.splitlines() == ["VDN earns 7 of 8", "BentSum earns 8 of 8"]
+
+
 @versions("commute.yaml")
 def test_their_config_trains(path, train):
     assert (
