@@ -7,14 +7,21 @@ import json
 import subprocess
 import sys
 import tempfile
+from collections import defaultdict
+from concurrent.futures import ProcessPoolExecutor
+from itertools import product
+from multiprocessing import get_context
 from pathlib import Path
 from statistics import median
+
+import numpy as np
 
 import marl
 from benchmarks.measure import steps_per_second
 from marl.process import own_process
 
-SEEDS = (1, 2, 3)
+SEEDS, THREADS = (1, 2, 3), (1, 2)
+RETURNS = ("returns", "at random")
 # A frame is one step of one world, which is a step of each of its agents.
 WORK = {"worlds": 512, "agents": 3, "horizon": 50, "rollouts": 12, "epochs": 4, "frames": 512}
 LAYERS = [128, 128, 64]
@@ -22,7 +29,7 @@ LAYERS = [128, 128, 64]
 SCENARIO = {"n_agents": WORK["agents"], "max_steps": 100, "shared_rew": False, "lidar_range": 0.35}
 
 
-def ours(backend: str, seed: int) -> tuple[float, float, float]:
+def ours(backend: str, seed: int, threads: int) -> tuple[float, float, float]:
     """Steps a second, and then the return of the trained team and of a random one."""
     rollout = WORK["worlds"] * WORK["agents"] * WORK["horizon"]
     config = marl.load_config(
@@ -30,6 +37,7 @@ def ours(backend: str, seed: int) -> tuple[float, float, float]:
         backend=backend,
         seed=seed,
         device="cpu",
+        threads=threads,
         steps=WORK["rollouts"] * rollout,
         log_steps=rollout,
         env={"id": "vmas:navigation", "games": WORK["worlds"], "kwargs": SCENARIO},
@@ -43,31 +51,32 @@ def ours(backend: str, seed: int) -> tuple[float, float, float]:
         return steps_per_second(run), team["return"], team["opponent_return"]
 
 
-def peer(python: str, seed: int, threads: int) -> float:
+def peer(python: str, seed: int, threads: int) -> tuple[float]:
     work = json.dumps(WORK | {"layers": LAYERS, "seed": seed, "threads": threads})
     script = Path(__file__).with_name("benchmarl_navigation.py")
     printed = subprocess.run([python, script, work], capture_output=True, text=True, check=True)
-    return json.loads(printed.stdout.splitlines()[-1])["steps_per_second"]
+    return (json.loads(printed.stdout.splitlines()[-1])["steps_per_second"],)
 
 
 def main(python: str) -> None:
-    own_process()
-    theirs, own = {1: [], 2: []}, {"torch": [], "tensorflow": []}
-    for seed in SEEDS:
-        for threads, rates in theirs.items():
-            rates.append(peer(python, seed, threads))
-        for backend, results in own.items():
-            results.append(ours(backend, seed))
-        latest = {name: rows[-1] for name, rows in (theirs | own).items()}
-        print(f"Seed {seed}: {latest}", file=sys.stderr, flush=True)
-    for threads, rates in theirs.items():
-        print(f"BenchMARL, {threads} thread(s): {[round(rate) for rate in rates]} steps/s")
-    for backend, results in own.items():
-        rates, returns, randoms = zip(*results, strict=True)
+    results = defaultdict(list)
+    for seed, threads in product(SEEDS, THREADS):
+        results["BenchMARL", threads].append(peer(python, seed, threads))
+        for backend in ("torch", "tensorflow"):
+            # TensorFlow fixes its threads once it has started, so each run has a new process.
+            with ProcessPoolExecutor(1, get_context("spawn"), own_process) as pool:
+                results[backend, threads].append(pool.submit(ours, backend, seed, threads).result())
+        latest = {name: rows[-1] for (name, own), rows in results.items() if own == threads}
+        print(f"Seed {seed}, {threads} thread(s): {latest}", file=sys.stderr, flush=True)
+    rates = {key: median(row[0] for row in rows) for key, rows in results.items()}
+    best = max(rates["BenchMARL", threads] for threads in THREADS)
+    for (name, threads), rows in sorted(results.items()):
+        each, *returns = zip(*rows, strict=True)
         print(
-            f"marl, {backend}: {[round(rate) for rate in rates]} steps/s, "
-            f"{median(rates) / max(map(median, theirs.values())):.2f} times BenchMARL; "
-            f"returns {[round(own, 2) for own in returns]}, and {randoms[0]:.2f} at random"
+            f"{name}, {threads} thread(s): {[round(rate) for rate in each]} steps/s, "
+            f"{rates[name, threads] / best:.2f} times BenchMARL's best",
+            *(f"{what} {np.round(own, 2)}" for what, own in zip(RETURNS, returns, strict=False)),
+            sep="; ",
         )
 
 

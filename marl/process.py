@@ -1,7 +1,9 @@
 """Whose process this is: marl's own, or that of a program whose settings must be left as found."""
 
+import ctypes
 import logging
 import os
+import platform
 import random
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -9,6 +11,8 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any, NamedTuple, Self, TextIO
 
 TF_ONEDNN, TF_THREADS = "TF_ENABLE_ONEDNN_OPTS", "MARL_TF_INTRA_OP_THREADS"
+# By the variable that a user would set: mallopt's number for it, and our value in bytes.
+MALLOC_OPTIONS = {"MALLOC_TRIM_THRESHOLD_": (-1, 2**28), "MALLOC_MMAP_THRESHOLD_": (-3, 2**25)}
 _is_owned = False
 
 
@@ -16,6 +20,10 @@ def own_process() -> None:
     """Let marl set this process up for good. Call it before a backend is loaded."""
     global _is_owned
     _is_owned = True
+    # Otherwise glibc hands each update's buffers back to the system, and faults them in again.
+    for variable, option in MALLOC_OPTIONS.items():
+        if variable not in os.environ and platform.libc_ver()[0] == "glibc":
+            ctypes.CDLL(None).mallopt(*option)
     # Silence TensorFlow's start-up, unless the user chose a level.
     if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3":
         os.environ.setdefault(TF_ONEDNN, "0")  # its notice ignores the level

@@ -28,8 +28,6 @@ FILES_EACH = 16  # descriptors that one helper takes in the first process
 # A scheduler may send these to every process. The first needs the others in order to save.
 _STOPS = [getattr(signal, f"SIG{n}", signal.SIGINT) for n in ("INT", "TERM", "USR1", "USR2")]
 _OPEN: WeakSet["Worker"] = WeakSet()
-# Otherwise glibc hands each message's buffers back to the system, and faults them in again.
-KEEP_FREED_MEMORY = {"MALLOC_TRIM_THRESHOLD_": str(2**28), "MALLOC_MMAP_THRESHOLD_": str(2**25)}
 
 
 class Refusal(NamedTuple):
@@ -88,7 +86,7 @@ class Worker:
                     [sys.executable, "-P", "-m", module, *map(str, theirs + shared)],
                     stdin=subprocess.DEVNULL,
                     pass_fds=theirs + shared,
-                    env=KEEP_FREED_MEMORY | child_environment(variables),
+                    env=child_environment(variables),
                     start_new_session=True,  # so that it can be ended with whatever it starts
                 )
             on_failure.pop_all()

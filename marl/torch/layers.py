@@ -8,7 +8,7 @@ from torch import Tensor
 
 from marl.core.batches import Batch
 from marl.core.specs import MAX_STANDARDISED, STATISTICS, NetworkSpec
-from marl.torch.tensors import sparse_product
+from marl.torch.tensors import dense_product, sparse_product
 
 Parameters = Mapping[str, Tensor]
 ACTIVATIONS = {"relu": torch.relu_, "tanh": torch.tanh_}
@@ -54,7 +54,7 @@ def dense(weights: Parameters, name: str, x: Tensor | Batch) -> Tensor:
     kernel, bias = weights[f"{name}/kernel"], weights[f"{name}/bias"]
     if isinstance(x, dict):
         return sparse_product(x, kernel).add_(bias)
-    return torch.addmm(bias, x, kernel) if x.dim() == 2 else x @ kernel + bias
+    return dense_product(x, kernel, bias) if x.dim() == 2 else x @ kernel + bias
 
 
 def convolve(spec: NetworkSpec, weights: Parameters, view: Tensor) -> Tensor:
