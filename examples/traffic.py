@@ -14,7 +14,7 @@ from pettingzoo import ParallelEnv
 import marl
 
 SETTINGS = {
-    "steps": 350_000,  # 30 simulated hours
+    "steps": 115_200,  # ten simulated hours
     "env": {"games": 1, "pad": True},  # libsumo holds one simulation in a process
     "mean_action.neighbourhood": "graph",
     "exploration.strategy": "epsilon_greedy",

@@ -1,4 +1,4 @@
-"""QMIX and MAPPO on level-based foraging, after 2 million environment steps, on three fresh seeds."""
+"""QMIX and MAPPO after 2 million steps of level-based foraging, on three fresh seeds."""
 
 from experiments.shared import AT_THE_END, FRESH_SEED, Experiment, summary
 
@@ -9,7 +9,4 @@ if __name__ == "__main__":
     grid = {"algorithm": ALGORITHMS, "seed": FRESH_SEED, "evaluation.games": 500, **AT_THE_END}
     runs = experiment.sweep("foraging", "examples/foraging.yaml", grid, seeds=3)
     for index, algorithm in enumerate(ALGORITHMS):
-        own = runs[index :: len(ALGORITHMS)]
-        print(
-            f"{algorithm}: {summary(own, 'evaluation/score')}; minutes {summary(own, 'seconds', 60)}"
-        )
+        print(f"{algorithm}: {summary(runs[index :: len(ALGORITHMS)], 'evaluation/score')}")
