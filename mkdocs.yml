@@ -15,6 +15,7 @@ nav:
       - Install: install.md
       - Use your own environment: environments.md
       - Write a batched simulator: batched.md
+      - Train traffic signals: traffic.md
       - Score and watch a run: evaluation.md
       - Play the champion: champion.md
       - Export a policy: export.md

@@ -111,8 +111,12 @@ class Parts:
         return read_options(found, options, _OPTIONS["algorithm"])
 
     def require_space(self, name: str, space: ActionSpace, team: str) -> None:
-        if space.kind not in self._find("algorithm", name).spaces:
-            able = next(n for n in ALGORITHMS if space.kind in self._find("algorithm", n).spaces)
+        if space.kind not in (own := self._find("algorithm", name)).spaces:
+            known = {n: self._find("algorithm", n) for n in ALGORITHMS}
+            able = min(
+                (n for n in known if space.kind in known[n].spaces),
+                key=lambda n: known[n].experience.is_joint != own.experience.is_joint,
+            )
             kind = "continuous (Box)" if space.kind == "Box" else space.kind
             raise SpaceError(
                 f"{team}'s actions are {kind}, which {name} cannot take; algorithm={able} can", able

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import torch
+from gymnasium.spaces import Box, Discrete
 from PIL import Image
 
 import marl
@@ -333,3 +334,35 @@ def test_a_crowd_that_threads_share_out_trains_the_same(train, backend_name, mon
     alone, shared = (train(marl.load_config(config, overlap=own)) for own in (False, True))
     assert counts == {1, 3}
     assert_same_weights(weights_of(alone), weights_of(shared))
+
+
+class Ring(marl.BatchedEnv):
+    """Only its reset gives the graph. Its episodes have one step, and action 0 is illegal."""
+
+    def __init__(self, games):
+        self.teams = {"a": marl.Team(3, Box(0, 1, (1,)), Discrete(2))}
+
+    def seen(self, games):
+        return {"observation": np.ones((games, 3, 1)), "legal": np.tile([0, 1], (games, 3, 1))}
+
+    def reset(self, games, seeds):
+        return {"a": self.seen(len(games)) | {"neighbours": [[1], [2], [0]]}}
+
+    def step(self, actions):
+        ones = np.ones(len(actions["a"]))
+        return {
+            "a": self.seen(len(ones)) | {"reward": ones, "terminated": 0 * ones, "truncated": ones}
+        }
+
+
+@pytest.mark.parametrize("games", [None, [0, 1]])
+def test_after_a_reset_old_flags_are_ignored_and_the_graph_is_needed_again(train, games):
+    policy = marl.load_policy(train(config_of("Signs", GRAPH[0], "steps=9"), env=Ring))
+    env = Ring(2)
+    first = env.reset(np.arange(2), None)
+    last = env.step(policy.act_batch(first))
+    policy.reset(games=games)
+    assert (policy.act_batch({"a": last["a"] | first["a"]})["a"] == 1).all()
+    policy.reset(games=games)
+    with pytest.raises(MarlError, match="neighbours"):
+        policy.act_batch(last)

@@ -54,6 +54,7 @@ def test_two_kinds_train_play_and_resume_as_one_team(train, tmp_path):
     assert list(marl.evaluate(run, games=1)["results"][0]["teams"]) == ["agent"]
     policy, env = marl.load_policy(run), TwoKinds()
     observations, _ = env.reset()
+    assert [len(policy.q_values(observations)[own]) for own in ("cat_0", "mouse_0")] == [3, 5]
     while env.agents:
         observations, *_ = env.step(policy.act(observations))  # it checks the actions
     assert Exported(run, tmp_path).facts["unpadded"]["cat_0"] == {"observation": 2, "actions": 3}

@@ -103,3 +103,11 @@ def test_weight_decay_shrinks_kernels_and_spares_biases(backend_name):
 def test_mistakes_are_named(settings, message):
     with pytest.raises(MarlError, match=message):
         learner_with("torch", **settings).update(ROWS)
+
+
+def test_a_function_whose_output_broadcasts_is_refused(backend_name):
+    def square(weights, inputs):
+        return inputs["x"][:, 0] + inputs["x"] * weights["scale"]
+
+    with pytest.raises(MarlError, match=r"'values' of shape \(rows, 1\).*gave shape \(2, 2\)"):
+        learner_with(backend_name, function=lambda backend: square)

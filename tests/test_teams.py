@@ -8,7 +8,7 @@ from gymnasium.spaces import Box
 
 import marl
 from examples.custom_mixer import SETTINGS, TwoStep
-from marl.algorithms import MAPPO, QMIX, Step, TeamReplay, TeamRollouts
+from marl.algorithms import MAPPO, QMIX, Step, SubNetwork, TeamReplay, TeamRollouts
 from marl.errors import MarlError
 from marl.runs.metrics import read_metrics
 from tests.games import Mortal, Toy
@@ -268,3 +268,13 @@ def test_mistakes_are_named(train):
     ]:
         with pytest.raises(MarlError, match=message):
             train(config_of(name, "Toy"), **parts)
+
+
+def test_a_critic_that_forgets_the_agents_axis_is_told(train):
+    class Local(MAPPO):
+        def sub_networks(self, inputs):
+            read = {"observation": inputs["observation"]}
+            return {"critic": SubNetwork(inputs=read, outputs={"values": 1})}
+
+    with pytest.raises(MarlError, match=r"'critic' takes 'observation'.*\[rows, agents, ...\]"):
+        train(config_of("mappo", "Mortal"), algorithm=Local)

@@ -47,22 +47,21 @@ def as_outputs(returned: Any) -> dict[str, Any]:
 
 def check_outputs(spec: NetworkSpec, inputs: Batch, outputs: Batch, tensor: type) -> None:
     rows = len(next(iter(inputs.values())))
+    culprit = f"the network {spec.factory}" if spec.factory else "a sub-network's function"
     for name, width in spec.all_outputs.items():
         if name not in outputs:
             raise MarlError(
-                f"the network {spec.factory} must return a dict with {list(spec.all_outputs)}, "
+                f"{culprit} must return a dict with {list(spec.all_outputs)}, "
                 f"and it gave {list(outputs)}"
             )
         if (found := _describe(outputs[name], tensor)) != f"shape {(rows, width)}":
             raise MarlError(
-                f"the network {spec.factory} must return '{name}' of shape (rows, {width}): "
+                f"{culprit} must return '{name}' of shape (rows, {width}): "
                 f"for {rows} rows {(rows, width)} was expected, and it gave {found}"
             )
     for name, output in outputs.items():
         if not isinstance(output, tensor):
-            raise MarlError(
-                f"the network {spec.factory} gave '{name}' as {_describe(output, tensor)}"
-            )
+            raise MarlError(f"{culprit} gave '{name}' as {_describe(output, tensor)}")
 
 
 def read_loss(returned: Any, rows: int | None, tensor: type) -> tuple[Any, Any, dict[str, Any]]:

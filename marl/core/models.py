@@ -1,5 +1,6 @@
 """A model: all the networks that one learner trains together, on one loss."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -142,6 +143,13 @@ class Networks(Generic[_Network]):
                 own[key] = given[key][:, :, -1] if self.model_spec.team_size else given[key][:, -1]
             else:
                 own[key] = given[key]
+            found = tuple(getattr(own[key], "shape", [None, None]))[1:]  # sparse rows have none
+            if None not in found and math.prod(found) != math.prod(shape):
+                hint = ". In a team's batch, an agent's inputs are [rows, agents, ...]"
+                raise MarlError(
+                    f"the sub-network '{name}' takes '{key}' in rows of {shape}, and was given "
+                    f"rows of {found}" + hint * bool(self.model_spec.team_size)
+                )
         return own
 
 

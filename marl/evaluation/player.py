@@ -67,6 +67,7 @@ class Player:
         self._random = {n for n, own in (teams or {}).items() if own.play.lower() == "random"}
         self._arrays: ArraySeats | None = None
         self.reset()
+        self._was_reset = False  # a new policy may join in mid-episode, where flags count
 
     def reset(self, seed: int | None = None, games: ArrayLike | None = None) -> None:
         """Forget the last episode. Call it before each new one.
@@ -76,7 +77,7 @@ class Player:
         if seed is not None or games is None:
             self._rng = np.random.default_rng(seed)
         if games is None:
-            self._arrays = None
+            self._arrays, self._was_reset = None, True
             if "_named" in vars(self):
                 self._named.forget()
         elif self._arrays:
@@ -97,6 +98,8 @@ class Player:
         sizes = sizes_of(results)
         if self._arrays is None or self._arrays.sizes != sizes:
             self._arrays = ArraySeats(self._teams, sizes)
+            self._arrays.forget(np.arange(sizes[0] * self._was_reset))
+            self._was_reset = False
         players = {team.name: self._player(team) for team in self._arrays.teams}
         unplayed = [name for name, player in players.items() if player is None]
         for team in self._arrays.teams:
@@ -117,7 +120,9 @@ class Player:
         for view in self._named.views(observations, infos, to_act=False):
             own = self._policy(view).q_values(view)
             own = own[:, view.team.action_order] if own.shape[1] == view.team.actions else own
-            values |= dict(zip(self._named.agents(view.keys), own, strict=True))
+            sizes = view.team.unpadded
+            for agent, row in zip(self._named.agents(view.keys), own, strict=True):
+                values[agent] = row[: sizes[str(agent)].actions] if sizes else row
         return values
 
     def get_weights(self) -> Weights:

@@ -12,7 +12,7 @@ import tensorflow as tf
 from tensorflow import Tensor
 
 from marl.core.batches import Batch, Inputs, pad
-from marl.core.checks import as_outputs
+from marl.core.checks import as_outputs, check_outputs, probe
 from marl.core.module_checks import check_copies
 from marl.core.specs import (
     ESTIMATOR,
@@ -23,6 +23,7 @@ from marl.core.specs import (
     flatten,
     unflatten,
 )
+from marl.errors import blaming
 from marl.tensorflow.distributed import Cluster
 from marl.tensorflow.graphs import Compiled
 from marl.tensorflow.layers import complete, forward, standardise
@@ -57,6 +58,11 @@ class Network:
                     check_copies(spec, self.module, twin, Module.ADVICE)
                 self.parameters |= self.module.parameters
                 self.shapes = spec.shapes | self.module.shapes
+            if code.function and spec.inputs:
+                tried = {name: tf.constant(x) for name, x in probe(spec).items()}
+                with blaming("a sub-network's function"):
+                    returned = code.function(self.parameters, tried)
+                check_outputs(spec, tried, as_outputs(returned), Tensor)
         self.estimator_weights = {n: self.parameters[ESTIMATOR + n] for n in spec.estimator_weights}
         self._predict = Compiled(self._act, cluster, may_capture=True)
         self._read, self._write = (

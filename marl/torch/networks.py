@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from marl.core.batches import Batch, Inputs, pad
-from marl.core.checks import as_outputs
+from marl.core.checks import as_outputs, check_outputs, probe
 from marl.core.module_checks import check_copies
 from marl.core.specs import (
     ESTIMATOR,
@@ -18,6 +18,7 @@ from marl.core.specs import (
     flatten,
     unflatten,
 )
+from marl.errors import blaming
 from marl.torch.distributed import Cluster
 from marl.torch.graphs import Compiled, is_capturable
 from marl.torch.layers import complete, forward, standardise
@@ -52,6 +53,13 @@ class Network:
                     check_copies(spec, self.module, twin, Module.ADVICE)
                 self.parameters |= self.module.parameters
                 self.shapes = spec.shapes | self.module.shapes
+            if code.function and spec.inputs:
+                tried = {
+                    name: torch.tensor(x, device=cluster.device) for name, x in probe(spec).items()
+                }
+                with blaming("a sub-network's function"):
+                    returned = code.function(self.parameters, tried)
+                check_outputs(spec, tried, as_outputs(returned), Tensor)
         self.estimator_weights = {n: self.parameters[ESTIMATOR + n] for n in spec.estimator_weights}
         self.capturable = is_capturable(
             self.module, code.estimator, code.estimator_loss, code.function

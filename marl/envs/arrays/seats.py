@@ -62,10 +62,10 @@ class ArraySeats:
             self.teams,
             games,
             lambda: layout.by_key(roll.positions()),
-            lambda: layout.renumbered(roll.edges()),
+            self._edges,
         )
         self._keys = np.arange(roll.fates.size).reshape(games, -1)
-        self._is_new = np.zeros(games, bool)
+        self._is_new, self._has_graph = np.zeros((2, games), bool)
 
     def forget(self, games: np.ndarray) -> None:
         """Those games have been reset, so any flags that their rows still hold are stale."""
@@ -78,6 +78,8 @@ class ArraySeats:
         roll, population = self._roll, self._population
         if not any(key in own for own in results.values() for key in ("terminated", "truncated")):
             roll.fates[roll.fates > ACTING] = WAITING  # as after a reset
+        self._has_graph &= (roll.fates != WAITING).any(axis=1)
+        self._has_graph |= any(own.get("neighbours") is not None for own in results.values())
         arrays = roll.read(results, SOURCE, slice(None), may_end=~self._is_new, is_step=False)
         self._is_new[:] = False
         roll.clear(~(roll.fates == ACTING).any(axis=1))  # it may be reset before the next call
@@ -112,6 +114,16 @@ class ArraySeats:
             for team in self._layout.sources
             if team.name not in unplayed
         }
+
+    def _edges(self) -> np.ndarray | None:
+        edges = self._roll.edges()
+        is_lost = (self._roll.fates == ACTING).any(axis=1) & ~self._has_graph
+        if edges is not None and is_lost.any():
+            raise MarlError(
+                f"game {is_lost.argmax()} has been reset, so {SOURCE} must hold 'neighbours' "
+                "again, for all games"
+            )
+        return self._layout.renumbered(edges)
 
 
 def _source(saved: Sequence[TeamSpec], name: str, agents: int) -> TeamSpec:
