@@ -17,11 +17,13 @@ if __name__ == "__main__":
     experiment = Experiment(__doc__, "spread")
     for agents in (3, 10, 30):
         for algorithm in ALGORITHMS:
-            # QMIX's values are of the team's summed reward, and it does not normalise them.
-            scale = 1 / agents if algorithm == "qmix" else 1
-            own = {"env.kwargs.agents": agents, "learner.reward_scale": scale}
-            config = marl.load_config(algorithm=algorithm, **SETTINGS, **own)
-            runs = experiment.sweep(f"{algorithm}-{agents}", config, {}, seeds=4)
+            own = {"env.kwargs.agents": agents, "algorithm": algorithm}
+            if algorithm in ("iql", "mfq", "qmix"):
+                own["learner.n_step"] = 5  # with 1, QMIX ends below random play among ten agents
+            if algorithm == "qmix":  # it learns the team's summed reward, and does not normalise it
+                own["learner.reward_scale"] = 1 / agents
+            config = marl.load_config(**SETTINGS, **own)
+            runs = experiment.sweep(f"{algorithm}-{agents}", config, {}, seeds=3)
             print(f"{agents} agents, {algorithm}: {summary(runs, 'evaluation/score', agents)}")
             print(f"  seconds: {summary(runs, 'seconds')}", flush=True)
         (result,) = marl.evaluate(runs[0], games=200)["results"]
