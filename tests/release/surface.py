@@ -68,7 +68,8 @@ def snippets():
 
 
 def _parameters(item):
-    if isinstance(item, type) and issubclass(item, Exception):
+    is_alias = get_origin(item) is not None
+    if is_alias or (isinstance(item, type) and issubclass(item, Exception)):
         return []
     found = []
     for p in inspect.signature(item).parameters.values():
