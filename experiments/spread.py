@@ -3,7 +3,7 @@
 import marl
 from experiments.shared import AT_THE_END, FRESH_SEED, Experiment, summary
 
-ALGORITHMS = ("ippo", "mfppo", "mappo", "iql", "mfq", "qmix")
+SIZES = (3, 10, 30)
 SETTINGS = {
     "steps": 600_000,
     "seed": FRESH_SEED,
@@ -12,21 +12,25 @@ SETTINGS = {
     "evaluation.games": 200,
     **AT_THE_END,
 }
+REPLAY = {"learner.n_step": 5}  # with 1, QMIX ends below random play among ten agents
+ALGORITHMS = {
+    "ippo": {},
+    "mfppo": {},
+    "mappo": {},
+    "iql": REPLAY,
+    "mfq": REPLAY,
+    "qmix": REPLAY | {"learner.reward_scale": 0.1},  # it does not normalise the team's sum
+}
 
 if __name__ == "__main__":
     experiment = Experiment(__doc__, "spread")
-    for agents in (3, 10, 30):
-        for algorithm in ALGORITHMS:
-            own = {"env.kwargs.agents": agents, "algorithm": algorithm}
-            if algorithm in ("iql", "mfq", "qmix"):
-                own["learner.n_step"] = 5  # with 1, QMIX ends below random play among ten agents
-            if algorithm == "qmix":  # it learns the team's summed reward, and does not normalise it
-                own["learner.reward_scale"] = 1 / agents
-            config = marl.load_config(**SETTINGS, **own)
-            runs = experiment.sweep(f"{algorithm}-{agents}", config, {}, seeds=3)
-            print(f"{agents} agents, {algorithm}: {summary(runs, 'evaluation/score', agents)}")
-            print(f"  seconds: {summary(runs, 'seconds')}", flush=True)
-        (result,) = marl.evaluate(runs[0], games=200)["results"]
-        print(
-            f"{agents} agents at random: {result['teams']['agent']['opponent_return'] / agents:.1f}"
-        )
+    for algorithm, settings in ALGORITHMS.items():
+        config = marl.load_config(algorithm=algorithm, **SETTINGS, **settings)
+        runs = experiment.sweep(algorithm, config, {"env.kwargs.agents": SIZES}, seeds=3)
+        for index, agents in enumerate(SIZES):
+            own = runs[index :: len(SIZES)]
+            print(f"{algorithm}, {agents} agents: {summary(own, 'evaluation/score', agents)}")
+            print(f"  seconds: {summary(own, 'seconds')}", flush=True)
+    for agents, run in zip(SIZES, runs, strict=False):
+        team = marl.evaluate(run, games=200)["results"][0]["teams"]["agent"]
+        print(f"random play, {agents} agents: {team['opponent_return'] / agents:.1f}")

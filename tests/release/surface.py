@@ -68,8 +68,8 @@ def snippets():
 
 
 def _parameters(item):
-    is_alias = get_origin(item) is not None
-    if is_alias or (isinstance(item, type) and issubclass(item, Exception)):
+    is_constant = not callable(item) or get_origin(item) is not None  # or a type's alias
+    if is_constant or (isinstance(item, type) and issubclass(item, Exception)):
         return []
     found = []
     for p in inspect.signature(item).parameters.values():
