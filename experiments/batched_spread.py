@@ -3,6 +3,9 @@
 A test holds it to mpe2's, step by step from the same seeds.
 """
 
+from collections.abc import Mapping
+from typing import Any
+
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 
@@ -21,14 +24,14 @@ class Spread(marl.BatchedEnv):
         self.time = np.zeros(games, int)
         self.others = np.nonzero(~np.eye(agents, dtype=bool))[1].reshape(agents, -1)
 
-    def reset(self, games, seeds):
+    def reset(self, games: np.ndarray, seeds: np.ndarray) -> dict[str, dict[str, Any]]:
         for game, seed in zip(games, seeds, strict=True):
             drawn = np.random.default_rng(seed).uniform(-1, 1, (2, *self.place.shape[1:]))
             self.place[game], self.landmarks[game] = drawn
         self.velocity[games], self.time[games] = 0, 0
         return {"agent": {"observation": self.observe()[games]}}
 
-    def step(self, actions):
+    def step(self, actions: Mapping[str, np.ndarray]) -> dict[str, dict[str, Any]]:
         to_others = self.to_others()
         gaps = np.linalg.norm(to_others, axis=-1, keepdims=True)
         overlap = MARGIN * np.logaddexp(0, (DIAMETER - gaps) / MARGIN)
@@ -42,13 +45,13 @@ class Spread(marl.BatchedEnv):
         reward = -(uncovered + collisions) / 2
         return {"agent": {"observation": self.observe(), "reward": reward, **ends}}
 
-    def to_others(self):
+    def to_others(self) -> np.ndarray:
         return self.place[:, self.others] - self.place[:, :, None]
 
-    def to_landmarks(self):
+    def to_landmarks(self) -> np.ndarray:
         return self.landmarks[:, None] - self.place[:, :, None]
 
-    def observe(self):
+    def observe(self) -> np.ndarray:
         own, others = np.stack([self.velocity, self.place], axis=2), self.to_others()
         messages = np.zeros_like(others)  # the agents are silent
         parts = np.concatenate([own, self.to_landmarks(), others, messages], axis=2)

@@ -98,7 +98,8 @@ class Player:
         sizes = sizes_of(results)
         if self._arrays is None or self._arrays.sizes != sizes:
             self._arrays = ArraySeats(self._teams, sizes)
-            self._arrays.forget(np.arange(sizes[0] * self._was_reset))
+            if self._was_reset:
+                self._arrays.forget(np.arange(sizes[0]))
             self._was_reset = False
         players = {team.name: self._player(team) for team in self._arrays.teams}
         unplayed = [name for name, player in players.items() if player is None]
