@@ -6,17 +6,18 @@ from experiments.shared import AT_THE_END, FRESH_SEED, Experiment, summary
 SIZES = (3, 10, 30)
 SETTINGS = {
     "steps": 600_000,
-    "seed": FRESH_SEED,
+    "seed": FRESH_SEED + 3,  # the three before it were seen in tuning
     "env.id": "experiments.batched_spread:Spread",
     "env.games": 16,
     "evaluation.games": 200,
     **AT_THE_END,
 }
 REPLAY = {"learner.n_step": 5}  # with 1, QMIX ends below random play among ten agents
+SAMPLED = {"play.temperature": 1}  # its likeliest actions earn far less among ten agents
 ALGORITHMS = {
-    "ippo": {},
-    "mfppo": {},
-    "mappo": {},
+    "ippo": SAMPLED,
+    "mfppo": SAMPLED,
+    "mappo": SAMPLED,
     "iql": REPLAY,
     "mfq": REPLAY,
     "qmix": REPLAY | {"learner.reward_scale": 0.1},  # it does not normalise the team's sum
