@@ -4,10 +4,11 @@ READY := .venv/.ready
 XUANCE := .venv-xuance
 SB3 := .venv-sb3
 BENCHMARL := .venv-benchmarl
+MFGLIB := .venv-mfglib
 # The tests start many processes, each of which would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: train test parity lint docs bench bench-ppo bench-vmas
+.PHONY: train test parity lint docs bench bench-ppo bench-vmas mfglib
 
 train: $(READY)
 	$(BIN)/marl train battle $(ARGS)
@@ -36,6 +37,9 @@ bench-ppo: $(READY) $(SB3)/.ready
 bench-vmas: $(READY) $(BENCHMARL)/.ready
 	$(BIN)/python -m benchmarks.navigation $(BENCHMARL)/bin/python
 
+mfglib: $(MFGLIB)/.ready
+	$(MFGLIB)/bin/python -m experiments.mfglib_answers
+
 $(READY): requirements.txt setup.cfg
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install -q --no-compile -r requirements.txt
@@ -57,4 +61,10 @@ $(SB3)/.ready: benchmarks/sb3-requirements.txt
 $(BENCHMARL)/.ready: benchmarks/benchmarl-requirements.txt
 	$(PYTHON) -m venv $(BENCHMARL)
 	$(BENCHMARL)/bin/pip install -q -c requirements.txt -r $<
+	touch $@
+
+# It pins older versions of packages that the tests need.
+$(MFGLIB)/.ready: experiments/mfglib-requirements.txt
+	$(PYTHON) -m venv $(MFGLIB)
+	$(MFGLIB)/bin/pip install -q -r $< -e .
 	touch $@

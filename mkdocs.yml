@@ -17,6 +17,7 @@ nav:
       - Write a batched simulator: batched.md
       - Train traffic signals: traffic.md
       - Score and watch a run: evaluation.md
+      - Find an equilibrium: equilibria.md
       - Play the champion: champion.md
       - Export a policy: export.md
       - Track a run: trackers.md

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from marl.config.loading import load_config
     from marl.config.schema import Config
     from marl.envs.batched import BatchedEnv, Team
+    from marl.envs.games.modelled import MeanFieldGame
+    from marl.equilibria.api import exploit
     from marl.errors import MarlError
     from marl.evaluation.player import load_policy
     from marl.evaluation.scores import evaluate
@@ -30,10 +32,12 @@ __all__ = [
     "Config",
     "MarlError",
     "MeanField",
+    "MeanFieldGame",
     "Team",
     "Trainer",
     "compare",
     "evaluate",
+    "exploit",
     "export",
     "load_config",
     "load_policy",
@@ -55,8 +59,10 @@ _HOMES = {
     "Config": "config.schema",
     "MarlError": "errors",
     "MeanField": "mean_fields",
+    "MeanFieldGame": "envs.games.modelled",
     "Trainer": "training.trainer",
     "evaluate": "evaluation.scores",
+    "exploit": "equilibria.api",
     "export": "onnx.api",
     "load_config": "config.loading",
     "load_policy": "evaluation.player",

@@ -207,3 +207,10 @@ def mean_actions(view, **settings):
 def read_one(spec, observation):
     team = TeamSpec(name="agent", agents=("agent",), observation=spec, actions=2)
     return read_observations(team, ["agent"], [observation])
+
+
+def small_omd(game, *overrides, **settings):
+    """A brief run of `omd`."""
+    sizes = "env.kwargs.agents=20", "options.rollout_steps=200", "options.epochs=1"
+    own = "algorithm=omd", f"env.id={game}", *sizes
+    return marl.load_config(None, *SMALL_PPO, *own, *overrides, **settings)

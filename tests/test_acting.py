@@ -9,10 +9,12 @@ from hypothesis import strategies as st
 
 import marl
 from marl.algorithms.exploration import choose
+from marl.config.schema import MeanActionConfig
 from marl.envs.pettingzoo.game import ParallelGame
 from marl.envs.serial import SerialGames
 from marl.envs.teams import Scene
 from marl.envs.vector import VectorEnv
+from marl.mean_fields import Crowd
 from tests.games import Mortal
 from tests.helpers import mean_actions
 
@@ -59,6 +61,7 @@ def test_neighbourhoods_match_their_definition(seed, neighbourhood, all_teams):
     together = games[:, None] == games
     linked = together & (rng.random((size, size)) < 0.3)
     positions = rng.integers(-8, 8, (size, 2)).astype(float)
+    seen = np.float32(rng.normal(size=(size, 4)))
     scene = Scene(
         action_counts=counts,
         keys=np.arange(size),
@@ -68,6 +71,8 @@ def test_neighbourhoods_match_their_definition(seed, neighbourhood, all_teams):
         positions=lambda: positions,
         states=None,
         observations=None,
+        seen=lambda: seen,
+        observation_widths=(4, 2, 3),
         edges=lambda: np.argwhere(linked).T.copy(),
     )
     near = together & (np.linalg.norm(positions[:, None] - positions, axis=2) <= 6)
@@ -85,6 +90,14 @@ def test_neighbourhoods_match_their_definition(seed, neighbourhood, all_teams):
             tally = np.bincount(scene.actions[counted], minlength=counts[team])
             expected += list(tally / max(1, counted.sum()))
         assert actual == pytest.approx(expected)
+
+    settings = MeanActionConfig(neighbourhood=neighbourhood, all_teams=all_teams)
+    for row, actual in zip(rows, Crowd(view, settings, {}, rng).mean_observation(), strict=True):
+        expected = []
+        for team in [own, (own + 1) % 3, (own + 2) % 3][: 3 if all_teams else 1]:
+            counted = neighbours[row] & (teams == team) & (np.arange(size) != row)
+            expected += list(seen[counted, : (4, 2, 3)[team]].sum(0) / max(1, counted.sum()))
+        assert actual == pytest.approx(expected, abs=1e-5)
 
 
 @pytest.mark.parametrize(

@@ -50,9 +50,12 @@ class NetworkPolicy:
         self._states = AgentTable(np.zeros(spec.network.gru_units, np.float32))
 
     def act(self, view: TeamView, rng: np.random.Generator) -> np.ndarray:
+        return self.decide(view, rng, self._play).actions
+
+    @property
+    def _play(self) -> Exploration:
         play = self.spec.play
-        exploration = Exploration(play.temperature, play.epsilon, self.spec.temperature)
-        return self.decide(view, rng, exploration).actions
+        return Exploration(play.temperature, play.epsilon, self.spec.temperature)
 
     def decide(
         self, view: TeamView, rng: np.random.Generator, exploration: Exploration, herding: float = 0
@@ -82,6 +85,43 @@ class NetworkPolicy:
         outputs = self._predict(view, frame, self._history(view, remember=False))
         with blaming(self._activity):
             return self.algorithm.values(outputs)
+
+    def probabilities(self, view: TeamView) -> np.ndarray:
+        """The chance that `act` takes each action. It changes nothing."""
+        if self.spec.mean_action and self.spec.mean_action.rounds > 1:
+            raise MarlError(
+                "with mean_action.rounds above 1, an agent's probabilities depend on what the "
+                "others draw in the same step"
+            )
+        own = self.probabilities_at(view, self.frame(view, np.random.default_rng(0)))
+        if inertia := self.spec.inertia:
+            latest = view.scene.actions[view.rows, None] == np.arange(own.shape[1])
+            latest &= True if view.legal is None else view.legal
+            own = own * (1 - inertia * latest.any(axis=1, keepdims=True)) + inertia * latest
+        return own
+
+    def probabilities_at(self, view: TeamView, frame: Columns) -> np.ndarray:
+        """The chance of each action in one draw from that frame."""
+        if obstacle := self.why_no_probabilities():
+            raise MarlError(f"this policy has no probabilities: {obstacle}")
+        outputs = self._predict(view, frame, self._history(view, remember=False))
+        with blaming(self._activity):
+            own = np.asarray(self.algorithm.probabilities(outputs, view.legal, self._play), float)
+        fits = own.shape == (len(view), view.team.actions) and own.min() >= 0
+        choices = view.team.action_space.choices
+        if not (fits and all(np.allclose(own[:, choice].sum(axis=1), 1) for choice in choices)):
+            raise MarlError(f"{self._activity} must give each agent probabilities that sum to 1")
+        return own
+
+    def why_no_probabilities(self) -> str | None:
+        if self.algorithm.space.kind == "Box":
+            return "its actions are a Box"
+        for kind in type(self.algorithm).__mro__:
+            if "probabilities" in vars(kind):
+                break
+            if "act" in vars(kind):
+                return f"{self._activity} defines `act`, and no `probabilities` to match"
+        return None
 
     def frame(self, view: TeamView, rng: np.random.Generator) -> Columns:
         """What a network needs to know of this moment."""

@@ -2,7 +2,7 @@
 
 from marl.algorithms.base import Algorithm
 from marl.algorithms.experience import Columns, Experience, ExperienceSpec, Step
-from marl.algorithms.exploration import Exploration, choose, masked
+from marl.algorithms.exploration import Exploration, chances, choose, masked
 from marl.algorithms.replay import Replay, TeamReplay
 from marl.algorithms.rollouts import Rollouts, TeamRollouts
 from marl.algorithms.sub_networks import SubNetwork
@@ -18,9 +18,13 @@ from marl.core.specs import Shapes, dense_shapes
 # The built-in algorithms import the names above from here, as a user's do.
 from marl.algorithms.mfac import IndependentActorCritic, MeanFieldActorCritic
 from marl.algorithms.mfq import IndependentQ, MeanFieldQ
-from marl.algorithms.ppo import IndependentPPO, MeanFieldPPO
+from marl.algorithms.on_policy import OnPolicy
 from marl.algorithms.qmix import QMIX, VDN
 from marl.algorithms.sac import IndependentSAC, MeanFieldSAC
+
+# isort: split
+from marl.algorithms.omd import OnlineMirrorDescent
+from marl.algorithms.ppo import IndependentPPO, MeanFieldPPO
 
 # isort: split
 from marl.algorithms.mappo import MAPPO
@@ -50,6 +54,8 @@ __all__ = [
     "MeanFieldQ",
     "MeanFieldSAC",
     "Number",
+    "OnPolicy",
+    "OnlineMirrorDescent",
     "Positive",
     "Replay",
     "Rollouts",
@@ -60,6 +66,7 @@ __all__ = [
     "TeamReplay",
     "TeamRollouts",
     "backend_module",
+    "chances",
     "choose",
     "dense_shapes",
     "masked",

@@ -8,7 +8,7 @@ from numpy.random import Generator
 from pydantic import PrivateAttr
 
 from marl.algorithms.experience import Columns, Experience
-from marl.algorithms.exploration import Exploration, choose
+from marl.algorithms.exploration import Exploration, chances, choose
 from marl.algorithms.replay import Replay
 from marl.algorithms.sub_networks import SubNetwork
 from marl.config.schema import LearnerConfig
@@ -126,3 +126,13 @@ class Algorithm(Section):
         scores = self.scores(outputs, scale)
         scores = scores if noise is None else scores + noise
         return choose(scores, legal, rng, temperature=temperature, epsilon=epsilon)
+
+    def probabilities(
+        self, outputs: Columns, legal: np.ndarray | None, exploration: Exploration
+    ) -> np.ndarray:
+        """The probability with which `act` chooses each action. [rows, actions].
+
+        A subclass that changes `act` must change this too, or its policy has no probabilities.
+        """
+        temperature, epsilon, scale, _ = exploration
+        return chances(self.scores(outputs, scale), legal, temperature=temperature, epsilon=epsilon)

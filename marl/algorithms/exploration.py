@@ -49,6 +49,19 @@ def choose(
     return actions
 
 
+def chances(
+    scores: np.ndarray, legal: np.ndarray | None, *, temperature: float, epsilon: float
+) -> np.ndarray:
+    """The probability with which `choose` draws each action. [rows, actions] -> the same."""
+    scores = masked(scores, legal).astype(float)
+    if temperature > 0:
+        odds = np.exp((scores - scores.max(axis=1, keepdims=True)) / temperature)
+    else:
+        odds = np.eye(scores.shape[1])[scores.argmax(axis=1)]
+    own, uniform = (x / x.sum(axis=1, keepdims=True) for x in (odds, scores > -np.inf))
+    return (1 - epsilon) * own + epsilon * uniform
+
+
 def herd_noise(games: np.ndarray, actions: int, rng: np.random.Generator) -> np.ndarray:
     """Standard normal noise for each action, the same for all agents of a game. [N] -> [N, A].
 

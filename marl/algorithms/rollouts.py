@@ -35,7 +35,7 @@ _ROLLOUT = "a rollout (see options.horizon, options.rollout_steps and env.games)
 class Rollouts(Experience):
     """On-policy experience: collects a rollout, computes GAE, and yields epochs of minibatches.
 
-    The algorithm must have the options and the `log_probability` of `MeanFieldPPO`. An agent's
+    The algorithm must have the options and the `log_probability` of `OnPolicy`. An agent's
     newest step has no successor yet, so it only bootstraps this rollout, and is trained on in the
     next. Values come from the algorithm's sub-network `critic`, or else are the policy's `values`.
     """

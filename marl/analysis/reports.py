@@ -1,14 +1,39 @@
-"""Formats evaluations, tournaments and comparisons as text for the terminal."""
+"""Formats evaluations, exploitability, tournaments and comparisons as text for the terminal."""
 
 from itertools import combinations
 
 from marl.evaluation.scores import Record
 
 
+def _heading(result: Record) -> str:
+    unfinished = f" of {result['total_steps']:,}" * (result["steps"] < result["total_steps"])
+    return f"{result['run']} at step {result['steps']:,}{unfinished}"
+
+
+def describe_exploitability(result: Record) -> str:
+    notes = (f"note: {note}" for note in result["notes"])
+    return "\n".join([_heading(result), describe_gains(result), *notes])
+
+
+def describe_gains(result: Record) -> str:
+    """A line for each team's exploitability."""
+    lines = []
+    for name, own in result["teams"].items():
+        figure = f"{own['exploitability']:.3g}"
+        if result["method"] == "exact":
+            figure += f", exact for an infinite crowd; uniform play's is {own['uniform']:.3g}"
+        else:
+            figure = (
+                f"at least {figure} (95% interval {{:.3g}} to {{:.3g}}). It is a lower bound: one "
+                f"agent's gain over {own['games']:,} games, by a reply that learned for "
+                f"{own['reply_steps']:,} steps"
+            ).format(*own["interval"])
+        lines.append(f"{name}'s exploitability is {figure}")
+    return "\n".join(lines)
+
+
 def describe_evaluation(evaluation: Record) -> str:
-    lines = [f"{evaluation['run']} at step {evaluation['steps']:,}"]
-    if evaluation["steps"] < evaluation["total_steps"]:
-        lines[0] += f" of {evaluation['total_steps']:,}"
+    lines = [_heading(evaluation)]
     if "revenue" in evaluation:
         return "\n".join([*lines, _describe_revenue(evaluation)])
     for result in evaluation["results"]:

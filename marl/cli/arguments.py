@@ -41,6 +41,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     },
     "--games": {"type": _whole_number, "help": "for each pairing (20), or of an auction (200,000)"},
     "--against": {"help": "random (the default), rush, champion, module:function or a run folder"},
+    "--method": {"default": "auto", "help": "exact, learned, or auto for exact where it can be"},
     "--json": {"action": "store_true", "help": "print one JSON object and nothing else"},
     "--metric": {"help": "a name in metrics.jsonl (default: the learning teams' return)"},
     "--seeds": {"type": _whole_number, "default": 1, "help": "how many, from the config's own up"},
@@ -89,6 +90,15 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         "score a run",
         "run --against --games --seed --backend --device --json --agent-returns key=value",
         against={"nargs": "+", "action": "extend"},
+        seed=seed,
+    )
+    add(
+        "exploit",
+        "measure how far a run is from an equilibrium",
+        "run --team --method --steps --games --seed --backend --device --json key=value",
+        team={"help": "whose agent deviates (default: each team that learned, in turn)"},
+        steps={"help": "for which a reply learns (300,000)"},
+        games={"help": "in which it is scored (default: half as many as it learned in)"},
         seed=seed,
     )
     add(

@@ -6,7 +6,7 @@ import shlex
 import signal
 import sys
 from collections.abc import Callable
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +27,8 @@ def _resume(arguments: Arguments) -> None:
 
 
 def _conclude(run: Path, arguments: Arguments) -> None:
-    from marl.analysis.reports import describe_evaluation
+    from marl.analysis.reports import describe_evaluation, describe_gains
+    from marl.equilibria.limit import NotExactError
     from marl.evaluation.contestants import OpenRun
     from marl.evaluation.scores import scorer_of
     from marl.system.launch import is_first_process
@@ -40,12 +41,17 @@ def _conclude(run: Path, arguments: Arguments) -> None:
         print("Scoring it (--no-score skips this)", flush=True)
         try:
             print(describe_evaluation(scorer.score(["random"], scorer.quick_games)))
+            if scorer.has_model:
+                with suppress(NotExactError):
+                    print(describe_gains(marl.exploit(run, method="exact")))
         except MarlError as error:  # the training itself has succeeded
             say(f"marl: warning: the run could not be scored: {error}")
             return
     path = shlex.quote(str(run))
     print("Try next:")
     print(f"  marl evaluate {path} --games {scorer.careful_games}")
+    if scorer.has_agents:
+        print(f"  marl exploit {path}")
     print(f"  marl plot {path} --out curves.png")
     if scorer.can_render:
         print(f"  marl render {path} --out game.gif")
@@ -69,6 +75,13 @@ def _evaluate(arguments: Arguments) -> None:
         return marl.evaluate(arguments.run, against, **options)
 
     _report(arguments, play, describe_evaluation)
+
+
+def _exploit(arguments: Arguments) -> None:
+    from marl.analysis.reports import describe_exploitability
+
+    options = _pick(arguments, "run team method steps games") | _play_options(arguments)
+    _report(arguments, lambda: marl.exploit(**options), describe_exploitability)
 
 
 def _report(arguments: Arguments, compute: Callable[[], Any], words: Callable[[Any], str]) -> None:
@@ -170,6 +183,7 @@ COMMANDS = {
     "train": _train,
     "resume": _resume,
     "evaluate": _evaluate,
+    "exploit": _exploit,
     "render": _render,
     "export": _export,
     "tournament": _tournament,

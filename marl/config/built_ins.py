@@ -14,11 +14,12 @@ ALGORITHMS = {
     "qmix": "marl.algorithms:QMIX",
     "mfsac": "marl.algorithms:MeanFieldSAC",
     "isac": "marl.algorithms:IndependentSAC",
+    "omd": "marl.algorithms:OnlineMirrorDescent",
 }
 AUCTION = "fpi"  # a seller and her buyers, in place of agents in a game
 ESTIMATORS = {
     name: f"marl.mean_fields:{name.title()}"
-    for name in ("mean", "types", "dirichlet", "predicted", "attention")
+    for name in ("mean", "types", "dirichlet", "predicted", "attention", "observations")
 }
 TRACKERS = {"wandb": "marl.trackers:Wandb", "mlflow": "marl.trackers:Mlflow"}
 # Each game's smallest map. MAgent2 only asserts it, and past that its engine aborts the process.
@@ -38,8 +39,13 @@ GAMES = {
     "congestion": "marl.envs:Congestion",
     "ising": "marl.envs:Ising",
     "squeeze": "marl.envs:GaussianSqueeze",
+    "crowd": "marl.envs:CrowdModelling",
+    "epidemic": "marl.envs:Epidemic",
+    "four_rooms": "marl.envs:FourRooms",
+    "left_right": "marl.envs:LeftRight",
+    "linear_quadratic": "marl.envs:LinearQuadratic",
 }
-# The forms in which these are trained. The names above are of their PettingZoo classes.
+# The forms in which these are trained. Their names above are of their PettingZoo classes.
 BATCHED_GAMES = {
     "beach_bar": "marl.envs:BatchedBeachBar",
     "congestion": "marl.envs:BatchedCongestion",

@@ -154,10 +154,13 @@ class EvaluationConfig(Section):
     steps: Count | None = None
     against: str = "random"
     games: Count = 10
+    reply_steps: Count | None = None
 
     @model_validator(mode="after")
     def _all_read(self) -> Self:
-        self.refuse_unread(self.steps is not None, "steps is set", "against", "games")
+        self.refuse_unread(
+            self.steps is not None, "steps is set", "against", "games", "reply_steps"
+        )
         return self
 
 

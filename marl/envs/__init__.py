@@ -3,6 +3,7 @@
 from marl.envs.games.drifting import BatchedBeachBar, BatchedCongestion, BeachBar, Congestion
 from marl.envs.games.ising import BatchedIsing, Ising
 from marl.envs.games.squeeze import BatchedSqueeze, GaussianSqueeze
+from marl.envs.games.standard import CrowdModelling, Epidemic, FourRooms, LeftRight, LinearQuadratic
 
 __all__ = [
     "BatchedBeachBar",
@@ -11,6 +12,11 @@ __all__ = [
     "BatchedSqueeze",
     "BeachBar",
     "Congestion",
+    "CrowdModelling",
+    "Epidemic",
+    "FourRooms",
     "GaussianSqueeze",
     "Ising",
+    "LeftRight",
+    "LinearQuadratic",
 ]

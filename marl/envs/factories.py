@@ -19,6 +19,7 @@ from marl.envs.arrays.games import ArrayGames
 from marl.envs.arrays.layout import Layout, describe
 from marl.envs.batched import BatchedEnv
 from marl.envs.checked import CheckedEnv
+from marl.envs.games.modelled import Model, model_of
 from marl.envs.magent.engine import has_engine, is_magent
 from marl.envs.magent.game import MAgentGame
 from marl.envs.magent.wrapped import WrappedMAgentGame
@@ -108,6 +109,11 @@ class Games:
         if views and isinstance(games[0], MAgentGame):
             games = [MAgentGame(game.env, views) for game in games]
         return SerialGames(games, begin)
+
+    @property
+    def model(self) -> Model | None:
+        """The model of the games at hand, if they offer one."""
+        return model_of(self._batch[1]) if self._batch else None
 
     def state_width(self) -> int | None:
         """How many numbers the environment's `state()` has, if it has one. It resets the games."""

@@ -82,6 +82,11 @@ class ObservationSpec:
     def view_size(self) -> int:
         return math.prod(self.view_shape)
 
+    @property
+    def width(self) -> int:
+        """The numbers in a decoded row."""
+        return self.view_size + self.features
+
     @cached_property
     def images(self) -> int:
         """How many of the first parts make up the view's channels."""
@@ -103,7 +108,7 @@ class ObservationSpec:
 
     def blank(self, rows: int) -> np.ndarray:
         """Zeroed storage for that many observations."""
-        return np.zeros((rows, self.view_size + self.features), self.dtype)
+        return np.zeros((rows, self.width), self.dtype)
 
     def decode(self, stored: np.ndarray) -> np.ndarray:
         """Flat float32 rows. Leading axes are kept."""

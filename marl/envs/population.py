@@ -139,9 +139,19 @@ class Population:
                 edges=cache(partial(self._edges, keys)),
                 states=self._states,
                 observations=self._joined,
+                seen=cache(partial(self._seen, keys)),
+                observation_widths=tuple(team.observation.width for team in self.teams),
             )
             self._scene = keys, scene
         return self._scene
+
+    def _seen(self, keys: np.ndarray) -> np.ndarray:
+        widths = [team.observation.width for team in self.teams]
+        seen = np.zeros((len(keys), max(widths)), np.float32)
+        for index, (team, table) in enumerate(zip(self.teams, self.observations, strict=True)):
+            if len(rows := np.flatnonzero(self.team_of[keys] == index)):
+                seen[rows, : widths[index]] = team.observation.decode(table[keys[rows]])
+        return seen
 
     def _joined(self, games: np.ndarray) -> np.ndarray:
         """The observations of all agents of each game, end to end, with zeros for the absent."""

@@ -135,7 +135,9 @@ class Scene:
     # For those games, as [games, width]: the environment's state, and everyone's observations.
     states: Callable[[np.ndarray], np.ndarray | None]
     observations: Callable[[np.ndarray], np.ndarray]
-    spaces: tuple[ActionSpace, ...] = ()  # by team
+    seen: Callable[[], np.ndarray]  # each agent's flat observation, padded with zeros
+    observation_widths: Shape  # by team, as the next is
+    spaces: tuple[ActionSpace, ...] = ()
     vectors: np.ndarray | None = None  # the latest actions, if any team's are no single choice
 
 
@@ -158,6 +160,12 @@ class TeamView:
     def allows(self, actions: np.ndarray) -> bool:
         """Whether these are one legal action for each row."""
         return self.team.action_space.allows(actions, len(self), self.legal)
+
+    def take(self, rows: np.ndarray) -> Self:
+        """The same moment, for those of its agents alone."""
+        own = ("keys", "members", "observations", "rows", "first")
+        legal = None if self.legal is None else self.legal[rows]
+        return replace(self, legal=legal, **{name: getattr(self, name)[rows] for name in own})
 
     def after(self, actions: np.ndarray) -> Self:
         """The same moment, as if these had been the agents' latest actions."""

@@ -193,6 +193,7 @@ class LiveRun(OpenRun):
     ) -> None:
         self.name, self.folder, self.config, self.backend = str(folder), folder, config, backend
         self.changed, self.parts, self._loaded = set(), parts, {}
+        self._placement = backend.name, config.device
         saved = SavedPolicies.from_state(result)
         self._own = TrainedContestant(self.name, None, saved, _options(config), self)
 

@@ -12,6 +12,7 @@ from marl.agents.interfaces import Policy
 from marl.core.metrics import Averages
 from marl.envs.checked import CheckedEnv
 from marl.envs.factories import Factory, Games
+from marl.envs.games.modelled import Model
 from marl.envs.teams import TeamSpec, spans_of
 from marl.envs.vector import Episodes, VectorEnv, draw_seeds
 from marl.errors import blaming
@@ -53,6 +54,7 @@ class Evaluator:
         self.infos = Averages()  # the numbers in the infos of all that has been played
         self._stocked: list[tuple[dict[str, Any], Sequence[TeamSpec]]] = []
         self._agent_returns, self._is_batched, self._is_built_in = agent_returns, False, False
+        self.model: Model | None = None
 
     def __enter__(self) -> Self:
         with self._closers:
@@ -61,6 +63,7 @@ class Evaluator:
                 supply = self._supply({}, self._run.own_contestant().saved.teams)
                 self._is_batched, self._is_built_in = supply.is_batched, supply.is_built_in
                 simulator = supply.open(1)
+                self.model = supply.model
                 self._stocked.append(({}, simulator.specs))
             self.teams, self.can_render = simulator.specs, simulator.can_render
             self._closers = self._closers.pop_all()
@@ -89,14 +92,14 @@ class Evaluator:
         is_replaced = self._factory is not None and env.id is not None
         is_changed = is_replaced or any(key.startswith("env.") for key in self._run.changed)
         same_sizes = [len(t.agents) for t in teams] == [len(t.agents) for t in self.teams]
-        return same_sizes and not is_changed and self._time_limit == env.time_limit
+        return same_sizes and not is_changed and self.time_limit == env.time_limit
 
     @property
     def _agents(self) -> int:
         return spans_of(self.teams)[-1].stop
 
     @property
-    def _at_once(self) -> int:
+    def at_once(self) -> int:
         """A user's simulator may allow a process no more instances than training gave it."""
         env = self._run.config.env
         if "env.games" in self._run.changed:
@@ -108,7 +111,7 @@ class Evaluator:
         return math.ceil(env.games / (1 if env.workers == "auto" else env.workers or 1))
 
     @property
-    def _time_limit(self) -> int | None:
+    def time_limit(self) -> int | None:
         # Where a game is known to end by itself, the run's own limit only shapes training.
         is_played_out = self.teams[0].ends_by_itself and "env.time_limit" not in self._run.changed
         return None if is_played_out else self._run.config.env.time_limit
@@ -129,9 +132,9 @@ class Evaluator:
                 # Drawn ahead, so that the episodes do not depend on how many are played at once.
                 if not len(seeds):
                     seeds = draw_seeds(rng, min(GAMES_AT_ONCE, games - len(episodes)))
-                now, seeds = seeds[: self._at_once], seeds[self._at_once :]
+                now, seeds = seeds[: self.at_once], seeds[self.at_once :]
                 simulator, players = self.seat(cast, len(now), **kwargs)
-                envs = VectorEnv(simulator, rng, self._time_limit or TIME_LIMIT, now)
+                envs = VectorEnv(simulator, rng, self.time_limit or TIME_LIMIT, now)
                 for step, ended in enumerate(_play_out(envs, players, rng)):
                     envs.log_infos(self.infos)
                     if on_frame:

@@ -1,6 +1,6 @@
 """A trained run as a player of games that the user steps, given as dicts or as arrays."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -117,9 +117,26 @@ class Player:
         self, observations: ByAgent, infos: ByAgent | None = None
     ) -> dict[Any, np.ndarray]:
         """Each agent's Q-values, or its critic's: PPO's is one number. It changes no state."""
+        return self._by_agent(NetworkPolicy.q_values, observations, infos)
+
+    def probabilities(
+        self, observations: ByAgent, infos: ByAgent | None = None
+    ) -> dict[Any, np.ndarray]:
+        """The probability that `act` gives each agent each action. It changes no state.
+
+        For a MultiDiscrete space, each choice's probabilities follow the last's.
+        """
+        return self._by_agent(NetworkPolicy.probabilities, observations, infos)
+
+    def _by_agent(
+        self,
+        compute: Callable[[NetworkPolicy, TeamView], np.ndarray],
+        observations: ByAgent,
+        infos: ByAgent | None,
+    ) -> dict[Any, np.ndarray]:
         values: dict[Any, np.ndarray] = {}
         for view in self._named.views(observations, infos, to_act=False):
-            own = self._policy(view).q_values(view)
+            own = compute(self._policy(view), view)
             own = own[:, view.team.action_order] if own.shape[1] == view.team.actions else own
             sizes = view.team.unpadded
             for agent, row in zip(self._named.agents(view.keys), own, strict=True):

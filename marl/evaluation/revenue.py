@@ -20,7 +20,8 @@ EPISODES, EPISODES_AT_ONCE = 200_000, 4096
 class AuctionScorer:
     """Scores a seller by her mean revenue, beside the classical mechanisms."""
 
-    quick_games, careful_games, can_render = 20_000, EPISODES, False
+    quick_games, careful_games = 20_000, EPISODES
+    can_render = has_agents = has_model = False
 
     def __init__(self, run: OpenRun, seed: int, progress: bool) -> None:
         self._run, self._seed, self._progress = run, seed, progress

@@ -58,7 +58,8 @@ class GameScorer:
     """Scores a run's policies against each opponent in turn."""
 
     quick_games, careful_games = 10, 100
-    can_render = False  # known once it has played
+    has_agents = True
+    can_render = has_model = False  # known once it has played
 
     def __init__(self, run: OpenRun, evaluator: Callable[[], Evaluator]) -> None:
         self._run, self._evaluator = run, evaluator
@@ -73,7 +74,7 @@ class GameScorer:
                 | compare(evaluator, ours, other, games or GAMES)
                 for other in opponents
             ]
-        self.can_render = evaluator.can_render
+        self.can_render, self.has_model = evaluator.can_render, bool(evaluator.model)
         notes = greedy_notes(run, results) if evaluator.is_as_trained(ours.saved.teams) else []
         return {**run.heading(), "results": results, "notes": notes}
 

@@ -1,10 +1,19 @@
 """Estimators of the mean field, and what they and your own are made of."""
 
 from marl.mean_fields.attention import Attention
-from marl.mean_fields.base import Mean, MeanField
+from marl.mean_fields.base import Mean, MeanField, Observations
 from marl.mean_fields.crowd import Crowd
 from marl.mean_fields.dirichlet import Dirichlet
 from marl.mean_fields.predicted import Predicted
 from marl.mean_fields.types import Types
 
-__all__ = ["Attention", "Crowd", "Dirichlet", "Mean", "MeanField", "Predicted", "Types"]
+__all__ = [
+    "Attention",
+    "Crowd",
+    "Dirichlet",
+    "Mean",
+    "MeanField",
+    "Observations",
+    "Predicted",
+    "Types",
+]

@@ -1,7 +1,7 @@
-"""The base class of mean-field estimators, and the plain mean."""
+"""The base class of mean-field estimators, and the plain means."""
 
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -20,6 +20,9 @@ class MeanField(Section):
     layer's inputs from `estimate`, and defines `weights`, `width` and `layer` too. A subclass's
     annotated fields are its settings, which a config holds under `mean_action.options`.
     """
+
+    in_raw_units: ClassVar[bool] = False
+    """Whether its result is in the game's own units, and so is normalised if observations are."""
 
     def estimate(self, crowd: Crowd) -> np.ndarray | Mapping[str, np.ndarray]:
         """Each agent's mean action as [rows, width], or else the inputs of `layer` by name.
@@ -63,6 +66,15 @@ class Mean(MeanField):
 
     def estimate(self, crowd: Crowd) -> np.ndarray:
         return crowd.scale(crowd.mean())
+
+
+class Observations(MeanField):
+    """The neighbours' mean observation, which for one-hot places is the crowd's distribution."""
+
+    in_raw_units: ClassVar[bool] = True
+
+    def estimate(self, crowd: Crowd) -> np.ndarray:
+        return crowd.mean_observation()
 
 
 def onnx_projected(graph: "Graph", seen: str, width: int, size: int) -> str:

@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -10,7 +11,7 @@ from marl.buffers.storage import AgentTable
 from marl.config.schema import MeanActionConfig
 from marl.core.actions import units_of
 from marl.core.specs import Shape
-from marl.envs.teams import NO_ACTION, TeamView
+from marl.envs.teams import NO_ACTION, Scene, TeamView
 from marl.errors import MarlError
 from marl.mean_fields.counting import Groups, tally
 from marl.mean_fields.listing import list_neighbours
@@ -43,7 +44,7 @@ class Crowd:
     @property
     def widths(self) -> Shape:
         """The number of actions of each team that is counted: the agents' own, then any others."""
-        return self._order if self._settings.all_teams else self._order[:1]
+        return self._counted(self.scene.action_counts)
 
     def observations(self, size: int | None = None) -> np.ndarray:
         """Each agent's flat observation, projected to `size` if it is wider. [rows, width]."""
@@ -63,14 +64,26 @@ class Crowd:
 
     def counts(self) -> np.ndarray:
         """The sum of each agent's neighbours' actions. [rows, sum(widths)]."""
-        return np.concatenate([own[:, :-1] for own in self._by_team(self.widths)], axis=1)
+        return np.concatenate(
+            [own[:, :-1] for own in self._by_team(self.scene, self.widths)], axis=1
+        )
 
     def mean(self) -> np.ndarray:
         """The mean of each agent's neighbours' actions, team by team. [rows, sum(widths)].
 
         It is zero where no neighbour has acted yet.
         """
-        return np.concatenate([*map(_mean, self._by_team(self.widths))], axis=1)
+        return np.concatenate([*map(_mean, self._by_team(self.scene, self.widths))], axis=1)
+
+    def mean_observation(self) -> np.ndarray:
+        """The mean of each agent's neighbours' flat observations, team by team. [rows, width].
+
+        It is zero where an agent has no neighbour.
+        """
+        scene = self.scene  # everyone counts, whether it has acted or not
+        scene = replace(scene, actions=np.zeros_like(scene.actions), vectors=scene.seen())
+        sums = self._by_team(scene, self._counted(scene.observation_widths))
+        return np.concatenate([*map(_mean, sums)], axis=1)
 
     def means_by(self, types: np.ndarray | None = None, count: int = 0) -> list[np.ndarray]:
         """The neighbours' mean action for each type of agent, as a list of [rows, width].
@@ -79,7 +92,7 @@ class Crowd:
         the types are the teams, with the agents' own first.
         """
         if types is None:
-            return list(map(_mean, self._by_team(self._order)))
+            return list(map(_mean, self._by_team(self.scene, self._order)))
         types = np.asarray(types, np.int64)
         if types.shape != self.scene.teams.shape or not 0 <= types.min() <= types.max() < count:
             raise MarlError(f"everyone in the scene needs a type from 0 to {count - 1}")
@@ -128,13 +141,19 @@ class Crowd:
     @property
     def _order(self) -> Shape:
         """Every team's number of actions, in cyclic order from one's own."""
-        team, counts = int(self.scene.teams[self.rows[0]]), self.scene.action_counts
-        return counts[team:] + counts[:team]
+        return self._from_own(self.scene.action_counts)
 
-    def _by_team(self, widths: Shape) -> list[np.ndarray]:
-        teams, count = self.scene.teams, len(self.scene.action_counts)
+    def _from_own(self, by_team: Shape) -> Shape:
+        team = int(self.scene.teams[self.rows[0]])
+        return by_team[team:] + by_team[:team]
+
+    def _counted(self, by_team: Shape) -> Shape:
+        return self._from_own(by_team)[: None if self._settings.all_teams else 1]
+
+    def _by_team(self, scene: Scene, widths: Shape) -> list[np.ndarray]:
+        teams, count = scene.teams, len(scene.action_counts)
         groups = Groups(teams, teams[self.rows], count, len(widths), max(widths))
-        sums = tally(self._settings, self.scene, self.rows, groups)
+        sums = tally(self._settings, scene, self.rows, groups)
         return [
             sums[:, place] if width == groups.width else sums[:, place, [*range(width), -1]]
             for place, width in enumerate(widths)

@@ -29,17 +29,20 @@ class RunningEstimator:
 
     def estimate(self, view: TeamView, rng: np.random.Generator) -> Columns:
         crowd = Crowd(view, self._settings, self._memory, rng, self._scales)
+        columns, self._latest = self.columns(crowd, len(view)), crowd.remembered
+        return columns
+
+    def columns(self, crowd: Crowd, rows: int) -> Columns:
         with blaming(self._name):
             found = self._estimator.estimate(crowd)
             named = found if isinstance(found, Mapping) else {"mean_action": found}
             columns = {name: np.asarray(column, np.float32) for name, column in named.items()}
         for name, column in columns.items():
-            if column.shape[:1] != (len(view),) or not np.isfinite(column).all():
+            if column.shape[:1] != (rows,) or not np.isfinite(column).all():
                 raise MarlError(
-                    f"{self._name} must give a row of finite numbers for each of {len(view)} "
+                    f"{self._name} must give a row of finite numbers for each of {rows} "
                     f"agents, and '{name}' has the shape {column.shape} or holds NaN"
                 )
-        self._latest = crowd.remembered
         return columns
 
     def commit(self) -> None:

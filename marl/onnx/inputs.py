@@ -21,7 +21,7 @@ def observed_rows(graph: Graph, spec: ObservationSpec, frames: int) -> str:
         view = graph.reshape(graph.columns(cells, 0, channels), spec.view_size)
         first = graph.op("Gather", cells, 0, axis=1)
         features = [graph.columns(first, channels, channels + spec.features)] * bool(spec.features)
-        return graph.reshape(graph.join([view, *features]), frames, spec.view_size + spec.features)
+        return graph.reshape(graph.join([view, *features]), frames, spec.width)
 
     columns = [_read_part(graph, part, _name(spec, part), history) for part in spec.parts]
     if (count := spec.images) > 1:
@@ -66,11 +66,9 @@ def network_inputs(
     depth = frames.count if frames.view == "stack" else 1
 
     view, channels = graph.columns(rows, 0, spec.view_size), spec.view_shape[-1]
-    features = (
-        graph.columns(rows, spec.view_size, spec.view_size + spec.features) if spec.features else ""
-    )
+    features = graph.columns(rows, spec.view_size, spec.width) if spec.features else ""
     if policy.network.factory:  # which gets the space's own layout
-        order = spec.unflatten(np.arange(spec.view_size + spec.features))["observation"]
+        order = spec.unflatten(np.arange(spec.width))["observation"]
         view = graph.op("Gather", rows, order.ravel(), axis=2)
     if depth > 1 and not policy.network.factory:  # the frames side by side, as channels
         view = graph.reshape(view, depth, spec.view_size // channels, channels)

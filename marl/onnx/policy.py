@@ -58,13 +58,15 @@ def _declare_inputs(graph: Graph, team: TeamSpec, spec: PolicySpec, parts: Parts
     rows = observed_rows(graph, observation, spec.frames.count)
     inputs = network_inputs(graph, spec, observation, rows)
     if network.estimator_weights and spec.mean_action:
-        newest = graph.op("Gather", rows, -1, axis=1), observation.view_size + observation.features
+        newest = graph.op("Gather", rows, -1, axis=1), observation.width
         with blaming(f"the estimator {spec.mean_action.estimator}"):
             estimator = parts.mean_field(spec.mean_action)
             inputs |= estimator.onnx_inputs(graph, network.estimator_inputs, *newest)
     elif "mean_action" in network.inputs:
         mean = graph.input("mean_action", network.inputs["mean_action"])
-        is_given_whole = spec.mean_action and is_own(spec.mean_action.estimator)
+        is_given_whole = spec.mean_action and (
+            is_own(spec.mean_action.estimator) or parts.mean_field(spec.mean_action).in_raw_units
+        )
         width = network.widths["mean_action"]
         inputs["mean_action"] = mean if is_given_whole else graph.scale(mean, width)
     if spec.agent_ids:

@@ -12,12 +12,12 @@ from marl.config.schema import Config
 from marl.core.actions import ActionSpace
 from marl.envs.factories import Games, is_built_in
 from marl.errors import MarlError, SpaceError
+from marl.plans import settings_of
 from marl.registry import Parts
 from marl.runs.folder import CONFIG, PathLike
 from marl.sweeps.folders import Folders, name_of
 from marl.sweeps.values import MAX_RUNS, list_values
 from marl.training.build import may_change_algorithm, with_backend, with_inherited_layers
-from marl.training.plans import settings_of
 
 QUICK_RUNS = 200  # planning this many needs no announcement
 

@@ -23,6 +23,7 @@ from marl.torch.pieces import (
 from marl.torch.mappo import mappo_loss
 from marl.torch.mfac import actor_critic_loss, actor_loss
 from marl.torch.mfq import q_loss
+from marl.torch.omd import munchausen_loss
 from marl.torch.ppo import ppo_loss
 from marl.torch.qmix import monotonic_mixer, sum_mixer, team_q_loss
 from marl.torch.sac import learned_number, sac_loss
@@ -44,6 +45,7 @@ __all__ = [
     "mask",
     "mean_of_living",
     "monotonic_mixer",
+    "munchausen_loss",
     "pick",
     "ppo_loss",
     "q_loss",

@@ -10,7 +10,6 @@ from typing import Protocol
 import numpy as np
 
 from marl.agents.agent import Agent
-from marl.agents.policy import NetworkPolicy
 from marl.auctions.fpi import AuctionTask
 from marl.callbacks import Dispatcher
 from marl.config.loading import load_config, was_given
@@ -27,6 +26,7 @@ from marl.envs.vector import VectorEnv
 from marl.errors import MarlError, WeightsError, say
 from marl.learners.group import LearnerGroup
 from marl.learners.placement import Updating, wants_process
+from marl.plans import Plan, advise_on_size, describe_teams, plan_agents
 from marl.registry import Parts, own_parts
 from marl.runs import footprint
 from marl.runs.folder import RunFolder
@@ -37,7 +37,6 @@ from marl.system.machine import usable_cores
 from marl.system.memory import require_memory
 from marl.training.loop import GameLoop
 from marl.training.opponents import PolicyMapping
-from marl.training.plans import Plan, advise_on_size, describe_teams, plan_agents
 
 _WIDTHS = [
     key for key in NetworkConfig.model_fields if key.endswith(("layers", "channels", "units"))
@@ -268,19 +267,12 @@ class GameTask:
         weights_rng: np.random.Generator,
         rng: np.random.Generator,
     ) -> Agent:
-        team, spec, experience, algorithm, mean_field, model, training_inputs = plan
+        model, count = plan.model, plan.experience.networks
         code = self._parts.model_code(model, self._config, backend.name)
-        models = [backend.model(model, weights_rng, code) for _ in range(experience.networks)]
+        models = [backend.model(model, weights_rng, code) for _ in range(count)]
         if self._init:
             self._start_from(self._init, plan, models)
-        inputs = partial(spec.batch_inputs, model, team.observation, backend.cluster.fixes_shapes)
-        experiences = [
-            algorithm.experience(experience, own, inputs, backend.cluster, rng) for own in models
-        ]
-        networks = [network for own in models for network in own.members]
-        policy = NetworkPolicy(spec, networks, algorithm, mean_field, self._acting_threads())
-        config = self._config
-        return Agent(policy, experiences, config.exploration, config.steps, training_inputs)
+        return plan.agent(self._config, models, rng, self._acting_threads())
 
     def _acting_threads(self) -> int:
         """The cores, if the run may use spare ones and has no user's layer, which may not share."""

@@ -14,10 +14,10 @@ from marl.config.schema import Config
 from marl.core.interfaces import Backend, Network, State
 from marl.envs.teams import TeamSpec, TeamView
 from marl.envs.vector import draw_seeds
+from marl.plans import owners, settings_of
 from marl.registry import Parts
 from marl.runs.policies import SavedPolicies, SavedPolicy
 from marl.system.imports import importing_for
-from marl.training.plans import owners, settings_of
 
 
 class PolicyMapping:

@@ -1,6 +1,7 @@
 """Scores a run while it trains, and keeps its best policy."""
 
 import math
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
@@ -10,6 +11,8 @@ from marl.config.schema import Config
 from marl.core.interfaces import State
 from marl.envs.checked import CheckedEnv
 from marl.envs.factories import Factory
+from marl.equilibria.api import measure
+from marl.equilibria.limit import NotExactError
 from marl.errors import MarlError
 from marl.evaluation.contestants import Contestant, LiveRun, TrainedContestant
 from marl.evaluation.matches import Cast, Evaluator
@@ -77,6 +80,7 @@ class PeriodicEvaluation:
         self._run.show(result)
         with self._evaluator() as evaluator:
             figures = self._play(evaluator) | evaluator.infos.take()
+            figures |= self._exploitability(evaluator)
         self._last = steps
         if figures["score"] > self._best:
             self._best, best = figures["score"], RunFolder(self._run.folder.path / BEST)
@@ -84,6 +88,14 @@ class PeriodicEvaluation:
             best.write_config(self._run.config)
             best.checkpoints.save(steps, {"result": result}, keep=1)
         return {f"evaluation/{name}": value for name, value in figures.items()}
+
+    def _exploitability(self, evaluator: Evaluator) -> Line:
+        """The exact figure costs next to nothing, and a learned one must be asked for."""
+        steps = self._run.config.evaluation.reply_steps
+        with suppress(NotExactError):
+            found = measure(self._run, evaluator, None, "auto" if steps else "exact", steps or 0)
+            return {"exploitability": found["exploitability"]}
+        return {}
 
     def _play(self, evaluator: Evaluator) -> Line:
         ours, games = self._run.own_contestant(), self._run.config.evaluation.games

@@ -84,3 +84,10 @@ def test_an_export_wins_a_battle_with_neither_framework(path, tmp_path):
     code = f"{block}{export} sys.modules.update(marl=None); {example}('c.onnx', 20)"
     out, _ = finish(start("-c", code, cwd=tmp_path))
     assert [line.endswith(" to 0") for line in out.splitlines()[1:]] == [True, True], out
+
+
+@versions("mean_field_game.py")
+def test_an_own_mean_field_game_trains_and_is_judged(path, capsys):
+    runpy.run_path(path)["main"](60_000)
+    trained, uniform = map(float, re.findall(r"\d[\d.]*", capsys.readouterr().out))
+    assert trained < uniform

@@ -4,12 +4,18 @@ import math
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
+import numpy as np
+
+from marl.agents.agent import Agent
+from marl.agents.policy import NetworkPolicy
 from marl.agents.spec import PolicySpec, dense_inputs, model_spec, network_spec
 from marl.agents.training_inputs import TrainingInputs
 from marl.algorithms import Algorithm, ExperienceSpec
 from marl.config.schema import Config, TeamConfig
+from marl.core.interfaces import Model
 from marl.core.models import ALIVE, ModelSpec
 from marl.core.specs import Quirk, Shapes
 from marl.envs.teams import TeamSpec, team_named
@@ -29,6 +35,20 @@ class Plan(NamedTuple):
     mean_field: MeanField | None
     model: ModelSpec
     training_inputs: TrainingInputs
+
+    def agent(
+        self, config: Config, models: Sequence[Model], rng: np.random.Generator, threads: int = 1
+    ) -> Agent:
+        """The agent that acts and learns with those models, one for each of its experiences."""
+        team, spec, experience, algorithm, mean_field, model, training_inputs = self
+        cluster = models[0].cluster
+        inputs = partial(spec.batch_inputs, model, team.observation, cluster.fixes_shapes)
+        experiences = [
+            algorithm.experience(experience, own, inputs, cluster, rng) for own in models
+        ]
+        networks = [network for own in models for network in own.members]
+        policy = NetworkPolicy(spec, networks, algorithm, mean_field, threads)
+        return Agent(policy, experiences, config.exploration, config.steps, training_inputs)
 
 
 def plan_agents(
@@ -54,7 +74,7 @@ def plan_agents(
     for team in (team for team in teams if settings_of(config, team).learns):
         parts.require_space(config.algorithm, team.action_space, team.name)
     plans = [
-        _plan(
+        plan_agent(
             config,
             teams,
             index,
@@ -116,7 +136,7 @@ def describe_teams(config: Config, teams: Sequence[TeamSpec]) -> str:
     return f"Teams: {', '.join(parts[:MAX_TEAMS_SHOWN] + more)}{by}"
 
 
-def _plan(
+def plan_agent(
     config: Config,
     teams: Sequence[TeamSpec],
     index: int,
@@ -153,8 +173,9 @@ def _plan(
         network, algorithm, inputs, config.backend, is_sparse, quirks=quirks, **estimator
     )
     has_units = any(own.action_space.kind == "Box" for own in teams) and "raw_actions" not in quirks
-    is_unscaled = has_units and is_own(config.mean_action.estimator) and not weights
-    if is_unscaled and "observation" in spec.normalised:  # nothing is known of what it returns
+    is_unknown = has_units and is_own(config.mean_action.estimator)
+    is_unscaled = mean_field is not None and (is_unknown or mean_field.in_raw_units)
+    if is_unscaled and not weights and "observation" in spec.normalised:
         spec = replace(spec, normalised=(*dict.fromkeys((*spec.normalised, "mean_action")),))
     policy = PolicySpec(
         algorithm=config.algorithm,

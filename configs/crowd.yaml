@@ -1,0 +1,6 @@
+# 500 agents on a ring like its middle, and dislike a crowd.
+algorithm: omd
+env:
+  id: crowd
+learner:
+  gamma: 1

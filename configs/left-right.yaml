@@ -1,0 +1,6 @@
+# 500 agents go left or right, where a crowd costs twice as much.
+algorithm: omd
+env:
+  id: left_right
+learner:
+  gamma: 1

@@ -1,0 +1,81 @@
+"""Deep online mirror descent, by Munchausen's trick (Laurière et al. 2022)."""
+
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+
+from marl.algorithms import (
+    Batch,
+    Columns,
+    Count,
+    Experience,
+    Kind,
+    LearnerConfig,
+    Loss,
+    OnPolicy,
+    Positive,
+    Rollouts,
+    Share,
+    Step,
+    backend_module,
+)
+
+
+class EpisodicRollouts(Rollouts):
+    """Rollouts in which a time limit ends an undiscounted return, which would have no end else."""
+
+    _latest: Step | None = None  # held until it is known whose last step it was
+
+    def add(self, step: Step) -> None:
+        if self.spec.learner.gamma < 1:
+            super().add(step)
+        else:
+            self._latest = step
+
+    def truncate(self, agents: np.ndarray, frame: Columns) -> None:
+        if step := self._latest:
+            self._latest = step._replace(terminated=step.terminated | np.isin(step.agents, agents))
+        else:
+            super().truncate(agents, frame)
+
+    def batches(self, steps: int) -> Iterator[tuple[Batch, np.ndarray]]:
+        if self._latest:
+            super().add(self._latest)
+        self._latest = None
+        return super().batches(steps)
+
+
+class OnlineMirrorDescent(OnPolicy):
+    """Online mirror descent: the policy is the softmax of the sum of all its earlier Q-values.
+
+    Each rollout is one iteration, which adds its advantages to the last policy's log-probabilities.
+    """
+
+    experience: ClassVar[type[Experience]] = EpisodicRollouts
+    spaces: ClassVar[tuple[Kind, ...]] = ("Discrete",)
+    defaults: ClassVar[Mapping[str, Any]] = {
+        **OnPolicy.defaults,
+        "steps": 10_000_000,
+        "log_steps": 200_000,
+        "env.games": 4,
+        "network.view_layers": [64],
+        "network.mean_layers": [16],
+        "network.head_layers": [64],
+        "play.temperature": 1.0,
+        "learner.gamma": 1.0,
+        "learner.batch_size": 1024,
+    }
+
+    temperature: Positive = 1.0
+    alpha: Share = 0.997
+    log_clip: Positive = 10.0
+    epochs: Count = 1
+    horizon: Count = 10
+    rollout_steps: Count = 16_384
+    normalise_observations: bool | None = False  # it would magnify one-hots
+
+    def loss(self, backend: str, settings: LearnerConfig) -> Loss:
+        own = self.model_dump(include={"temperature", "alpha", "log_clip", "value_weight"})
+        return partial(backend_module(backend).munchausen_loss, **own)

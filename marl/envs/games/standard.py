@@ -1,0 +1,131 @@
+"""Five standard mean-field games. docs/equilibria.md gives their rules and their papers."""
+
+import numpy as np
+
+from marl.envs.games.modelled import MeanFieldGame
+
+LEAST_SHARE = 1e-20  # keeps the log of an empty place finite, as in MFGLib
+COMPASS = np.array([[0, 0], [-1, 0], [1, 0], [0, -1], [0, 1]])
+
+
+def room_to_move(crowd: np.ndarray) -> np.ndarray:
+    """Minus the log of each place's share of the crowd. [places, 1]."""
+    return -np.log(crowd.sum(axis=1, keepdims=True) + LEAST_SHARE)
+
+
+class CrowdModelling(MeanFieldGame):
+    """Agents on a ring like its middle, and dislike a crowd (Perrin et al. 2020)."""
+
+    actions = 3
+    STEPS = np.array([-1, 0, 1])
+
+    def __init__(self, games: int, agents: int = 500, places: int = 10, horizon: int = 10) -> None:
+        self.places, self.horizon = places, horizon
+        super().__init__(games, agents)
+        ring = np.arange(places)[:, None]
+        ends = (ring[..., None] + self.STEPS[:, None] + self.STEPS) % places
+        self._moves = np.eye(places)[ends].mean(axis=2)
+        self._appeal = 1 - np.abs(ring - places / 2) / (places / 2)
+
+    def moves(self, time: int, crowd: np.ndarray) -> np.ndarray:
+        return self._moves
+
+    def rewards(self, time: int, crowd: np.ndarray) -> np.ndarray:
+        effort = np.abs(self.STEPS) / self.places * (time < self.horizon - 1)
+        return self._appeal + room_to_move(crowd) - effort
+
+
+class FourRooms(MeanFieldGame):
+    """Agents start in a corner of four rooms, and dislike a crowd (Laurière et al. 2022)."""
+
+    actions = len(COMPASS)
+    PLAN = (
+        ".....#.....",
+        ".....#.....",
+        "...........",
+        ".....#.....",
+        ".....#.....",
+        "##.#####.##",
+        ".....#.....",
+        ".....#.....",
+        "...........",
+        ".....#.....",
+        ".....#.....",
+    )
+
+    def __init__(self, games: int, agents: int = 1000, horizon: int = 40) -> None:
+        is_floor = np.pad([[mark == "." for mark in row] for row in self.PLAN], 1)
+        self.cells = np.argwhere(is_floor)
+        self.places, self.horizon = len(self.cells), horizon
+        super().__init__(games, agents)
+        numbers = is_floor.cumsum().reshape(is_floor.shape) - 1
+        aims = tuple((self.cells[:, None] + COMPASS).transpose(2, 0, 1))
+        ends = np.where(is_floor[aims], numbers[aims], np.arange(self.places)[:, None])
+        self._moves = np.eye(self.places)[ends[ends]].mean(axis=2)  # a step, then a random one
+
+    def start(self) -> np.ndarray:
+        return np.eye(self.places)[0]
+
+    def moves(self, time: int, crowd: np.ndarray) -> np.ndarray:
+        return self._moves
+
+    def rewards(self, time: int, crowd: np.ndarray) -> np.ndarray:
+        return room_to_move(crowd)
+
+
+class Epidemic(MeanFieldGame):
+    """The SIS game: agents go out and risk infection, or pay to stay in (Cui and Koeppl 2021)."""
+
+    places, actions = 2, 2  # susceptible or infected; out or in
+
+    def __init__(self, games: int, agents: int = 500, horizon: int = 50) -> None:
+        self.horizon = horizon
+        super().__init__(games, agents)
+
+    def start(self) -> np.ndarray:
+        return np.array([0.4, 0.6])
+
+    def moves(self, time: int, crowd: np.ndarray) -> np.ndarray:
+        infected = np.array([[0.9**2 * crowd[1].sum(), 0], [0.7, 0.7]])
+        return np.stack([1 - infected, infected], axis=2)
+
+    def rewards(self, time: int, crowd: np.ndarray) -> np.ndarray:
+        return np.array([[0, -0.5], [-1, -1.5]])
+
+
+class LinearQuadratic(MeanFieldGame):
+    """Agents on a line pay for speed, and for distance from their mean (Laurière et al. 2022)."""
+
+    actions = 7
+    STEPS = np.arange(-3, 4)
+
+    def __init__(self, games: int, agents: int = 500, places: int = 21, horizon: int = 10) -> None:
+        self.places, self.horizon = places, horizon
+        super().__init__(games, agents)
+        self._line, odds = np.arange(places), np.exp(-(self.STEPS**2) / 2)
+        ends = (self._line[:, None, None] + self.STEPS[:, None] + self.STEPS).clip(0, places - 1)
+        self._moves = odds / odds.sum() @ np.eye(places)[ends]
+
+    def moves(self, time: int, crowd: np.ndarray) -> np.ndarray:
+        return self._moves
+
+    def rewards(self, time: int, crowd: np.ndarray) -> np.ndarray:
+        gap = (self._line @ crowd.sum(axis=1) - self._line)[:, None]
+        if time == self.horizon - 1:
+            return -(gap**2) / 2
+        return -(self.STEPS**2) / 2 + 0.01 * self.STEPS * gap - 0.5 * gap**2 / 2
+
+
+class LeftRight(MeanFieldGame):
+    """Agents go left or right, where a crowd costs twice as much (Cui and Koeppl 2021)."""
+
+    places, actions, horizon = 3, 2, 2  # the centre, the left and the right
+
+    def start(self) -> np.ndarray:
+        return np.array([1, 0, 0])
+
+    def moves(self, time: int, crowd: np.ndarray) -> np.ndarray:
+        return np.tile(np.eye(3)[1:], (3, 1, 1))
+
+    def rewards(self, time: int, crowd: np.ndarray) -> np.ndarray:
+        return -np.array([[0], [1], [2]]) * crowd.sum(axis=1, keepdims=True)

@@ -1,0 +1,52 @@
+"""Exploitability in the limit of an infinite crowd, by dynamic programming."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from marl.envs.games.modelled import Model
+from marl.errors import MarlError
+
+# From the time, each place's share of the crowd, and each action's share at the step before,
+# to the chance of each action at each place.
+Strategy = Callable[[int, np.ndarray, np.ndarray], np.ndarray]
+
+
+class Values(NamedTuple):
+    """What one agent earns in an episode, among a crowd that follows a strategy."""
+
+    own: float
+    best: float
+
+    @property
+    def exploitability(self) -> float:
+        return max(self.best - self.own, 0.0)  # rounding may leave it just below
+
+
+def judge(model: Model, strategy: Strategy, time_limit: int | None = None) -> Values:
+    start = shares = model.start()
+    is_reachable, latest, earned = start > 0, np.zeros(model.actions), 0.0
+    moments = []
+    for time in range(min(model.horizon, time_limit or model.horizon)):
+        crowd = shares[:, None] * strategy(time, shares, latest)
+        rewards = np.where(is_reachable[:, None], model.rewards(time, crowd), 0)
+        for place, action in np.argwhere(~np.isfinite(rewards)):
+            raise MarlError(
+                f"the reward at time {time}, place {place} and action {action} is "
+                f"{rewards[place, action]}, where the crowd's share is {shares[place]:.3g}; an "
+                "agent can get there, so keep it finite, as log(share + 1e-20) does"
+            )
+        moments.append((crowd, rewards))
+        moves = model.moves(time, crowd)
+        earned += float((crowd * rewards).sum())
+        shares, latest = np.tensordot(crowd, moves), crowd.sum(axis=0)
+        is_reachable = moves[is_reachable].sum(axis=(0, 1)) > 0
+    best = np.zeros(model.places)
+    for time, (crowd, rewards) in reversed(list(enumerate(moments))):
+        best = (rewards + model.moves(time, crowd) @ best).max(axis=1)  # too large to have kept
+    return Values(earned, float(start @ best))
+
+
+def uniform_play(model: Model) -> Strategy:
+    return lambda *_: np.full((model.places, model.actions), 1 / model.actions)

@@ -1,0 +1,81 @@
+"""A trained policy as it plays in an infinite crowd."""
+
+from dataclasses import replace
+from typing import Any, cast
+
+import numpy as np
+
+from marl.agents.policy import NetworkPolicy
+from marl.envs.games.modelled import Model
+from marl.envs.population import Population
+from marl.envs.teams import Numbered, TeamSpec
+from marl.errors import MarlError
+from marl.mean_fields import Crowd
+from marl.mean_fields.running import RunningEstimator
+
+
+class NotExactError(MarlError):
+    """The run has no exact exploitability, for this reason."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(f"exploitability cannot be exact here, since {reason}")
+
+
+class InfiniteCrowd:
+    """Stands for a `Crowd`, with a row for each place. Only its means have a limit."""
+
+    def __init__(self, places: int, action: np.ndarray, observation: np.ndarray) -> None:
+        self._action, self._seen = (np.tile(own, (places, 1)) for own in (action, observation))
+        self.widths = action.shape
+
+    def mean(self) -> np.ndarray:
+        return self._action
+
+    def mean_observation(self) -> np.ndarray:
+        return self._seen
+
+    def means_by(self, types: np.ndarray | None = None, count: int = 0) -> list[np.ndarray]:
+        return [self._action] if types is None else self.types
+
+    def scale(self, vectors: np.ndarray, team: int = 0) -> np.ndarray:
+        return vectors
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getattr__(self, name: str) -> Any:
+        raise NotExactError(f"the estimator reads more of the crowd than its means ({name})")
+
+
+class LimitStrategy:
+    """A policy as a `Strategy`: it is shown each place, and the mean field of an infinite crowd."""
+
+    def __init__(self, policy: NetworkPolicy, team: TeamSpec, model: Model) -> None:
+        spec = policy.spec
+        if spec.network.gru_units or spec.frames.count > 1 or spec.inertia:
+            raise NotExactError("the policy has memory: a GRU, frames or inertia")
+        if spec.team_size:
+            raise NotExactError("the policy tells its agents apart")
+        if obstacle := policy.why_no_probabilities():
+            raise NotExactError(obstacle)
+        self._policy, self._model, self._estimator, self._draws = policy, model, None, 1
+        if policy.mean_field is not None and spec.mean_action:
+            self._estimator = RunningEstimator(policy.mean_field, spec.mean_action)
+            self._draws = max(spec.mean_action.rounds, 1)
+        self._team = replace(team, agents=Numbered("place", model.places))
+        self._places = Population.of_games([self._team], 1, lambda: np.zeros(0), lambda: None)
+
+    def __call__(self, time: int, shares: np.ndarray, latest: np.ndarray) -> np.ndarray:
+        model, team = self._model, self._team
+        seen = team.encode(team.agents, [model.observations(time)])
+        legal = np.ones((model.places, model.actions), bool)
+        self._places.show(np.arange(model.places), 0, seen, legal)
+        view = self._places.view(np.ones((1, 1), bool))
+        frame = {"observation": seen}
+        for _ in range(self._draws):
+            if self._estimator:
+                crowd = InfiniteCrowd(model.places, latest, shares @ team.observation.decode(seen))
+                frame |= self._estimator.columns(cast(Crowd, crowd), model.places)
+            chances = self._policy.probabilities_at(view, frame)
+            latest = shares @ chances
+        return chances

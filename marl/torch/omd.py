@@ -1,0 +1,31 @@
+"""The loss of deep online mirror descent (Laurière et al. 2022)."""
+
+import torch
+from torch import Tensor
+
+from marl.torch import Batch, Model, Target, capturable, likelihood
+
+
+@capturable
+def munchausen_loss(
+    online: Model,
+    target: Target,
+    batch: Batch,
+    *,
+    temperature: float = 1.0,
+    alpha: float = 1.0,
+    log_clip: float = 10.0,
+    value_weight: float = 0.5,
+) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
+    """Munchausen's loss, the critic's error and the entropy for each row of a rollout's batch.
+
+    An action's log-probability is fitted to `alpha` times what it was, cut at -`log_clip`, plus
+    its advantage over the `temperature`.
+    """
+    outputs, legal = online(batch["now"]), batch["now"].get("legal")
+    taken, entropy = likelihood(online.spec.action_space, outputs, batch["action"], legal)
+    before = torch.clamp(batch["log_probability"], min=-log_clip)
+    gap = taken - (alpha * before + batch["advantage"] / temperature)
+    error = (outputs["values"][:, 0] - batch["return"]) / batch.get("return_scale", 1.0)
+    loss = temperature * gap * gap / 2 + value_weight * error * error
+    return loss, error, {"entropy": entropy}
