@@ -56,7 +56,10 @@ class Deviation:
         self.envs.step(moves)
         self._times += 1
         if reply and own and learns:
-            reply.learn(own, self.envs.outcome(own))
+            outcome = self.envs.outcome(own)
+            ended = outcome.terminated | np.isin(own.keys, outcome.truncated.keys)
+            reply.learn(own, outcome.rewards, ended)
+            self.is_picked.put(own.keys[ended], False)
 
     def _pick(self, games: np.ndarray) -> None:
         self.is_picked[games], self._times[games] = False, 0
@@ -120,9 +123,11 @@ def _practise(
     episodes = 0
     while reply.steps < steps:
         deviation.step(reply, learns=True)
+        is_over = ~deviation.is_picked.any(axis=1)  # the rest of such a game teaches nothing
         if ended := deviation.envs.settle():
-            deviation.restart(ended.games)
-            episodes += len(ended.games)
+            is_over[ended.games] = True
+        deviation.restart(np.flatnonzero(is_over))
+        episodes += int(is_over.sum())
         if episodes > PATIENCE and not reply.steps:
             raise MarlError(f"in {episodes:,} episodes, none of the team's agents came to act")
         move_to(min(reply.steps, steps), "learning a reply")

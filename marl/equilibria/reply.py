@@ -9,6 +9,7 @@ from pydantic import PrivateAttr
 
 from marl.agents.policy import NetworkPolicy
 from marl.callbacks import Callback
+from marl.config.built_ins import REPLY
 from marl.config.loading import load_config
 from marl.config.schema import Config
 from marl.core.interfaces import Backend
@@ -20,10 +21,6 @@ from marl.plans import plan_agent
 from marl.registry import Parts
 
 NAME = "reply"
-SETTINGS = {
-    "algorithm": "mfppo",
-    "learner.gamma": 1.0,
-}
 
 
 class Hints(MeanField):
@@ -64,12 +61,12 @@ class Reply:
         }
         width = sum(map(math.prod, self._columns.values())) + team.actions + 2
         self._hints.show(np.zeros((agents, width)))
-        self._none = np.zeros(0, np.int64)
 
         senses = trained.network.model_dump(include={"encoder", "conv_channels"})
         env = {"games": games, "channels_first": False}  # the team's spec has settled that
         config = load_config(
-            **SETTINGS,
+            algorithm=REPLY,
+            learner={"gamma": 1},
             network=senses,
             frames=trained.frames.model_dump(),
             env=env,
@@ -105,11 +102,10 @@ class Reply:
         self._hints.show(np.column_stack([*seen, usual, np.log1p(times), times / 100]))
         return (self._agent if learns else self._agent.policy).act(view, self._rng)
 
-    def learn(self, view: TeamView, outcome: Outcome) -> None:
-        """Only the episode's return counts, so a time limit ends it as a death does."""
-        ended = outcome.terminated | np.isin(view.keys, outcome.truncated.keys)
-        final = Outcome(rewards=outcome.rewards, terminated=ended, truncated=view.take(self._none))
-        self._agent.observe(final, self._rng)
+    def learn(self, view: TeamView, rewards: np.ndarray, ended: np.ndarray) -> None:
+        """Only the episode's return counts, so `ended` includes those whom a time limit stopped."""
+        nobody = view.take(np.zeros(0, np.int64))
+        self._agent.observe(Outcome(rewards=rewards, terminated=ended, truncated=nobody), self._rng)
         self.steps += len(view)
         for batch, keys in self._agent.experiences[0].batches(self.steps):
             self._group.update(NAME, batch, keys, self.steps)
