@@ -23,7 +23,9 @@ if __name__ == "__main__":
     for algorithm, settings in LEARNERS.items():
         for preset in PRESETS:
             config = marl.load_config(preset, algorithm=algorithm, seed=FRESH_SEED, **settings)
-            runs = experiment.sweep(f"{preset}/{algorithm}", config, {}, seeds=5)
+            runs = experiment.sweep(
+                f"{preset}/{algorithm}", config, {}, seeds=5 if algorithm == "omd" else 3
+            )
             found = [marl.exploit(run)["exploitability"] for run in runs]
             seconds = np.median([marl.read_metrics(run)["seconds"][-1] for run in runs])
             print(
