@@ -149,3 +149,10 @@ def test_the_mean_observation_shows_where_the_crowd_is(train):
         return result["results"][0]["teams"]["agent"]["return"] / 9
 
     assert share_right("mean") < 0.7 < 0.9 < share_right("observations")
+
+
+@pytest.mark.parametrize("setting", ["estimator=dirichlet", "rounds=2"])
+def test_a_mean_field_that_is_drawn_leaves_no_probabilities(train, setting):
+    policy = marl.load_policy(train(toy("Toy", f"mean_action.{setting}", steps=200)))
+    with pytest.raises(marl.MarlError, match="drawn at random"):
+        policy.probabilities(Toy().reset(seed=1)[0])

@@ -88,12 +88,14 @@ class NetworkPolicy:
 
     def probabilities(self, view: TeamView) -> np.ndarray:
         """The chance that `act` takes each action. It changes nothing."""
-        if self.spec.mean_action and self.spec.mean_action.rounds > 1:
+        frame, again = (self.frame(view, np.random.default_rng(seed)) for seed in range(2))
+        is_refined = self.spec.mean_action and self.spec.mean_action.rounds > 1
+        if is_refined or not all(np.array_equal(frame[name], again[name]) for name in frame):
             raise MarlError(
-                "with mean_action.rounds above 1, an agent's probabilities depend on what the "
-                "others draw in the same step"
+                "this policy has no probabilities: its mean field is drawn at random, by its "
+                "estimator or by mean_action.rounds above 1"
             )
-        own = self.probabilities_at(view, self.frame(view, np.random.default_rng(0)))
+        own = self.probabilities_at(view, frame)
         if inertia := self.spec.inertia:
             latest = view.scene.actions[view.rows, None] == np.arange(own.shape[1])
             latest &= True if view.legal is None else view.legal

@@ -28,7 +28,7 @@ def _resume(arguments: Arguments) -> None:
 
 def _conclude(run: Path, arguments: Arguments) -> None:
     from marl.analysis.reports import describe_evaluation, describe_gains
-    from marl.equilibria.limit import NotExactError
+    from marl.equilibria.exact import NotExactError
     from marl.evaluation.contestants import OpenRun
     from marl.evaluation.scores import scorer_of
     from marl.system.launch import is_first_process

@@ -4,22 +4,25 @@ from collections.abc import Sequence
 from typing import cast
 
 from marl.agents.policy import NetworkPolicy
+from marl.agents.scripted import is_script
 from marl.envs.factories import Factory
 from marl.envs.teams import team_named
-from marl.equilibria.exact import judge, uniform_play
-from marl.equilibria.learned import learned_gain
-from marl.equilibria.limit import LimitStrategy, NotExactError
+from marl.equilibria.exact import NotExactError, judge, uniform_play
+from marl.equilibria.learned import Trial, learned_returns
+from marl.equilibria.limit import LimitStrategy
 from marl.errors import MarlError, suggest
-from marl.evaluation.contestants import OpenRun
-from marl.evaluation.matches import Evaluator
-from marl.evaluation.scores import Record
+from marl.evaluation.contestants import Contestant, OpenRun, TrainedContestant
+from marl.evaluation.matches import Cast, Evaluator
+from marl.evaluation.scores import Record, mean_interval
 from marl.plans import settings_of
 from marl.registry import Part
 from marl.runs.folder import PathLike
+from marl.runs.policies import SavedPolicies
 from marl.system.progress import Progress
 
 METHODS = ("auto", "exact", "learned")
 STEPS = 300_000
+ROUNDING = 1e-9  # of a sum of rewards
 
 
 def exploit(
@@ -70,10 +73,9 @@ def measure(
     progress: bool = False,
 ) -> Record:
     """`exploit`'s result for a run that is open, less the heading."""
-    ours, teams, notes = run.own_contestant(), evaluator.teams, []
-    settings = {own.name: settings_of(run.config, own) for own in teams}
-    if team is not None and not settings[team_named(team, teams).name].learns:
-        raise MarlError(f"{team} did not learn, but was played by {settings[team].play}")
+    teams, notes = evaluator.teams, list[str]()
+    if team is not None and not (own := settings_of(run.config, team_named(team, teams))).learns:
+        raise MarlError(f"{team} did not learn, but was played by {own.play}")
     found: Record = {}
     if method != "learned":
         try:
@@ -83,22 +85,22 @@ def measure(
                 raise
             notes += [str(error)] * bool(evaluator.model)
     if method != "exact":
-        method = "learned"
-        players = {
-            n: ours if own.learns else run.contestant(own.play) for n, own in settings.items()
+        method, players = "learned", _as_in_training(run, evaluator, notes)
+        wanted, shown = [team] if team else run.own_contestant().saved.policies, Progress(progress)
+        trials = {
+            own.name: learned_returns(run, evaluator, players, index, steps, games, seed, shown)
+            for index, own in enumerate(teams)
+            if own.name in wanted
         }
-        for index, own in enumerate(teams):
-            if own.name in ([team] if team else ours.saved.policies):
-                budget = steps, games, seed, Progress(progress)
-                found[own.name] = learned_gain(run, evaluator, players, index, *budget)
+        if not trials:
+            raise MarlError(f"this game has none of the run's teams: {', '.join(wanted)}")
+        found = {name: _describe(trial, len(trials)) for name, trial in trials.items()}
         notes += [
-            f"the reply did no better than {name}'s own policy, which shows no equilibrium: a "
-            "longer one (--steps) may"
+            f"no sure gain was found for {name}, but that does not prove an equilibrium: a reply "
+            "with more --steps, or more --games to score it, may show a gain"
             for name, own in found.items()
-            if own["gain"] <= 0
+            if own["interval"][0] <= ROUNDING * abs(own["return"])
         ]
-    if not found:
-        raise MarlError(f"this game has none of the run's teams: {', '.join(ours.saved.policies)}")
     worst = max(found, key=lambda name: found[name]["exploitability"])
     return {"method": method, "team": worst, **found[worst], "teams": found, "notes": notes}
 
@@ -118,4 +120,32 @@ def _exact(run: OpenRun, evaluator: Evaluator) -> Record:
             "return": values.own,
             "uniform": judge(model, uniform_play(model), limit).exploitability,
         }
+    }
+
+
+def _as_in_training(run: OpenRun, evaluator: Evaluator, notes: list[str]) -> Cast:
+    ours, players = run.own_contestant(), dict[str, Contestant]()
+    for team in evaluator.teams:
+        if (settings := settings_of(run.config, team)).learns:
+            players[team.name] = ours
+        elif copy := ours.saved.frozen.get(team.name):
+            saved = SavedPolicies(ours.saved.teams, {team.name: copy}, settings.play)
+            players[team.name] = TrainedContestant(settings.play, None, saved, ours.options, run)
+        else:
+            players[team.name] = run.contestant(settings.play)
+            if not is_script(settings.play):  # before format 3, a result had no copy of it
+                notes.append(f"{team.name} is played by {settings.play} as that run is now")
+    return players
+
+
+def _describe(trial: Trial, among: int) -> Record:
+    """The largest of several teams' gains is reported, so their intervals must hold together."""
+    gains = trial.deviant - trial.usual
+    return {
+        "exploitability": max(float(gains.mean()), 0.0),
+        "interval": [max(end, 0.0) for end in mean_interval(gains.tolist(), among) or ()],
+        "gain": float(gains.mean()),
+        "return": float(trial.usual.mean()),
+        "games": len(gains),
+        "reply_steps": trial.steps,
     }

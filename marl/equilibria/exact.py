@@ -13,6 +13,13 @@ from marl.errors import MarlError
 Strategy = Callable[[int, np.ndarray, np.ndarray], np.ndarray]
 
 
+class NotExactError(MarlError):
+    """The run has no exact exploitability, for this reason."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(f"exploitability cannot be exact here, since {reason}")
+
+
 class Values(NamedTuple):
     """What one agent earns in an episode, among a crowd that follows a strategy."""
 
@@ -32,7 +39,7 @@ def judge(model: Model, strategy: Strategy, time_limit: int | None = None) -> Va
         crowd = shares[:, None] * strategy(time, shares, latest)
         rewards = np.where(is_reachable[:, None], model.rewards(time, crowd), 0)
         for place, action in np.argwhere(~np.isfinite(rewards)):
-            raise MarlError(
+            raise NotExactError(
                 f"the reward at time {time}, place {place} and action {action} is "
                 f"{rewards[place, action]}, where the crowd's share is {shares[place]:.3g}; an "
                 "agent can get there, so keep it finite, as log(share + 1e-20) does"

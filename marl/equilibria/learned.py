@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, cast
+from functools import partial
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from marl.equilibria.reply import Reply
 from marl.errors import MarlError
 from marl.evaluation.contestants import OpenRun
 from marl.evaluation.matches import TIME_LIMIT, Cast, Evaluator
-from marl.evaluation.scores import GAMES, mean_interval
+from marl.evaluation.scores import GAMES
 from marl.system.progress import Progress
 
 SHARE = 0.01  # of a team learn the reply. More would change the crowd that they reply to.
@@ -22,17 +23,25 @@ MOST_GAMES = 10_000
 PATIENCE = 1000  # episodes in which no learner may have joined
 
 
+class Trial(NamedTuple):
+    """One agent's return in each game, by the run's policy and then by the reply."""
+
+    usual: np.ndarray
+    deviant: np.ndarray
+    steps: int  # for which the reply learned
+
+
 class Deviation:
     """`count` games side by side, in each of which `agents` of one team are picked to deviate."""
 
     def __init__(
-        self, evaluator: Evaluator, players: Cast, team: int, count: int, agents: int, seed: int
+        self, evaluator: Evaluator, players: Cast, team: int, count: int, agents: int, seed: Any
     ) -> None:
         simulator, self.players = evaluator.seat(players, count)
         self._rng, self._team, self._agents = np.random.default_rng(seed), team, agents
         self.envs = VectorEnv(simulator, self._rng, evaluator.time_limit or TIME_LIMIT)
         spans = spans_of(simulator.specs)
-        self.span, self.is_picked = spans[team], np.zeros((count, spans[-1].stop), bool)
+        self._span, self.is_picked = spans[team], np.zeros((count, spans[-1].stop), bool)
         self._times, self._teams = np.zeros(count), np.tile(np.arange(len(spans)), (count, 1))
         self._pick(np.arange(count))
 
@@ -63,14 +72,14 @@ class Deviation:
 
     def _pick(self, games: np.ndarray) -> None:
         self.is_picked[games], self._times[games] = False, 0
-        size = self.span.stop - self.span.start
+        size = self._span.stop - self._span.start
         for game in games:
-            self.is_picked[game, self.span.start + self._rng.choice(size, self._agents, False)] = (
+            self.is_picked[game, self._span.start + self._rng.choice(size, self._agents, False)] = (
                 True
             )
 
 
-def learned_gain(
+def learned_returns(
     run: OpenRun,
     evaluator: Evaluator,
     players: Cast,
@@ -79,41 +88,24 @@ def learned_gain(
     games: int | None,
     seed: int,
     progress: Progress,
-) -> dict[str, Any]:
-    """Learn a reply for that many steps, and score it in that many other games."""
+) -> Trial:
+    """Learn a reply for that many steps, and try it in that many other games."""
     rng, spec = np.random.default_rng(seed), evaluator.teams[team]
-    agents = math.ceil(SHARE * len(spec.agents))
+    agents, make = math.ceil(SHARE * len(spec.agents)), partial(Deviation, evaluator, players, team)
     count = min(evaluator.at_once, math.ceil(ROWS / agents))
-    practice = Deviation(evaluator, players, team, count, agents, int(draw_seeds(rng, 1)[0]))
+    practice = make(count, agents, draw_seeds(rng, 1))
     frozen, backend = cast(NetworkPolicy, practice.players[team]), run.load_backend(threads=None)
     reply = Reply(frozen, practice.envs.teams[team], run.config, backend, count, agents, steps, rng)
     with progress.counting(steps, "steps") as move_to:
         episodes = _practise(practice, reply, steps, move_to)
-    games = games or int(np.clip(episodes // 2, GAMES, MOST_GAMES))
+    games, returns = games or int(np.clip(episodes // 2, GAMES, MOST_GAMES)), []
     with progress.counting(games, "games") as move_to:
-        rows = []
         for done in range(0, games, count):
-            twins = (
-                evaluator,
-                players,
-                team,
-                min(count, games - done),
-                1,
-                int(draw_seeds(rng, 1)[0]),
-            )
-            usual, mean = _play_out(Deviation(*twins), None)
-            rows.append([_play_out(Deviation(*twins), reply)[0], usual, mean])
+            again = partial(make, min(count, games - done), 1, draw_seeds(rng, 1))
+            returns.append([_play_out(again(), own) for own in (None, reply)])
             move_to(min(done + count, games), f"one of {spec.name} deviates")
-    deviant, usual, mean = np.concatenate(rows, axis=1)
-    gains = _paired(deviant, usual, mean)
-    return {
-        "exploitability": max(float(gains.mean()), 0.0),
-        "interval": [max(end, 0.0) for end in mean_interval(gains.tolist()) or ()],
-        "gain": float(gains.mean()),
-        "return": float(mean.mean()),
-        "games": games,
-        "reply_steps": reply.steps,
-    }
+    usual, deviant = np.concatenate(returns, axis=1)
+    return Trial(usual, deviant, reply.steps)
 
 
 def _practise(
@@ -123,7 +115,7 @@ def _practise(
     episodes = 0
     while reply.steps < steps:
         deviation.step(reply, learns=True)
-        is_over = ~deviation.is_picked.any(axis=1)  # the rest of such a game teaches nothing
+        is_over = deviation.is_picked.sum(axis=1) == 0  # the rest of such a game teaches nothing
         if ended := deviation.envs.settle():
             is_over[ended.games] = True
         deviation.restart(np.flatnonzero(is_over))
@@ -134,20 +126,8 @@ def _practise(
     return episodes
 
 
-def _play_out(deviation: Deviation, reply: Reply | None) -> tuple[np.ndarray, np.ndarray]:
-    """For each game, the return of the agent who was picked, and the mean of its team's."""
+def _play_out(deviation: Deviation, reply: Reply | None) -> np.ndarray:
+    """For each game, the return of the agent who was picked."""
     while not ((ended := deviation.envs.settle()) and len(ended.games) == deviation.envs.count):
         deviation.step(reply)
-    returns = ended.agent_returns
-    return returns[deviation.is_picked], returns[:, deviation.span].mean(axis=1)
-
-
-def _paired(deviant: np.ndarray, usual: np.ndarray, mean: np.ndarray) -> np.ndarray:
-    """Each game's gain, over the same game without a deviator.
-
-    The agent was picked at random, so its own return there and its team's mean have the same
-    expectation. The mixture of them that leaves the least noise is used.
-    """
-    gains, luck = deviant - mean, usual - mean
-    slope = np.cov(gains, luck)[0, 1] / np.var(luck, ddof=1) if np.ptp(luck) else 1.0
-    return gains - np.clip(slope, 0, 1) * luck
+    return ended.agent_returns[deviation.is_picked]

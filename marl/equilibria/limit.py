@@ -9,16 +9,9 @@ from marl.agents.policy import NetworkPolicy
 from marl.envs.games.modelled import Model
 from marl.envs.population import Population
 from marl.envs.teams import Numbered, TeamSpec
-from marl.errors import MarlError
+from marl.equilibria.exact import NotExactError
 from marl.mean_fields import Crowd
 from marl.mean_fields.running import RunningEstimator
-
-
-class NotExactError(MarlError):
-    """The run has no exact exploitability, for this reason."""
-
-    def __init__(self, reason: str) -> None:
-        super().__init__(f"exploitability cannot be exact here, since {reason}")
 
 
 class InfiniteCrowd:

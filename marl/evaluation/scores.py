@@ -169,12 +169,13 @@ def wilson_interval(wins: float, games: int) -> list[float]:
     return [round(max(centre + sign * spread, 0) / (games + Z_95**2), 4) for sign in (-1, 1)]
 
 
-def mean_interval(values: Sequence[float]) -> list[float] | None:
-    """A 95% interval for a mean, by Student's t."""
+def mean_interval(values: Sequence[float], among: int = 1) -> list[float] | None:
+    """An interval for a mean, by Student's t. So many of them all hold with a chance of 95%."""
     # It is slow to import, and a battle has no use for it.
     from scipy.special import stdtrit  # type: ignore[import-untyped]
 
     if len(values) < 2:
         return None
-    spread = stdtrit(len(values) - 1, 0.975) * np.std(values, ddof=1) / math.sqrt(len(values))
+    error = np.std(values, ddof=1) / math.sqrt(len(values))
+    spread = stdtrit(len(values) - 1, 1 - 0.025 / among) * error
     return [float(np.mean(values) + sign * spread) for sign in (-1, 1)]

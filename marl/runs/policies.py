@@ -1,7 +1,7 @@
 """A run's policies as plain data, and back."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Self
 
 from pydantic import TypeAdapter
@@ -59,6 +59,7 @@ class SavedPolicies:
     teams: tuple[TeamSpec, ...]
     policies: Mapping[str, SavedPolicy]
     source: str = "the run"
+    frozen: Mapping[str, SavedPolicy] = field(default_factory=dict)  # other runs', by team
 
     @classmethod
     def load(cls, run: PathLike) -> Self:
@@ -71,13 +72,17 @@ class SavedPolicies:
                 f"{source} is an auction, with no game to play and no policy; "
                 "try `marl evaluate` or marl.load_mechanism"
             )
-        policies = {name: SavedPolicy.from_state(p) for name, p in state["policies"].items()}
-        return cls(tuple(map(read_team, state["teams"])), policies, source)
+        policies, frozen = (
+            {name: SavedPolicy.from_state(own) for name, own in state.get(key, {}).items()}
+            for key in ("policies", "frozen")
+        )
+        return cls(tuple(map(read_team, state["teams"])), policies, source, frozen)
 
     def to_state(self) -> State:
         return {
             "teams": list(map(write_team, self.teams)),
             "policies": {name: policy.to_state() for name, policy in self.policies.items()},
+            "frozen": {name: policy.to_state() for name, policy in self.frozen.items()},
         }
 
     @property

@@ -106,7 +106,9 @@ class GameLoop:
             own = [model.split(self._group.newest_weights(n)) for n in self._learners[name]]
             weights = [each for members, _ in own for each in members]
             policies[name] = SavedPolicy(agent.policy.spec, weights, [s for _, s in own if s])
-        return SavedPolicies(self._envs.teams, policies).to_state()
+        return SavedPolicies(
+            self._envs.teams, policies, frozen=self._mapping.frozen_teams
+        ).to_state()
 
     def load_result(self, result: State) -> Player:
         saved = SavedPolicies.from_state(result)

@@ -74,6 +74,11 @@ class PolicyMapping:
         self._numbers = {name: number for number, name in enumerate(self._players)}
         self._seats = np.tile([self._numbers[name] for name in names], (config.env.games, 1))
 
+    @property
+    def frozen_teams(self) -> dict[str, SavedPolicy]:
+        """The policy of each team that another run plays."""
+        return {t.name: self._frozen[t.name] for t in self._teams if t.name in self._frozen}
+
     def __iter__(self) -> Iterator[tuple[str, Policy, np.ndarray]]:
         """Each player's name, the player, and its seats as [games, teams] booleans."""
         return ((n, player, self._seats == self._numbers[n]) for n, player in self._players.items())

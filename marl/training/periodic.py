@@ -1,7 +1,7 @@
 """Scores a run while it trains, and keeps its best policy."""
 
 import math
-from contextlib import suppress
+import warnings
 from functools import partial
 
 import numpy as np
@@ -12,7 +12,7 @@ from marl.core.interfaces import State
 from marl.envs.checked import CheckedEnv
 from marl.envs.factories import Factory
 from marl.equilibria.api import measure
-from marl.equilibria.limit import NotExactError
+from marl.equilibria.exact import NotExactError
 from marl.errors import MarlError
 from marl.evaluation.contestants import Contestant, LiveRun, TrainedContestant
 from marl.evaluation.matches import Cast, Evaluator
@@ -92,10 +92,13 @@ class PeriodicEvaluation:
     def _exploitability(self, evaluator: Evaluator) -> Line:
         """The exact figure costs next to nothing, and a learned one must be asked for."""
         steps = self._run.config.evaluation.reply_steps
-        with suppress(NotExactError):
+        try:
             found = measure(self._run, evaluator, None, "auto" if steps else "exact", steps or 0)
-            return {"exploitability": found["exploitability"]}
-        return {}
+        except NotExactError as error:
+            if evaluator.model:
+                warnings.warn(f"{error}; evaluation.reply_steps would learn it", stacklevel=1)
+            return {}
+        return {"exploitability": found["exploitability"]}
 
     def _play(self, evaluator: Evaluator) -> Line:
         ours, games = self._run.own_contestant(), self._run.config.evaluation.games
