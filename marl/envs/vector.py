@@ -58,7 +58,7 @@ class VectorEnv:
         self._truncated, self._rewards = np.zeros(self._keys.size, bool), np.zeros(self._keys.shape)
         self._agent_returns = np.zeros(self._keys.shape)
         self._returns = np.zeros((self.count, len(self.teams)))
-        self._lengths = np.zeros(self.count, np.int64)
+        self.lengths = np.zeros(self.count, np.int64)
         self._survivors = np.full(self._returns.shape, UNCOUNTED)
         self._figures: list[tuple[str, float, float]] = []
         self._history = History(self.count, time_limit)
@@ -70,7 +70,7 @@ class VectorEnv:
             return
         seeds = draw_seeds(self._rng, len(games)) if seeds is None else seeds
         self._history.seeds[games], self._survivors[games] = seeds, UNCOUNTED
-        self._returns[games] = self._agent_returns[games] = self._lengths[games] = 0
+        self._returns[games] = self._agent_returns[games] = self.lengths[games] = 0
         self._remove(self._keys[games].ravel())
         self._take(self._simulator.reset(games, seeds), games, slice(None))
         if not self._is_playing()[games].all():
@@ -102,7 +102,7 @@ class VectorEnv:
         # Counted at once, since a batched simulator moves on in a game that is not restarted.
         if len(uncounted := over[self._survivors[over, 0] == UNCOUNTED]):
             self._survivors[uncounted] = self._simulator.survivors(uncounted)
-        tables = self._lengths, self._returns, self._survivors, self._agent_returns
+        tables = self.lengths, self._returns, self._survivors, self._agent_returns
         return Episodes(over, *(table[over] for table in tables))
 
     def log_infos(self, averages: Averages) -> None:
@@ -123,9 +123,9 @@ class VectorEnv:
 
     def _step(self, meanwhile: Callable[[], None] = nothing) -> None:
         playing, moves = self._is_playing(), self._moves()
-        self._lengths += playing
+        self.lengths += playing
         if self._simulator.restored_by == "actions":
-            self._history.add(moves, self._lengths)
+            self._history.add(moves, self.lengths)
         actions = {
             team.name: moves["vectors"][:, span, : team.actions]
             if team.space
@@ -139,7 +139,7 @@ class VectorEnv:
 
     def _take(self, arrays: Arrays, games: np.ndarray | slice, rows: np.ndarray | slice) -> None:
         """Enter what those rows of the simulator's arrays say about those games."""
-        out_of_time = (self._lengths[games] == (self._time_limit or -1))[:, None]
+        out_of_time = (self.lengths[games] == (self._time_limit or -1))[:, None]
         for index, (team, span) in enumerate(zip(self.teams, self._spans, strict=True)):
             own, keys = arrays[team.name], self._keys[games, span]
             rewards, alive = own["reward"][rows], own["alive"][rows]
@@ -170,7 +170,7 @@ class VectorEnv:
             return [
                 self._history.of_game(game, length, list(self._moves()))
                 | {"fingerprint": self._fingerprint(game)}
-                for game, length in enumerate(self._lengths.tolist())
+                for game, length in enumerate(self.lengths.tolist())
             ]
         if self._simulator.restored_by == "nothing":
             return {"shares": []}
@@ -195,7 +195,7 @@ class VectorEnv:
         return everyone[:0]
 
     def _tables(self) -> dict[str, np.ndarray]:
-        own = {"lengths": self._lengths, "returns": self._returns}
+        own = {"lengths": self.lengths, "returns": self._returns}
         return own | {"agent_returns": self._agent_returns} | self._agents.tables()
 
     def _replay(self, saved: list[State]) -> np.ndarray:

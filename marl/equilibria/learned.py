@@ -38,11 +38,11 @@ class Deviation:
         self, evaluator: Evaluator, players: Cast, team: int, count: int, agents: int, seed: Any
     ) -> None:
         simulator, self.players = evaluator.seat(players, count)
-        self._rng, self._team, self._agents = np.random.default_rng(seed), team, agents
+        self._rng, self._agents = np.random.default_rng(seed), agents
         self.envs = VectorEnv(simulator, self._rng, evaluator.time_limit or TIME_LIMIT)
         spans = spans_of(simulator.specs)
         self._span, self.is_picked = spans[team], np.zeros((count, spans[-1].stop), bool)
-        self._times, self._teams = np.zeros(count), np.tile(np.arange(len(spans)), (count, 1))
+        self._teams = np.tile(np.arange(len(spans)), (count, 1))
         self._pick(np.arange(count))
 
     def restart(self, games: np.ndarray) -> None:
@@ -60,10 +60,9 @@ class Deviation:
             moves.append((view, usual := player.act(view, self._rng)))
             if reply and seen is not None:
                 own = view.take(rows)
-                times = self._times[own.scene.games[own.rows]]
+                times = self.envs.lengths[own.scene.games[own.rows]]
                 moves.append((own, reply.act(own, seen, usual[rows], times, learns)))
         self.envs.step(moves)
-        self._times += 1
         if reply and own and learns:
             outcome = self.envs.outcome(own)
             ended = outcome.terminated | np.isin(own.keys, outcome.truncated.keys)
@@ -71,12 +70,9 @@ class Deviation:
             self.is_picked.put(own.keys[ended], False)
 
     def _pick(self, games: np.ndarray) -> None:
-        self.is_picked[games], self._times[games] = False, 0
-        size = self._span.stop - self._span.start
+        self.is_picked[games], team = False, self.is_picked[:, self._span]
         for game in games:
-            self.is_picked[game, self._span.start + self._rng.choice(size, self._agents, False)] = (
-                True
-            )
+            team[game, self._rng.choice(team.shape[1], self._agents, replace=False)] = True
 
 
 def learned_returns(
