@@ -1,7 +1,7 @@
 """The one kind of simulator that training and evaluation step."""
 
-from collections.abc import Callable, Mapping
-from typing import Literal, NotRequired, TypedDict
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Literal, NotRequired, TypedDict
 
 import numpy as np
 
@@ -24,6 +24,30 @@ class TeamArrays(TypedDict):
 
 
 Arrays = dict[str, TeamArrays]
+
+
+def blank_arrays(teams: Sequence[TeamSpec], games: int) -> Arrays:
+    arrays = {}
+    for team in teams:
+        shape = games, len(team.agents)
+        arrays[team.name] = own = TeamArrays(
+            alive=np.zeros(shape, bool),
+            observation=team.observation.blank(shape[0] * shape[1]).reshape(*shape, -1),
+            reward=np.zeros(shape),
+            terminated=np.zeros(shape, bool),
+            truncated=np.zeros(shape, bool),
+        )
+        if team.has_masks:
+            own["legal"] = np.zeros((*shape, team.actions), bool)
+    return arrays
+
+
+def cleared(buffers: Any, games: int) -> Arrays:
+    """The buffers' first so many games, in which nobody is now alive."""
+    arrays: Any = {team: {n: x[:games] for n, x in own.items()} for team, own in buffers.items()}
+    for own in arrays.values():
+        own["alive"][:] = own["reward"][:] = 0
+    return arrays
 
 
 def nothing() -> None:

@@ -21,7 +21,8 @@ from marl.envs.batched import BatchedEnv
 from marl.envs.checked import CheckedEnv
 from marl.envs.games.modelled import Model, model_of
 from marl.envs.magent.engine import has_engine, is_magent
-from marl.envs.magent.game import MAgentGame
+from marl.envs.magent.game import MAgentGame, MAgentGames
+from marl.envs.magent.specs import describe as describe_magent
 from marl.envs.magent.wrapped import WrappedMAgentGame
 from marl.envs.observations import ObservationSpec
 from marl.envs.pettingzoo.game import ParallelGame
@@ -73,7 +74,7 @@ class Games:
         self.variables = self.read_variables()  # before any game is made, which may change them
         self.reachable = self.variables.keys() & loaded  # modules that a script may have changed
         self.rosters = {name: t.agents for name, t in teams.items() if t.agents is not None}
-        self._games: list[Game] = []
+        self._games: list[Any] = []  # each a Game, or each a MAgentGame
         self._batch: tuple[int, BatchedEnv, Layout] | None = None
         self._cores: dict[int, Any] = {}
         self._closers = ExitStack()
@@ -106,8 +107,8 @@ class Games:
         if self._batch:
             return ArrayGames(*self._batch[1:], count, first)
         games = self._games[:count]
-        if views and isinstance(games[0], MAgentGame):
-            games = [MAgentGame(game.env, views) for game in games]
+        if isinstance(games[0], MAgentGame):
+            return MAgentGames(games, views)
         return SerialGames(games, begin)
 
     @property
@@ -160,6 +161,8 @@ class Games:
         self._closers.push(partial(_close, env))
         self._games.append(_adapt(env, self.rosters, self._saved, self._channels_first, self._pad))
         self.specs, self.independent_games = self._games[0].teams, True
+        if _sizes(self._games[-1]) != _sizes(self._games[0]):
+            raise MarlError("the environment has other agents or spaces than the first one")
 
 
 def is_batched(factory: Factory) -> bool:
@@ -179,6 +182,13 @@ def is_batched(factory: Factory) -> bool:
         for name in rest:
             made = getattr(made, name, None)
     return isinstance(made, type) and issubclass(made, BatchedEnv)
+
+
+def _sizes(game: Game | MAgentGame) -> list[Any]:
+    """What games that are stepped together must have in common."""
+    if isinstance(game, MAgentGame):  # the engine is trusted to fill the same arrays for each
+        return [(len(t.agents), t.observation, t.actions) for t in game.teams]
+    return [(t.name, len(t.agents), t.observation.view_size, t.actions) for t in game.teams]
 
 
 def _close(env: Any, failure: type[BaseException] | None, *_: object) -> None:
@@ -227,7 +237,7 @@ def _adapt(
     saved: Sequence[TeamSpec],
     channels_first: bool,
     pad: bool,
-) -> Game:
+) -> Game | MAgentGame:
     if isinstance(env, BatchedEnv):
         raise MarlError(f"the factory was given no `games`: {_BATCHED_HINT}")
     if isinstance(env, gymnasium.Env) and not hasattr(env, "possible_agents"):
@@ -244,6 +254,6 @@ def _adapt(
             f"the factory returned a {type(env).__name__}, not a PettingZoo environment"
         )
     if is_magent(env) and not (rosters or pad):
-        return MAgentGame(env)
+        return MAgentGame(env, describe_magent(env))
     kind = WrappedMAgentGame if has_engine(getattr(env, "unwrapped", env)) else ParallelGame
     return kind(env, rosters, saved, channels_first, pad)

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from marl.envs.checked import Arrays, CheckedEnv, TeamArrays, nothing
+from marl.envs.checked import Arrays, CheckedEnv, blank_arrays, cleared, nothing
 from marl.envs.numbers import read_states
 from marl.envs.teams import TeamSpec, spans_of
-from marl.errors import MarlError, blaming
+from marl.errors import blaming
 
 Figures = dict[str, tuple[float, int]]  # by name, a sum and how many numbers went into it
 
@@ -63,8 +63,6 @@ class SerialGames(CheckedEnv):
         self, games: Sequence[Game], begin: Callable[[int], None] = lambda game: None
     ) -> None:
         self.specs, self.games, self.metrics = games[0].teams, len(games), {}
-        if any(_sizes(game.teams) != _sizes(self.specs) for game in games):
-            raise MarlError("the environment has other agents or spaces than the first one")
         modes = getattr(games[0].env, "metadata", {}).get("render_modes", ())
         self.can_render = "rgb_array" in (modes or ())
         self._games, self._begin = games, begin
@@ -122,13 +120,8 @@ class SerialGames(CheckedEnv):
 
     def _cleared(self, games: int) -> Arrays:
         """Arrays for that many games in which nobody is alive."""
-        self.metrics, arrays = {}, {}
-        self._buffers = self._buffers or {s.name: _blank(s, self.games) for s in self.specs}
-        for name, buffers in self._buffers.items():
-            own: Any = {key: buffer[:games] for key, buffer in buffers.items()}  # type: ignore[index]
-            own["alive"][:] = own["reward"][:] = 0
-            arrays[name] = own
-        return arrays
+        self.metrics, self._buffers = {}, self._buffers or blank_arrays(self.specs, self.games)
+        return cleared(self._buffers, games)
 
     def _keep(self, arrays: Arrays, row: int, steps: list[TimeStep], figures: Figures) -> None:
         for own, step in zip(arrays.values(), steps, strict=True):
@@ -143,21 +136,3 @@ class SerialGames(CheckedEnv):
             if name not in self.metrics:
                 self.metrics[name] = np.zeros((len(own["alive"]), 2))
             self.metrics[name][row] = figure
-
-
-def _sizes(teams: Sequence[TeamSpec]) -> list[tuple[Any, ...]]:
-    return [(t.name, len(t.agents), t.observation.view_size, t.actions) for t in teams]
-
-
-def _blank(team: TeamSpec, games: int) -> TeamArrays:
-    shape = games, len(team.agents)
-    arrays = TeamArrays(
-        alive=np.zeros(shape, bool),
-        observation=team.observation.blank(shape[0] * shape[1]).reshape(*shape, -1),
-        reward=np.zeros(shape),
-        terminated=np.zeros(shape, bool),
-        truncated=np.zeros(shape, bool),
-    )
-    if team.has_masks:
-        arrays["legal"] = np.zeros((*shape, team.actions), bool)
-    return arrays

@@ -22,10 +22,10 @@ def blank(view: Shape, levels: int, rows: int) -> np.ndarray:
     return np.zeros((rows, height * width), np.min_scalar_type(highest))
 
 
-def encode(view: Shape, levels: int, rows: np.ndarray) -> np.ndarray:
-    codes = blank(view, levels, len(rows))
-    _encode(rows.reshape(-1, view[2]), levels, codes.reshape(-1))
-    return codes
+def weights(channels: int, levels: int) -> np.ndarray:
+    """What each channel adds to a cell's code: wall, then presence and health for each team."""
+    lowest = FIRST_AGENT + np.arange(channels // 2) * (levels + 1)
+    return np.array([WALL, *(weight for own in lowest for weight in (own, levels))], np.float32)
 
 
 def decode(view: Shape, levels: int, codes: np.ndarray) -> np.ndarray:
@@ -39,9 +39,7 @@ def coded(view: Shape, levels: int, codes: np.ndarray) -> CodedRows:
 
 def decode_sparse(view: Shape, levels: int, codes: np.ndarray) -> SparseRows:
     """The same rows without their zeros, which are some 95% of a battle's."""
-    palette = _palette(view[2], levels)
-    offsets, columns, values = _sparse(codes, palette, palette.argmax(axis=1))
-    return SparseRows(offsets, columns, values, math.prod(view))
+    return SparseRows(*_sparse(codes, view[2], *_entries(view[2], levels)), math.prod(view))
 
 
 @cache
@@ -54,35 +52,42 @@ def _palette(channels: int, levels: int) -> np.ndarray:
     return np.concatenate([empty_and_wall, *agents])
 
 
+@cache
+def _entries(channels: int, levels: int) -> tuple[np.ndarray, np.ndarray]:
+    """The channel that each code sets to 1, and the health that it puts in the next."""
+    palette = _palette(channels, levels)
+    presence = palette.argmax(axis=1)
+    return presence.astype(np.uint32), palette[np.arange(len(palette)), presence + 1]
+
+
 @jit
-def _encode(cells: np.ndarray, levels: int, codes: np.ndarray) -> None:
-    for cell in range(len(cells)):
-        codes[cell] = WALL * (cells[cell, 0] > 0)
-    for team in range(cells.shape[1] // 2):
-        lowest = np.float32(FIRST_AGENT + team * (levels + 1) + 0.5)  # the half rounds to nearest
-        for cell in range(len(cells)):
-            present, health = cells[cell, 1 + 2 * team], cells[cell, 2 + 2 * team]
-            codes[cell] += np.int32(present * lowest + health * np.float32(levels))
+def encode_cells(channels: np.ndarray, weights: tuple[float, ...], codes: np.ndarray) -> None:
+    """Fill `codes` from the channels of as many cells. A tuple's length is known when compiling."""
+    for cell in range(len(codes)):
+        code = np.float32(0.5)  # which rounds to the nearest
+        for channel in range(len(weights)):
+            code += channels[np.uint64(cell * len(weights) + channel)] * weights[channel]
+        codes[cell] = np.int32(code)
 
 
 @jit
 def _sparse(
-    codes: np.ndarray, palette: np.ndarray, presence: np.ndarray
+    codes: np.ndarray, channels: int, presence: np.ndarray, health: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     room = 2 * np.count_nonzero(codes)
-    columns, values = np.empty(room, np.int32), np.ones(room, np.float32)
-    offsets, occupied = np.zeros(len(codes) + 1, np.int32), np.empty(codes.shape[1] + 1, np.int32)
-    entries = 0
+    columns, values = np.empty(room, np.int32), np.empty(room, np.float32)
+    offsets, occupied = np.zeros(len(codes) + 1, np.int32), np.empty(codes.shape[1] + 1, np.uint32)
+    entries, one = np.uint64(0), np.uint64(1)  # unsigned, so that no index is tested for its sign
     for row in range(len(codes)):
-        count = 0
+        count = np.uint64(0)
         for cell in range(codes.shape[1]):  # no branch: occupied cells are unpredictable
             occupied[count] = cell
-            count += codes[row, cell] != EMPTY
+            count += np.uint64(codes[row, cell] != EMPTY)
         for index in range(count):
             code = codes[row, occupied[index]]
-            column = occupied[index] * palette.shape[1] + presence[code]
-            columns[entries], columns[entries + 1] = column, column + 1
-            values[entries], values[entries + 1] = 1, palette[code, presence[code] + 1]
-            entries += 1 + (code != WALL)
+            column = occupied[index] * channels + presence[code]
+            columns[entries], columns[entries + one] = column, column + 1
+            values[entries], values[entries + one] = 1, health[code]
+            entries += one + np.uint64(code != WALL)
         offsets[row + 1] = entries
     return offsets, columns[:entries], values[:entries]

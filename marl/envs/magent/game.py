@@ -1,108 +1,175 @@
-"""MAgent2 through its array API, with no Python for each agent.
+"""MAgent2 through its engine, with no Python for each agent or game.
 
 The engine checks nothing and aborts the process on an error, so every call is guarded here.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from marl.envs.magent import codes
+from marl.envs.checked import Arrays, CheckedEnv, TeamArrays, blank_arrays, cleared, nothing
+from marl.envs.magent import codes, native
 from marl.envs.magent.engine import headcount, render, state
 from marl.envs.magent.mirror import MINIMAPS, POSITION_FEATURES
-from marl.envs.magent.specs import MAgentObservation, MAgentTeam, describe
+from marl.envs.magent.specs import MAgentObservation, MAgentTeam
 from marl.envs.observations import ObservationSpec
-from marl.envs.serial import Figures, TimeStep
-from marl.errors import MarlError
+from marl.envs.teams import spans_of
+from marl.errors import MarlError, blaming
 
 
-class MAgentGame:
-    """One MAgent2 game.
+class MAgentGame(NamedTuple):
+    env: Any
+    teams: tuple[MAgentTeam, ...]
+
+
+class MAgentGames(CheckedEnv):
+    """Steps MAgent2's own environments.
 
     `views` may give a team less than the environment shows: no minimap, or no extra features.
     """
 
-    def __init__(self, env: Any, views: Mapping[str, ObservationSpec] | None = None) -> None:
-        self.env, self._engine = env, env.env
-        self.teams = tuple(_seeing(team, (views or {}).get(team.name)) for team in describe(env))
-        self._starts = np.cumsum([0, *(len(team.agents) for team in self.teams)])
-        self._orders = [team.action_order.astype(np.int32) for team in self.teams]
-        self._living: list[np.ndarray] = []  # each team's members, in the engine's order
-        self._cycles = 0
+    independent_games = can_render = True
 
-    def reset(self, seed: int) -> list[TimeStep]:
-        self._engine.set_seed(seed)
-        self._engine.reset()
-        self.env.generate_map()
-        self._cycles = 0
-        return self._time_steps(wiped_out=False)
+    def __init__(
+        self, games: Sequence[MAgentGame], views: Mapping[str, ObservationSpec] | None = None
+    ) -> None:
+        native.link()
+        self.envs, self.games, self.metrics = [game.env for game in games], len(games), {}
+        each = [[_seeing(t, (views or {}).get(t.name)) for t in game.teams] for game in games]
+        self.specs, first = tuple(each[0]), self.envs[0]
+        self._teams = [
+            _Team(specs, first.env, handle, span.start)
+            for handle, span, *specs in zip(first.handles, spans_of(each[0]), *each, strict=True)
+        ]
+        self._engines = np.array([env.env.game.value for env in self.envs], np.intp)
+        self._buffers = blank_arrays(self.specs, self.games)
+        self._cycles_left = np.zeros(self.games, np.int64)  # none in a game that is over
 
-    def step(self, actions: Sequence[np.ndarray]) -> list[TimeStep]:
-        if not self._living:
+    def reset(self, games: np.ndarray, seeds: np.ndarray) -> Arrays:
+        with blaming("the environment's reset"):
+            for game, seed in zip(games.tolist(), seeds.tolist(), strict=True):
+                env, self._cycles_left[game] = self.envs[game], 0
+                env.env.set_seed(seed)
+                env.env.reset()
+                env.generate_map()
+                for handle, span in zip(env.handles, spans_of(self.specs), strict=True):
+                    ids = env.env.get_agent_id(handle)
+                    if not ((span.start <= ids) & (ids < span.stop)).all():
+                        raise MarlError("the environment has other agents than when it was made")
+                self._cycles_left[game] = max(1, min(env.max_cycles, 2**62))
+        arrays = cleared(self._buffers, len(games))
+        for team, own in zip(self._teams, arrays.values(), strict=True):
+            team.read(self._engines, games.astype(np.int64), np.arange(len(games)), own)
+            own["reward"][:] = own["truncated"][:] = 0
+        return arrays
+
+    def step(
+        self,
+        actions: Mapping[str, np.ndarray],
+        playing: np.ndarray | None = None,
+        meanwhile: Callable[[], None] = nothing,
+    ) -> Arrays:
+        meanwhile()
+        engines, left = self._engines, self._cycles_left
+        rows = np.arange(self.games) if playing is None else playing.nonzero()[0]
+        if not left[rows].all():
             raise MarlError("the game is over or has not begun: reset it before stepping")
-        chosen = [own[members] for own, members in zip(actions, self._living, strict=True)]
-        for team, own in zip(self.teams, chosen, strict=True):
-            if len(own) and not 0 <= own.min() <= own.max() < team.actions:
-                raise MarlError(f"{team.name}'s actions must be from 0 to {team.actions - 1}")
-        for handle, order, own in zip(self.env.handles, self._orders, chosen, strict=True):
-            self._engine.set_action(handle, order[own])
-        self._cycles += 1
-        steps = self._time_steps(wiped_out=self._engine.step())
-        self._engine.clear_dead()  # only now: a minimap of an emptied team is NaN
-        return steps
+        for team in self._teams:
+            team.act(engines, rows, actions[team.spec.name])
+        wiped_out, arrays = np.zeros(self.games, np.int32), cleared(self._buffers, self.games)
+        native.step(engines, rows, wiped_out)
+        left[rows] -= 1
+        is_out_of_time = (left == 0)[:, None]
+        for team, own in zip(self._teams, arrays.values(), strict=True):
+            team.read(engines, rows, rows, own)
+            own["truncated"][:] = is_out_of_time
+        for row in wiped_out.nonzero()[0]:  # which ends the game for the winners too
+            left[row] = 0
+            for own in arrays.values():
+                own["terminated"][row] = True
+        native.clear_dead(engines, rows)  # only now: a minimap of an emptied team is NaN
+        return arrays
 
     def positions(self) -> np.ndarray:
-        positions = np.full((self._starts[-1], 2), np.nan)
-        for handle in self.env.handles:
-            positions[self._engine.get_agent_id(handle)] = self._engine.get_pos(handle)
-        return positions
+        positions = np.full((self.games, spans_of(self.specs)[-1].stop, 2), np.nan)
+        for env, own in zip(self.envs, positions, strict=True):
+            for handle in env.handles:
+                own[env.env.get_agent_id(handle)] = env.env.get_pos(handle)
+        return positions.reshape(-1, 2)
 
     def edges(self) -> None:
         """MAgent has no graph."""
 
-    def state(self) -> np.ndarray:
-        return state(self.env)
+    def states(self, games: np.ndarray) -> np.ndarray:
+        return np.array([state(self.envs[game]).ravel() for game in games])
 
-    def figures(self) -> Figures:
-        return {}
+    def survivors(self, games: np.ndarray) -> np.ndarray:
+        return np.array([headcount(self.envs[game]) for game in games])
 
-    def survivors(self) -> list[int]:
-        return headcount(self.env)
+    def render(self, game: int) -> Any:
+        return render(self.envs[game])
 
-    def render(self) -> Any:
-        return render(self.env)
 
-    def _time_steps(self, wiped_out: bool) -> list[TimeStep]:
-        engine, steps, living = self._engine, [], []
-        out_of_time = self._cycles >= self.env.max_cycles
-        for team, handle, start in zip(self.teams, self.env.handles, self._starts, strict=False):
-            members, alive = engine.get_agent_id(handle) - start, engine.get_alive(handle)
-            living.append(members[alive])
-            steps.append(
-                TimeStep(
-                    members=members,
-                    observations=team.mirror(self._observe(team.observation, handle)),
-                    rewards=engine.get_reward(handle) if self._cycles else np.zeros(len(members)),
-                    terminated=~alive | wiped_out,
-                    truncated=np.full(len(members), out_of_time),
-                )
-            )
-        self._living = [] if wiped_out or out_of_time else living
-        return steps
+class _Team:
+    """One team in every game. All use the same room for the engine's views, which stays cached."""
 
-    def _observe(self, spec: MAgentObservation, handle: Any) -> np.ndarray:
-        # The engine overwrites and resizes these arrays, so nothing returned may be a view of them.
-        view, features = self._engine.get_observation(handle)
-        if view.shape[3] > spec.view_shape[2]:
-            view = np.delete(view, MINIMAPS, axis=3)
-        rows = view.reshape(len(view), spec.view_size)
-        if spec.health_levels:
-            return codes.encode(spec.view_shape, spec.health_levels, rows)
-        if spec.features == POSITION_FEATURES:
-            features = features[:, -POSITION_FEATURES:]
-        return np.concatenate([rows, features[:, : spec.features]], axis=1)
+    def __init__(self, specs: Sequence[MAgentTeam], engine: Any, handle: Any, start: int) -> None:
+        self._specs = specs  # one for each game, since a mirror depends on the size of the map
+        self.spec = spec = specs[0]
+        self._group, self._start = handle.value, start
+        view, (features,) = engine.get_view_space(handle), engine.get_feature_space(handle)
+        agents, own = len(spec.agents), spec.observation
+        columns = _columns(own, view, features)
+        weights = np.zeros(view[2], np.float32)
+        if own.health_levels:
+            weights[_channels(own, view)] = codes.weights(own.view_shape[2], own.health_levels)
+        self._weights = tuple(weights)
+        self._order, self._chosen = spec.action_order.astype(np.int32), np.empty(agents, np.int32)
+        self._reading = (
+            np.array([columns[each.mirrored_columns] for each in specs], np.uint32),
+            np.empty((agents, np.prod(view)), np.float32),
+            np.empty((agents, features), np.float32),
+            own.blank(agents if own.health_levels else 0),
+            np.empty(agents, np.float32),
+            np.empty(agents, bool),
+            np.empty(2, np.intp),
+        )
+
+    def act(self, engines: np.ndarray, rows: np.ndarray, actions: np.ndarray) -> None:
+        actions = np.array(actions, np.int64)
+        if actions.shape != (len(engines), len(self._chosen)) or not native.act(
+            engines, rows, self._group, self._start, self._order, actions, self._chosen
+        ):
+            raise MarlError(f"{self.spec.name}'s actions must be from 0 to {self.spec.actions - 1}")
+
+    def read(
+        self, engines: np.ndarray, games: np.ndarray, rows: np.ndarray, own: TeamArrays
+    ) -> None:
+        """Fill those rows from those games."""
+        out = own["alive"], own["observation"], own["reward"], own["terminated"]
+        team = self._group, self._start
+        native.read(engines, games, rows, *team, self._reading, self._weights, out)
+        for game, row in zip(games, rows, strict=True) if self.spec.observation.features else ():
+            self._specs[game].mirror_position(own["observation"][row])
+
+
+def _channels(spec: MAgentObservation, view: Sequence[int]) -> np.ndarray:
+    """Those of the engine's channels that the team sees."""
+    channels = np.arange(view[2])
+    return np.delete(channels, MINIMAPS) if view[2] > spec.view_shape[2] else channels
+
+
+def _columns(spec: MAgentObservation, view: Sequence[int], features: int) -> np.ndarray:
+    """Where each stored number lies among the codes, or in the engine's view and then features."""
+    if spec.health_levels:
+        return np.arange(view[0] * view[1])
+    cells = np.arange(np.prod(view)).reshape(view)
+    after = cells.size + np.arange(features)
+    if spec.features == POSITION_FEATURES:
+        after = after[-POSITION_FEATURES:]
+    return np.concatenate([cells[..., _channels(spec, view)].ravel(), after[: spec.features]])
 
 
 def _seeing(team: MAgentTeam, view: ObservationSpec | None) -> MAgentTeam:

@@ -30,24 +30,23 @@ def mirrored_actions(speed: float, attack_range: float) -> Shape:
     )
 
 
-def mirror_observations(
-    spec: ObservationSpec, actions: Shape, map_size: int, stored: np.ndarray
-) -> np.ndarray:
+def has_minimap(spec: ObservationSpec, actions: int) -> bool:
+    return spec.features % (ID_FEATURES + actions + 1) == POSITION_FEATURES
+
+
+def mirrored_columns(spec: ObservationSpec, actions: Shape, map_size: int) -> np.ndarray:
+    """The column of a stored row that each takes its number from."""
     height, width, _ = spec.view_shape
-    has_minimap = spec.features % (ID_FEATURES + len(actions) + 1) == POSITION_FEATURES
-    edge = stored.shape[1] - spec.features
-    columns = np.arange(stored.shape[1])
+    columns = np.arange(spec.blank(0).shape[1])
+    edge = len(columns) - spec.features
     cells = np.arange(edge).reshape(height, width, -1)
     flipped = columns[:edge].reshape(cells.shape)
     flipped[:] = cells[:, ::-1]
-    if has_minimap:
+    if has_minimap(spec, len(actions)):
         # A minimap column covers a whole number of map columns, so the last ones stay empty.
         used = math.ceil(map_size / math.ceil(map_size / width))
         flipped[:, :, MINIMAPS] = cells[:, [*reversed(range(used)), *range(used, width)], MINIMAPS]
     if spec.features > POSITION_FEATURES:
         start = edge + ID_FEATURES
         columns[start : start + len(actions)] = start + np.array(actions)
-    mirrored = stored.take(columns, axis=1)
-    if has_minimap:
-        mirrored[:, -POSITION_FEATURES] = 1 - 1 / map_size - mirrored[:, -POSITION_FEATURES]
-    return mirrored
+    return columns

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
@@ -10,7 +11,12 @@ from marl.config.built_ins import MAGENT_VIEW_OPTIONS
 from marl.core.batches import CodedRows, SparseRows
 from marl.core.specs import Shape
 from marl.envs.magent import codes
-from marl.envs.magent.mirror import mirror_observations, mirrored_actions
+from marl.envs.magent.mirror import (
+    POSITION_FEATURES,
+    has_minimap,
+    mirrored_actions,
+    mirrored_columns,
+)
 from marl.envs.observations import ObservationSpec, Part
 from marl.envs.teams import TeamSpec, stem
 from marl.errors import MarlError
@@ -97,9 +103,22 @@ class MAgentTeam(TeamSpec):
         return self.mirror(super().encode(agents, leaves))
 
     def mirror(self, stored: np.ndarray) -> np.ndarray:
-        if not self.twin or not len(stored):
+        if not self.twin:
             return stored
-        return mirror_observations(self.observation, self.mirrored_actions, self.map_size, stored)
+        return self.mirror_position(np.ascontiguousarray(stored[:, self.mirrored_columns]))
+
+    @cached_property
+    def mirrored_columns(self) -> np.ndarray | slice:
+        if not self.twin:
+            return slice(None)
+        return mirrored_columns(self.observation, self.mirrored_actions, self.map_size)
+
+    def mirror_position(self, stored: np.ndarray) -> np.ndarray:
+        """Measure x from the other side, in place, if rows hold it."""
+        if self.twin and has_minimap(self.observation, self.actions):
+            x = stored[..., -POSITION_FEATURES]
+            x[:] = 1 - 1 / self.map_size - x
+        return stored
 
     def live(self, env: Any) -> Self:
         # Whatever comes in is used as it is, so that no compact code can round it.
