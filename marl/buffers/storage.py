@@ -104,14 +104,18 @@ class AgentTable:
         self.values = np.empty((0, *blank.shape), blank.dtype)
 
     def __getitem__(self, agents: np.ndarray) -> np.ndarray:
-        self._fit(agents)
-        return self.values[agents]
+        try:
+            return self.values[agents]
+        except IndexError:
+            return self._fitted(agents)[agents]
 
     def __setitem__(self, agents: np.ndarray, values: np.ndarray | int) -> None:
-        self._fit(agents)
-        self.values[agents] = values
+        try:
+            self.values[agents] = values
+        except IndexError:
+            self._fitted(agents)[agents] = values
 
-    def _fit(self, agents: np.ndarray) -> None:
-        if (missing := agents.max(initial=-1) + 1 - len(self.values)) > 0:
-            blanks = np.broadcast_to(self._blank, (missing, *self._blank.shape))
-            self.values = np.concatenate([self.values, blanks])
+    def _fitted(self, agents: np.ndarray) -> np.ndarray:
+        shape = max(0, agents.max() + 1 - len(self.values)), *self._blank.shape
+        self.values = np.concatenate([self.values, np.broadcast_to(self._blank, shape)])
+        return self.values

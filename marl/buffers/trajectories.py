@@ -10,6 +10,7 @@ from marl.buffers.replay import SampledRing, Seed
 from marl.buffers.sampling import Priorities
 from marl.buffers.storage import AgentTable
 from marl.core.interfaces import State
+from marl.system.jit import jit
 
 NONE = -1
 _BOOKKEEPING = ("action", "reward", "terminated", "previous", "following")
@@ -135,20 +136,12 @@ class TrajectoryReplay(SampledRing):
         return windows
 
     def _gather(self, keys: np.ndarray) -> dict[str, Any]:
-        read = self._ring.read
-        reward, discount = np.zeros(len(keys), self._reward_type), np.ones(len(keys), np.float32)
-        last = keys
-        for _ in range(self._n_step):
-            # A return stops at a death, at a time limit and at the agent's newest frame.
-            following, died = read("following", last), read("terminated", last)
-            moves = following != NONE
-            reward += discount * read("reward", last) * (moves | died)
-            discount[moves] *= self._gamma
-            discount[died] = 0
-            last = np.where(moves, following, last)
+        ring, steps = self._ring, (self._n_step, np.float32(self._gamma))
+        links = (ring.columns[name] for name in ("following", "terminated", "reward"))
+        reward, discount, last = _returns(keys, ring.capacity, *links, *steps)
         return {
             "now": self.frames(keys),
-            "action": read("action", keys),
+            "action": ring.read("action", keys),
             "reward": reward,
             "discount": discount,
             "next": self.frames(last),
@@ -176,9 +169,11 @@ class TrajectoryReplay(SampledRing):
         """The frames of the rows with those keys, as [rows, history, ...] like a sample's `now`."""
         windows = self._windows(keys)
         present = np.ones(windows.shape, bool)
-        present[:, :-1] = windows[:, :-1] != windows[:, 1:]
-        names = (name for name in self._ring.columns if name not in _BOOKKEEPING)
-        return {"present": present, **{name: self._ring.read(name, windows) for name in names}}
+        if self._history > 1:
+            present[:, :-1] = windows[:, :-1] != windows[:, 1:]
+        slots, columns = windows % self._ring.capacity, self._ring.columns
+        frames = {name: x.take(slots, 0) for name, x in columns.items() if name not in _BOOKKEEPING}
+        return {"present": present} | frames
 
     def get_state(self) -> State:
         return super().get_state() | {"latest": self._latest.values}
@@ -186,3 +181,32 @@ class TrajectoryReplay(SampledRing):
     def set_state(self, state: State) -> None:
         super().set_state(state)
         self._latest.values = state["latest"].copy()
+
+
+@jit
+def _returns(
+    keys: np.ndarray,
+    capacity: int,
+    following: np.ndarray,
+    terminated: np.ndarray,
+    rewards: np.ndarray,
+    n_step: int,
+    gamma: float,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each row's n-step return, the discount that is left, and the key of the row to go on from.
+
+    A return stops at a death, at a time limit and at the agent's newest frame.
+    """
+    returns, last = np.zeros(len(keys), rewards.dtype), keys.copy()
+    discounts = np.ones(len(keys), np.float32)
+    for _ in range(n_step):
+        for row in range(len(keys)):
+            slot = last[row] % capacity
+            if following[slot] != NONE or terminated[slot]:
+                returns[row] += discounts[row] * rewards[slot]
+            if following[slot] != NONE:
+                discounts[row] *= gamma
+                last[row] = following[slot]
+            if terminated[slot]:
+                discounts[row] = 0
+    return returns, discounts, last

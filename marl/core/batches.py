@@ -1,4 +1,4 @@
-"""How arrays travel to a backend: nested dicts, sparse matrices, and one packed vector."""
+"""How arrays travel to a backend: nested dicts, sparse matrices, and their flat, packed form."""
 
 import json
 from collections import UserDict
@@ -41,14 +41,16 @@ class SparseRows:
         offsets, columns, values = _transpose(self.offsets, self.columns, self.values, self.width)
         return SparseRows(offsets, columns, values, len(self))
 
-    def arrays(self) -> Batch:
-        rows = np.repeat(np.arange(len(self), dtype=np.int32), self.offsets[1:] - self.offsets[:-1])
-        return {
-            "offsets": self.offsets,
-            "rows": rows,
-            "columns": self.columns,
-            "values": self.values,
-        }
+    def compressed(self) -> Batch:
+        return {"offsets": self.offsets, "columns": self.columns, "values": self.values}
+
+    def listed(self) -> Batch:
+        """With each entry's row and column, as [entries, 2]."""
+        places = _places(self.offsets, self.columns)
+        return {"offsets": self.offsets, "places": places, "values": self.values}
+
+
+SparseForm = Callable[[SparseRows], Batch]  # the arrays that a backend multiplies by
 
 
 @dataclass(frozen=True)
@@ -69,18 +71,30 @@ class CodedRows:
 def _transpose(
     offsets: np.ndarray, columns: np.ndarray, values: np.ndarray, width: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    starts = np.zeros(width + 1, np.int32)
-    for column in columns:
-        starts[column + 1] += 1
+    # Indices are unsigned, so that none is tested for its sign.
+    starts, places = np.zeros(width + 1, np.int32), columns.view(np.uint32)
+    counts = starts[1:]
+    for entry in range(len(places)):
+        counts[places[entry]] += 1
     for column in range(width):
         starts[column + 1] += starts[column]
-    cursor, rows, moved = starts.copy(), np.empty_like(columns), np.empty_like(values)
+    # Clearing brings them into the cache far sooner than scattered writes would.
+    cursor, rows, moved = starts.astype(np.uint32), np.zeros_like(columns), np.zeros_like(values)
     for row in range(len(offsets) - 1):
-        for entry in range(offsets[row], offsets[row + 1]):
-            place = cursor[columns[entry]]
+        for entry in range(np.uint64(offsets[row]), np.uint64(offsets[row + 1])):
+            place = cursor[places[entry]]
             rows[place], moved[place] = row, values[entry]
-            cursor[columns[entry]] = place + 1
+            cursor[places[entry]] = place + 1
     return starts, rows, moved
+
+
+@jit
+def _places(offsets: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    places = np.empty((len(columns), 2), np.int32)
+    for row in range(len(offsets) - 1):
+        for entry in range(np.uint64(offsets[row]), np.uint64(offsets[row + 1])):
+            places[entry, 0], places[entry, 1] = row, columns[entry]
+    return places
 
 
 def split(batch: Batch, parts: int) -> list[Batch]:
@@ -111,41 +125,51 @@ class Leaf(NamedTuple):
 
     path: tuple[str, ...]
     shape: tuple[int, ...]  # -1 for the rows
-    # Only compact rows have an index or a byte.
-    kind: Literal["float", "bool", "integer", "index", "byte"]
+    kind: Literal["float", "bool", "integer", "byte"]
+    is_compact: bool  # a part of sparse or coded rows, which only a backend's own code reads
 
 
 Layout = tuple[Leaf, ...]
 
 
 class Packed(NamedTuple):
-    """A batch as one vector, which reaches a device in one transfer.
-
-    Integers are int32 bit patterns inside `words`, codes are bytes, and booleans 0.0 and 1.0.
-    """
+    """A batch as a list of arrays: of float32, int32, booleans, or the bytes of codes."""
 
     layout: str  # its leaves, as text, which is quick to send and to look up
-    sizes: list[int]
-    words: np.ndarray
+    arrays: list[np.ndarray]
+
+    def borrowed(self) -> list[np.ndarray]:
+        """Arrays for tensors to share. Those that a user's code may change or keep are copies."""
+        pairs = zip(leaves_of(self.layout), self.arrays, strict=True)
+        return [array if leaf.is_compact else array.copy() for leaf, array in pairs]
+
+    def words(self) -> tuple[np.ndarray, list[int]]:
+        """One float32 vector, which reaches a device in one transfer, and each array's share of it.
+
+        Integers and codes keep their bit patterns, and booleans become 0.0 and 1.0.
+        """
+        pieces = []
+        for array in map(np.ravel, self.arrays):
+            words = np.float32(array) if array.dtype == bool else array
+            padded = np.pad(words, (0, -len(words) % 4)) if words.itemsize == 1 else words
+            pieces.append(padded.view(np.float32))
+        return np.concatenate(pieces), list(map(len, pieces))
 
 
 _KINDS: dict[str, Any] = {"b": "bool", "i": "integer", "u": "integer"}
+DTYPES = {"float": np.float32, "bool": bool, "integer": np.int32, "byte": np.uint8}
 
 
-def pack(batch: Batch | Packed) -> Packed:
+def pack(batch: Batch | Packed, form: SparseForm) -> Packed:
     if isinstance(batch, Packed):
         return batch
-    layout, pieces = [], []
-    for path, array, is_compact in _leaves(batch, (), False):
+    layout, arrays = [], []
+    for path, array, is_compact in _leaves(batch, form, (), False):
         kind = _KINDS.get(array.dtype.kind, "float")
-        shape = (-1, *array.shape[1:]) if array.ndim else ()
-        if is_compact and array.itemsize == 1:
-            kind, words = "byte", np.pad(array.ravel(), (0, -array.size % 4))
-        else:
-            words = array.astype(np.int32 if kind == "integer" else np.float32, copy=False)
-        layout.append((path, shape, "index" if is_compact and kind == "integer" else kind))
-        pieces.append(words.ravel().view(np.float32))
-    return Packed(_to_text(tuple(layout)), [len(piece) for piece in pieces], join(pieces))
+        kind = "byte" if is_compact and array.itemsize == 1 else kind
+        layout.append((path, (-1, *array.shape[1:]) if array.ndim else (), kind, is_compact))
+        arrays.append(array.astype(DTYPES[kind], copy=False))
+    return Packed(_to_text(tuple(layout)), arrays)
 
 
 _to_text = cache(json.dumps)
@@ -153,26 +177,24 @@ _to_text = cache(json.dumps)
 
 @cache
 def leaves_of(layout: str) -> Layout:
-    return tuple(Leaf(tuple(path), tuple(shape), kind) for path, shape, kind in json.loads(layout))
-
-
-def join(pieces: list[np.ndarray]) -> np.ndarray:
-    return np.concatenate(pieces) if len(pieces) > 1 else pieces[0]
+    return tuple(
+        Leaf(tuple(path), tuple(shape), *more) for path, shape, *more in json.loads(layout)
+    )
 
 
 def _leaves(
-    node: Batch, path: tuple[str, ...], is_compact: bool
+    node: Batch, form: SparseForm, path: tuple[str, ...], is_compact: bool
 ) -> list[tuple[tuple[str, ...], np.ndarray, bool]]:
     leaves = []
     for name, child in node.items():
         if isinstance(child, SparseRows):
             # The inputs under "now" are differentiated, which is faster with the transpose.
-            transposed = {"transposed": child.transposed().arrays()} if path == ("now",) else {}
-            leaves += _leaves(child.arrays() | transposed, (*path, name), True)
+            transposed = {"transposed": form(child.transposed())} if path == ("now",) else {}
+            leaves += _leaves(form(child) | transposed, form, (*path, name), True)
         elif isinstance(child, CodedRows):
-            leaves += _leaves(vars(child), (*path, name), True)
+            leaves += _leaves(vars(child), form, (*path, name), True)
         elif isinstance(child, dict):
-            leaves += _leaves(child, (*path, name), is_compact)
+            leaves += _leaves(child, form, (*path, name), is_compact)
         else:
             leaves.append(((*path, name), np.asarray(child), is_compact))
     return leaves

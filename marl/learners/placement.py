@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing
 
 from marl.callbacks import Dispatcher
 from marl.config.schema import Config
-from marl.core.backends import worker_variables
+from marl.core.backends import backend_function, worker_variables
 from marl.core.interfaces import Backend
 from marl.learners.inline import Inline
 from marl.learners.messages import Executor
@@ -65,7 +65,10 @@ class Updating:
             worker = None
         worker = worker or self._spawn()
         worker.receive()
-        return Remote(worker, callbacks, inline if own_parts(config, self._needed) else None)
+        witness = inline if own_parts(config, self._needed) else None
+        return Remote(
+            worker, backend_function(backend.name, "tensors:sparse_form"), callbacks, witness
+        )
 
     def _spawn(self) -> Worker:
         return self._stack.enter_context(closing(spawn(self._config)))

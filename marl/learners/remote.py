@@ -12,7 +12,7 @@ import numpy as np
 from marl.callbacks import Callback, UpdateEvent
 from marl.config.schema import Config
 from marl.core.backends import load_backend, worker_variables
-from marl.core.batches import pack
+from marl.core.batches import SparseForm, pack
 from marl.core.interfaces import Placement
 from marl.errors import MarlError
 from marl.learners.inline import Inline
@@ -36,13 +36,16 @@ class Remote:
     this process answers too until the first updates, and takes over unless the two agree.
     """
 
-    def __init__(self, worker: Worker, callback: Callback, witness: Inline | None = None) -> None:
+    def __init__(
+        self, worker: Worker, form: SparseForm, callback: Callback, witness: Inline | None = None
+    ) -> None:
+        self._form = form
         self._worker, self._callback, self._witness = worker, callback, witness
         self._is_on_trial, self._answers = witness is not None, deque[Any]()
 
     def send(self, message: Message) -> None:
         if self._is_on_trial or not self._witness:
-            self._worker.send(_packed(message))
+            self._worker.send(_packed(message, self._form))
         if self._witness:
             self._answers.append(self._witness.answer(message))
         if self._is_on_trial:
@@ -80,11 +83,11 @@ def warn_of_no_overlap(reason: str) -> None:
     )
 
 
-def _packed(message: Message) -> Message:
+def _packed(message: Message, form: SparseForm) -> Message:
     """Batches are packed by the sender, since the other process is the busier of the two."""
     if not isinstance(message, Train):
         return message
-    return Train([job._replace(batch=pack(job.batch)) for job in message.jobs])
+    return Train([job._replace(batch=pack(job.batch, form)) for job in message.jobs])
 
 
 def _agree(ours: Trained, theirs: Trained) -> bool:

@@ -4,7 +4,7 @@ import errno
 import json
 import mmap
 import os
-import selectors
+import select
 import tempfile
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -17,6 +17,7 @@ from marl.errors import MarlError
 
 SLOTS = 2  # so that one message can be written while the one before is in use
 ALIGNMENT = 64
+_SCALARS = (str, int, float)
 _TYPE, _ARRAY = "\0type", "\0array"  # which nobody calls a team or a setting
 
 
@@ -46,7 +47,7 @@ class Channel:
     """One direction. A message's arrays stay valid until the second message after it is sent.
 
     A message is made of JSON values, arrays, and named tuples of the given `types`.
-    `wait(pipe, event)` is called before each use of the pipe, and may raise in place of blocking.
+    `wait(pipe, event)` is called before a read and when the pipe is full, and may raise.
     """
 
     def __init__(
@@ -67,6 +68,8 @@ class Channel:
 
         def encode(node: Any) -> Any:
             nonlocal size
+            if isinstance(node, _SCALARS):
+                return node
             if isinstance(node, np.ndarray):
                 arrays.append((node, start := size))
                 size += -(-node.nbytes // ALIGNMENT) * ALIGNMENT
@@ -83,12 +86,14 @@ class Channel:
             np.ndarray(array.shape, array.dtype, memory, start)[...] = array
         line = f"{size} {text}\n".encode()
         while line:
-            self._wait(self._pipe, selectors.EVENT_WRITE)
-            line = line[os.write(self._pipe, line) :]
+            try:
+                line = line[os.write(self._pipe, line) :]
+            except BlockingIOError:
+                self._wait(self._pipe, select.POLLOUT)
 
     def receive(self) -> Any:
         while b"\n" not in self._unread:
-            self._wait(self._pipe, selectors.EVENT_READ)
+            self._wait(self._pipe, select.POLLIN)
             if not (part := os.read(self._pipe, 2**16)):
                 raise EOFError
             self._unread += part

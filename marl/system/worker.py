@@ -5,7 +5,7 @@ It runs a module of marl's, so the user's script needs no `__main__` guard.
 
 import mmap
 import os
-import selectors
+import select
 import signal
 import subprocess
 import sys
@@ -146,17 +146,16 @@ class Worker:
 
         Polls are counted, not the clock, which runs on while a whole run is suspended.
         """
-        with selectors.PollSelector() as selector:
-            selector.register(pipe, event)
-            idle, progress = 0.0, None
-            while not selector.select(POLL_SECONDS):
-                begun, task = self._tasks.read()
-                worked = psutil.Process(self._process.pid).cpu_times() if task is None else None
-                before, progress = progress, (begun, worked)
-                idle = idle + POLL_SECONDS if progress == before else 0.0
-                if idle >= self._timeout:
-                    fault = "did nothing" if task is None else "gave no answer"
-                    raise self._lost(f"{fault} for {self._timeout:g} seconds (worker_timeout)")
+        poll, idle, progress = select.poll(), 0.0, None
+        poll.register(pipe, event)
+        while not poll.poll(POLL_SECONDS * 1000):
+            begun, task = self._tasks.read()
+            worked = psutil.Process(self._process.pid).cpu_times() if task is None else None
+            before, progress = progress, (begun, worked)
+            idle = idle + POLL_SECONDS if progress == before else 0.0
+            if idle >= self._timeout:
+                fault = "did nothing" if task is None else "gave no answer"
+                raise self._lost(f"{fault} for {self._timeout:g} seconds (worker_timeout)")
 
     def _lost(self, fate: str) -> MarlError:
         return ProcessLostError(f"the process that {self._job(self._tasks.read()[1])} {fate}")

@@ -3,15 +3,18 @@
 import threading
 import warnings
 from collections.abc import Callable
+from functools import partial
+from itertools import chain
 from typing import Any, TypeVar
 
 import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
-from marl.core.batches import MAX_GRAPHS, Batch, Packed, join, leaves_of, pack
+from marl.core.batches import MAX_GRAPHS, Batch, Leaf, leaves_of, pack
 from marl.tensorflow.distributed import Cluster
-from marl.tensorflow.tensors import to_tensors
+from marl.tensorflow.recording import record
+from marl.tensorflow.tensors import restore, sparse_form, to_batch
 
 _Code = TypeVar("_Code")
 _TRACING = threading.RLock()  # several threads may act for one crowd
@@ -35,16 +38,16 @@ class Compiled:
         self._fixed: dict[tuple[Any, ...], Any] = {}
 
     def __call__(self, *batches: Batch) -> Any:
-        packed = [pack(batch) for batch in batches]
+        packed = [pack(batch, sparse_form) for batch in batches]
         layouts = tuple(batch.layout for batch in packed)
-        sizes = [size for batch in packed for size in batch.sizes]
-        words = tf.convert_to_tensor(join([batch.words for batch in packed]))
         if self.fixes_shapes:
+            vectors, sizes = zip(*(batch.words() for batch in packed), strict=True)
+            words, sizes = tf.constant(np.concatenate(vectors)), tuple(chain(*sizes))
             if (key := (*layouts, *sizes)) in self._fixed:
                 return self._fixed[key](words)
             if len(self._fixed) < MAX_GRAPHS:
-                run = self._unpacking(packed)
-                graph = tf.function(lambda x: run(x, sizes), autograph=False, jit_compile=True)
+                run = partial(self._run_on_words, layouts, sizes)
+                graph = tf.function(run, autograph=False, jit_compile=True)
                 try:
                     result, self._fixed[key] = graph(words), graph
                     return result
@@ -55,32 +58,16 @@ class Compiled:
         if layouts not in self._graphs:
             with _TRACING:
                 if layouts not in self._graphs:
-                    self._graphs[layouts] = _trace(self._unpacking(packed), len(sizes))
-        return self._graphs[layouts](words, tf.convert_to_tensor(np.array(sizes, np.int32)))
+                    self._graphs[layouts] = record(partial(self._run, layouts), _leaves(layouts))
+        return self._graphs[layouts](*(array for batch in packed for array in batch.borrowed()))
 
-    def _unpacking(self, packed: list[Packed]) -> Callable[[Tensor, Any], Any]:
-        layouts = [leaves_of(batch.layout) for batch in packed]
+    def _run(self, layouts: tuple[str, ...], *tensors: Tensor) -> Any:
+        given = iter(tensors)
+        return self._function(*(to_batch(leaves_of(layout), given) for layout in layouts))
 
-        def run(words: Tensor, sizes: Any) -> Any:
-            pieces = iter(tf.split(words, sizes, num=sum(map(len, layouts))))
-            return self._function(*(to_tensors(layout, pieces) for layout in layouts))
-
-        return run
+    def _run_on_words(self, layouts: tuple[str, ...], sizes: tuple[int, ...], words: Tensor) -> Any:
+        return self._run(layouts, *map(restore, _leaves(layouts), tf.split(words, list(sizes))))
 
 
-def _trace(run: Callable[[Tensor, Any], Any], leaves: int) -> Callable[..., Any]:
-    if tf.config.functions_run_eagerly():
-        return run
-    signature = tf.TensorSpec([None], tf.float32), tf.TensorSpec([leaves], tf.int32)
-    traced = tf.function(run, autograph=False).get_concrete_function(*signature)
-    return _shortcut(traced) or traced
-
-
-def _shortcut(traced: Any) -> Callable[..., Any] | None:
-    """Calling the graph itself spares each call the argument checks, a tenth of a small update.
-
-    That is undocumented, so the ordinary call serves wherever it is missing.
-    """
-    call = getattr(getattr(traced, "inference_fn", None), "call_preflattened", None)
-    variables = traced.captured_inputs
-    return call and (lambda *inputs: call([*inputs, *variables]))
+def _leaves(layouts: tuple[str, ...]) -> list[Leaf]:
+    return [leaf for layout in layouts for leaf in leaves_of(layout)]

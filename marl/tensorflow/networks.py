@@ -3,7 +3,6 @@
 The built-in layers are on plain variables, so that Keras has no say.
 """
 
-import math
 from collections.abc import Mapping
 from contextlib import nullcontext
 
@@ -20,7 +19,6 @@ from marl.core.specs import (
     NetworkSpec,
     Weights,
     check_weights,
-    flatten,
     unflatten,
 )
 from marl.errors import blaming
@@ -117,15 +115,14 @@ class Network:
         check_weights(self.shapes, weights)
         with self.cluster.on_device():
             if self._own:
-                self._write({"vector": flatten(self.spec.shapes, weights)})
+                self._write({name: np.asarray(weights[name], np.float32) for name in self._own})
             if self.module:
                 self.module.set_weights(weights)
 
     def _flatten(self, _: Batch) -> Tensor:
         return tf.concat([tf.reshape(variable, [-1]) for variable in self._own.values()], 0)
 
-    def _assign(self, batch: Batch) -> None:
-        pieces = tf.split(batch["vector"], [math.prod(s) for s in self.spec.shapes.values()])
-        for variable, piece in zip(self._own.values(), pieces, strict=True):
+    def _assign(self, weights: Batch) -> None:
+        for name, variable in self._own.items():
             for (copy,) in self.cluster.copies(variable):
-                copy.assign(tf.reshape(piece, variable.shape))
+                copy.assign(weights[name])

@@ -6,32 +6,34 @@ from collections.abc import Callable, Iterator
 import tensorflow as tf
 from tensorflow import Tensor
 
-from marl.core.batches import Batch, Layout, Leaf, nest
+from marl.core.batches import Batch, Layout, Leaf, SparseRows, nest
 from marl.core.specs import Shape
 
+sparse_form = SparseRows.listed
 
-def to_tensors(layout: Layout, pieces: Iterator[Tensor]) -> Batch:
-    """Unpack a batch that reached the device in one transfer."""
-    return nest(layout, map(_restore, layout, pieces), _look_up)
+
+def to_batch(layout: Layout, tensors: Iterator[Tensor]) -> Batch:
+    """Takes one tensor for each leaf."""
+    return nest(layout, [next(tensors) for _ in layout], _look_up)
 
 
 def _look_up(table: Tensor, codes: Tensor) -> Tensor:
     return tf.gather(table, tf.cast(codes, tf.int32))
 
 
-def _restore(leaf: Leaf, piece: Tensor) -> Tensor:
+def restore(leaf: Leaf, piece: Tensor) -> Tensor:
+    """An array from its share of the words that reached the device in one transfer."""
     if leaf.kind == "byte":  # less the padding
         piece, row = tf.reshape(tf.bitcast(piece, tf.uint8), [-1]), math.prod(leaf.shape[1:])
         return tf.reshape(piece[: tf.size(piece) // row * row], leaf.shape)
-    if leaf.kind in ("integer", "index"):
+    if leaf.kind == "integer":
         piece = tf.bitcast(piece, tf.int32)
     return tf.reshape(piece > 0 if leaf.kind == "bool" else piece, leaf.shape)
 
 
 def densify(matrix: Batch, shape: Shape) -> Tensor:
-    places = tf.stack([matrix["rows"], matrix["columns"]], 1)
     size = [tf.size(matrix["offsets"]) - 1, math.prod(shape)]
-    return tf.reshape(tf.scatter_nd(places, matrix["values"], size), (-1, *shape))
+    return tf.reshape(tf.scatter_nd(matrix["places"], matrix["values"], size), (-1, *shape))
 
 
 def sparse_product(matrix: Batch, kernel: Tensor) -> Tensor:
@@ -52,7 +54,7 @@ def sparse_product(matrix: Batch, kernel: Tensor) -> Tensor:
 def _multiply(matrix: Batch, dense: Tensor) -> Tensor:
     # tf.sparse's own product is several times slower than a dense one; the CSR kernel is faster.
     compressed = tf.raw_ops.SparseTensorToCSRSparseMatrix(
-        indices=tf.cast(tf.stack([matrix["rows"], matrix["columns"]], 1), tf.int64),
+        indices=tf.cast(matrix["places"], tf.int64),
         values=matrix["values"],
         dense_shape=tf.cast([tf.size(matrix["offsets"]) - 1, tf.shape(dense)[0]], tf.int64),
     )

@@ -1,26 +1,29 @@
-"""Functions of batches. On a GPU each is captured as a CUDA graph, for each size of its batches."""
+"""Functions of batches. For each size, one is captured as a CUDA graph or recorded on a CPU."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 from weakref import WeakMethod, ref
 
 import torch
 from torch import Tensor
 
-from marl.core.batches import MAX_GRAPHS, Batch, Packed, leaves_of, pack
+from marl.core.batches import MAX_GRAPHS, Batch, Layout, Packed, leaves_of, pack
+from marl.errors import blaming
 from marl.torch.distributed import Cluster
-from marl.torch.tensors import to_tensors
+from marl.torch.recording import Outputs, Replay, record
+from marl.torch.tensors import restore, sparse_form, to_batch
 
 WARM_UPS = 3
 _Code = TypeVar("_Code")
-Outputs = dict[str, Tensor]
+_ENTRIES = ("columns", "values")
 
 
 def capturable(code: _Code) -> _Code:
-    """Marks a loss, a layer or a module's class as one that a CUDA graph may stand in for.
+    """Marks a loss, a layer or a module's class as one that a record of its operations may replace.
 
     It must then read no Python state that changes, draw nothing, and never wait for the device.
     """
@@ -45,25 +48,38 @@ _REPLAYS: dict[ref[_Graph], Callable[[], Outputs]] = {}
 
 
 class Compiled:
-    """Calls a method, which returns a dict of tensors. It is captured only if `may_capture`."""
+    """Calls a method, which returns a dict of tensors. It is captured only if `may_capture`.
+
+    On a CPU it must also be one whose sizes recur, as an update's do and those of acting do not.
+    """
 
     def __init__(
-        self, method: Callable[[Batch], Outputs], cluster: Cluster, may_capture: bool
+        self,
+        method: Callable[[Batch], Outputs],
+        cluster: Cluster,
+        may_capture: bool,
+        sizes_recur: bool = False,
     ) -> None:
         # Held weakly, or its owner's memory on the device would wait for the cycle collector.
         self._method: Any = WeakMethod(method)
         self._device, self._is_on_cpu = cluster.device, cluster.is_on_cpu
         self.fixes_shapes = cluster.fixes_shapes and may_capture
         self._graphs: dict[tuple[Any, ...], _Graph] = {}
+        self._records, self._is_warm = may_capture and sizes_recur and cluster.size == 1, False
+        self._recorded: dict[tuple[Any, ...], Replay | None] = {}
 
     def __call__(self, batch: Batch) -> Outputs:
-        packed = pack(batch)
-        words = torch.from_numpy(packed.words)
+        packed = pack(batch, sparse_form)
+        layout = leaves_of(packed.layout)
+        if self._is_on_cpu and not self.fixes_shapes:
+            return self._on_cpu(packed, layout)
+        vector, sizes = packed.words()
+        words, run = torch.from_numpy(vector), partial(self._run, layout, sizes)
         # From pinned memory, a copy does not make this process wait.
         words = words if self._is_on_cpu else words.pin_memory()
-        key = packed.layout, *packed.sizes
+        key = packed.layout, *sizes
         if not self.fixes_shapes or (key not in self._graphs and len(self._graphs) == MAX_GRAPHS):
-            return self._run(packed, words.to(self._device, non_blocking=True))
+            return run(words.to(self._device, non_blocking=True))
         if key not in self._graphs:
             self._graphs[key] = _Graph(torch.empty(len(words), device=self._device))
         graph = self._graphs[key]
@@ -71,19 +87,43 @@ class Compiled:
         graph.calls += 1
         if graph.calls <= WARM_UPS:
             with _side_stream(self._device):
-                return self._run(packed, graph.words)
+                return run(graph.words)
         if any(owner() is None for owner in _REPLAYS):
             self._destroy_graphs()
         try:
             if ref(graph) not in _REPLAYS:
-                _REPLAYS[ref(graph)] = _capture(lambda: self._run(packed, graph.words))
+                _REPLAYS[ref(graph)] = _capture(lambda: run(graph.words))
         except Exception as error:  # nothing has run, so nothing has changed
             cause = str(error).partition("\n")[0]
             warnings.warn(f"running without a CUDA graph, which failed: {cause}", stacklevel=1)
             self.fixes_shapes = False
             self._destroy_graphs()  # since the one that failed is about to go
-            return self._run(packed, graph.words)
+            return run(graph.words)
         return {name: output.clone() for name, output in _REPLAYS[ref(graph)]().items()}
+
+    def _on_cpu(self, packed: Packed, layout: Layout) -> Outputs:
+        def run(tensors: Sequence[Tensor]) -> Outputs:
+            return self._method()(to_batch(layout, tensors))
+
+        tensors = list(map(torch.from_numpy, packed.borrowed()))
+        if not self._records:
+            return run(tensors)
+        # The entries of sparse rows may be any number.
+        pairs = zip(layout, packed.arrays, strict=True)
+        key = (
+            packed.layout,
+            *(x.size for leaf, x in pairs if leaf.path[-1] not in _ENTRIES or not leaf.is_compact),
+        )
+        if replay := self._recorded.get(key):
+            with blaming("the update"):
+                return replay(tensors)
+        if key in self._recorded or len(self._recorded) == MAX_GRAPHS:
+            return run(tensors)
+        outputs, replay = record(run, tensors)
+        if self._is_warm:  # the first call may make tensors that later ones only change
+            self._recorded[key] = replay
+        self._is_warm = True
+        return outputs
 
     def _destroy_graphs(self) -> None:
         """Those that are still wanted are captured again at their next call."""
@@ -91,9 +131,8 @@ class Compiled:
             torch.cuda.synchronize()
         _REPLAYS.clear()
 
-    def _run(self, packed: Packed, words: Tensor) -> Outputs:
-        pieces = iter(words.split_with_sizes(packed.sizes))
-        return self._method()(to_tensors(leaves_of(packed.layout), pieces))
+    def _run(self, layout: Layout, sizes: list[int], words: Tensor) -> Outputs:
+        return self._method()(to_batch(layout, map(restore, layout, words.split_with_sizes(sizes))))
 
 
 @contextmanager

@@ -17,7 +17,8 @@ ACTIVATIONS = {"relu": torch.relu_, "tanh": torch.tanh_}
 def forward(spec: NetworkSpec, weights: Parameters, inputs: Batch) -> dict[str, Tensor]:
     def flat(name: str, axes: int = 2 if spec.gru_units else 1) -> Any:
         x = inputs[name]
-        return x if isinstance(x, dict) else x.reshape(*x.shape[:axes], spec.widths[name])
+        is_flat = isinstance(x, dict) or x.shape[axes:] == (spec.widths[name],)
+        return x if is_flat else x.reshape(*x.shape[:axes], spec.widths[name])
 
     def stack(name: str, layers: tuple[int, ...], x: Any) -> Tensor:
         for index in range(len(layers)):

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.optim.adam import adam
 
 from marl.core.batches import Batch, hide_sparsity
 from marl.core.checks import read_loss
@@ -29,6 +29,32 @@ from marl.torch.modules import seeded
 from marl.torch.networks import Network
 from marl.torch.tensors import densify
 
+_LEAST_WEIGHT = torch.finfo().tiny  # so that a batch of no weight gives 0 / 0 = 0
+
+
+class _Share(NamedTuple):
+    """One network's part of a learner's flat vectors."""
+
+    network: Network
+    part: SubSpec
+    gradient: Tensor
+    vectors: list[list[Tensor]]  # the gradient and both moments, cut as `_flat_weights` is
+
+
+def _flat_weights(network: Network) -> list[Tensor]:
+    own = network.module.parameters.values() if network.module else ()
+    return [x for x in (network.vector, *(x.detach().view(-1) for x in own)) if x.numel()]
+
+
+def _shares(model: Model, *vectors: Tensor) -> list[_Share]:
+    sizes = [list(map(len, _flat_weights(network))) for network in model.parts.values()]
+    cuts = (vector.split_with_sizes(list(map(sum, sizes))) for vector in vectors)
+    each = zip(model.parts.values(), model.model_spec.parts.values(), sizes, *cuts, strict=True)
+    return [
+        _Share(network, part, own[0], [list(x.split_with_sizes(blocks)) for x in own])
+        for network, part, blocks, *own in each
+    ]
+
 
 class Learner:
     def __init__(
@@ -37,17 +63,19 @@ class Learner:
         self.network, self._target, self._cluster = online, target, online.cluster
         self._loss, self._optimizer, self._seed = loss, optimizer, seed
         self._shapes = {name: tuple(x.shape) for name, x in online.parameters.items()}
-        self._sizes = [
-            sum(x.numel() for x in own.parameters.values()) for own in online.parts.values()
-        ]
+        self._parameters = list(online.parameters.values())
+        self._size = sum(parameter.numel() for parameter in self._parameters)
         zeros = online.members[0].vector.new_zeros
-        self._moments = {name: zeros(sum(self._sizes)) for name in MOMENTS}
+        self._moments = {name: zeros(self._size) for name in MOMENTS}
         self._sums = zeros(0)  # kept, since fresh pages cost more than a copy
+        self._shares: list[_Share] = []
         self._rate, self._count = zeros(2)  # where a graph can read them
         self._figures: list[str] = []
         self._updates = 0
         self._may_draw = not is_capturable(loss, *online.parts.values())
-        self._compiled_step = Compiled(self._step, self._cluster, not self._may_draw)
+        self._compiled_step = Compiled(
+            self._step, self._cluster, not self._may_draw, sizes_recur=True
+        )
 
     def update(self, batch: Batch, learning_rate: float) -> Update:
         return self.submit(batch, learning_rate)()
@@ -58,7 +86,7 @@ class Learner:
         drawing = seeded(seed, self._cluster.device) if self._may_draw else nullcontext()
         with self._cluster.on_device(), drawing:
             self._rate.fill_(learning_rate)
-            self._count.fill_(self._updates)
+            self._count.fill_(self._updates + 1)
             report = self._compiled_step(batch)["report"]
         self._updates += 1
         figures = self._figures
@@ -67,24 +95,15 @@ class Learner:
     def _step(self, batch: Batch) -> dict[str, Tensor]:
         for name, values in batch.pop(STATISTICS, {}).items():
             self.network.parameters[name].detach().copy_(values)
-        sums, errors = self._local_sums(batch)
-        sums, size = self._cluster.all_reduce(sums), sum(self._sizes)
-        weight = torch.where(sums[-1] > 0, sums[-1], 1.0)
-        means, vectors = sums[size:-1] / weight, (sums[:size], *self._moments.values())
-        norms = [
-            self._descend(network, part, weight, *own)
-            for network, part, *own in zip(
-                self.network.parts.values(),
-                self.network.model_spec.parts.values(),
-                *(vector.split_with_sizes(self._sizes) for vector in vectors),
-                strict=True,
-            )
-        ]
+        errors = self._local_sums(batch)
+        totals = self._cluster.all_reduce(self._sums)[self._size :]
+        weight = totals[-1].clamp(min=_LEAST_WEIGHT)
+        norms = [self._descend(own, weight) for own in self._shares]
         norm = torch.stack(norms).norm() if len(norms) > 1 else norms[0]
-        return {"report": torch.cat([norm[None], means, errors])}
+        return {"report": torch.cat([norm[None], totals[:-1] / weight, errors])}
 
-    def _local_sums(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """This replica's summed gradient, loss, metrics and weight as a vector, and its errors."""
+    def _local_sums(self, batch: Batch) -> Tensor:
+        """Put this replica's summed gradient, loss, metrics and weight in `_sums`. -> errors."""
         online, weights = self.network, batch["weight"]
         batch = hide_sparsity(
             batch, partial(densify, shape=online.spec.inputs.get("observation", ()))
@@ -95,54 +114,43 @@ class Learner:
             if online.members[0].code.estimator_loss:
                 losses = losses + online.estimator_loss(batch["now"])
             loss, weight = losses.dot(weights), weights.sum()
-            parameters = list(online.parameters.values())
-            gradients = torch.autograd.grad(loss, parameters, materialize_grads=True)
+            gradients = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
             means = [torch.as_tensor(x).to(weight).mean() for x in figures.values()]
         self._figures = list(figures)
         with torch.no_grad():
-            parts = (*gradients, loss, *(mean * weight for mean in means), weight)
-            sums = self._sums.resize_(sum(part.numel() for part in parts))
-            return torch.cat(
-                [part.reshape(-1) for part in parts], out=sums
-            ), errors.detach().float()
+            totals = torch.stack([loss, *(mean * weight for mean in means), weight])
+            if self._sums.shape[0] != (size := self._size + totals.shape[0]):
+                self._sums = totals.new_zeros(size)
+                self._shares = _shares(online, self._sums[: self._size], *self._moments.values())
+            torch.cat([*map(torch.flatten, gradients), totals], out=self._sums)
+            return errors.detach().float()
 
-    def _descend(
-        self, network: Network, part: SubSpec, divisor: Tensor, gradient: Tensor, *moments: Tensor
-    ) -> Tensor:
+    def _descend(self, own: _Share, divisor: Tensor) -> Tensor:
         """Clip one network's summed gradient, decay its weights and step. Returns the norm."""
-        norm = gradient.dot(gradient).sqrt() / divisor
-        if (limit := part.max_grad_norm or self._optimizer.max_grad_norm) is not None:
-            divisor = divisor * (norm / limit).clamp(min=1.0)
+        settings, part = self._optimizer, own.part
+        norm = own.gradient.dot(own.gradient).sqrt_() / divisor
+        if (limit := part.max_grad_norm or settings.max_grad_norm) is not None:
+            divisor = divisor * (norm / limit).clamp_(min=1.0)
         rate = self._rate if part.rate == 1 else self._rate * part.rate
-        for parameter in network.parameters.values() if self._optimizer.weight_decay else ():
+        for parameter in own.network.parameters.values() if settings.weight_decay else ():
             if parameter.dim() > 1:
-                parameter.detach().mul_(1 - rate * self._optimizer.weight_decay)
-        if len(gradient):
-            self._adam(network, rate, divisor, gradient, *moments)
+                parameter.detach().mul_(1 - rate * settings.weight_decay)
+        if weights := _flat_weights(own.network):
+            torch._fused_adam_(  # the kernel of torch.optim.Adam, whose checks cost half as much
+                weights,
+                *own.vectors,
+                [],
+                [self._count] * len(weights),
+                lr=rate,
+                beta1=ADAM_BETAS[0],
+                beta2=ADAM_BETAS[1],
+                weight_decay=0.0,
+                eps=settings.epsilon,
+                amsgrad=False,
+                maximize=False,
+                grad_scale=divisor,
+            )
         return norm
-
-    def _adam(self, network: Network, rate: Tensor, divisor: Tensor, *vectors: Tensor) -> None:
-        blocks = [network.vector, *(network.module.parameters.values() if network.module else ())]
-        blocks = [block.detach().view(-1) for block in blocks if block.numel()]
-        sizes = [len(block) for block in blocks]
-        gradients, means, variances = (list(vector.split_with_sizes(sizes)) for vector in vectors)
-        adam(
-            blocks,
-            gradients,
-            means,
-            variances,
-            max_exp_avg_sqs=[],
-            state_steps=[self._count.clone() for _ in blocks],
-            fused=True,
-            grad_scale=divisor,
-            amsgrad=False,
-            beta1=ADAM_BETAS[0],
-            beta2=ADAM_BETAS[1],
-            lr=rate.item() if self._cluster.is_on_cpu else rate,
-            weight_decay=0.0,
-            eps=self._optimizer.epsilon,
-            maximize=False,
-        )
 
     def sync_target(self, tau: float) -> None:
         with self._cluster.on_device():

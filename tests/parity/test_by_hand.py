@@ -166,13 +166,3 @@ def test_tensorflow_traces_once_as_sizes_and_values_change(backends, monkeypatch
     for living in (9, 5, 1):
         learner.network.predict(case.inputs(np.random.default_rng(0), living))
     assert traces == ["q_loss", "forward", "forward", "forward"]
-
-
-def test_tensorflows_documented_call_gives_what_its_shortcut_does(backends, monkeypatch):
-    def trained():
-        run_updates(Case(), learner := Case().learner(backends[1]), 6)
-        return learner.network.get_weights()
-
-    expected = trained()
-    monkeypatch.setattr("marl.tensorflow.graphs._shortcut", lambda traced: None)
-    np.testing.assert_equal(trained(), expected)
