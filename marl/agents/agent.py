@@ -63,7 +63,7 @@ class Agent:
             )
             self.experiences[index].add(step)
         # A time limit is not a death, so the final observation is kept to bootstrap from.
-        if len(truncated := outcome.truncated):
+        if truncated := outcome.truncated:
             self._check_observations(truncated)
             final = self.policy.frame(truncated, rng) | self._training_inputs(truncated)
             for index, rows in self._shares(truncated):

@@ -15,7 +15,8 @@ from marl.system.jit import jit
 
 # Leaves are arrays with one row per example, compact rows, or scalars that hold for every row.
 Batch = dict[str, Any]
-MAX_GRAPHS = 32  # sizes of batch for which one function is compiled on a GPU
+MAX_GRAPHS = 32  # sizes of batch for which one function is compiled or recorded
+ROUND_ROWS = 64  # rows are padded to a multiple of it, so that sizes recur
 
 
 @dataclass(frozen=True)
@@ -110,8 +111,24 @@ def split(batch: Batch, parts: int) -> list[Batch]:
 def pad(inputs: Batch) -> tuple[Batch, int]:
     """Pad inputs to one of a few sizes by repeating the last row. Also returns the true count."""
     rows = len(next(iter(inputs.values())))
-    grain = max(64, 2 ** (rows.bit_length() - 2))
+    grain = max(ROUND_ROWS, 2 ** (rows.bit_length() - 2))
     return _take(inputs, np.arange(-(-rows // grain) * grain).clip(max=rows - 1)), rows
+
+
+def pad_sparse(inputs: Batch) -> tuple[Batch, int]:
+    """Pad inputs whose observation is sparse to a round size, with zeros, which cost it nothing."""
+    matrix = inputs["observation"]
+    rows = len(matrix)
+    if not (missing := -rows % (ROUND_ROWS if rows > ROUND_ROWS else ROUND_ROWS // 4)):
+        return inputs, rows
+    offsets = np.concatenate([matrix.offsets, matrix.offsets[-1:].repeat(missing)])
+    padded = {
+        name: SparseRows(offsets, x.columns, x.values, x.width)
+        if x is matrix
+        else np.concatenate([x, np.zeros((missing, *x.shape[1:]), x.dtype)])
+        for name, x in inputs.items()
+    }
+    return padded, rows
 
 
 def _take(node: Any, rows: slice | np.ndarray) -> Any:

@@ -194,4 +194,4 @@ class Outcome:
 
     rewards: np.ndarray
     terminated: np.ndarray
-    truncated: TeamView  # those whom a time limit stopped, with their final observations
+    truncated: TeamView | None  # any whom a time limit stopped, with their final observations

@@ -87,11 +87,11 @@ class VectorEnv:
 
     def outcome(self, view: TeamView) -> Outcome:
         """What the latest step did to the agents of a view that acted in it."""
-        team = int(self._agents.team_of[view.keys[0]])
+        team, stopped = int(self._agents.team_of[view.keys[0]]), self._truncated[view.keys]
         return Outcome(
             rewards=self._rewards.take(view.keys),
             terminated=~self._agents.alive[view.keys],
-            truncated=self._agents.view_of(view.keys[self._truncated[view.keys]], team),
+            truncated=self._agents.view_of(view.keys[stopped], team) if stopped.any() else None,
         )
 
     def settle(self) -> Episodes | None:

@@ -65,7 +65,8 @@ class Deviation:
         self.envs.step(moves)
         if reply and own and learns:
             outcome = self.envs.outcome(own)
-            ended = outcome.terminated | np.isin(own.keys, outcome.truncated.keys)
+            stopped = outcome.truncated.keys if outcome.truncated else ()
+            ended = outcome.terminated | np.isin(own.keys, stopped)
             reply.learn(own, outcome.rewards, ended)
             self.is_picked.put(own.keys[ended], False)
 

@@ -41,9 +41,6 @@ class Cluster:
             self._strategy = tf.distribute.OneDeviceStrategy(f"/{kind}:0")
         self._device = self._strategy.extended.worker_devices[0]
         self.devices = len(self._strategy.extended.worker_devices)
-        # On one thread, running a graph in the caller spares it the hand-overs to a thread pool.
-        is_serial = placement.threads == self.devices == self.size == 1 and self.is_on_cpu
-        self._executor = "SINGLE_THREADED_EXECUTOR" if is_serial else None
         self._sum = tf.function(self._sum_over_workers, autograph=False)
 
     def _join_workers(self, kind: str, replicas: int) -> Any:
@@ -72,11 +69,7 @@ class Cluster:
     def on_device(self) -> Iterator[None]:
         """Every computation runs in this block, which gives the caller's settings back after it."""
         try:
-            with (
-                applied(*self._settings),
-                tf.device(self._device),
-                tf.experimental.function_executor_type(self._executor),
-            ):
+            with applied(*self._settings), tf.device(self._device):
                 yield
         except tf.errors.OpError as error:
             if self.size == 1:

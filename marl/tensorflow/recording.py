@@ -19,11 +19,12 @@ def record(run: Callable[..., Any], leaves: list[Leaf]) -> Callable[..., Any]:
     )
     traced = tf.function(lambda *x: run(*x), autograph=False).get_concrete_function(*signature)
     form, types = traced.structured_outputs, [output.dtype for output in traced.outputs]
+    variables = traced.captured_inputs
     names = sorted(form) if isinstance(form, dict) else None
 
     def call(*arrays: np.ndarray) -> Any:
         # As one op it runs in this thread. An ordinary call is handed to another, and waited for.
-        inputs = [*arrays, *traced.captured_inputs]
+        inputs = [*arrays, *variables]
         outputs = tf.raw_ops.StatefulPartitionedCall(args=inputs, Tout=types, f=traced)
         return outputs and outputs[0] if names is None else dict(zip(names, outputs, strict=True))
 

@@ -48,24 +48,15 @@ _REPLAYS: dict[ref[_Graph], Callable[[], Outputs]] = {}
 
 
 class Compiled:
-    """Calls a method, which returns a dict of tensors. It is captured only if `may_capture`.
+    """Calls a method, which returns a dict of tensors. It is captured only if `may_capture`."""
 
-    On a CPU it must also be one whose sizes recur, as an update's do and those of acting do not.
-    """
-
-    def __init__(
-        self,
-        method: Callable[[Batch], Outputs],
-        cluster: Cluster,
-        may_capture: bool,
-        sizes_recur: bool = False,
-    ) -> None:
+    def __init__(self, method: Callable[[Batch], Outputs], cluster: Cluster, may_capture: bool) -> None:
         # Held weakly, or its owner's memory on the device would wait for the cycle collector.
         self._method: Any = WeakMethod(method)
         self._device, self._is_on_cpu = cluster.device, cluster.is_on_cpu
         self.fixes_shapes = cluster.fixes_shapes and may_capture
         self._graphs: dict[tuple[Any, ...], _Graph] = {}
-        self._records, self._is_warm = may_capture and sizes_recur and cluster.size == 1, False
+        self._records, self._is_warm = may_capture and cluster.size == 1, False
         self._recorded: dict[tuple[Any, ...], Replay | None] = {}
 
     def __call__(self, batch: Batch) -> Outputs:

@@ -74,7 +74,7 @@ class Learner:
         self._updates = 0
         self._may_draw = not is_capturable(loss, *online.parts.values())
         self._compiled_step = Compiled(
-            self._step, self._cluster, not self._may_draw, sizes_recur=True
+            self._step, self._cluster, not self._may_draw
         )
 
     def update(self, batch: Batch, learning_rate: float) -> Update:

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from marl.core.batches import Batch, Inputs, pad
+from marl.core.batches import Batch, Inputs, SparseRows, pad, pad_sparse
 from marl.core.checks import as_outputs, check_outputs, probe
 from marl.core.module_checks import check_copies
 from marl.core.specs import (
@@ -88,12 +88,14 @@ class Network:
         return complete(spec, weights, outputs)
 
     def predict(self, inputs: Batch) -> dict[str, np.ndarray]:
-        # Inference mode is a little faster, but an update cannot use what was made in it: a tensor
-        # that a user's module cached, or before torch 2.11 the state of a captured graph.
-        is_lasting = self.module or self._predict.fixes_shapes
-        with self.cluster.on_device(), torch.no_grad() if is_lasting else torch.inference_mode():
-            inputs, rows = pad(inputs) if self._predict.fixes_shapes else (inputs, None)
-            return {n: x.detach().cpu().numpy()[:rows] for n, x in self._predict(inputs).items()}
+        # Not inference mode: an update cannot use what a user's module has cached in it.
+        with self.cluster.on_device(), torch.no_grad():
+            rows = None
+            if self._predict.fixes_shapes:
+                inputs, rows = pad(inputs)
+            elif isinstance(inputs.get("observation"), SparseRows):
+                inputs, rows = pad_sparse(inputs)
+            return {n: x.numpy(force=True)[:rows] for n, x in self._predict(inputs).items()}
 
     def _act(self, inputs: Batch) -> dict[str, Tensor]:
         return self(inputs, training=False)

@@ -34,9 +34,10 @@ class _Step(NamedTuple):
 
 def record(run: Replay, inputs: Sequence[Tensor]) -> tuple[Outputs, Replay | None]:
     """Call `run`. Returns its outputs and, if its operations can be repeated, what repeats them."""
-    inputs = [x.clone() for x in inputs]  # so that no two share memory
-    with _Recorder(inputs) as recorder:
-        outputs = run(inputs)
+    with torch.inference_mode(False), torch.no_grad():  # in that mode, a view may be a copy
+        inputs = [x.clone() for x in inputs]  # so that no two share memory
+        with _Recorder(inputs) as recorder:
+            outputs = run(inputs)
     places = {name: recorder.place(x) for name, x in outputs.items()}
     if not recorder.is_repeatable:
         return outputs, None

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from marl.core.batches import Batch, Layout, Leaf, SparseRows, nest
+from marl.core.batches import ROUND_ROWS, Batch, Layout, Leaf, SparseRows, nest
 from marl.core.specs import Shape
 
 sparse_form = SparseRows.compressed
@@ -19,7 +19,6 @@ PREFERS_ONEDNN = (
     and torch.backends.mkldnn.is_available()
 )
 ONEDNN_LEAST_WORK = 2**21  # multiplications; below it, the call costs more than it saves
-ONEDNN_ROWS = 64  # it compiles for each shape, which pays only for round sizes, since those recur
 
 
 def to_batch(layout: Layout, tensors: Iterable[Tensor]) -> Batch:
@@ -58,7 +57,7 @@ def _suits_onednn(x: Tensor, kernel: Tensor) -> bool:
     rows = x.shape[0]
     return (
         PREFERS_ONEDNN
-        and rows % ONEDNN_ROWS == 0
+        and rows % ROUND_ROWS == 0  # it compiles for each shape, which pays only for those that recur
         and rows * kernel.numel() >= ONEDNN_LEAST_WORK
         and x.is_cpu
         and x.dtype == kernel.dtype == torch.float32
