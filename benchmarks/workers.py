@@ -2,14 +2,13 @@
 
 import sys
 import time
-from statistics import median
 from typing import Any
 
-from benchmarks.measure import measure
+from benchmarks.turns import Run, rates
 from marl.envs import GaussianSqueeze
 from marl.system.machine import usable_cores
 
-REPEATS, GAMES_A_CORE = 2, 8
+TURNS, GAMES_A_CORE = 30, 8
 
 
 def spin(turns: int) -> float:
@@ -33,20 +32,20 @@ class Slow(GaussianSqueeze):
 
 if __name__ == "__main__":
     games, turn = GAMES_A_CORE * usable_cores(), min(spin(100_000) for _ in range(9)) / 100_000
-    for milliseconds in (1, 5):
+    for milliseconds in (0.1, 1, 5):
         work = (
             "env.id=benchmarks.workers:Slow",
             "learner.steps_per_update=256",
             "learner.warmup_steps=0",
             f"env.kwargs.turns={round(milliseconds / 1000 / turn)}",
             f"env.games={games}",
-            f"steps={games * 400 // milliseconds}",
-            f"log_steps={games * 40 // milliseconds}",
+            "steps=10_000_000",
             *sys.argv[1:],
         )
-        rounds = [
-            [measure(*work, f"env.workers={n}")["steps_per_second"] for n in (0, usable_cores())]
-            for _ in range(REPEATS)
-        ]
-        none, every = map(median, zip(*rounds, strict=True))
-        print(f"{milliseconds} ms a step: {none:,.0f} to {every:,.0f} steps/s, ×{every / none:.2f}")
+        runs = [Run([*work, f"env.workers={n}"]) for n in (0, usable_cores(), "auto")]
+        none, every, auto = rates(runs, round(1200 / (milliseconds + 0.2)), TURNS)
+        print(
+            f"{milliseconds} ms a step: {none:,.0f} steps/s with no workers, {every:,.0f} with "
+            f"{usable_cores()} (×{every / none:.2f}), {auto:,.0f} with auto (×{auto / none:.2f})",
+            flush=True,
+        )

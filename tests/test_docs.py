@@ -65,9 +65,8 @@ def test_the_architectures_call_stack_is_the_real_one(tmp_path):
     real, chain = set(), []
     config = marl.load_config(None, *SMALL, "env.id=examples.batched_env:Walkers")
     with marl.Trainer(config, tmp_path / "run", progress=False) as trainer:
-        trainer.train(400)
         sys.setprofile(note)
-        trainer.train(1)
+        trainer.train(400)
         sys.setprofile(None)
     (text,) = re.findall("```text\n(.*?)```", (ROOT / "docs/architecture.md").read_text(), re.S)
     for indent, name in re.findall(r"^( *)(\S+)", text, re.M):

@@ -196,7 +196,7 @@ def test_an_end_for_all_ends_the_episode(how):
     envs = envs_of(EndsForAll(how))
     last = [advance(envs) for _ in range(6)][-1]
     assert last.terminated.tolist() == [how == "terminations"] * 3
-    assert len(last.truncated) == 3 * (how == "truncations")
+    assert len(last.truncated or ()) == 3 * (how == "truncations")
     ended = envs.settle()
     assert [own.tolist() for own in ended[1:4]] == [[6], [[18]], [[3]]]
 

@@ -93,7 +93,7 @@ class ActionSpace:
         shape = (rows,) if self.kind == "Discrete" else (rows, len(self.sizes))
         if actions.shape != shape or actions.dtype.kind not in "iu":
             return False
-        if actions.min() < 0 or (actions.max(axis=0) >= self.sizes).any():
+        if np.count_nonzero(actions.astype(np.uint64) >= self.sizes):  # negatives wrap around
             return False
         if legal is None or legal.all():
             return True

@@ -167,7 +167,7 @@ class Packed(NamedTuple):
         """
         pieces = []
         for array in map(np.ravel, self.arrays):
-            words = np.float32(array) if array.dtype == bool else array
+            words = array.astype(np.float32) if array.dtype == bool else array
             padded = np.pad(words, (0, -len(words) % 4)) if words.itemsize == 1 else words
             pieces.append(padded.view(np.float32))
         return np.concatenate(pieces), list(map(len, pieces))

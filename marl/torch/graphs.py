@@ -50,7 +50,9 @@ _REPLAYS: dict[ref[_Graph], Callable[[], Outputs]] = {}
 class Compiled:
     """Calls a method, which returns a dict of tensors. It is captured only if `may_capture`."""
 
-    def __init__(self, method: Callable[[Batch], Outputs], cluster: Cluster, may_capture: bool) -> None:
+    def __init__(
+        self, method: Callable[[Batch], Outputs], cluster: Cluster, may_capture: bool
+    ) -> None:
         # Held weakly, or its owner's memory on the device would wait for the cycle collector.
         self._method: Any = WeakMethod(method)
         self._device, self._is_on_cpu = cluster.device, cluster.is_on_cpu

@@ -73,9 +73,7 @@ class Learner:
         self._figures: list[str] = []
         self._updates = 0
         self._may_draw = not is_capturable(loss, *online.parts.values())
-        self._compiled_step = Compiled(
-            self._step, self._cluster, not self._may_draw
-        )
+        self._compiled_step = Compiled(self._step, self._cluster, not self._may_draw)
 
     def update(self, batch: Batch, learning_rate: float) -> Update:
         return self.submit(batch, learning_rate)()
@@ -136,9 +134,12 @@ class Learner:
             if parameter.dim() > 1:
                 parameter.detach().mul_(1 - rate * settings.weight_decay)
         if weights := _flat_weights(own.network):
+            gradients, means, variances = own.vectors
             torch._fused_adam_(  # the kernel of torch.optim.Adam, whose checks cost half as much
                 weights,
-                *own.vectors,
+                gradients,
+                means,
+                variances,
                 [],
                 [self._count] * len(weights),
                 lr=rate,

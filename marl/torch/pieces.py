@@ -24,8 +24,7 @@ def regression_loss(error: Tensor, huber_delta: float | None = None) -> Tensor:
     """The square of each error, or with `huber_delta` its Huber loss."""
     if huber_delta is None:
         return error * error
-    inner = error.abs().clamp(max=huber_delta)
-    return inner * (error.abs() - 0.5 * inner)
+    return torch.nn.functional.huber_loss(error, torch.zeros_like(error), "none", huber_delta)
 
 
 def expected_value(q: Tensor, logits: Tensor, legal: Tensor | None) -> Tensor:
@@ -45,7 +44,7 @@ def mask(scores: Tensor, legal: Tensor | None) -> Tensor:
 
 def pick(q: Tensor, actions: Tensor) -> Tensor:
     """Select each row's value for the action that it took. [..., A], [...] -> [...]."""
-    return q.gather(-1, actions[..., None])[..., 0]
+    return q.gather(-1, actions[..., None]).squeeze(-1)
 
 
 def likelihood(

@@ -51,7 +51,7 @@ class _Recorder(TorchDispatchMode):
     """
 
     def __init__(self, inputs: Sequence[Tensor]) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.steps: list[_Step] = []
         self.values: list[Any] = []  # the inputs come first. None for all but constants
         self.is_repeatable = all(x.numel() for x in inputs)  # empty ones cannot be told apart

@@ -39,7 +39,8 @@ def coded(view: Shape, levels: int, codes: np.ndarray) -> CodedRows:
 
 def decode_sparse(view: Shape, levels: int, codes: np.ndarray) -> SparseRows:
     """The same rows without their zeros, which are some 95% of a battle's."""
-    return SparseRows(*_sparse(codes, view[2], *_entries(view[2], levels)), math.prod(view))
+    offsets, columns, values = _sparse(codes, view[2], *_entries(view[2], levels))
+    return SparseRows(offsets, columns, values, math.prod(view))
 
 
 @cache

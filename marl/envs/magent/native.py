@@ -109,8 +109,9 @@ def read(
             alive[row, member], reward[row, member] = True, rewards[place]
             terminated[row, member] = not lives[place]
             if codes.size:
+                found, stored = codes[place], observation[row, member]
                 for index in range(len(own)):
-                    observation[row, member, index] = codes[place, own[index]]
+                    stored[index] = found[own[index]]
                 continue
             for index, column in enumerate(own):
                 past = column - views.shape[1]
