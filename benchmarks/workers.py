@@ -2,6 +2,7 @@
 
 import sys
 import time
+from itertools import product
 from typing import Any
 
 from benchmarks.turns import Run, rates
@@ -19,25 +20,30 @@ def spin(turns: int) -> float:
 
 
 class Slow(GaussianSqueeze):
-    """Four agents, whose every step does a fixed amount of work."""
+    """Four agents. Each step does `turns` of work, or else keeps a core busy for `seconds`."""
 
-    def __init__(self, turns: int) -> None:
+    def __init__(self, turns: int = 0, seconds: float = 0.0) -> None:
         super().__init__(agents=4, mu=20, sigma=10)
-        self.turns = turns
+        self.turns, self.seconds = turns, seconds
 
     def step(self, actions: dict[str, Any]) -> Any:
+        until = time.thread_time() + self.seconds
         spin(self.turns)
+        while time.thread_time() < until:
+            spin(100)
         return super().step(actions)
 
 
 if __name__ == "__main__":
     games, turn = GAMES_A_CORE * usable_cores(), min(spin(100_000) for _ in range(9)) / 100_000
-    for milliseconds in (0.1, 1, 5):
+    for milliseconds, fixed in product((0.1, 1, 5), ("work", "time")):
+        seconds = milliseconds / 1000
+        cost = f"turns={round(seconds / turn)}" if fixed == "work" else f"seconds={seconds}"
         work = (
             "env.id=benchmarks.workers:Slow",
             "learner.steps_per_update=256",
             "learner.warmup_steps=0",
-            f"env.kwargs.turns={round(milliseconds / 1000 / turn)}",
+            f"env.kwargs.{cost}",
             f"env.games={games}",
             "steps=10_000_000",
             *sys.argv[1:],
@@ -45,7 +51,7 @@ if __name__ == "__main__":
         runs = [Run([*work, f"env.workers={n}"]) for n in (0, usable_cores(), "auto")]
         none, every, auto = rates(runs, round(1200 / (milliseconds + 0.2)), TURNS)
         print(
-            f"{milliseconds} ms a step: {none:,.0f} steps/s with no workers, {every:,.0f} with "
-            f"{usable_cores()} (×{every / none:.2f}), {auto:,.0f} with auto (×{auto / none:.2f})",
+            f"{milliseconds} ms a step, fixed {fixed}: {none:,.0f} steps/s with no workers, "
+            f"×{every / none:.2f} with {usable_cores()}, ×{auto / none:.2f} with auto",
             flush=True,
         )

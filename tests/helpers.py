@@ -214,3 +214,9 @@ def small_omd(game, *overrides, **settings):
     sizes = "env.kwargs.agents=20", "options.rollout_steps=200", "options.epochs=1"
     own = "algorithm=omd", f"env.id={game}", *sizes
     return marl.load_config(None, *SMALL_PPO, *own, *overrides, **settings)
+
+
+def prefer_workers(monkeypatch, count, within=float("inf")):
+    """`auto` then tries that many, and keeps them if they take `within` that share of the time."""
+    monkeypatch.setattr("marl.envs.placement.count_workers", lambda *_: count)
+    monkeypatch.setattr("marl.envs.placement.WORTH_SHARE", within)

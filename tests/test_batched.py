@@ -25,6 +25,7 @@ from tests.helpers import (
     assert_same_run,
     assert_same_weights,
     helpers_of,
+    prefer_workers,
     stopped,
     weights_of,
 )
@@ -133,7 +134,7 @@ def test_workers_and_a_stop_change_nothing(meadow, tmp_path, workers):
 @pytest.mark.filterwarnings("ignore:2 workers now step")
 def test_workers_that_took_over_carry_on_after_a_stop(meadow, tmp_path, monkeypatch):
     monkeypatch.setattr("marl.training.build.usable_cores", lambda: 2)
-    monkeypatch.setattr("marl.envs.placement.count_workers", lambda *_: 2)
+    prefer_workers(monkeypatch, 2)
     config, run = marl.load_config(meadow / "config.yaml", "env.workers=auto"), tmp_path / "run"
     with marl.Trainer(config, run, progress=False) as trainer:
         trainer.train(400)
@@ -143,7 +144,7 @@ def test_workers_that_took_over_carry_on_after_a_stop(meadow, tmp_path, monkeypa
 
 def test_games_that_may_depend_on_each_other_get_workers_only_on_request(tmp_path, monkeypatch):
     monkeypatch.setattr("marl.training.build.usable_cores", lambda: 2)
-    monkeypatch.setattr("marl.envs.placement.count_workers", lambda *_: 2)
+    prefer_workers(monkeypatch, 2)
     with marl.Trainer(config_of("Signs", "env.workers=auto"), tmp_path / "a") as trainer:
         trainer.train(300)
         assert not helpers_of("marl.envs.workers")

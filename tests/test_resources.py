@@ -11,7 +11,7 @@ from marl.buffers import TrajectoryReplay
 from marl.errors import MarlError
 from marl.system import memory
 from tests.games import Faulty, Toy
-from tests.helpers import helpers_of, toy
+from tests.helpers import helpers_of, prefer_workers, toy
 
 
 @pytest.fixture
@@ -107,7 +107,7 @@ def test_the_update_process_and_a_sweeps_other_jobs_are_counted(train, monkeypat
 def test_auto_takes_only_the_workers_that_fit(tmp_path, monkeypatch, gigabytes, workers):
     monkeypatch.setattr(memory, "available_memory", lambda: gigabytes * 1e9)
     monkeypatch.setattr("marl.training.build.usable_cores", lambda: 3)
-    monkeypatch.setattr("marl.envs.placement.count_workers", lambda *_: 3)
+    prefer_workers(monkeypatch, 3)
     with marl.Trainer(toy("Toy", "env.workers=auto", "env.games=3"), tmp_path) as trainer:
         trainer.train(120)
         assert len(helpers_of("marl.envs.workers")) == workers

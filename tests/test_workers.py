@@ -12,7 +12,7 @@ import marl
 from marl.envs.placement import count_workers
 from marl.errors import MarlError
 from tests.games import Rich, Toy
-from tests.helpers import assert_same_run, helpers_of, small_battle, stopped, toy
+from tests.helpers import assert_same_run, helpers_of, prefer_workers, small_battle, stopped, toy
 
 
 def workers():
@@ -88,12 +88,12 @@ def test_a_failure_names_the_game_and_leaves_only_the_checkpoint(tmp_path, fault
     assert marl.load_policy(tmp_path / "run").get_weights()
 
 
-@pytest.mark.parametrize(("pay", "expected"), [(1.0, 1), (2.0, 0)])
-def test_by_default_workers_take_over_only_if_they_repeat_the_games(
-    train, tmp_path, monkeypatch, pay, expected
+@pytest.mark.parametrize(("pay", "within", "expected"), [(1.0, 1e9, 1), (2.0, 1e9, 0), (1.0, 0, 0)])
+def test_by_default_workers_take_over_only_if_they_repeat_the_games_in_time(
+    train, tmp_path, monkeypatch, pay, within, expected
 ):
     monkeypatch.setattr("marl.training.build.usable_cores", lambda: 2)
-    monkeypatch.setattr("marl.envs.placement.count_workers", lambda *_: 1)
+    prefer_workers(monkeypatch, 1, within)
     monkeypatch.setattr(Tunable, "pay", pay)  # which a new process cannot know
     config, run = toy("Toy", "env.id=tests.test_workers:Tunable"), tmp_path / "sliced"
     with marl.Trainer(marl.load_config(config, "env.workers=auto"), run, progress=False) as trainer:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from copy import deepcopy
 from statistics import median
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,8 +24,9 @@ from marl.system.fingerprints import Variables, changed
 from marl.system.imports import is_importable, name_of
 
 TRIAL_STEPS = 8
-WORTH_SECONDS = 5.0  # of stepping in the whole run; starting workers takes one or two
-WORTH_ROUND_SECONDS = 1e-3  # a shorter round would spend its gain on messages
+WORTH_SECONDS = 10.0  # of stepping in the whole run; starting workers takes one or two
+WORTH_ROUND_SECONDS = 6e-3  # a shorter round may spend its gain on messages
+WORTH_SHARE = 0.8  # of the time that the trial took here, within which workers must repeat it
 WORTH_AGENT_SECONDS = 0.5e-6  # and so would a shorter step of one agent
 HEAVY_AGENT_SECONDS = 40e-6  # about what acting and learning cost for one agent's step
 
@@ -133,8 +134,22 @@ def count_workers(round_seconds: float, games: int, agents: int, steps: int, cor
     return workers if is_worth_it and each >= WORTH_AGENT_SECONDS and workers > 1 else 0
 
 
+class _Call(NamedTuple):
+    """A reset or a step of the trial."""
+
+    call: Callable[[CheckedEnv], Arrays]
+    rows: Any  # those of its result that mean something
+    digest: int
+    seconds: float
+
+
+def _timed(call: Callable[[CheckedEnv], Arrays], env: CheckedEnv) -> tuple[Arrays, float]:
+    began = time.perf_counter()
+    return call(env), time.perf_counter() - began
+
+
 class Chooser(CheckedEnv):
-    """Times the first steps here, and hands over to workers if they pay and repeat those steps.
+    """Times the first steps here, and hands over to workers if they repeat those steps faster.
 
     So an environment that a new process would find changed stays where it is.
     """
@@ -151,8 +166,7 @@ class Chooser(CheckedEnv):
         self.specs, self.games, self.restored_by = local.specs, local.games, local.restored_by
         self._steps, self._cores, self._start, self._stack = steps, cores, start, stack
         self._most, self._chosen = most, local
-        # Each call so far, and a checksum of its result. None once the choice is made.
-        self._log: list[tuple[Callable[[CheckedEnv], Arrays], Any, int]] | None = []
+        self._log: list[_Call] | None = []  # None once the choice is made
         self._seconds: list[float] = []
 
     def reset(self, games: np.ndarray, seeds: np.ndarray) -> Arrays:
@@ -192,22 +206,26 @@ class Chooser(CheckedEnv):
         return self._chosen.get_state()
 
     def _call(self, call: Callable[[CheckedEnv], Arrays], rows: Any) -> Arrays:
-        """`rows` are those of its result that mean something."""
-        began = time.perf_counter()
-        arrays = call(self._chosen)
-        self._latest, self.metrics = time.perf_counter() - began, self._chosen.metrics
+        arrays, self._latest = _timed(call, self._chosen)
+        self.metrics = self._chosen.metrics
         if self._log is not None:
-            self._log.append((call, rows, _digest(arrays, rows)))
+            self._log.append(_Call(call, rows, _digest(arrays, rows), self._latest))
         return arrays
 
-    def _choose(self, log: list[tuple[Callable[[CheckedEnv], Arrays], Any, int]]) -> None:
+    def _choose(self, log: list[_Call]) -> None:
         agents, seconds = spans_of(self.specs)[-1].stop, median(self._seconds)
         workers = count_workers(seconds, self.games, agents, self._steps, self._cores)
         if not (workers := min(workers, self._most)):
             return
         with suppress(MarlError), ExitStack() as trial:
             pool = trial.enter_context(self._start(workers, _refuse))
-            if any(_digest(call(pool), rows) != digest for call, rows, digest in log):
+            shares = []
+            for call, rows, digest, ours in log:
+                arrays, theirs = _timed(call, pool)
+                if _digest(arrays, rows) != digest:
+                    return
+                shares.append(theirs / ours)
+            if median(shares) > WORTH_SHARE:  # as when other programs keep the cores busy
                 return
             self._chosen, pool.on_doubt = pool, _warn
             self._stack.enter_context(trial.pop_all())
@@ -225,5 +243,5 @@ def _digest(arrays: Mapping[str, Any], rows: Any) -> int:
     for team in arrays.values():
         alive = team["alive"][rows]
         for array in (alive, *(own[rows][alive] for own in team.values())):
-            digest = zlib.crc32(array.tobytes(), digest)
+            digest = zlib.crc32(np.asarray(array).tobytes(), digest)
     return digest
