@@ -108,8 +108,8 @@ def test_by_default_workers_take_over_only_if_they_repeat_the_games_in_time(
         (0.008, 8, 4, 1e6, 2, 2),  # slow games get every core
         (0.032, 32, 4, 1e6, 16, 16),
         (0.008, 8, 4, 1e3, 2, 0),  # the run would be over before they had started
-        (0.008, 8, 128, 1e6, 2, 0),  # a battle leaves the second core to its updates
-        (0.064, 64, 128, 1e6, 16, 14),
+        (0.008, 8, 128, 1e7, 2, 0),  # a battle leaves the second core to its updates
+        (0.064, 64, 128, 1e7, 16, 14),
         (0.0004, 4, 2, 1e9, 16, 0),  # messages would cost more than the steps
     ],
 )
