@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from marl.agents.agent import Agent
+from marl.agents.home import HOST, Home
 from marl.agents.policy import NetworkPolicy
 from marl.agents.spec import PolicySpec, dense_inputs, model_spec, network_spec
 from marl.agents.training_inputs import TrainingInputs
@@ -37,17 +38,21 @@ class Plan(NamedTuple):
     training_inputs: TrainingInputs
 
     def agent(
-        self, config: Config, models: Sequence[Model], rng: np.random.Generator, threads: int = 1
+        self,
+        config: Config,
+        models: Sequence[Model],
+        rng: np.random.Generator,
+        threads: int = 1,
+        home: Home = HOST,
     ) -> Agent:
         """The agent that acts and learns with those models, one for each of its experiences."""
         team, spec, experience, algorithm, mean_field, model, training_inputs = self
         cluster = models[0].cluster
-        inputs = partial(spec.batch_inputs, model, team.observation, cluster.fixes_shapes)
-        experiences = [
-            algorithm.experience(experience, own, inputs, cluster, rng) for own in models
-        ]
+        fixed, kind = cluster.fixes_shapes or home.is_on_device, home.experience(algorithm)
+        inputs = partial(spec.batch_inputs, model, team.observation, fixed)
+        experiences = [kind(experience, own, inputs, cluster, rng) for own in models]
         networks = [network for own in models for network in own.members]
-        policy = NetworkPolicy(spec, networks, algorithm, mean_field, threads)
+        policy = NetworkPolicy(spec, networks, algorithm, mean_field, threads, home)
         return Agent(policy, experiences, config.exploration, config.steps, training_inputs)
 
 

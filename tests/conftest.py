@@ -73,3 +73,20 @@ def pytest_collection_finish():
     gc.set_threshold(20_000)
     forks.open_server()
     subprocess.Popen = forks.Forked
+
+
+@pytest.fixture
+def as_on_a_gpu(monkeypatch):
+    """Turns on fixed shapes. A stand-in for a CUDA graph runs the first call's closure again."""
+    replays = []
+
+    def capture(run):
+        return lambda: replays.append(1) or run()
+
+    def turn_on(name):
+        always = property(lambda _: True, lambda *_: None)
+        monkeypatch.setattr(f"marl.{name}.distributed.Cluster.fixes_shapes", always, raising=False)
+        monkeypatch.setattr("marl.torch.graphs._capture", capture)
+        return replays
+
+    return turn_on

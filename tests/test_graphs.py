@@ -21,23 +21,6 @@ from tests.parity.cases import Case
 BLIND = ("exploration.epsilon=1", "steps=900")  # so that no game depends on a Q-value's last bits
 
 
-@pytest.fixture
-def as_on_a_gpu(monkeypatch):
-    """Turns on fixed shapes. A stand-in for a CUDA graph runs the first call's closure again."""
-    replays = []
-
-    def capture(run):
-        return lambda: replays.append(1) or run()
-
-    def turn_on(name):
-        always = property(lambda _: True, lambda *_: None)
-        monkeypatch.setattr(f"marl.{name}.distributed.Cluster.fixes_shapes", always, raising=False)
-        monkeypatch.setattr("marl.torch.graphs._capture", capture)
-        return replays
-
-    return turn_on
-
-
 def hundred_updates(backend):
     case, rng = Case(encoder="conv"), np.random.default_rng(0)
     learner = case.learner(backend)

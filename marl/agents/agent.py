@@ -96,6 +96,7 @@ class Agent:
 def _refuse_beyond(limit: float, rows: np.ndarray, view: TeamView, what: str, advice: str) -> None:
     """Once stored, such a number would make the loss NaN, and again after every resume."""
     if max(rows.max(), -rows.min()) > limit:
+        rows = np.asarray(rows)
         place = np.unravel_index(np.abs(rows).argmax(), rows.shape)
         raise MarlError(
             f"the {what} of {view.team.agents[view.members[place[0]]]} holds {rows[place]:.3g}, "

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from marl.agents.home import HOST, Home
 from marl.agents.spec import PolicySpec
 from marl.algorithms import Algorithm, Exploration
 from marl.algorithms.exploration import herd_noise, sticky
@@ -15,7 +16,6 @@ from marl.core.interfaces import Network, State
 from marl.envs.teams import TeamView
 from marl.errors import MarlError, blaming
 from marl.mean_fields import MeanField
-from marl.mean_fields.running import RunningEstimator
 from marl.system.threads import for_each
 
 Columns = dict[str, np.ndarray]
@@ -38,14 +38,14 @@ class NetworkPolicy:
         algorithm: Algorithm,
         mean_field: MeanField | None,
         threads: int = 1,
+        home: Home = HOST,
     ) -> None:
-        self.spec, self.networks, self._threads = spec, networks, threads
+        self.spec, self.networks, self._threads, self.home = spec, networks, threads, home
         self.algorithm, self.mean_field = algorithm.for_space(spec.network.action_space), mean_field
         self._activity = f"the algorithm {spec.algorithm}"
         self._estimator = None
         if mean_field is not None and spec.mean_action:
-            scales = "raw_actions" not in spec.network.quirks
-            self._estimator = RunningEstimator(mean_field, spec.mean_action, scales)
+            self._estimator = home.estimator(spec, mean_field)
         self._stack = FrameStack(spec.frames.count)
         self._states = AgentTable(np.zeros(spec.network.gru_units, np.float32))
 
@@ -60,7 +60,8 @@ class NetworkPolicy:
     def decide(
         self, view: TeamView, rng: np.random.Generator, exploration: Exploration, herding: float = 0
     ) -> Decision:
-        frame, history = self.frame(view, rng), self._history(view, remember=True)
+        frame = self.frame(view, rng)
+        history = self._history(view, frame, remember=True)
         rounds = self.spec.mean_action.rounds if self.spec.mean_action else 0
         actions, inertia = view.scene.actions[view.rows], self.spec.inertia
         if herding:
@@ -82,7 +83,7 @@ class NetworkPolicy:
     def q_values(self, view: TeamView) -> np.ndarray:
         """What `act` would start from. It changes nothing."""
         frame = self.frame(view, np.random.default_rng(0))
-        outputs = self._predict(view, frame, self._history(view, remember=False))
+        outputs = self._predict(view, frame, self._history(view, frame, remember=False))
         with blaming(self._activity):
             return self.algorithm.values(outputs)
 
@@ -106,7 +107,7 @@ class NetworkPolicy:
         """The chance of each action in one draw from that frame."""
         if obstacle := self.why_no_probabilities():
             raise MarlError(f"this policy has no probabilities: {obstacle}")
-        outputs = self._predict(view, frame, self._history(view, remember=False))
+        outputs = self._predict(view, frame, self._history(view, frame, remember=False))
         with blaming(self._activity):
             own = np.asarray(self.algorithm.probabilities(outputs, view.legal, self._play), float)
         fits = own.shape == (len(view), view.team.actions) and own.min() >= 0
@@ -127,7 +128,7 @@ class NetworkPolicy:
 
     def frame(self, view: TeamView, rng: np.random.Generator) -> Columns:
         """What a network needs to know of this moment."""
-        frame = {"observation": view.observations}
+        frame = {"observation": self.home.keep(view.observations)}
         if self._estimator:
             frame |= self._estimator.estimate(view, rng)
         if view.legal is not None:
@@ -151,22 +152,22 @@ class NetworkPolicy:
         """Which network plays each row."""
         return view.members % self.spec.networks
 
-    def _history(self, view: TeamView, remember: bool) -> np.ndarray:
+    def _history(self, view: TeamView, frame: Columns, remember: bool) -> np.ndarray:
         if self.spec.frames.count == 1:
-            return view.observations[:, None]
+            return frame["observation"][:, None]
         self._stack.reset(view.keys[view.first])
-        return (self._stack.push if remember else self._stack.peek)(view.keys, view.observations)
+        return (self._stack.push if remember else self._stack.peek)(view.keys, frame["observation"])
 
     def _predict(self, view: TeamView, frame: Columns, history: np.ndarray) -> Columns:
         frames = {name: column[:, None] for name, column in frame.items() if name != "legal"}
         frames |= {"observation": history, "present": np.ones((len(view), 1), bool)}
         widths = self.spec.network.all_outputs | self.spec.network.shared_outputs
-        outputs = {name: np.empty((len(view), width), np.float32) for name, width in widths.items()}
+        outputs = {name: self.home.blank(len(view), width) for name, width in widths.items()}
 
         def fill(network: Network, rows: np.ndarray | slice) -> None:
             own = {name: column[rows] for name, column in frames.items()}
-            inputs = self.spec.inputs(view.team.observation, own, network.cluster.fixes_shapes)
-            found = network.predict(inputs)
+            fixed = network.cluster.fixes_shapes or self.home.is_on_device
+            found = self.home.predict(network, self.spec.inputs(view.team.observation, own, fixed))
             for name, output in outputs.items():
                 output[rows] = found[name]
 
@@ -178,7 +179,7 @@ class NetworkPolicy:
                 continue
             with network.cluster.on_device():  # held here, so that no thread undoes another's
                 for_each(partial(fill, network), pieces, self._threads)
-        if not all(np.isfinite(output).all() for output in outputs.values()):
+        if not all(map(self.home.is_finite, outputs.values())):
             raise MarlError(
                 f"{view.team.name}'s network gave NaN or infinity; lower learner.learning_rate"
             )
@@ -188,7 +189,7 @@ class NetworkPolicy:
         self, view: TeamView, outputs: Columns, exploration: Exploration, rng: np.random.Generator
     ) -> np.ndarray:
         with blaming(self._activity):
-            actions = np.asarray(self.algorithm.act(outputs, view.legal, exploration, rng))
+            actions = self.home.choose(self.algorithm, outputs, view.legal, exploration, rng)
         if not view.allows(actions):
             raise MarlError(f"{self._activity} must choose one legal action for each agent")
         return actions

@@ -57,7 +57,7 @@ class Scripted(_Memoryless):
 
     def act(self, view: TeamView, rng: np.random.Generator) -> np.ndarray:
         spec, legal = view.team.observation, _legal(view)
-        rows = spec.decode(view.observations)
+        rows = spec.decode(np.asarray(view.observations))
         is_image = len(spec.view_shape) == 3 and [len(p.shape) for p in spec.parts] in ([], [3])
         observations = (
             spec.unflatten(rows)["observation"] if is_image and not spec.features else rows

@@ -62,9 +62,10 @@ class PolicySpec:
         latest = (*(network.estimator_inputs or ["mean_action"]), "legal")
         inputs: Batch = {name: frames[name][:, -1] for name in latest if name in frames}
         is_recurrent, is_module = network.gru_units > 0, network.factory is not None
-        compact = (
-            None if is_dense or self._needs_dense else observation.compact(stored[:, 0], fixed)
-        )
+        # A device expands fixed codes to a whole view, which any network of one frame can read.
+        is_coded = fixed and not is_recurrent and self.frames.count == 1
+        is_compact = not is_dense and (is_coded or not self._needs_dense)
+        compact = observation.compact(stored[:, 0], fixed) if is_compact else None
         if compact is not None:
             inputs["observation"] = compact
         else:
@@ -88,7 +89,7 @@ class PolicySpec:
         if not model.team_size:
             subs = (sub.network for sub in model.subs.values())
             is_dense = not all(own.takes_sparse for own in subs if "observation" in own.inputs)
-            return self.inputs(observation, frames, fixed, is_dense) | shared
+            return self.inputs(observation, frames, fixed, is_dense and not fixed) | shared
         alive, own = frames[ALIVE], frames.keys() - {ALIVE, *shared}
         rows = {name: frames[name].reshape(alive.size, *frames[name].shape[2:]) for name in own}
         inputs = self.inputs(observation, rows, fixed, is_dense=True)

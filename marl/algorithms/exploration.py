@@ -1,5 +1,6 @@
 """Turns a network's scores into exploring actions."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -44,8 +45,18 @@ def choose(
         actions = sample(np.exp((columns - columns.max(axis=0)) / temperature).T, rng)
     else:
         actions = scores.argmax(axis=1)
+    return explored(actions, lambda rows: scores.take(rows, axis=0) > -np.inf, epsilon, rng)
+
+
+def explored(
+    actions: np.ndarray,
+    allowed: Callable[[np.ndarray], np.ndarray],
+    epsilon: float,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """With chance `epsilon`, a row's action becomes a uniform one of those that it is `allowed`."""
     if len(explorers := np.flatnonzero(rng.random(len(actions)) < epsilon)):
-        actions[explorers] = sample(scores.take(explorers, axis=0) > -np.inf, rng)
+        actions[explorers] = sample(allowed(explorers), rng)
     return actions
 
 

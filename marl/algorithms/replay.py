@@ -53,7 +53,10 @@ class Replay(Experience):
 
     def _make_buffer(self, **settings: Any) -> Any:
         capacity, expected = (math.ceil(rows / self.spec.networks) for rows in _rows(self.spec))
-        return TrajectoryReplay(capacity, expected=expected, **settings)
+        return self._trajectories(capacity, expected=expected, **settings)
+
+    def _trajectories(self, capacity: int, **settings: Any) -> TrajectoryReplay:
+        return TrajectoryReplay(capacity, **settings)
 
     @classmethod
     def memory(cls, spec: ExperienceSpec) -> dict[str, int]:

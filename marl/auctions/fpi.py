@@ -40,6 +40,7 @@ class AuctionTask:
 
     def __init__(self, config: Config, is_resumed: bool) -> None:
         self._config, self.device = config, config.fastest_device
+        self.notes: list[str] = []
         self.evaluation_games: CheckedEnv | None = None
         self.slice: Callable[[], AbstractContextManager[None]] = nullcontext
         self._init = (

@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
+from marl.core.batches import as_array
 from marl.core.interfaces import State
 
 
@@ -32,7 +33,7 @@ class Ring:
 
     def check(self, rows: Mapping[str, ArrayLike]) -> dict[str, np.ndarray]:
         """The rows as arrays, if they fit the columns."""
-        arrays = {name: np.asarray(value) for name, value in rows.items()}
+        arrays = {name: as_array(value) for name, value in rows.items()}
         lengths = {name: array.shape[:1] for name, array in arrays.items()}
         if len(set(lengths.values())) != 1 or () in lengths.values():
             raise ValueError(f"columns need a first axis of one length, got {lengths}")
@@ -81,14 +82,17 @@ class Ring:
         if needed > self._room:
             self._room = min(2 * needed, self.capacity)
         self.columns = {
-            name: np.zeros((self._room, *array.shape[1:]), array.dtype)
+            name: self._zeros(name, (self._room, *array.shape[1:]), array.dtype)
             for name, array in filled.items()
         }
         for name, column in self.columns.items():
             column[: len(self)] = filled[name][: len(self)]
 
+    def _zeros(self, name: str, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+        return np.zeros(shape, dtype)
+
     def get_state(self) -> State:
-        filled = {name: column[: len(self)] for name, column in self.columns.items()}
+        filled = {name: np.asarray(column[: len(self)]) for name, column in self.columns.items()}
         return {"written": self.written, "columns": filled}
 
     def set_state(self, state: State) -> None:

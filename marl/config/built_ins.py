@@ -16,6 +16,7 @@ ALGORITHMS = {
     "isac": "marl.algorithms:IndependentSAC",
     "omd": "marl.algorithms:OnlineMirrorDescent",
 }
+DEFAULT_ALGORITHM = "mfq"
 REPLY = "mfppo"  # learns best replies, since it takes any actions and any units of reward
 AUCTION = "fpi"  # a seller and her buyers, in place of agents in a game
 ESTIMATORS = {

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import ConfigDict, Field, JsonValue, PrivateAttr, field_validator, model_validator
 
 from marl.config.auction import AuctionConfig
-from marl.config.built_ins import ALGORITHMS, AUCTION, ESTIMATORS, TRACKERS
+from marl.config.built_ins import ALGORITHMS, AUCTION, DEFAULT_ALGORITHM, ESTIMATORS, TRACKERS
 from marl.config.origin import Origin
 from marl.config.section import (
     AS_LIST,
@@ -217,7 +217,7 @@ class Config(Section):
     """All of a run's settings, checked and immutable. `marl.load_config` makes one."""
 
     backend: Literal["torch", "tensorflow"] | None = None
-    algorithm: Annotated[str, code_name(*ALGORITHMS, AUCTION)] = "mfq"
+    algorithm: Annotated[str, code_name(*ALGORITHMS, AUCTION)] = DEFAULT_ALGORITHM
     seed: Whole = 1
     steps: Count = 200_000
     device: Literal["auto", "cpu", "gpu"] = "auto"
@@ -230,6 +230,7 @@ class Config(Section):
     init: str | None = None
     trackers: Annotated[tuple[Annotated[str, code_name(*TRACKERS)], ...], AS_LIST] = ()
     overlap: bool = True
+    on_device: bool | Literal["auto"] = "auto"
     options: Options = Field(default={})
     inertia: Annotated[Share, Field(lt=1)] = 0.0
     env: EnvConfig = EnvConfig()
@@ -253,7 +254,7 @@ class Config(Section):
 
     @property
     def is_auction(self) -> bool:
-        """Whether the algorithm is `fpi`, which learns a seller's menus."""
+        """Whether the algorithm is the one that learns a seller's menus."""
         return self.algorithm == AUCTION
 
     def reads(self, key: str) -> bool:
@@ -298,7 +299,7 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        condition = "algorithm is " + ("not fpi" if self.is_auction else "fpi")
+        condition = f"algorithm is {'not ' * self.is_auction}{AUCTION}"
         sections, learner_keys = self.foreign_keys()
         self.refuse_unread(False, condition, *sections)
         self.learner.refuse_unread(False, condition, *learner_keys)

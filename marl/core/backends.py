@@ -75,7 +75,7 @@ def worker_variables(name: str) -> dict[str, str]:
 
 
 def backend_function(backend: str, name: str) -> Callable[..., Any]:
-    """That backend's version of a built-in function, by a name such as "mfq:q_loss"."""
+    """That backend's version of a built-in function, by a name such as "learner:Learner"."""
     module, _, function = name.partition(":")
     return getattr(importlib.import_module(f"marl.{backend}.{module}"), function)
 

@@ -19,6 +19,21 @@ MAX_GRAPHS = 32  # sizes of batch for which one function is compiled or recorded
 ROUND_ROWS = 64  # rows are padded to a multiple of it, so that sizes recur
 
 
+class OnDevice:
+    """An array that lies in a backend's `tensor`, and is indexed and reshaped as numpy's are."""
+
+    tensor: Any
+
+    def beside(self, array: np.ndarray) -> Any:
+        """A copy of that array on the same device."""
+        raise NotImplementedError
+
+
+def as_array(rows: Any) -> Any:
+    """`np.asarray`, but what is on a device stays there."""
+    return rows if isinstance(rows, OnDevice) else np.asarray(rows)
+
+
 @dataclass(frozen=True)
 class SparseRows:
     """A matrix in CSR form: row i owns entries offsets[i] to offsets[i + 1]."""
@@ -163,10 +178,12 @@ class Packed(NamedTuple):
     def words(self) -> tuple[np.ndarray, list[int]]:
         """One float32 vector, which reaches a device in one transfer, and each array's share of it.
 
-        Integers and codes keep their bit patterns, and booleans become 0.0 and 1.0.
+        Integers and codes keep their bit patterns, and booleans become 0.0 and 1.0. An array that
+        is there already has no share.
         """
         pieces = []
-        for array in map(np.ravel, self.arrays):
+        for own in self.arrays:
+            array = np.empty(0, np.float32) if isinstance(own, OnDevice) else own.ravel()
             words = array.astype(np.float32) if array.dtype == bool else array
             padded = np.pad(words, (0, -len(words) % 4)) if words.itemsize == 1 else words
             pieces.append(padded.view(np.float32))
@@ -213,7 +230,7 @@ def _leaves(
         elif isinstance(child, dict):
             leaves += _leaves(child, form, (*path, name), is_compact)
         else:
-            leaves.append(((*path, name), np.asarray(child), is_compact))
+            leaves.append(((*path, name), as_array(child), is_compact))
     return leaves
 
 

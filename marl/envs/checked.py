@@ -10,6 +10,7 @@ from marl.envs.batched import BatchedEnv
 from marl.envs.teams import TeamSpec
 
 Metrics = dict[str, np.ndarray]  # by name, [games, 2]: a sum, and how many numbers went into it
+Share = Callable[[Any, str], Any]  # from a tensor and its stored type to an array, or None
 
 
 class TeamArrays(TypedDict):
@@ -85,6 +86,9 @@ class CheckedEnv(BatchedEnv):
         `meanwhile` is called while any workers are stepping.
         """
         raise NotImplementedError
+
+    def share_observations(self, share: Share) -> None:
+        """From now on, leave a simulator's observations on their device if `share` takes them."""
 
     def positions(self) -> np.ndarray:
         """Each agent's (x, y), by key. The dead may have NaN."""

@@ -98,6 +98,12 @@ class ObservationSpec:
         """The arrays that make up one observation, as the environment gives it."""
         return self.parts
 
+    @cached_property
+    def plain_part(self) -> Part | None:
+        """The one leaf, if it is stored just as the environment gives it."""
+        is_plain = [not (p.categories or p.channels_first) and p.scale == 1 for p in self.parts]
+        return self.parts[0] if is_plain == [True] else None
+
     def encode(self, agents: Sequence[Any], leaves: Sequence[np.ndarray]) -> np.ndarray:
         """The agents' stored rows, from each leaf as [agents, size]. Errors name an agent."""
         rows = self._join(agents, leaves)

@@ -14,7 +14,7 @@ import numpy as np
 
 from marl.config.schema import EnvConfig
 from marl.core.interfaces import State
-from marl.envs.checked import Arrays, CheckedEnv, nothing
+from marl.envs.checked import Arrays, CheckedEnv, Share, nothing
 from marl.envs.factories import Factory, Games
 from marl.envs.teams import spans_of
 from marl.envs.workers import WorkerPool, unseen_change
@@ -189,6 +189,9 @@ class Chooser(CheckedEnv):
         arrays = self._call(lambda env: env.step(*own), rows)
         self._seconds.append(self._latest / (1 if playing is None else max(playing.mean(), 1e-9)))
         return arrays
+
+    def share_observations(self, share: Share) -> None:
+        self._chosen.share_observations(share)
 
     def positions(self) -> np.ndarray:
         return self._chosen.positions()

@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from marl.core.batches import OnDevice
 from marl.envs.teams import NO_ACTION, Scene, TeamSpec, TeamView, note_actions, spans_of
 from marl.errors import MarlError
 
@@ -92,7 +93,10 @@ class Population:
         self, keys: np.ndarray, team: int, observations: np.ndarray, legal: np.ndarray | None
     ) -> None:
         """These agents of one team, in rising order, are alive and see this."""
-        rows = _as_slice(keys)
+        rows, table = _as_slice(keys), self.observations[team]
+        if isinstance(observations, OnDevice) and not isinstance(table, OnDevice):
+            self._tables[self.teams[team].observation] = observations.beside(table)
+            self.observations = [self._tables[own.observation] for own in self.teams]
         self.alive[rows], self.observations[team][rows], self._scene = True, observations, None
         if self._legal is None and legal is not None:
             self._legal = np.ones((len(self.alive), max(t.actions for t in self.teams)), bool)
@@ -150,7 +154,7 @@ class Population:
         seen = np.zeros((len(keys), max(widths)), np.float32)
         for index, (team, table) in enumerate(zip(self.teams, self.observations, strict=True)):
             if len(rows := np.flatnonzero(self.team_of[keys] == index)):
-                seen[rows, : widths[index]] = team.observation.decode(table[keys[rows]])
+                seen[rows, : widths[index]] = team.observation.decode(np.asarray(table[keys[rows]]))
         return seen
 
     def _joined(self, games: np.ndarray) -> np.ndarray:
@@ -158,7 +162,7 @@ class Population:
         spans, parts = spans_of(self.teams), []
         for team, table, span in zip(self.teams, self.observations, spans, strict=True):
             keys = (games[:, None] * spans[-1].stop + np.arange(span.start, span.stop)).ravel()
-            rows = team.observation.decode(table[keys]) * self.alive[keys, None]
+            rows = team.observation.decode(np.asarray(table[keys])) * self.alive[keys, None]
             parts.append(rows.reshape(len(games), -1))
         return np.concatenate(parts, axis=1)
 

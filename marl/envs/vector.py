@@ -174,7 +174,8 @@ class VectorEnv:
             ]
         if self._simulator.restored_by == "nothing":
             return {"shares": []}
-        return {"shares": self._simulator.get_state(), "tables": self._tables()}
+        tables = {name: np.asarray(table) for name, table in self._tables().items()}
+        return {"shares": self._simulator.get_state(), "tables": tables}
 
     def set_state(self, state: list[State] | State) -> np.ndarray:
         """Returns the games that could not be restored, and so have begun new episodes."""

@@ -85,6 +85,8 @@ class LearnerGroup:
     def get_state(self) -> State:
         learners = self._ask(GetState())
         acting = {name: network.get_weights() for name, network in self._networks.items()}
+        for weights in self._effects["weights"].values() if self._effects else ():
+            weights |= {name: np.asarray(x) for name, x in weights.items()}  # from any device
         return {"learners": learners, "acting": acting, "effects": self._effects}
 
     def set_state(self, state: State) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+from marl.agents.home import HOST, Home
 from marl.callbacks import Callback
 from marl.config.schema import Config
 from marl.core.interfaces import Backend
@@ -39,7 +40,9 @@ class Inline:
         backend: Backend,
         callback: Callback,
         defers: bool = False,
+        home: Home = HOST,
     ) -> None:
+        self._home = home
         self._config, self._parts, self._backend, self._callback = config, parts, backend, callback
         self._learners: dict[str, ScheduledLearner] = {}
         self._defers, self._answers = defers, deque[Any]()
@@ -101,7 +104,9 @@ class Inline:
             reports, own = [result() for result in results], self._learners
             return Trained(
                 errors=[update.errors for update, _ in reports],
-                weights={name: own[name].network.get_weights() for name in own if name in due},
+                weights={
+                    name: self._home.weights(own[name].network) for name in own if name in due
+                },
                 events=[vars(event) for _, event in reports],
             )
 

@@ -3,6 +3,7 @@
 import os
 from contextlib import ExitStack, closing
 
+from marl.agents.home import Home
 from marl.callbacks import Dispatcher
 from marl.config.schema import Config
 from marl.core.backends import backend_function, worker_variables
@@ -26,7 +27,7 @@ def overlaps(config: Config, callbacks: Dispatcher) -> bool:
 def wants_process(config: Config, callbacks: Dispatcher) -> bool:
     """Whether updates on the CPU go to a second process."""
     has_spare_core = os.name == "posix" and usable_cores() > 1 and config.threads == 1
-    return overlaps(config, callbacks) and has_spare_core
+    return overlaps(config, callbacks) and has_spare_core and config.on_device is not True
 
 
 class Updating:
@@ -51,9 +52,9 @@ class Updating:
         is_sure = self._wants_worker and device == "cpu" and not self._stranded
         self._worker = self._spawn() if is_sure else None
 
-    def executor(self, backend: Backend) -> Executor:
+    def executor(self, backend: Backend, home: Home) -> Executor:
         config, callbacks, worker = self._config, self._callbacks, self._worker
-        inline = Inline(config, self._parts, backend, callbacks, overlaps(config, callbacks))
+        inline = Inline(config, self._parts, backend, callbacks, overlaps(config, callbacks), home)
         wants_worker = self._wants_worker and backend.cluster.is_on_cpu
         if wants_worker and self._stranded:
             why = f"it cannot import {self._stranded[0]}, as it could from a module of its own"

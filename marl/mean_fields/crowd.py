@@ -48,7 +48,7 @@ class Crowd:
 
     def observations(self, size: int | None = None) -> np.ndarray:
         """Each agent's flat observation, projected to `size` if it is wider. [rows, width]."""
-        rows = self._view.team.observation.decode(self._view.observations)
+        rows = self._view.team.observation.decode(np.asarray(self._view.observations))
         return (
             rows
             if size is None or rows.shape[1] <= size

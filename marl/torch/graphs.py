@@ -11,7 +11,7 @@ from weakref import WeakMethod, ref
 import torch
 from torch import Tensor
 
-from marl.core.batches import MAX_GRAPHS, Batch, Layout, Packed, leaves_of, pack
+from marl.core.batches import MAX_GRAPHS, Batch, Layout, OnDevice, Packed, leaves_of, pack
 from marl.errors import blaming
 from marl.torch.distributed import Cluster
 from marl.torch.recording import Outputs, Replay, record
@@ -38,7 +38,7 @@ def is_capturable(*codes: Any) -> bool:
 
 @dataclass(eq=False)
 class _Graph:
-    words: Tensor  # where it reads its batches
+    inputs: list[Tensor]  # where it reads its batches
     calls: int = 0
 
 
@@ -67,38 +67,47 @@ class Compiled:
         if self._is_on_cpu and not self.fixes_shapes:
             return self._on_cpu(packed, layout)
         vector, sizes = packed.words()
-        words, run = torch.from_numpy(vector), partial(self._run, layout, sizes)
+        words = torch.from_numpy(vector)
         # From pinned memory, a copy does not make this process wait.
         words = words if self._is_on_cpu else words.pin_memory()
-        key = packed.layout, *sizes
+        held = {i: x.tensor for i, x in enumerate(packed.arrays) if isinstance(x, OnDevice)}
+        run = partial(self._run, layout, sizes, list(held))
+        key = packed.layout, *sizes, *((i, x.shape) for i, x in held.items())
         if not self.fixes_shapes or (key not in self._graphs and len(self._graphs) == MAX_GRAPHS):
-            return run(words.to(self._device, non_blocking=True))
+            return run(
+                [words.to(self._device, non_blocking=True), *(x.clone() for x in held.values())]
+            )
+        given = [words, *held.values()]
         if key not in self._graphs:
-            self._graphs[key] = _Graph(torch.empty(len(words), device=self._device))
+            rooms = [torch.empty(x.shape, dtype=x.dtype, device=self._device) for x in given]
+            self._graphs[key] = _Graph(rooms)
         graph = self._graphs[key]
-        graph.words.copy_(words, non_blocking=True)
+        for room, x in zip(graph.inputs, given, strict=True):
+            room.copy_(x, non_blocking=True)
         graph.calls += 1
         if graph.calls <= WARM_UPS:
             with _side_stream(self._device):
-                return run(graph.words)
+                return run(graph.inputs)
         if any(owner() is None for owner in _REPLAYS):
             self._destroy_graphs()
         try:
             if ref(graph) not in _REPLAYS:
-                _REPLAYS[ref(graph)] = _capture(lambda: run(graph.words))
+                _REPLAYS[ref(graph)] = _capture(lambda: run(graph.inputs))
         except Exception as error:  # nothing has run, so nothing has changed
             cause = str(error).partition("\n")[0]
             warnings.warn(f"running without a CUDA graph, which failed: {cause}", stacklevel=1)
             self.fixes_shapes = False
             self._destroy_graphs()  # since the one that failed is about to go
-            return run(graph.words)
+            return run(graph.inputs)
         return {name: output.clone() for name, output in _REPLAYS[ref(graph)]().items()}
 
     def _on_cpu(self, packed: Packed, layout: Layout) -> Outputs:
         def run(tensors: Sequence[Tensor]) -> Outputs:
             return self._method()(to_batch(layout, tensors))
 
-        tensors = list(map(torch.from_numpy, packed.borrowed()))
+        tensors = [
+            x.tensor if isinstance(x, OnDevice) else torch.from_numpy(x) for x in packed.borrowed()
+        ]
         if not self._records:
             return run(tensors)
         # The entries of sparse rows may be any number.
@@ -124,8 +133,13 @@ class Compiled:
             torch.cuda.synchronize()
         _REPLAYS.clear()
 
-    def _run(self, layout: Layout, sizes: list[int], words: Tensor) -> Outputs:
-        return self._method()(to_batch(layout, map(restore, layout, words.split_with_sizes(sizes))))
+    def _run(
+        self, layout: Layout, sizes: list[int], held: list[int], inputs: list[Tensor]
+    ) -> Outputs:
+        """`inputs` are the words, and then the leaves that were `held` on the device."""
+        own, pieces = dict(zip(held, inputs[1:], strict=True)), inputs[0].split_with_sizes(sizes)
+        tensors = (own[i] if i in own else restore(x, pieces[i]) for i, x in enumerate(layout))
+        return self._method()(to_batch(layout, tensors))
 
 
 @contextmanager

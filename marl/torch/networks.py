@@ -1,12 +1,13 @@
 """A network with its weights: the built-in layers or a user's module, after any estimator's."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from marl.core.batches import Batch, Inputs, SparseRows, pad, pad_sparse
+from marl.core.batches import Batch, Inputs, OnDevice, SparseRows, pad, pad_sparse
 from marl.core.checks import as_outputs, check_outputs, probe
 from marl.core.module_checks import check_copies
 from marl.core.specs import (
@@ -88,6 +89,10 @@ class Network:
         return complete(spec, weights, outputs)
 
     def predict(self, inputs: Batch) -> dict[str, np.ndarray]:
+        return {name: x.numpy(force=True) for name, x in self.evaluate(inputs).items()}
+
+    def evaluate(self, inputs: Batch) -> dict[str, Tensor]:
+        """What `predict` gives, still on the device."""
         # Not inference mode: an update cannot use what a user's module has cached in it.
         with self.cluster.on_device(), torch.no_grad():
             rows = None
@@ -95,7 +100,7 @@ class Network:
                 inputs, rows = pad(inputs)
             elif isinstance(inputs.get("observation"), SparseRows):
                 inputs, rows = pad_sparse(inputs)
-            return {n: x.numpy(force=True)[:rows] for n, x in self._predict(inputs).items()}
+            return {name: x[:rows] for name, x in self._predict(inputs).items()}
 
     def _act(self, inputs: Batch) -> dict[str, Tensor]:
         return self(inputs, training=False)
@@ -114,7 +119,10 @@ class Network:
     def set_weights(self, weights: Mapping[str, np.ndarray]) -> None:
         check_weights(self.shapes, weights)
         with self.cluster.on_device():
-            if self.cluster.is_on_cpu:  # straight into place, since acting does this often
+            own: list[Any] = [weights[name] for name in self.spec.shapes]
+            if own and isinstance(own[0], OnDevice):
+                torch.cat([x.tensor.flatten() for x in own], out=self.vector)
+            elif self.cluster.is_on_cpu:  # straight into place, since acting does this often
                 flatten(self.spec.shapes, weights, out=self.vector.numpy())
             else:
                 self.vector.copy_(torch.from_numpy(flatten(self.spec.shapes, weights)))

@@ -5,11 +5,13 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from functools import cache, partial
-from typing import Protocol
+from importlib import import_module
+from typing import Any, Protocol
 
 import numpy as np
 
 from marl.agents.agent import Agent
+from marl.agents.home import HOST, Home
 from marl.auctions.fpi import AuctionTask
 from marl.callbacks import Dispatcher
 from marl.config.loading import load_config, was_given
@@ -49,6 +51,7 @@ class Task(Protocol):
     device: str  # the config's, with "auto" left only where a GPU would be faster
     advice: str  # for a run that does not fit in memory
     evaluation_games: CheckedEnv | None  # if periodic evaluation must not make its own
+    notes: list[str]  # to print once it has started
     slice: Callable[[], AbstractContextManager[None]]  # surrounds each call of Trainer.train
 
     def memory(self, callbacks: Dispatcher) -> Counter[str]:
@@ -128,6 +131,8 @@ def assemble(
     task.prepare(callbacks, spare / processes)
     backend = _join_cluster(config, task.device, folder, stack)
     loop = task.start(backend, callbacks)
+    for note in task.notes * progress:
+        say(note)
     try:
         if checkpoint:  # popped, so that a second replay is not kept
             loop.set_state(checkpoint["state"].pop("trainer"))
@@ -161,6 +166,14 @@ def _join_cluster(config: Config, device: str, folder: RunFolder, stack: ExitSta
     return backend
 
 
+def _home(config: Config, backend: Backend) -> Home:
+    cluster: Any = backend.cluster
+    is_apt = backend.name == "torch" and not cluster.is_on_cpu
+    if is_apt if config.on_device == "auto" else config.on_device:
+        return import_module("marl.resident.home").DeviceHome(cluster.device)
+    return HOST
+
+
 class GameTask:
     """Builds a run in a game. It looks at the game and plans the agents before a backend loads."""
 
@@ -172,7 +185,10 @@ class GameTask:
         checkpoint: State | None,
         stack: ExitStack,
     ) -> None:
+        if config.on_device is True and config.backend != "torch":
+            raise MarlError("on_device=true needs --backend torch; leave it out")
         self._config, self._parts, self._factory, self._stack = config, parts, factory, stack
+        self.notes: list[str] = []
         self._init = SavedPolicies.load(config.init) if config.init and not checkpoint else None
         self._frozen = checkpoint["state"]["trainer"]["mapping"]["frozen"] if checkpoint else {}
         if checkpoint:
@@ -252,18 +268,31 @@ class GameTask:
     def start(self, backend: Backend, callbacks: Dispatcher) -> GameLoop:
         config, parts = self._config, self._parts
         rng = process_rng(config.seed, backend.cluster.rank)
+        home = _home(config, backend)
+        homes = [self._settle(home, plan) for plan in self._plans]
+        if any(own.is_on_device for own in homes):
+            self._simulator.share_observations(home.share)
         envs = VectorEnv(self._simulator, rng, config.env.time_limit)
         envs.get_state()  # one that no checkpoint can hold is refused before any work is at stake
         weights_rng = np.random.default_rng(config.seed)  # the same in every process
-        agents = {p.team.name: self._agent(p, backend, weights_rng, rng) for p in self._plans}
-        group = LearnerGroup(self._updating.executor(backend), config.learner)
+        agents = {
+            plan.team.name: self._agent(plan, backend, own, weights_rng, rng)
+            for plan, own in zip(self._plans, homes, strict=True)
+        }
+        group = LearnerGroup(self._updating.executor(backend, home), config.learner)
         mapping = PolicyMapping(config, self._teams, agents, backend, parts, self._frozen)
         return GameLoop(envs, agents, mapping, group, rng, callbacks, backend, parts)
+
+    def _settle(self, home: Home, plan: Plan) -> Home:
+        own, note = home.settle(plan.policy, plan.experience, plan.mean_field)
+        self.notes += [f"For {plan.team.name}, {note}"] * bool(note)
+        return own
 
     def _agent(
         self,
         plan: Plan,
         backend: Backend,
+        home: Home,
         weights_rng: np.random.Generator,
         rng: np.random.Generator,
     ) -> Agent:
@@ -272,7 +301,7 @@ class GameTask:
         models = [backend.model(model, weights_rng, code) for _ in range(count)]
         if self._init:
             self._start_from(self._init, plan, models)
-        return plan.agent(self._config, models, rng, self._acting_threads())
+        return plan.agent(self._config, models, rng, self._acting_threads(), home)
 
     def _acting_threads(self) -> int:
         """The cores, if the run may use spare ones and has no user's layer, which may not share."""

@@ -139,7 +139,7 @@ class OpponentPool(NetworkPolicy):
     def __init__(
         self, policy: NetworkPolicy, interval: float, games: int, backend: Backend, parts: Parts
     ) -> None:
-        super().__init__(policy.spec, [], policy.algorithm, policy.mean_field)
+        super().__init__(policy.spec, [], policy.algorithm, policy.mean_field, home=policy.home)
         self._policy, self._interval, self._backend, self._parts = policy, interval, backend, parts
         self._copies = [SavedPolicy.of(policy)]
         self._drawn = np.zeros(games, np.int64)  # each game's copy

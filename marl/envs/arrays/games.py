@@ -10,7 +10,7 @@ from marl.envs.arrays.layout import Layout
 from marl.envs.arrays.state import from_plain, to_plain
 from marl.envs.arrays.tracking import ACTING, TRUNCATED, Roll
 from marl.envs.batched import BatchedEnv, defines
-from marl.envs.checked import Arrays, CheckedEnv, nothing
+from marl.envs.checked import Arrays, CheckedEnv, Share, nothing
 from marl.envs.numbers import read_states
 from marl.envs.teams import TeamSpec, spans_of
 from marl.errors import blaming
@@ -60,6 +60,9 @@ class ArrayGames(CheckedEnv):
         with blaming("the environment's step"):
             returned = self._env.step(orders)
         return self._read(returned, slice(None), is_step=True)
+
+    def share_observations(self, share: Share) -> None:
+        self._roll.share = share if self._layout.is_plain else None
 
     def positions(self) -> np.ndarray:
         return self._layout.by_key(self._roll.positions())

@@ -74,7 +74,7 @@ class Layout:
             free = [agent for team in sources for agent in team.agents if self._is_free(agent)]
             rest = with_unlisted({spec.name: [] for spec in specs}, free)
             specs += [self._roster(name, agents) for name, agents in rest.items() if agents]
-        self._is_plain = not specs
+        self.is_plain = not specs
         for index, (source, taken) in enumerate(zip(sources, self._taken, strict=True)):
             if len(taken) < len(source.agents):
                 used = {spec.name for spec in specs}
@@ -86,7 +86,7 @@ class Layout:
         self.specs = tuple(specs)
 
     def to_specs(self, arrays: Arrays) -> Arrays:
-        if self._is_plain:
+        if self.is_plain:
             return arrays
         own: list[Any] = list(arrays.values())
         regrouped: Any = {spec.name: {} for spec in self.specs}
@@ -99,7 +99,7 @@ class Layout:
         return regrouped
 
     def to_sources(self, actions: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
-        if self._is_plain:
+        if self.is_plain:
             return actions
         found: dict[int, np.ndarray] = {}
         for spec, picks in zip(self.specs, self._picks, strict=True):
@@ -113,14 +113,14 @@ class Layout:
 
     def by_key(self, table: np.ndarray) -> np.ndarray:
         """A row for each agent of each game, from the sources' order to the specs'."""
-        if self._is_plain:
+        if self.is_plain:
             return table
         order = self._order()
         return table.reshape(-1, len(order), *table.shape[1:])[:, order].reshape(table.shape)
 
     def renumbered(self, keys: np.ndarray | None) -> np.ndarray | None:
         """Agents' keys, from the sources' numbering to the specs'."""
-        if keys is None or self._is_plain:
+        if keys is None or self.is_plain:
             return keys
         numbers = self._order().argsort()
         own = keys % len(numbers)

@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from marl.core.specs import Shape
+from marl.envs.checked import Share
 from marl.envs.numbers import MASK_KEY, as_numbers, same_layout
 from marl.envs.observations import INNER_KEY, leaf_name, own_key
 from marl.envs.teams import TeamSpec
@@ -69,9 +70,13 @@ class TeamResult:
         self._refuse_any(~np.isfinite(rewards), "reward", rewards, "is NaN or infinite")
         return rewards
 
-    def observations(self, seeing: np.ndarray) -> np.ndarray:
-        """[games, agents, width] stored rows, which are zeros but for those who are `seeing`."""
+    def observations(self, seeing: np.ndarray, share: Share | None = None) -> np.ndarray:
+        """[games, agents, width] stored rows, of those who are `seeing`."""
         spec, count = self._team.observation, seeing.size
+        if share and (part := spec.plain_part):
+            shared = share(self._leaf(part.path), spec.dtype)
+            if shared is not None and shared.shape == (*self._shape, *part.shape):
+                return shared.reshape(*self._shape, -1)
         rows = slice(None) if seeing.all() else np.flatnonzero(seeing)
         leaves = [
             self._shaped(leaf_name(part.path), self._leaf(part.path), part.shape).reshape(

@@ -8,7 +8,7 @@ import numpy as np
 
 from marl.core.interfaces import State
 from marl.envs.arrays.reading import OUTCOME_KEYS, TeamResult, by_team
-from marl.envs.checked import Arrays, Metrics, TeamArrays
+from marl.envs.checked import Arrays, Metrics, Share, TeamArrays
 from marl.envs.teams import TeamSpec, spans_of
 from marl.errors import MarlError
 
@@ -27,6 +27,7 @@ class Roll:
         self._teams, self._spans, self._first = teams, spans_of(teams), first
         self.fates = np.zeros((games, self._spans[-1].stop), np.int8)
         self.metrics: Metrics = {}
+        self.share: Share | None = None
         self._seeing = np.zeros(self.fates.shape, bool)  # who has an observation of this step
         self._positions: np.ndarray | None = None
         self._neighbours: np.ndarray | None = None
@@ -113,7 +114,7 @@ class Roll:
         truncated, seeing = truncated & ~terminated, involved & ~terminated
         arrays = TeamArrays(
             alive=involved,
-            observation=result.observations(seeing),
+            observation=result.observations(seeing, self.share),
             reward=result.rewards(acted) if is_step else np.zeros(acted.shape),
             terminated=terminated,
             truncated=truncated,

@@ -1,0 +1,1 @@
+"""The optional path that keeps replay, the plain mean and the draw of actions on torch's device."""

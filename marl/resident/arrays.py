@@ -1,0 +1,93 @@
+"""Tensors with enough of numpy's interface that tables and replay need not know of them."""
+
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import DTypeLike
+from torch import Tensor
+
+from marl.core.batches import OnDevice
+
+
+def upload(array: np.ndarray, device: torch.device) -> Tensor:
+    """A copy on the device. From pinned memory, it does not make this process wait."""
+    tensor = torch.from_numpy(np.array(array, _signed(array.dtype), order="C"))
+    return tensor if device.type == "cpu" else tensor.pin_memory().to(device, non_blocking=True)
+
+
+def _signed(dtype: DTypeLike) -> DTypeLike:
+    """torch cannot index 16-bit unsigned numbers, as a few games' codes are. These are small."""
+    return np.int16 if dtype == np.uint16 else dtype
+
+
+def _torch_type(dtype: DTypeLike) -> torch.dtype:
+    return torch.from_numpy(np.empty(0, _signed(dtype))).dtype
+
+
+class DeviceArray(OnDevice):
+    """`np.asarray` brings it to the host."""
+
+    def __init__(self, tensor: Tensor, dtype: DTypeLike = np.float32) -> None:
+        self.tensor, self.dtype, self.shape = tensor, np.dtype(dtype), tuple(tensor.shape)
+        self.ndim, self.size, self.itemsize = tensor.dim(), tensor.numel(), self.dtype.itemsize
+        self.nbytes = self.size * self.itemsize
+
+    @classmethod
+    def of(cls, array: Any, device: torch.device) -> Self:
+        return array if isinstance(array, cls) else cls(upload(array, device), array.dtype)
+
+    @classmethod
+    def zeros(cls, shape: tuple[int, ...], dtype: DTypeLike, device: torch.device) -> Self:
+        return cls(torch.zeros(shape, dtype=_torch_type(dtype), device=device), dtype)
+
+    @classmethod
+    def sharing(cls, given: Any, dtype: DTypeLike, device: torch.device) -> Self | None:
+        """A simulator's tensor as it is, if it is on the device, of that type, and finite."""
+        fits = isinstance(given, Tensor) and (given.device, given.dtype) == (
+            device,
+            _torch_type(dtype),
+        )
+        return cls(given.detach(), dtype) if fits and given.isfinite().all() else None
+
+    def beside(self, array: np.ndarray) -> Self:
+        return self.of(array, self.tensor.device)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return self.tensor.cpu().numpy().astype(dtype or self.dtype)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, index: Any) -> Self:
+        return type(self)(self.tensor[self._index(index)], self.dtype)
+
+    def __setitem__(self, index: Any, rows: Any) -> None:
+        self.tensor[self._index(index)] = self.of(rows, self.tensor.device).tensor
+
+    def __imul__(self, factor: float) -> Self:
+        self.tensor.mul_(factor)
+        return self
+
+    def take(self, rows: np.ndarray, axis: int) -> Self:
+        return self[(*[slice(None)] * axis, rows)]
+
+    def reshape(self, *shape: int) -> Self:
+        return type(self)(self.tensor.reshape(shape), self.dtype)
+
+    def astype(self, dtype: DTypeLike, copy: bool = True) -> Self:
+        return type(self)(self.tensor.to(_torch_type(dtype), copy=copy), dtype)
+
+    def copy(self) -> Self:
+        return self.astype(self.dtype)
+
+    def max(self) -> float:
+        return self.tensor.max().item()
+
+    def min(self) -> float:
+        return self.tensor.min().item()
+
+    def _index(self, index: Any) -> tuple[Any, ...]:
+        parts = index if isinstance(index, tuple) else (index,)
+        device = self.tensor.device
+        return tuple(upload(x, device) if isinstance(x, np.ndarray) else x for x in parts)
