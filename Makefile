@@ -9,6 +9,7 @@ MFGLIB := .venv-mfglib
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: train test parity lint docs bench bench-ppo bench-vmas mfglib
+.PHONY: $(addprefix measure-,results champion mean-fields paper teams equilibria auctions)
 
 train: $(READY)
 	$(BIN)/marl train battle $(ARGS)
@@ -30,6 +31,7 @@ docs: $(READY)
 
 bench: $(READY) $(XUANCE)/.ready $(SB3)/.ready
 	$(BIN)/python -m benchmarks.throughput $(XUANCE)/bin/python $(SB3)/bin/python
+	$(BIN)/python -m benchmarks.release
 
 bench-ppo: $(READY) $(SB3)/.ready
 	$(BIN)/python -m benchmarks.ppo $(SB3)/bin/python
@@ -39,6 +41,37 @@ bench-vmas: $(READY) $(BENCHMARL)/.ready
 
 mfglib: $(MFGLIB)/.ready
 	$(MFGLIB)/bin/python -m experiments.mfglib_answers
+
+# Each measures one page of the manual again. A study carries on from what runs/ already holds.
+RUN := $(BIN)/python -m
+
+measure-results: bench bench-ppo bench-vmas
+	set -e; for name in workers scale replay crowd replicas; do $(RUN) benchmarks.$$name; done
+	$(RUN) benchmarks.strength runs/strength
+	$(RUN) experiments.presets
+
+measure-champion: $(READY)
+	$(RUN) experiments.champion.strength
+
+measure-mean-fields: $(READY)
+	set -e; for name in drifting battle narrow_view; do $(RUN) experiments.$$name; done
+
+measure-paper: $(READY)
+	$(RUN) experiments.ising
+	$(RUN) experiments.squeeze
+	$(RUN) marl sweep battle algorithm=mfq,iql,mfac,iac steps=5e6 --seeds 3 --out runs/tournament
+	$(RUN) marl tournament runs/tournament/*/ --out runs/tournament.png
+	$(RUN) marl plot runs/tournament --out runs/curves.png
+
+measure-teams: $(READY)
+	set -e; for name in two_step foraging spread; do $(RUN) experiments.$$name; done
+
+measure-equilibria: $(READY) mfglib
+	$(RUN) experiments.equilibria
+	$(RUN) experiments.replies $(patsubst %,runs/equilibria/%/omd/*101/,crowd linear-quadratic left-right epidemic)
+
+measure-auctions: $(READY)
+	$(RUN) experiments.auctions
 
 $(READY): requirements.txt setup.cfg
 	$(PYTHON) -m venv .venv

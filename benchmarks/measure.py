@@ -39,7 +39,7 @@ def measure(
 ) -> dict[str, Any]:
     """Train `[CONFIG] key=value ...` in a process for each launch. `pin` gives each a core."""
     with tempfile.TemporaryDirectory() as folder:
-        run, began, memory = Path(folder, "run"), time.perf_counter(), []
+        run, memory = Path(folder, "run"), []
         command = [sys.executable, "-m", __name__, str(run), str(int(profiled)), *arguments]
         processes = [
             psutil.Popen(command, env=os.environ | variables, stdout=subprocess.PIPE)
@@ -47,24 +47,38 @@ def measure(
         ]
         for core, process in zip(psutil.Process().cpu_affinity(), processes * pin, strict=False):
             process.cpu_affinity([core])
-        first, first_line = processes[0], None
+        first = processes[0]
         while first.poll() is None:
             with suppress(psutil.Error):
                 family = [first, *first.children()]
                 memory.append(sum(member.memory_info().rss for member in family) / 1e6)
-            if first_line is None and (run / "metrics.jsonl").exists():
-                first_line = time.perf_counter() - began
             time.sleep(0.25)
         if any(process.wait() for process in processes):
             raise RuntimeError(f"the run {arguments} failed")
         rate = steps_per_second(run)
     return {
         "steps_per_second": rate,
-        "start_up": first_line,
         "peak_mb": max(memory),
         "memory": memory,
         "shares": json.loads(first.stdout.read()),
     }
+
+
+def first_step(*arguments: str) -> float:
+    """The seconds from starting `marl train` with those arguments until it has logged a step."""
+    with tempfile.TemporaryDirectory() as folder:
+        log, began = Path(folder, "run", "metrics.jsonl"), time.perf_counter()
+        command = [sys.executable, "-m", "marl", "train", *arguments, "log_steps=1"]
+        with subprocess.Popen(
+            [*command, "--out", log.parent], stderr=subprocess.DEVNULL
+        ) as process:
+            while not (log.exists() and log.stat().st_size):
+                if process.poll() is not None:
+                    raise RuntimeError(f"the run {arguments} failed")
+                time.sleep(0.02)
+            seconds = time.perf_counter() - began
+            process.terminate()
+    return seconds
 
 
 def steps_per_second(run: Path) -> float:

@@ -68,12 +68,14 @@ def main():
         policy_kwargs={"net_arch": [256, 128, 64]},
         device="cpu",
     )
-    model.learn(WARM_UP * TEAM)
+    model.learn(TEAM)
+    start_up = time.perf_counter() - STARTED
+    model.learn((WARM_UP - 1) * TEAM, reset_num_timesteps=False)
     began, before = time.perf_counter(), RedAgainstRandom.living_steps
     model.learn(MEASURED * TEAM, reset_num_timesteps=False)
     steps, seconds = RedAgainstRandom.living_steps - before, time.perf_counter() - began
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    result = {"steps_per_second": steps / seconds, "start_up": began - STARTED, "peak_mb": peak}
+    result = {"steps_per_second": steps / seconds, "start_up": start_up, "peak_mb": peak}
     print(json.dumps(result))
 
 

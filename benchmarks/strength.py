@@ -12,12 +12,12 @@ from matplotlib.figure import Figure
 
 import marl
 
-RUNS = (("torch", 1), ("torch", 2), ("torch", 3), ("tensorflow", 1))
+RUNS = (("torch", 101), ("torch", 102), ("tensorflow", 103))  # seeds that took no part in tuning
 GAMES = 40
 
 
 def train(out: Path, backend: str, seed: int) -> Path:
-    settings = {"backend": backend, "seed": seed, "checkpoint_seconds": 40, "keep_checkpoints": 99}
+    settings = {"backend": backend, "seed": seed, "checkpoint_seconds": 20, "keep_checkpoints": 99}
     (run,) = marl.sweep("battle-strong", settings | {"overlap": True}, out)
     print(
         f"{backend}, {seed}: {marl.read_metrics(run)['seconds'][-1] / 60:.1f} minutes", flush=True

@@ -12,7 +12,7 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from benchmarks.measure import describe_shares, measure
+from benchmarks.measure import describe_shares, first_step, measure
 
 REPEATS = 3
 WORK = ("battle-benchmark", "steps=80_000", "log_steps=4000", "device=cpu")
@@ -31,11 +31,12 @@ def main(xuance: str, sb3: str) -> None:
         for (name, python), threads in product({"XuanCe": xuance, "SB3": sb3}.items(), (1, 2)):
             results[f"{name}, {threads} thread(s)"].append(peer(python, name, threads))
         for backend in ("torch", "tensorflow"):
-            results[f"marl, {backend}"].append(measure(*WORK, f"backend={backend}"))
+            start = {"start_up": first_step("battle", f"backend={backend}")}
+            results[f"marl, {backend}"].append(measure(*WORK, f"backend={backend}") | start)
     rows = {name: [r for r in runs if r.get("steps_per_second")] for name, runs in results.items()}
     rates = {name: [run["steps_per_second"] for run in runs] for name, runs in rows.items() if runs}
     base = max(median(values) for name, values in rates.items() if name.startswith("XuanCe"))
-    print(f"{'':<22}{'steps/s':>9}{'range':>17}{'ratio':>7}{'start-up s':>12}{'peak MB':>9}")
+    print(f"{'':<22}{'steps/s':>9}{'range':>17}{'ratio':>7}{'first step':>12}{'peak MB':>9}")
     for name, values in rates.items():
         start_up, peak = (median(run[key] for run in rows[name]) for key in ("start_up", "peak_mb"))
         spread = f"{min(values):,.0f}-{max(values):,.0f}"

@@ -117,8 +117,9 @@ def main():
     REGISTRY_MULTI_AGENT_ENV["battle"] = RedAgainstRandom
     config = Namespace(**SETTINGS)
     agent = MFQ_Agents(config, make_envs(config))
-    agent.train(WARM_UP)
+    agent.train(1)
     start_up, seconds = time.perf_counter() - STARTED, []
+    agent.train(WARM_UP - 1)
     for _ in range(STRETCHES):
         began = time.perf_counter()
         try:

@@ -1,7 +1,7 @@
 """The revenue table of the sequential auctions."""
 
 import marl
-from experiments.shared import Experiment
+from experiments.shared import FRESH_SEED, Experiment
 
 ROWS = (
     ("A", 50, "torch"),
@@ -16,7 +16,9 @@ if __name__ == "__main__":
     for setting, size, backend in ROWS:
         market = {"auction": {"valuations": setting, "buyers": size, "items": size}}
         preset = "auction" if size <= 10 else "auction-entry-fee"
-        (run,) = experiment.sweep(f"{setting}-{size}", preset, market | {"backend": backend}, 1)
+        (run,) = experiment.sweep(
+            f"{setting}-{size}", preset, market | {"backend": backend, "seed": FRESH_SEED}, 1
+        )
         result, seconds = marl.evaluate(run), marl.read_metrics(run)["seconds"][-1]
         print(
             f"{setting} {size} x {size}, {backend}: {result['revenue']:.3f} "

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tag, Tensor
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 Outputs = dict[str, Tensor]
@@ -21,6 +22,8 @@ _UNREPEATABLE = {
     Tag.nondeterministic_seeded,
     Tag.inplace_view,
 }
+# These show Python a tensor's numbers without any operation.
+_READERS = {Tensor.numpy, Tensor.tolist, Tensor.__array__, Tensor.__dlpack__, Tensor.__repr__}
 
 
 class _Step(NamedTuple):
@@ -36,7 +39,7 @@ def record(run: Replay, inputs: Sequence[Tensor]) -> tuple[Outputs, Replay | Non
     """Call `run`. Returns its outputs and, if its operations can be repeated, what repeats them."""
     with torch.inference_mode(False), torch.no_grad():  # in that mode, a view may be a copy
         inputs = [x.clone() for x in inputs]  # so that no two share memory
-        with _Recorder(inputs) as recorder:
+        with _Recorder(inputs) as recorder, _Watch(recorder):
             outputs = run(inputs)
     places = {name: recorder.place(x) for name, x in outputs.items()}
     if not recorder.is_repeatable:
@@ -113,6 +116,17 @@ class _Recorder(TorchDispatchMode):
     def _add(self, value: Any) -> int:
         self.values.append(value)
         return len(self.values) - 1
+
+
+class _Watch(TorchFunctionMode):
+    def __init__(self, recorder: _Recorder) -> None:
+        super().__init__()
+        self._recorder = recorder
+
+    def __torch_function__(self, call: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if call in _READERS:
+            self._recorder.is_repeatable = False
+        return call(*args, **kwargs or {})
 
 
 def _key(x: Tensor) -> tuple[Any, ...]:
