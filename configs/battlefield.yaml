@@ -1,24 +1,30 @@
-# 12 v 12 among walls, by self-play and against two scripts.
-steps: 2_000_000
-log_steps: 50_000
+# 12 v 12 among walls, against the scripted rush.
+steps: 4_000_000
+log_steps: 100_000
 env:
   id: battlefield
-  # On map 46 the gaps in the walls are out of sight, and in self-play the armies never meet.
-  kwargs: {map_size: 80, max_cycles: 400, attack_opponent_reward: 1.0, dead_penalty: -1.0}
+  # A hit pays as much as MAgent's 5 for a kill, or agents wait for the last blow.
+  kwargs:
+    map_size: 80
+    max_cycles: 400
+    attack_opponent_reward: 5.0
+    attack_penalty: -0.5
+    dead_penalty: -1.5
   games: 24
-  time_limit: 80
+  time_limit: 130
 self_play:
-  rivals: [random, rush, rush]  # random stays to be found, and rush brings the fight
-  rival_games: 18
+  rivals: [rush]  # which brings the fight; in self-play, so few agents seldom meet
+  rival_games: 24
 exploration:
   temperature: 0.01
   epsilon: {start: 1.0, end: 0.02, steps: 300_000}
 play: {temperature: 0.01, epsilon: 0.005}
-replay: {capacity: 400_000}
+replay: {capacity: 1_000_000}
 learner:
+  reward_scale: 0.2
   loss: huber
   learning_rate: {start: 1.5e-3, end: 0}
-  batch_size: 512
-  steps_per_update: 256
+  batch_size: 1024
+  steps_per_update: 512
   warmup_steps: 10_000
   sync_period: 50

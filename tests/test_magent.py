@@ -181,7 +181,10 @@ def test_an_invalid_action_is_an_error_and_not_a_signal(action):
     game = games_of(map_size=12)
     reset(game, 1)
     with pytest.raises(MarlError, match="from 0 to 20"):
-        step(game, np.full(4, action))
+        step(game, np.array([EAST, EAST, action, action]))
+    before = game.positions()
+    step(game, np.full(4, STAY))  # red's moves were not queued
+    np.testing.assert_array_equal(game.positions(), before)
 
 
 @pytest.mark.parametrize("general", [False, True])

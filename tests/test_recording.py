@@ -1,11 +1,13 @@
 """torch's record of a call gives what the call would, or else is not made."""
 
+from functools import partial, wraps
+
 import numpy as np
 import pytest
 import torch
 
 import marl
-from marl.torch import graphs, recording
+from marl.torch import capturable, graphs, q_loss, recording
 from tests.helpers import SMALL, SMALL_PPO, weights_of
 
 
@@ -33,7 +35,7 @@ def test_a_replay_takes_the_backward_pass_and_sees_the_weights_as_they_are_now()
 @pytest.mark.parametrize(
     "function",
     [
-        lambda x, y: torch.tensor(1.0).add_(x.sum()),  # a constant that is changed
+        lambda x, y: torch.ones(()).add_(x.sum()),  # a constant that is changed
         lambda x, y: x.add_(1)[1:].mul_(y[1:]).sum() + x,  # through a view
         lambda x, y: x.data * y.detach(),
         lambda x, y: torch.max(torch.stack([x, y]), 0).values + torch.cat(x.chunk(2)[::-1]),
@@ -58,6 +60,9 @@ def test_a_replay_gives_what_the_function_does(function):
         lambda x: x * x.sum().item(),
         lambda x: x if x.sum() > 0 else -x,
         lambda x: x[x > 0].mean(),
+        lambda x: torch.tensor([x.mean(), x.std()]),
+        lambda x: torch.add(x, 1, out=torch.empty(0)),
+        lambda x: x.tensor_split(x.argmax()[None])[1],
         lambda x: x * max(x.tolist()),
         lambda x: torch.from_numpy(np.tanh(x.numpy())),
         lambda x: x * float(np.asarray(x).max()),
@@ -95,3 +100,16 @@ def test_training_gives_the_same_weights_with_and_without_replays(settings, trai
     assert sum("report" in outputs for outputs in replayed) >= 3
     monkeypatch.setattr(graphs, "record", lambda run, inputs: (run(inputs), None))
     np.testing.assert_equal(ours, weights())
+
+
+def test_the_mark_does_not_pass_to_a_wrapper_or_a_subclass():
+    @capturable
+    class Marked(torch.nn.Module):
+        @capturable
+        def loss(self): ...
+
+    class Child(Marked): ...
+
+    assert graphs.is_capturable(partial(q_loss, greedy=True), Marked(), Marked().loss)
+    assert not graphs.is_capturable(wraps(q_loss)(lambda *given: q_loss(*given)))
+    assert not graphs.is_capturable(Child())

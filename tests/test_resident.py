@@ -10,8 +10,13 @@ import marl
 from examples.batched_env import Walkers
 from marl.algorithms import Exploration
 from marl.algorithms.exploration import choose
+from marl.algorithms.replay import Replay
+from marl.envs.factories import Games
+from marl.plans import plan_agents
+from marl.registry import Parts
 from marl.resident import acting
 from marl.resident.arrays import DeviceArray
+from marl.resident.home import DeviceHome
 from marl.runs.metrics import read_metrics
 from tests.helpers import SMALL, assert_same_run, assert_same_weights, small_battle, toy, weights_of
 
@@ -160,3 +165,21 @@ def test_the_draw_is_numpys_and_takes_the_same_random_numbers(temperature):
     drawn = acting.choose(torch.from_numpy(scores), legal, Exploration(temperature, 0.2, 1), ours)
     assert (drawn == choose(scores, legal, theirs, temperature=temperature, epsilon=0.2)).all()
     assert ours.random() == theirs.random()
+
+
+def test_large_unsigned_numbers_keep_their_values():
+    given = np.array([[0, 32_768], [65_535, 7]], np.uint16)
+    rows = DeviceArray.of(given, torch.device("cpu")).take(np.array([1, 0]), axis=0)
+    for own in (rows, rows.copy(), rows.astype(np.float32)):
+        assert np.asarray(own, float).tolist() == given[::-1].tolist()
+
+
+def test_teams_share_one_allowance_of_a_gpus_memory(monkeypatch):
+    config = small_battle("self_play.enabled=false")
+    with Games(config.env, {}) as games:
+        plans = plan_agents(config, games.open(1).specs, Parts(), (), lambda: None)
+    each = sum(Replay.memory(plans[0].experience).values())
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (3 * each, 3 * each))
+    home = DeviceHome(torch.device("cuda", 0))
+    homes = [home.settle(own.policy, own.experience, own.mean_field)[0] for own in plans]
+    assert [own.is_on_device for own in homes] == [True, False]

@@ -17,7 +17,7 @@ def upload(array: np.ndarray, device: torch.device) -> Tensor:
 
 
 def _signed(dtype: DTypeLike) -> DTypeLike:
-    """torch cannot index 16-bit unsigned numbers, as a few games' codes are. These are small."""
+    """torch cannot index 16-bit unsigned numbers, so they are kept as their bits."""
     return np.int16 if dtype == np.uint16 else dtype
 
 
@@ -54,7 +54,7 @@ class DeviceArray(OnDevice):
         return self.of(array, self.tensor.device)
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
-        return self.tensor.cpu().numpy().astype(dtype or self.dtype)
+        return self.tensor.cpu().numpy().view(self.dtype).astype(dtype or self.dtype)
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -76,7 +76,9 @@ class DeviceArray(OnDevice):
         return type(self)(self.tensor.reshape(shape), self.dtype)
 
     def astype(self, dtype: DTypeLike, copy: bool = True) -> Self:
-        return type(self)(self.tensor.to(_torch_type(dtype), copy=copy), dtype)
+        is_widened = self.dtype == np.uint16 != dtype
+        tensor = self.tensor.int() & 0xFFFF if is_widened else self.tensor
+        return type(self)(tensor.to(_torch_type(dtype), copy=copy), dtype)
 
     def copy(self) -> Self:
         return self.astype(self.dtype)

@@ -24,7 +24,7 @@ class DeviceHome(Home):
     is_on_device = True
 
     def __init__(self, device: torch.device) -> None:
-        self._device = device
+        self._device, self._granted = device, 0  # the bytes of the replays settled so far
 
     def settle(
         self, spec: PolicySpec, experience: ExperienceSpec, mean_field: MeanField | None
@@ -50,8 +50,10 @@ class DeviceHome(Home):
             return "it reads several frames"
         if self._device.type == "cuda":
             free = torch.cuda.mem_get_info(self._device)[0]
-            if sum(Replay.memory(experience).values()) > REPLAY_SHARE * free:
-                return "its replay would take over half of the GPU's free memory"
+            needed = self._granted + sum(Replay.memory(experience).values())
+            if needed > REPLAY_SHARE * free:
+                return "replay would take over half of the GPU's free memory"
+            self._granted = needed
         return None
 
     def experience(self, algorithm: Algorithm) -> type[Experience]:

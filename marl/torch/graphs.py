@@ -27,13 +27,15 @@ def capturable(code: _Code) -> _Code:
 
     It must then read no Python state that changes, draw nothing, and never wait for the device.
     """
-    code.capturable = True  # type: ignore[attr-defined]
+    # By its id, so that the mark passes neither to a wrapper that copies it nor to a subclass.
+    code._capturable = id(code)  # type: ignore[attr-defined]
     return code
 
 
 def is_capturable(*codes: Any) -> bool:
     given = (getattr(code, "func", code) for code in codes if code is not None)  # of a partial
-    return all(getattr(code, "capturable", False) for code in given)
+    own = (getattr(code, "__func__", code) for code in given)  # of a method
+    return all(getattr(x, "_capturable", None) in (id(x), id(type(x))) for x in own)
 
 
 @dataclass(eq=False)

@@ -72,7 +72,9 @@ class Learner:
         self._rate, self._count = zeros(2)  # where a graph can read them
         self._figures: list[str] = []
         self._updates = 0
-        self._may_draw = not is_capturable(loss, *online.parts.values())
+        self._may_draw = not (
+            is_capturable(loss) and all(x.capturable for x in online.parts.values())
+        )
         self._compiled_step = Compiled(self._step, self._cluster, not self._may_draw)
 
     def update(self, batch: Batch, learning_rate: float) -> Update:

@@ -19,6 +19,7 @@ from marl.errors import MarlError, blaming
 from marl.process import Setting, applied, seeded_globals
 from marl.system.imports import import_extra
 from marl.torch.distributed import Cluster
+from marl.torch.graphs import is_capturable
 
 _IN_USE: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
 _SWITCHED: WeakSet[torch.nn.Module] = WeakSet()  # layers whose mode is ours, not their author's
@@ -40,7 +41,7 @@ class Module:
             self._module = factory(dict(spec.all_inputs), spec.actions)
             if not isinstance(self._module, torch.nn.Module):
                 raise checks.wrong_module(spec, self._module, "torch")
-            self.capturable = getattr(self._module, "capturable", False)
+            self.capturable = is_capturable(self._module)
             self._frozen = [] if self._is_plain else _frozen_layers(self._module)
             self._live = [layer for layer in self._module.modules() if layer not in self._frozen]
             self._rnns = [m for m in self._module.modules() if isinstance(m, torch.nn.RNNBase)]

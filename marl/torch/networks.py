@@ -62,9 +62,8 @@ class Network:
                     returned = code.function(self.parameters, tried)
                 check_outputs(spec, tried, as_outputs(returned), Tensor)
         self.estimator_weights = {n: self.parameters[ESTIMATOR + n] for n in spec.estimator_weights}
-        self.capturable = is_capturable(
-            self.module, code.estimator, code.estimator_loss, code.function
-        )
+        is_marked = is_capturable(code.estimator, code.estimator_loss, code.function)
+        self.capturable = is_marked and (self.module is None or self.module.capturable)
         self._predict = Compiled(self._act, cluster, self.capturable)
         if isinstance(weights, Mapping):
             self.set_weights(weights)

@@ -22,8 +22,11 @@ _UNREPEATABLE = {
     Tag.nondeterministic_seeded,
     Tag.inplace_view,
 }
-# These show Python a tensor's numbers without any operation.
-_READERS = {Tensor.numpy, Tensor.tolist, Tensor.__array__, Tensor.__dlpack__, Tensor.__repr__}
+# These read a tensor's numbers without any operation.
+_READERS = {
+    *(Tensor.numpy, Tensor.tolist, Tensor.__array__, Tensor.__dlpack__, Tensor.__repr__),
+    *(Tensor.tensor_split, torch.tensor_split),
+}
 
 
 class _Step(NamedTuple):
@@ -69,14 +72,15 @@ class _Recorder(TorchDispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if _UNREPEATABLE.intersection(op.tags):
+        # lift_fresh takes in Python's or numpy's numbers, which may have come from any tensor.
+        if _UNREPEATABLE.intersection(op.tags) or op is torch.ops.aten.lift_fresh.default:
             self.is_repeatable = False
         if not self.is_repeatable:
             return op(*args, **kwargs)
-        if op is torch.ops.aten.lift_fresh.default:  # torch.tensor(...), which may then be changed
-            op = torch.ops.aten.clone.default
         given = [*args, *kwargs.values()]
-        places, result = list(map(self.place, given)), op(*args, **kwargs)
+        places, shapes = list(map(self.place, given)), _shapes(given)
+        result = op(*args, **kwargs)
+        self.is_repeatable &= shapes == _shapes(given)  # as an `out` may be resized
         if op.is_view and self.values[places[0]] is not None:
             return result  # another constant
         function = partial(_with_keywords, op.op, tuple(kwargs)) if kwargs else op.op
@@ -131,6 +135,10 @@ class _Watch(TorchFunctionMode):
 
 def _key(x: Tensor) -> tuple[Any, ...]:
     return x.data_ptr(), x.shape, x.stride(), x.dtype
+
+
+def _shapes(values: list[Any]) -> list[torch.Size]:
+    return [x.shape for x in values if isinstance(x, Tensor)]
 
 
 def _list(*values: Any) -> list[Any]:

@@ -76,8 +76,10 @@ class MAgentGames(CheckedEnv):
         rows = np.arange(self.games) if playing is None else playing.nonzero()[0]
         if not left[rows].all():
             raise MarlError("the game is over or has not begun: reset it before stepping")
-        for team in self._teams:
-            team.act(engines, rows, actions[team.spec.name])
+        # All are checked first, since the engine keeps an action that it was given over a reset.
+        chosen = [team.translate(engines, rows, actions[team.spec.name]) for team in self._teams]
+        for team, orders in zip(self._teams, chosen, strict=True):
+            native.act(engines, rows, team.group, orders)
         wiped_out, arrays = np.zeros(self.games, np.int32), cleared(self._buffers, self.games)
         native.step(engines, rows, wiped_out)
         left[rows] -= 1
@@ -118,7 +120,7 @@ class _Team:
     def __init__(self, specs: Sequence[MAgentTeam], engine: Any, handle: Any, start: int) -> None:
         self._specs = specs  # one for each game, since a mirror depends on the size of the map
         self.spec = spec = specs[0]
-        self._group, self._start = handle.value, start
+        self.group, self._start = handle.value, start
         view, (features,) = engine.get_view_space(handle), engine.get_feature_space(handle)
         agents, own = len(spec.agents), spec.observation
         columns = _columns(own, view, features)
@@ -126,7 +128,7 @@ class _Team:
         if own.health_levels:
             weights[_channels(own, view)] = codes.weights(own.view_shape[2], own.health_levels)
         self._weights = tuple(weights)
-        self._order, self._chosen = spec.action_order.astype(np.int32), np.empty(agents, np.int32)
+        self._order = spec.action_order.astype(np.int32)
         self._reading = (
             np.array([columns[each.mirrored_columns] for each in specs], np.uint32),
             np.empty((agents, np.prod(view)), np.float32),
@@ -137,19 +139,22 @@ class _Team:
             np.empty(2, np.intp),
         )
 
-    def act(self, engines: np.ndarray, rows: np.ndarray, actions: np.ndarray) -> None:
-        actions = np.array(actions, np.int64)
-        if actions.shape != (len(engines), len(self._chosen)) or not native.act(
-            engines, rows, self._group, self._start, self._order, actions, self._chosen
+    def translate(self, engines: np.ndarray, games: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        """The living's actions, in the engine's order and by its numbers. [games, agents]."""
+        actions, team = np.array(actions, np.int64), (self.group, self._start)
+        chosen = np.empty((len(engines), len(self.spec.agents)), np.int32)
+        if actions.shape != chosen.shape or not native.translate(
+            engines, games, *team, self._order, actions, chosen
         ):
             raise MarlError(f"{self.spec.name}'s actions must be from 0 to {self.spec.actions - 1}")
+        return chosen
 
     def read(
         self, engines: np.ndarray, games: np.ndarray, rows: np.ndarray, own: TeamArrays
     ) -> None:
         """Fill those rows from those games."""
         out = own["alive"], own["observation"], own["reward"], own["terminated"]
-        team = self._group, self._start
+        team = self.group, self._start
         native.read(engines, games, rows, *team, self._reading, self._weights, out)
         for game, row in zip(games, rows, strict=True) if self.spec.observation.features else ():
             self._specs[game].mirror_position(own["observation"][row])

@@ -46,7 +46,7 @@ def _members(engine: int, group: int, start: int) -> np.ndarray:
 
 
 @jit
-def act(
+def translate(
     engines: np.ndarray,
     games: np.ndarray,
     group: int,
@@ -55,14 +55,19 @@ def act(
     actions: np.ndarray,
     chosen: np.ndarray,
 ) -> bool:
-    """Give the living their `actions`, [games, agents], through `chosen`. False if one is none."""
+    """Fill `chosen` with the living's `actions`, as the engine takes them. False if one is none."""
     for game in games:
         for place, member in enumerate(_members(engines[game], group, start)):
             if not 0 <= actions[game, member] < len(order):
                 return False
-            chosen[place] = order[actions[game, member]]
-        _set_action(engines[game], group, chosen.ctypes.data)
+            chosen[game, place] = order[actions[game, member]]
     return True
+
+
+@jit
+def act(engines: np.ndarray, games: np.ndarray, group: int, chosen: np.ndarray) -> None:
+    for game in games:
+        _set_action(engines[game], group, chosen[game].ctypes.data)
 
 
 @jit
