@@ -55,6 +55,8 @@ measure-champion: $(READY)
 
 measure-mean-fields: $(READY)
 	set -e; for name in drifting battle narrow_view; do $(RUN) experiments.$$name; done
+	$(RUN) marl sweep battle-strong seed=101 --out runs/battle-strong
+	$(RUN) experiments.shuffle runs/battle-strong/*101*/
 
 measure-paper: $(READY)
 	$(RUN) experiments.ising
