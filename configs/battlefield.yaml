@@ -1,5 +1,5 @@
 # 12 v 12 among walls, against the scripted rush.
-steps: 4_000_000
+steps: 10_000_000
 log_steps: 100_000
 env:
   id: battlefield

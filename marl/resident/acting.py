@@ -23,7 +23,7 @@ class DeviceMean(RunningEstimator):
 
     def estimate(self, view: TeamView, rng: np.random.Generator) -> dict[str, Any]:
         scene, device = view.scene, self._device
-        teams, width = len(scene.action_counts), max(scene.action_counts) - NO_ACTION
+        teams, width = len(scene.action_counts), max(scene.action_counts) + 1
         both = np.stack([scene.games * teams + scene.teams, scene.actions - NO_ACTION])
         everyone = upload(both, device)
         counts = torch.zeros((int(scene.games.max()) + 1) * teams * width, device=device)
@@ -31,9 +31,8 @@ class DeviceMean(RunningEstimator):
         counts.index_add_(0, everyone[0] * width + everyone[1], ones)
         groups, actions = everyone[:, upload(view.rows, device)]
         own = actions[:, None] == torch.arange(width, device=device)
-        sums = (counts.view(-1, width)[groups] - own.float())[:, -NO_ACTION:][
-            :, : view.team.actions
-        ]
+        others = counts.view(-1, width)[groups] - own.float()
+        sums = others[:, 1 : 1 + view.team.actions]  # the first counts those who are yet to act
         return {"mean_action": DeviceArray(sums / sums.sum(1, keepdim=True).clamp(min=1))}
 
 

@@ -119,7 +119,7 @@ class Compiled:
             *(x.size for leaf, x in pairs if leaf.path[-1] not in _ENTRIES or not leaf.is_compact),
         )
         if replay := self._recorded.get(key):
-            with blaming("the update"):
+            with blaming("a recorded network or loss"):
                 return replay(tensors)
         if key in self._recorded or len(self._recorded) == MAX_GRAPHS:
             return run(tensors)
