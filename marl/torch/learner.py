@@ -29,8 +29,6 @@ from marl.torch.modules import seeded
 from marl.torch.networks import Network
 from marl.torch.tensors import densify
 
-_LEAST_WEIGHT = torch.finfo().tiny  # so that a batch of no weight gives 0 / 0 = 0
-
 
 class _Share(NamedTuple):
     """One network's part of a learner's flat vectors."""
@@ -97,7 +95,7 @@ class Learner:
             self.network.parameters[name].detach().copy_(values)
         errors = self._local_sums(batch)
         totals = self._cluster.all_reduce(self._sums)[self._size :]
-        weight = totals[-1].clamp(min=_LEAST_WEIGHT)
+        weight = torch.where(totals[-1] > 0, totals[-1], 1.0)
         norms = [self._descend(own, weight) for own in self._shares]
         norm = torch.stack(norms).norm() if len(norms) > 1 else norms[0]
         return {"report": torch.cat([norm[None], totals[:-1] / weight, errors])}

@@ -57,8 +57,7 @@ def _suits_onednn(x: Tensor, kernel: Tensor) -> bool:
     rows = x.shape[0]
     return (
         PREFERS_ONEDNN
-        and rows % ROUND_ROWS
-        == 0  # it compiles for each shape, which pays only for those that recur
+        and rows % ROUND_ROWS == 0  # it compiles for each shape, so they must recur
         and rows * kernel.numel() >= ONEDNN_LEAST_WORK
         and x.is_cpu
         and x.dtype == kernel.dtype == torch.float32
