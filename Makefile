@@ -61,7 +61,7 @@ measure-mean-fields: $(READY)
 measure-paper: $(READY)
 	$(RUN) experiments.ising
 	$(RUN) experiments.squeeze
-	$(RUN) marl sweep battle algorithm=mfq,iql,mfac,iac steps=5e6 --seeds 3 --out runs/tournament
+	$(RUN) marl sweep battle algorithm=mfq,iql,mfac,iac steps=5e6 seed=101 --seeds 3 --out runs/tournament
 	$(RUN) marl tournament runs/tournament/*/ --out runs/tournament.png
 	$(RUN) marl plot runs/tournament --out runs/curves.png
 

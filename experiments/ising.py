@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import marl
-from experiments.shared import Experiment
+from experiments.shared import FRESH_SEED, Experiment
 from marl.envs import Ising
 
 TEMPERATURES, SEEDS, SIZE = (0.8, 1.0, 1.2, 1.4, 2.0), 5, 20
@@ -56,8 +56,8 @@ def main() -> None:
     experiment, rows = Experiment(__doc__, "ising"), []
     for temperature in TEMPERATURES:
         heat = dict.fromkeys(("exploration.temperature", "play.temperature"), temperature)
-        runs = experiment.sweep(str(temperature), "ising", heat, SEEDS)
-        rows.append([trial(run, seed) for seed, run in enumerate(runs, 1)])
+        runs = experiment.sweep(str(temperature), "ising", heat | {"seed": FRESH_SEED}, SEEDS)
+        rows.append([trial(run, seed) for seed, run in enumerate(runs, FRESH_SEED)])
     results = np.array(rows)
     orders, sampled = results[..., 0], [gibbs(temperature) for temperature in TEMPERATURES]
     for temperature, reference, rows in zip(TEMPERATURES, sampled, results, strict=True):
