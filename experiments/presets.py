@@ -8,6 +8,7 @@ from experiments.shared import FRESH_SEED, Experiment
 SEEDS, GAMES = 2, 20
 # Each battle's opponents. In the other games, each team is scored among random players.
 PRESETS = {
+    "battle-gpu": ["random", "rush"],
     "battlefield": ["random", "rush"],
     "battle": ["random", "rush"],
     "battle-minimap": ["random", "rush"],
