@@ -20,7 +20,7 @@ import marl
 from benchmarks.measure import steps_per_second
 from marl.process import own_process
 
-SEEDS, THREADS = (1, 2, 3), (1, 2)
+SEEDS, THREADS = (101, 102, 103), (1, 2)
 RETURNS = ("returns", "at random")
 # A frame is one step of one world, which is a step of each of its agents.
 WORK = {"worlds": 512, "agents": 3, "horizon": 50, "rollouts": 12, "epochs": 4, "frames": 512}

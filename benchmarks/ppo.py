@@ -17,7 +17,7 @@ import marl
 from benchmarks import games
 from marl.process import own_process
 
-SEEDS, GAMES = (1, 2, 3), 8
+SEEDS, GAMES = (101, 102, 103), 8
 # A factory in benchmarks/games.py, its arguments, the steps, and the episodes to score.
 TASKS = (
     ("spread", {}, 40_000, 50),
