@@ -35,7 +35,9 @@ class Slow(GaussianSqueeze):
 
 
 if __name__ == "__main__":
-    games, turn = GAMES_A_CORE * usable_cores(), min(spin(100_000) for _ in range(9)) / 100_000
+    games = GAMES_A_CORE * usable_cores()
+    # The best of many tries, since a shared core may run at half its speed for seconds.
+    turn = min(spin(20_000) for _ in range(20_000)) / 20_000
     for milliseconds, fixed in product((0.1, 1, 5), ("work", "time")):
         seconds = milliseconds / 1000
         cost = f"turns={round(seconds / turn)}" if fixed == "work" else f"seconds={seconds}"

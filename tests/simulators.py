@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
+from marl.envs.workers import LOOK_PERIOD
 from tests.games import Toy
 
 BONUS = 0
@@ -76,6 +77,16 @@ class DrawnOnce(Toy):
     def __init__(self):
         super().__init__()
         self.pay = random.random()
+
+
+class DrawnLate(Toy):
+    """It draws once, at a step after which a worker does not look."""
+
+    def __init__(self):
+        super().__init__(length=1000)
+
+    def reward(self, agent, actions):
+        return random.random() if self.time == LOOK_PERIOD + 2 else 0.0
 
 
 class Stuck(Toy):

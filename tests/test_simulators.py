@@ -110,7 +110,13 @@ def test_evaluation_plays_the_game_as_a_callback_has_changed_it(train, monkeypat
 
 @pytest.mark.parametrize(
     "game",
-    ["Global env.kwargs.kind=numpy", "Global env.kwargs.kind=python", "Sharing", "DrawnOnce"],
+    [
+        "Global env.kwargs.kind=numpy",
+        "Global env.kwargs.kind=python",
+        "Sharing",
+        "DrawnOnce",
+        "DrawnLate steps=900",
+    ],
 )
 def test_a_game_that_shares_a_global_generator_is_pointed_out(train, game):
     with pytest.warns(UserWarning, match="depends on the number of workers") as caught:

@@ -20,6 +20,9 @@ from marl.system.worker import Tasks, Worker, serve
 
 # A worker has one core, so a library's own threads would only contend for it.
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+# Looking for a draw from a global generator takes 0.2 ms, and one that was made shows for good.
+# So a worker looks after each of its first moves, and then once in so many.
+LOOK_PERIOD = 32
 
 
 class Make(NamedTuple):
@@ -216,7 +219,7 @@ def _job(games: slice, is_batched: bool, game: int | None) -> str:
 class _Server:
     def __init__(self, tasks: Tasks) -> None:
         self._tasks, self._stack = tasks, ExitStack()
-        self._first, self._is_batched = 0, False
+        self._first, self._is_batched, self._moves = 0, False, 0
 
     def __call__(self, message: Any) -> Any:
         try:
@@ -257,7 +260,9 @@ class _Server:
         return None
 
     def _moved(self, arrays: Arrays) -> Moved:
-        return Moved(arrays, self._env.metrics, self._has_drawn())
+        self._moves += 1
+        looks = self._moves < LOOK_PERIOD or self._moves % LOOK_PERIOD == 0
+        return Moved(arrays, self._env.metrics, looks and self._has_drawn())
 
     def _make(self, message: Make) -> tuple[State, str]:
         rosters = {name: TeamConfig(agents=agents) for name, agents in message.rosters.items()}
