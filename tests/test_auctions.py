@@ -160,7 +160,7 @@ def test_the_largest_market_runs(train):
         (f"auction.menu=entry_fee auction.valuations={__name__}:pairs_only", "needs additive"),
         (f"auction.valuations={__name__}:wrong_shape", "must return finite values"),
         ("auction.valuations=aditive", "did you mean 'additive'"),
-        ("learner.gamma=0.5", "'gamma' has no effect"),
+        ("learner.gamma=0.5", "'gamma' has no effect unless the algorithm plays a game"),
         ("algorithm=mfq", "'auction' has no effect"),
     ],
 )

@@ -197,9 +197,9 @@ def test_stepping_a_finished_game_is_an_error_and_not_a_signal(general):
         step(game, np.full(4, STAY))
 
 
-@pytest.mark.parametrize("size", [6, 11, 10**6, "big", 20.5])
+@pytest.mark.parametrize("size", [6, 11, 10**6, "big", "20", 20.5])
 def test_an_impossible_map_is_refused(size):
-    with pytest.raises(MarlError, match="map_size must be from 12"):
+    with pytest.raises(MarlError, match=f"map_size must be from 12 .* not {size!r}"):
         games_of(map_size=size)
 
 

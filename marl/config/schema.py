@@ -299,7 +299,7 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        condition = f"algorithm is {'not ' * self.is_auction}{AUCTION}"
+        condition = "the algorithm plays a game" if self.is_auction else f"algorithm is {AUCTION}"
         sections, learner_keys = self.foreign_keys()
         self.refuse_unread(False, condition, *sections)
         self.learner.refuse_unread(False, condition, *learner_keys)

@@ -216,7 +216,10 @@ def _find_factory(env: EnvConfig) -> Factory:
     if smallest := MAGENT_GAMES.get(path.partition(":")[0].removeprefix("magent2.environments.")):
         size = kwargs.get("map_size", smallest)
         if not isinstance(size, int) or not smallest <= size <= MAX_MAP_SIZE:
-            raise MarlError(f"{name}'s map_size must be from {smallest} to {MAX_MAP_SIZE}: {size}")
+            raise MarlError(
+                f"{name}'s map_size must be from {smallest} to {MAX_MAP_SIZE}, "
+                f"as a whole number, not {size!r}"
+            )
     try:
         found = import_named(path, "env.id")
     except MarlError as error:
