@@ -21,6 +21,7 @@ exploration:
 play: {temperature: 0.01, epsilon: 0.005}
 replay: {capacity: 1_000_000}
 learner:
+  gamma: 0.98  # with the default, some seeds lose half their games
   reward_scale: 0.2
   loss: huber
   learning_rate: {start: 1.5e-3, end: 0}
