@@ -6,6 +6,7 @@ from tests.helpers import ROOT
 
 RELEASES = sorted(path.parent for path in (ROOT / "tests/fixtures").glob("*/record.json"))
 RECORDS = {release: json.loads((release / "record.json").read_text()) for release in RELEASES}
+LATEST = RELEASES[-1]  # whose names, examples and manual a program may rely on
 
 
 def recording(key):

@@ -1,7 +1,8 @@
 """Records a release: python -m tests.release.record tests/fixtures/release-N [RUN ...].
 
 Run it once, in a checkout of that release with this folder copied in. Never edit what it wrote.
-Name the runs to record if an earlier record of the same format has the others.
+Name the runs to record if an earlier record of the same format has the others. Then delete the
+examples of the release before, and all of its record but `runs`, `sweep`, `best` and `export`.
 """
 
 import json

@@ -44,6 +44,26 @@ RUNS = {
     "auction.buyers=2 auction.items=2 auction.layers=[4] auction.iterations=3 auction.episodes=16 "
     "auction.return_fit_steps=4 auction.model_fit_steps=4 auction.actor_steps=12 auction.samples=4",
 }
+GAMES = "tests.release.own_games"
+SAC = TINY.replace("exploration.epsilon=1 ", "")
+QMIX = f"{TINY} algorithm=qmix options.mixer_units=2 options.hyper_units=2"
+# The other algorithms and kinds of game. Their weights stand in for their Q-values.
+OTHER_GAMES = {
+    "iac-ising": f"{TINY} algorithm=iac env.id=ising env.kwargs.size=3 env.kwargs.max_cycles=4",
+    "ippo-mpe": f"{PPO} algorithm=ippo env.id=mpe2.simple_spread_v4 env.kwargs.max_cycles=4",
+    "mappo-batched": f"{PPO} algorithm=mappo env.id={GAMES}:Raid learner.batch_size=8",
+    "vdn-tuples": f"{TINY} algorithm=vdn env.id={GAMES}:Doors",
+    "qmix-pair": f"{QMIX} env.id={GAMES}:Pair",
+    "qmix-foraging": f"{QMIX} env.id=gymnasium:lbforaging:Foraging-8x8-2p-2f-coop-v3 "
+    "env.kwargs.max_episode_steps=200 steps=380",
+    "mfsac": f"{SAC} algorithm=mfsac env.id=mpe2.simple_spread_v4 env.kwargs.max_cycles=4 "
+    "env.kwargs.continuous_actions=true",
+    "isac-vmas": f"{SAC} algorithm=isac env.id=vmas:ball_passage env.kwargs.n_passages=19 steps=300",
+    "omd-modelled": f"{PPO} algorithm=omd env.id={GAMES}:Bars env.games=1 steps=8000 "
+    "log_steps=2000 learner.batch_size=256",
+    "channels": f"{TINY} env.id={GAMES}:Planes network.encoder=conv network.conv_channels=[2]",
+}
+RUNS |= OTHER_GAMES
 
 
 def load(run, backend=None):
@@ -91,6 +111,8 @@ def values(run, backend=None):
     player, rng = load(run, backend), np.random.default_rng(0)
     if run.name == "auction":
         return [player.price(buyer, [0, 1], items) for buyer in (0, 1) for items in ([0], [0, 1])]
+    if run.name in OTHER_GAMES:
+        return [float(array.mean()) for array in player.get_weights().values()]
 
     def observe():
         if run.name == "pool":

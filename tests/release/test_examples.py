@@ -1,4 +1,4 @@
-"""The examples run: today's, and each release's as they were."""
+"""The examples run: today's, and the latest release's as they were."""
 
 import re
 import runpy
@@ -8,13 +8,13 @@ import pytest
 import marl
 from marl.runs.metrics import read_metrics
 from tests.helpers import ROOT, finish, start
-from tests.release.conftest import RELEASES
+from tests.release.conftest import LATEST
 
-FOLDERS = [folder / "examples" for folder in (*RELEASES, ROOT)]
+FOLDERS = [folder / "examples" for folder in (LATEST, ROOT)]
 
 
 def versions(*names):
-    """One that a release shares with today is run once."""
+    """One that the release shares with today is run once."""
     paths = (folder / name for name in names for folder in FOLDERS)
     distinct = {path.read_bytes(): path for path in paths if path.exists()}.values()
     return pytest.mark.parametrize("path", distinct, ids=lambda p: f"{p.parents[1].name}-{p.stem}")

@@ -53,6 +53,8 @@ def test_it_resumes_to_where_the_release_took_it(release, record, name, on, tmp_
     expected = record["runs"][name]
     run = shutil.copytree(release / name, tmp_path / name)
     with warnings.catch_warnings(action="error", category=UserWarning):
+        if "vmas" in name:  # its worlds were not saved
+            warnings.filterwarnings("ignore", ".* starts a new episode")
         marl.resume(run, backend=on, progress=False)
     assert expected["final_values"] != pytest.approx(expected["values"], abs=1e-3)
     assert runs.values(run) == pytest.approx(expected["final_values"], abs=1e-5)

@@ -1,4 +1,4 @@
-"""A program written against a release keeps working."""
+"""A program written against the latest release keeps working."""
 
 import json
 
@@ -7,21 +7,20 @@ import pytest
 import marl
 from tests.helpers import toy
 from tests.release import runs, surface
-from tests.release.conftest import RECORDS, recording
+from tests.release.conftest import LATEST, RECORDS
 from tests.release.record import Interrupt
 
-# Keywords that were taken as `**`, and so have no names in the record.
-KEYWORDS = {"actor_critic_loss": ["huber_delta"]}
+
+@pytest.fixture(scope="module")
+def record():
+    return RECORDS[LATEST]
 
 
 def test_every_call_still_binds(record):
     objects = runs.objects()
-    current = surface.callables({*surface.public_names(), *record.get("names", ())}, objects)
+    current = surface.callables({*surface.public_names(), *record["names"]}, objects)
     for name, released in record["callables"].items():
         today = current[name]
-        if keywords := KEYWORDS.get(name.rpartition(".")[2]):
-            released = [p for p in released if p[1] != "VAR_KEYWORD"]
-            released += [[keyword, "KEYWORD_ONLY", "None"] for keyword in keywords]
         assert [p for p in released if p not in today] == [], name
         positional = [p for p in released if "POSITIONAL" in p[1]]
         assert today[: len(positional)] == positional, name
@@ -31,7 +30,6 @@ def test_every_call_still_binds(record):
         assert all(hasattr(objects[name], attribute) for attribute in attributes)
 
 
-@recording("classes")
 def test_every_class_can_still_be_subclassed_read_and_unpacked(record):
     current = surface.classes(record["names"])
     for name, released in record["classes"].items():
@@ -43,9 +41,8 @@ def test_every_class_can_still_be_subclassed_read_and_unpacked(record):
 
 
 def snippets():
-    """Each different piece of Python in any release's manual, today's included."""
-    manuals = {release.name: record.get("snippets", {}) for release, record in RECORDS.items()}
-    manuals["today"] = surface.snippets()
+    """Each different piece of Python in the latest release's manual, and in today's."""
+    manuals = {LATEST.name: RECORDS[LATEST]["snippets"], "today": surface.snippets()}
     ids = {code: f"{when}-{n}" for when, own in manuals.items() for n, code in own.items()}
     return [pytest.param(code, id=name) for code, name in ids.items()]
 
@@ -68,9 +65,7 @@ def test_every_command_line_still_parses(record):
     for command, released in record["commands"].items():
         for name, was in released.items():
             now = current[command][name]
-            # `render` still falls back on random, but must know whether an opponent was named.
-            falls_back = (command, name, was["default"]) == ("render", "--against", "random")
-            assert now["default"] == (None if falls_back else was["default"]), (command, name)
+            assert now["default"] == was["default"], (command, name)
             assert now["nargs"] in (was["nargs"], "?" if was["nargs"] is None else "*"), name
         required = {name for name, now in current[command].items() if now["required"]}
         assert required <= {name for name, was in released.items() if was["required"]}
