@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from marl.training.api import resume, train
     from marl.training.trainer import Trainer
 
+__version__ = "0.4.0"
 __all__ = [
     "Algorithm",
     "BatchedEnv",

@@ -4,13 +4,13 @@ import ctypes
 import logging
 import os
 import platform
-import random
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any, NamedTuple, Self, TextIO
 
 TF_ONEDNN, TF_THREADS = "TF_ENABLE_ONEDNN_OPTS", "MARL_TF_INTRA_OP_THREADS"
+TF_DECIDES = "default"  # as TF_ONEDNN, it tells a helper process to leave that variable unset
 # By the variable that a user would set: mallopt's number for it, and our value in bytes.
 MALLOC_OPTIONS = {"MALLOC_TRIM_THRESHOLD_": (-1, 2**28), "MALLOC_MMAP_THRESHOLD_": (-3, 2**25)}
 _is_owned = False
@@ -28,6 +28,8 @@ def own_process() -> None:
     if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") == "3":
         os.environ.setdefault(TF_ONEDNN, "0")  # its notice ignores the level
         logging.getLogger("tensorflow").addFilter(_is_fatal)
+    if os.environ.get(TF_ONEDNN) == TF_DECIDES:
+        del os.environ[TF_ONEDNN]
 
 
 def owns_process() -> bool:
@@ -48,6 +50,11 @@ class Setting(NamedTuple):
     @classmethod
     def attribute(cls, owner: object, name: str, value: Any) -> Self:
         return cls(lambda: getattr(owner, name), lambda new: setattr(owner, name, new), value)
+
+    @classmethod
+    def entry(cls, entries: MutableMapping[str, Any], name: str, value: Any) -> Self:
+        """An entry of a dict, which is None where it is absent."""
+        return cls(lambda: entries.get(name), lambda new: entries.update({name: new}), value)
 
     @classmethod
     def variable(cls, name: str, value: str | None) -> Self:
@@ -103,18 +110,3 @@ def forgiving_output() -> AbstractContextManager[None]:
     """Inside, whatever a full or closed log cannot take is dropped, whoever prints it."""
     names = ("stdout", "stderr")
     return applied(*(Setting.attribute(sys, n, _Forgiving(getattr(sys, n))) for n in names))
-
-
-@contextmanager
-def seeded_globals(seed: int) -> Iterator[None]:
-    """Inside, Python's and numpy's shared generators follow from the seed, for a user's factory."""
-    import numpy as np  # not at the top, so that `marl --help` is instant
-
-    python_state, numpy_state = random.getstate(), np.random.get_state()  # noqa: NPY002
-    try:
-        random.seed(seed)
-        np.random.seed(seed)  # noqa: NPY002
-        yield
-    finally:
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)  # noqa: NPY002

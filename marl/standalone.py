@@ -1,6 +1,7 @@
 """A learner alone, to feed from a loop of your own."""
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 from typing import Any, get_args
 
 import numpy as np
@@ -15,6 +16,7 @@ from marl.core.batch_checks import check_batch, check_inputs, check_shapes
 from marl.core.batches import Batch
 from marl.core.interfaces import Learner, Model, Placement, State, Update
 from marl.core.models import ALIVE, ModelSpec
+from marl.core.seeding import seeded_globals
 from marl.core.specs import Weights
 from marl.envs.spaces import describe_actions
 from marl.errors import MarlError, suggest
@@ -103,10 +105,13 @@ class StandaloneNetwork:
 
     def __init__(self, network: Model) -> None:
         self._network, self.spec, self.model_spec = network, network.spec, network.model_spec
+        self._calls = 0
 
     def predict(self, inputs: Batch) -> dict[str, np.ndarray]:
         """The network's outputs by name, as [rows, width], for those inputs. Dropout is off."""
-        return self._network.members[0].predict(check_inputs(self.spec, inputs, "inputs"))
+        self._calls += 1
+        with seeded_globals(self._calls) if self.spec.factory else nullcontext():
+            return self._network.members[0].predict(check_inputs(self.spec, inputs, "inputs"))
 
     def get_weights(self) -> Weights:
         """Copies of the network's weights, by name."""

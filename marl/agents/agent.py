@@ -39,7 +39,8 @@ class Agent:
         scale = settings.temperature.at(*now)
         temperature = scale if settings.strategy == "boltzmann" else 0.0
         exploration = Exploration(temperature, settings.epsilon.at(*now), scale)
-        decision = self.policy.decide(view, rng, exploration, settings.herding.at(*now) * scale)
+        with self.policy.seeds.seeded(rng):
+            decision = self.policy.decide(view, rng, exploration, settings.herding.at(*now) * scale)
         self._acted = view, decision._replace(frame=decision.frame | self._training_inputs(view))
         return decision.actions
 

@@ -1,6 +1,7 @@
 """Acting with networks."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from marl.algorithms.exploration import herd_noise, sticky
 from marl.buffers.frames import FrameStack
 from marl.buffers.storage import AgentTable
 from marl.core.interfaces import Network, State
+from marl.core.seeding import CallSeeds, seeded_globals
 from marl.envs.teams import TeamView
 from marl.errors import MarlError, blaming
 from marl.mean_fields import MeanField
@@ -20,6 +22,14 @@ from marl.system.threads import for_each
 
 Columns = dict[str, np.ndarray]
 ROWS_AT_ONCE = 2048  # through a network on the CPU, so that its activations stay in the cache
+
+
+class NoProbabilitiesError(MarlError):
+    """A policy's action probabilities cannot be computed, for that `reason`."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(f"this policy has no probabilities: {reason}")
+        self.reason = reason
 
 
 class Decision(NamedTuple):
@@ -46,11 +56,13 @@ class NetworkPolicy:
         self._estimator = None
         if mean_field is not None and spec.mean_action:
             self._estimator = home.estimator(spec, mean_field)
+        self.seeds = CallSeeds(spec.has_users_code)
         self._stack = FrameStack(spec.frames.count)
         self._states = AgentTable(np.zeros(spec.network.gru_units, np.float32))
 
     def act(self, view: TeamView, rng: np.random.Generator) -> np.ndarray:
-        return self.decide(view, rng, self._play).actions
+        with self.seeds.seeded(rng):
+            return self.decide(view, rng, self._play).actions
 
     @property
     def _play(self) -> Exploration:
@@ -82,8 +94,7 @@ class NetworkPolicy:
 
     def q_values(self, view: TeamView) -> np.ndarray:
         """What `act` would start from. It changes nothing."""
-        frame = self.frame(view, np.random.default_rng(0))
-        outputs = self._predict(view, frame, self._history(view, frame, remember=False))
+        outputs = self._peek(view, self.frame(view, np.random.default_rng(0)), seed=0)
         with blaming(self._activity):
             return self.algorithm.values(outputs)
 
@@ -92,9 +103,9 @@ class NetworkPolicy:
         frame, again = (self.frame(view, np.random.default_rng(seed)) for seed in range(2))
         is_refined = self.spec.mean_action and self.spec.mean_action.rounds > 1
         if is_refined or not all(np.array_equal(frame[name], again[name]) for name in frame):
-            raise MarlError(
-                "this policy has no probabilities: its mean field is drawn at random, by its "
-                "estimator or by mean_action.rounds above 1"
+            raise NoProbabilitiesError(
+                "its mean field is drawn at random, by its estimator or by mean_action.rounds "
+                "above 1"
             )
         own = self.probabilities_at(view, frame)
         if inertia := self.spec.inertia:
@@ -105,9 +116,12 @@ class NetworkPolicy:
 
     def probabilities_at(self, view: TeamView, frame: Columns) -> np.ndarray:
         """The chance of each action in one draw from that frame."""
-        if obstacle := self.why_no_probabilities():
-            raise MarlError(f"this policy has no probabilities: {obstacle}")
-        outputs = self._predict(view, frame, self._history(view, frame, remember=False))
+        if obstacle := self._why_no_probabilities():
+            raise NoProbabilitiesError(obstacle)
+        outputs = self._peek(view, frame, seed=0)
+        again = self._peek(view, frame, seed=1) if self.spec.has_users_code else outputs
+        if not all(np.array_equal(outputs[name], again[name]) for name in outputs):
+            raise NoProbabilitiesError("its network samples random numbers as it acts")
         with blaming(self._activity):
             own = np.asarray(self.algorithm.probabilities(outputs, view.legal, self._play), float)
         fits = own.shape == (len(view), view.team.actions) and own.min() >= 0
@@ -116,7 +130,7 @@ class NetworkPolicy:
             raise MarlError(f"{self._activity} must give each agent probabilities that sum to 1")
         return own
 
-    def why_no_probabilities(self) -> str | None:
+    def _why_no_probabilities(self) -> str | None:
         if self.algorithm.space.kind == "Box":
             return "its actions are a Box"
         for kind in type(self.algorithm).__mro__:
@@ -151,6 +165,11 @@ class NetworkPolicy:
     def network_numbers(self, view: TeamView) -> np.ndarray:
         """Which network plays each row."""
         return view.members % self.spec.networks
+
+    def _peek(self, view: TeamView, frame: Columns, seed: int) -> Columns:
+        """The network's outputs for a frame that is not remembered."""
+        with seeded_globals(seed) if self.spec.has_users_code else nullcontext():
+            return self._predict(view, frame, self._history(view, frame, remember=False))
 
     def _history(self, view: TeamView, frame: Columns, remember: bool) -> np.ndarray:
         if self.spec.frames.count == 1:
@@ -196,10 +215,12 @@ class NetworkPolicy:
 
     def get_state(self) -> State:
         memory = self._estimator.get_state() if self._estimator else {}
-        return {"stack": self._stack.get_state(), "states": self._states.values, "memory": memory}
+        state = {"stack": self._stack.get_state(), "states": self._states.values, "memory": memory}
+        return state | self.seeds.get_state()
 
     def set_state(self, state: State) -> None:
         self._stack.set_state(state["stack"])
+        self.seeds.set_state(state)
         self._states.values = state["states"].copy()
         if self._estimator:
             self._estimator.set_state(state["memory"])

@@ -7,6 +7,7 @@ import numpy as np
 from marl.agents.interfaces import Policy
 from marl.config.built_ins import SCRIPTS
 from marl.core.interfaces import State
+from marl.core.seeding import CallSeeds
 from marl.envs.teams import TeamSpec, TeamView
 from marl.errors import MarlError, blaming
 from marl.system.imports import import_named
@@ -31,15 +32,7 @@ def _legal(view: TeamView) -> np.ndarray:
     return np.ones((len(view), view.team.actions), bool) if view.legal is None else view.legal
 
 
-class _Memoryless:
-    def get_state(self) -> State:
-        return {}
-
-    def set_state(self, state: State) -> None:
-        """There is nothing to restore."""
-
-
-class Random(_Memoryless):
+class Random:
     """Takes a uniformly random legal action."""
 
     def __init__(self, team: TeamSpec) -> None:
@@ -48,12 +41,18 @@ class Random(_Memoryless):
     def act(self, view: TeamView, rng: np.random.Generator) -> np.ndarray:
         return self._space.random(len(view), view.legal, rng)
 
+    def get_state(self) -> State:
+        return {}
 
-class Scripted(_Memoryless):
+    def set_state(self, state: State) -> None:
+        """There is nothing to restore."""
+
+
+class Scripted:
     """The user's `rule(observations, legal, rng) -> actions`, with a row for each agent."""
 
     def __init__(self, name: str, rule: Rule) -> None:
-        self._name, self._rule = name, rule
+        self._name, self._rule, self._seeds = name, rule, CallSeeds(is_users=True)
 
     def act(self, view: TeamView, rng: np.random.Generator) -> np.ndarray:
         spec, legal = view.team.observation, _legal(view)
@@ -62,7 +61,7 @@ class Scripted(_Memoryless):
         observations = (
             spec.unflatten(rows)["observation"] if is_image and not spec.features else rows
         )
-        with blaming(self._name):
+        with self._seeds.seeded(rng), blaming(self._name):
             actions = np.asarray(self._rule(observations, legal, rng))
         if not view.allows(actions):
             raise MarlError(f"{self._name} must return one legal action for each agent")
@@ -70,3 +69,9 @@ class Scripted(_Memoryless):
             centre, reach = space.scaling
             return (actions - centre) / np.where(reach > 0, reach, 1)
         return actions
+
+    def get_state(self) -> State:
+        return self._seeds.get_state()
+
+    def set_state(self, state: State) -> None:
+        self._seeds.set_state(state)

@@ -41,6 +41,12 @@ class PolicySpec:
         size = max(self.networks, self.agent_ids)
         return size if self.networks > 1 or self.agent_ids else None
 
+    @property
+    def has_users_code(self) -> bool:
+        """Whether its network, algorithm or estimator is not a built-in one."""
+        estimator = self.mean_action.estimator if self.mean_action else ""
+        return bool(self.network.factory) or ":" in self.algorithm + estimator
+
     def dense_width(self, observation: ObservationSpec) -> int:
         """How many numbers of a row its first layer multiplies. A sparse row counts as none."""
         is_sparse = observation.compact(observation.blank(1), fixed=True) is not None

@@ -11,6 +11,7 @@ from marl.config.section import Count, Number, Positive, Share
 from marl.core.actions import LOG_SCALES, ActionSpace, Kind
 from marl.core.backends import backend_module
 from marl.core.batches import Batch
+from marl.core.capture import capturable
 from marl.core.interfaces import Loss
 from marl.core.specs import Shapes, dense_shapes
 
@@ -66,6 +67,7 @@ __all__ = [
     "TeamReplay",
     "TeamRollouts",
     "backend_module",
+    "capturable",
     "chances",
     "choose",
     "dense_shapes",

@@ -14,6 +14,7 @@ from marl.algorithms import (
     SubNetwork,
     TeamRollouts,
     backend_module,
+    capturable,
 )
 
 
@@ -43,4 +44,4 @@ class MAPPO(IndependentPPO):
 
     def loss(self, backend: str, settings: LearnerConfig) -> Loss:
         weights = {"entropy_weight": self.entropy_weight, "value_weight": self.value_weight}
-        return partial(backend_module(backend).mappo_loss, clip=self.clip, **weights)
+        return capturable(partial(backend_module(backend).mappo_loss, clip=self.clip, **weights))

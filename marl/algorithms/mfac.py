@@ -5,7 +5,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from marl.algorithms import Algorithm, Columns, LearnerConfig, Loss, backend_module
+from marl.algorithms import Algorithm, Columns, LearnerConfig, Loss, backend_module, capturable
 
 
 class MeanFieldActorCritic(Algorithm):
@@ -16,7 +16,9 @@ class MeanFieldActorCritic(Algorithm):
 
     def loss(self, backend: str, settings: LearnerConfig) -> Loss:
         loss = backend_module(backend).actor_critic_loss
-        return partial(loss, greedy=settings.target == "greedy", huber_delta=settings.huber)
+        return capturable(
+            partial(loss, greedy=settings.target == "greedy", huber_delta=settings.huber)
+        )
 
     def scores(self, outputs: Columns, scale: float) -> np.ndarray:
         # A Boltzmann draw at training's temperature is then from the actor's own policy.

@@ -3,7 +3,7 @@
 from functools import partial
 from typing import ClassVar
 
-from marl.algorithms import Algorithm, LearnerConfig, Loss, backend_module
+from marl.algorithms import Algorithm, LearnerConfig, Loss, backend_module, capturable
 
 
 class MeanFieldQ(Algorithm):
@@ -11,7 +11,9 @@ class MeanFieldQ(Algorithm):
 
     def loss(self, backend: str, settings: LearnerConfig) -> Loss:
         greedy = settings.target == "greedy"
-        return partial(backend_module(backend).q_loss, greedy=greedy, huber_delta=settings.huber)
+        return capturable(
+            partial(backend_module(backend).q_loss, greedy=greedy, huber_delta=settings.huber)
+        )
 
 
 class IndependentQ(MeanFieldQ):

@@ -20,6 +20,7 @@ from marl.algorithms import (
     Share,
     Step,
     backend_module,
+    capturable,
 )
 
 
@@ -78,4 +79,4 @@ class OnlineMirrorDescent(OnPolicy):
 
     def loss(self, backend: str, settings: LearnerConfig) -> Loss:
         own = self.model_dump(include={"temperature", "alpha", "log_clip", "value_weight"})
-        return partial(backend_module(backend).munchausen_loss, **own)
+        return capturable(partial(backend_module(backend).munchausen_loss, **own))

@@ -3,7 +3,15 @@
 from functools import partial
 from typing import ClassVar
 
-from marl.algorithms import LearnerConfig, Loss, Number, OnPolicy, Positive, backend_module
+from marl.algorithms import (
+    LearnerConfig,
+    Loss,
+    Number,
+    OnPolicy,
+    Positive,
+    backend_module,
+    capturable,
+)
 
 
 class MeanFieldPPO(OnPolicy):
@@ -14,7 +22,7 @@ class MeanFieldPPO(OnPolicy):
 
     def loss(self, backend: str, settings: LearnerConfig) -> Loss:
         weights = {"entropy_weight": self.entropy_weight, "value_weight": self.value_weight}
-        return partial(backend_module(backend).ppo_loss, clip=self.clip, **weights)
+        return capturable(partial(backend_module(backend).ppo_loss, clip=self.clip, **weights))
 
 
 class IndependentPPO(MeanFieldPPO):

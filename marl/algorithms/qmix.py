@@ -14,6 +14,7 @@ from marl.algorithms import (
     SubNetwork,
     TeamReplay,
     backend_module,
+    capturable,
     dense_shapes,
 )
 
@@ -47,7 +48,9 @@ class VDN(Algorithm):
 
     def loss(self, backend: str, settings: LearnerConfig) -> Loss:
         loss = backend_module(backend).team_q_loss
-        return partial(loss, greedy=settings.target == "greedy", huber_delta=settings.huber)
+        return capturable(
+            partial(loss, greedy=settings.target == "greedy", huber_delta=settings.huber)
+        )
 
 
 class QMIX(VDN):

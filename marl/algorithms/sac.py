@@ -23,6 +23,7 @@ from marl.algorithms import (
     Shapes,
     SubNetwork,
     backend_module,
+    capturable,
 )
 
 NOISES = ("noise", "next_noise")
@@ -89,11 +90,13 @@ class MeanFieldSAC(Algorithm):
         return {"critic1": critic, "critic2": critic, "temperature": temperature}
 
     def loss(self, backend: str, settings: LearnerConfig) -> Loss:
-        return partial(
-            backend_module(backend).sac_loss,
-            target_entropy=self.target_entropy,
-            first_temperature=self.first_temperature,
-            huber_delta=settings.huber,
+        return capturable(
+            partial(
+                backend_module(backend).sac_loss,
+                target_entropy=self.target_entropy,
+                first_temperature=self.first_temperature,
+                huber_delta=settings.huber,
+            )
         )
 
     def act(

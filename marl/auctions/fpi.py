@@ -19,6 +19,7 @@ from marl.callbacks import Dispatcher, EpisodeEvent
 from marl.config.schema import Config
 from marl.core.backends import backend_function
 from marl.core.batches import Batch
+from marl.core.capture import capturable
 from marl.core.interfaces import Backend, Loss, State
 from marl.core.metrics import episode_figures
 from marl.core.models import ModelSpec
@@ -91,7 +92,8 @@ class AuctionLoop:
             weights = spec.initial_weights(shared_rng)
             weights["values/kernel"] *= 0.1
             weights["values/bias"][: len(bias)] = bias
-            own = backend.learner(ModelSpec(spec), weights, loss, optimizer_of(config.learner))
+            optimizer = optimizer_of(config.learner)
+            own = backend.learner(ModelSpec(spec), weights, capturable(loss), optimizer)
             return ScheduledLearner(name, own, config.learner, config.steps, callback)
 
         revenue = partial(

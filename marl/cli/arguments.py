@@ -66,6 +66,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     """The options of a command line, with its `command` and its `overrides` of settings."""
     parser = argparse.ArgumentParser(prog="marl", description=marl.__doc__)
+    parser.add_argument("--version", action="version", version=f"marl {marl.__version__}")
     commands = parser.add_subparsers(required=True, metavar="command")
 
     def add(verb: str, summary: str, options: str, **changes: Any) -> None:

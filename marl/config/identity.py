@@ -10,7 +10,7 @@ from marl.config.schema import Config
 
 # These change a run's speed and records, and its result by no more than rounding.
 _INCIDENTAL = {
-    *("device", "threads", "overlap", "on_device", "env.workers", "worker_timeout"),
+    *("device", "capture", "threads", "overlap", "on_device", "env.workers", "worker_timeout"),
     *("log_steps", "checkpoint_seconds", "keep_checkpoints", "trackers"),
 }
 _CODE = {"env.id": GAMES, "algorithm": ALGORITHMS, "mean_action.estimator": ESTIMATORS}

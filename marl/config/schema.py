@@ -221,6 +221,7 @@ class Config(Section):
     seed: Whole = 1
     steps: Count = 200_000
     device: Literal["auto", "cpu", "gpu"] = "auto"
+    capture: bool = False
     threads: Annotated[Count, Field(le=256)] = 1
     replicas: Annotated[Count, Field(le=64)] = 1
     worker_timeout: Positive = 60.0

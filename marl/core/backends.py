@@ -10,7 +10,7 @@ from typing import Any
 
 from marl.core.interfaces import Backend, Placement
 from marl.errors import MarlError, suggest
-from marl.process import TF_ONEDNN, TF_THREADS, Setting, applied, owns_process
+from marl.process import TF_DECIDES, TF_ONEDNN, TF_THREADS, Setting, applied, owns_process
 
 BACKENDS = ("torch", "tensorflow")
 _ALIASES = {"pytorch": "torch", "tf": "tensorflow"}
@@ -70,7 +70,7 @@ def worker_variables(name: str) -> dict[str, str]:
     """
     if name in sys.modules:
         return importlib.import_module(f"marl.{name}.distributed").worker_variables()
-    onednn, threads = os.environ.get(TF_ONEDNN, "1"), str(int(owns_process()))
+    onednn, threads = os.environ.get(TF_ONEDNN, TF_DECIDES), str(int(owns_process()))
     return {TF_ONEDNN: onednn, TF_THREADS: threads} if name == "tensorflow" else {}
 
 

@@ -15,7 +15,7 @@ from marl.system.jit import jit
 
 # Leaves are arrays with one row per example, compact rows, or scalars that hold for every row.
 Batch = dict[str, Any]
-MAX_GRAPHS = 32  # sizes of batch for which one function is compiled or recorded
+MAX_GRAPHS = 32  # sizes of batch for which one function is compiled or captured
 ROUND_ROWS = 64  # rows are padded to a multiple of it, so that sizes recur
 
 

@@ -39,6 +39,7 @@ class Model(Protocol):
 
     spec: NetworkSpec  # of a policy network
     model_spec: ModelSpec
+    capturable: bool  # whether all its code is built in, or marked as `capturable`
 
     @property
     def members(self) -> Sequence[Network]:
@@ -96,7 +97,7 @@ class Cluster(Protocol):
     rank: int
     size: int
     is_on_cpu: bool
-    fixes_shapes: bool  # whether it compiles a graph for each size of batch, as on one GPU
+    fixes_shapes: bool  # whether it compiles a graph for each size of batch: see `captures`
 
     def on_device(self) -> AbstractContextManager[None]:
         """A block in which the framework has this run's settings, and after it the caller's."""
@@ -115,6 +116,7 @@ class Placement:
     threads: int | None = None  # None leaves the framework's own setting alone
     replicas: int = 1  # devices on this machine
     distributed: bool = False  # whether to join the cluster that the environment variables describe
+    captures: bool = False  # whether one GPU runs CUDA graphs, or code that XLA has compiled
     timeout: float = 60.0  # seconds to wait for another process
 
 

@@ -93,6 +93,8 @@ class Networks(Generic[_Network]):
         self.subs = dict(zip(spec.subs, networks[spec.members :], strict=True))
         self.cluster = networks[0].cluster
         self.parameters = self._merged(lambda network: network.parameters)
+        self.capturable = all(network.capturable for network in networks)
+        self.may_sample = any(network.may_sample for network in networks)
         self._shapes = self._merged(lambda network: network.shapes)
 
     def get_weights(self) -> Weights:

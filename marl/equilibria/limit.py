@@ -5,7 +5,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from marl.agents.policy import NetworkPolicy
+from marl.agents.policy import NetworkPolicy, NoProbabilitiesError
 from marl.envs.games.modelled import Model
 from marl.envs.population import Population
 from marl.envs.teams import Numbered, TeamSpec
@@ -49,8 +49,6 @@ class LimitStrategy:
             raise NotExactError("the policy has memory: a GRU, frames or inertia")
         if spec.team_size:
             raise NotExactError("the policy tells its agents apart")
-        if obstacle := policy.why_no_probabilities():
-            raise NotExactError(obstacle)
         self._policy, self._model, self._estimator, self._draws = policy, model, None, 1
         if policy.mean_field is not None and spec.mean_action:
             self._estimator = RunningEstimator(policy.mean_field, spec.mean_action)
@@ -69,6 +67,9 @@ class LimitStrategy:
             if self._estimator:
                 crowd = InfiniteCrowd(model.places, latest, shares @ team.observation.decode(seen))
                 frame |= self._estimator.columns(cast(Crowd, crowd), model.places)
-            chances = self._policy.probabilities_at(view, frame)
+            try:
+                chances = self._policy.probabilities_at(view, frame)
+            except NoProbabilitiesError as error:
+                raise NotExactError(error.reason) from error
             latest = shares @ chances
         return chances

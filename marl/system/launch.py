@@ -2,9 +2,9 @@
 
 import json
 import os
-import socket
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -12,6 +12,8 @@ from typing import NamedTuple
 
 from marl.errors import MarlError
 from marl.process import Setting, applied, child_environment
+
+STORE_FILE = "MARL_STORE_FILE"  # where the torch replicas of one machine meet
 
 
 class Launch(NamedTuple):
@@ -34,7 +36,7 @@ def _torch_launch() -> Launch | None:
     if size == 1 or (rank := _whole_number("RANK", below=size)) is None:
         return None
     for name in ("MASTER_ADDR", "MASTER_PORT"):
-        if not _text(name):
+        if not (_text(name) or _text(STORE_FILE)):
             raise MarlError(
                 f"WORLD_SIZE and RANK describe a cluster, but {name} is not set: "
                 "set it, or unset WORLD_SIZE to train alone"
@@ -77,12 +79,10 @@ def local_workers(run: Path, replicas: int) -> Iterator[Callable[[], None]]:
 
     Yields a function that takes those variables back, to call once the cluster has been joined.
     """
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(port), "WORLD_SIZE": str(replicas)}
-    if sys.platform == "linux":
-        shared["GLOO_SOCKET_IFNAME"] = "lo"
+    folder, loopback = tempfile.TemporaryDirectory(), "lo" if sys.platform == "linux" else "lo0"
+    shared = {STORE_FILE: os.path.join(folder.name, "store"), "WORLD_SIZE": str(replicas)}
+    if os.name == "posix":
+        shared |= dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), loopback)
 
     def variables(rank: int) -> dict[str, str]:
         return shared | {"RANK": str(rank), "LOCAL_RANK": str(rank)}
@@ -104,3 +104,4 @@ def local_workers(run: Path, replicas: int) -> Iterator[Callable[[], None]]:
         for worker in workers:  # they hold nothing that is not saved
             worker.kill()
             worker.wait()
+        folder.cleanup()

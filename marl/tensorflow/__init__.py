@@ -1,8 +1,8 @@
 """The TensorFlow backend. `marl.torch` has the same files, names and order of steps."""
 
 from marl.core.batches import Batch
+from marl.core.capture import capturable
 from marl.core.models import Target
-from marl.tensorflow.graphs import capturable
 from marl.tensorflow.layers import dense
 from marl.tensorflow.models import Model
 from marl.tensorflow.pieces import (

@@ -1,6 +1,8 @@
 """Devices and processes, on tf.distribute: mirrored on one machine, multi-worker across several."""
 
 import os
+import random
+import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -9,13 +11,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
-from tensorflow.python.framework import config
-from tensorflow.python.util._pywrap_util_port import IsMklEnabled
+from tensorflow.python.eager import context as eager
 
 from marl.core.batches import Batch
 from marl.core.interfaces import Placement
 from marl.errors import MarlError, WorkerLostError
-from marl.process import TF_ONEDNN, TF_THREADS, Setting, applied, owns_process
+from marl.process import TF_DECIDES, TF_ONEDNN, TF_THREADS, Setting, applied, owns_process
 
 
 class Cluster:
@@ -29,12 +30,12 @@ class Cluster:
         self._timeout = placement.timeout
         kind = _choose_device(placement)
         self.is_on_cpu = kind == "CPU"
-        self.fixes_shapes = not (self.is_on_cpu or placement.distributed or placement.replicas > 1)
+        is_alone = placement.replicas == 1 and not placement.distributed
+        self.fixes_shapes = placement.captures and is_alone and not self.is_on_cpu
         self._settings = _settings(kind)
         if placement.distributed:
             self._strategy = self._join_workers(kind, placement.replicas)
-            self.size = self._strategy.extended._num_workers
-            self.rank = self._strategy.extended._id_in_cluster
+            self.rank, self.size = _place_in_cluster(self._strategy.cluster_resolver)
         elif placement.replicas > 1:
             self._strategy = tf.distribute.MirroredStrategy(_devices(kind, placement.replicas))
         else:
@@ -76,6 +77,29 @@ class Cluster:
                 raise
             raise WorkerLostError(self._timeout, error) from error
 
+    @contextmanager
+    def seeded(self, seed: int) -> Iterator[None]:
+        """Inside, TensorFlow's and Keras's global random numbers follow from the seed.
+
+        The caller's streams are kept. `tf.random.set_seed` cannot give them back, and it drops all
+        cached kernels, which makes an eager update four times as slow.
+        """
+        state, op_seeds = vars(eager.context()), random.Random(seed)
+        ours = [Setting.entry(state, "_seed", seed), Setting.entry(state, "_rng", op_seeds)]
+        if keras := sys.modules.get("keras.src.backend.common.global_state"):
+            state = vars(keras.GLOBAL_STATE_TRACKER)
+            ours.append(Setting.entry(state, "global_random_seed", None))  # so it asks `random`
+            generator = state.pop("global_seed_generator", None)  # one is made when it is needed
+        unused = op_seeds.getstate()
+        with applied(*ours):
+            try:
+                yield
+            finally:
+                if keras:
+                    state["global_seed_generator"] = generator
+                if op_seeds.getstate() != unused:  # or the same seed would carry on in its kernel
+                    tf.random.set_seed(seed)
+
     def all_reduce(
         self, function: Callable[[Batch], tuple[list[Tensor], Tensor]], shards: Sequence[Batch]
     ) -> tuple[list[Tensor], Tensor]:
@@ -114,9 +138,17 @@ class Cluster:
 def worker_variables() -> dict[str, str]:
     """oneDNN and the number of threads change how sums round, and are fixed in this process."""
     return {
-        TF_ONEDNN: str(int(IsMklEnabled())),
+        TF_ONEDNN: os.environ.get(TF_ONEDNN, TF_DECIDES),
         TF_THREADS: str(tf.config.threading.get_intra_op_parallelism_threads()),
     }
+
+
+def _place_in_cluster(resolver: Any) -> tuple[int, int]:
+    """This process's rank, and the number of processes. Any chief comes before the workers."""
+    jobs = resolver.cluster_spec().as_dict()
+    chiefs = len(jobs.get("chief", ()))
+    rank = resolver.task_id + (chiefs if resolver.task_type == "worker" else 0)
+    return rank, chiefs + len(jobs.get("worker", ()))
 
 
 def _choose_device(placement: Placement) -> str:
@@ -163,18 +195,17 @@ def _hide_gpus() -> None:
 def _settings(kind: str) -> list[Setting]:
     if kind == "CPU":
         return []
+    config = tf.config.experimental
+    if owns_process():  # it has no public way to be turned off again
+        config.enable_op_determinism()
     return [
         # cuDNN's fastest convolutions add in an order that changes from run to run.
-        Setting(config.is_op_determinism_enabled, _set_determinism, True),
+        Setting.variable("TF_CUDNN_DETERMINISTIC", "1"),
         # TF32 keeps 10 bits of a float32, which would break parity with the CPU.
         Setting(
             config.tensor_float_32_execution_enabled, config.enable_tensor_float_32_execution, False
         ),
     ]
-
-
-def _set_determinism(is_on: bool) -> None:
-    (config.enable_op_determinism if is_on else config.disable_op_determinism)()
 
 
 def _devices(kind: str, count: int) -> list[str]:

@@ -4,10 +4,12 @@ import tensorflow as tf
 from tensorflow import Tensor
 
 from marl.core.batches import Batch
+from marl.core.capture import capturable
 from marl.tensorflow.layers import Parameters, dense
 from marl.tensorflow.pieces import mask
 
 
+@capturable
 def types_layer(weights: Parameters, inputs: Batch) -> Tensor:
     """Each type's mean through its own layers, side by side."""
     branches: dict[str, Tensor] = {}
@@ -17,10 +19,12 @@ def types_layer(weights: Parameters, inputs: Batch) -> Tensor:
     return tf.concat(list(branches.values()), -1)
 
 
+@capturable
 def predicted_layer(weights: Parameters, inputs: Batch) -> Tensor:
     return tf.stop_gradient(_predict(weights, inputs["clues"]))
 
 
+@capturable
 def prediction_loss(weights: Parameters, inputs: Batch) -> Tensor:
     error = _predict(weights, inputs["last_clues"]) - inputs["last_mean"]
     return tf.reduce_sum(error * error, -1) * inputs["known"]
@@ -30,6 +34,7 @@ def _predict(weights: Parameters, clues: Tensor) -> Tensor:
     return dense(weights, "mean", tf.nn.relu(dense(weights, "hidden", clues)))
 
 
+@capturable
 def attention_layer(weights: Parameters, inputs: Batch) -> Tensor:
     """[B, D], [B, K, D], [B, K, A] -> [B, A]. With no neighbour, zeros."""
     query = dense(weights, "query", inputs["own"])

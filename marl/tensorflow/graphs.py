@@ -1,39 +1,39 @@
-"""Functions of batches. On a GPU each is compiled by XLA, for each size of its batches."""
+"""Functions of batches. Each is traced if its code allows that, and on request compiled by XLA."""
 
 import threading
 import warnings
 from collections.abc import Callable
 from functools import partial
 from itertools import chain
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from tensorflow import Tensor
 
-from marl.core.batches import MAX_GRAPHS, Batch, Leaf, leaves_of, pack
+from marl.core.batches import DTYPES, MAX_GRAPHS, Batch, Leaf, leaves_of, pack
 from marl.tensorflow.distributed import Cluster
-from marl.tensorflow.recording import record
 from marl.tensorflow.tensors import restore, sparse_form, to_batch
 
-_Code = TypeVar("_Code")
 _TRACING = threading.RLock()  # several threads may act for one crowd
 
 
-def capturable(code: _Code) -> _Code:
-    """It changes nothing, since TensorFlow traces all code. It is here for the sake of twins."""
-    return code
-
-
 class Compiled:
-    """A `tf.function`, which goes through XLA only if `may_capture`.
+    """Calls a function eagerly or, if it `may_capture`, as a traced graph.
 
-    Without XLA, row counts are data, so it is traced once for each set of names and row shapes.
+    Row counts are data, so it is traced once for each set of names and row shapes. Where the
+    cluster fixes shapes and the function `may_compile`, XLA compiles it for each size of batch.
     """
 
-    def __init__(self, function: Callable[..., Any], cluster: Cluster, may_capture: bool) -> None:
-        self._function = function
-        self.fixes_shapes = cluster.fixes_shapes and may_capture
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        cluster: Cluster,
+        may_capture: bool = True,
+        may_compile: bool = True,
+    ) -> None:
+        self._function, self._may_capture = function, may_capture
+        self.fixes_shapes = cluster.fixes_shapes and may_capture and may_compile
         self._graphs: dict[tuple[str, ...], Any] = {}
         self._fixed: dict[tuple[Any, ...], Any] = {}
 
@@ -55,11 +55,14 @@ class Compiled:
                     cause = type(error).__name__
                     warnings.warn(f"running without XLA, which failed: {cause}", stacklevel=1)
                     self.fixes_shapes = False
+        arrays = [array for batch in packed for array in batch.borrowed()]
+        if not self._may_capture or tf.config.functions_run_eagerly():
+            return self._run(layouts, *map(tf.constant, arrays))
         if layouts not in self._graphs:
             with _TRACING:
                 if layouts not in self._graphs:
-                    self._graphs[layouts] = record(partial(self._run, layouts), _leaves(layouts))
-        return self._graphs[layouts](*(array for batch in packed for array in batch.borrowed()))
+                    self._graphs[layouts] = _trace(partial(self._run, layouts), _leaves(layouts))
+        return self._graphs[layouts](*arrays)
 
     def _run(self, layouts: tuple[str, ...], *tensors: Tensor) -> Any:
         given = iter(tensors)
@@ -71,3 +74,23 @@ class Compiled:
 
 def _leaves(layouts: tuple[str, ...]) -> list[Leaf]:
     return [leaf for layout in layouts for leaf in leaves_of(layout)]
+
+
+def _trace(run: Callable[..., Any], leaves: list[Leaf]) -> Callable[..., Any]:
+    """A function of arrays. Like `run`, it returns a tensor, a dict of them, or nothing."""
+    signature = (
+        tf.TensorSpec([None if n == -1 else n for n in leaf.shape], DTYPES[leaf.kind])
+        for leaf in leaves
+    )
+    traced = tf.function(lambda *x: run(*x), autograph=False).get_concrete_function(*signature)
+    form, types = traced.structured_outputs, [output.dtype for output in traced.outputs]
+    variables = traced.captured_inputs
+    names = sorted(form) if isinstance(form, dict) else None
+
+    def call(*arrays: np.ndarray) -> Any:
+        # As one op it runs in this thread. An ordinary call is handed to another, and waited for.
+        inputs = [*arrays, *variables]
+        outputs = tf.raw_ops.StatefulPartitionedCall(args=inputs, Tout=types, f=traced)
+        return outputs and outputs[0] if names is None else dict(zip(names, outputs, strict=True))
+
+    return call

@@ -9,9 +9,11 @@ import tensorflow as tf
 from tensorflow import Tensor
 
 from marl.core.batches import Batch, hide_sparsity, split
+from marl.core.capture import is_capturable
 from marl.core.checks import read_loss
 from marl.core.interfaces import Loss, State, Update
 from marl.core.models import SubSpec, Target
+from marl.core.seeding import seeded_update
 from marl.core.specs import ADAM_BETAS, MOMENTS, STATISTICS, OptimizerSpec, check_weights
 from marl.errors import MarlError, blaming
 from marl.tensorflow.graphs import Compiled
@@ -20,13 +22,11 @@ from marl.tensorflow.tensors import densify
 
 
 class Learner:
-    """It needs no seed, since Keras keeps a module's random state among its variables."""
-
     def __init__(
         self, online: Model, target: Model, loss: Loss, optimizer: OptimizerSpec, seed: int
     ) -> None:
         self.network, self._target, self._cluster = online, target, online.cluster
-        self._loss, self._optimizer = loss, optimizer
+        self._loss, self._optimizer, self._seed = loss, optimizer, seed
         self._shapes = {name: tuple(x.shape) for name, x in online.parameters.items()}
         with self._cluster.on_device(), self._cluster.scope():
             self._moments = {
@@ -35,9 +35,10 @@ class Learner:
             }
         self._figures: list[str] = []
         self._updates = 0
-        self._compiled_step = Compiled(self._step, self._cluster, may_capture=True)
+        self._is_capturable = is_capturable(loss) and online.capturable
+        self._compiled_step = Compiled(self._step, self._cluster, self._is_capturable)
         self._compiled_sync = Compiled(
-            lambda given: target.follow(online, given["tau"]), self._cluster, may_capture=False
+            lambda given: target.follow(online, given["tau"]), self._cluster, may_compile=False
         )
 
     def update(self, batch: Batch, learning_rate: float) -> Update:
@@ -52,7 +53,8 @@ class Learner:
             "epsilon": self._optimizer.epsilon * math.sqrt(second),
             "decay": learning_rate * self._optimizer.weight_decay,
         }
-        with self._cluster.on_device():
+        seeding = seeded_update(self.network, self._is_capturable, self._seed, self._updates)
+        with self._cluster.on_device(), seeding:
             shards = split(batch, self._cluster.devices)
             report = self._compiled_step(adam, *shards)
         self._updates += 1

@@ -10,6 +10,7 @@ from tensorflow import Tensor
 
 from marl.core.batches import Batch
 from marl.core.models import ALIVE, Networks
+from marl.core.seeding import seeded_from_globals
 from marl.tensorflow.graphs import Compiled
 from marl.tensorflow.networks import Network
 from marl.tensorflow.pieces import mean_of_living
@@ -64,12 +65,12 @@ class Model(Networks[Network]):
         """The outputs of the policy, or of the sub-network `sub`, from and to numpy arrays."""
         if sub is None:
             return self._alone(inputs).predict(inputs)
-        with self.cluster.on_device():
+        with self.cluster.on_device(), seeded_from_globals(self):
             return {name: x.numpy() for name, x in self._predict({sub: inputs}).items()}
 
     @cached_property
     def _predict(self) -> Compiled:
-        return Compiled(self._call_sub, self.cluster, may_capture=False)
+        return Compiled(self._call_sub, self.cluster, self.capturable, may_compile=False)
 
     def _call_sub(self, named: Batch) -> Outputs:
         ((name, inputs),) = named.items()

@@ -11,10 +11,12 @@ from tensorflow import Tensor
 
 from marl.core import checks
 from marl.core.batches import Batch
+from marl.core.capture import is_capturable
 from marl.core.module_checks import Unlisted, find_unlisted
+from marl.core.seeding import seeded_globals
 from marl.core.specs import NetworkSpec, Shapes, Weights
 from marl.errors import MarlError, blaming
-from marl.process import seeded_globals
+from marl.process import Setting, applied
 from marl.tensorflow.distributed import Cluster
 
 _IN_USE: WeakValueDictionary[int, Any] = WeakValueDictionary()
@@ -40,11 +42,18 @@ class Module:
         if (framework := keras.backend.backend()) != "tensorflow":
             raise MarlError(f"Keras is set to run on {framework}; set KERAS_BACKEND=tensorflow")
         scope = cluster.scope() if is_replicated else nullcontext()
+        in_float32 = applied(
+            Setting(keras.config.floatx, keras.config.set_floatx, "float32"),
+            Setting(
+                lambda: keras.config.dtype_policy().name, keras.config.set_dtype_policy, "float32"
+            ),
+        )
         # Keras takes the seeds of its initialisers and dropout from Python's generator.
-        with scope, seeded_globals(seed), blaming(self._activity):
+        with scope, in_float32, cluster.seeded(seed), seeded_globals(seed), blaming(self._activity):
             self._module = factory(dict(spec.all_inputs), spec.actions)
             if not isinstance(self._module, keras.Layer):
                 raise checks.wrong_module(spec, self._module, "tensorflow")
+            self.capturable = is_capturable(self._module)
             probe = {name: tf.constant(x) for name, x in checks.probe(spec).items()}
             # This also builds the layers.
             checks.check_outputs(spec, probe, self(probe, training=False), Tensor)
@@ -80,7 +89,7 @@ class Module:
         return outputs
 
     def evaluate(self, inputs: Batch) -> Weights:
-        with seeded_globals(0):
+        with self._cluster.seeded(0), seeded_globals(0):
             outputs = self({name: tf.constant(x) for name, x in inputs.items()}, training=False)
         return {name: x.numpy() for name, x in outputs.items()}
 

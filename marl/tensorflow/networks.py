@@ -11,8 +11,10 @@ import tensorflow as tf
 from tensorflow import Tensor
 
 from marl.core.batches import Batch, Inputs, pad
+from marl.core.capture import is_capturable
 from marl.core.checks import as_outputs, check_outputs, probe
 from marl.core.module_checks import check_copies
+from marl.core.seeding import seeded_from_globals
 from marl.core.specs import (
     ESTIMATOR,
     NetworkCode,
@@ -62,9 +64,12 @@ class Network:
                     returned = code.function(self.parameters, tried)
                 check_outputs(spec, tried, as_outputs(returned), Tensor)
         self.estimator_weights = {n: self.parameters[ESTIMATOR + n] for n in spec.estimator_weights}
-        self._predict = Compiled(self._act, cluster, may_capture=True)
+        is_marked = is_capturable(code.estimator, code.estimator_loss, code.function)
+        self.capturable = is_marked and (self.module is None or self.module.capturable)
+        self.may_sample = not is_marked or self.module is not None
+        self._predict = Compiled(self._act, cluster, self.capturable)
         self._read, self._write = (
-            Compiled(f, cluster, False) for f in (self._flatten, self._assign)
+            Compiled(f, cluster, may_compile=False) for f in (self._flatten, self._assign)
         )
         if isinstance(weights, Mapping):
             self.set_weights(weights)
@@ -89,7 +94,7 @@ class Network:
         return complete(spec, weights, outputs)
 
     def predict(self, inputs: Batch) -> dict[str, np.ndarray]:
-        with self.cluster.on_device():
+        with self.cluster.on_device(), seeded_from_globals(self):
             inputs, rows = pad(inputs) if self._predict.fixes_shapes else (inputs, None)
             return {name: x.numpy()[:rows] for name, x in self._predict(inputs).items()}
 

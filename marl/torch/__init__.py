@@ -1,8 +1,8 @@
 """The PyTorch backend. `marl.tensorflow` has the same files, names and order of steps."""
 
 from marl.core.batches import Batch
+from marl.core.capture import capturable
 from marl.core.models import Target
-from marl.torch.graphs import capturable
 from marl.torch.layers import dense
 from marl.torch.models import Model
 from marl.torch.pieces import (

@@ -3,8 +3,10 @@
 import os
 import sys
 import warnings
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,7 @@ from torch.backends import cudnn
 from marl.core.interfaces import Placement
 from marl.errors import MarlError, WorkerLostError
 from marl.process import Setting, applied, owns_process
+from marl.system.launch import STORE_FILE
 
 
 class Cluster:
@@ -24,7 +27,7 @@ class Cluster:
             torch.set_num_threads(placement.threads)
         self.device = _choose_device(placement)
         self.rank, self.size, self.is_on_cpu = 0, 1, self.device.type == "cpu"
-        self.fixes_shapes = not (self.is_on_cpu or placement.distributed)
+        self.fixes_shapes = placement.captures and not (self.is_on_cpu or placement.distributed)
         self._timeout = placement.timeout
         self._settings = _settings(self.device, placement.threads)
         if placement.distributed:
@@ -33,14 +36,34 @@ class Cluster:
                     dist.init_process_group(
                         "nccl" if self.device.type == "cuda" else "gloo",
                         timeout=timedelta(seconds=placement.timeout),
+                        **_rendezvous(),
                     )
             except RuntimeError as error:
                 raise WorkerLostError(self._timeout, error) from error
             self.rank, self.size = dist.get_rank(), dist.get_world_size()
 
-    def on_device(self) -> AbstractContextManager[None]:
+    @contextmanager
+    def on_device(self) -> Iterator[None]:
         """Every computation runs in this block, which gives the caller's settings back after it."""
-        return applied(*self._settings)
+        is_inferring = torch.is_inference_mode_enabled()
+        with (
+            applied(*self._settings),
+            torch.inference_mode(False) if is_inferring else nullcontext(),
+        ):
+            yield
+
+    @contextmanager
+    def seeded(self, seed: int) -> Iterator[None]:
+        """Inside, torch's random numbers follow from the seed. The caller's stream is kept."""
+        on_gpu = [] if self.is_on_cpu else [torch.cuda.default_generators[self.device.index]]
+        states = {source: source.get_state() for source in (torch.default_generator, *on_gpu)}
+        try:
+            for generator in states:
+                generator.manual_seed(seed)
+            yield
+        finally:
+            for generator, state in states.items():
+                generator.set_state(state)
 
     def all_reduce(self, tensor: Tensor) -> Tensor:
         if self.size > 1:
@@ -65,6 +88,14 @@ class Cluster:
 def worker_variables() -> dict[str, str]:
     """None are needed, since `on_device` sets the threads in every process."""
     return {}
+
+
+def _rendezvous() -> dict[str, Any]:
+    """Replicas on one machine meet in a file, since torch's TCP store listens on all interfaces."""
+    if not (path := os.environ.get(STORE_FILE)):
+        return {}
+    rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+    return {"store": dist.FileStore(path, size), "rank": rank, "world_size": size}
 
 
 def _choose_device(placement: Placement) -> torch.device:
@@ -96,6 +127,11 @@ def _gpu_fault(index: int) -> str | None:
 def _settings(device: torch.device, threads: int | None) -> list[Setting]:
     # Adam's moments for rarely seen inputs decay into denormals, on which CPUs are slow.
     settings = [Setting(_flushes_denormals, torch.set_flush_denormal, True)]
+    autocast = torch.is_autocast_enabled, torch.set_autocast_enabled
+    settings += [
+        Setting(torch.get_default_dtype, torch.set_default_dtype, torch.float32),
+        Setting(partial(autocast[0], device.type), partial(autocast[1], device.type), False),
+    ]
     if threads is not None:
         settings.append(Setting(torch.get_num_threads, torch.set_num_threads, threads))
     if device.type == "cuda":
@@ -111,13 +147,9 @@ def _settings(device: torch.device, threads: int | None) -> list[Setting]:
 def _in_full_precision(device: torch.device) -> list[Setting]:
     """TF32 keeps 10 bits of a float32 and bfloat16 keeps 7, which would break parity."""
     backends: Any = torch.backends
-    # The older flags cannot be read once a program has used the ones that came in torch 2.9.
-    if hasattr(cudnn, "conv"):
-        on_gpu = (backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn)
-        kinds = on_gpu if device.type == "cuda" else (backends.mkldnn.matmul,)
-        return [Setting.attribute(kind, "fp32_precision", "ieee") for kind in kinds]
-    products = torch.get_float32_matmul_precision, torch.set_float32_matmul_precision
-    return [Setting(*products, "highest"), Setting.attribute(cudnn, "allow_tf32", False)]
+    on_gpu = (backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn)
+    kinds = on_gpu if device.type == "cuda" else (backends.mkldnn.matmul,)
+    return [Setting.attribute(kind, "fp32_precision", "ieee") for kind in kinds]
 
 
 def _flushes_denormals() -> bool:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from marl.core.batches import Batch
-from marl.torch.graphs import capturable
+from marl.core.capture import capturable
 from marl.torch.layers import Parameters, dense
 from marl.torch.pieces import mask
 

@@ -1,41 +1,22 @@
-"""Functions of batches. For each size, one is captured as a CUDA graph or recorded on a CPU."""
+"""Functions of batches. On request, each is captured as a CUDA graph for each size of batch."""
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
-from typing import Any, TypeVar
+from functools import cache, partial
+from typing import Any
 from weakref import WeakMethod, ref
 
 import torch
 from torch import Tensor
 
-from marl.core.batches import MAX_GRAPHS, Batch, Layout, OnDevice, Packed, leaves_of, pack
-from marl.errors import blaming
+from marl.core.batches import MAX_GRAPHS, Batch, Layout, OnDevice, leaves_of, pack
 from marl.torch.distributed import Cluster
-from marl.torch.recording import Outputs, Replay, record
 from marl.torch.tensors import restore, sparse_form, to_batch
 
 WARM_UPS = 3
-_Code = TypeVar("_Code")
-_ENTRIES = ("columns", "values")
-
-
-def capturable(code: _Code) -> _Code:
-    """Marks a loss, a layer or a module's class as one that a record of its operations may replace.
-
-    It must then read no Python state that changes, draw nothing, and never wait for the device.
-    """
-    # By its id, so that the mark passes neither to a wrapper that copies it nor to a subclass.
-    code._capturable = id(code)  # type: ignore[attr-defined]
-    return code
-
-
-def is_capturable(*codes: Any) -> bool:
-    given = (getattr(code, "func", code) for code in codes if code is not None)  # of a partial
-    own = (getattr(code, "__func__", code) for code in given)  # of a method
-    return all(getattr(x, "_capturable", None) in (id(x), id(type(x))) for x in own)
+Outputs = dict[str, Tensor]
 
 
 @dataclass(eq=False)
@@ -44,30 +25,40 @@ class _Graph:
     calls: int = 0
 
 
-# All graphs of a process share cuBLAS's workspace, and destroying any one frees it (pytorch issue
+# All graphs of one stream share cuBLAS's workspace, and destroying any one frees it (pytorch issue
 # 193402). So they are owned here, and are destroyed all together and never during a capture.
 _REPLAYS: dict[ref[_Graph], Callable[[], Outputs]] = {}
 
 
 class Compiled:
-    """Calls a method, which returns a dict of tensors. It is captured only if `may_capture`."""
+    """Calls a method, which returns a dict of tensors. It is captured only if `may_capture`.
+
+    `state` gives the tensors that the method may change. A graph would go on using one that the
+    method has replaced, so such a method is not captured.
+    """
 
     def __init__(
-        self, method: Callable[[Batch], Outputs], cluster: Cluster, may_capture: bool
+        self,
+        method: Callable[[Batch], Outputs],
+        cluster: Cluster,
+        may_capture: bool,
+        state: Callable[[], list[Tensor]] = list,
     ) -> None:
         # Held weakly, or its owner's memory on the device would wait for the cycle collector.
         self._method: Any = WeakMethod(method)
-        self._device, self._is_on_cpu = cluster.device, cluster.is_on_cpu
+        self._device, self._is_on_cpu, self._state = cluster.device, cluster.is_on_cpu, state
         self.fixes_shapes = cluster.fixes_shapes and may_capture
         self._graphs: dict[tuple[Any, ...], _Graph] = {}
-        self._records, self._is_warm = may_capture and cluster.size == 1, False
-        self._recorded: dict[tuple[Any, ...], Replay | None] = {}
 
     def __call__(self, batch: Batch) -> Outputs:
         packed = pack(batch, sparse_form)
         layout = leaves_of(packed.layout)
-        if self._is_on_cpu and not self.fixes_shapes:
-            return self._on_cpu(packed, layout)
+        if not self.fixes_shapes:
+            tensors = (
+                x.tensor if isinstance(x, OnDevice) else torch.from_numpy(x).to(self._device)
+                for x in packed.borrowed()
+            )
+            return self._method()(to_batch(layout, tensors))
         vector, sizes = packed.words()
         words = torch.from_numpy(vector)
         # From pinned memory, a copy does not make this process wait.
@@ -75,7 +66,7 @@ class Compiled:
         held = {i: x.tensor for i, x in enumerate(packed.arrays) if isinstance(x, OnDevice)}
         run = partial(self._run, layout, sizes, list(held))
         key = packed.layout, *sizes, *((i, x.shape) for i, x in held.items())
-        if not self.fixes_shapes or (key not in self._graphs and len(self._graphs) == MAX_GRAPHS):
+        if key not in self._graphs and len(self._graphs) == MAX_GRAPHS:
             return run(
                 [words.to(self._device, non_blocking=True), *(x.clone() for x in held.values())]
             )
@@ -88,8 +79,7 @@ class Compiled:
             room.copy_(x, non_blocking=True)
         graph.calls += 1
         if graph.calls <= WARM_UPS:
-            with _side_stream(self._device):
-                return run(graph.inputs)
+            return self._warm_up(partial(run, graph.inputs))
         if any(owner() is None for owner in _REPLAYS):
             self._destroy_graphs()
         try:
@@ -103,30 +93,11 @@ class Compiled:
             return run(graph.inputs)
         return {name: output.clone() for name, output in _REPLAYS[ref(graph)]().items()}
 
-    def _on_cpu(self, packed: Packed, layout: Layout) -> Outputs:
-        def run(tensors: Sequence[Tensor]) -> Outputs:
-            return self._method()(to_batch(layout, tensors))
-
-        tensors = [
-            x.tensor if isinstance(x, OnDevice) else torch.from_numpy(x) for x in packed.borrowed()
-        ]
-        if not self._records:
-            return run(tensors)
-        # The entries of sparse rows may be any number.
-        pairs = zip(layout, packed.arrays, strict=True)
-        key = (
-            packed.layout,
-            *(x.size for leaf, x in pairs if leaf.path[-1] not in _ENTRIES or not leaf.is_compact),
-        )
-        if replay := self._recorded.get(key):
-            with blaming("a recorded network or loss"):
-                return replay(tensors)
-        if key in self._recorded or len(self._recorded) == MAX_GRAPHS:
-            return run(tensors)
-        outputs, replay = record(run, tensors)
-        if self._is_warm:  # the first call may make tensors that later ones only change
-            self._recorded[key] = replay
-        self._is_warm = True
+    def _warm_up(self, run: Callable[[], Outputs]) -> Outputs:
+        before = [x.detach() for x in self._state()]  # kept, so that no address is used again
+        with _side_stream(self._device):
+            outputs = run()
+        self.fixes_shapes = [x.data_ptr() for x in before] == [x.data_ptr() for x in self._state()]
         return outputs
 
     def _destroy_graphs(self) -> None:
@@ -144,13 +115,23 @@ class Compiled:
         return self._method()(to_batch(layout, tensors))
 
 
+@cache
+def _own_stream(device: int) -> Any:
+    """The one stream on which a GPU's graphs are warmed up and captured.
+
+    cuBLAS keeps a workspace for each stream. So a new stream for each graph would leak memory, and
+    on torch's shared capture stream, destroying our graphs would free the workspace of a user's.
+    """
+    return torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
+
+
 @contextmanager
 def _side_stream(device: torch.device) -> Iterator[None]:
     """Libraries set themselves up at their first calls, which must not be on the main stream."""
     if device.type == "cpu":
         yield
         return
-    main, side = torch.cuda.current_stream(), torch.cuda.Stream()
+    main, side = torch.cuda.current_stream(), _own_stream(device.index)
     side.wait_stream(main)
     with torch.cuda.stream(side):
         yield
@@ -158,9 +139,9 @@ def _side_stream(device: torch.device) -> Iterator[None]:
 
 
 def _capture(run: Callable[[], Outputs]) -> Callable[[], Outputs]:
-    graph = torch.cuda.CUDAGraph()
+    graph, side = torch.cuda.CUDAGraph(), _own_stream(torch.cuda.current_device())
     # The outer block puts the main stream back, which a capture that fails does not.
-    with torch.cuda.stream(torch.cuda.current_stream()), torch.cuda.graph(graph):
+    with torch.cuda.stream(torch.cuda.current_stream()), torch.cuda.graph(graph, stream=side):
         outputs = run()
 
     def replay() -> Outputs:

@@ -1,18 +1,20 @@
 """The update step, for every loss: weight, sum over replicas, clip each network, and Adam."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.optim.adam import adam
 
 from marl.core.batches import Batch, hide_sparsity
+from marl.core.capture import is_capturable
 from marl.core.checks import read_loss
 from marl.core.interfaces import Loss, State, Update
 from marl.core.models import SubSpec, Target
+from marl.core.seeding import seeded_update
 from marl.core.specs import (
     ADAM_BETAS,
     MOMENTS,
@@ -23,9 +25,8 @@ from marl.core.specs import (
     unflatten,
 )
 from marl.errors import blaming
-from marl.torch.graphs import Compiled, is_capturable
+from marl.torch.graphs import Compiled
 from marl.torch.models import Model
-from marl.torch.modules import seeded
 from marl.torch.networks import Network
 from marl.torch.tensors import densify
 
@@ -63,28 +64,30 @@ class Learner:
         self._shapes = {name: tuple(x.shape) for name, x in online.parameters.items()}
         self._parameters = list(online.parameters.values())
         self._size = sum(parameter.numel() for parameter in self._parameters)
-        zeros = online.members[0].vector.new_zeros
-        self._moments = {name: zeros(self._size) for name in MOMENTS}
-        self._sums = zeros(0)  # kept, since fresh pages cost more than a copy
+        with self._cluster.on_device():
+            zeros = online.members[0].vector.new_zeros
+            self._moments = {name: zeros(self._size) for name in MOMENTS}
+            self._sums = zeros(0)  # kept, since fresh pages cost more than a copy
+            self._rate, self._count = zeros(2)  # where a graph can read them
         self._shares: list[_Share] = []
-        self._rate, self._count = zeros(2)  # where a graph can read them
         self._figures: list[str] = []
         self._updates = 0
-        self._may_draw = not (
-            is_capturable(loss) and all(x.capturable for x in online.parts.values())
+        self._is_capturable = is_capturable(loss) and online.capturable
+        self._compiled_step = Compiled(
+            self._step,
+            self._cluster,
+            self._is_capturable,
+            lambda: [x for network in online.parts.values() for x in network.buffers()],
         )
-        self._compiled_step = Compiled(self._step, self._cluster, not self._may_draw)
 
     def update(self, batch: Batch, learning_rate: float) -> Update:
         return self.submit(batch, learning_rate)()
 
     def submit(self, batch: Batch, learning_rate: float) -> Callable[[], Update]:
-        # Each update has a seed of its own, so that dropout repeats after a resume.
-        seed = hash((self._seed, self._cluster.rank, self._updates)) % 2**32
-        drawing = seeded(seed, self._cluster.device) if self._may_draw else nullcontext()
-        with self._cluster.on_device(), drawing:
+        seeding = seeded_update(self.network, self._is_capturable, self._seed, self._updates)
+        with self._cluster.on_device(), seeding:
             self._rate.fill_(learning_rate)
-            self._count.fill_(self._updates + 1)
+            self._count.fill_(self._updates)
             report = self._compiled_step(batch)["report"]
         self._updates += 1
         figures = self._figures
@@ -135,13 +138,14 @@ class Learner:
                 parameter.detach().mul_(1 - rate * settings.weight_decay)
         if weights := _flat_weights(own.network):
             gradients, means, variances = own.vectors
-            torch._fused_adam_(  # the kernel of torch.optim.Adam, whose checks cost half as much
+            adam(
                 weights,
                 gradients,
                 means,
                 variances,
                 [],
-                [self._count] * len(weights),
+                list(self._count.repeat(len(weights))),  # it adds one to each
+                fused=True,
                 lr=rate,
                 beta1=ADAM_BETAS[0],
                 beta2=ADAM_BETAS[1],

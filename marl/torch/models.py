@@ -10,6 +10,7 @@ from torch import Tensor
 
 from marl.core.batches import Batch
 from marl.core.models import ALIVE, Networks
+from marl.core.seeding import seeded_from_globals
 from marl.torch.graphs import Compiled
 from marl.torch.networks import Network
 from marl.torch.pieces import mean_of_living
@@ -65,7 +66,7 @@ class Model(Networks[Network]):
         """The outputs of the policy, or of the sub-network `sub`, from and to numpy arrays."""
         if sub is None:
             return self._alone(inputs).predict(inputs)
-        with self.cluster.on_device(), torch.no_grad():
+        with self.cluster.on_device(), seeded_from_globals(self), torch.no_grad():
             return {name: x.cpu().numpy() for name, x in self._predict({sub: inputs}).items()}
 
     @cached_property

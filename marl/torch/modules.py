@@ -13,13 +13,14 @@ from torch import Tensor
 
 from marl.core import checks
 from marl.core.batches import Batch
+from marl.core.capture import is_capturable
 from marl.core.module_checks import Unlisted, find_unlisted
+from marl.core.seeding import seeded_globals
 from marl.core.specs import NetworkSpec, Shapes, Weights
 from marl.errors import MarlError, blaming
-from marl.process import Setting, applied, seeded_globals
+from marl.process import Setting, applied
 from marl.system.imports import import_extra
 from marl.torch.distributed import Cluster
-from marl.torch.graphs import is_capturable
 
 _IN_USE: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
 _SWITCHED: WeakSet[torch.nn.Module] = WeakSet()  # layers whose mode is ours, not their author's
@@ -31,13 +32,9 @@ class Module:
     def __init__(
         self, factory: Callable[..., Any], spec: NetworkSpec, seed: int, cluster: Cluster
     ) -> None:
-        self._spec, self._activity, self._device = (
-            spec,
-            f"the network {spec.factory}",
-            cluster.device,
-        )
+        self._spec, self._activity, self._cluster = spec, f"the network {spec.factory}", cluster
         self._is_plain = "plain_module" in spec.quirks
-        with seeded(seed, cluster.device), seeded_globals(seed), blaming(self._activity):
+        with cluster.seeded(seed), seeded_globals(seed), blaming(self._activity):
             self._module = factory(dict(spec.all_inputs), spec.actions)
             if not isinstance(self._module, torch.nn.Module):
                 raise checks.wrong_module(spec, self._module, "torch")
@@ -82,9 +79,12 @@ class Module:
             return checks.as_outputs(self._module({n: inputs[n] for n in self._spec.all_inputs}))
 
     def evaluate(self, inputs: Batch) -> Weights:
-        with torch.no_grad(), seeded(0, self._device), seeded_globals(0):
+        with torch.no_grad(), self._cluster.seeded(0), seeded_globals(0):
             outputs = self(self._tensors(inputs), training=False)
         return {name: x.detach().to("cpu", copy=True).numpy() for name, x in outputs.items()}
+
+    def buffers(self) -> list[Tensor]:
+        return list(self._module.buffers())
 
     def unlisted(self) -> dict[str, Unlisted]:
         def read(x: Any) -> Unlisted | None:
@@ -97,7 +97,7 @@ class Module:
         return find_unlisted(self._module, torch.nn.Module, listed, read)
 
     def _tensors(self, inputs: Batch) -> dict[str, Tensor]:
-        return {name: torch.tensor(x, device=self._device) for name, x in inputs.items()}
+        return {name: torch.tensor(x, device=self._cluster.device) for name, x in inputs.items()}
 
     def follow(self, other: "Module", tau: float) -> None:
         """Move a share of the way to the other's state. Counters are copied."""
@@ -142,7 +142,7 @@ def to_onnx(module: Module, opset: int) -> Any:
             return [outputs[name] for name in spec.all_outputs]
 
     probe = {name: torch.from_numpy(x) for name, x in checks.probe(spec).items()}
-    with blaming(f"exporting {module._activity}"), _quiet_exporter():
+    with module._cluster.on_device(), blaming(f"exporting {module._activity}"), _quiet_exporter():
         program: Any = torch.onnx.export(
             Flat().eval(),
             kwargs={"inputs": probe},
@@ -169,17 +169,3 @@ def _quiet_exporter() -> Iterator[None]:
     level = Setting(lambda: log.level, log.setLevel, logging.ERROR)
     with applied(level), warnings.catch_warnings(action="ignore"):
         yield
-
-
-@contextmanager
-def seeded(seed: int, device: torch.device) -> Iterator[None]:
-    """Inside, torch's random numbers follow from the seed. The caller's stream is left as it is."""
-    on_gpu = [torch.cuda.default_generators[device.index]] if device.type == "cuda" else []
-    states = {generator: generator.get_state() for generator in (torch.default_generator, *on_gpu)}
-    try:
-        for generator in states:
-            generator.manual_seed(seed)
-        yield
-    finally:
-        for generator, state in states.items():
-            generator.set_state(state)

@@ -8,8 +8,10 @@ import torch
 from torch import Tensor
 
 from marl.core.batches import Batch, Inputs, OnDevice, SparseRows, pad, pad_sparse
+from marl.core.capture import is_capturable
 from marl.core.checks import as_outputs, check_outputs, probe
 from marl.core.module_checks import check_copies
+from marl.core.seeding import seeded_from_globals
 from marl.core.specs import (
     ESTIMATOR,
     NetworkCode,
@@ -21,7 +23,7 @@ from marl.core.specs import (
 )
 from marl.errors import blaming
 from marl.torch.distributed import Cluster
-from marl.torch.graphs import Compiled, is_capturable
+from marl.torch.graphs import Compiled
 from marl.torch.layers import complete, forward, standardise
 from marl.torch.modules import Module
 
@@ -64,7 +66,9 @@ class Network:
         self.estimator_weights = {n: self.parameters[ESTIMATOR + n] for n in spec.estimator_weights}
         is_marked = is_capturable(code.estimator, code.estimator_loss, code.function)
         self.capturable = is_marked and (self.module is None or self.module.capturable)
-        self._predict = Compiled(self._act, cluster, self.capturable)
+        self.may_sample = not is_marked or self.module is not None
+        self.buffers = self.module.buffers if self.module else list
+        self._predict = Compiled(self._act, cluster, self.capturable, self.buffers)
         if isinstance(weights, Mapping):
             self.set_weights(weights)
 
@@ -93,7 +97,7 @@ class Network:
     def evaluate(self, inputs: Batch) -> dict[str, Tensor]:
         """What `predict` gives, still on the device."""
         # Not inference mode: an update cannot use what a user's module has cached in it.
-        with self.cluster.on_device(), torch.no_grad():
+        with self.cluster.on_device(), seeded_from_globals(self), torch.no_grad():
             rows = None
             if self._predict.fixes_shapes:
                 inputs, rows = pad(inputs)

@@ -155,6 +155,7 @@ def _join_cluster(config: Config, device: str, folder: RunFolder, stack: ExitSta
             threads=config.threads,
             replicas=config.replicas,
             distributed=detect_launch() is not None,
+            captures=config.capture,
             timeout=config.worker_timeout,
         )
         backend = load_backend(config.backend, placement)
@@ -168,7 +169,7 @@ def _join_cluster(config: Config, device: str, folder: RunFolder, stack: ExitSta
 
 def _home(config: Config, backend: Backend) -> Home:
     cluster: Any = backend.cluster
-    is_apt = backend.name == "torch" and not cluster.is_on_cpu
+    is_apt = config.capture and backend.name == "torch" and not cluster.is_on_cpu
     if is_apt if config.on_device == "auto" else config.on_device:
         return import_module("marl.resident.home").DeviceHome(cluster.device)
     return HOST
@@ -279,7 +280,8 @@ class GameTask:
             plan.team.name: self._agent(plan, backend, own, weights_rng, rng)
             for plan, own in zip(self._plans, homes, strict=True)
         }
-        group = LearnerGroup(self._updating.executor(backend, home), config.learner)
+        models = [agent.experiences[0].network for agent in agents.values()]
+        group = LearnerGroup(self._updating.executor(backend, home, models), config.learner)
         mapping = PolicyMapping(config, self._teams, agents, backend, parts, self._frozen)
         return GameLoop(envs, agents, mapping, group, rng, callbacks, backend, parts)
 

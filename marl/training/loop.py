@@ -55,7 +55,8 @@ class GameLoop:
         taken = 0
         for name, (view, _) in moves.items():
             if agent := self._agents.get(name):
-                agent.observe(envs.outcome(view), rng)
+                with agent.policy.seeds.seeded(rng):
+                    agent.observe(envs.outcome(view), rng)
                 taken += len(view)
         if ended := envs.settle():
             self._report(ended, steps + taken)
@@ -91,9 +92,10 @@ class GameLoop:
     def _learn(self, steps: int) -> None:
         for name, agent in self._agents.items():
             agent.steps = steps
-            for learner, experience in zip(self._learners[name], agent.experiences, strict=True):
-                for batch, keys in experience.batches(steps):
-                    self._group.update(learner, batch, keys, steps)
+            with agent.policy.seeds.seeded(self._rng):
+                for learner, store in zip(self._learners[name], agent.experiences, strict=True):
+                    for batch, keys in store.batches(steps):
+                        self._group.update(learner, batch, keys, steps)
         self._group.dispatch()
 
     def catch_up(self) -> None:
