@@ -20,8 +20,8 @@ class WeightsError(MarlError):
     """Weights of other names or shapes than a network has."""
 
 
-class SpaceError(MarlError):
-    """The algorithm cannot take a team's actions, and the built-in `able` can."""
+class UnsuitedError(MarlError):
+    """The algorithm does not suit the game, as with other actions, and the built-in `able` does."""
 
     def __init__(self, message: str, able: str) -> None:
         super().__init__(message)

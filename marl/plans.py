@@ -153,8 +153,6 @@ def plan_agent(
 ) -> Plan:
     team, network, is_recurrent = teams[index], config.network, config.network.encoder == "gru"
     algorithm = algorithm.for_space(team.action_space)
-    if network.encoder == "conv" and config.env.channels_first is None:
-        _warn_of_channels_first(team)
     blank = team.observation.blank(config.frames.count)[None]
     seen = dense_inputs(team.observation, blank, config.frames, is_recurrent, bool(network.factory))
     inputs = {name: array.shape[1 + is_recurrent :] for name, array in seen.items()}
@@ -193,8 +191,8 @@ def plan_agent(
         play=config.play,
         temperature=config.exploration.temperature.end,
     )
-    extras = TrainingInputs(algorithm.training_inputs, teams, sides, state_width)
     is_joint = algorithm.experience.is_joint
+    extras = TrainingInputs(algorithm.training_inputs, teams, sides, state_width, is_joint)
     if taken := columns.keys() & {*extras.shapes, *[ALIVE] * is_joint}:
         raise MarlError(
             f"under {config.algorithm}, an estimator cannot call an input '{taken.pop()}'"
@@ -221,13 +219,3 @@ def plan_agent(
     )
     model = model_spec(network, algorithm, model, config.backend)
     return Plan(team, policy, experience, algorithm, mean_field, model, extras)
-
-
-def _warn_of_channels_first(team: TeamSpec) -> None:
-    match shape := team.observation.view_shape:
-        case [first, second, last] if first < min(second, last) and (first <= 4 or second == last):
-            warnings.warn(
-                f"{team.name}'s image of shape {shape} is read as [height, width, channels]. If "
-                "the channels come first, set env.channels_first=true; false silences this",
-                stacklevel=1,
-            )

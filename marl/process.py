@@ -6,8 +6,10 @@ import os
 import platform
 import sys
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple, Self, TextIO
+
+from marl.errors import MarlError
 
 TF_ONEDNN, TF_THREADS = "TF_ENABLE_ONEDNN_OPTS", "MARL_TF_INTRA_OP_THREADS"
 TF_DECIDES = "default"  # as TF_ONEDNN, it tells a helper process to leave that variable unset
@@ -89,24 +91,35 @@ def child_environment(variables: Mapping[str, str]) -> dict[str, str]:
     return {**os.environ, **variables, "PYTHONPATH": os.pathsep.join(sys.path)}
 
 
-class _Forgiving:
-    def __init__(self, stream: TextIO) -> None:
-        self._stream = stream
+class _Guarded:
+    def __init__(self, stream: TextIO, is_forgiving: bool) -> None:
+        self._stream, self._is_forgiving = stream, is_forgiving
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._stream, name)
 
     def write(self, text: str) -> int:
-        with suppress(OSError):
-            self._stream.write(text)
+        self._call(self._stream.write, text)
         return len(text)
 
     def flush(self) -> None:
-        with suppress(OSError):
-            self._stream.flush()
+        self._call(self._stream.flush)
+
+    def _call(self, method: Callable[..., object], *arguments: str) -> None:
+        try:
+            method(*arguments)
+        except OSError as error:
+            if self._is_forgiving:
+                return
+            if isinstance(error, BrokenPipeError):
+                raise
+            raise MarlError(f"cannot write to standard output: {error.strerror}") from error
 
 
-def forgiving_output() -> AbstractContextManager[None]:
-    """Inside, whatever a full or closed log cannot take is dropped, whoever prints it."""
-    names = ("stdout", "stderr")
-    return applied(*(Setting.attribute(sys, n, _Forgiving(getattr(sys, n))) for n in names))
+def guarded_output(is_forgiving: bool) -> AbstractContextManager[None]:
+    """Inside, text that a full or closed stream cannot take is dropped, whoever prints it.
+
+    Unless it `is_forgiving`, losing standard output is an error instead.
+    """
+    streams = {"stdout": _Guarded(sys.stdout, is_forgiving), "stderr": _Guarded(sys.stderr, True)}
+    return applied(*(Setting.attribute(sys, name, own) for name, own in streams.items()))

@@ -10,12 +10,15 @@ from marl.config.built_ins import ALGORITHMS, ESTIMATORS
 from marl.config.loading import read_options, refuse_unread, resolve
 from marl.config.schema import Config, LearnerConfig, MeanActionConfig
 from marl.core.actions import ActionSpace
+from marl.core.capture import is_capturable
 from marl.core.interfaces import Loss
 from marl.core.models import ModelCode, ModelSpec
 from marl.core.specs import NetworkCode, NetworkSpec, Shapes
-from marl.errors import MarlError, SpaceError, blaming
+from marl.errors import MarlError, UnsuitedError, blaming
 from marl.mean_fields import Crowd, MeanField
 from marl.system.imports import import_named, is_importable, loaded, name_of
+from marl.system.secrets import revealed
+from marl.system.trust import import_part, subclass_of
 
 Part = Any  # an object, its name as "module:name", or None for whatever the config names
 KEYS = {
@@ -31,16 +34,22 @@ _BUILT_INS = {"loss": ALGORITHMS, "mean_field": ESTIMATORS, "algorithm": ALGORIT
 class Parts:
     """Finds a run's network, loss, estimator and algorithm, whether built in or the user's.
 
-    `given` holds the objects that the caller passed, by their kind and their name.
+    `given` holds the objects that the caller passed, by their kind and their name. `trust` says
+    whether the caller trusts the names in run folders.
     """
 
     def __init__(
-        self, given: Mapping[tuple[str, str], Any] | None = None, may_import: bool = True
+        self,
+        given: Mapping[tuple[str, str], Any] | None = None,
+        may_import: bool = True,
+        trust: bool = False,
     ) -> None:
-        self._given, self._may_import = dict(given or {}), may_import
+        self._given, self._may_import, self.trust = dict(given or {}), may_import, trust
 
     @classmethod
-    def for_new(cls, config: Config, parts: Mapping[str, Part]) -> tuple[Config, Self]:
+    def for_new(
+        cls, config: Config, parts: Mapping[str, Part], trust: bool = False
+    ) -> tuple[Config, Self]:
         """For a new run: the config with those parts' names and options in it, and their finder."""
         given: dict[tuple[str, str], Any] = {}
         settings: dict[str, Any] = {}
@@ -52,7 +61,7 @@ class Parts:
             if part is not None and not isinstance(part, str):
                 given[kind, settings[KEYS[kind]]] = _code_of(part)
         classes = {name: code for (kind, name), code in given.items() if kind == "algorithm"}
-        config, found = resolve(config, (), settings, classes), cls(given)
+        config, found = resolve(config, (), settings, classes), cls(given, trust=trust)
         if not config.reads("options"):
             return config, found
         if config.network.options and not config.network.factory:
@@ -65,7 +74,9 @@ class Parts:
         return config.model_copy(update={"options": options, "mean_action": mean_action}), found
 
     @classmethod
-    def for_saved(cls, config: Config, parts: Mapping[str, Part], may_import: bool = True) -> Self:
+    def for_saved(
+        cls, config: Config, parts: Mapping[str, Part], may_import: bool = True, trust: bool = False
+    ) -> Self:
         """For a saved run, in which those parts stand in for the ones that it names."""
         given = {}
         for kind, part in parts.items():
@@ -81,7 +92,7 @@ class Parts:
                     )
                 continue
             if isinstance(part, Algorithm | MeanField):
-                saved = _setting(config, _OPTIONS[kind])
+                saved = revealed(_setting(config, _OPTIONS[kind]), _OPTIONS[kind])
                 if saved | part.model_dump(mode="json", exclude_unset=True) != saved:
                     raise MarlError(
                         f"the run's {kind} has the options {saved}, not those of {part!r}"
@@ -89,7 +100,7 @@ class Parts:
             given[kind, name] = (
                 import_named(part, kind) if isinstance(part, str) else _code_of(part)
             )
-        return cls(given, may_import)
+        return cls(given, may_import, trust)
 
     def unsendable(self, config: Config, kinds: tuple[str, ...] = tuple(KEYS)) -> list[str]:
         """Descriptions of the config's parts that another process could not import."""
@@ -100,15 +111,16 @@ class Parts:
             or self._given.get((kind, name), loaded(name)) is not loaded(name)
         ]
 
-    def unnamed(self) -> dict[str, Any]:
-        """The parts that have no importable name, by their config keys."""
-        return {KEYS[kind]: code for (kind, name), code in self._given.items() if "<" in name}
+    def users_code(self, config: Config) -> dict[str, Any]:
+        """The config's parts that are the user's, by key: each as it was passed, or its name."""
+        own = own_parts(config).items()
+        return {KEYS[kind]: self._given.get((kind, name), name) for kind, name in own}
 
     def algorithm(self, name: str, options: Mapping[str, Any]) -> Algorithm:
         found = self._find("algorithm", name)
         if not (isinstance(found, type) and issubclass(found, Algorithm)):
             raise MarlError(f"the algorithm {name} must be a subclass of marl.Algorithm")
-        return read_options(found, options, _OPTIONS["algorithm"])
+        return _with_options(found, options, "algorithm")
 
     def require_space(self, name: str, space: ActionSpace, team: str) -> None:
         if space.kind not in (own := self._find("algorithm", name)).spaces:
@@ -118,7 +130,7 @@ class Parts:
                 key=lambda n: known[n].experience.is_joint != own.experience.is_joint,
             )
             kind = "continuous (Box)" if space.kind == "Box" else space.kind
-            raise SpaceError(
+            raise UnsuitedError(
                 f"{team}'s actions are {kind}, which {name} cannot take; algorithm={able} can", able
             )
 
@@ -126,7 +138,7 @@ class Parts:
         found = self._find("mean_field", settings.estimator)
         if not (isinstance(found, type) and issubclass(found, MeanField)):
             found = _as_mean_field(found)
-        return read_options(found, settings.options, _OPTIONS["mean_field"])
+        return _with_options(found, settings.options, "mean_field")
 
     def loss(
         self, algorithm: str, options: Mapping[str, Any], settings: LearnerConfig, backend: str
@@ -146,7 +158,8 @@ class Parts:
                 f"so it cannot run on {backend}"
             )
         factory = self._find("network", spec.factory) if spec.factory else None
-        factory = partial(factory, **spec.options) if factory and spec.options else factory
+        if factory and spec.options:
+            factory = partial(factory, **revealed(spec.options, "network.options"))
         if not (spec.estimator_weights and mean_action):
             return NetworkCode(factory)
         estimator = self.mean_field(mean_action)
@@ -181,7 +194,7 @@ class Parts:
                 f"{kind}=..., or name it on the command line as {KEYS[kind]}=module:name"
             )
         else:
-            found = import_named(name, KEYS[kind])
+            found = import_part(name, KEYS[kind], _IS_PLAINLY[kind])
         is_module = not isinstance(found, type) and (
             hasattr(found, "forward") or hasattr(found, "layers")
         )
@@ -202,6 +215,25 @@ def own_parts(config: Config, kinds: tuple[str, ...] = tuple(KEYS)) -> dict[str,
     """The names of the config's parts that are the user's code, by kind."""
     names = {kind: _setting(config, KEYS[kind]) for kind in kinds}
     return {kind: name for kind, name in names.items() if is_own(name)}
+
+
+def _with_options(part: Any, options: Mapping[str, Any], kind: str) -> Any:
+    return read_options(part, revealed(options, _OPTIONS[kind]), _OPTIONS[kind])
+
+
+def _is_module_class(found: Any) -> bool:
+    """Whether it is a subclass of torch's `Module` or Keras's `Layer`. Neither is imported."""
+    bases = found.__mro__ if isinstance(found, type) else ()
+    names = {(base.__module__.partition(".")[0], base.__name__) for base in bases}
+    return bool(names & {("torch", "Module"), ("keras", "Layer")})
+
+
+_IS_PLAINLY: dict[str, Callable[[Any], bool]] = {
+    "network": _is_module_class,
+    "loss": lambda found: callable(found) and is_capturable(found),
+    "mean_field": subclass_of(MeanField),
+    "algorithm": subclass_of(Algorithm),
+}
 
 
 def _make_module(make: Callable[[str], Any], backend: str, inputs: Shapes, actions: int) -> Any:

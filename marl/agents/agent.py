@@ -30,6 +30,8 @@ class Agent:
         self._training_inputs = training_inputs
         self.policy, self.experiences = policy, experiences
         self._exploration, self._total_steps = exploration, total_steps
+        is_summed = "summed_reward" in policy.spec.network.quirks
+        self._divides_rewards = experiences[0].is_joint and not is_summed
         self.steps = 0  # where its schedules stand
         self._acted: tuple[TeamView, Decision]
 
@@ -50,6 +52,10 @@ class Agent:
         games = view.scene.games[view.rows]
         advice = "lower learner.reward_scale, or bound the reward"
         _refuse_beyond(self.experiences[0].largest_reward, outcome.rewards, view, "reward", advice)
+        rewards = outcome.rewards
+        if self._divides_rewards and (shared := outcome.shares_reward).any():
+            # A team's reward is the sum of its agents', and must not grow with the number alive.
+            rewards = np.where(shared, rewards / np.bincount(games, shared)[games].clip(1), rewards)
         for index, rows in self._shares(view):
             step = Step(
                 agents=view.keys[rows],
@@ -57,7 +63,7 @@ class Agent:
                 frame=_take(decision.frame, rows),
                 outputs=_take(decision.outputs, rows),
                 action=decision.actions[rows],
-                reward=outcome.rewards[rows],
+                reward=rewards[rows],
                 terminated=outcome.terminated[rows],
                 games=games[rows],
                 members=view.members[rows],

@@ -11,6 +11,7 @@ from marl.core.seeding import CallSeeds
 from marl.envs.teams import TeamSpec, TeamView
 from marl.errors import MarlError, blaming
 from marl.system.imports import import_named
+from marl.system.trust import import_part
 
 Rule = Callable[[np.ndarray, np.ndarray, np.random.Generator], np.ndarray]
 
@@ -25,7 +26,7 @@ def load_script(name: str, team: TeamSpec) -> Policy:
     """A built-in script or the user's function, as a player of that team."""
     if built_in := SCRIPTS.get(name.lower()):
         return import_named(built_in, "script")(team)
-    return Scripted(name, import_named(name, "script"))
+    return Scripted(name, import_part(name, "script"))
 
 
 def _legal(view: TeamView) -> np.ndarray:

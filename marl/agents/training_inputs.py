@@ -1,8 +1,10 @@
 """What training may know of a whole game, and acting may not."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from marl.core.models import TRAINING_INPUTS
 from marl.core.specs import Shapes
@@ -10,10 +12,43 @@ from marl.envs.teams import TeamSpec, TeamView
 from marl.errors import MarlError, suggest
 
 
+class RepeatedRows(NDArrayOperatorsMixin):
+    """Stands for `table[rows]`, which is not made unless all of it is read.
+
+    A global state grows with the team, so a copy for each agent would grow as the team's square.
+    """
+
+    def __init__(self, table: np.ndarray, rows: np.ndarray) -> None:
+        self._table, self._rows = table, rows
+        self.shape, self.dtype = (len(rows), *table.shape[1:]), table.dtype
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return RepeatedRows(self._table, self._rows[index])
+        is_of_rows = isinstance(index, np.ndarray) and index.ndim == 1
+        return self._table[self._rows[index]] if is_of_rows else np.asarray(self)[index]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self._table[self._rows], dtype)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, /, *inputs: Any, **kwargs: Any) -> Any:
+        arrays = (np.asarray(x) if isinstance(x, RepeatedRows) else x for x in inputs)
+        return getattr(ufunc, method)(*arrays, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(np.asarray(self), name)
+
+
 class TrainingInputs:
     """Makes the columns of those names. `state_width` is that of the environment's own state.
 
     Where one policy plays both of two `sides`, each column ends in a 1 for the second side's rows.
+    A joint experience stores one row for a whole team, and so is given `RepeatedRows`.
     """
 
     def __init__(
@@ -22,12 +57,14 @@ class TrainingInputs:
         teams: Sequence[TeamSpec],
         sides: int,
         state_width: Callable[[], int | None],
+        is_joint: bool = False,
     ) -> None:
+        self._is_joint = is_joint
         for name in (name for name in names if name not in TRAINING_INPUTS):
             raise MarlError(
                 f"there is no training input '{name}': {suggest(name, TRAINING_INPUTS)}"
             )
-        is_second = np.array([bool(team.twin) for team in teams], np.float32)
+        is_second = np.array([bool(team.twin) for team in teams])
         self._is_second = is_second if sides > 1 else None
         self._state_width = state_width() if "global_state" in names else None
         joined = sum(
@@ -40,7 +77,7 @@ class TrainingInputs:
         """Each column as [rows, width], at the view's moment."""
         return {name: self._column(name, view) for name in self.shapes}
 
-    def _column(self, name: str, view: TeamView) -> np.ndarray:
+    def _column(self, name: str, view: TeamView) -> Any:
         scene, width = view.scene, self._state_width
         games, rows = np.unique(scene.games[view.rows], return_inverse=True)
         if name == "global_state" and width:
@@ -49,6 +86,8 @@ class TrainingInputs:
                 raise MarlError(f"the environment's state() had {width} numbers, and now has {now}")
         else:
             own = scene.observations(games)
-        if self._is_second is None:
-            return own[rows]
-        return np.column_stack([own[rows], self._is_second[scene.teams[view.rows]]])
+        if self._is_second is not None:
+            sides = np.tile(np.arange(2, dtype=own.dtype), len(own))
+            own = np.column_stack([own.repeat(2, axis=0), sides])
+            rows = 2 * rows + self._is_second[scene.teams[view.rows]]
+        return RepeatedRows(own, rows) if self._is_joint else own[rows]

@@ -28,6 +28,8 @@ class Algorithm(Section):
 
     uses_mean_field: ClassVar[bool] = True
     """Whether the network gets the neighbours' mean action as an input."""
+    is_stochastic: ClassVar[bool] = False
+    """Whether it learns action probabilities, so that by default its policy samples in play too."""
     experience: ClassVar[type[Experience]] = Replay
     """The class that stores transitions and makes training batches from them."""
     training_inputs: ClassVar[tuple[str, ...]] = ()

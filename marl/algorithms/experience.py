@@ -33,7 +33,10 @@ class _StepTuple(NamedTuple):
     action: np.ndarray
     """The action taken: [rows] if Discrete, [rows, choices] or [rows, width] otherwise."""
     reward: np.ndarray
-    """The reward for that action, before `learner.reward_scale`. [rows]."""
+    """The reward for that action, before `learner.reward_scale`. [rows].
+
+    For a joint `Experience`, one reward for a whole game is divided among the team's rows.
+    """
     terminated: np.ndarray
     """Whether the agent died, so that nothing is bootstrapped. A time limit is False. [rows]."""
 

@@ -11,6 +11,8 @@ from marl.algorithms import Algorithm, Columns, LearnerConfig, Loss, backend_mod
 class MeanFieldActorCritic(Algorithm):
     """MF-AC: an actor π(a | s) and a critic Q(s, a, ā) of the mean action ā, from replay."""
 
+    is_stochastic: ClassVar[bool] = True
+
     def actor_outputs(self, actions: int) -> dict[str, int]:
         return {"logits": actions}
 

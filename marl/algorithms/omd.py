@@ -64,7 +64,6 @@ class OnlineMirrorDescent(OnPolicy):
         "network.view_layers": [64],
         "network.mean_layers": [16],
         "network.head_layers": [64],
-        "play.temperature": 1.0,
         "learner.gamma": 1.0,
         "learner.batch_size": 1024,
     }

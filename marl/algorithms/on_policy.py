@@ -33,6 +33,7 @@ class OnPolicy(Algorithm):
     It has their outputs, their settings and their way of acting. A subclass defines `loss`.
     """
 
+    is_stochastic: ClassVar[bool] = True
     experience: ClassVar[type[Experience]] = Rollouts
     spaces: ClassVar[tuple[Kind, ...]] = ("Discrete", "MultiDiscrete", "Box")
     defaults: ClassVar[Mapping[str, Any]] = {

@@ -46,6 +46,7 @@ class MeanFieldSAC(Algorithm):
     The actor is a Gaussian squashed by tanh, and the temperature is learned.
     """
 
+    is_stochastic: ClassVar[bool] = True
     experience: ClassVar[type[Experience]] = NoisyReplay
     spaces: ClassVar[tuple[Kind, ...]] = ("Box",)
     defaults: ClassVar[Mapping[str, Any]] = {

@@ -18,14 +18,16 @@ from marl.analysis.labels import Labels, assign_labels
 from marl.analysis.logged import LoggedRun, Runs, open_runs
 from marl.analysis.naming import differing_keys
 from marl.analysis.rankings import plot_comparison
+from marl.analysis.selection import TOURNAMENT, default_metric, finished_runs
+from marl.core.metrics import SIGNS, direction_of
 from marl.errors import MarlError
 from marl.evaluation.contestants import OpenRun
 from marl.evaluation.matches import Evaluator
 from marl.evaluation.scores import GAMES, Record, duel
 from marl.evaluation.tournament import require_sides
 from marl.runs.folder import PathLike
+from marl.system.sources import is_same_source
 
-TOURNAMENT = "tournament"
 ONE_SEED = "a single seed cannot show how much runs vary"
 NO_SPREAD = "all seeds agree, so the interval has no width; a rarer outcome may have been missed"
 
@@ -43,35 +45,46 @@ def compare(
     runs: Runs,
     metric: str | Callable[[Path], float] | None = None,
     *,
+    direction: str | None = None,
     games: int | None = None,
     out: PathLike | None = None,
     csv: PathLike | None = None,
     labels: Labels | None = None,
     size: Size | None = None,
     progress: bool = False,
+    trust: bool = False,
 ) -> Record:
     """Compare groups of runs that differ only in their seeds, as `marl compare --json` does.
 
     A run's value is the last that it logged of `metric`, or what `metric(run)` returns. With
     "tournament" it is its score against the other groups' runs, in `games` games against each.
+    By default it is the evaluated score, or else a tournament's for self-play, or else the return.
+    `direction` is "max" or "min". By default, lower is better for a loss, an error, a cost, a
+    regret and exploitability. Unfinished runs are left out.
     Values from several games are normalised by game and then pooled.
     `out` is an image to draw, `size` its width and height in inches, and `csv` a file for the
     numbers in it. `labels` renames the settings, as for `plot`.
     """
     check_figure(out, size)
-    if games is not None and (metric != TOURNAMENT or games < 1):
-        raise MarlError(f"games goes with the metric {TOURNAMENT}, and is at least 1")
+    if direction not in (None, *SIGNS):
+        raise MarlError(f"direction is 'max' or 'min', not {direction!r}")
     listed = open_runs(runs)
     for run in listed:
         if Path(run.folder) != run.path:
             raise MarlError(
                 f"compare takes whole runs, and {run.folder} is a checkpoint; try a tournament"
             )
-    settings = group(listed)
+    finished, notes = finished_runs(listed)
+    settings = group(finished)
+    if metric is None:
+        metric, remarks = default_metric(settings)
+        notes += remarks
+    if games is not None and (metric != TOURNAMENT or games < 1):
+        raise MarlError(f"games goes with the metric {TOURNAMENT}, and is at least 1")
     if metric == TOURNAMENT:
         names = _labels(labels, settings, listed)
-        heading: Record = {"metric": metric, "normalisation": None, "notes": []}
-        scores = _tournament(settings, games or GAMES, progress)
+        heading: Record = {"metric": metric, "normalisation": None, "notes": notes}
+        scores = _tournament(settings, games or GAMES, progress, trust)
     else:
         metric, values = _measure(settings, metric)
         pooled = pool_games(_having(settings, values))
@@ -80,13 +93,16 @@ def compare(
         heading = {
             "metric": metric,
             "normalisation": {"method": "min-max", "ranges": ranges} if pooled else None,
-            "notes": _notes(settings, pooled),
+            "notes": notes + _notes(settings, pooled),
         }
         scores = _score(pooled or settings, values, ranges)
+    direction = direction or direction_of(heading["metric"])
     result = heading | {
+        "direction": direction,
         "settings": [_describe(names[own], own, scores[own]) for own in scores],
         "beats": [
-            {"setting": names[ours], "other": names[theirs], **_beats(scores[ours], scores[theirs])}
+            {"setting": names[ours], "other": names[theirs]}
+            | _beats(scores[ours], scores[theirs], SIGNS[direction])
             for ours, theirs in permutations(scores, 2)
             if scores[ours].games.keys() == scores[theirs].games.keys()
         ],
@@ -121,8 +137,8 @@ def _describe(label: str, setting: Setting, scores: _Scores) -> Record:
     }
 
 
-def _beats(ours: _Scores, theirs: _Scores) -> Record:
-    pairs = [(values, theirs.games[game]) for game, values in ours.games.items()]
+def _beats(ours: _Scores, theirs: _Scores, sign: int) -> Record:
+    pairs = [(sign * values, sign * theirs.games[game]) for game, values in ours.games.items()]
     chance = float(np.mean([statistics.chance_of_beating(*pair) for pair in pairs]))
     if ours.interval is None or theirs.interval is None:
         return {"probability": chance, "interval": None, "note": ONE_SEED}
@@ -206,15 +222,20 @@ def _notes(settings: Sequence[Setting], pooled: Sequence[Setting] | None) -> lis
     varied = {key for part in games.values() for key in differing_keys([s.runs[0] for s in part])}
     if keys := sorted(key for key in varied if key.startswith("env.") and key != "env.games"):
         notes.append(f"the settings differ in {', '.join(keys)}, which may change the scale")
+    pairs = combinations([own.runs[0] for own in settings], 2)
+    if any(a.settings == b.settings and not is_same_source(a.sources, b.sources) for a, b in pairs):
+        notes.append("the game or a part was edited between runs, so those runs are kept apart")
     return notes
 
 
-def _tournament(settings: Sequence[Setting], games: int, progress: bool) -> dict[Setting, _Scores]:
+def _tournament(
+    settings: Sequence[Setting], games: int, progress: bool, trust: bool
+) -> dict[Setting, _Scores]:
     """Every run plays in the first one's game. The opponents' seeds count in the intervals too."""
     if len(settings) < 2:
         raise MarlError("a tournament needs runs of two settings or more")
     first = settings[0].runs[0]
-    host, tables = OpenRun(first.folder), {own: list[np.ndarray]() for own in settings}
+    host, tables = OpenRun(first.folder, trust=trust), {own: list[np.ndarray]() for own in settings}
     with Evaluator(host, 0, progress=progress) as evaluator:
         require_sides(evaluator)
         players = {own: [host.contestant(run.path) for run in own.runs] for own in settings}

@@ -12,6 +12,8 @@ from marl.errors import MarlError
 from marl.runs.folder import CONFIG, PathLike, RunFolder
 from marl.runs.metrics import read_metrics
 from marl.runs.policies import SavedPolicies
+from marl.system.fingerprints import checksum_in
+from marl.system.sources import is_same_source
 
 Runs = PathLike | Sequence[PathLike]
 RETURN = "return/"  # and then a team's name
@@ -24,13 +26,14 @@ class LoggedRun:
         self.folder, self.path, self.source = folder, folder.path, source
         self.config, self.code = folder.read_config(), folder.read_code()
         self.settings = deciding_settings(self.config) | self.code
+        self.sources = folder.read_sources()
         self.seed = self.settings.pop("seed")
         self.place, self.lines = folder.read_place(), read_metrics(folder.path)
         self.metrics = dict.fromkeys(name for line in self.lines for name in line)
         self.teams = [name.removeprefix(RETURN) for name in self.metrics if name.startswith(RETURN)]
         # What code chose is in no config, but much of it shows in the teams and the weights.
         self.sizes, self.spaces, self.shapes = "", list[object](), list[tuple[int, ...]]()
-        trained = list[str]()
+        trained, self.is_self_play = list[str](), False
         with suppress(MarlError):  # an auction, or no checkpoint yet
             saved = SavedPolicies.load(folder)
             self.sizes = ", ".join(f"{len(team.agents)} of {team.name}" for team in saved.teams)
@@ -38,6 +41,9 @@ class LoggedRun:
             networks = [own for policy in saved.policies.values() for own in policy.weights]
             self.shapes = sorted(array.shape for own in networks for array in own.values())
             trained = [team for team in self.teams if team in saved.policies]
+            teams = [self.config.teams.get(team.name, TeamConfig()) for team in saved.teams]
+            has_sides = len(teams) == 2 and any(team.twin for team in saved.teams)
+            self.is_self_play = has_sides and all(team.learns for team in teams)
         self.learners = trained or self._teams_with_losses()  # of twins in self-play, the first
 
     @property
@@ -52,7 +58,21 @@ class LoggedRun:
         """Whether the two could be seeds of one setting."""
         ours, theirs = ((run.sizes, run.spaces, run.shapes) for run in (self, other))
         is_unknown = not (self.sizes and other.sizes)
-        return self.settings == other.settings and (ours == theirs or is_unknown)
+        is_same_code = is_same_source(self.sources, other.sources)
+        return is_same_code and self._identity == other._identity and (ours == theirs or is_unknown)
+
+    @property
+    def progress(self) -> float:
+        """The fraction of its steps that it has taken. A policy saved without metrics has all."""
+        saved = self.folder.checkpoints.newest_steps()
+        if saved and not self.lines:
+            return 1.0
+        logged = self.lines[-1]["steps"] if self.lines else 0
+        return min(1.0, max(logged, saved) / self.config.steps)
+
+    @property
+    def _identity(self) -> dict[str, str]:
+        return self.settings | {key: checksum_in(name) for key, name in self.code.items()}
 
     def repeats(self, other: "LoggedRun") -> bool:
         """Whether it has the other's seed and, but for the time taken, its metrics."""

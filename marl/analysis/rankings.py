@@ -43,6 +43,7 @@ def _comparison_figure(result: Record, size: Size | None) -> Figure:
         (p["setting"], p["other"]): p["probability"] for p in result["beats"] if p["interval"]
     }
     metric, texts = result["metric"] + ", normalised by game" * bool(result["normalisation"]), []
+    metric += ", lower is better" if result["direction"] == "min" else ""
     for (left, right), settings in zip(panels, games.values(), strict=True):
         places = range(1, len(settings) + 1)
         names = [

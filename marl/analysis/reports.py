@@ -2,6 +2,7 @@
 
 from itertools import combinations
 
+from marl.core.metrics import SIGNS
 from marl.evaluation.scores import Record
 
 
@@ -22,6 +23,12 @@ def describe_gains(result: Record) -> str:
         figure = f"{own['exploitability']:.3g}"
         if result["method"] == "exact":
             figure += f", exact for an infinite crowd; uniform play's is {own['uniform']:.3g}"
+        elif not own["conclusive"]:
+            figure = (
+                f"inconclusive: a best response that learned for {own['reply_steps']:,} steps "
+                f"gained {own['gain']:.3g} (95% interval {{:.3g}} to {{:.3g}}) over "
+                f"{own['games']:,} games. The lower bound is 0, and the truth may be far higher"
+            ).format(*own["interval"])
         else:
             figure = (
                 f"at least {figure} (95% interval {{:.3g}} to {{:.3g}}). It is a lower bound: one "
@@ -103,7 +110,8 @@ def ranked(result: Record) -> dict[str, list[Record]]:
     games: dict[str, list[Record]] = {}
     for own in result["settings"]:
         games.setdefault(", ".join(sorted(own["games"])), []).append(own)
-    return {game: sorted(own, key=lambda s: -s["iqm"]) for game, own in games.items()}
+    sign = -SIGNS[result["direction"]]
+    return {game: sorted(own, key=lambda s: sign * s["iqm"]) for game, own in games.items()}
 
 
 def describe_comparison(result: Record) -> str:
@@ -124,7 +132,8 @@ def describe_comparison(result: Record) -> str:
             figures = f"{own['iqm']:.4g}{interval}, n={len(own['runs'])}"
             lines.append(f"  {own['label']:{width}}  {figures}{meant}")
     beats = {(pair["setting"], pair["other"]): pair for pair in result["beats"]}
-    lines += ["The probability that a run of one has the higher value:"] * bool(beats)
+    better = "higher" if result["direction"] == "max" else "lower"
+    lines += [f"The probability that a run of one has the {better} value:"] * bool(beats)
     for settings in games.values():
         for ours, theirs in combinations([own["label"] for own in settings], 2):
             pair = beats[ours, theirs]

@@ -37,7 +37,7 @@ REACH = 10  # in units of 1 / beta: an option further behind the best weighs und
 
 
 class AuctionTask:
-    advice = ""
+    advice = made = ""
 
     def __init__(self, config: Config, is_resumed: bool) -> None:
         self._config, self.device = config, config.fastest_device

@@ -7,7 +7,7 @@ import numpy as np
 
 from marl.config.auction import AuctionConfig
 from marl.errors import MarlError, blaming
-from marl.system.imports import import_named
+from marl.system.trust import import_part
 
 Sampler = Callable[[np.random.Generator, int, int], np.ndarray]
 
@@ -77,7 +77,7 @@ def make_valuations(config: AuctionConfig) -> Valuations:
 
 def _from_sampler(name: str, items: int) -> Valuations:
     """`sampler(rng, count, items)` gives a column for each item, or for each bit mask."""
-    sampler: Sampler = import_named(name, "auction.valuations")
+    sampler: Sampler = import_part(name, "auction.valuations")
 
     def draw(rng: np.random.Generator, count: int) -> np.ndarray:
         with blaming(name):

@@ -5,12 +5,11 @@ import signal
 import sys
 import warnings
 from collections.abc import Sequence
-from contextlib import nullcontext
 
 from marl.cli.arguments import parse
 from marl.cli.commands import COMMANDS
 from marl.errors import MarlError, Stopped, say
-from marl.process import forgiving_output, own_process
+from marl.process import guarded_output, own_process
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -18,10 +17,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = parse(argv)
     is_long = arguments.command in ("train", "resume", "sweep")  # their work outweighs output
     try:
-        with warnings.catch_warnings(), forgiving_output() if is_long else nullcontext():
+        with warnings.catch_warnings(), guarded_output(is_forgiving=is_long):
             warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
             COMMANDS[arguments.command](arguments)
-        if not is_long:
             sys.stdout.flush()
     except BrokenPipeError:  # the reader left, as `head` does
         return 1

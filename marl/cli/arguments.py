@@ -30,6 +30,12 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--backend": {"help": "torch or tensorflow"},
     "--device": {"help": "cpu, gpu or auto (default: cpu if the run was set to it, else auto)"},
     "--no-score": {"action": "store_true", "help": "do not score the run at the end"},
+    "--trust": {"action": "store_true", "help": "import and call whatever code the runs name"},
+    "--direction": {"choices": ("max", "min"), "help": "which is better (default: by its name)"},
+    "--accept-changes": {
+        "action": "store_true",
+        "help": "resume though the game or a part has changed, or the game's state is lost",
+    },
     "--team": {"help": "the team that the run plays; the opponent plays the others"},
     "--seed": {"type": _whole_number, "help": "fixes every random choice"},
     "--steps": {"type": _whole_number, "help": "the run's total of actions by learning agents"},
@@ -77,26 +83,32 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
                 command.epilog = "key.path=value changes a setting, anywhere on the line."
                 command.set_defaults(overrides=[])
             else:
-                command.add_argument(name, **_OPTIONS[name] | changes.get(name.lstrip("-"), {}))
+                command.add_argument(
+                    name, **_OPTIONS[name] | changes.get(name.lstrip("-").replace("-", "_"), {})
+                )
 
     seed, needed = {"default": 0}, {"required": True}
-    add("train", "train a new run", "config --backend --seed --steps --out --no-score key=value")
+    add(
+        "train",
+        "train a new run",
+        "config --backend --seed --steps --out --no-score --trust key=value",
+    )
     add(
         "resume",
         "carry on from a run's last checkpoint",
-        "run --backend --steps --replicas --no-score",
+        "run --backend --steps --replicas --no-score --trust --accept-changes",
     )
     add(
         "evaluate",
         "score a run",
-        "run --against --games --seed --backend --device --json --agent-returns key=value",
+        "run --against --games --seed --backend --device --json --agent-returns --trust key=value",
         against={"nargs": "+", "action": "extend"},
         seed=seed,
     )
     add(
         "exploit",
         "measure how far a run is from an equilibrium",
-        "run --team --method --steps --games --seed --backend --device --json key=value",
+        "run --team --method --steps --games --seed --backend --device --json --trust key=value",
         team={"help": "whose agent deviates (default: each team that learned, in turn)"},
         steps={"help": "for which a reply learns (300,000)"},
         games={"help": "in which it is scored (default: half as many as it learned in)"},
@@ -105,7 +117,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     add(
         "render",
         "record one game as a GIF",
-        "run --against --team --seed --backend --device --out key=value",
+        "run --against --team --seed --backend --device --out --trust key=value",
         against={"help": "random, rush, champion, module:function or a run folder"},
         seed=seed,
         out=needed,
@@ -113,30 +125,32 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     add(
         "export",
         "write a policy as an ONNX graph",
-        "run --team --out key=value",
+        "run --team --out --trust key=value",
         team={"help": "whose policy, if the run learned several"},
         out=needed,
     )
     add(
         "tournament",
         "play runs against each other on both sides",
-        "runs --games --seed --backend --device --json --out key=value",
+        "runs --games --seed --backend --device --json --out --trust key=value",
         seed=seed,
         out={"help": "where to draw the heat map, if anywhere"},
     )
     add(
         "sweep",
         "train a grid, such as key=a,b, over seeds; run it again to carry on",
-        "config --seeds --jobs --on --resources --backend --seed --steps --out key=value",
+        "config --seeds --jobs --on --resources --backend --seed --steps --out --trust "
+        "--accept-changes key=value",
+        accept_changes={"help": "resume runs even if their games' state is lost"},
         out=needed,
     )
     several = {"help": "run folders, or a sweep's"}
     add(
         "compare",
         "say which setting is better, over seeds",
-        "runs --metric --games --labels --rename --size --json --out --csv",
+        "runs --metric --direction --games --labels --rename --size --json --out --csv --trust",
         runs=several,
-        metric={"help": "a name in metrics.jsonl (default: the learners' return), or tournament"},
+        metric={"help": "a name in metrics.jsonl (default: the evaluated score), or tournament"},
         out={"help": "where to draw it, if anywhere"},
     )
     add(
@@ -166,7 +180,8 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
 
 
 def _is_override(before: str, word: str) -> bool:
-    """key.path=value, unless it is a path that happens to hold an equals sign."""
-    key, equals, _ = word.partition("=")
-    is_key = bool(equals) and not key.startswith("-") and "/" not in key
-    return is_key and before != "--out" and not Path(word[:255]).exists()
+    if "=" not in word or word.startswith("-") or before == "--out":
+        return False
+    from marl.config.loading import is_override
+
+    return is_override(word)

@@ -19,14 +19,16 @@ Arguments = argparse.Namespace
 def _train(arguments: Arguments) -> None:
     if not (arguments.config or arguments.overrides):
         raise MarlError("name a preset (`marl config` lists them), a YAML file, or env.id=GAME")
-    _conclude(marl.train(_load(arguments), arguments.out), arguments)
+    run = marl.train(_load(arguments), arguments.out, trust=arguments.trust)
+    _conclude(run, arguments, trust=True)  # its names are the caller's own
 
 
 def _resume(arguments: Arguments) -> None:
-    _conclude(marl.resume(arguments.run, **_pick(arguments, "backend steps replicas")), arguments)
+    run = marl.resume(**_pick(arguments, "run backend steps replicas trust accept_changes"))
+    _conclude(run, arguments, arguments.trust)
 
 
-def _conclude(run: Path, arguments: Arguments) -> None:
+def _conclude(run: Path, arguments: Arguments, trust: bool) -> None:
     from marl.analysis.reports import describe_evaluation, describe_gains
     from marl.equilibria.exact import NotExactError
     from marl.evaluation.contestants import OpenRun
@@ -36,14 +38,14 @@ def _conclude(run: Path, arguments: Arguments) -> None:
     if not is_first_process():
         return
     print(f"Saved in {run}", flush=True)
-    scorer = scorer_of(OpenRun(run), seed=0, progress=True)
+    scorer = scorer_of(OpenRun(run, trust=trust), seed=0, progress=True)
     if not arguments.no_score:
         print("Scoring it (--no-score skips this)", flush=True)
         try:
             print(describe_evaluation(scorer.score(["random"], scorer.quick_games)))
             if scorer.has_model:
                 with suppress(NotExactError):
-                    print(describe_gains(marl.exploit(run, method="exact")))
+                    print(describe_gains(marl.exploit(run, method="exact", trust=trust)))
         except MarlError as error:  # the training itself has succeeded
             say(f"marl: warning: the run could not be scored: {error}")
             return
@@ -63,7 +65,7 @@ def _pick(arguments: Arguments, names: str) -> dict[str, Any]:
 
 def _play_options(arguments: Arguments) -> dict[str, Any]:
     progress = not getattr(arguments, "json", False)
-    return _pick(arguments, "seed backend device overrides") | {"progress": progress}
+    return _pick(arguments, "seed backend device overrides trust") | {"progress": progress}
 
 
 def _evaluate(arguments: Arguments) -> None:
@@ -100,7 +102,7 @@ def _render(arguments: Arguments) -> None:
 
 
 def _export(arguments: Arguments) -> None:
-    print(f"Wrote {marl.export(**_pick(arguments, 'run out team overrides'))}")
+    print(f"Wrote {marl.export(**_pick(arguments, 'run out team overrides trust'))}")
 
 
 def _tournament(arguments: Arguments) -> None:
@@ -140,7 +142,8 @@ def _sweep(arguments: Arguments) -> None:
     resources = read_text(arguments.resources or "{}", "--resources")
     if not isinstance(resources, dict):
         raise MarlError("--resources must be like '{timeout_min: 60, slurm_partition: cpu}'")
-    grid, options = read_grid([*arguments.overrides, *_flags(arguments)]), "out seeds jobs on"
+    grid = read_grid([*arguments.overrides, *_flags(arguments)])
+    options = "out seeds jobs on trust accept_changes"
     # A scheduler's SIGTERM lets the runs save, as Ctrl-C does.
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
@@ -153,17 +156,18 @@ def _sweep(arguments: Arguments) -> None:
 def _compare(arguments: Arguments) -> None:
     from marl.analysis.reports import describe_comparison
 
-    options = _pick(arguments, "runs metric games out size csv") | {"labels": _labels(arguments)}
+    options = _pick(arguments, "runs metric direction games out size csv trust")
+    options["labels"] = _labels(arguments)
     _report(
         arguments, lambda: marl.compare(progress=not arguments.json, **options), describe_comparison
     )
 
 
 def _config(arguments: Arguments) -> None:
-    from marl.config.loading import dump_config, presets
+    from marl.config.loading import dump_config, presets, without_secrets
 
     if arguments.config or arguments.overrides:
-        print(dump_config(_load(arguments)), end="")
+        print(dump_config(without_secrets(_load(arguments))), end="")
         return
     for name, path in presets().items():
         summary = path.read_text(encoding="utf-8").splitlines()[0].removeprefix("# ")

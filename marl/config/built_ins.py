@@ -17,6 +17,7 @@ ALGORITHMS = {
     "omd": "marl.algorithms:OnlineMirrorDescent",
 }
 DEFAULT_ALGORITHM = "mfq"
+MODELLED_ALGORITHM = "omd"  # the default in a MeanFieldGame
 REPLY = "mfppo"  # learns best replies, since it takes any actions and any units of reward
 AUCTION = "fpi"  # a seller and her buyers, in place of agents in a game
 ESTIMATORS = {
@@ -54,8 +55,13 @@ BATCHED_GAMES = {
     "ising": "marl.envs:BatchedIsing",
     "squeeze": "marl.envs:BatchedSqueeze",
 }
-# For an env.id of LIBRARY:GAME, what is called with GAME.
-LIBRARIES = {"vmas": "marl.envs.vmas:Vmas", "gymnasium": "marl.envs.tuples:make"}
+# The episode lengths that BenchMARL gives VMAS's scenarios, many of which have no end of their own.
+VMAS_STEPS = 100
+VMAS_LONGER_STEPS = {
+    **dict.fromkeys(("football", "passage", "ball_passage"), 500),
+    **dict.fromkeys(("joint_passage", "joint_passage_size"), 500),
+    "multi_give_way": 200,
+}
 SCRIPTS = {"random": "marl.agents.scripted:Random", "rush": "marl.envs.magent.rush:Rush"}
 CHAMPION = "champion"
 

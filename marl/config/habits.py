@@ -35,11 +35,12 @@ def carry_over(layer: Leaves, old: Any, new: Any, is_preset: bool = False) -> Le
     """What stays of settings that were written for the algorithm `old`."""
     is_alike = old is not None and (old.defaults, old.unread) == (new.defaults, new.unread)
     foreign = getattr(old, "model_fields", {}).keys() - new.model_fields.keys()
+    has_own_play = new.is_stochastic and not (is_alike and old.is_stochastic)
     kept, lost = {}, []
     for path, value in layer.items():
         is_foreign = path[0] == "options" and path[1:] and plain_word(path[1]) in foreign
         is_tuning = is_preset and not is_alike and path[0] in _TUNED and path != _KEPT
-        if is_foreign or is_tuning:
+        if is_foreign or is_tuning or (is_preset and has_own_play and path[0] == "play"):
             continue
         if not is_alike and is_under(path, new.unread):
             lost.append(".".join(path))

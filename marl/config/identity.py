@@ -7,6 +7,7 @@ from typing import Any
 from marl.config.built_ins import ALGORITHMS, CHAMPION, ESTIMATORS, GAMES, SCRIPTS, short_name
 from marl.config.keys import assignments
 from marl.config.schema import Config
+from marl.system.secrets import hidden
 
 # These change a run's speed and records, and its result by no more than rounding.
 _INCIDENTAL = {
@@ -20,7 +21,7 @@ _PLAYERS = ("init", "evaluation.against", "self_play.rivals")
 def deciding_settings(config: Config, also: Set[str] = frozenset()) -> dict[str, str]:
     """The settings that a run's result depends on, and those `also`, by dotted key, as text."""
     settings, left_out = {}, _INCIDENTAL - also
-    for path, value in assignments(config.model_dump(), None, ()):
+    for path, value in assignments(hidden(config.model_dump()), None, ()):
         key, is_team = ".".join(path), path[0] == "teams"
         if value is not None and key in _CODE:
             value = short_name(value, _CODE[key])
@@ -37,3 +38,13 @@ def _player(name: Any) -> Any:
         return tuple(map(_player, name))
     word = name.strip().lower()
     return word if word in (*SCRIPTS, CHAMPION, "learn") else os.path.normpath(name)
+
+
+def names_other_runs(config: Config) -> bool:
+    """Whether any team, rival or opponent of its evaluations may be played by another run."""
+    teams = (team.play for team in config.teams.values())
+    players = (*teams, *config.self_play.rivals, config.evaluation.against)
+    return any(
+        _player(name) not in (*SCRIPTS, "learn") and os.path.exists(os.path.expanduser(name))
+        for name in players
+    )

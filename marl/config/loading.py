@@ -18,8 +18,9 @@ from marl.config.reader import read_file, read_text, write_text
 from marl.config.schema import Config
 from marl.config.section import Section, plain_word
 from marl.errors import MarlError, suggest
+from marl.system.secrets import hidden
 
-ALGORITHM = ("algorithm",)
+ALGORITHM, PLAY_TEMPERATURE = ("algorithm",), ("play", "temperature")
 MARKER = "run.json"  # beside the config of a run
 _Section = TypeVar("_Section", bound=Section)
 
@@ -39,8 +40,23 @@ def load_config(
 
     `overrides` are written as on the command line ("learner.gamma=0.9"). `settings` are Python
     values (seed=3, learner={"gamma": 0.9}), and a dict changes only the keys that it names.
+    As on the command line, the source may be left out.
     """
+    if isinstance(source, str) and is_override(source):
+        return resolve(None, (source, *overrides), settings)
     return resolve(source, overrides, settings)
+
+
+def is_override(word: str) -> bool:
+    """Whether it is key.path=value, and not a path that happens to hold an equals sign."""
+    key, equals, _ = word.partition("=")
+    return bool(equals) and "/" not in key and not os.path.exists(word)
+
+
+def without_secrets(config: Config) -> Config:
+    """The config as it may be saved, printed or sent to a tracker."""
+    settings = config.model_dump()
+    return config if hidden(settings) == settings else Config.model_validate(hidden(settings))
 
 
 def resolve(
@@ -63,20 +79,36 @@ def resolve(
         config = _build(
             {}, _leaves_of(source) if isinstance(source, Config) else origin.file, *changes
         )
+        layers = [*origin.changes, *changes]
+        sets_play = origin.sets_play or any(PLAY_TEMPERATURE in layer for layer in layers)
     else:
         file, earlier = origin.file, list(origin.changes)
         if written_for != name:
             file = carry_over(file, find_algorithm(written_for, {}, True), new, origin.is_preset)
         earlier = [carry_over(layer, find_algorithm(was, {}, True), new) for layer in earlier]
         special = map(_leaves, settings_for(origin.special or {}, name))
-        config = _build(_leaves(new.defaults), file, *special, *earlier, *changes)
-    if not is_saved:
-        if new:
-            refuse_unread(config, new)
-        config._origin = replace(
-            origin, changes=(*origin.changes, *changes), result=_leaves_of(config)
-        )
+        layers = [_leaves(new.defaults), file, *special, *earlier, *changes]
+        config = _build(*layers)
+        sets_play = any(PLAY_TEMPERATURE in layer for layer in layers)
+    if is_saved:
+        config._origin = Origin(sets_play=True)
+        return config
+    if new:
+        refuse_unread(config, new)
+    if new and new.is_stochastic and not sets_play:
+        config = _playing_as_trained(config)
+    config._origin = replace(
+        origin, changes=(*origin.changes, *changes), result=_leaves_of(config), sets_play=sets_play
+    )
     return config
+
+
+def _playing_as_trained(config: Config) -> Config:
+    """A stochastic policy is what it samples in training. Its greedy actions are another policy."""
+    if config.exploration.strategy != "boltzmann":
+        return config
+    play = config.play.model_copy(update={"temperature": config.exploration.temperature.end})
+    return config.model_copy(update={"play": play})
 
 
 def origin_of(source: str | os.PathLike[str] | Config | Origin | None) -> Origin:
@@ -87,8 +119,8 @@ def origin_of(source: str | os.PathLike[str] | Config | Origin | None) -> Origin
         origin = source._origin
         result = origin.result or _leaves_of(_defaults(find_algorithm(source.algorithm, {}, False)))
         since = {path: x for path, x in _leaves_of(source).items() if result.get(path, ...) != x}
-        if origin.result is None:  # a width that it states is given, even if it is the default
-            since |= _leaves({"network": source.network.model_dump(exclude_unset=True)})
+        if origin.result is None:  # what it states here is given, even if it is the default
+            since |= _leaves(source.model_dump(include={"network", "play"}, exclude_unset=True))
         return replace(origin, changes=(*origin.changes, since))
     if source is None:
         return Origin()

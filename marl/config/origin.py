@@ -16,3 +16,4 @@ class Origin:
     special: Any = field(default=None, compare=False)  # the file's `for_algorithm`
     changes: tuple[Leaves, ...] = field(default=(), compare=False)
     result: Leaves | None = field(default=None, compare=False)  # what all that came to
+    sets_play: bool = field(default=False, compare=False)  # whether `play.temperature` was given

@@ -1,12 +1,22 @@
 """Names and averages the metrics that a run logs."""
 
 import math
+import re
 import warnings
 from collections.abc import Mapping
 from typing import Any
 
 MAX_FIGURES = 10_000  # names in one line
 TOTAL_RETURN = "total_return"  # of the teams that learn, logged where there are several
+SCORE, EXPLOITABILITY = "evaluation/score", "evaluation/exploitability"
+SIGNS = {"max": 1, "min": -1}  # by a metric's direction, what makes its better values the higher
+_COSTS = {"exploitability", "loss", "error", "regret", "cost", "seconds"}
+
+
+def direction_of(metric: str) -> str:
+    """Whether a metric is better at its "max" or, if its name says so as a loss's does, "min"."""
+    is_return = "return" in metric.split("/")[:2]  # a team may have any name
+    return "min" if _COSTS.intersection(re.split("[/_]", metric)) and not is_return else "max"
 
 
 def episode_figures(

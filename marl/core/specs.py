@@ -26,12 +26,18 @@ MOMENTS = ("adam_mean", "adam_variance")
 ESTIMATOR = "mean_field/"  # begins the names of an estimator's weights
 STATISTICS = "statistics"  # the same, for those that a batch sets and no gradient moves
 MAX_STANDARDISED = 10.0
-# Faults that a run from before format 3 was trained with, and so keeps.
-Quirk = Literal[
+# Faults that a run of an earlier format was trained with, and so keeps.
+QuirkBefore3 = Literal[
     "raw_actions",  # a Box's mean action reaches the network in the Box's own units
     "variance_floor",  # a running variance is at least 1e-8, whatever the units
     "plain_module",  # a user's module has no frozen layers, penalties or constraints
 ]
+QuirkBefore4 = Literal[
+    "summed_reward",  # a team's reward is one for a whole game, times the number of agents alive
+    "dropped_mask",  # one action mask for all agents is not read
+    "default_crowd",  # a MeanFieldGame has the default number of agents, whatever its class says
+]
+Quirk = Literal[QuirkBefore3, QuirkBefore4]
 
 
 @dataclass(frozen=True, kw_only=True)

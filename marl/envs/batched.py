@@ -33,7 +33,8 @@ class BatchedEnv:
     teams: Mapping[str, Team]
     """Each team, by name. Its agents are called NAME_0, NAME_1 and so on."""
     independent_games: bool = False
-    """Whether each game follows from its own seed and actions alone, so workers may share them."""
+    """Whether each episode follows from its own seed and actions alone, and so may be stepped in a
+    worker. A PettingZoo environment may have the same attribute."""
 
     def reset(self, games: np.ndarray, seeds: np.ndarray) -> Mapping[str, Mapping[str, Any]]:
         """Start a new episode in each of those games, from its seed.
@@ -79,5 +80,5 @@ class BatchedEnv:
 
 def defines(env: BatchedEnv, method: str) -> bool:
     """Whether a simulator has its own version of one of the optional methods."""
-    own = getattr(env, method, None)
-    return own is not None and getattr(own, "__func__", own) is not getattr(BatchedEnv, method)
+    own = getattr(env, method, None)  # an attribute of that name, such as an array, is no method
+    return callable(own) and getattr(own, "__func__", own) is not getattr(BatchedEnv, method)

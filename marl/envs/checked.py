@@ -21,6 +21,7 @@ class TeamArrays(TypedDict):
     reward: np.ndarray  # 0 for the others
     terminated: np.ndarray
     truncated: np.ndarray
+    shares_reward: np.ndarray  # whose reward is one number for its whole game
     legal: NotRequired[np.ndarray]
 
 
@@ -37,6 +38,7 @@ def blank_arrays(teams: Sequence[TeamSpec], games: int) -> Arrays:
             reward=np.zeros(shape),
             terminated=np.zeros(shape, bool),
             truncated=np.zeros(shape, bool),
+            shares_reward=np.zeros(shape, bool),
         )
         if team.has_masks:
             own["legal"] = np.zeros((*shape, team.actions), bool)
@@ -109,3 +111,17 @@ class CheckedEnv(BatchedEnv):
     def get_state(self) -> list[State]:
         """One state for each share."""
         raise NotImplementedError
+
+    def snapshots(self) -> list[State | None]:
+        """For each game that is restored by its actions, what its own `get_state` gave, if any.
+
+        That is its state `before` the latest reset, and `now`.
+        """
+        return [None] * self.games
+
+    def restore(self, states: Sequence[Any]) -> None:
+        """Give each game's own `set_state` its entry, unless that is None."""
+
+    def variables(self) -> dict[str, list[int]]:
+        """By name, checksums of the variables that the games' code reads and nothing saves."""
+        return {}

@@ -1,11 +1,9 @@
-"""From `env.id`, or a factory, to a simulator that can be stepped."""
+"""From a factory to a simulator that can be stepped."""
 
-import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
-from types import ModuleType
 from typing import Any, Self
 
 import gymnasium
@@ -13,13 +11,15 @@ import numpy as np
 from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.utils.conversions import aec_to_parallel
 
-from marl.config.built_ins import BATCHED_GAMES, GAMES, LIBRARIES, MAGENT_GAMES, short_name
 from marl.config.schema import EnvConfig, TeamConfig
+from marl.core.specs import Quirk
 from marl.envs.arrays.games import ArrayGames
 from marl.envs.arrays.layout import Layout, describe
 from marl.envs.batched import BatchedEnv
 from marl.envs.checked import CheckedEnv
-from marl.envs.games.modelled import Model, model_of
+from marl.envs.finding import Factory, find_factory, is_batched, is_built_in, keywords_for
+from marl.envs.games.modelled import MeanFieldGame, Model, model_of
+from marl.envs.independence import is_independent
 from marl.envs.magent.engine import has_engine, is_magent
 from marl.envs.magent.game import MAgentGame, MAgentGames
 from marl.envs.magent.specs import describe as describe_magent
@@ -29,13 +29,10 @@ from marl.envs.pettingzoo.game import ParallelGame
 from marl.envs.serial import Game, SerialGames
 from marl.envs.teams import TeamSpec
 from marl.envs.tuples import TupleEnv
-from marl.errors import MarlError, blaming, suggest
-from marl.system.fingerprints import Variables, variables_near
-from marl.system.imports import import_named
+from marl.errors import MarlError, blaming
+from marl.system.secrets import revealed
+from marl.system.variables import Checksums, checksums, shared_variables
 
-Factory = Callable[..., Any]
-
-MAX_MAP_SIZE = 2000
 MAX_SERIAL_GAMES = 1024  # of environments that hold one game each
 _BATCHED_HINT = (
     "a factory of a BatchedEnv must be the subclass itself, a partial of it, or a function "
@@ -47,10 +44,13 @@ class Games:
     """Makes a config's environments as they are needed, and closes each once.
 
     Teams in `saved` keep their agents and their reading of observations, as their policies need.
+    `quirks` are those of the run that they come from.
     """
 
-    specs: tuple[TeamSpec, ...]  # these two are known once `make` has been called
+    specs: tuple[TeamSpec, ...]  # these are known once `make` has been called
     independent_games: bool
+    first: Any  # the first environment
+    sources: Sequence[TeamSpec] = ()  # a batched environment's own teams, before any regrouping
 
     def __init__(
         self,
@@ -58,10 +58,12 @@ class Games:
         teams: Mapping[str, TeamConfig],
         factory: Factory | None = None,
         saved: Sequence[TeamSpec] = (),
+        quirks: Sequence[Quirk] = (),
     ) -> None:
-        self._kwargs, self._saved = env.kwargs, saved
+        self._saved, self.quirks = saved, quirks
         self._channels_first, self._pad = bool(env.channels_first), env.pad
-        loaded, self.factory = set(sys.modules), factory or _find_factory(env)
+        loaded, self.factory = set(sys.modules), find_factory(env, factory)
+        self._kwargs = keywords_for(self.factory, revealed(env.kwargs, "env.kwargs"))
         self.is_built_in = is_built_in(env.id) and not factory
         self.is_batched = is_batched(self.factory)
         if self.is_batched and "games" in env.kwargs:
@@ -72,16 +74,17 @@ class Games:
                 "only a marl.BatchedEnv may have more"
             )
         self.variables = self.read_variables()  # before any game is made, which may change them
-        self.reachable = self.variables.keys() & loaded  # modules that a script may have changed
+        # A script can have changed only the modules that it had imported.
+        self.reachable = [name for name in self.variables if name.partition(":")[0] in loaded]
         self.rosters = {name: t.agents for name, t in teams.items() if t.agents is not None}
         self._games: list[Any] = []  # each a Game, or each a MAgentGame
         self._batch: tuple[int, BatchedEnv, Layout] | None = None
         self._cores: dict[int, Any] = {}
         self._closers = ExitStack()
 
-    def read_variables(self) -> Variables:
-        """Those of the game's own modules, as they are now."""
-        return {} if self.is_built_in else variables_near(self.factory)
+    def read_variables(self) -> Checksums:
+        """The class attributes and global variables that the game's code reads, as they are now."""
+        return checksums(shared_variables(self.factory))
 
     def make(self, count: int, begin: Callable[[int], None] = lambda game: None) -> None:
         """Have that many games at hand. `begin` is told which is about to be made."""
@@ -141,10 +144,14 @@ class Games:
         self._closers.push(partial(_close, env))
         if not isinstance(env, BatchedEnv):
             raise MarlError(f"the factory returned a {type(env).__name__}, not a marl.BatchedEnv")
+        if "default_crowd" in self.quirks and isinstance(env, MeanFieldGame):
+            trained = sum(len(team.agents) for team in self._saved)
+            if trained != env.agents and "agents" not in self._kwargs and trained in (500, 1000):
+                MeanFieldGame.__init__(env, count, trained)
         sources = describe(env, self._saved, self._channels_first)
         layout = Layout(sources, self.rosters, self._saved, self._pad)
         self._batch, self.specs = (count, env, layout), layout.specs
-        self.independent_games = bool(env.independent_games)
+        self.first, self.sources, self.independent_games = env, sources, is_independent(env)
 
     def _make_game(self) -> None:
         try:
@@ -159,29 +166,33 @@ class Games:
             raise MarlError("the environment's factory must return a new one at each call")
         self._cores[id(core)] = core
         self._closers.push(partial(_close, env))
-        self._games.append(_adapt(env, self.rosters, self._saved, self._channels_first, self._pad))
-        self.specs, self.independent_games = self._games[0].teams, True
+        self._games.append(self._adapt(env))
+        if len(self._games) == 1:
+            self.specs, self.first = self._games[0].teams, env
+            self.independent_games = is_independent(env)
         if _sizes(self._games[-1]) != _sizes(self._games[0]):
             raise MarlError("the environment has other agents or spaces than the first one")
 
-
-def is_batched(factory: Factory) -> bool:
-    """Whether it makes a BatchedEnv, by its class or its annotation, without calling it."""
-    while isinstance(factory, partial):
-        factory = factory.func
-    made: Any = factory
-    if not isinstance(factory, type):
-        with suppress(TypeError, ValueError):  # some callables have no signature
-            made = inspect.signature(factory).return_annotation
-    if isinstance(made, str):  # an annotation that was left as text, such as "marl.BatchedEnv"
-        first, *rest = made.strip("'\"").split(".")
-        if [first, *rest][-1] == BatchedEnv.__name__:
-            return True
-        owner = getattr(factory, "__self__", None)
-        made = getattr(inspect.unwrap(factory), "__globals__", {}).get(first, owner)
-        for name in rest:
-            made = getattr(made, name, None)
-    return isinstance(made, type) and issubclass(made, BatchedEnv)
+    def _adapt(self, env: Any) -> Game | MAgentGame:
+        if isinstance(env, BatchedEnv):
+            raise MarlError(f"the factory was given no `games`: {_BATCHED_HINT}")
+        if isinstance(env, gymnasium.Env) and not hasattr(env, "possible_agents"):
+            env = TupleEnv(env)
+        if isinstance(env, AECEnv):
+            if not getattr(env, "metadata", {}).get("is_parallelizable"):
+                raise MarlError(
+                    "this environment is turn-based (its metadata does not say is_parallelizable), "
+                    "and mean-field learning needs agents who act at the same time"
+                )
+            env = aec_to_parallel(env)
+        if not isinstance(env, ParallelEnv) and not hasattr(env, "possible_agents"):
+            raise MarlError(
+                f"the factory returned a {type(env).__name__}, not a PettingZoo environment"
+            )
+        if is_magent(env) and not (self.rosters or self._pad):
+            return MAgentGame(env, describe_magent(env))
+        kind = WrappedMAgentGame if has_engine(getattr(env, "unwrapped", env)) else ParallelGame
+        return kind(env, self.rosters, self._saved, self._channels_first, self._pad, self.quirks)
 
 
 def _sizes(game: Game | MAgentGame) -> list[Any]:
@@ -194,69 +205,5 @@ def _sizes(game: Game | MAgentGame) -> list[Any]:
 def _close(env: Any, failure: type[BaseException] | None, *_: object) -> None:
     # After a failure, that is the one to report.
     with suppress(Exception) if failure else blaming("closing the environment"):
-        if hasattr(env, "close"):  # a duck-typed environment may have none
+        if callable(getattr(env, "close", None)):  # a duck-typed environment may have none
             env.close()
-
-
-def is_built_in(name: str | None) -> bool:
-    """Whether `env.id` names a game that ships."""
-    return short_name(str(name), GAMES) in GAMES
-
-
-def _find_factory(env: EnvConfig) -> Factory:
-    name, kwargs = env.id, env.kwargs
-    if name is None:
-        raise MarlError("env.id is not set; name an environment, or pass a factory as `env`")
-    library, _, game = name.partition(":")
-    if game and library in LIBRARIES:
-        # The run's own limit takes the place of the default that VMAS is given.
-        limits = {"max_steps": None} if library == "vmas" and env.time_limit else {}
-        return partial(import_named(LIBRARIES[library], "env.id"), game, **limits)
-    path = (GAMES | BATCHED_GAMES).get(short_name(name, GAMES), name)
-    if smallest := MAGENT_GAMES.get(path.partition(":")[0].removeprefix("magent2.environments.")):
-        size = kwargs.get("map_size", smallest)
-        if not isinstance(size, int) or not smallest <= size <= MAX_MAP_SIZE:
-            raise MarlError(
-                f"{name}'s map_size must be from {smallest} to {MAX_MAP_SIZE}, "
-                f"as a whole number, not {size!r}"
-            )
-    try:
-        found = import_named(path, "env.id")
-    except MarlError as error:
-        if path.isidentifier():
-            raise MarlError(f"{error}. For a built-in one, {suggest(name, GAMES)}") from error
-        raise
-    if isinstance(found, ModuleType):
-        found = getattr(found, "parallel_env", None) or getattr(found, "env", None)
-    if not callable(found):
-        raise MarlError(f"env.id: '{name}' is no factory of environments; write module:function")
-    factory: Factory = found
-    return factory
-
-
-def _adapt(
-    env: Any,
-    rosters: Mapping[str, Sequence[str]],
-    saved: Sequence[TeamSpec],
-    channels_first: bool,
-    pad: bool,
-) -> Game | MAgentGame:
-    if isinstance(env, BatchedEnv):
-        raise MarlError(f"the factory was given no `games`: {_BATCHED_HINT}")
-    if isinstance(env, gymnasium.Env) and not hasattr(env, "possible_agents"):
-        env = TupleEnv(env)
-    if isinstance(env, AECEnv):
-        if not getattr(env, "metadata", {}).get("is_parallelizable"):
-            raise MarlError(
-                "this environment is turn-based (its metadata does not say is_parallelizable), "
-                "and mean-field learning needs agents who act at the same time"
-            )
-        env = aec_to_parallel(env)
-    if not isinstance(env, ParallelEnv) and not hasattr(env, "possible_agents"):
-        raise MarlError(
-            f"the factory returned a {type(env).__name__}, not a PettingZoo environment"
-        )
-    if is_magent(env) and not (rosters or pad):
-        return MAgentGame(env, describe_magent(env))
-    kind = WrappedMAgentGame if has_engine(getattr(env, "unwrapped", env)) else ParallelGame
-    return kind(env, rosters, saved, channels_first, pad)

@@ -19,12 +19,25 @@ def as_numbers(given: Any) -> np.ndarray | None:
         is_unknown_to_numpy = given.is_floating_point() and given.element_size() < 4
         given = (given.float() if is_unknown_to_numpy else given).detach().cpu().numpy()
     try:
-        array = np.asarray(given)
+        try:
+            array = np.asarray(given)
+        except (RuntimeError, TypeError):  # such tensors, in a list or a tuple
+            array = np.asarray([as_numbers(child) for child in given])
         if array.dtype == object:  # such as fractions; unlike astype, float refuses None
             array = np.vectorize(float, otypes=[np.float64])(array)
     except (TypeError, ValueError):
         return None
     return array if array.dtype.kind in "biuf" else None
+
+
+def as_whole(value: Any) -> Any:
+    """A float such as 1e3 as an `int`, and anything else as it is."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def is_mask(numbers: np.ndarray) -> np.ndarray:
+    """Which entries are 0 or 1. Others are indices of legal actions, or terms to add to logits."""
+    return np.asarray((numbers == 0) | (numbers == 1))
 
 
 def read_states(given: Any, games: int) -> np.ndarray:

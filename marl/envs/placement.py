@@ -4,7 +4,7 @@ import os
 import time
 import warnings
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from copy import deepcopy
 from statistics import median
@@ -15,13 +15,13 @@ import numpy as np
 from marl.config.schema import EnvConfig
 from marl.core.interfaces import State
 from marl.envs.checked import Arrays, CheckedEnv, Share, nothing
-from marl.envs.factories import Factory, Games
+from marl.envs.factories import Games
+from marl.envs.finding import Factory
 from marl.envs.teams import spans_of
 from marl.envs.workers import WorkerPool, unseen_change
 from marl.errors import MarlError
-from marl.process import owns_process
-from marl.system.fingerprints import Variables, changed
 from marl.system.imports import is_importable, name_of
+from marl.system.variables import Checksums, changed
 
 TRIAL_STEPS = 8
 WORTH_SECONDS = 10.0  # of stepping in the whole run; starting workers takes one or two
@@ -47,8 +47,9 @@ class Stepping:
         stack: ExitStack,
     ) -> None:
         self._is_watched = is_watched and not games.is_built_in
-        self._left: Variables = {}  # as they were when the program last took over
-        self._advice = ""  # how to do without workers, if there are any
+        self._left: Checksums = {}  # as they were when the program last took over
+        self._advice = ""  # how to do without workers
+        self._pools: list[WorkerPool] = []
         self._games, self._factory, self._timeout, self._stack = games, factory, timeout, stack
         self._env = env.model_copy(update={"id": name_of(factory)} if factory else {})
         self._obstacle = "they need a POSIX system" * (os.name != "posix")
@@ -79,6 +80,7 @@ class Stepping:
         is_tied = self._factory or self._is_watched or self._obstacle or shares
         if env.workers != "auto" or is_tied or not games.independent_games or min(cores, most) < 2:
             return local
+        self._advice = "set env.workers=0"
         return Chooser(local, steps, cores, most, self._start, self._stack)
 
     def for_evaluation(self) -> CheckedEnv | None:
@@ -102,7 +104,6 @@ class Stepping:
                 stacklevel=1,
             )
             return None
-        pool.on_doubt = lambda _: None  # it has one game, whatever the generator
         self._advice = "set env.games=2, so that evaluation needs no worker"
         return pool
 
@@ -112,10 +113,12 @@ class Stepping:
         if self._left and (names := changed(self._left, self._games.read_variables())):
             warnings.warn(f"{unseen_change(names)}, or {self._advice}", stacklevel=1)
         yield
-        self._left = self._games.read_variables() if self._advice else {}
+        has_workers = any(pool.is_open for pool in self._pools)
+        self._left = self._games.read_variables() if has_workers else {}
 
     def _start(self, workers: int, on_doubt: Callable[[str], object]) -> WorkerPool:
-        return WorkerPool(self._env, self._games, workers, self._timeout, on_doubt)
+        self._pools.append(WorkerPool(self._env, self._games, workers, self._timeout, on_doubt))
+        return self._pools[-1]
 
 
 def _warn(doubt: str) -> None:
@@ -208,6 +211,17 @@ class Chooser(CheckedEnv):
     def get_state(self) -> list[State]:
         return self._chosen.get_state()
 
+    def snapshots(self) -> list[State | None]:
+        return self._chosen.snapshots()
+
+    def set_state(self, state: list[State]) -> None:
+        self._log = None  # workers could not repeat a trial that began from a saved state
+        self._chosen.set_state(state)
+
+    def restore(self, states: Sequence[Any]) -> None:
+        self._log = self._log if all(own is None for own in states) else None
+        self._chosen.restore(states)
+
     def _call(self, call: Callable[[CheckedEnv], Arrays], rows: Any) -> Arrays:
         arrays, self._latest = _timed(call, self._chosen)
         self.metrics = self._chosen.metrics
@@ -230,14 +244,8 @@ class Chooser(CheckedEnv):
                 shares.append(theirs / ours)
             if median(shares) > WORTH_SHARE:  # as when other programs keep the cores busy
                 return
-            self._chosen, pool.on_doubt = pool, _warn
+            self._chosen = pool
             self._stack.enter_context(trial.pop_all())
-            if not owns_process():
-                warnings.warn(
-                    f"{workers} workers now step the games, out of this program's reach; "
-                    f"set env.workers to 0 to keep them here, or to {workers} to silence this",
-                    stacklevel=1,
-                )
 
 
 def _digest(arrays: Mapping[str, Any], rows: Any) -> int:

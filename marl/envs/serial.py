@@ -1,14 +1,18 @@
 """Presents environments that hold one game each as a single batched simulator."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import nullcontext, suppress
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from marl.core.interfaces import State
+from marl.envs.arrays.state import from_plain, to_plain
 from marl.envs.checked import Arrays, CheckedEnv, blank_arrays, cleared, nothing
+from marl.envs.independence import unsaved_variables
 from marl.envs.numbers import read_states
 from marl.envs.teams import TeamSpec, spans_of
-from marl.errors import blaming
+from marl.errors import MarlError, blaming
 
 Figures = dict[str, tuple[float, int]]  # by name, a sum and how many numbers went into it
 
@@ -22,6 +26,7 @@ class TimeStep(NamedTuple):
     terminated: np.ndarray
     truncated: np.ndarray
     legal: np.ndarray | None = None
+    shares_reward: bool = False  # whether the game gave one reward for all
 
 
 class Game(Protocol):
@@ -57,8 +62,6 @@ class Game(Protocol):
 class SerialGames(CheckedEnv):
     """Steps its games one after another. `begin` is told which is about to be called."""
 
-    independent_games = True
-
     def __init__(
         self, games: Sequence[Game], begin: Callable[[int], None] = lambda game: None
     ) -> None:
@@ -68,9 +71,16 @@ class SerialGames(CheckedEnv):
         self._games, self._begin = games, begin
         self._size = spans_of(self.specs)[-1].stop
         self._buffers: Arrays = {}
+        self._keepers = [_keeper_of_state(game.env) for game in games]
+        self._before: dict[int, Any] = {}  # by game, its state before its latest reset
 
     def reset(self, games: np.ndarray, seeds: np.ndarray) -> Arrays:
         arrays = self._cleared(len(games))
+        for number in (number for number in games.tolist() if self._keepers[number]):
+            # Before its first reset, a game may lack some of what it would save.
+            with nullcontext() if number in self._before else suppress(MarlError):
+                self._before[number] = None
+                self._before[number] = self._state_of(number)
         with blaming("the environment's reset"):
             for row, game in enumerate(self._each(games)):
                 self._keep(arrays, row, game.reset(int(seeds[row])), game.figures())
@@ -113,6 +123,29 @@ class SerialGames(CheckedEnv):
     def render(self, game: int) -> Any:
         return self._games[game].render()
 
+    def snapshots(self) -> list[State | None]:
+        return [
+            {"before": self._before.get(number), "now": self._state_of(number)} if keeper else None
+            for number, keeper in enumerate(self._keepers)
+        ]
+
+    def restore(self, states: Sequence[Any]) -> None:
+        for keeper, state in zip(self._keepers, states, strict=True):
+            if keeper and state is not None:
+                with blaming("the environment's set_state"):
+                    keeper.set_state(from_plain(state))
+
+    def variables(self) -> dict[str, list[int]]:
+        found: dict[str, list[int]] = {}
+        for game, keeper in zip(self._games, self._keepers, strict=True):
+            for name, checksum in {} if keeper else unsaved_variables(game.env).items():
+                found.setdefault(name, []).append(checksum)
+        return found
+
+    def _state_of(self, game: int) -> Any:
+        with blaming("the environment's get_state"):
+            return to_plain(self._keepers[game].get_state())
+
     def _each(self, numbers: Sequence[int] | np.ndarray) -> Iterator[Game]:
         for number in numbers:
             self._begin(int(number))
@@ -130,9 +163,18 @@ class SerialGames(CheckedEnv):
             own["reward"][row][members] = step.rewards
             own["terminated"][row][members] = step.terminated
             own["truncated"][row][members] = step.truncated
+            own["shares_reward"][row] = step.shares_reward
             if step.legal is not None:
                 own["legal"][row][members] = step.legal
         for name, figure in figures.items():
             if name not in self.metrics:
                 self.metrics[name] = np.zeros((len(own["alive"]), 2))
             self.metrics[name][row] = figure
+
+
+def _keeper_of_state(env: Any) -> Any:
+    """The environment, or the one that it wraps, if that has `get_state` and `set_state`."""
+    for layer in (env, getattr(env, "unwrapped", None)):
+        if all(callable(getattr(layer, name, None)) for name in ("get_state", "set_state")):
+            return layer
+    return None

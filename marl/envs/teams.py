@@ -193,5 +193,6 @@ class Outcome:
     """What became of the agents of a view."""
 
     rewards: np.ndarray
+    shares_reward: np.ndarray  # whose reward is one number for its whole game
     terminated: np.ndarray
     truncated: TeamView | None  # any whom a time limit stopped, with their final observations

@@ -1,6 +1,5 @@
 """A simulator's games as policies see them: a row for each living agent."""
 
-import warnings
 import zlib
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
@@ -26,6 +25,14 @@ class Episodes(NamedTuple):
     returns: np.ndarray  # [episodes, teams]
     survivors: np.ndarray  # [episodes, teams]
     agent_returns: np.ndarray  # [episodes, agents], team after team
+
+
+class Unrestored(NamedTuple):
+    """The games whose episodes a checkpoint could not bring back, and the reason."""
+
+    games: np.ndarray
+    reason: str = ""
+    has_strayed: bool = False  # whether one was replayed, and went another way
 
 
 def draw_seeds(rng: np.random.Generator, count: int) -> np.ndarray:
@@ -57,6 +64,7 @@ class VectorEnv:
         self._keys = np.arange(len(self._agents.alive)).reshape(self.count, -1)
         self._truncated, self._rewards = np.zeros(self._keys.size, bool), np.zeros(self._keys.shape)
         self._agent_returns = np.zeros(self._keys.shape)
+        self._shares_reward = np.zeros(self._keys.shape, bool)
         self._returns = np.zeros((self.count, len(self.teams)))
         self.lengths = np.zeros(self.count, np.int64)
         self._survivors = np.full(self._returns.shape, UNCOUNTED)
@@ -90,6 +98,7 @@ class VectorEnv:
         team, stopped = int(self._agents.team_of[view.keys[0]]), self._truncated[view.keys]
         return Outcome(
             rewards=self._rewards.take(view.keys),
+            shares_reward=self._shares_reward.take(view.keys),
             terminated=~self._agents.alive[view.keys],
             truncated=self._agents.view_of(view.keys[stopped], team) if stopped.any() else None,
         )
@@ -148,6 +157,7 @@ class VectorEnv:
                 culprit = self._agents.name(keys[~finite][0])
                 raise MarlError(f"the reward of {culprit} is NaN or infinite")
             self._rewards[games, span] = rewards
+            self._shares_reward[games, span] = own["shares_reward"][rows]
             self._agent_returns[games, span] += rewards
             self._returns[games, index] += earned
             pick = _picker(alive)
@@ -168,43 +178,47 @@ class VectorEnv:
         """For each game its seed and actions, or else the simulator's state and these tables."""
         if self._simulator.restored_by == "actions":
             return [
-                self._history.of_game(game, length, list(self._moves()))
-                | {"fingerprint": self._fingerprint(game)}
-                for game, length in enumerate(self.lengths.tolist())
+                self._history.of_game(game, int(self.lengths[game]), list(self._moves()))
+                | {"fingerprint": self._fingerprint(game), "returns": self._returns[game].tolist()}
+                | (snapshot or {})
+                for game, snapshot in enumerate(self._simulator.snapshots())
             ]
         if self._simulator.restored_by == "nothing":
             return {"shares": []}
         tables = {name: np.asarray(table) for name, table in self._tables().items()}
         return {"shares": self._simulator.get_state(), "tables": tables}
 
-    def set_state(self, state: list[State] | State) -> np.ndarray:
-        """Returns the games that could not be restored, and so have begun new episodes."""
+    def set_state(self, state: list[State] | State) -> Unrestored:
+        """Bring back the episodes of `get_state`. Those that it cannot must be restarted."""
         everyone = np.arange(self.count)
         if isinstance(state, list):
             return self._replay(state)
         if not state["shares"] or self._simulator.restored_by != "state":
-            return self._give_up(everyone, "the environment has no get_state and set_state")
+            return Unrestored(everyone, "the environment has no get_state and set_state")
         if len(state["shares"]) != self._simulator.shares:
             why = "the environment's state was saved with another number of workers"
-            return self._give_up(everyone, why)
+            return Unrestored(everyone, why)
         self._agents.hide(slice(None))
         for name, table in self._tables().items():
             if table.shape != state["tables"][name].shape:
                 raise ValueError(f"the saved {name} have another shape")
             table[:] = state["tables"][name]
         self._simulator.set_state(state["shares"])
-        return everyone[:0]
+        return Unrestored(everyone[:0])
 
     def _tables(self) -> dict[str, np.ndarray]:
         own = {"lengths": self.lengths, "returns": self._returns}
         return own | {"agent_returns": self._agent_returns} | self._agents.tables()
 
-    def _replay(self, saved: list[State]) -> np.ndarray:
+    def _replay(self, saved: list[State]) -> Unrestored:
         if len(saved) != self.count:
             raise ValueError("the checkpoint has another number of games")
         seeds, tables = np.array([own["seed"] for own in saved]), self._moves()
         self._remove(self._keys.ravel())
         for beginning, moves in rounds_of(saved, tables):
+            if len(beginning):
+                before = {game: saved[game].get("before") for game in beginning.tolist()}
+                self._simulator.restore([before.get(game) for game in range(self.count)])
             self.restart(beginning, seeds[beginning])
             if moves is not None:
                 alive = self._agents.alive.reshape(self._keys.shape)
@@ -214,28 +228,25 @@ class VectorEnv:
                     table[is_same] = moves[name][is_same]
                 self._step()
                 self._remove(np.flatnonzero(self._truncated))
+        self._simulator.restore([own.get("now") for own in saved])
         is_too_long = np.array([own.get("is_too_long", False) for own in saved])
-        has_strayed = ~self._is_playing() | [
-            self._fingerprint(game) != own["fingerprint"] for game, own in enumerate(saved)
-        ]
-        why = "the environment did not repeat itself from its seed and the same actions"
-        if is_too_long.any():
+        is_unlike = ~self._is_playing() | [not self._is_at(*pair) for pair in enumerate(saved)]
+        if has_strayed := (is_unlike & ~is_too_long).any():
+            why = "the environment did not repeat itself from its seed and the same actions"
+        else:
             limit = self._history.limit
             why = f"an episode of over {limit:,} steps is kept only under an env.time_limit"
-        return self._give_up(np.flatnonzero(is_too_long | has_strayed), why)
+        return Unrestored(np.flatnonzero(is_too_long | is_unlike), why, bool(has_strayed))
+
+    def _is_at(self, game: int, saved: State) -> bool:
+        """Whether a replayed game has the observations and returns that it was saved with."""
+        returns = self._returns[game]
+        is_alike = np.allclose(returns, saved.get("returns", returns), rtol=1e-9, atol=0)
+        return is_alike and self._fingerprint(game) == saved["fingerprint"]
 
     def _fingerprint(self, game: int) -> int:
         keys = self._keys[game][self._agents.alive[self._keys[game]]]
         return zlib.crc32(b"".join(table[keys].tobytes() for table in self._agents.observations))
-
-    def _give_up(self, games: np.ndarray, why: str) -> np.ndarray:
-        if len(games):
-            warnings.warn(
-                f"{why}, so it starts a new episode and the run will differ from an unbroken one",
-                stacklevel=1,
-            )
-            self.restart(games)
-        return games
 
 
 def _picker(chosen: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:

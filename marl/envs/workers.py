@@ -10,25 +10,25 @@ import numpy as np
 
 from marl.config.schema import EnvConfig, TeamConfig
 from marl.core.interfaces import State
+from marl.core.specs import Quirk
 from marl.envs.checked import Arrays, CheckedEnv, Metrics, nothing
 from marl.envs.factories import Games
 from marl.envs.saving import read_team, write_team
 from marl.envs.teams import spans_of
 from marl.errors import MarlError
-from marl.system.fingerprints import changed, watch_generators
+from marl.system.secrets import revealed
+from marl.system.variables import changed
 from marl.system.worker import Tasks, Worker, serve
 
 # A worker has one core, so a library's own threads would only contend for it.
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
-# Looking for a draw from a global generator takes 0.2 ms, and one that was made shows for good.
-# So a worker looks after each of its first moves, and then once in so many.
-LOOK_PERIOD = 32
 
 
 class Make(NamedTuple):
     env: State  # an EnvConfig
     rosters: dict[str, Any]
     teams: list[State]
+    quirks: list[Quirk]
     first: int  # of its games
     games: int
 
@@ -48,7 +48,6 @@ class Moved(NamedTuple):
 
     arrays: Arrays
     metrics: Metrics
-    used_global_random: bool
 
 
 class Positions(NamedTuple):
@@ -75,11 +74,26 @@ class SetState(NamedTuple):
     state: State
 
 
+class Snapshots(NamedTuple):
+    pass
+
+
+class Restore(NamedTuple):
+    states: list[Any]
+
+
+class Variables(NamedTuple):
+    pass
+
+
 class Close(NamedTuple):
     pass
 
 
-TYPES = (Make, Reset, Step, Moved, Positions, Edges, States, Survivors, GetState, SetState, Close)
+TYPES = (
+    *(Make, Reset, Step, Moved, Positions, Edges, States, Survivors),
+    *(GetState, SetState, Snapshots, Restore, Variables, Close),
+)
 
 
 class WorkerPool(CheckedEnv):
@@ -97,12 +111,12 @@ class WorkerPool(CheckedEnv):
         on_doubt: Callable[[str], object],
     ) -> None:
         self.specs, self.games, self.shares = games.specs, env.games, workers
-        self.metrics, self.on_doubt = {}, on_doubt
+        self.metrics, self.is_open = {}, True
         self._bounds = [env.games * index // workers for index in range(workers + 1)]
         self._shares = [slice(*ends) for ends in pairwise(self._bounds)]
         self._workers: list[Worker] = []
-        self._used_global_random = False
-        make = partial(Make, env.model_dump(), games.rosters, list(map(write_team, self.specs)))
+        settings, teams = revealed(env.model_dump(), "env"), list(map(write_team, self.specs))
+        make = partial(Make, settings, games.rosters, teams, list(games.quirks))
         with ExitStack() as self._stack:
             for index, own in enumerate(self._shares):
                 job = partial(_job, own, games.is_batched)
@@ -114,8 +128,7 @@ class WorkerPool(CheckedEnv):
             self._stack = self._stack.pop_all()
         with ExitStack() as on_refusal:
             on_refusal.push(self)
-            ours = {module: games.variables[module] for module in games.reachable}
-            if names := changed(ours, fresh):
+            if names := [n for n in changed(games.variables, fresh) if n in games.reachable]:
                 on_doubt(unseen_change(names))
             on_refusal.pop_all()
 
@@ -158,11 +171,25 @@ class WorkerPool(CheckedEnv):
     def set_state(self, state: list[State]) -> None:
         self._ask(list(map(SetState, state)))
 
+    def snapshots(self) -> list[State | None]:
+        return [own for share in self._ask([Snapshots()] * self.shares) for own in share]
+
+    def restore(self, states: Sequence[Any]) -> None:
+        self._ask([Restore(list(states[own])) for own in self._shares])
+
+    def variables(self) -> dict[str, list[int]]:
+        found: dict[str, list[int]] = {}
+        for share in self._ask([Variables()] * self.shares):
+            for name, checksums in share.items():
+                found.setdefault(name, []).extend(checksums)
+        return found
+
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
         """Games are closed by their workers, but for those that are busy, stuck or gone."""
+        self.is_open = False
         with self._stack, suppress(MarlError) if failure else ExitStack():
             self._ask([Close() if worker.is_idle else None for worker in self._workers])
 
@@ -181,13 +208,6 @@ class WorkerPool(CheckedEnv):
         return [worker.receive() for worker, _ in asked]
 
     def _joined(self, answers: list[Moved]) -> Arrays:
-        if any(own.used_global_random for own in answers) and not self._used_global_random:
-            self._used_global_random = True
-            self.on_doubt(
-                "the environment uses a global random generator, which the games of a process "
-                "share, so the result depends on the number of workers; give each game a "
-                "np.random.default_rng(seed) of its own"
-            )
         shares: list[Any] = [own.arrays for own in answers]
         blanks = [np.zeros((len(own[self.specs[0].name]["alive"]), 2)) for own in shares]
         self.metrics = {
@@ -219,7 +239,7 @@ def _job(games: slice, is_batched: bool, game: int | None) -> str:
 class _Server:
     def __init__(self, tasks: Tasks) -> None:
         self._tasks, self._stack = tasks, ExitStack()
-        self._first, self._is_batched, self._moves = 0, False, 0
+        self._first, self._is_batched = 0, False
 
     def __call__(self, message: Any) -> Any:
         try:
@@ -238,9 +258,9 @@ class _Server:
     def _answer(self, message: Any) -> Any:
         match message:
             case Step(actions, playing):
-                return self._moved(self._env.step(actions, playing))
+                return Moved(self._env.step(actions, playing), self._env.metrics)
             case Reset(games, seeds):
-                return self._moved(self._env.reset(games, seeds))
+                return Moved(self._env.reset(games, seeds), self._env.metrics)
             case Positions():
                 return self._env.positions()
             case Edges():
@@ -253,23 +273,24 @@ class _Server:
                 return self._env.get_state()[0]
             case SetState(state):
                 self._env.set_state([state])
+            case Snapshots():
+                return self._env.snapshots()
+            case Restore(states):
+                self._env.restore(states)
+            case Variables():
+                return self._env.variables()
             case Make():
                 return self._make(message)
             case Close():
                 self._stack.close()
         return None
 
-    def _moved(self, arrays: Arrays) -> Moved:
-        self._moves += 1
-        looks = self._moves < LOOK_PERIOD or self._moves % LOOK_PERIOD == 0
-        return Moved(arrays, self._env.metrics, looks and self._has_drawn())
-
     def _make(self, message: Make) -> tuple[State, str]:
         rosters = {name: TeamConfig(agents=agents) for name, agents in message.rosters.items()}
         teams = tuple(map(read_team, message.teams))
-        supply = self._stack.enter_context(Games(EnvConfig(**message.env), rosters, None, teams))
+        supply = Games(EnvConfig(**message.env), rosters, None, teams, message.quirks)
+        self._stack.enter_context(supply)
         self._first, self._is_batched = message.first, supply.is_batched
-        self._has_drawn = watch_generators(supply.factory)
         self._env: CheckedEnv = supply.open(message.games, first=message.first, begin=self._begin)
         if self._env.specs != teams:
             raise MarlError("the environment has other agents or spaces than the first one")

@@ -1,13 +1,14 @@
 """`marl.exploit`."""
 
+import math
 from collections.abc import Sequence
 from typing import cast
 
 from marl.agents.policy import NetworkPolicy
 from marl.agents.scripted import is_script
-from marl.envs.factories import Factory
+from marl.envs.finding import Factory
 from marl.envs.teams import team_named
-from marl.equilibria.exact import NotExactError, judge, uniform_play
+from marl.equilibria.exact import DeterministicModel, NotExactError, judge, uniform_play
 from marl.equilibria.learned import Trial, learned_returns
 from marl.equilibria.limit import LimitStrategy
 from marl.errors import MarlError, suggest
@@ -41,6 +42,7 @@ def exploit(
     network: Part = None,
     mean_field: Part = None,
     algorithm: Part = None,
+    trust: bool = False,
 ) -> Record:
     """What one agent gains in an episode by its best policy, while the others keep the run's.
 
@@ -55,7 +57,7 @@ def exploit(
         if value is not None and not (value >= least and value % 1 == 0):
             raise MarlError(f"{name} must be a whole number from {least}, not {value}")
     parts = {"network": network, "mean_field": mean_field, "algorithm": algorithm}
-    opened = OpenRun(run, backend, device, overrides, parts)
+    opened = OpenRun(run, backend, device, overrides, parts, trust=trust)
     with Evaluator(opened, seed, env) as evaluator:
         budget = int(steps or STEPS), games and int(games), int(seed)
         found = measure(opened, evaluator, team, method, *budget, progress)
@@ -96,10 +98,11 @@ def measure(
             raise MarlError(f"this game has none of the run's teams: {', '.join(wanted)}")
         found = {name: _describe(trial, len(trials)) for name, trial in trials.items()}
         notes += [
-            f"no sure gain was found for {name}, but that does not prove an equilibrium: a reply "
-            "with more --steps, or more --games to score it, may show a gain"
+            f"the result for {name} is inconclusive: no sure gain was found, but that does not "
+            "prove an equilibrium. A best response with more --steps, or more --games to score "
+            "it, may show a gain"
             for name, own in found.items()
-            if own["interval"][0] <= ROUNDING * abs(own["return"])
+            if not own["conclusive"]
         ]
     worst = max(found, key=lambda name: found[name]["exploitability"])
     return {"method": method, "team": worst, **found[worst], "teams": found, "notes": notes}
@@ -112,11 +115,13 @@ def _exact(run: OpenRun, evaluator: Evaluator) -> Record:
         raise NotExactError("the crowd is split into teams")
     (team,), limit = evaluator.teams, evaluator.time_limit
     policy = cast(NetworkPolicy, run.own_contestant().policy(team))
-    values = judge(model, LimitStrategy(policy, team, model), limit)
+    checked = DeterministicModel(model.game)
+    values = judge(checked, LimitStrategy(policy, team, checked), limit)
     return {
         team.name: {
             "exploitability": values.exploitability,
             "interval": [values.exploitability] * 2,
+            "conclusive": True,
             "return": values.own,
             "uniform": judge(model, uniform_play(model), limit).exploitability,
         }
@@ -131,19 +136,22 @@ def _as_in_training(run: OpenRun, evaluator: Evaluator, notes: list[str]) -> Cas
         elif copy := ours.saved.frozen.get(team.name):
             saved = SavedPolicies(ours.saved.teams, {team.name: copy}, settings.play)
             players[team.name] = TrainedContestant(settings.play, None, saved, ours.options, run)
-        else:
+        elif is_script(settings.play):
+            players[team.name] = Contestant(settings.play, named_by=run)
+        else:  # before format 3, a result had no copy of it
             players[team.name] = run.contestant(settings.play)
-            if not is_script(settings.play):  # before format 3, a result had no copy of it
-                notes.append(f"{team.name} is played by {settings.play} as that run is now")
+            notes.append(f"{team.name} is played by {settings.play} as that run is now")
     return players
 
 
 def _describe(trial: Trial, among: int) -> Record:
     """The largest of several teams' gains is reported, so their intervals must hold together."""
     gains = trial.deviant - trial.usual
+    interval = mean_interval(gains.tolist(), among) or [-math.inf, math.inf]
     return {
         "exploitability": max(float(gains.mean()), 0.0),
-        "interval": [max(end, 0.0) for end in mean_interval(gains.tolist(), among) or ()],
+        "interval": interval,
+        "conclusive": bool(interval[0] > ROUNDING * abs(trial.usual.mean())),
         "gain": float(gains.mean()),
         "return": float(trial.usual.mean()),
         "games": len(gains),

@@ -1,16 +1,21 @@
 """Exploitability in the limit of an infinite crowd, by dynamic programming."""
 
+import random
 from collections.abc import Callable
-from typing import NamedTuple
+from copy import deepcopy
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from marl.envs.games.modelled import Model
+from marl.envs.games.modelled import MeanFieldGame, Model
 from marl.errors import MarlError
+from marl.system.variables import GENERATORS, game_variables, generator_state
 
 # From the time, each place's share of the crowd, and each action's share at the step before,
 # to the chance of each action at each place.
 Strategy = Callable[[int, np.ndarray, np.ndarray], np.ndarray]
+REPEATS = 8  # calls that must give the same table
 
 
 class NotExactError(MarlError):
@@ -29,6 +34,33 @@ class Values(NamedTuple):
     @property
     def exploitability(self) -> float:
         return max(self.best - self.own, 0.0)  # rounding may leave it just below
+
+
+class DeterministicModel(Model):
+    """A game's model, which refuses a table that is sampled at random."""
+
+    def __init__(self, game: MeanFieldGame) -> None:
+        super().__init__(game)
+        own = (value for value in game_variables(game).values() if isinstance(value, GENERATORS))
+        self._generators = [random, np.random, *own]
+
+    def _table(self, name: str, *arguments: Any) -> np.ndarray:
+        first, states = super()._table(name, *deepcopy(arguments)).copy(), [self._states()]
+        is_alike = True
+        for _ in range(2 if name == "moves" else REPEATS):  # `moves` is by far the largest
+            table = super()._table(name, *deepcopy(arguments))
+            is_alike &= np.array_equal(first, table, equal_nan=True)
+            states += [self._states()] if len(states) < 3 else []
+        # A rare event may not show in a few tables. Another thread may sample too, but not always.
+        if not is_alike or all(before != after for before, after in pairwise(states)):
+            raise NotExactError(
+                f"{type(self.game).__name__}.{name} samples random numbers, or reads something "
+                "that changes; it must return probabilities or expected values"
+            )
+        return first
+
+    def _states(self) -> list[Any]:
+        return list(map(generator_state, self._generators))
 
 
 def judge(model: Model, strategy: Strategy, time_limit: int | None = None) -> Values:

@@ -67,7 +67,7 @@ class Deviation:
             outcome = self.envs.outcome(own)
             stopped = outcome.truncated.keys if outcome.truncated else ()
             ended = outcome.terminated | np.isin(own.keys, stopped)
-            reply.learn(own, outcome.rewards, ended)
+            reply.learn(own, outcome, ended)
             self.is_picked.put(own.keys[ended], False)
 
     def _pick(self, games: np.ndarray) -> None:

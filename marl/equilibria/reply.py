@@ -63,13 +63,13 @@ class Reply:
         self._hints.show(np.zeros((agents, width)))
 
         senses = trained.network.model_dump(include={"encoder", "conv_channels"})
-        env = {"games": games, "channels_first": False}  # the team's spec has settled that
         config = load_config(
             algorithm=REPLY,
             learner={"gamma": 1},
             network=senses,
             frames=trained.frames.model_dump(),
-            env=env,
+            env={"games": games},
+            play={"temperature": 0},  # some best response is always deterministic
             steps=steps,
             backend=backend.name,
         )
@@ -102,10 +102,10 @@ class Reply:
         self._hints.show(np.column_stack([*seen, usual, np.log1p(times), times / 100]))
         return (self._agent if learns else self._agent.policy).act(view, self._rng)
 
-    def learn(self, view: TeamView, rewards: np.ndarray, ended: np.ndarray) -> None:
+    def learn(self, view: TeamView, outcome: Outcome, ended: np.ndarray) -> None:
         """Only the episode's return counts, so `ended` includes those whom a time limit stopped."""
         nobody = view.take(np.zeros(0, np.int64))
-        self._agent.observe(Outcome(rewards=rewards, terminated=ended, truncated=nobody), self._rng)
+        self._agent.observe(replace(outcome, terminated=ended, truncated=nobody), self._rng)
         self.steps += len(view)
         for batch, keys in self._agent.experiences[0].batches(self.steps):
             self._group.update(NAME, batch, keys, self.steps)

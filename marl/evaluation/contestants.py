@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
@@ -20,19 +21,23 @@ from marl.registry import KEYS, Part, Parts, own_parts
 from marl.runs.folder import PathLike, RunFolder, is_champion
 from marl.runs.playback import playback_backend
 from marl.runs.policies import SavedPolicies
-from marl.system.imports import importing_for
+from marl.system.secrets import remember
+from marl.system.trust import importing_for
 
 Entrant = PathLike | Rule  # a run, a checkpoint, a script's name or a function
 _CHANGEABLE = ("env.id", "env.kwargs", "env.time_limit", "env.games", "play", "inertia", "device")
 
 
 class Contestant:
-    """A script. It plays any team, and sees what the game shows."""
+    """A script. It plays any team, and sees what the game shows.
+
+    `named_by` is the run whose config names it, if the caller did not.
+    """
 
     steps: int | None = None
 
-    def __init__(self, script: str | Rule) -> None:
-        self._script = script
+    def __init__(self, script: str | Rule, named_by: "OpenRun | None" = None) -> None:
+        self._script, self._named_by = script, named_by
         self.name = script if isinstance(script, str) else getattr(script, "__name__", repr(script))
         self.options: dict[str, Any] = {}  # of a MAgent game, that it needs to see
 
@@ -45,7 +50,8 @@ class Contestant:
 
     def policy(self, team: TeamSpec) -> Policy:
         if isinstance(self._script, str):
-            return load_script(self._script, team)
+            with self._named_by.importing() if self._named_by else nullcontext():
+                return load_script(self._script, team)
         return Scripted(self.name, self._script)
 
 
@@ -61,7 +67,8 @@ class TrainedContestant(Contestant):
         run: "OpenRun",
     ) -> None:
         self.name, self.steps, self.saved, self.options = name, steps, saved, options
-        self._backend, self._parts = run.backend, run.parts
+        self._backend, self._parts, self.trust = run.backend, run.parts, run.parts.trust
+        self._holder = run.folder  # which may have kept this policy as a copy
         self._policies: dict[str, tuple[TeamSpec, NetworkPolicy]] = {}
 
     def to_state(self) -> State:
@@ -93,7 +100,7 @@ class TrainedContestant(Contestant):
     def policy(self, team: TeamSpec) -> Policy:
         saved = self.saved.for_team(team)
         if team.name not in self._policies:
-            with importing_for(self.name):
+            with importing_for(self._holder, self.trust), importing_for(self.name, self.trust):
                 self._policies[team.name] = team, saved.build(self._backend, self._parts)
         return self._policies[team.name][1]
 
@@ -112,11 +119,13 @@ class OpenRun:
         overrides: str | Sequence[str] = (),
         parts: Mapping[str, Part] | None = None,
         may_import: bool = True,
+        trust: bool = False,
     ) -> None:
         overrides = [overrides] if isinstance(overrides, str) else list(overrides)
         self.changed = {key for override in overrides for key in override_keys(override)}
         self.name, self.folder = str(run), RunFolder.open(run)
         saved = self.folder.read_config()
+        remember(saved.model_dump())  # a config from before format 4 has its secrets
         movable = {KEYS[kind]: kind for kind in own_parts(saved)}  # its code may have a new name
         for key in sorted(self.changed - movable.keys()):
             if not any(f"{key}.".startswith(f"{allowed}.") for allowed in _CHANGEABLE):
@@ -125,11 +134,16 @@ class OpenRun:
                 )
         self.config = load_config(saved, *overrides)
         moved = {k: name for k, name in own_parts(self.config).items() if KEYS[k] in self.changed}
-        self.parts = Parts.for_saved(saved, dict(parts or {}) | moved, may_import)
+        self.parts = Parts.for_saved(saved, dict(parts or {}) | moved, may_import, trust)
+        self._trust = trust
         if device is None and "device" in self.changed:
             device = self.config.device
         self._placement = backend, device
         self._loaded: dict[str, tuple[RunFolder, SavedPolicies]] = {}
+
+    def importing(self, key: str = "") -> AbstractContextManager[None]:
+        """Inside, names are imported as this run's, unless the caller has overridden that `key`."""
+        return importing_for(self.folder, self._trust or key in self.changed)
 
     @cached_property
     def backend(self) -> Backend:
@@ -196,6 +210,7 @@ class LiveRun(OpenRun):
         self._placement = backend.name, config.device
         saved = SavedPolicies.from_state(result)
         self._own = TrainedContestant(self.name, None, saved, _options(config), self)
+        self._trust = self._own.trust = True  # training has checked its own names
 
     def own_contestant(self) -> TrainedContestant:
         return self._own

@@ -1,6 +1,7 @@
 """Games between runs and scripts."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -11,13 +12,15 @@ import numpy as np
 from marl.agents.interfaces import Policy
 from marl.core.metrics import Averages
 from marl.envs.checked import CheckedEnv
-from marl.envs.factories import Factory, Games
+from marl.envs.factories import Games
+from marl.envs.finding import Factory
 from marl.envs.games.modelled import Model
 from marl.envs.teams import TeamSpec, spans_of
 from marl.envs.vector import Episodes, VectorEnv, draw_seeds
 from marl.errors import blaming
 from marl.evaluation.contestants import Contestant, OpenRun
-from marl.system.imports import importing_for
+from marl.runs import footprint
+from marl.system.memory import require_memory
 from marl.system.progress import Progress
 
 GAMES_AT_ONCE, AGENTS_AT_ONCE = 20, 1_000_000
@@ -62,6 +65,8 @@ class Evaluator:
             if simulator is None:
                 supply = self._supply({}, self._run.own_contestant().saved.teams)
                 self._is_batched, self._is_built_in = supply.is_batched, supply.is_built_in
+                supply.make(1)
+                require_memory(self._memory(supply.specs, 1))
                 simulator = supply.open(1)
                 self.model = supply.model
                 self._stocked.append(({}, simulator.specs))
@@ -188,7 +193,17 @@ class Evaluator:
             }
         else:
             teams = tuple(replace(t, observation=views.get(t.name, t.observation)) for t in teams)
+        require_memory(self._memory(teams, count))
         return self._supply(kwargs, teams).open(count, views)
+
+    def _memory(self, teams: Sequence[TeamSpec], games: int) -> Counter[str]:
+        """The bytes needed to play that many games at once, with the run's policies."""
+        needs, saved = footprint.of_games(teams, games), self._run.own_contestant().saved
+        (setting,) = needs
+        for team in filter(saved.plays, teams):
+            network = saved.policies[saved.owner(team).name].spec.network
+            needs[setting] += footprint.of_acting(network, games * len(team.agents))
+        return needs
 
     def _supply(self, kwargs: dict[str, Any], teams: Sequence[TeamSpec]) -> Games:
         """Games with those arguments and teams, which serve again for as long as those stay."""
@@ -197,8 +212,9 @@ class Evaluator:
         if (kwargs, tuple(teams)) not in self._stocked:
             self._closers.close()
             env = config.env.model_copy(update={"kwargs": config.env.kwargs | kwargs})
-            with importing_for(self._run.name):
-                games = Games(env, config.teams, self._factory, teams)
+            quirks = self._run.own_contestant().saved.quirks
+            with self._run.importing("env.id"):
+                games = Games(env, config.teams, self._factory, teams, quirks)
             self._games, self._stocked = (
                 self._closers.enter_context(games),
                 [(kwargs, tuple(teams))],

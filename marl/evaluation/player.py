@@ -1,6 +1,6 @@
 """A trained run as a player of games that the user steps, given as dicts or as arrays."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -13,6 +13,7 @@ from marl.agents.scripted import Random
 from marl.config.schema import TeamConfig
 from marl.core.interfaces import Backend
 from marl.core.specs import Weights
+from marl.envs import tuples
 from marl.envs.arrays.seats import ArraySeats, sizes_of
 from marl.envs.numbers import as_numbers
 from marl.envs.pettingzoo.reading import ByAgent
@@ -83,8 +84,13 @@ class Player:
         elif self._arrays:
             self._arrays.forget(_game_numbers(games, self._arrays.sizes[0]))
 
-    def act(self, observations: ByAgent, infos: ByAgent | None = None) -> dict[Any, Any]:
-        """Actions for the living agents of one or more whole teams, from PettingZoo's dicts."""
+    def act(self, observations: ByAgent | Sequence[Any], infos: ByAgent | None = None) -> Any:
+        """Actions for the living agents of one or more whole teams, from PettingZoo's dicts.
+
+        For a Gymnasium game's tuple of observations, and its info, they are a tuple too.
+        """
+        if isinstance(observations, Sequence):
+            return self._act_in_order(observations, infos)
         views = self._named.views(observations, infos, to_act=True)
         moves = [(view, self._policy(view).act(view, self._rng)) for view in views]
         return self._named.orders(observations, moves)
@@ -127,6 +133,18 @@ class Player:
         For a MultiDiscrete space, each choice's probabilities follow the last's.
         """
         return self._by_agent(NetworkPolicy.probabilities, observations, infos)
+
+    def _act_in_order(self, observations: Sequence[Any], info: Any) -> tuple[Any, ...]:
+        named, infos = tuples.by_agent(observations, info)
+        agents = {agent for team in self._teams for agent in team.agents}
+        is_a_reset = any(isinstance(own, Mapping) and agents & set(own) for own in observations)
+        if is_a_reset or named.keys() != agents:
+            raise MarlError(
+                "observations must be a dict by agent or, for a Gymnasium game, a tuple with one "
+                f"entry for each agent, not this {type(observations).__name__} of {len(named)}"
+            )
+        actions = self.act(named, infos)
+        return tuple(actions[agent] for agent in named)
 
     def _by_agent(
         self,

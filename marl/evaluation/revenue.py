@@ -11,7 +11,6 @@ from marl.auctions.market import load_seller
 from marl.auctions.valuations import make_valuations
 from marl.errors import MarlError
 from marl.evaluation.contestants import Entrant, OpenRun
-from marl.system.imports import importing_for
 from marl.system.progress import Progress
 
 EPISODES, EPISODES_AT_ONCE = 200_000, 4096
@@ -34,7 +33,7 @@ class AuctionScorer:
 
 def _revenue(run: OpenRun, episodes: int | None, seed: int, progress: bool) -> dict[str, Any]:
     market, actor = load_seller(run.folder.read_result(), run.load_backend())
-    with importing_for(run.name):
+    with run.importing():
         valuations, episodes = make_valuations(run.config.auction), episodes or EPISODES
     rng, totals = np.random.default_rng([seed, 0, 1]), []  # apart from every training stream
     with Progress(progress).counting(episodes, "episodes") as move_to:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from marl.envs.factories import Factory
+from marl.envs.finding import Factory
 from marl.errors import MarlError
 from marl.evaluation.advice import greedy_notes
 from marl.evaluation.contestants import Contestant, Entrant, OpenRun
@@ -37,18 +37,20 @@ def evaluate(
     network: Part = None,
     mean_field: Part = None,
     algorithm: Part = None,
+    trust: bool = False,
 ) -> Record:
     """Play a run against scripts or other runs. The result is what `marl evaluate --json` prints.
 
     `overrides` change the environment or how the run plays, as in "env.kwargs.map_size=80".
     `agent_returns` asks for each agent's return, or declines it. By default every episode has it,
     but those of a batched game of over 100,000 agents.
-    The run's own parts are imported by their names, unless they are passed again.
+    The run's own parts are imported by their names, unless they are passed again. A name that is
+    not plainly a game, a part or your own code is refused, unless you `trust` the runs.
     """
     if (games is not None and games < 1) or seed < 0:
         raise MarlError("games must be at least 1, and the seed at least 0")
     parts = {"network": network, "mean_field": mean_field, "algorithm": algorithm}
-    opened = OpenRun(run, backend, device, overrides, parts)
+    opened = OpenRun(run, backend, device, overrides, parts, trust=trust)
     entrants = [against] if isinstance(against, str | os.PathLike) or callable(against) else against
     scorer = scorer_of(opened, seed, progress, env=env, agent_returns=agent_returns)
     return scorer.score(entrants, games)

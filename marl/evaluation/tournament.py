@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from marl.envs.factories import Factory
+from marl.envs.finding import Factory
 from marl.errors import MarlError
 from marl.evaluation.contestants import Entrant, OpenRun
 from marl.evaluation.matches import Evaluator
@@ -24,7 +24,7 @@ def tournament(
 ) -> Record:
     """Played in the first run's environment. Matrices give the row's result against the column.
 
-    `opening` is that run's `backend`, `device` and `overrides`.
+    `opening` is that run's `backend`, `device` and `overrides`, and `trust`.
     """
     games = GAMES if games is None else games
     if len(runs) < 2 or games < 1 or seed < 0:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from marl.envs.factories import Factory
+from marl.envs.finding import Factory
 from marl.envs.teams import team_named
 from marl.errors import MarlError
 from marl.evaluation.contestants import Contestant, Entrant, OpenRun
@@ -38,6 +38,7 @@ def render(
     network: Part = None,
     mean_field: Part = None,
     algorithm: Part = None,
+    trust: bool = False,
 ) -> dict[str, str]:
     """Record one game as a GIF, and return who played each team.
 
@@ -47,7 +48,7 @@ def render(
     if out.suffix.lower() != ".gif":
         raise MarlError(f"--out must name a .gif file, got {out}")
     parts = {"network": network, "mean_field": mean_field, "algorithm": algorithm}
-    opened, film = OpenRun(run, backend, device, overrides, parts), _Film()
+    opened, film = OpenRun(run, backend, device, overrides, parts, trust=trust), _Film()
     with Evaluator(opened, seed, env, progress) as evaluator:
         if not evaluator.can_render:
             raise MarlError(

@@ -18,6 +18,7 @@ from marl.errors import MarlError
 from marl.learners.inline import Inline
 from marl.learners.messages import TYPES, Message, Open, Train, Trained
 from marl.registry import Parts
+from marl.system.secrets import revealed
 from marl.system.worker import Worker, serve
 
 
@@ -25,7 +26,7 @@ def spawn(config: Config) -> Worker:
     """Start the process, which loads its backend meanwhile. Its first answer says it is ready."""
     variables, job = worker_variables(str(config.backend)), "makes the updates"
     worker = Worker(__name__, lambda _: job, TYPES, variables, config.worker_timeout)
-    worker.send(Open(config.model_dump(mode="json", exclude={"env"})))
+    worker.send(Open(revealed(config.model_dump(mode="json", exclude={"env"}))))
     return worker
 
 

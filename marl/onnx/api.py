@@ -14,7 +14,6 @@ from marl.registry import Part
 from marl.runs.files import replace_bytes
 from marl.runs.folder import PathLike
 from marl.runs.policies import SavedPolicies
-from marl.system.imports import importing_for
 
 
 def export(
@@ -25,18 +24,19 @@ def export(
     overrides: str | Sequence[str] = (),
     network: Part = None,
     mean_field: Part = None,
+    trust: bool = False,
 ) -> Path:
     """Write a team's policy as the ONNX file `out`, and return its path.
 
     `team` is needed only if the run learned several policies. `overrides` may change the `play`
     settings that the file's metadata records. `network` and `mean_field` are the run's own parts,
-    if they cannot be imported by name.
+    if they cannot be imported by name. `trust` is as for `evaluate`.
     """
     out = Path(out).expanduser()
     if out.suffix.lower() != ".onnx":
         raise MarlError(f"--out must name a .onnx file, got {out}")
     parts = {"network": network, "mean_field": mean_field}
-    opened = OpenRun(run, overrides=overrides, parts=parts)
+    opened = OpenRun(run, overrides=overrides, parts=parts, trust=trust)
     if changed := sorted(key for key in opened.changed if key.startswith(("env.", "device"))):
         raise MarlError(f"'{changed[0]}' has no effect on an export; leave it out")
     saved = opened.saved(opened.folder, overridden=True)
@@ -44,7 +44,7 @@ def export(
     policy = saved.policies[saved.owner(chosen).name]
     spaces, own = [team.action_space for team in saved.teams], saved.teams.index(chosen)
     graph = Graph(() if "raw_actions" in saved.quirks else spaces[own:] + spaces[:own])
-    with importing_for(run):
+    with opened.importing():
         outputs = build(graph, chosen, policy, opened.parts)
     facts = describe(saved.teams, chosen, policy.spec) | {"steps": opened.folder.result_steps}
     contents = graph.finish(outputs, {key: json.dumps(fact) for key, fact in facts.items()})

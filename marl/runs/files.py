@@ -11,7 +11,7 @@ from safetensors import SafetensorError
 
 from marl.errors import MarlError
 
-FORMAT = 3
+FORMAT = 4
 PARTIAL = ".partial"  # ends the name of whatever is still being written
 _UNSUPPORTED = {errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP}
 

@@ -7,20 +7,23 @@ from contextlib import contextmanager, suppress
 from difflib import get_close_matches
 from itertools import count
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from filelock import FileLock, Timeout
 
+import marl
 from marl.config import built_ins
-from marl.config.loading import MARKER, dump_config, resolve
+from marl.config.loading import MARKER, dump_config, resolve, without_secrets
 from marl.config.schema import Config
 from marl.core.interfaces import State
 from marl.errors import MarlError
 from marl.runs.checkpoints import Checkpoints, is_checkpoint
 from marl.runs.files import FORMAT, PARTIAL, check_format, replace_text, writing
+from marl.runs.migrations import migrate_config
 
 PathLike = str | os.PathLike[str]
-CONFIG, LOCK, SWEEP, CODE = "config.yaml", ".lock", "sweep.json", "code.json"
+CONFIG, LOCK, SWEEP = "config.yaml", ".lock", "sweep.json"
+CODE, SOURCE = "code.json", "source.json"
 CHAMPION = Path(__file__).parents[1] / built_ins.CHAMPION
 
 
@@ -61,11 +64,7 @@ class RunFolder:
             is_near = get_close_matches(str(path).lower(), [CHAMPION.name], cutoff=0.8)
             hint = f"; did you mean '{CHAMPION.name}'?" * len(is_near)
             raise MarlError(f"{folder.path} is not a run folder: it has no {CONFIG}{hint}")
-        try:
-            version = json.loads((folder.path / MARKER).read_bytes())["format"]
-        except (OSError, ValueError, KeyError, TypeError) as error:
-            raise MarlError(f"{folder.path / MARKER} is missing or damaged") from error
-        check_format(version, folder.path)
+        check_format(folder.read_format(), folder.path)
         return folder
 
     @contextmanager
@@ -94,11 +93,8 @@ class RunFolder:
             lock.release()
 
     @contextmanager
-    def created(self, config: Config, code: Mapping[str, str]) -> Iterator[None]:
-        """A new, locked run. If it is refused before it holds anything, it is removed.
-
-        `code` describes what its config cannot name, by config key.
-        """
+    def created(self, config: Config) -> Iterator[None]:
+        """A new, locked run. If it is refused before it holds anything, it is removed."""
         existed = self.path.exists()
         self._require_empty()
         with writing(self.path):
@@ -109,12 +105,10 @@ class RunFolder:
                 self._require_empty()
                 try:
                     self.write_format()
-                    self.write_config(config)
-                    if code:
-                        replace_text(self.path / CODE, json.dumps(code))
+                    self.write_config(without_secrets(config))
                     yield
                 except MarlError:
-                    if is_abandoned := self.contents() <= {CONFIG, CODE, SWEEP}:
+                    if is_abandoned := self.contents() <= {CONFIG, CODE, SOURCE, SWEEP}:
                         for name in set(os.listdir(self.path)) - {LOCK}:
                             (self.path / name).unlink()
                     raise
@@ -149,19 +143,50 @@ class RunFolder:
             )
 
     def read_config(self) -> Config:
-        return resolve(self.path / CONFIG, (), {}, is_saved=True)
+        config = resolve(self.path / CONFIG, (), {}, is_saved=True)
+        return migrate_config(config, self.read_format())
 
     def write_config(self, config: Config) -> None:
         replace_text(self.path / CONFIG, dump_config(config))
 
+    def read_format(self) -> Any:
+        try:
+            return json.loads((self.path / MARKER).read_bytes())["format"]
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise MarlError(f"{self.path / MARKER} is missing or damaged") from error
+
     def write_format(self) -> None:
-        replace_text(self.path / MARKER, json.dumps({"format": FORMAT}))
+        marker = {"format": FORMAT, "version": marl.__version__}
+        replace_text(self.path / MARKER, json.dumps(marker))
+
+    def upgrade(self) -> None:
+        """Bring a run that began in an earlier format to the present one, before it is saved."""
+        if self.read_format() < FORMAT:
+            if (config := self.read_config()) != resolve(self.path / CONFIG, (), {}, is_saved=True):
+                self.write_config(config)
+            self.write_format()
 
     def read_code(self) -> dict[str, str]:
         """By config key, a description of each factory, partial or closure that it was given."""
         with suppress(OSError, ValueError, AttributeError):
             return {k: str(x) for k, x in json.loads((self.path / CODE).read_bytes()).items()}
         return {}
+
+    def read_checksums(self) -> dict[str, dict[str, str]]:
+        """By config key, checksums of the user's code, among them that of its `source`."""
+        with suppress(OSError, ValueError, AttributeError, TypeError):
+            return {k: dict(x) for k, x in json.loads((self.path / SOURCE).read_bytes()).items()}
+        return {}
+
+    def read_sources(self) -> dict[str, str]:
+        """By config key, the checksum of the source of each part and game that is the user's."""
+        return {key: own["source"] for key, own in self.read_checksums().items() if "source" in own}
+
+    def write_code(self, code: Mapping[str, str], source: Mapping[str, Mapping[str, str]]) -> None:
+        """Save what `read_code` and `read_checksums` return."""
+        for name, contents in ((CODE, code), (SOURCE, source)):
+            if contents or (self.path / name).exists():
+                replace_text(self.path / name, json.dumps(contents))
 
     def write_place(self, place: int) -> None:
         """Note where a sweep's grid lists this run, since a folder's files have no order."""

@@ -1,11 +1,16 @@
 """Brings what an earlier format holds to the present one, in memory, as it is read."""
 
+from pathlib import PurePath
 from typing import Any, get_args
 
 import numpy as np
 
+from marl.config.built_ins import VMAS_LONGER_STEPS, VMAS_STEPS
+from marl.config.schema import Config
 from marl.core.interfaces import State
-from marl.core.specs import Quirk, unflatten
+from marl.core.specs import QuirkBefore3, QuirkBefore4, unflatten
+
+FORAGING_STEPS = 50
 
 
 def migrate(part: str, tree: State, version: int) -> State:
@@ -14,9 +19,10 @@ def migrate(part: str, tree: State, version: int) -> State:
         tree = tree | {"policies": {name: _policy(p) for name, p in tree["policies"].items()}}
     if version == 1 and part == "state" and "lineup" in tree["trainer"]:
         tree = tree | {"trainer": _games(tree["trainer"])}
-    if version < 3:
-        for policy in _policies_in(tree):
-            policy["spec"]["network"]["quirks"] = list(get_args(Quirk))
+    for policy in _policies_in(tree) if version < 4 else ():
+        network = policy["spec"]["network"]
+        earlier = get_args(QuirkBefore3) if version < 3 else network["quirks"]
+        network["quirks"] = [*earlier, *get_args(QuirkBefore4)]
     mapping = tree.get("trainer", {}).get("mapping", {})
     if isinstance(mapping.get("seats"), list):  # of players' names
         numbers = {name: number for number, name in enumerate(mapping["players"])}
@@ -24,10 +30,32 @@ def migrate(part: str, tree: State, version: int) -> State:
     return tree
 
 
+def migrate_config(config: Config, version: int) -> Config:
+    """A saved config, written so that it still makes the game in which its run was trained."""
+    env = config.env
+    library, _, game = (env.id or "").partition(":")
+    if version >= 4 or library not in ("vmas", "gymnasium"):
+        return config
+    changes: dict[str, Any] = {}
+    if library == "vmas":
+        scenario = PurePath(game).stem if game.endswith(".py") else game  # always VMAS's own
+        changes["id"] = f"vmas:{scenario}"
+        if scenario in VMAS_LONGER_STEPS and not env.time_limit:
+            changes["kwargs"] = {"max_steps": VMAS_STEPS} | env.kwargs
+    elif "Foraging" in game and isinstance(limit := env.kwargs.get("max_episode_steps"), int):
+        # It reached only Gymnasium's wrapper, and the game ended at its own limit.
+        changes["kwargs"] = {key: x for key, x in env.kwargs.items() if key != "max_episode_steps"}
+        if limit < FORAGING_STEPS:
+            changes["time_limit"] = min(limit, env.time_limit or limit)
+    return config.model_copy(update={"env": env.model_copy(update=changes)})
+
+
 def _policies_in(tree: State) -> list[Any]:
     mapping = tree.get("trainer", {}).get("mapping", {"frozen": {}, "pools": {}})
     past = [copy for pool in mapping["pools"].values() for copy in pool["copies"]]
-    return [*tree.get("policies", {}).values(), *mapping["frozen"].values(), *past]
+    results = (tree, tree.get("opponent", {}).get("saved", {}))
+    groups = [result.get(key, {}) for result in results for key in ("policies", "frozen")]
+    return [*(policy for own in (*groups, mapping["frozen"]) for policy in own.values()), *past]
 
 
 def _games(old: State) -> State:

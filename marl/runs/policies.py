@@ -17,6 +17,7 @@ from marl.envs.teams import TeamSpec
 from marl.errors import MarlError
 from marl.registry import Parts
 from marl.runs.folder import PathLike, RunFolder
+from marl.system.secrets import hidden
 
 _SPEC = TypeAdapter(PolicySpec)
 
@@ -42,7 +43,7 @@ class SavedPolicy:
 
     def to_state(self) -> State:
         return {
-            "spec": _SPEC.dump_python(self.spec, mode="json"),
+            "spec": hidden(_SPEC.dump_python(self.spec, mode="json")),
             "weights": list(self.weights),
             "subs": list(self.subs),
         }

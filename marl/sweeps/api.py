@@ -8,10 +8,12 @@ from typing import Any
 
 from marl.config.schema import Config
 from marl.errors import MarlError, say, suggest
+from marl.process import Setting, applied
 from marl.runs.folder import PathLike, RunFolder
 from marl.sweeps.grid import Point, plan
 from marl.sweeps.job import Job
 from marl.sweeps.launchers import LAUNCHERS
+from marl.system.secrets import hidden, variables_for
 from marl.trackers.base import catch_up, lacks_lines
 from marl.trackers.registry import make_trackers
 
@@ -26,13 +28,16 @@ def sweep(
     on: str = "local",
     resources: Mapping[str, Any] | None = None,
     progress: bool = True,
+    trust: bool = False,
+    accept_changes: bool = False,
 ) -> list[Path]:
     """Train a run for every combination of the values in `grid`, with each of `seeds` seeds.
 
     `grid` maps dotted config keys to iterables of values; a string or a dict is one value. Seeds
     count up from the config's. `jobs` runs train at once, `on` "local", "ray" or "slurm". It
     returns the runs' folders under `out`, or raises at the end if any failed. Called again, it
-    resumes those that are unfinished.
+    resumes those that are unfinished, with `trust` and `accept_changes` as in `resume`. Runs of a
+    game or part that has been edited since are left as they are, and new ones are trained.
     """
     if on not in LAUNCHERS:
         raise MarlError(f"a sweep cannot run on '{on}': {suggest(on, LAUNCHERS)}")
@@ -42,10 +47,12 @@ def sweep(
     tell = say if progress else lambda _: None
     points = plan(config, grid, seeds, Path(out).expanduser(), tell)
     failures = [(point.path, point.refusal) for point in points if point.refusal]
-    due = []
+    due, secrets = [], dict[str, str]()
     for place, (path, own, _) in enumerate(points):
         if own and not _is_finished(path, own):
-            due.append(Job(_on_one_core(own, grid), str(path.absolute()), os.getcwd(), place))
+            secrets |= variables_for(settings := _on_one_core(own, grid))
+            where = str(path.absolute()), os.getcwd(), place
+            due.append(Job(hidden(settings), *where, trust, accept_changes))
         elif own and RunFolder(path).read_place() != place:
             with suppress(MarlError):  # a finished sweep may be read-only
                 RunFolder(path).write_place(place)
@@ -53,7 +60,8 @@ def sweep(
     tell(f"{len(points)} runs in {out}, of which {len(due)} are to train")
     for path, refusal in dict.fromkeys(failures):
         tell(f"{path.name}: failed: {refusal}")
-    with closing(LAUNCHERS[on](due, jobs, dict(resources or {}))) as ends:
+    variables = (Setting.variable(name, secret) for name, secret in secrets.items())
+    with applied(*variables), closing(LAUNCHERS[on](due, jobs, dict(resources or {}))) as ends:
         for ended, (job, failure) in enumerate(ends if due else (), 1):
             failures += [(Path(job.path), failure)] if failure else []
             outcome = f"failed: {failure}" if failure else "done"

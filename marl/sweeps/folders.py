@@ -1,7 +1,7 @@
 """Which folder under a sweep's `out` holds each run: the one with its settings, or a new one."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Set
 from contextlib import suppress
 from functools import lru_cache
@@ -16,6 +16,8 @@ from marl.config.reader import read_text
 from marl.config.schema import Config
 from marl.errors import MarlError
 from marl.runs.folder import CONFIG, RunFolder
+from marl.runs.migrations import migrate_config
+from marl.system.sources import is_same_source
 
 MAX_NAME_BYTES = 150
 
@@ -26,21 +28,30 @@ class Folders:
     def __init__(self, out: Path, axes: Set[str]) -> None:
         self._out, self._axes = out, axes
         self._uses, self._given = Counter[str](), set[str]()
-        self._settings_by_text: dict[str, str] = {}
-        self._paths: dict[tuple[str, int], Path] = {}
-        for file in sorted(out.glob(f"*/{CONFIG}"), reverse=True):
+        self._settings_by_text: dict[tuple[str, int], str] = {}
+        self._runs = defaultdict[tuple[str, int], list[tuple[Path, Mapping[str, str]]]](list)
+        for file in sorted(out.glob(f"*/{CONFIG}")):
             with suppress(MarlError):
-                self._paths[self._identify(RunFolder.open(file.parent))] = file.parent
+                run = RunFolder.open(file.parent)
+                self._runs[self._identify(run)].append((file.parent, run.read_sources()))
 
     def describe(self, config: Config) -> str:
         """Text that is the same for all seeds of one setting, and for no other run."""
         return repr(sorted((deciding_settings(config, also=self._axes) | {"seed": ""}).items()))
 
-    def find(self, description: str, seed: int, varied: Mapping[str, Any]) -> Path:
-        """The folder of the run with that description and seed. A new one is named by `varied`."""
-        if (description, seed) not in self._paths:
-            self._paths[description, seed] = self._unused(name_of({**varied, "seed": seed}))
-        return self._paths[description, seed]
+    def find(
+        self, description: str, seed: int, sources: Mapping[str, str], varied: Mapping[str, Any]
+    ) -> Path:
+        """The folder of the run with that description and seed. A new one is named by `varied`.
+
+        `sources` has checksums of the user's code. A run of other code is another run.
+        """
+        runs = self._runs[description, seed]
+        for path, theirs in runs:
+            if is_same_source(sources, theirs):
+                return path
+        runs.append((path := self._unused(name_of({**varied, "seed": seed})), sources))
+        return path
 
     def _unused(self, name: str) -> Path:
         while True:
@@ -59,13 +70,12 @@ class Folders:
         with suppress(MarlError, OSError, ValueError, TypeError):  # such as after an edit by hand
             text = (run.path / CONFIG).read_text(encoding="utf-8")
             before, seed, after = re.split(r"^seed: (\d+)\n", text, flags=re.M)
-            if (shared := before + after) not in self._settings_by_text:
-                sections = map(_parse, re.split(r"^(?=\w+:$)", shared, flags=re.M))
+            if (shared := (before + after, run.read_format())) not in self._settings_by_text:
+                sections = map(_parse, re.split(r"^(?=\w+:$)", before + after, flags=re.M))
                 data = {key: value for section in sections for key, value in section.items()}
                 origin = Origin(dict(assignments(data, Config, ())))
-                self._settings_by_text[shared] = self.describe(
-                    resolve(origin, (), {}, is_saved=True)
-                )
+                config = migrate_config(resolve(origin, (), {}, is_saved=True), shared[1])
+                self._settings_by_text[shared] = self.describe(config)
             return self._settings_by_text[shared], int(seed)
         config = run.read_config()
         return self.describe(config), config.seed

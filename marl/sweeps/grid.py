@@ -9,15 +9,18 @@ from typing import Any, NamedTuple
 from marl.config.loading import load_config, origin_of, override_keys, resolve
 from marl.config.reader import read_text
 from marl.config.schema import Config
-from marl.core.actions import ActionSpace
-from marl.envs.factories import Games, is_built_in
-from marl.errors import MarlError, SpaceError
+from marl.envs.factories import Games
+from marl.envs.finding import find_factory, is_built_in
+from marl.errors import MarlError, UnsuitedError
 from marl.plans import settings_of
 from marl.registry import Parts
 from marl.runs.folder import CONFIG, PathLike
 from marl.sweeps.folders import Folders, name_of
 from marl.sweeps.values import MAX_RUNS, list_values
-from marl.training.build import may_change_algorithm, with_backend, with_inherited_layers
+from marl.system.secrets import variables_for
+from marl.training.build import with_backend, with_inherited_layers
+from marl.training.provenance import sources_of
+from marl.training.suitability import may_change_algorithm, require_suited_default
 
 QUICK_RUNS = 200  # planning this many needs no announcement
 
@@ -56,20 +59,28 @@ def plan(
     axes = [key for key in grid if len(grid[key]) > 1]
     folders = Folders(out, {full for key in axes for full in override_keys(f"{key}=0")})
     base = source if isinstance(source, Config) else origin_of(source)  # a file is read once
-    kinds: dict[str, list[ActionSpace]] = {}
+    chosen: dict[str, str] = {}
+    sources: dict[str, dict[str, str]] = {}
+    secrets: dict[str, str] = {}
     by_setting: dict[object, list[Point]] = {}
     for values in product(*grid.values()):
         settings = dict(zip(grid, values, strict=True))
         varied = {key: settings[key] for key in axes}
         try:
-            config = _able(resolve(base, (), settings), kinds)
-            config = Parts.for_new(with_inherited_layers(with_backend(config)), {})[0]
+            config = _able(resolve(base, (), settings), chosen)
+            config, parts = Parts.for_new(with_inherited_layers(with_backend(config)), {})
+            if (code := repr((config.env.id, parts.users_code(config)))) not in sources:
+                sources[code] = sources_of(config, parts)
         except MarlError as error:
             by_setting[repr(varied)] = [Point(out / name_of(varied), None, str(error))] * seeds
             continue
+        _require_same_secrets(config, secrets)
         description = folders.describe(config)
         by_setting[description, config.seed] = [
-            Point(folders.find(description, seed, varied), config.model_copy(update={"seed": seed}))
+            Point(
+                folders.find(description, seed, sources[code], varied),
+                config.model_copy(update={"seed": seed}),
+            )
             for seed in range(config.seed, config.seed + seeds)
         ]
     points = [point for row in zip(*by_setting.values(), strict=True) for point in row]
@@ -79,17 +90,37 @@ def plan(
     return list({p.path if p.config else n: p for n, p in enumerate(points)}.values())
 
 
-def _able(config: Config, kinds: dict[str, list[ActionSpace]]) -> Config:
-    """With the algorithm that training would choose, if none is named. `kinds` is a cache."""
-    if not may_change_algorithm(config) or is_built_in(config.env.id):
+def _require_same_secrets(config: Config, seen: dict[str, str]) -> None:
+    for variable, secret in variables_for(config.model_dump()).items():
+        if seen.setdefault(variable, secret) != secret:
+            raise MarlError(
+                f"the grid varies a setting that looks like a secret ({variable}). Secrets are not "
+                "saved, so its runs could not be told apart: sweep each value into its own folder"
+            )
+
+
+def _able(config: Config, chosen: dict[str, str]) -> Config:
+    """With the algorithm that training would choose, if none is named. `chosen` is a cache."""
+    if not may_change_algorithm(config):
         return config
-    if (game := repr((config.env, config.teams))) not in kinds:
+    if (
+        game := repr((config.env, config.teams, config.network.factory, config.init))
+    ) not in chosen:
+        chosen[game] = _better_suited(config)
+    return load_config(config, algorithm=chosen[game]) if chosen[game] else config
+
+
+def _better_suited(config: Config) -> str:
+    """The algorithm that the game needs in place of the default, if any."""
+    try:
+        if is_built_in(config.env.id):  # whose actions are all discrete
+            require_suited_default(config, find_factory(config.env))
+            return ""
         with Games(config.env, config.teams) as games:
             teams = games.open(1).specs
-        kinds[game] = [team.action_space for team in teams if settings_of(config, team).learns]
-    try:
-        for space in kinds[game]:
-            Parts().require_space(config.algorithm, space, "a team")
-    except SpaceError as error:
-        return load_config(config, algorithm=error.able)
-    return config
+            require_suited_default(config, type(games.first))
+        for team in (team for team in teams if settings_of(config, team).learns):
+            Parts().require_space(config.algorithm, team.action_space, "a team")
+    except UnsuitedError as error:
+        return error.able
+    return ""

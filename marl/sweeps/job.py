@@ -7,7 +7,7 @@ from collections.abc import Generator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from marl.config.identity import deciding_settings
+from marl.config.identity import deciding_settings, names_other_runs
 from marl.config.schema import Config
 from marl.core.interfaces import State
 from marl.errors import MarlError, Stopped
@@ -19,10 +19,12 @@ from marl.training.trainer import Trainer
 
 
 class Job(NamedTuple):
-    config: State
+    config: State  # without its secrets, since a scheduler may save it
     path: str
     folder: str  # the working directory, in which the config's modules and runs are found
     place: int = 0  # in the grid's order
+    trust: bool = False
+    accept_changes: bool = False
 
     def is_begun(self) -> bool:
         """Whether its folder holds a run with its settings."""
@@ -54,11 +56,17 @@ def do(job: Job, fatal_while_opening: Sequence[int] = ()) -> str:
 
 
 def _open(job: Job) -> Trainer:
+    config = Config.model_validate(job.config)
     if job.is_begun():
-        return Trainer.resume(job.path, progress=False)
+        # Names that the caller's own config has are the caller's, but other runs' names are not.
+        has_own_trackers = RunFolder(job.path).read_config().trackers == config.trackers
+        trust = job.trust or (has_own_trackers and not names_other_runs(config))
+        return Trainer.resume(
+            job.path, progress=False, trust=trust, accept_changes=job.accept_changes
+        )
     if Path(job.path, CONFIG).exists():
         raise MarlError(f"a run with other settings has taken {job.path}; run the sweep again")
-    return Trainer(Config.model_validate(job.config), job.path, progress=False)
+    return Trainer(config, job.path, progress=False, trust=job.trust)
 
 
 def _answer(job: Job | None) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 from marl.errors import MarlError
 from marl.sweeps.job import Ends, Job, do
 from marl.system.imports import import_extra
+from marl.system.secrets import is_secret
 
 TRACKER_PREFIXES = ("WANDB_", "MLFLOW_")
 
@@ -43,14 +44,17 @@ def on_ray(jobs: Sequence[Job], at_once: int | None, resources: dict[str, Any]) 
 
 
 def _options(resources: dict[str, Any], inherited: dict[str, Any]) -> dict[str, Any]:
-    """A task's options, with the trackers' variables unless the user's runtime_env sets them."""
+    """A task's options, with the trackers' variables unless the user's runtime_env sets them.
+
+    Ray stores a runtime_env, and shows it in its dashboard and logs, so secrets stay out of it.
+    """
     own = dict(resources.get("runtime_env") or {})
     # WANDB_SERVICE is the address of a helper of this very process.
     left_out = {"WANDB_SERVICE", *inherited.get("env_vars", ())}
     variables = {
         name: value
         for name, value in os.environ.items()
-        if name.startswith(TRACKER_PREFIXES) and name not in left_out
+        if name.startswith(TRACKER_PREFIXES) and name not in left_out and not is_secret(name, value)
     }
     if variables:
         own["env_vars"] = variables | (own.get("env_vars") or {})

@@ -11,6 +11,7 @@ import time
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, redirect_stderr, suppress
+from functools import cache
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,9 @@ from marl.system.signals import deferred_signals, held_back
 RESOURCES = {"cpus_per_task": 1, "timeout_min": 24 * 60}
 ARRAY_SIZE, AT_ONCE = 1001, 256  # the defaults of Slurm and of submitit
 MAX_REQUEUES = 100
+# Slurm's states of a job that will run on, which submitit takes for ended.
+PAUSED = {"SUSPENDED", "STOPPED", "CONFIGURING", "RESIZING", "SIGNALING", "STAGE_OUT"}
+PAUSED |= {"REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD"}
 Queued = dict[str, Any]  # submitit's jobs, by the name of the run's folder
 
 
@@ -77,7 +81,8 @@ def _submit_arrays(executor: Any, jobs: Sequence[Job], limit: int, queued: Queue
         if index >= lanes:
             executor.update_parameters(slurm_dependency=f"afterany:{array_ids[-lanes]}")
         with _submitting():
-            queued |= zip(map(_name, array), executor.map_array(Requeued(), array), strict=True)
+            submitted = map(_watched, executor.map_array(Requeued(), array))
+            queued |= zip(map(_name, array), submitted, strict=True)
             ids = {name: queued[name].job_id for name in map(_name, array)}
             array_ids.append(ids[_name(array[0])].partition("_")[0])
             replace_text(executor.folder / f"{array_ids[-1]}_runs.json", json.dumps(ids))
@@ -88,13 +93,31 @@ def _left_in_queue(folder: Path, names: set[str]) -> Queued:
     from submitit import SlurmJob
 
     noted = [
-        (name, SlurmJob[str](folder, job_id))
+        (name, _watched(SlurmJob[str](folder, job_id)))
         for file in folder.glob("*_runs.json")
         for name, job_id in json.loads(file.read_bytes()).items()
         if name in names
     ]
     # Slurm forgets old jobs, and submitit would wait for ever for an unknown one.
     return {name: own for name, own in noted if not own.done() and own.state != "UNKNOWN"}
+
+
+def _watched(job: Any) -> Any:
+    """One of submitit's jobs, which is now waited for while it is paused."""
+    job.watcher = _patient_watcher()
+    job.watcher.register_job(job.job_id)
+    return job
+
+
+@cache
+def _patient_watcher() -> Any:
+    from submitit.slurm.slurm import SlurmInfoWatcher
+
+    class PatientWatcher(SlurmInfoWatcher):
+        def is_done(self, job_id: str, mode: str = "standard") -> bool:
+            return super().is_done(job_id, mode) and self.get_state(job_id, "cache") not in PAUSED
+
+    return PatientWatcher(delay_s=600)
 
 
 def _without_slurm(executor: Any, jobs: Sequence[Job], size: int) -> Ends:
@@ -118,8 +141,15 @@ def _without_slurm(executor: Any, jobs: Sequence[Job], size: int) -> Ends:
 
 @contextmanager
 def _submitting() -> Iterator[None]:
-    """Ctrl-C waits until the new jobs are known, so that they can be cancelled."""
-    with deferred_signals() as signals:
+    """Ctrl-C waits until the new jobs are known, so that they can be cancelled.
+
+    They inherit nothing of an allocation that this process runs in, such as SLURM_CPU_BIND.
+    """
+    from submitit.helpers import clean_env
+
+    names = (name for name in os.environ if name == "SLURM_CONF" or name.startswith("SBATCH_"))
+    users_own = [Setting.variable(name, os.environ[name]) for name in names]
+    with deferred_signals() as signals, clean_env(), applied(*users_own):
         try:
             with redirect_stderr(io.StringIO()):  # submitit prints what it then raises
                 yield

@@ -1,27 +1,26 @@
 """Finds the user's own code by a name such as `my_package.my_module:function`."""
 
 import importlib
+import importlib.util
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
+from contextlib import contextmanager, suppress
 from functools import reduce
+from pathlib import Path
 from typing import Any
 
-from marl.errors import MarlError, say
+from marl.errors import MarlError
 from marl.process import owns_process
 
-_NAMED_BY: ContextVar[str] = ContextVar("the run folder whose names are being imported", default="")
+SHIPPED = ("marl", "magent2")  # the packages that hold the built-in parts and games
 
 
 def import_named(name: str, setting: str) -> Any:
+    """Import a module, or module:name. `trust.import_part` is for names that a run may give."""
     path, _, attribute = name.partition(":")
-    is_shipped = path.partition(".")[0] in ("marl", "magent2")
-    if _NAMED_BY.get() and path not in sys.modules and not is_shipped:
-        say(f"marl: importing {name} for {_NAMED_BY.get()}")
     try:
-        with _working_directory_on_path(), _thread_count_kept():
+        with _working_directory_on_path(path), _thread_count_kept():
             module = importlib.import_module(path)
             return reduce(getattr, filter(None, attribute.split(".")), module)
     except (Exception, SystemExit) as error:
@@ -29,14 +28,38 @@ def import_named(name: str, setting: str) -> Any:
         raise MarlError(f"{setting}: cannot import '{name}': {cause}") from error
 
 
-@contextmanager
-def importing_for(run: object) -> Iterator[None]:
-    """Announce each module that is imported by name inside, since the run may be a stranger's."""
-    token = _NAMED_BY.set(str(run))
-    try:
-        yield
-    finally:
-        _NAMED_BY.reset(token)
+def module_path(module: str) -> Path | None:
+    """The file that holds a module, or the folder of a namespace package. Nothing is imported."""
+    if file := getattr(sys.modules.get(module), "__file__", None):
+        return Path(file)
+    package, *inner = module.split(".")
+    with _working_directory_on_path(module, briefly=True), suppress(ImportError, ValueError):
+        spec = importlib.util.find_spec(package)
+        if spec and spec.has_location and not inner:
+            return Path(str(spec.origin))
+        for folder in (spec and spec.submodule_search_locations) or ():
+            base = Path(folder, *inner)
+            for path in (base / "__init__.py", *base.parent.glob(f"{base.name}.*"), base):
+                if path.exists():
+                    return path
+        # Its package may be a plain module, or may change where its modules are looked for.
+        return module_path(module.rpartition(".")[0]) if inner else None
+    return None
+
+
+def is_installed_file(path: Path) -> bool:
+    """Whether a file lies among the installed packages."""
+    return bool({"site-packages", "dist-packages"}.intersection(path.parts))
+
+
+def is_users(module: str, named: str) -> bool:
+    """Whether a module is in the same package as the `named` one, or else in no library."""
+    package = module.partition(".")[0]
+    if package in SHIPPED or package in sys.stdlib_module_names:
+        return False
+    if package in (named.partition(".")[0], "__main__"):
+        return True
+    return (path := module_path(module)) is not None and not is_installed_file(path)
 
 
 def import_extra(module: str, extra: str) -> Any:
@@ -70,16 +93,17 @@ def loaded(name: str) -> Any:
 
 
 @contextmanager
-def _working_directory_on_path() -> Iterator[None]:
+def _working_directory_on_path(module: str, briefly: bool = False) -> Iterator[None]:
     """`python -m marl` can import from there, so every other way of starting marl should too."""
     folder = os.getcwd()
-    is_missing = "" not in sys.path and folder not in sys.path
+    is_needed = module.partition(".")[0] not in SHIPPED
+    is_missing = is_needed and "" not in sys.path and folder not in sys.path
     if is_missing:
         sys.path.append(folder)
     try:
         yield
     finally:
-        if is_missing and not owns_process() and folder in sys.path:
+        if is_missing and (briefly or not owns_process()) and folder in sys.path:
             sys.path.remove(folder)
 
 

@@ -5,13 +5,13 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 from typing import NamedTuple
 
 from marl.errors import MarlError
 from marl.process import Setting, applied, child_environment
+from marl.system.secrets import seen_variables
 
 STORE_FILE = "MARL_STORE_FILE"  # where the torch replicas of one machine meet
 
@@ -74,10 +74,11 @@ def _whole_number(variable: str, below: int | None = None) -> int | None:
 
 
 @contextmanager
-def local_workers(run: Path, replicas: int) -> Iterator[Callable[[], None]]:
+def local_workers(run: Sequence[str], replicas: int) -> Iterator[Callable[[], None]]:
     """Make this process the first of `replicas`, with the variables that torchrun would set.
 
-    Yields a function that takes those variables back, to call once the cluster has been joined.
+    The others run `marl resume` with the arguments in `run`. This yields a function that takes the
+    variables back, to call once the cluster has been joined.
     """
     folder, loopback = tempfile.TemporaryDirectory(), "lo" if sys.platform == "linux" else "lo0"
     shared = {STORE_FILE: os.path.join(folder.name, "store"), "WORLD_SIZE": str(replicas)}
@@ -89,8 +90,8 @@ def local_workers(run: Path, replicas: int) -> Iterator[Callable[[], None]]:
 
     workers = [
         subprocess.Popen(
-            [sys.executable, "-m", "marl", "resume", str(run)],
-            env=child_environment(variables(rank)),
+            [sys.executable, "-m", "marl", "resume", *run],
+            env=child_environment(variables(rank) | seen_variables()),
             start_new_session=True,  # Ctrl-C reaches this process, which stops them in step
         )
         for rank in range(1, replicas)

@@ -19,7 +19,7 @@ import numpy as np
 import psutil
 
 from marl.errors import MarlError, ProcessLostError
-from marl.process import child_environment, forgiving_output, own_process
+from marl.process import child_environment, guarded_output, own_process
 from marl.system.channel import SLOTS, Channel, anonymous_file, within_limits
 from marl.system.signals import handling, held_back
 
@@ -195,7 +195,7 @@ def serve(start: Callable[[Tasks], Callable[[Any], Any]], types: Sequence[type])
     # Not SIG_IGN, which the programs that it starts would inherit.
     with (
         handling(_STOPS, lambda *_: None),
-        forgiving_output(),
+        guarded_output(is_forgiving=True),
         suppress(EOFError, BrokenPipeError, KeyboardInterrupt),
     ):
         signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOPS)

@@ -95,7 +95,7 @@ def _rendezvous() -> dict[str, Any]:
     if not (path := os.environ.get(STORE_FILE)):
         return {}
     rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-    return {"store": dist.FileStore(path, size), "rank": rank, "world_size": size}
+    return {"store": dist.FileStore(path, size), "rank": rank, "world_size": size}  # type: ignore[attr-defined]
 
 
 def _choose_device(placement: Placement) -> torch.device:

@@ -122,7 +122,7 @@ def _own_stream(device: int) -> Any:
     cuBLAS keeps a workspace for each stream. So a new stream for each graph would leak memory, and
     on torch's shared capture stream, destroying our graphs would free the workspace of a user's.
     """
-    return torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
+    return torch.cuda.Stream(device)
 
 
 @contextmanager

@@ -17,6 +17,9 @@ PREFERS_ONEDNN = (
     "AMD" in _CPU.get("cpu_name", "")
     and _CPU.get("avx512_f", False)
     and torch.backends.mkldnn.is_available()
+    # Both are private. Without either, the product is only slower.
+    and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+    and hasattr(torch._C, "_are_functorch_transforms_active")
 )
 ONEDNN_LEAST_WORK = 2**21  # multiplications; below it, the call costs more than it saves
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from marl.callbacks import Callback, Dispatcher, LineEvent, RunEndEvent, RunStartEvent
+from marl.config.loading import without_secrets
 from marl.config.schema import Config
 from marl.runs.files import replace_text
 from marl.runs.folder import RunFolder
@@ -134,7 +135,8 @@ class _Courier:
         for line in self._lines[self._delivered :]:
             if not self._id:
                 noted = json.loads(self._note.read_bytes()) if self._note.exists() else {}
-                self._id = self._tracker.open(self._run.config, self._run.path, noted.get("id"))
+                config = without_secrets(self._run.config)
+                self._id = self._tracker.open(config, self._run.path, noted.get("id"))
                 self._write_note(noted["steps"] if noted.get("id") == self._id else 0)
             # A run that was killed writes again the lines since its last checkpoint.
             if (steps := line["steps"]) > self._sent:

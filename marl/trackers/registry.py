@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from marl.config.built_ins import TRACKERS
 from marl.core.backends import is_installed
 from marl.errors import MarlError, blaming
-from marl.system.imports import import_named
+from marl.system.trust import UntrustedError, import_part, subclass_of
 from marl.trackers.base import Tracker
 
 
@@ -22,14 +22,14 @@ def make_trackers(
         try:
             trackers.append(_make(name))
         except MarlError as error:
-            if not is_resumed:
+            if not is_resumed or isinstance(error, UntrustedError):
                 raise
             warnings.warn(f"{error}. Training goes on without it", stacklevel=1)
     return [own for own in trackers if type(own) not in map(type, passed)]
 
 
 def _make(name: str) -> Tracker:
-    found = import_named(TRACKERS.get(name, name), "trackers")
+    found = import_part(TRACKERS.get(name, name), "trackers", subclass_of(Tracker))
     if not (isinstance(found, type) and issubclass(found, Tracker)):
         raise MarlError(f"the tracker {name} must be a subclass of marl.trackers.Tracker")
     if found.library and not is_installed(found.library):

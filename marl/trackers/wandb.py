@@ -1,11 +1,14 @@
 """Weights & Biases."""
 
 import os
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from marl.config.schema import Config
+from marl.process import Setting, applied
+from marl.system.secrets import without_seen
 from marl.trackers.base import Tracker
 
 
@@ -28,7 +31,9 @@ class Wandb(Tracker):
             "settings": {"console": "off"},  # or it would take over the caller's streams
         }
         resuming: dict[str, Any] = {"id": run_id, "resume": "allow"} if run_id else {}
-        self._run = wandb.init(**(options | self._options | resuming))
+        # It uploads the command line, where a secret may stand among the overrides.
+        with applied(Setting.attribute(sys, "argv", list(map(without_seen, sys.argv)))):
+            self._run = wandb.init(**(options | self._options | resuming))
         return self._run.id
 
     def send(self, steps: int, metrics: Mapping[str, float]) -> None:

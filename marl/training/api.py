@@ -5,7 +5,7 @@ from pathlib import Path
 
 from marl.callbacks import Callback
 from marl.config.schema import Config
-from marl.envs.factories import Factory
+from marl.envs.finding import Factory
 from marl.registry import Part
 from marl.runs.folder import PathLike
 from marl.training.trainer import Trainer
@@ -22,6 +22,7 @@ def train(
     loss: Part = None,
     mean_field: Part = None,
     algorithm: Part = None,
+    trust: bool = False,
 ) -> Path:
     """Train a config to its end, and return the run's folder. `Trainer` describes the arguments."""
     return _to_the_end(Trainer(**locals()))
@@ -40,6 +41,8 @@ def resume(
     loss: Part = None,
     mean_field: Part = None,
     algorithm: Part = None,
+    trust: bool = False,
+    accept_changes: bool = False,
 ) -> Path:
     """Carry a run on to its end, and return its folder. See `Trainer.resume` for the arguments."""
     return _to_the_end(Trainer.resume(**locals()))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, nullcontext
 from functools import cache, partial
 from importlib import import_module
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from marl.agents.agent import Agent
 from marl.agents.home import HOST, Home
 from marl.auctions.fpi import AuctionTask
 from marl.callbacks import Dispatcher
+from marl.config.identity import names_other_runs
 from marl.config.loading import load_config, was_given
 from marl.config.schema import Config, NetworkConfig
 from marl.core.backends import choose_backend, load_backend
@@ -21,8 +22,10 @@ from marl.core.interfaces import Backend, Loop, Model, Placement, State
 from marl.core.shards import process_rng
 from marl.core.specs import shapes_of
 from marl.envs.checked import CheckedEnv
-from marl.envs.factories import MAX_SERIAL_GAMES, Factory, Games
+from marl.envs.factories import MAX_SERIAL_GAMES, Games
+from marl.envs.finding import Factory
 from marl.envs.placement import Stepping
+from marl.envs.resuming import GameCheckpointer
 from marl.envs.teams import TeamSpec
 from marl.envs.vector import VectorEnv
 from marl.errors import MarlError, WeightsError, say
@@ -37,8 +40,16 @@ from marl.runs.policies import SavedPolicies, frozen_teams
 from marl.system.launch import detect_launch, is_first_process, local_workers
 from marl.system.machine import usable_cores
 from marl.system.memory import require_memory
+from marl.system.variables import made_checksum
 from marl.training.loop import GameLoop
 from marl.training.opponents import PolicyMapping
+from marl.training.provenance import Provenance
+from marl.training.suitability import (
+    check_axes,
+    require_known_channels,
+    require_suited_default,
+    require_whole_teams,
+)
 
 _WIDTHS = [
     key for key in NetworkConfig.model_fields if key.endswith(("layers", "channels", "units"))
@@ -51,6 +62,7 @@ class Task(Protocol):
     device: str  # the config's, with "auto" left only where a GPU would be faster
     advice: str  # for a run that does not fit in memory
     evaluation_games: CheckedEnv | None  # if periodic evaluation must not make its own
+    made: str  # a checksum of the first environment as it was made, if the run has any
     notes: list[str]  # to print once it has started
     slice: Callable[[], AbstractContextManager[None]]  # surrounds each call of Trainer.train
 
@@ -90,13 +102,15 @@ def with_inherited_layers(config: Config) -> Config:
     return load_config(config, network={key: getattr(theirs, key) for key in unsaid})
 
 
-def may_change_algorithm(config: Config) -> bool:
-    """Whether another algorithm may take over from the default, if the actions need one."""
-    return "algorithm" not in config.model_fields_set and not config.learner.objective
-
-
 def has_local_replicas(config: Config) -> bool:
     return config.backend == "torch" and config.replicas > 1 and not detect_launch()
+
+
+class Resuming(NamedTuple):
+    """How a stored run is reopened. `checkpoint` is its last, if it has one."""
+
+    checkpoint: State | None
+    accepts_changes: bool
 
 
 def assemble(
@@ -104,22 +118,28 @@ def assemble(
     folder: RunFolder,
     parts: Parts,
     factory: Factory | None,
-    checkpoint: State | None,
+    resuming: Resuming | None,
     callbacks: Dispatcher,
     progress: bool,
     stack: ExitStack,
 ) -> tuple[Task, Loop, Backend]:
     """Build a run, and restore any checkpoint. What must be released later goes on `stack`."""
+    checkpoint, accepts_changes = resuming or (None, False)
     if has_local_replicas(config):
         if factory:
             raise MarlError("torch's replicas are processes: name the environment in env.id")
         for part in parts.unsendable(config):
             raise MarlError(f"torch's replicas are processes: move {part} to a module of its own")
     tasks: dict[str, Callable[[], Task]] = {
-        "game": partial(GameTask, config, parts, factory, checkpoint, stack),
+        "game": partial(GameTask, config, parts, factory, resuming, stack),
         "auction": partial(AuctionTask, config, is_resumed=checkpoint is not None),
     }
     task = tasks[config.task]()
+    provenance = Provenance(config, parts, factory, task.made) if is_first_process() else None
+    if provenance and not checkpoint:
+        provenance.write(folder)
+    elif provenance and not accepts_changes:
+        provenance.require_unchanged(folder)
     processes = config.replicas if config.backend == "torch" else 1
     needs = task.memory(callbacks) + Counter({f"replicas={config.replicas}": PROCESS_BYTES})
     spare = require_memory(
@@ -129,7 +149,10 @@ def assemble(
         say(description)
 
     task.prepare(callbacks, spare / processes)
-    backend = _join_cluster(config, task.device, folder, stack)
+    # A replica opens the run as a stranger's, though a new one's own names are the caller's.
+    is_trusted = parts.trust or not (resuming or names_other_runs(config))
+    flags = ["--trust"] if is_trusted else []
+    backend = _join_cluster(config, task.device, [str(folder.path), *flags], stack)
     loop = task.start(backend, callbacks)
     for note in task.notes * progress:
         say(note)
@@ -142,14 +165,17 @@ def assemble(
             f"the checkpoint does not fit the config in {folder.path}; undo any edit to its "
             f"networks, teams, games or replay{detail}"
         ) from error
+    if provenance and checkpoint and accepts_changes:
+        provenance.write(folder)
     return task, loop, backend
 
 
-def _join_cluster(config: Config, device: str, folder: RunFolder, stack: ExitStack) -> Backend:
+def _join_cluster(config: Config, device: str, run: list[str], stack: ExitStack) -> Backend:
+    """`run` is what `marl resume` is given in any replicas that this process starts."""
     with ExitStack() as replicas:
         joined = None
         if has_local_replicas(config):
-            joined = replicas.enter_context(local_workers(folder.path, config.replicas))
+            joined = replicas.enter_context(local_workers(run, config.replicas))
         placement = Placement(
             device=config.device if detect_launch() else device,
             threads=config.threads,
@@ -183,9 +209,10 @@ class GameTask:
         config: Config,
         parts: Parts,
         factory: Factory | None,
-        checkpoint: State | None,
+        resuming: Resuming | None,
         stack: ExitStack,
     ) -> None:
+        checkpoint, self._accepts_changes = resuming or (None, False)
         if config.on_device is True and config.backend != "torch":
             raise MarlError("on_device=true needs --backend torch; leave it out")
         self._config, self._parts, self._factory, self._stack = config, parts, factory, stack
@@ -201,13 +228,20 @@ class GameTask:
             quirks = tuple(
                 q for q in (self._init.quirks if self._init else ()) if q == "raw_actions"
             )
-        self._games = stack.enter_context(Games(config.env, config.teams, factory, saved))
+        self._games = stack.enter_context(Games(config.env, config.teams, factory, saved, quirks))
         self._teams = self._first_look()
+        self.made = f"{made_checksum(self._games.first):08x}"
+        if not resuming:
+            require_suited_default(config, type(self._games.first))
+            check_axes(config, self._games)
         envs = checkpoint["state"]["trainer"]["envs"] if checkpoint else []
         self._shares = len(envs["shares"]) if isinstance(envs, dict) else 0
         self._plans = plan_agents(
             config, self._teams, parts, quirks, cache(self._games.state_width)
         )
+        if not resuming:
+            require_known_channels(config, self._plans)
+            require_whole_teams(config, self._games, self._plans)
         self.advice = advise_on_size(config, self._plans)
         widths = (plan.policy.dense_width(plan.team.observation) for plan in self._plans)
         self.device = config.device_for(max(widths))
@@ -242,7 +276,8 @@ class GameTask:
                 needs += footprint.of_network(sub.network, copies, batch_size)
             needs += Counter(plan.algorithm.experience.memory(experience))
             needs[games] += footprint.of_acting(spec, experience.agents)
-            needs[games] += experience.agents * experience.training_bytes
+            copies = experience.agents // max(plan.model.team_size, 1)
+            needs[games] += copies * experience.training_bytes
         if config.env.workers != "auto":
             workers = min(config.env.workers, config.env.games)
             needs[f"env.workers={workers}"] = workers * footprint.WORKER_BYTES
@@ -273,6 +308,7 @@ class GameTask:
         homes = [self._settle(home, plan) for plan in self._plans]
         if any(own.is_on_device for own in homes):
             self._simulator.share_observations(home.share)
+        checkpointer = GameCheckpointer(self._simulator, self._accepts_changes)
         envs = VectorEnv(self._simulator, rng, config.env.time_limit)
         envs.get_state()  # one that no checkpoint can hold is refused before any work is at stake
         weights_rng = np.random.default_rng(config.seed)  # the same in every process
@@ -283,7 +319,7 @@ class GameTask:
         models = [agent.experiences[0].network for agent in agents.values()]
         group = LearnerGroup(self._updating.executor(backend, home, models), config.learner)
         mapping = PolicyMapping(config, self._teams, agents, backend, parts, self._frozen)
-        return GameLoop(envs, agents, mapping, group, rng, callbacks, backend, parts)
+        return GameLoop(envs, checkpointer, agents, mapping, group, rng, callbacks, backend, parts)
 
     def _settle(self, home: Home, plan: Plan) -> Home:
         own, note = home.settle(plan.policy, plan.experience, plan.mean_field)

@@ -7,6 +7,7 @@ from marl.callbacks import Dispatcher, EpisodeEvent
 from marl.core.interfaces import Backend, State
 from marl.core.metrics import TOTAL_RETURN, episode_figures
 from marl.core.shards import restore_rng
+from marl.envs.resuming import GameCheckpointer
 from marl.envs.vector import Episodes, VectorEnv
 from marl.evaluation.player import Player
 from marl.learners.group import LearnerGroup
@@ -21,6 +22,7 @@ class GameLoop:
     def __init__(
         self,
         envs: VectorEnv,
+        checkpointer: GameCheckpointer,
         agents: dict[str, Agent],
         mapping: PolicyMapping,
         group: LearnerGroup,
@@ -31,6 +33,7 @@ class GameLoop:
     ) -> None:
         self._envs, self._agents, self._mapping, self._group = envs, agents, mapping, group
         self._rng, self._callbacks, self._backend, self._parts = rng, callbacks, backend, parts
+        self._checkpointer = checkpointer
         callbacks.has_late_updates = True
         self._learners = {
             team.name: team.agents if len(agent.experiences) > 1 else (team.name,)
@@ -118,7 +121,7 @@ class GameLoop:
 
     def get_state(self) -> State:
         return {
-            "envs": self._envs.get_state(),
+            **self._checkpointer.get_state(self._envs),
             "mapping": self._mapping.get_state(),
             "group": self._group.get_state(),
             "rng": self._rng.bit_generator.state,
@@ -130,8 +133,9 @@ class GameLoop:
         self._group.set_state(state["group"])
         restore_rng(self._rng, state["rng"], rank)
         if rank == 0:
-            restarted = self._envs.set_state(state["envs"])
-        else:  # a checkpoint holds the first process's games only
+            restarted = self._checkpointer.set_state(self._envs, state)
+        else:  # a checkpoint holds the first process's games only: these take over what they keep
+            self._envs.set_state(state["envs"])
             self._envs.restart(restarted := np.arange(self._envs.count))
         if len(restarted):
             self._end_episodes(restarted)

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import pairwise, product
 
 import numpy as np
@@ -17,7 +18,7 @@ from marl.envs.vector import draw_seeds
 from marl.plans import owners, settings_of
 from marl.registry import Parts
 from marl.runs.policies import SavedPolicies, SavedPolicy
-from marl.system.imports import importing_for
+from marl.system.trust import importing_for
 
 
 class PolicyMapping:
@@ -45,7 +46,7 @@ class PolicyMapping:
                 saved = SavedPolicy.from_state(frozen[name])
             else:
                 saved = SavedPolicies.load(player).for_team(team)
-            with importing_for(player):
+            with importing_for(player, parts.trust):
                 self._frozen[name], self._players[name] = saved, saved.build(backend, parts)
 
         for team in teams:
@@ -161,7 +162,7 @@ class OpponentPool(NetworkPolicy):
         wanted = np.unique(self._drawn).tolist()
         self._spare += [self._loaded.pop(copy) for copy in self._loaded.keys() - wanted]
         for copy in (copy for copy in wanted if copy not in self._loaded):
-            saved = self._copies[copy]
+            saved = replace(self._copies[copy], spec=self.spec)  # whose names have been checked
             networks = (
                 self._spare.pop()
                 if self._spare

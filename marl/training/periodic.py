@@ -1,16 +1,17 @@
 """Scores a run while it trains, and keeps its best policy."""
 
-import math
 import warnings
 from functools import partial
 
 import numpy as np
 
 from marl.agents.scripted import is_script
+from marl.config.loading import without_secrets
 from marl.config.schema import Config
 from marl.core.interfaces import State
+from marl.core.metrics import EXPLOITABILITY, SCORE, SIGNS, direction_of
 from marl.envs.checked import CheckedEnv
-from marl.envs.factories import Factory
+from marl.envs.finding import Factory
 from marl.equilibria.api import measure
 from marl.equilibria.exact import NotExactError
 from marl.errors import MarlError
@@ -20,7 +21,7 @@ from marl.evaluation.scores import duel
 from marl.runs.folder import RunFolder, is_champion
 from marl.runs.metrics import Line, read_metrics
 
-BEST, SCORE = "best", "evaluation/score"
+BEST = "best"
 
 
 def has_lost_opponent(config: Config, state: State | None) -> bool:
@@ -44,7 +45,9 @@ class PeriodicEvaluation:
         steps = state["steps"] if state else 0
         lines = [n for n in read_metrics(run.folder.path) if SCORE in n and n["steps"] <= steps]
         self._last = lines[-1]["steps"] if lines else 0
-        self._best = max((line[SCORE] for line in lines), default=-math.inf)
+        self._earlier = lines
+        algorithm = run.parts.algorithm(run.config.algorithm, run.config.options)
+        self._seeks_equilibrium = not algorithm.experience.is_joint
         against, kept = run.config.evaluation.against, (state or {}).get("opponent")
         if kept and kept["name"] == against:
             self._opponent: Contestant = TrainedContestant.from_state(kept, run)
@@ -82,12 +85,16 @@ class PeriodicEvaluation:
             figures = self._play(evaluator) | evaluator.infos.take()
             figures |= self._exploitability(evaluator)
         self._last = steps
-        if figures["score"] > self._best:
-            self._best, best = figures["score"], RunFolder(self._run.folder.path / BEST)
+        line = {f"evaluation/{name}": value for name, value in figures.items()}
+        metric = EXPLOITABILITY if EXPLOITABILITY in line and self._seeks_equilibrium else SCORE
+        sign = SIGNS[direction_of(metric)]
+        if all(sign * line[metric] > sign * own[metric] for own in self._earlier if metric in own):
+            best = RunFolder(self._run.folder.path / BEST)
             best.write_format()
-            best.write_config(self._run.config)
+            best.write_config(without_secrets(self._run.config))
             best.checkpoints.save(steps, {"result": result}, keep=1)
-        return {f"evaluation/{name}": value for name, value in figures.items()}
+        self._earlier.append(line)
+        return line
 
     def _exploitability(self, evaluator: Evaluator) -> Line:
         """The exact figure costs next to nothing, and a learned one must be asked for."""
@@ -98,7 +105,8 @@ class PeriodicEvaluation:
             if evaluator.model:
                 warnings.warn(f"{error}; evaluation.reply_steps would learn it", stacklevel=1)
             return {}
-        return {"exploitability": found["exploitability"]}
+        name = "exploitability" if found["method"] == "exact" else "exploitability_lower_bound"
+        return {name: found["exploitability"]}
 
     def _play(self, evaluator: Evaluator) -> Line:
         ours, games = self._run.own_contestant(), self._run.config.evaluation.games

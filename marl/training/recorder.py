@@ -86,7 +86,7 @@ class Recorder:
             "trainer": self._loop.get_state(),
             **(self._periodic.get_state() if self._periodic else {}),
         }
-        self._folder.write_format()  # a resumed run may have begun in an earlier one
+        self._folder.upgrade()
         self._folder.checkpoints.save(
             steps, {"result": self._loop.export(), "state": state}, self._keep
         )

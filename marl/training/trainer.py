@@ -7,7 +7,8 @@ import signal
 import sys
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,26 +17,26 @@ import numpy as np
 from marl.callbacks import Callback, Dispatcher, RunEndEvent, RunStartEvent
 from marl.config.loading import load_config
 from marl.config.schema import Config
-from marl.core.interfaces import State
-from marl.envs.factories import Factory
-from marl.errors import MarlError, ProcessLostError, SpaceError, Stopped
+from marl.envs.finding import Factory
+from marl.errors import MarlError, ProcessLostError, Stopped, UnsuitedError
 from marl.evaluation.contestants import LiveRun
 from marl.registry import Part, Parts
 from marl.runs.folder import CHAMPION, PathLike, RunFolder
-from marl.system.fingerprints import fingerprint
-from marl.system.imports import importing_for
 from marl.system.launch import is_first_process
+from marl.system.secrets import remember
 from marl.system.signals import deferred_signals
+from marl.system.trust import importing_for
 from marl.trackers.registry import make_trackers
 from marl.training.build import (
+    Resuming,
     assemble,
     has_local_replicas,
-    may_change_algorithm,
     with_backend,
     with_inherited_layers,
 )
 from marl.training.periodic import PeriodicEvaluation, has_lost_opponent
 from marl.training.recorder import Recorder
+from marl.training.suitability import may_change_algorithm
 
 
 class Trainer:
@@ -43,7 +44,8 @@ class Trainer:
 
     The run goes in the new folder `out`, by default under runs/. `env` is a factory of PettingZoo
     environments, or a `BatchedEnv` class, to use in place of `env.id`. `network`, `loss`,
-    `mean_field` and `algorithm` are your own parts, as objects or as "module:name".
+    `mean_field` and `algorithm` are your own parts, as objects or as "module:name". `trust` lets
+    other runs that the config names, as opponents, import any code.
 
     Use it in a `with`, or call `close`: the folder is then an ordinary run.
     """
@@ -73,16 +75,17 @@ class Trainer:
         loss: Part = None,
         mean_field: Part = None,
         algorithm: Part = None,
+        trust: bool = False,
     ) -> None:
         given = {"network": network, "loss": loss, "mean_field": mean_field, "algorithm": algorithm}
         config = load_config(config, **({"env": {"id": None}} if env else {}))
         config, callbacks = with_inherited_layers(with_backend(config)), list(callbacks)
         try:
-            self._create(*Parts.for_new(config, given), out, callbacks, env, progress)
-        except SpaceError as error:
+            self._create(*Parts.for_new(config, given, trust), out, callbacks, env, progress)
+        except UnsuitedError as error:
             if algorithm or loss or not may_change_algorithm(config):
                 raise
-            chosen = Parts.for_new(config, given | {"algorithm": error.able})
+            chosen = Parts.for_new(config, given | {"algorithm": error.able}, trust)
             self._create(*chosen, out, callbacks, env, progress)
 
     @classmethod
@@ -100,21 +103,26 @@ class Trainer:
         loss: Part = None,
         mean_field: Part = None,
         algorithm: Part = None,
+        trust: bool = False,
+        accept_changes: bool = False,
     ) -> Self:
         """Reopen a run at its last good checkpoint. `steps` is the new total.
 
         The run's own `network`, `loss`, `mean_field` and `algorithm` are imported by their names,
-        unless they are passed again.
+        unless they are passed again. A name that is not plainly a game, a part or your own code is
+        refused, unless you `trust` the run. So is a game or part that has changed since, or a game
+        whose state cannot be brought back, unless you `accept_changes`.
         """
         parts = {"network": network, "loss": loss, "mean_field": mean_field, "algorithm": algorithm}
         changes = {"backend": backend, "steps": steps, "replicas": replicas}
         trainer, folder = cls.__new__(cls), RunFolder.open(run)
         if folder.path == CHAMPION:
             raise MarlError("the champion is finished; train on from it with init=champion")
-        with trainer._opening(), importing_for(folder if is_first_process() else ""):
+        with trainer._opening(), importing_for(folder, trust):
             if is_first_process():
                 trainer._stack.enter_context(folder.locked())
             before = folder.read_config()
+            remember(before.model_dump())  # a config from before format 4 has its secrets
             config = with_backend(
                 load_config(before, **{k: v for k, v in changes.items() if v is not None})
             )
@@ -129,8 +137,9 @@ class Trainer:
                 raise MarlError(f"steps is a total, and the run has taken {taken:,} already")
             if is_first_process() and config != before:
                 trainer._stack.enter_context(folder.changed(config))
-            found = Parts.for_saved(config, parts)
-            trainer._start(config, folder, found, callbacks, env, progress, checkpoint, True)
+            found = Parts.for_saved(config, parts, trust=trust)
+            resuming = Resuming(checkpoint, accept_changes)
+            trainer._start(config, folder, found, callbacks, env, progress, resuming)
         return trainer
 
     def train(self, steps: int | None = None) -> None:
@@ -162,7 +171,8 @@ class Trainer:
         """What `marl.load_policy` would return now, or for an auction `load_mechanism`."""
         if self._policy is None:
             result = self._loop.export() if self._is_open else self._folder.read_result()
-            self._policy = self._loop.load_result(result)
+            with nullcontext() if self._is_open else self._importing():
+                self._policy = self._loop.load_result(result)
         return self._policy
 
     def close(self) -> None:
@@ -193,11 +203,10 @@ class Trainer:
     ) -> None:
         name = re.sub(r"\W+", "-", (config.env.id or config.algorithm).partition(":")[0])
         folder = RunFolder.unused(name) if out is None else RunFolder(out)
+        remember(config.model_dump())
         with self._opening():
             if is_first_process():
-                unnamed = parts.unnamed() | ({"env.id": env} if env else {})
-                code = {key: fingerprint(own) for key, own in unnamed.items()}
-                self._stack.enter_context(folder.created(config, code))
+                self._stack.enter_context(folder.created(config))
             self._start(config, folder, parts, callbacks, env, progress)
 
     def _start(
@@ -208,9 +217,10 @@ class Trainer:
         callbacks: Iterable[Callback],
         env: Factory | None,
         progress: bool,
-        checkpoint: State | None = None,
-        is_resumed: bool = False,
+        resuming: Resuming | None = None,
     ) -> None:
+        checkpoint, is_resumed = resuming.checkpoint if resuming else None, resuming is not None
+        self._importing = partial(importing_for, folder, parts.trust or not is_resumed)
         is_first, state = is_first_process(), checkpoint["state"] if checkpoint else None
         self.config, self.path, self._folder = config, folder.path, folder
         self.steps, self.stopped = state["steps"] if state else 0, False
@@ -224,7 +234,7 @@ class Trainer:
             folder,
             parts,
             env,
-            checkpoint,
+            resuming,
             self._callbacks,
             progress and is_first,
             self._stack,

@@ -58,7 +58,8 @@ OTHER_GAMES = {
     "env.kwargs.max_episode_steps=200 steps=380",
     "mfsac": f"{SAC} algorithm=mfsac env.id=mpe2.simple_spread_v4 env.kwargs.max_cycles=4 "
     "env.kwargs.continuous_actions=true",
-    "isac-vmas": f"{SAC} algorithm=isac env.id=vmas:ball_passage env.kwargs.n_passages=19 steps=300",
+    "isac-vmas": f"{SAC} algorithm=isac env.id=vmas:ball_passage env.kwargs.n_passages=19 "
+    "steps=300",
     "omd-modelled": f"{PPO} algorithm=omd env.id={GAMES}:Bars env.games=1 steps=8000 "
     "log_steps=2000 learner.batch_size=256",
     "channels": f"{TINY} env.id={GAMES}:Planes network.encoder=conv network.conv_channels=[2]",

@@ -11,6 +11,7 @@ from marl.envs.arrays.state import from_plain, to_plain
 from marl.envs.arrays.tracking import ACTING, TRUNCATED, Roll
 from marl.envs.batched import BatchedEnv, defines
 from marl.envs.checked import Arrays, CheckedEnv, Share, nothing
+from marl.envs.independence import unsaved_variables
 from marl.envs.numbers import read_states
 from marl.envs.teams import TeamSpec, spans_of
 from marl.errors import blaming
@@ -27,7 +28,6 @@ class ArrayGames(CheckedEnv):
 
     def __init__(self, env: BatchedEnv, layout: Layout, games: int, first: int = 0) -> None:
         self.specs, self.games, self.metrics = layout.specs, games, {}
-        self.independent_games = bool(env.independent_games)
         self.can_render = defines(env, "render")
         has_state = defines(env, "get_state") and defines(env, "set_state")
         self.restored_by = "state" if has_state else "nothing"
@@ -71,7 +71,7 @@ class ArrayGames(CheckedEnv):
         return self._layout.renumbered(self._roll.edges())
 
     def states(self, games: np.ndarray) -> np.ndarray | None:
-        if not defines(self._env, "state") or not callable(self._env.state):
+        if not defines(self._env, "state"):
             return None
         with blaming("the environment's state"):
             return read_states(self._env.state(), self.games)[games]
@@ -93,6 +93,13 @@ class ArrayGames(CheckedEnv):
         self._roll.set_state(state[0]["agents"])
         with blaming("the environment's set_state"):
             self._env.set_state(from_plain(state[0]["simulator"]))
+
+    def variables(self) -> dict[str, list[int]]:
+        # A subclass of a game that ships inherits a `get_state` that leaves out its own state.
+        is_saved = self.restored_by == "state" and not self._env.get_state.__module__.startswith(
+            "marl."
+        )
+        return {} if is_saved else {n: [x] for n, x in unsaved_variables(self._env).items()}
 
     def _orders(self, team: TeamSpec, actions: np.ndarray, idle: np.ndarray) -> np.ndarray:
         """A new array, which the simulator may keep or change."""

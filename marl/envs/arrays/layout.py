@@ -10,6 +10,7 @@ import numpy as np
 
 from marl.envs.batched import BatchedEnv, Team
 from marl.envs.checked import Arrays
+from marl.envs.numbers import as_whole
 from marl.envs.padding import UNLISTED, padded, widened, with_unlisted
 from marl.envs.spaces import describe_actions, describe_space, describes
 from marl.envs.teams import Numbered, TeamSpec, action_fields, spans_of
@@ -23,11 +24,17 @@ def describe(
     teams = getattr(env, "teams", None)
     if not (isinstance(teams, Mapping) and teams):
         raise MarlError("a BatchedEnv must set `teams`, a dict of marl.Team by name")
+    for method in ("reset", "step", "close"):
+        if not callable(found := getattr(env, method)):
+            raise MarlError(
+                f"a BatchedEnv's `{method}` must be a method, and {type(env).__name__} has set it "
+                f"to a {type(found).__name__}; give that attribute another name"
+            )
     specs: list[TeamSpec] = []
     for name, team in teams.items():
         if not (isinstance(name, str) and name and isinstance(team, Team)):
             raise MarlError(f"`teams` must map names to marl.Team, not {name!r} to {team!r:.80}")
-        if not isinstance(team.agents, Integral) or team.agents < 1:
+        if not isinstance(as_whole(team.agents), Integral) or team.agents < 1:
             raise MarlError(f"team {name} needs a number of agents from 1 up: {team.agents!r:.80}")
         kept = (own.observation for own in saved if own.name == name)
         observation = next((own for own in kept if describes(own, team.observation_space)), None)

@@ -11,7 +11,7 @@ import numpy as np
 
 from marl.core.specs import Shape
 from marl.envs.checked import Share
-from marl.envs.numbers import MASK_KEY, as_numbers, same_layout
+from marl.envs.numbers import MASK_KEY, as_numbers, is_mask, same_layout
 from marl.envs.observations import INNER_KEY, leaf_name, own_key
 from marl.envs.teams import TeamSpec
 from marl.errors import MarlError, suggest
@@ -70,6 +70,12 @@ class TeamResult:
         self._refuse_any(~np.isfinite(rewards), "reward", rewards, "is NaN or infinite")
         return rewards
 
+    def shares_reward(self) -> np.ndarray:
+        """[games, agents] booleans: whether the reward is one number for each game."""
+        reward = self._given.get("reward", ())
+        shape = getattr(reward if hasattr(reward, "shape") else as_numbers(reward), "shape", ())
+        return np.full(self._shape, tuple(shape) == self._shape[:1])
+
     def observations(self, seeing: np.ndarray, share: Share | None = None) -> np.ndarray:
         """[games, agents, width] stored rows, of those who are `seeing`."""
         spec, count = self._team.observation, seeing.size
@@ -102,9 +108,8 @@ class TeamResult:
             return np.broadcast_to(True, shape)
         mask = self._shaped(what, given, shape[2:]).reshape(shape)
         if mask.dtype != bool:
-            # A mask to be added to logits, of 0 and -inf, would be read the wrong way round.
             problem = "must have 1 for a legal action and 0 for another"
-            self._refuse_any(seeing & ~(mask >= 0).all(axis=2), what, mask, problem)
+            self._refuse_any(seeing & ~is_mask(mask).all(axis=2), what, mask, problem)
         return mask.astype(bool, copy=False)
 
     def positions(self) -> np.ndarray | None:
@@ -113,14 +118,19 @@ class TeamResult:
             return None
         return self._shaped("'position'", given, (2,)).reshape(*self._shape, 2)
 
-    def neighbours(self) -> np.ndarray | None:
-        """[games, agents, k]."""
+    def neighbours(self, everyone: int) -> np.ndarray | None:
+        """[games, agents, k], in a game of `everyone` agents."""
         if (given := self._given.get("neighbours")) is None:
             return None
         lists, (games, agents) = self._numbers("'neighbours'", given), self._shape
         if lists.shape[:-1] not in (self._shape, (agents,)):
             wanted = f"({games}, {agents}, k), [games, agents, k], or ({agents}, k)"
             self._refuse_shape("'neighbours'", lists, wanted)
+        if lists.shape[-1] in (agents, everyone) and _is_adjacency_matrix(lists):
+            raise MarlError(
+                f"in {self._source}, {self._team.name}'s 'neighbours' look like an adjacency "
+                "matrix; list the numbers of each agent's neighbours, padded with -1"
+            )
         if lists.dtype.kind not in "iu" and lists.size:
             raise MarlError(
                 f"in {self._source}, {self._team.name}'s 'neighbours' must be integers, "
@@ -197,6 +207,13 @@ class TeamResult:
             place = int(faulty.argmax())
             value = values[np.unravel_index(place, self._shape)]
             raise MarlError(f"the {what} of {self.name(place)} {problem}: {value!s:.80}")
+
+
+def _is_adjacency_matrix(lists: np.ndarray) -> bool:
+    """Whether rows with an entry for every agent hold flags or weights, and not agents' numbers."""
+    if lists.shape[-1] < 3 or lists.min() < 0:
+        return False
+    return bool(lists.max() <= 1 or ((lists == 0).sum(axis=-1) > 1).all())
 
 
 class _Names(Sequence[str]):

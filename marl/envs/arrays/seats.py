@@ -118,7 +118,7 @@ class ArraySeats:
     def _edges(self) -> np.ndarray | None:
         edges = self._roll.edges()
         is_lost = (self._roll.fates == ACTING).any(axis=1) & ~self._has_graph
-        if edges is not None and is_lost.any():
+        if is_lost.any():
             raise MarlError(
                 f"game {is_lost.argmax()} has been reset, so {SOURCE} must hold 'neighbours' "
                 "again, for all games"

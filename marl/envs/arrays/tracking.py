@@ -70,10 +70,13 @@ class Roll:
             raise MarlError(f"{need}, and that of {self._name(lost)} is missing, NaN or infinite")
         return self._positions.reshape(-1, 2)
 
-    def edges(self) -> np.ndarray | None:
+    def edges(self) -> np.ndarray:
         """[2, edges]: the keys of agents and of their neighbours."""
         if (lists := self._neighbours) is None:
-            return None
+            raise MarlError(
+                "mean_action.neighbourhood=graph needs 'neighbours' in each team's results: "
+                "[games, agents, k] numbers of agents, with -1 for none"
+            )
         size, width = lists.shape[1:]
         places = np.flatnonzero((lists != NO_NEIGHBOUR) & self._seeing[..., None])
         own, others = places // max(width, 1), lists.take(places)
@@ -119,6 +122,7 @@ class Roll:
             terminated=terminated,
             truncated=truncated,
             legal=result.legal(seeing),
+            shares_reward=result.shares_reward(),
         )
         now = involved.astype(np.int8) + truncated + np.int8(2) * terminated
         self.fates[games, span], self._seeing[games, span] = np.maximum(fates, now), seeing
@@ -129,7 +133,7 @@ class Roll:
             if self._positions is None:
                 self._positions = np.full((*self.fates.shape, 2), np.nan)
             self._positions[games, span] = positions
-        if (lists := result.neighbours()) is not None:
+        if (lists := result.neighbours(self.fates.shape[1])) is not None:
             if self._neighbours is None:
                 self._neighbours = np.empty((*self.fates.shape, 0), np.int64)
             if (more := (width := lists.shape[2]) - self._neighbours.shape[2]) > 0:

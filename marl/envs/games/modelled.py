@@ -9,10 +9,13 @@ from gymnasium.spaces import Box, Discrete
 from numpy.typing import ArrayLike
 
 from marl.envs.batched import BatchedEnv, Team
+from marl.envs.numbers import as_whole
 from marl.errors import MarlError, blaming
 from marl.system.jit import jit
+from marl.system.memory import require_memory
 
 TEAM = "agent"
+TABLE_COPIES = 3  # of `moves`, while it is made and checked and the observations are made
 TOLERANCE = 1e-5  # of a sum of probabilities, which may have been float32
 
 
@@ -31,16 +34,25 @@ class MeanFieldGame(BatchedEnv):
     """How many actions it has."""
     horizon: int
     """The steps in an episode."""
+    agents: int = 500
+    """How many agents a simulated game has, unless the constructor is given another number."""
     independent_games = True
 
-    def __init__(self, games: int, agents: int = 500) -> None:
-        self.agents = agents
+    def __init__(self, games: int, agents: int | None = None) -> None:
+        self.agents = self.agents if agents is None else agents
         for name in ("places", "actions", "horizon", "agents"):
-            if not isinstance(size := getattr(self, name, None), Integral) or int(size) < 1:
+            if (
+                not isinstance(size := as_whole(getattr(self, name, None)), Integral)
+                or int(size) < 1
+            ):
                 raise MarlError(
                     f"{type(self).__name__}.{name} must be a whole number from 1, not {size!r}"
                 )
-        self._model = Model(self)
+            if size is not getattr(self, name):
+                setattr(self, name, size)
+        table = TABLE_COPIES * 8 * self.places**2 * self.actions
+        require_memory({f"the moves between {self.places:,} places": table})
+        self._model, agents = Model(self), self.agents
         seen = Box(-np.inf, np.inf, self._model.observations(0).shape[1:])
         self.teams = {TEAM: Team(agents, seen, Discrete(self.actions))}
         self._where = np.zeros((games, agents), np.int64)
@@ -122,7 +134,7 @@ class Model:
     """A game's tables, checked."""
 
     def __init__(self, game: MeanFieldGame) -> None:
-        self._game = game
+        self.game = game
         self.places, self.actions, self.horizon = game.places, game.actions, game.horizon
 
     def start(self) -> np.ndarray:
@@ -149,16 +161,23 @@ class Model:
         table = self._table(name, *arguments)
         if table.shape != shape:
             raise self._fault(name, f"the shape {shape}, not {table.shape}")
-        if not (table.min() >= 0 and np.abs(table.sum(-1) - 1).max() <= TOLERANCE):
-            raise self._fault(name, "chances from 0 up, which sum to 1 along the last axis")
+        is_sound = (table.min(-1) >= 0) & (np.abs(table.sum(-1) - 1) <= TOLERANCE)
+        if not is_sound.all():
+            row = tuple(np.argwhere(~is_sound)[0]) if arguments else ()
+            where = "at time {}, place {} and action {} ".format(arguments[0], *row) if row else ""
+            raise self._fault(
+                name,
+                f"probabilities from 0 up, which sum to 1 along the last axis, but {where}they "
+                f"sum to {table[row].sum():.6g}, and the least is {table[row].min():.6g}",
+            )
         return table
 
     def _table(self, name: str, *arguments: Any) -> np.ndarray:
-        with blaming(f"{type(self._game).__name__}.{name}"):
-            return np.asarray(getattr(self._game, name)(*arguments), float)
+        with blaming(f"{type(self.game).__name__}.{name}"):
+            return np.asarray(getattr(self.game, name)(*arguments), float)
 
     def _fault(self, name: str, wanted: str) -> MarlError:
-        return MarlError(f"{type(self._game).__name__}.{name} must return {wanted}")
+        return MarlError(f"{type(self.game).__name__}.{name} must return {wanted}")
 
 
 def model_of(env: BatchedEnv) -> Model | None:

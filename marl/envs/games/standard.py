@@ -13,18 +13,27 @@ def room_to_move(crowd: np.ndarray) -> np.ndarray:
     return -np.log(crowd.sum(axis=1, keepdims=True) + LEAST_SHARE)
 
 
+def moves_to(ends: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+    """[places, actions, places], from each outcome's place as [places, actions, outcomes]."""
+    moves = np.zeros((*ends.shape[:2], len(ends)))
+    np.add.at(moves, (*np.indices(ends.shape)[:2], ends), probabilities)
+    return moves
+
+
 class CrowdModelling(MeanFieldGame):
     """Agents on a ring like its middle, and dislike a crowd (Perrin et al. 2020)."""
 
     actions = 3
     STEPS = np.array([-1, 0, 1])
 
-    def __init__(self, games: int, agents: int = 500, places: int = 10, horizon: int = 10) -> None:
+    def __init__(
+        self, games: int, agents: int | None = None, places: int = 10, horizon: int = 10
+    ) -> None:
         self.places, self.horizon = places, horizon
         super().__init__(games, agents)
-        ring = np.arange(places)[:, None]
+        ring, places = np.arange(self.places)[:, None], self.places
         ends = (ring[..., None] + self.STEPS[:, None] + self.STEPS) % places
-        self._moves = np.eye(places)[ends].mean(axis=2)
+        self._moves = moves_to(ends, np.full(3, 1 / 3))
         self._appeal = 1 - np.abs(ring - places / 2) / (places / 2)
 
     def moves(self, time: int, crowd: np.ndarray) -> np.ndarray:
@@ -36,9 +45,13 @@ class CrowdModelling(MeanFieldGame):
 
 
 class FourRooms(MeanFieldGame):
-    """Agents start in a corner of four rooms, and dislike a crowd (Laurière et al. 2022)."""
+    """Agents start in a corner of four rooms, and dislike a crowd (Laurière et al. 2022).
 
-    actions = len(COMPASS)
+    The floor plan is OpenSpiel's. There, a move into a wall is masked, and the noise is sampled
+    among legal moves. Here every move is legal, and one into a wall stays in place.
+    """
+
+    actions, agents = len(COMPASS), 1000
     PLAN = (
         ".....#.....",
         ".....#.....",
@@ -53,7 +66,7 @@ class FourRooms(MeanFieldGame):
         ".....#.....",
     )
 
-    def __init__(self, games: int, agents: int = 1000, horizon: int = 40) -> None:
+    def __init__(self, games: int, agents: int | None = None, horizon: int = 40) -> None:
         is_floor = np.pad([[mark == "." for mark in row] for row in self.PLAN], 1)
         self.cells = np.argwhere(is_floor)
         self.places, self.horizon = len(self.cells), horizon
@@ -61,7 +74,7 @@ class FourRooms(MeanFieldGame):
         numbers = is_floor.cumsum().reshape(is_floor.shape) - 1
         aims = tuple((self.cells[:, None] + COMPASS).transpose(2, 0, 1))
         ends = np.where(is_floor[aims], numbers[aims], np.arange(self.places)[:, None])
-        self._moves = np.eye(self.places)[ends[ends]].mean(axis=2)  # a step, then a random one
+        self._moves = moves_to(ends[ends], np.full(5, 1 / 5))  # a step, then a random one
 
     def start(self) -> np.ndarray:
         return np.eye(self.places)[0]
@@ -78,7 +91,7 @@ class Epidemic(MeanFieldGame):
 
     places, actions = 2, 2  # susceptible or infected; out or in
 
-    def __init__(self, games: int, agents: int = 500, horizon: int = 50) -> None:
+    def __init__(self, games: int, agents: int | None = None, horizon: int = 50) -> None:
         self.horizon = horizon
         super().__init__(games, agents)
 
@@ -94,17 +107,19 @@ class Epidemic(MeanFieldGame):
 
 
 class LinearQuadratic(MeanFieldGame):
-    """Agents on a line pay for speed, and for distance from their mean (Laurière et al. 2022)."""
+    """Agents on a line pay for speed, and for distance from their mean (Perrin et al. 2020)."""
 
     actions = 7
     STEPS = np.arange(-3, 4)
 
-    def __init__(self, games: int, agents: int = 500, places: int = 21, horizon: int = 10) -> None:
+    def __init__(
+        self, games: int, agents: int | None = None, places: int = 21, horizon: int = 10
+    ) -> None:
         self.places, self.horizon = places, horizon
         super().__init__(games, agents)
         self._line, odds = np.arange(places), np.exp(-(self.STEPS**2) / 2)
         ends = (self._line[:, None, None] + self.STEPS[:, None] + self.STEPS).clip(0, places - 1)
-        self._moves = odds / odds.sum() @ np.eye(places)[ends]
+        self._moves = moves_to(ends, odds / odds.sum())
 
     def moves(self, time: int, crowd: np.ndarray) -> np.ndarray:
         return self._moves

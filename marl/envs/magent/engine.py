@@ -27,6 +27,15 @@ def headcount(env: Any) -> list[int]:
     return [env.env.get_num(handle) for handle in env.handles]
 
 
+def mend_team_sizes(env: Any) -> None:
+    """MAgent2's `reset` leaves these at zero, so every team would take the first team's actions.
+
+    `env` may be wrapped, or no MAgent2 game at all.
+    """
+    if has_engine(core := getattr(env, "unwrapped", env)) and not any(core.team_sizes):
+        core.team_sizes = headcount(core)
+
+
 def positions(env: Any) -> dict[str, np.ndarray]:
     engine = env.env
     return {

@@ -24,8 +24,7 @@ class WrappedMAgentGame(ParallelGame):
 
     def _start(self, seed: int) -> Any:
         returned = super()._start(seed)
-        # Its reset leaves these at zero, so every team would take the first team's actions.
-        self._core.team_sizes = engine.headcount(self._core)
+        engine.mend_team_sizes(self._core)
         return returned
 
     def _positions_of(self, agents: Sequence[Any], infos: Sequence[ByAgent]) -> list[Any]:

@@ -6,11 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from marl.core.specs import Quirk
+from marl.envs.numbers import MASK_KEY
 from marl.envs.pettingzoo import reading
 from marl.envs.pettingzoo.reading import EVERYONE, POSITION_KEY, ByAgent
 from marl.envs.pettingzoo.rosters import describe
 from marl.envs.serial import Figures, TimeStep
 from marl.envs.teams import TeamSpec
+from marl.envs.tuples import TupleEnv
 from marl.errors import MarlError
 
 
@@ -24,8 +27,9 @@ class ParallelGame:
         saved: Sequence[TeamSpec] = (),
         channels_first: bool = False,
         pad: bool = False,
+        quirks: Sequence[Quirk] = (),
     ) -> None:
-        self.env = env
+        self.env, self._drops_mask = env, "dropped_mask" in quirks
         self.teams = describe(env, rosters or {}, saved, channels_first, pad)
         by_name = {str(agent): agent for agent in env.possible_agents}
         self._rosters = [[by_name[name] for name in team.agents] for team in self.teams]
@@ -116,6 +120,8 @@ class ParallelGame:
         truncations: ByAgent,
         infos: ByAgent,
     ) -> list[TimeStep]:
+        if self._drops_mask:
+            infos = {key: info for key, info in infos.items() if key != MASK_KEY}
         involved, dead, cut = self._fates(observations, terminations, truncations)
         seeing = involved - dead
         reading.check_keys("infos", infos, seeing, self._numbers)
@@ -143,6 +149,7 @@ class ParallelGame:
                     terminated=terminated,
                     truncated=np.array([agent in cut for agent in agents], bool),
                     legal=_spread(legal, terminated),
+                    shares_reward=isinstance(self.env, TupleEnv) and self.env.shares_reward,
                 )
             )
         return steps

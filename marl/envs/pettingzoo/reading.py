@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from marl.core.specs import Shape
-from marl.envs.numbers import MASK_KEY, as_numbers, misfit, same_layout
+from marl.envs.numbers import MASK_KEY, as_numbers, is_mask, misfit, same_layout
 from marl.envs.observations import INNER_KEY, leaf_name, own_key
 from marl.envs.padding import by_size
 from marl.envs.teams import TeamSpec
@@ -136,9 +136,15 @@ def _read_leaf(
 
 
 def read_infos(agents: Sequence[Any], infos: ByAgent) -> list[ByAgent]:
-    """Each agent's own. One that is no dict holds nothing that is read here."""
-    given: list[Any] = list(map(infos.get, agents))
-    return [info if _is_dict(info) else {} for info in given]
+    """Each agent's info, with any action mask that `infos` gives for the whole game.
+
+    An info that is no dict holds nothing that is read here.
+    """
+    given: list[Any] = [info if _is_dict(info) else {} for info in map(infos.get, agents)]
+    if (mask := infos.get(MASK_KEY)) is None:
+        return given
+    masks = map(mask.get, agents) if _is_dict(mask) else [mask] * len(agents)
+    return [{MASK_KEY: own, **info} for own, info in zip(masks, given, strict=True)]
 
 
 def read_masks(
@@ -152,8 +158,7 @@ def read_masks(
             masks[row] = _end_to_end(mask)
 
     def fits(numbers: np.ndarray | None, *shape: int) -> bool:
-        # A mask to be added to logits, of 0 and -inf, would be read the wrong way round.
-        return numbers is not None and numbers.shape == shape and bool((numbers >= 0).all())
+        return numbers is not None and numbers.shape == shape and bool(is_mask(numbers).all())
 
     if masks:
         if not fits(together := as_numbers(list(masks.values())), len(masks), actions):
@@ -200,6 +205,8 @@ def read_edges(
         try:
             if isinstance(listed, str):
                 raise TypeError("a name is no list of names")
+            if _is_adjacency_row(listed := list(listed), numbers):
+                raise TypeError("a row of an adjacency matrix is no list of agents")
             for other in listed:
                 if other in numbers:
                     own.append(numbers[agent])
@@ -227,6 +234,15 @@ def add_figures(figures: dict[str, tuple[float, int]], prefix: str, info: ByAgen
                 figures[name] = total + float(value), count + 1
         elif isinstance(value, dict) and prefix.count("/") < MAX_FIGURE_DEPTH:
             add_figures(figures, f"{prefix}/{key}", value)
+
+
+def _is_adjacency_row(listed: list[Any], agents: Mapping[Any, int]) -> bool:
+    """Whether a list is of numbers where agents go by name, or has a 0 or 1 for every agent."""
+    if not listed or not all(isinstance(entry, _NUMBERS) for entry in listed):
+        return False
+    if not any(isinstance(agent, _NUMBERS) for agent in agents):
+        return not set(map(str, listed)) <= set(map(str, agents))
+    return len(listed) >= max(len(agents), 3) and set(listed) <= {0, 1}
 
 
 def _end_to_end(mask: Any) -> Any:

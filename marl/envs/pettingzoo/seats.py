@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from marl.envs.magent.engine import positions_of
+from marl.envs.magent.engine import mend_team_sizes, positions_of
 from marl.envs.pettingzoo import reading
 from marl.envs.pettingzoo.reading import POSITION_KEY, ByAgent
 from marl.envs.population import Population
@@ -39,6 +39,7 @@ class NamedSeats:
         self, observations: ByAgent, moves: Sequence[tuple[TeamView, np.ndarray]]
     ) -> dict[Any, Any]:
         """Note each view's actions, and return them as the environment takes them."""
+        mend_team_sizes(self._env)
         # A team that this call says nothing about keeps its latest actions.
         population, chosen = self._population, dict[Any, Any]()
         teams = population.team_of[[self._keys[str(agent)] for agent in observations]]
@@ -63,7 +64,9 @@ class NamedSeats:
             reading.as_dict("observations", observations),
             reading.as_dict("infos", infos),
         )
-        listed = getattr(self._env, "agents", None) or observations
+        # A Gymnasium game's `agents`, such as RWARE's, are its own objects and not names.
+        is_pettingzoo = hasattr(self._env, "possible_agents")
+        listed = (is_pettingzoo and getattr(self._env, "agents", None)) or observations
         # A step's observations include those who died in it, whom only the live game can tell.
         living = set(observations).intersection(listed)
         if not living:

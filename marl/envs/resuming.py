@@ -1,0 +1,74 @@
+"""Saves and restores a run's games, and notices what they remember that no checkpoint holds."""
+
+import warnings
+
+import numpy as np
+
+from marl.core.interfaces import State
+from marl.envs.checked import CheckedEnv
+from marl.envs.probing import random_episode
+from marl.envs.vector import Unrestored, VectorEnv
+from marl.errors import MarlError
+
+CONSENT = "add --accept-changes, or accept_changes=True"
+
+
+class GameCheckpointer:
+    """The part of a checkpoint that holds the games. Make it before the games' first reset.
+
+    A game may remember something from one episode to the next, as for a curriculum. So this saves
+    checksums of the variables that the game's code reads and that training has changed. A resumed
+    run must bring those back too, unless the user `accepts_changes`.
+    """
+
+    def __init__(self, simulator: CheckedEnv, accepts_changes: bool) -> None:
+        self._simulator, self._accepts_changes = simulator, accepts_changes
+        self._fresh = simulator.variables()
+
+    def get_state(self, envs: VectorEnv) -> State:
+        now = self._simulator.variables()
+        changed = {name: own for name, own in now.items() if own != self._fresh.get(name)}
+        return {"envs": envs.get_state(), "variables": changed}
+
+    def set_state(self, envs: VectorEnv, state: State) -> np.ndarray:
+        """Restore the games. Returns those that have had to begin new episodes."""
+        lost = envs.set_state(state["envs"])
+        # A checkpoint from before format 4 has no checksums, and must go on opening.
+        if "variables" in state and not self._accepts_changes:
+            lost = self._require_exact(envs, state, lost)
+        if len(lost.games):
+            warnings.warn(
+                f"{lost.reason}, so it starts a new episode and the run will differ from an "
+                "unbroken one",
+                stacklevel=1,
+            )
+            envs.restart(lost.games)
+        return lost.games
+
+    def _require_exact(self, envs: VectorEnv, state: State, lost: Unrestored) -> Unrestored:
+        now = self._simulator.variables()
+        if differing := [name for name, own in state["variables"].items() if own != now.get(name)]:
+            first, second = self._probe(envs), self._probe(envs)
+            # What an episode sets afresh is changed by one, and the same after its repetition.
+            if lasting := [n for n in differing if not now.get(n) != first.get(n) == second.get(n)]:
+                raise _refusal(
+                    f"the environment keeps {', '.join(lasting[:3])} from one episode to the "
+                    "next, and no checkpoint holds that"
+                )
+            lost = envs.set_state(state["envs"])
+        if lost.has_strayed:
+            raise _refusal(lost.reason)
+        return lost
+
+    def _probe(self, envs: VectorEnv) -> dict[str, list[int]]:
+        """Play the same random episode as at every call, and return the variables after it."""
+        for _ in random_episode(envs):
+            pass
+        return self._simulator.variables()
+
+
+def _refusal(reason: str) -> MarlError:
+    return MarlError(
+        f"{reason}, so the resumed run would differ from an unbroken one. To carry on all the "
+        f"same, {CONSENT}. An environment with get_state and set_state resumes exactly"
+    )

@@ -1,0 +1,117 @@
+"""Decides which of the names in a run folder may be imported and called.
+
+A run folder is data, and may be a stranger's. It may name the package's own parts, whatever is
+plainly a game or a part of the kind that the name fills, and the code of the user who opens it.
+"""
+
+import os
+import sys
+import sysconfig
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import partial
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from marl.errors import MarlError, say
+from marl.system.imports import SHIPPED, import_named, is_installed_file, module_path
+from marl.system.launch import is_first_process
+
+
+class UntrustedError(MarlError):
+    """A run names code that may not be imported or called without the user's consent."""
+
+
+class _Opened(NamedTuple):
+    run: str = ""
+    folders: tuple[Path, ...] = ()  # its own, and those of the runs that led to it
+    trust: bool = True
+
+
+_OPENED = ContextVar("the run whose names are being imported", default=_Opened())  # noqa: B039
+
+
+@contextmanager
+def importing_for(run: str | os.PathLike[str], trust: bool) -> Iterator[None]:
+    """Inside, the names that `import_part` is given come from that run, checkpoint or `best`."""
+    path = Path(run).expanduser().resolve()
+    folders = (own for own in (path, *path.parents[:3]) if (own / "run.json").is_file())
+    token = _OPENED.set(_Opened(str(run), (*_OPENED.get().folders, *folders), trust))
+    try:
+        yield
+    finally:
+        _OPENED.reset(token)
+
+
+def import_part(name: str, setting: str, fits: Callable[[Any], bool] = lambda _: False) -> Any:
+    """Import a name that a run may have given. `fits` accepts what plainly fills the `setting`."""
+    module, _, attribute = name.partition(":")
+    if is_checked := not _OPENED.get().trust:
+        steps = [*module.split(".")[1:], *attribute.split(".")]
+        if any(step.startswith("__") for step in steps) or not _may_import(module):
+            raise _refusal(name, setting)
+    is_news = module not in sys.modules and not _is_shipped(module) and is_first_process()
+    if _OPENED.get().run and is_news:
+        say(f"marl: importing {name} for {_OPENED.get().run}")
+    found = import_named(name, setting)
+    # A module of the user's also holds whatever it has imported.
+    home = module if type(found) is partial and "." not in attribute else _home(found)
+    if is_checked and not (fits(found) or (_is_own(module) and _is_own(home))):
+        raise _refusal(name, setting)
+    return found
+
+
+def subclass_of(*bases: type) -> Callable[[Any], bool]:
+    """For `import_part`: a test of whether what was imported is a subclass of any of those."""
+    return lambda found: isinstance(found, type) and issubclass(found, bases)
+
+
+def require_trusted_file(path: Path, name: str, setting: str) -> None:
+    """Refuse to run a file that a run names, unless it is the user's own."""
+    if not _OPENED.get().trust and (
+        _is_in_run(path) or _is_standard(path) or is_installed_file(path)
+    ):
+        raise _refusal(name, setting)
+
+
+def _may_import(module: str) -> bool:
+    """Importing runs code too. The standard library has no games or parts to look for."""
+    if (path := module_path(module)) is None:
+        return module.partition(".")[0] not in sys.stdlib_module_names
+    return _is_shipped(module) or not (_is_standard(path) or _is_in_run(path))
+
+
+def _is_own(module: str) -> bool:
+    if _is_shipped(module) or module not in sys.modules or not _may_import(module):
+        return False
+    return (path := module_path(module)) is None or not is_installed_file(path)
+
+
+def _home(found: Any) -> str:
+    return (
+        found.__name__ if isinstance(found, ModuleType) else str(getattr(found, "__module__", ""))
+    )
+
+
+def _is_shipped(module: str) -> bool:
+    return module.partition(".")[0] in SHIPPED
+
+
+def _is_standard(path: Path) -> bool:
+    library = Path(sysconfig.get_path("stdlib")).resolve()
+    return path.resolve().is_relative_to(library) and not is_installed_file(path)
+
+
+def _is_in_run(path: Path) -> bool:
+    # A link in a run may lead out of it, and so each folder above the file is resolved too.
+    places = [own.resolve() for own in (path.absolute(), *path.absolute().parents)]
+    return any(place.is_relative_to(run) for run in _OPENED.get().folders for place in places)
+
+
+def _refusal(name: str, setting: str) -> UntrustedError:
+    return UntrustedError(
+        f"{_OPENED.get().run} names '{name}' as its {setting}, which is not plainly a game, a part "
+        "or your own code, so it was not called. If you trust the run, add --trust, or trust=True"
+    )

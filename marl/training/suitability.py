@@ -1,0 +1,70 @@
+"""Checks, before a new run starts, that its algorithm and its teams suit the game."""
+
+from collections.abc import Sequence
+
+from marl.config.built_ins import MODELLED_ALGORITHM
+from marl.config.schema import Config
+from marl.envs.factories import Games
+from marl.envs.games.modelled import MeanFieldGame
+from marl.envs.probing import check_one_step, share_their_reward
+from marl.errors import MarlError, UnsuitedError
+from marl.plans import Plan
+
+
+def may_change_algorithm(config: Config) -> bool:
+    """Whether another algorithm may take over from the default, if the game calls for one."""
+    return "algorithm" not in config.model_fields_set and not config.learner.objective
+
+
+def require_suited_default(config: Config, game: object) -> None:
+    """A mean-field game's equilibrium is a mixed policy, which Q-learning circles around.
+
+    `game` is the environment's class, or its factory.
+    """
+    is_modelled = isinstance(game, type) and issubclass(game, MeanFieldGame)
+    has_q_network = config.network.factory or config.init
+    if is_modelled and may_change_algorithm(config) and not has_q_network:
+        raise UnsuitedError("a MeanFieldGame needs an equilibrium learner", MODELLED_ALGORITHM)
+
+
+def check_axes(config: Config, games: Games) -> None:
+    """With as many games as agents, a batched array's shape does not show which axis is which."""
+    count = config.env.games
+    is_square = count > 1 and any(len(team.agents) == count for team in games.sources)
+    if is_square and not games.is_built_in:
+        check_one_step(games.open(count - 1))
+
+
+def require_whole_teams(config: Config, games: Games, plans: Sequence[Plan]) -> None:
+    """Refuse to learn each team's summed reward, if names have split agents who cooperate."""
+    teams = [p.team for p in plans if p.model.team_size and p.team.name not in config.teams]
+    if len(teams) < 2 or games.is_batched or games.is_built_in:
+        return
+    names = [team.name for team in teams]
+    if any(len(team.agents) == 1 for team in teams) or share_their_reward(games.open(1), names):
+        agents = [agent for team in teams for agent in team.agents]
+        listed = ", ".join(agents[:6]) + (", ..." if len(agents) > 6 else "")
+        is_alike = len({(team.observation, team.actions, team.space) for team in teams}) == 1
+        joining = f"teams.team.agents=[{listed}]" if is_alike else "env.pad=true"
+        apart = " ".join(f"teams.{name}.play=learn" for name in names[:6])
+        raise MarlError(
+            f"{config.algorithm} trains each team on its own summed reward, and by their names "
+            f"these agents make {len(teams)} teams. If they cooperate, join them with '{joining}'. "
+            f"If the teams are meant, list them: {apart}"
+        )
+
+
+def require_known_channels(config: Config, plans: Sequence[Plan]) -> None:
+    """Refuse to convolve an image whose channels seem to come first, until the user has said."""
+    if config.network.encoder != "conv" or config.env.channels_first is not None:
+        return
+    for team in (plan.team for plan in plans):
+        match shape := team.observation.view_shape:
+            case [first, height, last] if first < min(height, last) and (
+                first <= 4 or height == last
+            ):
+                raise MarlError(
+                    f"{team.name}'s image has the shape {shape}. If that is [channels, height, "
+                    "width], set env.channels_first=true, and if it is [height, width, channels], "
+                    "set env.channels_first=false"
+                )
