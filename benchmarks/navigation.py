@@ -43,6 +43,7 @@ def ours(backend: str, seed: int, threads: int) -> tuple[float, float, float]:
         env={"id": "vmas:navigation", "games": WORK["worlds"], "kwargs": SCENARIO},
         network={"view_layers": LAYERS[:1], "head_layers": LAYERS[1:]},
         learner={"batch_size": WORK["frames"] * WORK["agents"]},
+        play={"temperature": 0},
         options={"horizon": WORK["horizon"], "epochs": WORK["epochs"]},
     )
     with tempfile.TemporaryDirectory() as folder:

@@ -29,6 +29,7 @@ TASKS = (
 def ours(factory: str, kwargs: dict[str, Any], steps: int, seed: int, episodes: int) -> list[float]:
     env = {"id": f"benchmarks.games:{factory}", "kwargs": kwargs, "games": GAMES, "workers": 0}
     config = marl.load_config(algorithm="mfppo", backend="torch", env=env, steps=steps, seed=seed)
+    config = marl.load_config(config, "play.temperature=0")  # as SB3 is scored
     with tempfile.TemporaryDirectory() as folder:
         run = marl.train(config, Path(folder, "run"), progress=False)
         policy, seconds = marl.load_policy(run), marl.read_metrics(run)["seconds"][-1]

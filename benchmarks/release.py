@@ -14,7 +14,7 @@ from pathlib import Path
 
 from benchmarks.turns import Run, rates
 
-COMMIT = "f1bc158"
+COMMIT = "7f73967"
 ROOT = Path(__file__).resolve().parents[1]
 # The steps of a turn, and the turns that are timed.
 WORK = {"battle-benchmark": (4_000, 40), "battle": (20_000, 40)}

@@ -22,6 +22,8 @@ def spin(turns: int) -> float:
 class Slow(GaussianSqueeze):
     """Four agents. Each step does `turns` of work, or else keeps a core busy for `seconds`."""
 
+    independent_games = True
+
     def __init__(self, turns: int = 0, seconds: float = 0.0) -> None:
         super().__init__(agents=4, mu=20, sigma=10)
         self.turns, self.seconds = turns, seconds

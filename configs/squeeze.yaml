@@ -12,7 +12,6 @@ exploration:
   epsilon: {start: 0.04, end: 0.0004, fraction: 0.36}
   # The crowd explores as one, since its members' own noise averages out.
   herding: {start: 1.2, end: 0.15, fraction: 0.36}
-play: {temperature: 0.0045}
 replay: {capacity: 5000}  # a rank holds only among rewards of much the same crowd
 learner:
   gamma: 0

@@ -10,3 +10,4 @@ for_algorithm:
     learner: {batch_size: 256, n_step: 3}  # rewards are rare, so each should reach further back
   mappo:
     learner: {batch_size: 512}
+    play: {temperature: 0}

@@ -58,7 +58,11 @@ def main() -> None:
     print(entries, flush=True)
     runs = {}
     for name, seeds in {"iql": 8, "mfq": 8, "mfppo": 3, "ippo": 3}.items():
-        grid = GAME | entries.get(name, {}) | {"algorithm": name, "seed": FRESH_SEED}
+        grid = (
+            GAME
+            | entries.get(name, {"play": {"temperature": 0.01, "epsilon": 0.005}})
+            | {"algorithm": name, "seed": FRESH_SEED}
+        )
         runs[name] = experiment.sweep(f"final/{name}", "battle", grid, seeds)
     for ours, theirs in (("mfq", "iql"), ("mfppo", "ippo"), ("mfppo", "mfq")):
         print(describe_comparison(marl.compare(runs[ours] + runs[theirs], "tournament", games=4)))

@@ -56,11 +56,13 @@ def main() -> None:
     own = {
         "epidemic": Environment.susceptible_infected(T=49),
         "left_right": Environment.left_right(),
+        "linear_quadratic": Environment.linear_quadratic(T=9, el=10, m=3, sigma=1, delta=1, k=0),
     }
     record = {}
     for name, kind in GAMES.items():
-        env = own.get(name) or environment(kind(1))
-        record[name] = [exploitability_score(env, torch.tensor(p)) for p in policies(kind(1))]
+        env = environment(kind(1))  # on which its solver is far faster than on its own line
+        judged = own.get(name, env)
+        record[name] = [exploitability_score(judged, torch.tensor(p)) for p in policies(kind(1))]
         solvers = map(mfglib.alg.OnlineMirrorDescent, STEP_SIZES)
         least = [min(s.solve(env, max_iter=ITERATIONS, atol=None, rtol=None)[1]) for s in solvers]
         print(f"{name}: uniform play {record[name][0]:.5f}, solved to {min(least):.2g}", flush=True)

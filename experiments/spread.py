@@ -13,11 +13,10 @@ SETTINGS = {
     **AT_THE_END,
 }
 REPLAY = {"learner.n_step": 5}  # with 1, QMIX ends below random play among ten agents
-SAMPLED = {"play.temperature": 1}  # its likeliest actions earn far less among ten agents
 ALGORITHMS = {
-    "ippo": SAMPLED,
-    "mfppo": SAMPLED,
-    "mappo": SAMPLED,
+    "ippo": {},
+    "mfppo": {},
+    "mappo": {},
     "iql": REPLAY,
     "mfq": REPLAY,
     "qmix": REPLAY | {"learner.reward_scale": 0.1},  # it does not normalise the team's sum

@@ -5,12 +5,14 @@ import numpy as np
 import marl
 from examples.custom_loss import tensorflow_loss, torch_loss
 from examples.custom_network import tensorflow_network, torch_network
+from marl.core.capture import capturable
 
 NETWORKS = {"torch": torch_network, "tensorflow": tensorflow_network}
 LOSSES = {"torch": torch_loss, "tensorflow": tensorflow_loss}
 TUNED = {"scale": 1.0}  # a script changes this, which a second process cannot know
 
 
+@capturable
 def tuned_loss(online, target, batch):
     losses, errors, _ = torch_loss(online, target, batch)
     return losses * TUNED["scale"], errors

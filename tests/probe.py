@@ -19,6 +19,6 @@ settings = {
     "within": tf.config.threading.get_intra_op_parallelism_threads(),
     "between": tf.config.threading.get_inter_op_parallelism_threads(),
     "logs": os.environ["TF_CPP_MIN_LOG_LEVEL"],
-    "onednn": os.environ["TF_ENABLE_ONEDNN_OPTS"],
+    "onednn": os.environ.get("TF_ENABLE_ONEDNN_OPTS"),
 }
 print(json.dumps(settings))

@@ -3,13 +3,11 @@
 import ctypes
 import math
 import multiprocessing
-import random
 import time
 from pathlib import Path
 
 import numpy as np
 
-from marl.envs.workers import LOOK_PERIOD
 from tests.games import Toy
 
 BONUS = 0
@@ -20,6 +18,8 @@ LIVE = []  # the Exclusive game of this process
 
 class Exclusive(Toy):
     """Like libsumo, it allows one instance a process. Its episodes are random."""
+
+    independent_games = True
 
     def __init__(self):
         assert not LIVE, "a second instance"
@@ -47,46 +47,15 @@ class Forking(Toy):
 
 
 class Generous(Toy):
-    pay = 1.0
+    pay, independent_games = 1.0, True
 
     def reward(self, agent, actions):
-        return self.pay + BONUS
-
-
-class Global(Toy):
-    """Seeds and draws from a generator that the whole process shares."""
-
-    def __init__(self, kind):
-        super().__init__()
-        self.generator = {"numpy": np.random, "python": random}[kind]
-
-    def reset(self, seed=None, options=None):
-        self.generator.seed(seed)
-        return super().reset(seed)
-
-    def reward(self, agent, actions):
-        return self.generator.random()
+        return SQUASH(self.pay + BONUS) + (MAP.name == "south") + OPTIONS["map_seed"]
 
 
 class Sharing(Toy):
     def reward(self, agent, actions):
         return SHARED.random()
-
-
-class DrawnOnce(Toy):
-    def __init__(self):
-        super().__init__()
-        self.pay = random.random()
-
-
-class DrawnLate(Toy):
-    """It draws once, at a step after which a worker does not look."""
-
-    def __init__(self):
-        super().__init__(length=1000)
-
-    def reward(self, agent, actions):
-        return random.random() if self.time == LOOK_PERIOD + 2 else 0.0
 
 
 class Stuck(Toy):

@@ -19,6 +19,8 @@ SIGNALS = {
 class Witness(Toy):
     """Writes its process's variables to PID.json in `folder`. Otherwise it plays as Toy does."""
 
+    independent_games = True
+
     def __init__(self, folder, fate="lives"):
         super().__init__()
         self.folder, self.fate, self.steps = folder, fate, 0

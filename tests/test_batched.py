@@ -177,7 +177,7 @@ def test_a_state_that_cannot_be_saved_is_refused_before_training(train):
             raise AssertionError
 
     with pytest.raises(MarlError, match=r"\['rngs'\]\[0\] is a Generator.*bit_generator.state"):
-        train(config_of("Meadow"), env=Unsaveable)
+        train(config_of("Meadow", "env.games=1"), env=Unsaveable)
 
 
 def annotated(games, agents=4) -> "Signs":

@@ -10,7 +10,7 @@ import marl
 from marl.cli import main
 from marl.evaluation.scores import wilson_interval
 from marl.runs.metrics import read_metrics
-from tests.helpers import SMALL_BATTLE, finish, small_battle, start
+from tests.helpers import ROOT, SMALL_BATTLE, finish, small_battle, start
 
 WITHOUT = """
 import sys
@@ -122,3 +122,17 @@ def test_tensorboard_holds_the_same_figures(battle_run):
     lines = [line for line in read_metrics(battle_run) if "loss/red" in line]
     assert [event.step for event in events] == [line["steps"] for line in lines]
     assert [event.value for event in events] == pytest.approx([line["loss/red"] for line in lines])
+
+
+def test_a_result_that_cannot_be_written_is_one_line_and_status_2():
+    with open("/dev/full", "w") as full:
+        _, err = finish(start("-m", "marl", "config", "battle", stdout=full), 2)
+    assert err == "marl: error: cannot write to standard output: No space left on device\n"
+
+
+def test_the_version_is_printed_and_saved(capsys, battle_run):
+    with pytest.raises(SystemExit):
+        main(["--version"])
+    assert capsys.readouterr().out == f"marl {marl.__version__}\n"
+    assert json.loads((battle_run / "run.json").read_text())["version"] == marl.__version__
+    assert f"## {marl.__version__}" in (ROOT / "CHANGELOG.md").read_text()

@@ -217,3 +217,23 @@ marl.sweep({str(file)!r}, grid, {str(tmp_path / "out")!r}, on="ray", resources=r
     workers = [json.loads(file.read_text()) for file in tmp_path.glob("*.json")]
     seen = [(own.get("WANDB_PROJECT"), own.get("MLFLOW_EXPERIMENT_NAME")) for own in workers]
     assert seen == [("own", "roads")] * 2
+
+
+def test_jobs_inherit_nothing_of_the_allocation_that_submits_them(slurm, tmp_path, monkeypatch):
+    def submit(executor, *given):
+        seen.update(name for name in os.environ if name.startswith(("SLURM_", "SBATCH_")))
+        return map_array(executor, *given)
+
+    seen, map_array = set(), submitit.AutoExecutor.map_array
+    monkeypatch.setattr(submitit.AutoExecutor, "map_array", submit)
+    for name in ("SLURM_CPU_BIND", "SLURM_MEM_PER_NODE", "SLURM_CONF", "SBATCH_ACCOUNT"):
+        monkeypatch.setenv(name, "1")
+    on_slurm(CONFIG, tmp_path)
+    assert seen == {"SLURM_CONF", "SBATCH_ACCOUNT"}
+    assert "SLURM_CPU_BIND" in os.environ
+
+
+def test_a_suspended_job_is_waited_for(slurm, tmp_path, alone):
+    plays = iter([lambda job: slurm.set_state(job, "SUSPENDED"), lambda _: None, slurm.run])
+    slurm.play = lambda job: next(plays)(job)
+    assert_same_run(on_slurm(CONFIG, tmp_path)[0], alone)

@@ -417,3 +417,41 @@ def test_a_run_without_metrics_is_told_why(make, command):
             command(path, metric=metric)
     with pytest.warns(UserWarning, match="policy only.* left out"):
         command([run, "champion"])
+
+
+def test_a_metric_has_a_direction(make, capsys):
+    name = "evaluation/exploitability"
+    runs = make("good", [{name: 0.1}, {name: 0.2}]) + make(
+        "bad", [{name: 3}, {name: 4}], {"algorithm": "iql"}
+    )
+    result = marl.compare(runs, name)
+    assert (result["direction"], result["beats"][0]["probability"]) == ("min", 1)
+    assert marl.compare(runs, name, direction="max")["beats"][0]["probability"] == 0
+    assert main(["compare", *map(str, runs), "--metric", name]) == 0
+    assert "mfq" in capsys.readouterr().out.splitlines()[1]
+
+
+def test_an_unfinished_run_is_left_out_and_named(make):
+    *_, short = runs = make("own", [5, 6, 100], {"steps": 3000})
+    (short / "metrics.jsonl").write_text(json.dumps({"steps": 2000, "return/agent": 100}) + "\n")
+    result = marl.compare(runs)
+    assert result["settings"][0]["values"] == [5, 6]
+    assert result["notes"] == [f"{short} is left out, since it has taken only 66% of its steps"]
+    assert "no run is finished" in marl.compare(short)["notes"][0]
+
+
+def test_by_default_runs_are_ranked_by_their_evaluations(make):
+    runs = make("own", [{"return/agent": 1, "evaluation/score": score} for score in (7, 8)])
+    result = marl.compare(runs)
+    assert (result["metric"], result["settings"][0]["values"]) == ("evaluation/score", [7, 8])
+    mixed = marl.compare([*runs, *make("unscored", [2])])
+    assert mixed["metric"] == "return/agent"
+    assert "not all runs were evaluated" in mixed["notes"][0]
+
+
+def test_by_default_self_play_runs_meet_in_a_tournament(make, battle_run):
+    ours, theirs = (
+        make(str(x), [{"return/red": 1}], {"learner.gamma": x}, battle_run) for x in (0, 1)
+    )
+    assert marl.compare(ours + theirs, games=2)["metric"] == "tournament"
+    assert "does not show skill" in marl.compare(ours)["notes"][0]

@@ -236,3 +236,8 @@ def test_any_text_in_a_runs_config_comes_back_the_same(tmp_path_factory, text):
 def test_two_spellings_are_one_setting(first, second):
     first, second = (deciding_settings(marl.load_config(None, own)) for own in (first, second))
     assert first == second != deciding_settings(marl.load_config(None, "env.id=ising"))
+
+
+def test_overrides_need_no_file():
+    config = marl.load_config("env.id=crowd", "algorithm=omd")
+    assert (config.env.id, config.algorithm) == ("crowd", "omd")

@@ -104,3 +104,14 @@ def test_empty_variables_count_as_unset(monkeypatch, train, size):
     for name, value in {"WORLD_SIZE": size, "RANK": "", "TF_CONFIG": " "}.items():
         monkeypatch.setenv(name, value)
     assert read_metrics(train(small_battle(steps=50)))[-1]["steps"] >= 50
+
+
+def test_local_torch_replicas_listen_on_loopback_at_most(tmp_path):
+    run = tmp_path / "run"
+    first = start(*train_command(run, "torch", "replicas=2", "steps=1e9"))
+    wait_for(lambda: read_metrics(run), first)
+    family = [psutil.Process(first.pid), *psutil.Process(first.pid).children()]
+    sockets = [own for process in family for own in process.net_connections()]
+    first.send_signal(signal.SIGTERM)
+    finish(first, 128 + signal.SIGTERM)
+    assert {own.laddr.ip for own in sockets} == {"127.0.0.1"}

@@ -144,7 +144,10 @@ def test_scaling_and_normalisation_are_inside(train, tmp_path, space):
 
 def test_a_boxs_distribution_is_in_its_own_units(train, tmp_path):
     env = Spaces(Box(-5, 5, (3,)), Box(np.float32([0, -40]), np.float32([2, 40])))
-    run = train(marl.load_config(None, *PPO), env=lambda: Spaces(env.seen, env.actions))
+    run = train(
+        marl.load_config(None, *PPO, "play.temperature=0"),
+        env=lambda: Spaces(env.seen, env.actions),
+    )
     policy, (seen, _) = marl.load_policy(run), env.reset(seed=1)
     found = Exported(run, tmp_path)(
         observation=np.array(list(seen.values())), mean_action=np.zeros((4, 2), np.float32)

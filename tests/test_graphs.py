@@ -2,7 +2,8 @@
 
 import gc
 import weakref
-from functools import partial
+from functools import cache, partial
+from unittest.mock import MagicMock
 
 import numpy as np
 import pytest
@@ -136,7 +137,7 @@ def test_on_a_gpu_evaluation_and_dropped_policies_change_nothing_and_leak_nothin
             for _ in range(5):  # enough to be captured
                 event.policy.act({"red_0": np.zeros((13, 13, 5))})
 
-    config, held = small_battle(*BLIND, device="gpu", overlap=True), []
+    config, held = small_battle(*BLIND, device="gpu", overlap=True, capture=True), []
     plain = weights_of(train(config))
     for _ in range(3):
         scored = marl.load_config(config, evaluation={"steps": 200, "games": 2})
@@ -175,9 +176,11 @@ def test_on_a_gpu_ppo_trains_a_recurrent_layer_in_acting_mode(train):
 @pytest.mark.gpu
 @pytest.mark.filterwarnings("error:running without")
 def test_a_gpu_agrees_with_the_cpu(train, backend_name):
-    on_gpu, on_cpu = (load_backend(backend_name, Placement(device=d)) for d in ("gpu", "cpu"))
+    on_gpu, on_cpu = (
+        load_backend(backend_name, Placement(device=d, captures=True)) for d in ("gpu", "cpu")
+    )
     assert_same_weights(hundred_updates(on_gpu)[1], hundred_updates(on_cpu)[1], 1e-4)
-    config = small_battle(*BLIND, backend=backend_name, overlap=True)
+    config = small_battle(*BLIND, backend=backend_name, overlap=True, capture=True)
     runs = [train(marl.load_config(config, device=device)) for device in ("gpu", "gpu", "cpu")]
     assert_same_run(*runs[:2])
     assert_same_weights(weights_of(runs[0]), weights_of(runs[2]), 1e-4)
@@ -201,8 +204,37 @@ def test_a_gpu_agrees_with_the_cpu(train, backend_name):
 def test_each_built_in_part_repeats_on_a_gpu_and_agrees_with_the_cpu(train, backend_name, settings):
     config = ppo("Rich", settings) if "ppo" in settings else toy("Rich", *BLIND, *settings.split())
     first, again, on_cpu = (
-        weights_of(train(marl.load_config(config, backend=backend_name, device=device)))
+        weights_of(
+            train(marl.load_config(config, backend=backend_name, device=device, capture=True))
+        )
         for device in ("gpu", "gpu", "cpu")
     )
     assert_same_weights(first, again)
     assert_same_weights(first, on_cpu, 1e-4)
+
+
+def test_graphs_and_the_devices_arrays_wait_to_be_asked_for(monkeypatch):
+    from marl.torch import distributed
+    from marl.training.build import _home
+
+    monkeypatch.setattr(distributed, "_choose_device", lambda _: torch.device("meta"))
+    for capture in (False, True):
+        backend = load_backend("torch", Placement(captures=capture))
+        assert backend.cluster.fixes_shapes == capture
+    assert marl.Config().capture is False
+    assert not _home(marl.Config(), backend).is_on_device
+
+
+def test_every_graph_of_a_gpu_is_warmed_up_and_captured_on_one_stream_of_our_own(monkeypatch):
+    from marl.torch import graphs
+
+    cuda = MagicMock()
+    cuda.Stream.side_effect, cuda.current_device.return_value = lambda _: MagicMock(), 0
+    monkeypatch.setattr(torch, "cuda", cuda)
+    monkeypatch.setattr(graphs, "_own_stream", cache(graphs._own_stream.__wrapped__))
+    for _ in range(2):
+        with graphs._side_stream(torch.device("cuda", 0)):
+            pass
+        graphs._capture(dict)
+    assert cuda.Stream.call_count == 1
+    assert {call.kwargs["stream"] for call in cuda.graph.call_args_list} == {graphs._own_stream(0)}

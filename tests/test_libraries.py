@@ -1,9 +1,14 @@
 """VMAS and Gymnasium's tuple games, by name alone and against the real packages."""
 
+from pathlib import Path
+
 import gymnasium
 import numpy as np
 import pytest
+import torch
 import vmas
+from PIL import Image
+from rware.warehouse import RewardType, Warehouse
 
 import marl
 from marl.envs.factories import Games
@@ -100,3 +105,74 @@ def test_each_agent_of_a_tuple_game_gets_its_own_action_and_results():
 def test_a_name_that_is_no_such_game_is_refused(train, name, message):
     with pytest.raises(MarlError, match=message):
         train(marl.load_config(None, *SMALL, env={"id": name}))
+
+
+def tuple_game(name, **kwargs):
+    return marl.load_config(None, *SMALL, env={"id": f"gymnasium:{name}", "kwargs": kwargs})
+
+
+def test_foragings_episodes_are_as_long_as_asked(train):
+    run = train(marl.load_config(tuple_game(FORAGING, max_episode_steps=200), steps=900))
+    assert {line["episode_length"] for line in read_metrics(run) if "episode_length" in line} == {
+        200
+    }
+
+
+def test_an_enum_among_a_games_arguments_goes_by_its_name():
+    env = tuple_game("rware:rware-tiny-2ag-v2", reward_type="global").env
+    assert Games(env, {}).open(1)._games[0].env._env.unwrapped.reward_type is RewardType.GLOBAL
+    with pytest.raises(MarlError, match="did you mean 'global'"):
+        Games(tuple_game("rware:rware-tiny-2ag-v2", reward_type="globl").env, {}).open(1)
+
+
+def test_a_policy_plays_and_renders_the_warehouse(train, tmp_path, monkeypatch):
+    name = "rware:rware-tiny-2ag-v2"
+    run = train(marl.load_config(tuple_game(name, max_steps=3), steps=20))
+    game = gymnasium.make(name, disable_env_checker=True).unwrapped
+    observations, info = game.reset(seed=0)
+    policy = marl.load_policy(run, env=game)
+    by_name = policy.act(dict(zip(["agent_0", "agent_1"], observations, strict=True)))
+    policy.reset()
+    assert policy.act(observations, info) == tuple(by_name.values())
+    assert len(by_name) == 2
+
+    def render(self, mode="human"):  # its own needs a display, and returns pixels only if asked
+        return np.zeros((8, 8, 3), np.uint8) if mode == "rgb_array" else True
+
+    monkeypatch.setattr(Warehouse, "render", render)
+    marl.render(run, out=tmp_path / "game.gif")
+    assert Image.open(tmp_path / "game.gif").width >= 8
+
+
+SCENARIO = """
+from vmas.scenarios.navigation import Scenario as Navigation
+
+class Scenario(Navigation):
+    def reward(self, agent):
+        return 0 * super().reward(agent) + 7
+"""
+
+
+@pytest.mark.parametrize(
+    "name", ["vmas:navigation.py", "vmas:navigation:Scenario", "navigation:Scenario"]
+)
+def test_a_vmas_scenario_of_ones_own_trains(train, tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    Path("navigation.py").write_text(SCENARIO)
+    run = train(navigation(f"env.id={name}", "steps=240"))
+    assert read_metrics(run)[-1]["return/agent"] == 7 * 3 * 10
+
+
+def test_vmas_episodes_are_as_long_as_benchmarls():
+    lengths = {"balance": 100, "multi_give_way": 200, "passage": 500, "football": 500}
+    assert {name: Vmas(name, 1)._env.max_steps for name in lengths} == lengths
+
+
+def test_vmas_leaves_the_callers_generators_alone(monkeypatch):
+    game, before, seeded = Vmas("balance", 2), torch.get_rng_state(), []
+    monkeypatch.setattr(torch.cuda, "manual_seed_all", seeded.append)
+    game.reset(np.arange(2), np.arange(2))
+    game.step({"agent": np.zeros((2, 3, 2), np.float32)})
+    assert not seeded
+    assert torch.equal(torch.get_rng_state(), before)

@@ -289,3 +289,18 @@ def test_one_policy_plays_both_sides_of_any_map(battle_run):
     assert q["blue_80"][[WEST, EAST]] == pytest.approx(q["red_80"][[EAST, WEST]])
     assert q["red_80"][EAST] != pytest.approx(q["red_80"][WEST])
     assert list(policy.act(observations)) == env.agents
+
+
+def test_in_a_loop_of_ones_own_each_side_takes_its_own_first_actions(battle_run):
+    def places(mends):
+        env = battle_v4.parallel_env(map_size=16)
+        observations, infos = env.reset(seed=1)
+        policy = marl.load_policy(battle_run, env=env)
+        policy.reset(seed=0)
+        actions = policy.act(observations, infos)
+        if mends:
+            env.team_sizes = [env.env.get_num(handle) for handle in env.handles]
+        env.step(actions)
+        return [env.env.get_pos(handle).tolist() for handle in env.handles]
+
+    assert places(mends=False) == places(mends=True)

@@ -1,8 +1,11 @@
 """Games that are given by their models: the simulator, and the exact judge."""
 
 import json
+import resource
+from functools import partial
 
 import numpy as np
+import psutil
 import pytest
 
 import marl
@@ -10,7 +13,7 @@ from experiments.mfglib_answers import GAMES, RECORD, policies
 from marl.envs import CrowdModelling, FourRooms, LeftRight, LinearQuadratic
 from marl.envs.games.modelled import Model
 from marl.equilibria.exact import judge, uniform_play
-from tests.helpers import assert_same_run, small_omd
+from tests.helpers import assert_same_run, limited, small_omd
 
 
 def following(policy):
@@ -72,9 +75,10 @@ def test_workers_change_nothing(train):
     ("change", "words"),
     [
         ({"horizon": 2.5}, r"Odd\.horizon must be a whole number"),
-        ({"start": lambda _: [1, 1, 0]}, r"Odd\.start must return chances"),
+        ({"start": lambda _: [1, 1, 0]}, r"Odd\.start must return probabilities"),
         ({"moves": lambda *_: np.eye(3)}, r"moves must return the shape \(3, 2, 3\), not \(3, 3\)"),
         ({"moves": lambda *_: np.full((3, 2, 3), np.nan)}, "sum to 1"),
+        ({"moves": lambda *_: np.full((3, 2, 3), 0.3)}, "time 0, place 0 and action 0"),
         ({"rewards": lambda *_: np.ones(2)}, r"rewards must return the shape \(3, 2\)"),
         ({"rewards": lambda *_: 1 / 0}, r"Odd\.rewards raised ZeroDivisionError"),
         ({"observations": lambda *_: np.ones((2, 2))}, "must return 3 rows"),
@@ -95,3 +99,20 @@ def test_an_infinite_reward_matters_only_where_an_agent_can_get():
     assert judge(model, uniform_play(model)) == pytest.approx([np.log(2)] * 2)
     with pytest.raises(marl.MarlError, match="time 1, place 2 and action 0 is inf"):
         judge(model, lambda *_: np.eye(2)[[0, 0, 0]])
+
+
+def test_the_number_of_agents_may_stand_in_the_class_or_be_written_as_1e3(train):
+    few = type("Few", (LeftRight,), {"agents": 20})
+    assert (few(1).teams["agent"].agents, few(1, agents=7).teams["agent"].agents) == (20, 7)
+    run = train(small_omd("crowd", "env.kwargs.agents=1e3", "env.games=1", steps=1))
+    assert marl.read_metrics(run)["steps"].tolist() == [1000]
+
+
+def test_what_cannot_fit_in_memory_is_refused_before_it_is_made(train):
+    run = train(small_omd("crowd", steps=100))
+    with limited(resource.RLIMIT_AS, psutil.Process().memory_info().vms + 2**31):
+        for command in (marl.evaluate, partial(marl.exploit, method="learned")):
+            with pytest.raises(marl.MarlError, match="needs .* of memory"):
+                command(run, overrides="env.kwargs.agents=300_000_000")
+        with pytest.raises(marl.MarlError, match="moves between 30,000 places"):
+            train(small_omd("crowd", "env.kwargs.places=30_000"))

@@ -7,6 +7,7 @@ import marl
 from examples.custom_algorithm import QuantileQ
 from marl.errors import MarlError
 from marl.runs.metrics import read_metrics
+from marl.torch import capturable
 from tests import own_parts
 from tests.helpers import (
     assert_same_run,
@@ -20,10 +21,11 @@ from tests.helpers import (
 from tests.own_parts import LOSSES, Clock, Mixed
 
 SCRIPT = """
-import sys, marl
+import sys, marl.torch
 from tests.helpers import toy
 from tests.own_parts import torch_loss
 
+@marl.torch.capturable
 def loss(online, target, batch):
     return torch_loss(online, target, batch)
 
@@ -39,7 +41,9 @@ def test_a_loss_is_the_same_from_a_name_a_lambda_and_a_script(train, tmp_path):
     named = train(toy("Toy", "learner.objective=examples.custom_loss:torch_loss"))
     assert "q/agent" in read_metrics(named)[-1]
     with pytest.warns(UserWarning, match="updates are made inline") as caught:
-        run = train(toy("Toy", overlap=True), loss=lambda a, b, c: LOSSES["torch"](a, b, c))
+        run = train(
+            toy("Toy", overlap=True), loss=capturable(lambda a, b, c: LOSSES["torch"](a, b, c))
+        )
     assert len(caught) == 1
     assert_same_run(run, named)
     with pytest.raises(MarlError, match="pass it as loss="):

@@ -96,7 +96,16 @@ def test_the_loss_finds_the_probabilities_that_acting_had(train, options):
 def test_it_finds_the_best_action_in_each_space(train, space, goal):
     game = f"env.kwargs={{space: {space}, goal: {goal}}}"
     fast = ("steps=6000", "env.games=8", "learner.gamma=0", "learner.learning_rate.start=0.01")
-    run = train(ppo(REACH, game, *fast, "options.rollout_steps=300", "options.horizon=1"))
+    run = train(
+        ppo(
+            REACH,
+            game,
+            *fast,
+            "options.rollout_steps=300",
+            "options.horizon=1",
+            "play.temperature=0",
+        )
+    )
     (action,) = marl.load_policy(run).act({"agent_0": np.zeros(2)}).values()
     assert SPACES[space].contains(action)
     assert np.abs((action.ravel() - goal) * (10, 1)).max() < 0.3

@@ -120,13 +120,13 @@ def test_marls_own_process_is_quiet_and_on_one_thread():
     assert probe() == {"torch": 1, "within": 1, "between": 1, "logs": "3", "onednn": "0"}
 
 
-@pytest.mark.parametrize("onednn", [False, True])
+@pytest.mark.parametrize("onednn", ["1", None])
 def test_a_worker_rounds_as_its_parent_does(monkeypatch, onednn):
-    monkeypatch.setattr("marl.tensorflow.distributed.IsMklEnabled", lambda: onednn)
-    monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", str(int(not onednn)))  # too late to take effect
+    if onednn:
+        monkeypatch.setenv("TF_ENABLE_ONEDNN_OPTS", onednn)
     monkeypatch.setattr(tf.config.threading, "get_intra_op_parallelism_threads", lambda: 5)
     found = probe(**worker_variables("tensorflow"))
-    assert (found["onednn"], found["within"]) == (str(int(onednn)), 5)
+    assert (found["onednn"], found["within"]) == (onednn, 5)
 
 
 @pytest.fixture
@@ -177,7 +177,7 @@ def test_on_a_gpu_torch_is_exact_and_repeatable_while_it_computes(gpu, monkeypat
 
 def test_on_a_gpu_tensorflow_is_exact_and_repeatable_while_it_computes(gpu):
     def flags():
-        return tf_config.is_op_determinism_enabled(), tf_config.tensor_float_32_execution_enabled()
+        return "TF_CUDNN_DETERMINISTIC" in os.environ, tf_config.tensor_float_32_execution_enabled()
 
     cluster = load_backend("tensorflow").cluster
     assert flags() == (False, True)

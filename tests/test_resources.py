@@ -108,6 +108,8 @@ def test_auto_takes_only_the_workers_that_fit(tmp_path, monkeypatch, gigabytes, 
     monkeypatch.setattr(memory, "available_memory", lambda: gigabytes * 1e9)
     monkeypatch.setattr("marl.training.build.usable_cores", lambda: 3)
     prefer_workers(monkeypatch, 3)
-    with marl.Trainer(toy("Toy", "env.workers=auto", "env.games=3"), tmp_path) as trainer:
+    with marl.Trainer(
+        toy("Toy", "env.id=tests.simulators:Generous", "env.workers=auto", "env.games=3"), tmp_path
+    ) as trainer:
         trainer.train(120)
         assert len(helpers_of("marl.envs.workers")) == workers

@@ -136,7 +136,7 @@ def test_a_fault_is_named_and_the_last_checkpoint_survives(tmp_path, fault, mess
     with pytest.raises(MarlError, match=message):
         marl.train(toy("Faulty", env={"kwargs": kwargs}, checkpoint_seconds=0, steps=260), run)
     assert all(np.isfinite(array).all() for array in weights_of(run).values())
-    marl.resume(run, env=lambda **_: Toy(), progress=False)
+    marl.resume(run, env=lambda **_: Toy(), progress=False, accept_changes=True)
     assert read_metrics(run)[-1]["steps"] == 264
 
 
@@ -147,14 +147,16 @@ def test_a_loss_that_diverges_is_named_and_the_last_checkpoint_survives(tmp_path
     assert all(np.isfinite(array).all() for array in weights_of(tmp_path).values())
 
 
-def test_an_environment_that_does_not_repeat_itself_still_resumes(tmp_path):
+def test_an_environment_that_does_not_repeat_itself_resumes_only_with_consent(tmp_path):
     class Restless(Toy):
         def observe(self, agent):
             return np.random.default_rng().random(2)
 
     run = stopped(toy("Toy"), tmp_path / "run", env=Restless)
-    with pytest.warns(UserWarning, match="did not repeat itself"):
+    with pytest.raises(MarlError, match="did not repeat itself"):
         marl.resume(run, env=Restless, progress=False)
+    with pytest.warns(UserWarning, match="did not repeat itself"):
+        marl.resume(run, env=Restless, progress=False, accept_changes=True)
     assert read_metrics(run)[-1]["steps"] >= 1500
 
 

@@ -84,7 +84,7 @@ def test_a_helper_that_an_environment_forks_can_be_terminated(train, workers):
 )
 def test_a_scripts_change_that_workers_would_miss_is_named(train, monkeypatch, owner, name, value):
     monkeypatch.setattr(owner, name, value)
-    with pytest.warns(UserWarning, match=rf"without the change .* to tests\.\S+\.{name};"):
+    with pytest.warns(UserWarning, match=rf"without the change .* to tests\.\S+[.:]{name};"):
         train(simulator("Generous", "env.workers=1", steps=6))
 
 
@@ -93,7 +93,7 @@ def test_a_change_between_slices_that_workers_would_miss_is_named(tmp_path, monk
     with marl.Trainer(simulator("Generous", *shape.split()), tmp_path, progress=False) as trainer:
         trainer.train(6)
         monkeypatch.setattr(simulators, "BONUS", 1)
-        with pytest.warns(UserWarning, match=r"the change .* to tests\.simulators\.BONUS;"):
+        with pytest.warns(UserWarning, match=r"the change .* to tests\.simulators:BONUS;"):
             trainer.train(6)
 
 
@@ -108,19 +108,9 @@ def test_evaluation_plays_the_game_as_a_callback_has_changed_it(train, monkeypat
     assert read_metrics(run)[-1]["evaluation/score"] > 100
 
 
-@pytest.mark.parametrize(
-    "game",
-    [
-        "Global env.kwargs.kind=numpy",
-        "Global env.kwargs.kind=python",
-        "Sharing",
-        "DrawnOnce",
-        "DrawnLate steps=900",
-    ],
-)
-def test_a_game_that_shares_a_global_generator_is_pointed_out(train, game):
-    with pytest.warns(UserWarning, match="depends on the number of workers") as caught:
-        train(simulator(*game.split(), "env.workers=2"))
+def test_workers_for_a_game_that_is_not_declared_independent_are_pointed_out(train):
+    with pytest.warns(UserWarning, match="depend on the number of workers") as caught:
+        train(simulator("Sharing", "env.workers=2"))
     assert len(caught) == 1
 
 

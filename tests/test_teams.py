@@ -1,5 +1,6 @@
 """Training as a team: joint experience, training-only inputs, and the algorithms on them."""
 
+import tracemalloc
 from functools import partial
 
 import numpy as np
@@ -158,7 +159,9 @@ class Aim(Toy):
 )
 def test_real_actions_are_learned(train, algorithm, settings):
     fast = ("steps=2000", "learner.learning_rate={start: 0.02, end: 0}", "learner.gamma=0")
-    run = train(config_of(algorithm, "Toy", *fast, *settings.split()), env=Aim)
+    run = train(
+        config_of(algorithm, "Toy", *fast, "play.temperature=0", *settings.split()), env=Aim
+    )
     actions = marl.load_policy(run).act(Aim().reset()[0])
     assert np.ravel(list(actions.values())) == pytest.approx([1, 2, 3], abs=0.3)
 
@@ -222,7 +225,10 @@ def test_the_policy_and_its_graph_play_without_the_state(train, tmp_path):
 
 @pytest.mark.parametrize("algorithm", ["mappo", "isac"])
 def test_an_actor_exports_alone(train, tmp_path, algorithm):
-    run, (seen, _) = train(config_of(algorithm, "Toy"), env=Aim), Aim().reset()
+    run, (seen, _) = (
+        train(config_of(algorithm, "Toy", "play.temperature=0"), env=Aim),
+        Aim().reset(),
+    )
     outputs = Exported(run, tmp_path)(observation=np.array(list(seen.values())))
     assert "values" not in outputs
     sent = list(marl.load_policy(run).act(seen).values())
@@ -278,3 +284,17 @@ def test_a_critic_that_forgets_the_agents_axis_is_told(train):
 
     with pytest.raises(MarlError, match=r"'critic' takes 'observation'.*\[rows, agents, ...\]"):
         train(config_of("mappo", "Mortal"), algorithm=Local)
+
+
+def test_qmixs_memory_grows_with_the_team_and_not_with_its_square(train):
+    def peak(agents):
+        sizes = f"env.kwargs.agents={agents}", "env.games=1", "replay.capacity=8"
+        config = toy("Toy", "algorithm=qmix", "env.id=crowd", "learner.batch_size=2", *sizes)
+        tracemalloc.start()
+        try:
+            train(marl.load_config(config, steps=3 * agents, network={"head_layers": [4]}))
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert peak(2000) < 5 * peak(500)

@@ -69,14 +69,14 @@ def test_a_box_trains_to_the_same_weights_in_any_units(train, estimator):
     ids=["actions", "own estimator", "tiny", "huge"],
 )
 def test_ppo_learns_in_any_units(train, units, own):
-    run = train(cued("steps=3000", **units), mean_field=own)
+    run = train(cued("steps=3000", "play.temperature=0", **units), mean_field=own)
     (team,) = marl.evaluate(run, games=4, mean_field=own)["results"][0]["teams"].values()
     assert team["return"] > team["opponent_return"] / 5
 
 
 def test_a_run_that_starts_from_an_old_one_keeps_only_the_units_of_its_weights(train):
     old, game = ROOT / "tests/fixtures/release-2-final/box", "env.id=tests.release.own_code:Prices"
-    run = train(marl.load_config(None, game, algorithm="mfppo", steps=1, init=old))
+    run = train(marl.load_config(game, "play.temperature=0", algorithm="mfppo", steps=1, init=old))
     assert SavedPolicies.load(run).quirks == ("raw_actions",)
     policies, seen = (
         map(marl.load_policy, (old, run)),
@@ -88,7 +88,7 @@ def test_a_run_that_starts_from_an_old_one_keeps_only_the_units_of_its_weights(t
 @pytest.mark.parametrize("estimator", ["mean", "types", "predicted", "attention"])
 def test_an_export_takes_and_gives_a_boxs_own_whole_numbers(train, tmp_path, estimator):
     env = Spaces(Box(-5, 5, (3,)), Box(100, 900, (2,), np.int16))
-    config = ppo("Toy", f"mean_action.estimator={estimator}", "steps=100")
+    config = ppo("Toy", f"mean_action.estimator={estimator}", "steps=100", "play.temperature=0")
     run = train(config, env=lambda: Spaces(env.seen, env.actions))
     graph, policy, (seen, _) = Exported(run, tmp_path), marl.load_policy(run), env.reset(seed=1)
     assert (graph.facts["actions"]["dtype"], graph.facts["play"]["output"]) == ("int16", "action")
@@ -142,7 +142,9 @@ def test_what_float32_cannot_learn_from_is_refused_as_it_arrives(tmp_path, confi
     config = marl.load_config(config, checkpoint_seconds=0, steps=300)
     with pytest.raises(MarlError, match=f"the {what} of agent_1 holds -?1e"):
         marl.train(config, tmp_path / "run", env=lambda: Jackpot(**huge), progress=False)
-    with marl.Trainer.resume(tmp_path / "run", env=Jackpot, progress=False) as trainer:
+    with marl.Trainer.resume(
+        tmp_path / "run", env=Jackpot, progress=False, accept_changes=True
+    ) as trainer:
         trainer.train(6)
 
 
@@ -188,15 +190,14 @@ def test_it_is_exported_and_given_to_a_module_in_its_own_layout(train, tmp_path)
     np.testing.assert_allclose(given[-1][0], PLANES / 255, rtol=1e-6)
 
 
-def test_a_shape_that_looks_channels_first_is_pointed_out(train, recwarn):
-    def warned(shape, *overrides):
-        recwarn.clear()
+def test_a_shape_that_looks_channels_first_is_refused_until_its_axes_are_given(train):
+    def trained(shape, *overrides):
         config = toy("Toy", *CONV, *overrides, steps=1)
-        train(config, env=lambda: Showing(pixels(*shape), np.zeros(shape, np.uint8)))
-        return any("env.channels_first=true" in str(own.message) for own in recwarn)
+        return train(config, env=lambda: Showing(pixels(*shape), np.zeros(shape, np.uint8)))
 
-    assert all(map(warned, [(3, 7, 7), (4, 6, 9), (6, 9, 9)]))
-    assert not any(map(warned, [(7, 7, 3), (5, 5, 9)]))
-    assert not warned((3, 7, 7), "env.channels_first=false")
+    for shape in [(3, 7, 7), (4, 6, 9), (6, 9, 9)]:
+        with pytest.raises(MarlError, match=r"env\.channels_first=true"):
+            trained(shape)
+    trained((7, 7, 3)), trained((5, 5, 9)), trained((3, 7, 7), "env.channels_first=false")
     with pytest.raises(MarlError, match="channels_first' has no effect"):
         train(toy("Toy", "env.channels_first=true"))

@@ -38,7 +38,7 @@ class Closing(Rich):
 
 
 class Tunable(Toy):
-    pay = 1.0
+    pay, independent_games = 1.0, True
 
     def reward(self, agent, actions):
         return self.pay

@@ -25,3 +25,16 @@ jobs:
         with:
           python-version: "3.11"
       - run: bash .ci/check-lower-bounds
+  newest:
+    runs-on: ubuntu-latest
+    timeout-minutes: 40
+    env:
+      PIP_EXTRA_INDEX_URL: https://download.pytorch.org/whl/cpu
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: bash .ci/check-newest

@@ -41,7 +41,8 @@ def default_metric(settings: Sequence[Setting]) -> tuple[str | None, list[str]]:
     if have_one_opponent and all(SCORE in run.metrics for run in runs):
         return SCORE, []
     if any(run.is_self_play for run in runs):
-        if len(settings) > 1 and len(games) == 1 and all(run.config.env.id for run in runs):
+        can_play = all(run.config.env.id and run.sizes for run in runs)
+        if len(settings) > 1 and len(games) == 1 and can_play:
             return TOURNAMENT, []
         return None, [
             "a return in self-play does not show skill, since the opponent improves too; "

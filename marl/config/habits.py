@@ -40,7 +40,8 @@ def carry_over(layer: Leaves, old: Any, new: Any, is_preset: bool = False) -> Le
     for path, value in layer.items():
         is_foreign = path[0] == "options" and path[1:] and plain_word(path[1]) in foreign
         is_tuning = is_preset and not is_alike and path[0] in _TUNED and path != _KEPT
-        if is_foreign or is_tuning or (is_preset and has_own_play and path[0] == "play"):
+        is_play = path == ("play", "temperature") or (path[0] == "play" and not is_alike)
+        if is_foreign or is_tuning or (is_preset and has_own_play and is_play):
             continue
         if not is_alike and is_under(path, new.unread):
             lost.append(".".join(path))

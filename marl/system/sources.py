@@ -39,14 +39,15 @@ def source_checksum(code: Any) -> str:
         code = code.func
     code = getattr(code, "__func__", code)
     code = code if isinstance(code, type | FunctionType) else type(code)
-    has_file = module_path(code.__module__) is not None
+    home = code.__module__ or ""  # code that was given to `exec` may have none
+    has_file = bool(home) and module_path(home) is not None
     if has_file and "<" not in name_of(code):
         return source_checksum(name_of(code))
     # A lambda, a local class or a notebook's code stands for what it leads to.
     variables = shared_variables(code)
     # The function in which a local class was made is not that class's source.
     names = (name.partition(":") for name in variables if "<locals>" not in name)
-    texts = _texts([(module, name.partition(".")[0]) for module, _, name in names], code.__module__)
+    texts = _texts([(module, name.partition(".")[0]) for module, _, name in names], home)
     if not has_file:
         functions = (x.__code__ for x in variables.values() if isinstance(x, FunctionType))
         for compiled in functions:

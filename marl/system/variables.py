@@ -146,7 +146,8 @@ def _layers(env: Any) -> Iterator[Any]:
 
 
 def _module_of(code: Any) -> str:
-    return str(getattr(code, "__module__", "") or "")
+    # A module has none, and its own `__getattr__` may raise anything.
+    return "" if isinstance(code, ModuleType) else str(getattr(code, "__module__", "") or "")
 
 
 @cache
@@ -163,8 +164,10 @@ def _essence(value: Any, depth: int, named: str, has_generators: bool) -> Any:
         return value
     if isinstance(value, GENERATORS):
         return repr(generator_state(value)) if has_generators else None
-    if isinstance(value, type | ModuleType) or hasattr(value, "__qualname__"):
-        return getattr(value, "__qualname__", None) or value.__name__
+    if isinstance(value, ModuleType):
+        return value.__name__
+    if callable(value) and hasattr(value, "__qualname__"):
+        return value.__qualname__
     with suppress(Exception):  # a framework's tensor, unless it is on a device or has a gradient
         if hasattr(type(value), "__array__") and (array := np.asarray(value)).dtype != object:
             return array.shape, zlib.crc32(array.tobytes())

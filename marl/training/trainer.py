@@ -7,7 +7,7 @@ import signal
 import sys
 import warnings
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager, nullcontext
+from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -299,7 +299,10 @@ class Trainer:
         if self._recorder:
             self._recorder.end_round(self.steps, self.steps >= total or signalled or self.stopped)
         if self.steps >= total or signalled or asked:
-            self._cluster.sum(np.zeros(1, int))  # nobody leaves before the checkpoint is written
+            # Nobody leaves before the checkpoint is written. One who then leaves at once may seem
+            # lost to another, whose sum has yet to return.
+            with suppress(ProcessLostError):
+                self._cluster.sum(np.zeros(1, int))
         return bool(signalled)
 
     def _shared_stop(self, began: int) -> bool:

@@ -7,6 +7,7 @@ import numpy as np
 
 from marl.core.backends import backend_function
 from marl.core.batches import SparseRows
+from marl.core.capture import capturable
 from marl.core.models import ModelSpec
 from marl.core.specs import ADAM_BETAS, NetworkSpec, OptimizerSpec
 
@@ -46,7 +47,7 @@ class Case:
         )
 
     def loss_on(self, backend):
-        return built_in_loss(backend, self.loss, self.target, self.huber)
+        return capturable(built_in_loss(backend, self.loss, self.target, self.huber))
 
     def weights(self, seed):
         rng = np.random.default_rng(seed)

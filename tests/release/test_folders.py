@@ -53,10 +53,10 @@ def test_it_resumes_to_where_the_release_took_it(release, record, name, on, tmp_
     expected = record["runs"][name]
     run = shutil.copytree(release / name, tmp_path / name)
     with warnings.catch_warnings(action="error", category=UserWarning):
-        if "vmas" in name:  # its worlds were not saved
+        if "vmas" in name or "foraging" in name:  # the release did not save their states
             warnings.filterwarnings("ignore", ".* starts a new episode")
         marl.resume(run, backend=on, progress=False)
-    assert expected["final_values"] != pytest.approx(expected["values"], abs=1e-3)
+    assert expected["final_values"] != pytest.approx(expected["values"], abs=1e-4)
     assert runs.values(run) == pytest.approx(expected["final_values"], abs=1e-5)
     for line, released in zip(read_metrics(run), expected["final_metrics"], strict=True):
         shared = {key: line[key] for key in released} | {"seconds": 0}

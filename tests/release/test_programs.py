@@ -10,6 +10,18 @@ from tests.release import runs, surface
 from tests.release.conftest import LATEST, RECORDS
 from tests.release.record import Interrupt
 
+# Each gives what the released default gave.
+NEW_DEFAULTS = {
+    (game, "agents"): "None"
+    for game in (
+        "marl.MeanFieldGame",
+        *(
+            f"marl.envs.{name}"
+            for name in ("CrowdModelling", "Epidemic", "FourRooms", "LeftRight", "LinearQuadratic")
+        ),
+    )
+}
+
 
 @pytest.fixture(scope="module")
 def record():
@@ -21,6 +33,7 @@ def test_every_call_still_binds(record):
     current = surface.callables({*surface.public_names(), *record["names"]}, objects)
     for name, released in record["callables"].items():
         today = current[name]
+        released = [[*p[:2], NEW_DEFAULTS.get((name, p[0]), p[2])] for p in released]
         assert [p for p in released if p not in today] == [], name
         positional = [p for p in released if "POSITIONAL" in p[1]]
         assert today[: len(positional)] == positional, name

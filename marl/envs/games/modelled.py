@@ -16,6 +16,7 @@ from marl.system.memory import require_memory
 
 TEAM = "agent"
 TABLE_COPIES = 3  # of `moves`, while it is made and checked and the observations are made
+AGENT_BYTES = 32  # its place, its reward, and what a step makes of them
 TOLERANCE = 1e-5  # of a sum of probabilities, which may have been float32
 
 
@@ -51,7 +52,10 @@ class MeanFieldGame(BatchedEnv):
             if size is not getattr(self, name):
                 setattr(self, name, size)
         table = TABLE_COPIES * 8 * self.places**2 * self.actions
-        require_memory({f"the moves between {self.places:,} places": table})
+        needs = {f"the moves between {self.places:,} places": table}
+        require_memory(
+            needs | {f"{games * self.agents:,} agents": AGENT_BYTES * games * self.agents}
+        )
         self._model, agents = Model(self), self.agents
         seen = Box(-np.inf, np.inf, self._model.observations(0).shape[1:])
         self.teams = {TEAM: Team(agents, seen, Discrete(self.actions))}
