@@ -7,7 +7,7 @@ import numpy as np
 
 import marl
 from experiments.shared import AT_THE_END, FRESH_SEED, Experiment, summary
-from marl.analysis.reports import describe_comparison
+from marl.cli.reports import describe_comparison
 
 GAME = {"env.kwargs.map_size": 28, "env.kwargs.max_cycles": 100, "env.games": 16, "steps": 400_000}
 GAME["env.time_limit"] = 50

@@ -10,7 +10,7 @@ from torch import nn
 import marl
 from experiments.battle import GAME, NEARBY, Q_LEARNING
 from experiments.shared import FRESH_SEED, Experiment
-from marl.analysis.reports import describe_comparison
+from marl.cli.reports import describe_comparison
 from marl.evaluation.tournament import tournament
 
 NEAREST = slice(5, 8)  # of 13 cells: an agent's own, and those that it can hit

@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from marl.callbacks import Callback
     from marl.config.loading import load_config
     from marl.config.schema import Config
-    from marl.envs.batched import BatchedEnv, Team
-    from marl.envs.games.modelled import MeanFieldGame
+    from marl.envs.games.mean_field_game import MeanFieldGame
+    from marl.envs.spec.batched import BatchedEnv, Team
     from marl.equilibria.api import exploit
     from marl.errors import MarlError
     from marl.evaluation.player import load_policy
@@ -54,13 +54,13 @@ __all__ = [
 # Loaded on first use, so that `import marl` and `marl --help` are instant.
 _HOMES = {
     "Algorithm": "algorithms",
-    "BatchedEnv": "envs.batched",
-    "Team": "envs.batched",
+    "BatchedEnv": "envs.spec.batched",
+    "Team": "envs.spec.batched",
     "Callback": "callbacks",
     "Config": "config.schema",
     "MarlError": "errors",
     "MeanField": "mean_fields",
-    "MeanFieldGame": "envs.games.modelled",
+    "MeanFieldGame": "envs.games.mean_field_game",
     "Trainer": "training.trainer",
     "evaluate": "evaluation.scores",
     "exploit": "equilibria.api",

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from functools import partial, reduce
 from typing import Any, Self
 
-from marl.agents.spec import sub_networks_of
+from marl.agents.policy_spec import sub_networks_of
 from marl.algorithms import Algorithm
 from marl.config.built_ins import ALGORITHMS, ESTIMATORS
 from marl.config.loading import read_options, refuse_unread, resolve

@@ -7,7 +7,7 @@ from typing import Any, get_args
 import numpy as np
 from gymnasium import Space
 
-from marl.agents.spec import model_spec, network_spec
+from marl.agents.policy_spec import model_spec, network_spec
 from marl.config.loading import load_config
 from marl.config.schema import LearnerConfig
 from marl.core.actions import ActionSpace
@@ -18,7 +18,7 @@ from marl.core.interfaces import Learner, Model, Placement, State, Update
 from marl.core.models import ALIVE, ModelSpec
 from marl.core.seeding import seeded_globals
 from marl.core.specs import Weights
-from marl.envs.spaces import describe_actions
+from marl.envs.spec.spaces import describe_actions
 from marl.errors import MarlError, suggest
 from marl.learners.scheduled import optimizer_of
 from marl.registry import Part, Parts, is_own

@@ -15,11 +15,11 @@ import pytest
 
 import marl
 from marl.analysis.grouping import group
-from marl.analysis.logged import open_runs
+from marl.analysis.runs import open_runs
 from marl.config.schema import MeanActionConfig
-from marl.envs.factories import Games
-from marl.envs.pettingzoo.reading import read_observations
-from marl.envs.teams import TeamSpec
+from marl.envs.adapters.factory import Games
+from marl.envs.adapters.pettingzoo.checks import read_observations
+from marl.envs.spec.teams import TeamSpec
 from marl.errors import Stopped
 from marl.mean_fields import Crowd
 from marl.runs.metrics import read_metrics
@@ -218,5 +218,5 @@ def small_omd(game, *overrides, **settings):
 
 def prefer_workers(monkeypatch, count, within=float("inf")):
     """`auto` then tries that many, and keeps them if they take `within` that share of the time."""
-    monkeypatch.setattr("marl.envs.placement.count_workers", lambda *_: count)
-    monkeypatch.setattr("marl.envs.placement.WORTH_SHARE", within)
+    monkeypatch.setattr("marl.envs.workers.trial.count_workers", lambda *_: count)
+    monkeypatch.setattr("marl.envs.workers.trial.WORTH_SHARE", within)

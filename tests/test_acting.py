@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 import marl
 from marl.algorithms.exploration import choose
 from marl.config.schema import MeanActionConfig
-from marl.envs.pettingzoo.game import ParallelGame
-from marl.envs.serial import SerialGames
-from marl.envs.teams import Scene
+from marl.envs.adapters.pettingzoo.game import ParallelGame
+from marl.envs.adapters.pettingzoo.simulator import SerialGames
+from marl.envs.spec.teams import Scene
 from marl.envs.vector import VectorEnv
 from marl.mean_fields import Crowd
 from tests.games import Mortal

@@ -14,7 +14,7 @@ from PIL import Image
 import marl
 from marl.cli import main
 from marl.envs import BeachBar, Congestion, GaussianSqueeze, Ising
-from marl.envs.arrays.state import from_plain, to_plain
+from marl.envs.adapters.saved_state import from_plain, to_plain
 from marl.errors import MarlError
 from marl.runs.checkpoints import Checkpoints
 from marl.runs.metrics import read_metrics
@@ -138,7 +138,7 @@ def test_workers_that_took_over_carry_on_after_a_stop(meadow, tmp_path, monkeypa
     config, run = marl.load_config(meadow / "config.yaml", "env.workers=auto"), tmp_path / "run"
     with marl.Trainer(config, run, progress=False) as trainer:
         trainer.train(400)
-        assert len(helpers_of("marl.envs.workers")) == 2
+        assert len(helpers_of("marl.envs.workers.pool")) == 2
     assert_same_run(marl.resume(run, progress=False), meadow)
 
 
@@ -147,7 +147,7 @@ def test_games_that_may_depend_on_each_other_get_workers_only_on_request(tmp_pat
     prefer_workers(monkeypatch, 2)
     with marl.Trainer(config_of("Signs", "env.workers=auto"), tmp_path / "a") as trainer:
         trainer.train(300)
-        assert not helpers_of("marl.envs.workers")
+        assert not helpers_of("marl.envs.workers.pool")
     with pytest.warns(UserWarning, match="independent_games"):
         marl.train(config_of("Signs", "env.workers=2", "steps=50"), tmp_path / "b")
 
@@ -330,7 +330,7 @@ def test_a_crowd_that_threads_share_out_trains_the_same(train, backend_name, mon
     monkeypatch.setattr("marl.agents.policy.for_each", for_each)
     monkeypatch.setattr("marl.agents.policy.ROWS_AT_ONCE", 5)
     monkeypatch.setattr("marl.training.build.usable_cores", lambda: 3)
-    monkeypatch.setattr("marl.learners.placement.usable_cores", lambda: 1)
+    monkeypatch.setattr("marl.training.updating.usable_cores", lambda: 1)
     config = config_of("Meadow", "env.kwargs.sheep=30", f"backend={backend_name}")
     alone, shared = (train(marl.load_config(config, overlap=own)) for own in (False, True))
     assert counts == {1, 3}

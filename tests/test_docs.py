@@ -9,7 +9,7 @@ from traceback import walk_stack
 import pytest
 
 import marl
-from marl.config.keys import all_keys
+from marl.config.layers import all_keys
 from tests.helpers import ROOT, SMALL
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]

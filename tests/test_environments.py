@@ -11,8 +11,8 @@ from mpe2 import simple_spread_v4
 from pettingzoo.utils.conversions import parallel_to_aec
 
 import marl
-from marl.envs.pettingzoo.game import ParallelGame
-from marl.envs.spaces import describe_space
+from marl.envs.adapters.pettingzoo.game import ParallelGame
+from marl.envs.spec.spaces import describe_space
 from marl.errors import MarlError
 from marl.runs.metrics import read_metrics
 from tests.games import Mortal, Toy, TwoKinds

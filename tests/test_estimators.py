@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import marl
 from marl.config.schema import MeanActionConfig
 from marl.core.backends import backend_function
-from marl.envs.teams import Scene
+from marl.envs.spec.teams import Scene
 from marl.mean_fields import Crowd, Dirichlet, Types
 from marl.mean_fields.listing import list_neighbours
 from marl.mean_fields.running import RunningEstimator

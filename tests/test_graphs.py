@@ -66,7 +66,7 @@ def test_a_users_loss_is_captured_only_if_it_says_so(train, as_on_a_gpu):
 
 
 def test_updates_made_while_games_step_give_the_same_run(train, monkeypatch):
-    monkeypatch.setattr("marl.learners.placement.usable_cores", lambda: 1)
+    monkeypatch.setattr("marl.training.updating.usable_cores", lambda: 1)
     config = toy("Rich", "replay.prioritized=true", "learner.steps_per_update=1", steps=400)
     assert_same_run(train(marl.load_config(config, overlap=True)), train(config))
 

@@ -11,8 +11,8 @@ from PIL import Image
 from rware.warehouse import RewardType, Warehouse
 
 import marl
-from marl.envs.factories import Games
-from marl.envs.vmas import Vmas
+from marl.envs.adapters.factory import Games
+from marl.envs.adapters.vmas import Vmas
 from marl.errors import MarlError
 from marl.runs.metrics import read_metrics
 from tests.helpers import (

@@ -7,12 +7,12 @@ from magent2.environments.combined_arms import combined_arms
 
 import marl
 from marl.agents.scripted import Random
-from marl.envs.factories import Games
-from marl.envs.magent import codes
-from marl.envs.magent.rush import Rush
-from marl.envs.magent.wrapped import WrappedMAgentGame
-from marl.envs.serial import SerialGames, TimeStep
-from marl.envs.teams import spans_of
+from marl.envs.adapters.factory import Games
+from marl.envs.adapters.magent import codes
+from marl.envs.adapters.magent.rush import Rush
+from marl.envs.adapters.magent.wrapped import WrappedMAgentGame
+from marl.envs.adapters.pettingzoo.simulator import SerialGames, TimeStep
+from marl.envs.spec.teams import spans_of
 from marl.envs.vector import VectorEnv
 from marl.errors import MarlError
 from tests.helpers import SMALL, small_battle

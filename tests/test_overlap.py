@@ -25,7 +25,7 @@ from tests.helpers import (
 
 @pytest.fixture(autouse=True)
 def two_cores(monkeypatch):
-    monkeypatch.setattr("marl.learners.placement.usable_cores", lambda: 2)
+    monkeypatch.setattr("marl.training.updating.usable_cores", lambda: 2)
 
 
 def updaters():

@@ -9,7 +9,7 @@ from gymnasium.spaces import Box, MultiBinary, MultiDiscrete
 
 import marl
 from marl.algorithms.rollouts import estimate_advantages
-from marl.envs.spaces import describe_actions
+from marl.envs.spec.spaces import describe_actions
 from marl.errors import MarlError
 from marl.runs.metrics import read_metrics
 from marl.sweeps.grid import plan

@@ -7,8 +7,8 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 
 import marl
-from marl.envs.factories import Games
-from marl.envs.serial import SerialGames
+from marl.envs.adapters.factory import Games
+from marl.envs.adapters.pettingzoo.simulator import SerialGames
 from marl.envs.vector import VectorEnv
 from marl.errors import MarlError
 from tests.games import Toy

@@ -8,15 +8,15 @@ import torch
 
 import marl
 from examples.batched_env import Walkers
+from marl.agents.agent_spec import plan_agents
 from marl.algorithms import Exploration
 from marl.algorithms.exploration import choose
 from marl.algorithms.replay import Replay
-from marl.envs.factories import Games
-from marl.plans import plan_agents
+from marl.envs.adapters.factory import Games
+from marl.on_device import acting
+from marl.on_device.arrays import DeviceArray
+from marl.on_device.device import DeviceHome
 from marl.registry import Parts
-from marl.resident import acting
-from marl.resident.arrays import DeviceArray
-from marl.resident.home import DeviceHome
 from marl.runs.metrics import read_metrics
 from tests.helpers import SMALL, assert_same_run, assert_same_weights, small_battle, toy, weights_of
 
@@ -107,7 +107,7 @@ def test_no_observation_mean_output_or_weight_comes_to_the_host(
         with monkeypatch.context() as patch:
             for name in ("predict", "get_weights"):
                 patch.delattr(f"marl.torch.networks.Network.{name}")
-            patch.delattr("marl.envs.arrays.reading.TeamResult._shaped")
+            patch.delattr("marl.envs.adapters.batched.checks.TeamResult._shaped")
             trainer.train(1000)
         assert not downloads
     assert downloads  # for the checkpoint

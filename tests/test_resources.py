@@ -94,7 +94,7 @@ def test_a_failure_closes_them_too(train, arguments, options):
 
 def test_the_update_process_and_a_sweeps_other_jobs_are_counted(train, monkeypatch):
     monkeypatch.setattr(memory, "available_memory", lambda: 0.8e9)
-    monkeypatch.setattr("marl.learners.placement.usable_cores", lambda: 2)
+    monkeypatch.setattr("marl.training.updating.usable_cores", lambda: 2)
     train(toy("Toy", steps=1))
     with pytest.raises(MarlError, match=r"needs 1\.0 GB"):
         train(toy("Toy", steps=1, overlap=True))
@@ -112,4 +112,4 @@ def test_auto_takes_only_the_workers_that_fit(tmp_path, monkeypatch, gigabytes, 
         toy("Toy", "env.id=tests.simulators:Generous", "env.workers=auto", "env.games=3"), tmp_path
     ) as trainer:
         trainer.train(120)
-        assert len(helpers_of("marl.envs.workers")) == workers
+        assert len(helpers_of("marl.envs.workers.pool")) == workers

@@ -10,7 +10,7 @@ from gymnasium.spaces import Box, Dict
 from pydantic import TypeAdapter
 
 import marl
-from marl.envs.observations import ObservationSpec
+from marl.envs.spec.observations import ObservationSpec
 from marl.errors import MarlError
 from marl.runs.policies import SavedPolicies
 from tests.helpers import ROOT, game_from, read_one, toy

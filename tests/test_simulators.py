@@ -131,7 +131,7 @@ def test_a_worker_that_is_stuck_in_c_ends_when_its_run_is_killed(tmp_path):
 
 def test_a_trainer_that_is_dropped_ends_its_workers_and_frees_its_folder(tmp_path):
     trainer = marl.Trainer(toy("Toy", "env.workers=1"), tmp_path, progress=False)
-    (worker,) = helpers_of("marl.envs.workers")
+    (worker,) = helpers_of("marl.envs.workers.pool")
     del trainer
     assert has_ended(worker)
     marl.Trainer.resume(tmp_path, progress=False).close()
@@ -154,8 +154,8 @@ def test_many_helpers_raise_the_limit_of_open_files_or_say_what_to_raise(monkeyp
     def open_some():
         with limited(resource.RLIMIT_NOFILE, psutil.Process().num_fds() + 20), ExitStack() as stack:
             for _ in range(4):
-                stack.enter_context(closing(Worker("marl.envs.workers", str, (), {}, 5)))
-            return len(helpers_of("marl.envs.workers"))
+                stack.enter_context(closing(Worker("marl.envs.workers.pool", str, (), {}, 5)))
+            return len(helpers_of("marl.envs.workers.pool"))
 
     assert open_some() == 4
     monkeypatch.setattr("marl.system.worker._allow_files", lambda count: None)  # a hard limit

@@ -9,14 +9,14 @@ import psutil
 import pytest
 
 import marl
-from marl.envs.placement import count_workers
+from marl.envs.workers.trial import count_workers
 from marl.errors import MarlError
 from tests.games import Rich, Toy
 from tests.helpers import assert_same_run, helpers_of, prefer_workers, small_battle, stopped, toy
 
 
 def workers():
-    return helpers_of("marl.envs.workers")
+    return helpers_of("marl.envs.workers.pool")
 
 
 class Count(marl.Callback):

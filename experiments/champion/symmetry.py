@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 import torch
 
-from marl.envs.magent.mirror import offsets
+from marl.envs.adapters.magent.mirror import offsets
 
 SQUARE = [
     np.array(axes) * signs

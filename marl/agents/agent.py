@@ -9,7 +9,7 @@ from marl.algorithms import Experience, Exploration, Step
 from marl.algorithms.experience import LARGEST_SQUARED
 from marl.config.schema import ExplorationConfig
 from marl.core.interfaces import State
-from marl.envs.teams import Outcome, TeamView
+from marl.envs.spec.teams import Outcome, TeamView
 from marl.errors import MarlError
 
 

@@ -5,7 +5,7 @@ from typing import Protocol
 import numpy as np
 
 from marl.core.interfaces import State
-from marl.envs.teams import TeamView
+from marl.envs.spec.teams import TeamView
 
 
 class Policy(Protocol):

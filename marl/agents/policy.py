@@ -7,15 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from marl.agents.home import HOST, Home
-from marl.agents.spec import PolicySpec
+from marl.agents.device import HOST, Home
+from marl.agents.policy_spec import PolicySpec
 from marl.algorithms import Algorithm, Exploration
 from marl.algorithms.exploration import herd_noise, sticky
 from marl.buffers.frames import FrameStack
 from marl.buffers.storage import AgentTable
 from marl.core.interfaces import Network, State
 from marl.core.seeding import CallSeeds, seeded_globals
-from marl.envs.teams import TeamView
+from marl.envs.spec.teams import TeamView
 from marl.errors import MarlError, blaming
 from marl.mean_fields import MeanField
 from marl.system.threads import for_each

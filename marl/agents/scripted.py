@@ -8,7 +8,7 @@ from marl.agents.interfaces import Policy
 from marl.config.built_ins import SCRIPTS
 from marl.core.interfaces import State
 from marl.core.seeding import CallSeeds
-from marl.envs.teams import TeamSpec, TeamView
+from marl.envs.spec.teams import TeamSpec, TeamView
 from marl.errors import MarlError, blaming
 from marl.system.imports import import_named
 from marl.system.trust import import_part

@@ -8,7 +8,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from marl.core.models import TRAINING_INPUTS
 from marl.core.specs import Shapes
-from marl.envs.teams import TeamSpec, TeamView
+from marl.envs.spec.teams import TeamSpec, TeamView
 from marl.errors import MarlError, suggest
 
 

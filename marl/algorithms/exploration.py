@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from marl.core.actions import sample
-from marl.envs.teams import NO_ACTION
+from marl.envs.spec.teams import NO_ACTION
 
 
 class Exploration(NamedTuple):

@@ -12,12 +12,12 @@ import numpy as np
 
 from marl.analysis import statistics
 from marl.analysis.curves import curves_of
-from marl.analysis.drawing import Size, check_figure
+from marl.analysis.figures import Size, check_figure
 from marl.analysis.grouping import Setting, by_game, group, pool_games
 from marl.analysis.labels import Labels, assign_labels
-from marl.analysis.logged import LoggedRun, Runs, open_runs
 from marl.analysis.naming import differing_keys
 from marl.analysis.rankings import plot_comparison
+from marl.analysis.runs import LoggedRun, Runs, open_runs
 from marl.analysis.selection import TOURNAMENT, default_metric, finished_runs
 from marl.core.metrics import SIGNS, direction_of
 from marl.errors import MarlError

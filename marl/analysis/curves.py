@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from marl.analysis.grouping import Setting, by_game
-from marl.analysis.logged import RETURN, LoggedRun
+from marl.analysis.runs import RETURN, LoggedRun
 from marl.core.metrics import TOTAL_RETURN
 from marl.errors import MarlError, suggest
 from marl.runs import metrics

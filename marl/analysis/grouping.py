@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
-from marl.analysis.logged import LoggedRun
 from marl.analysis.naming import Name, differing_keys, fewest_keys, name_settings
+from marl.analysis.runs import LoggedRun
 from marl.registry import KEYS
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from marl.analysis.grouping import Setting
-from marl.analysis.logged import LoggedRun
+from marl.analysis.runs import LoggedRun
 from marl.errors import MarlError
 
 Labels = Sequence[str] | Mapping[Any, str]

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from marl.analysis.logged import LoggedRun
+from marl.analysis.runs import LoggedRun
 
 MAX_KEYS, MAX_LENGTH = 3, 150  # more is too much to read in a legend
 _LONG_NUMBER = re.compile(

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from marl.analysis.curves import curves_of
-from marl.analysis.drawing import (
+from marl.analysis.figures import (
     Size,
     as_text,
     check_figure,
@@ -20,7 +20,7 @@ from marl.analysis.drawing import (
 )
 from marl.analysis.grouping import by_game, group, pool_games
 from marl.analysis.labels import Labels, assign_labels
-from marl.analysis.logged import Runs, open_runs
+from marl.analysis.runs import Runs, open_runs
 from marl.analysis.statistics import interquartile_mean, margin_of_error
 from marl.errors import MarlError
 from marl.runs.folder import PathLike

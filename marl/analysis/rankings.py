@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from marl.analysis.drawing import Size, as_text, largest_size, save_figure, save_table
-from marl.analysis.reports import ranked
+from marl.analysis.figures import Size, as_text, largest_size, save_figure, save_table
+from marl.cli.reports import ranked
 from marl.evaluation.scores import Record
 from marl.runs.folder import PathLike
 

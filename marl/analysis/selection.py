@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from marl.analysis.grouping import Setting, by_game
-from marl.analysis.logged import LoggedRun
+from marl.analysis.runs import LoggedRun
 from marl.core.metrics import SCORE
 
 TOURNAMENT = "tournament"

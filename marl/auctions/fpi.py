@@ -24,7 +24,7 @@ from marl.core.interfaces import Backend, Loss, State
 from marl.core.metrics import episode_figures
 from marl.core.models import ModelSpec
 from marl.core.shards import process_rng, restore_rng, share
-from marl.envs.checked import CheckedEnv
+from marl.envs.spec.simulator import CheckedEnv
 from marl.errors import MarlError
 from marl.learners.scheduled import ScheduledLearner, optimizer_of
 from marl.runs import footprint

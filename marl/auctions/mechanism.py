@@ -12,7 +12,7 @@ from marl.auctions.valuations import members
 from marl.core.interfaces import Backend, State
 from marl.errors import MarlError
 from marl.runs.folder import PathLike, RunFolder
-from marl.runs.playback import playback_backend
+from marl.runs.opening import playback_backend
 
 
 def load_mechanism(

@@ -29,7 +29,7 @@ def _resume(arguments: Arguments) -> None:
 
 
 def _conclude(run: Path, arguments: Arguments, trust: bool) -> None:
-    from marl.analysis.reports import describe_evaluation, describe_gains
+    from marl.cli.reports import describe_evaluation, describe_gains
     from marl.equilibria.exact import NotExactError
     from marl.evaluation.contestants import OpenRun
     from marl.evaluation.scores import scorer_of
@@ -69,7 +69,7 @@ def _play_options(arguments: Arguments) -> dict[str, Any]:
 
 
 def _evaluate(arguments: Arguments) -> None:
-    from marl.analysis.reports import describe_evaluation
+    from marl.cli.reports import describe_evaluation
 
     def play() -> Any:
         against = arguments.against or ["random"]
@@ -80,7 +80,7 @@ def _evaluate(arguments: Arguments) -> None:
 
 
 def _exploit(arguments: Arguments) -> None:
-    from marl.analysis.reports import describe_exploitability
+    from marl.cli.reports import describe_exploitability
 
     options = _pick(arguments, "run team method steps games") | _play_options(arguments)
     _report(arguments, lambda: marl.exploit(**options), describe_exploitability)
@@ -106,9 +106,9 @@ def _export(arguments: Arguments) -> None:
 
 
 def _tournament(arguments: Arguments) -> None:
-    from marl.analysis.drawing import check_figure
+    from marl.analysis.figures import check_figure
     from marl.analysis.rankings import plot_tournament
-    from marl.analysis.reports import describe_tournament
+    from marl.cli.reports import describe_tournament
     from marl.evaluation.tournament import tournament
 
     def play() -> Any:
@@ -154,7 +154,7 @@ def _sweep(arguments: Arguments) -> None:
 
 
 def _compare(arguments: Arguments) -> None:
-    from marl.analysis.reports import describe_comparison
+    from marl.cli.reports import describe_comparison
 
     options = _pick(arguments, "runs metric direction games out size csv trust")
     options["labels"] = _labels(arguments)

@@ -62,7 +62,7 @@ VMAS_LONGER_STEPS = {
     **dict.fromkeys(("joint_passage", "joint_passage_size"), 500),
     "multi_give_way": 200,
 }
-SCRIPTS = {"random": "marl.agents.scripted:Random", "rush": "marl.envs.magent.rush:Rush"}
+SCRIPTS = {"random": "marl.agents.scripted:Random", "rush": "marl.envs.adapters.magent.rush:Rush"}
 CHAMPION = "champion"
 
 

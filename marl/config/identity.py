@@ -5,7 +5,7 @@ from collections.abc import Set
 from typing import Any
 
 from marl.config.built_ins import ALGORITHMS, CHAMPION, ESTIMATORS, GAMES, SCRIPTS, short_name
-from marl.config.keys import assignments
+from marl.config.layers import assignments
 from marl.config.schema import Config
 from marl.system.secrets import hidden
 

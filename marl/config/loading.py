@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from pydantic import ValidationError
 
 from marl.config.habits import SPECIAL, carry_over, find_algorithm, is_under, settings_for
-from marl.config.keys import assign, assignments
+from marl.config.layers import assign, assignments
 from marl.config.origin import Leaves, Origin
 from marl.config.reader import read_file, read_text, write_text
 from marl.config.schema import Config

@@ -7,7 +7,7 @@ from itertools import islice
 import numpy as np
 
 from marl.core.interfaces import State
-from marl.envs.teams import NO_ACTION
+from marl.envs.spec.teams import NO_ACTION
 
 MAX_HISTORY = 10_000  # steps of one episode that are kept, if no time limit bounds it
 Round = dict[str, np.ndarray]  # `actions`, and any action `vectors`, as [games, agents, ...]

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from marl.core.batches import OnDevice
-from marl.envs.teams import NO_ACTION, Scene, TeamSpec, TeamView, note_actions, spans_of
+from marl.envs.spec.teams import NO_ACTION, Scene, TeamSpec, TeamView, note_actions, spans_of
 from marl.errors import MarlError
 
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from marl.envs.checked import CheckedEnv
-from marl.envs.teams import TeamView
+from marl.envs.spec.simulator import CheckedEnv
+from marl.envs.spec.teams import TeamView
 from marl.envs.vector import VectorEnv
 
 MAX_STEPS = 200

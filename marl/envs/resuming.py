@@ -5,8 +5,8 @@ import warnings
 import numpy as np
 
 from marl.core.interfaces import State
-from marl.envs.checked import CheckedEnv
 from marl.envs.probing import random_episode
+from marl.envs.spec.simulator import CheckedEnv
 from marl.envs.vector import Unrestored, VectorEnv
 from marl.errors import MarlError
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from marl.core.interfaces import State
 from marl.core.metrics import Averages
-from marl.envs.checked import Arrays, CheckedEnv, nothing
 from marl.envs.history import History, Round, rounds_of
 from marl.envs.population import Population
-from marl.envs.teams import NO_ACTION, Outcome, TeamView, spans_of
+from marl.envs.spec.simulator import Arrays, CheckedEnv, nothing
+from marl.envs.spec.teams import NO_ACTION, Outcome, TeamView, spans_of
 from marl.errors import MarlError
 
 UNCOUNTED = -1  # the survivors of a game whose episode goes on

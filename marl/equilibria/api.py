@@ -4,10 +4,11 @@ import math
 from collections.abc import Sequence
 from typing import cast
 
+from marl.agents.agent_spec import settings_of
 from marl.agents.policy import NetworkPolicy
 from marl.agents.scripted import is_script
-from marl.envs.finding import Factory
-from marl.envs.teams import team_named
+from marl.envs.adapters.lookup import Factory
+from marl.envs.spec.teams import team_named
 from marl.equilibria.exact import DeterministicModel, NotExactError, judge, uniform_play
 from marl.equilibria.learned import Trial, learned_returns
 from marl.equilibria.limit import LimitStrategy
@@ -15,7 +16,6 @@ from marl.errors import MarlError, suggest
 from marl.evaluation.contestants import Contestant, OpenRun, TrainedContestant
 from marl.evaluation.matches import Cast, Evaluator
 from marl.evaluation.scores import Record, mean_interval
-from marl.plans import settings_of
 from marl.registry import Part
 from marl.runs.folder import PathLike
 from marl.runs.policies import SavedPolicies

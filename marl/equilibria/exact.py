@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from marl.envs.games.modelled import MeanFieldGame, Model
+from marl.envs.games.mean_field_game import MeanFieldGame, Model
 from marl.errors import MarlError
 from marl.system.variables import GENERATORS, game_variables, generator_state
 

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from marl.agents.policy import NetworkPolicy
-from marl.envs.teams import spans_of
+from marl.envs.spec.teams import spans_of
 from marl.envs.vector import VectorEnv, draw_seeds
-from marl.equilibria.reply import Reply
+from marl.equilibria.best_response import Reply
 from marl.errors import MarlError
 from marl.evaluation.contestants import OpenRun
 from marl.evaluation.matches import TIME_LIMIT, Cast, Evaluator

@@ -6,9 +6,9 @@ from typing import Any, cast
 import numpy as np
 
 from marl.agents.policy import NetworkPolicy, NoProbabilitiesError
-from marl.envs.games.modelled import Model
+from marl.envs.games.mean_field_game import Model
 from marl.envs.population import Population
-from marl.envs.teams import Numbered, TeamSpec
+from marl.envs.spec.teams import Numbered, TeamSpec
 from marl.equilibria.exact import NotExactError
 from marl.mean_fields import Crowd
 from marl.mean_fields.running import RunningEstimator

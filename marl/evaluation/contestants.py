@@ -14,12 +14,12 @@ from marl.config.built_ins import MAGENT_VIEW_OPTIONS, SCRIPTS
 from marl.config.loading import load_config, override_keys
 from marl.config.schema import Config
 from marl.core.interfaces import Backend, State
-from marl.envs.observations import ObservationSpec
-from marl.envs.teams import TeamSpec
+from marl.envs.spec.observations import ObservationSpec
+from marl.envs.spec.teams import TeamSpec
 from marl.errors import MarlError
 from marl.registry import KEYS, Part, Parts, own_parts
 from marl.runs.folder import PathLike, RunFolder, is_champion
-from marl.runs.playback import playback_backend
+from marl.runs.opening import playback_backend
 from marl.runs.policies import SavedPolicies
 from marl.system.secrets import remember
 from marl.system.trust import importing_for

@@ -11,11 +11,11 @@ import numpy as np
 
 from marl.agents.interfaces import Policy
 from marl.core.metrics import Averages
-from marl.envs.checked import CheckedEnv
-from marl.envs.factories import Games
-from marl.envs.finding import Factory
-from marl.envs.games.modelled import Model
-from marl.envs.teams import TeamSpec, spans_of
+from marl.envs.adapters.factory import Games
+from marl.envs.adapters.lookup import Factory
+from marl.envs.games.mean_field_game import Model
+from marl.envs.spec.simulator import CheckedEnv
+from marl.envs.spec.teams import TeamSpec, spans_of
 from marl.envs.vector import Episodes, VectorEnv, draw_seeds
 from marl.errors import blaming
 from marl.evaluation.contestants import Contestant, OpenRun

@@ -13,12 +13,12 @@ from marl.agents.scripted import Random
 from marl.config.schema import TeamConfig
 from marl.core.interfaces import Backend
 from marl.core.specs import Weights
-from marl.envs import tuples
-from marl.envs.arrays.seats import ArraySeats, sizes_of
-from marl.envs.numbers import as_numbers
-from marl.envs.pettingzoo.reading import ByAgent
-from marl.envs.pettingzoo.seats import NamedSeats
-from marl.envs.teams import TeamSpec, TeamView
+from marl.envs.adapters.batched.live import ArraySeats, sizes_of
+from marl.envs.adapters.gymnasium import by_agent
+from marl.envs.adapters.pettingzoo.checks import ByAgent
+from marl.envs.adapters.pettingzoo.live import NamedSeats
+from marl.envs.spec.conversion import as_numbers
+from marl.envs.spec.teams import TeamSpec, TeamView
 from marl.errors import MarlError
 from marl.evaluation.contestants import OpenRun
 from marl.registry import Part, Parts
@@ -135,7 +135,7 @@ class Player:
         return self._by_agent(NetworkPolicy.probabilities, observations, infos)
 
     def _act_in_order(self, observations: Sequence[Any], info: Any) -> tuple[Any, ...]:
-        named, infos = tuples.by_agent(observations, info)
+        named, infos = by_agent(observations, info)
         agents = {agent for team in self._teams for agent in team.agents}
         is_a_reset = any(isinstance(own, Mapping) and agents & set(own) for own in observations)
         if is_a_reset or named.keys() != agents:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from marl.envs.finding import Factory
+from marl.envs.adapters.lookup import Factory
 from marl.errors import MarlError
 from marl.evaluation.advice import greedy_notes
 from marl.evaluation.contestants import Contestant, Entrant, OpenRun

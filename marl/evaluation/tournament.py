@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from marl.envs.finding import Factory
+from marl.envs.adapters.lookup import Factory
 from marl.errors import MarlError
 from marl.evaluation.contestants import Entrant, OpenRun
 from marl.evaluation.matches import Evaluator

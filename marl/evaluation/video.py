@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from marl.envs.finding import Factory
-from marl.envs.teams import team_named
+from marl.envs.adapters.lookup import Factory
+from marl.envs.spec.teams import team_named
 from marl.errors import MarlError
 from marl.evaluation.contestants import Contestant, Entrant, OpenRun
 from marl.evaluation.matches import Evaluator

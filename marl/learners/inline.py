@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from marl.agents.home import HOST, Home
+from marl.agents.device import HOST, Home
 from marl.callbacks import Callback
 from marl.config.schema import Config
 from marl.core.interfaces import Backend

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from marl.config.schema import MeanActionConfig
-from marl.envs.teams import NO_ACTION, Scene
+from marl.envs.spec.teams import NO_ACTION, Scene
 from marl.errors import MarlError
 from marl.system.jit import jit, jit_inline
 

@@ -11,7 +11,7 @@ from marl.buffers.storage import AgentTable
 from marl.config.schema import MeanActionConfig
 from marl.core.actions import units_of
 from marl.core.specs import Shape
-from marl.envs.teams import NO_ACTION, Scene, TeamView
+from marl.envs.spec.teams import NO_ACTION, Scene, TeamView
 from marl.errors import MarlError
 from marl.mean_fields.counting import Groups, tally
 from marl.mean_fields.listing import list_neighbours

@@ -3,7 +3,7 @@
 import numpy as np
 
 from marl.config.schema import MeanActionConfig
-from marl.envs.teams import Scene
+from marl.envs.spec.teams import Scene
 from marl.mean_fields.counting import edges_of
 
 NOBODY = -1

@@ -9,7 +9,7 @@ from marl.config.schema import MeanActionConfig
 from marl.core.interfaces import State
 from marl.core.specs import Shapes
 from marl.envs.population import Population
-from marl.envs.teams import TeamSpec, TeamView
+from marl.envs.spec.teams import TeamSpec, TeamView
 from marl.errors import MarlError, blaming
 from marl.mean_fields.base import MeanField
 from marl.mean_fields.crowd import Crowd

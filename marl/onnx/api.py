@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from marl.envs.teams import TeamSpec, team_named
+from marl.envs.spec.teams import TeamSpec, team_named
 from marl.errors import MarlError
 from marl.evaluation.contestants import OpenRun
 from marl.onnx.graph import Graph

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from marl.agents.spec import PolicySpec
-from marl.envs.observations import ObservationSpec, Part
+from marl.agents.policy_spec import PolicySpec
+from marl.envs.spec.observations import ObservationSpec, Part
 from marl.onnx.graph import Graph
 
 FLOAT = 1  # ONNX's number for float32

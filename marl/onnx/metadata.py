@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from marl.agents.spec import PolicySpec
-from marl.envs.numbers import MASK_KEY
-from marl.envs.teams import TeamSpec
+from marl.agents.policy_spec import PolicySpec
+from marl.envs.spec.conversion import MASK_KEY
+from marl.envs.spec.teams import TeamSpec
 from marl.registry import is_own
 
 

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from marl.agents.spec import PolicySpec
+from marl.agents.policy_spec import PolicySpec
 from marl.core.actions import LOG_SCALES
 from marl.core.backends import backend_function, load_backend
 from marl.core.interfaces import Placement
 from marl.core.specs import ESTIMATOR, Weights
-from marl.envs.teams import TeamSpec
+from marl.envs.spec.teams import TeamSpec
 from marl.errors import MarlError, blaming
 from marl.onnx.graph import OPSET, Graph
 from marl.onnx.inputs import FLOAT, network_inputs, observed_rows

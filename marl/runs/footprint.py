@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from marl.agents.policy import ROWS_AT_ONCE
 from marl.core.specs import NetworkSpec
-from marl.envs.teams import TeamSpec
+from marl.envs.spec.teams import TeamSpec
 
 PROCESS_BYTES = 500_000_000  # Python and a framework
 WORKER_BYTES = 150_000_000  # Python and an environment's libraries

@@ -7,13 +7,13 @@ from typing import Self
 from pydantic import TypeAdapter
 
 from marl.agents.policy import NetworkPolicy
+from marl.agents.policy_spec import PolicySpec
 from marl.agents.scripted import is_script
-from marl.agents.spec import PolicySpec
 from marl.config.schema import TeamConfig
 from marl.core.interfaces import Backend, State
 from marl.core.specs import Quirk, Weights
-from marl.envs.saving import read_team, write_team
-from marl.envs.teams import TeamSpec
+from marl.envs.adapters.saved_teams import read_team, write_team
+from marl.envs.spec.teams import TeamSpec
 from marl.errors import MarlError
 from marl.registry import Parts
 from marl.runs.folder import PathLike, RunFolder

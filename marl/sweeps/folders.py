@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from marl.config.identity import deciding_settings
-from marl.config.keys import assignments
+from marl.config.layers import assignments
 from marl.config.loading import resolve
 from marl.config.origin import Origin
 from marl.config.reader import read_text

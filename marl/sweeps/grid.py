@@ -6,13 +6,13 @@ from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from marl.agents.agent_spec import settings_of
 from marl.config.loading import load_config, origin_of, override_keys, resolve
 from marl.config.reader import read_text
 from marl.config.schema import Config
-from marl.envs.factories import Games
-from marl.envs.finding import find_factory, is_built_in
+from marl.envs.adapters.factory import Games
+from marl.envs.adapters.lookup import find_factory, is_built_in
 from marl.errors import MarlError, UnsuitedError
-from marl.plans import settings_of
 from marl.registry import Parts
 from marl.runs.folder import CONFIG, PathLike
 from marl.sweeps.folders import Folders, name_of

@@ -4,8 +4,7 @@ from marl.core.batches import Batch
 from marl.core.capture import capturable
 from marl.core.models import Target
 from marl.tensorflow.layers import dense
-from marl.tensorflow.models import Model
-from marl.tensorflow.pieces import (
+from marl.tensorflow.loss_functions import (
     clipped_gain,
     expected_value,
     greedy_value,
@@ -17,6 +16,7 @@ from marl.tensorflow.pieces import (
     squashed_draw,
     td_loss,
 )
+from marl.tensorflow.models import Model
 
 # isort: split
 # The built-in losses import the names above from here, as a user's do.

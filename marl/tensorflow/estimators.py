@@ -6,7 +6,7 @@ from tensorflow import Tensor
 from marl.core.batches import Batch
 from marl.core.capture import capturable
 from marl.tensorflow.layers import Parameters, dense
-from marl.tensorflow.pieces import mask
+from marl.tensorflow.loss_functions import mask
 
 
 @capturable

@@ -7,8 +7,8 @@ from tensorflow import Tensor
 
 from marl.core.batches import Batch
 from marl.core.models import Target
+from marl.tensorflow.loss_functions import mask
 from marl.tensorflow.models import Model
-from marl.tensorflow.pieces import mask
 
 if TYPE_CHECKING:
     from marl.auctions.prices import PriceHead

@@ -12,8 +12,8 @@ from marl.core.batches import Batch
 from marl.core.models import ALIVE, Networks
 from marl.core.seeding import seeded_from_globals
 from marl.tensorflow.graphs import Compiled
+from marl.tensorflow.loss_functions import mean_of_living
 from marl.tensorflow.networks import Network
-from marl.tensorflow.pieces import mean_of_living
 
 Outputs = dict[str, Tensor]
 

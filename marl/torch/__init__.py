@@ -4,8 +4,7 @@ from marl.core.batches import Batch
 from marl.core.capture import capturable
 from marl.core.models import Target
 from marl.torch.layers import dense
-from marl.torch.models import Model
-from marl.torch.pieces import (
+from marl.torch.loss_functions import (
     clipped_gain,
     expected_value,
     greedy_value,
@@ -17,6 +16,7 @@ from marl.torch.pieces import (
     squashed_draw,
     td_loss,
 )
+from marl.torch.models import Model
 
 # isort: split
 # The built-in losses import the names above from here, as a user's do.

@@ -6,7 +6,7 @@ from torch import Tensor
 from marl.core.batches import Batch
 from marl.core.capture import capturable
 from marl.torch.layers import Parameters, dense
-from marl.torch.pieces import mask
+from marl.torch.loss_functions import mask
 
 
 @capturable

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from marl.core.batches import Batch
 from marl.core.models import Target
+from marl.torch.loss_functions import mask
 from marl.torch.models import Model
-from marl.torch.pieces import mask
 
 if TYPE_CHECKING:
     from marl.auctions.prices import PriceHead

@@ -12,8 +12,8 @@ from marl.core.batches import Batch
 from marl.core.models import ALIVE, Networks
 from marl.core.seeding import seeded_from_globals
 from marl.torch.graphs import Compiled
+from marl.torch.loss_functions import mean_of_living
 from marl.torch.networks import Network
-from marl.torch.pieces import mean_of_living
 
 Outputs = dict[str, Tensor]
 

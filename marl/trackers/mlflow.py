@@ -15,7 +15,7 @@ from urllib.parse import unquote, urlparse
 from filelock import FileLock
 
 from marl.callbacks import RunEndEvent
-from marl.config.keys import assignments
+from marl.config.layers import assignments
 from marl.config.schema import Config
 from marl.runs.metrics import read_metrics
 from marl.trackers.base import Tracker

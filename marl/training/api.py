@@ -5,7 +5,7 @@ from pathlib import Path
 
 from marl.callbacks import Callback
 from marl.config.schema import Config
-from marl.envs.finding import Factory
+from marl.envs.adapters.lookup import Factory
 from marl.registry import Part
 from marl.runs.folder import PathLike
 from marl.training.trainer import Trainer

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from marl.agents.agent import Agent
-from marl.agents.home import HOST, Home
+from marl.agents.agent_spec import Plan, advise_on_size, describe_teams, plan_agents
+from marl.agents.device import HOST, Home
 from marl.auctions.fpi import AuctionTask
 from marl.callbacks import Dispatcher
 from marl.config.identity import names_other_runs
@@ -21,17 +22,15 @@ from marl.core.backends import choose_backend, load_backend
 from marl.core.interfaces import Backend, Loop, Model, Placement, State
 from marl.core.shards import process_rng
 from marl.core.specs import shapes_of
-from marl.envs.checked import CheckedEnv
-from marl.envs.factories import MAX_SERIAL_GAMES, Games
-from marl.envs.finding import Factory
-from marl.envs.placement import Stepping
+from marl.envs.adapters.factory import MAX_SERIAL_GAMES, Games
+from marl.envs.adapters.lookup import Factory
 from marl.envs.resuming import GameCheckpointer
-from marl.envs.teams import TeamSpec
+from marl.envs.spec.simulator import CheckedEnv
+from marl.envs.spec.teams import TeamSpec
 from marl.envs.vector import VectorEnv
+from marl.envs.workers.trial import Stepping
 from marl.errors import MarlError, WeightsError, say
 from marl.learners.group import LearnerGroup
-from marl.learners.placement import Updating, wants_process
-from marl.plans import Plan, advise_on_size, describe_teams, plan_agents
 from marl.registry import Parts, own_parts
 from marl.runs import footprint
 from marl.runs.folder import RunFolder
@@ -42,7 +41,7 @@ from marl.system.machine import usable_cores
 from marl.system.memory import require_memory
 from marl.system.variables import made_checksum
 from marl.training.loop import GameLoop
-from marl.training.opponents import PolicyMapping
+from marl.training.policy_mapping import PolicyMapping
 from marl.training.provenance import Provenance
 from marl.training.suitability import (
     check_axes,
@@ -50,6 +49,7 @@ from marl.training.suitability import (
     require_suited_default,
     require_whole_teams,
 )
+from marl.training.updating import Updating, wants_process
 
 _WIDTHS = [
     key for key in NetworkConfig.model_fields if key.endswith(("layers", "channels", "units"))
@@ -197,7 +197,7 @@ def _home(config: Config, backend: Backend) -> Home:
     cluster: Any = backend.cluster
     is_apt = config.capture and backend.name == "torch" and not cluster.is_on_cpu
     if is_apt if config.on_device == "auto" else config.on_device:
-        return import_module("marl.resident.home").DeviceHome(cluster.device)
+        return import_module("marl.on_device.device").DeviceHome(cluster.device)
     return HOST
 
 

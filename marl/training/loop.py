@@ -13,7 +13,7 @@ from marl.evaluation.player import Player
 from marl.learners.group import LearnerGroup
 from marl.registry import Parts
 from marl.runs.policies import SavedPolicies, SavedPolicy
-from marl.training.opponents import PolicyMapping
+from marl.training.policy_mapping import PolicyMapping
 
 
 class GameLoop:

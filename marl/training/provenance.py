@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from functools import partial
 
 from marl.config.schema import Config
-from marl.envs.finding import Factory, game_source
+from marl.envs.adapters.lookup import Factory, game_source
 from marl.envs.resuming import CONSENT
 from marl.errors import MarlError
 from marl.registry import Parts

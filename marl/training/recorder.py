@@ -14,7 +14,7 @@ from marl.core.interfaces import Loop, State
 from marl.errors import say
 from marl.runs.folder import RunFolder
 from marl.runs.metrics import Line, MetricsLog
-from marl.training.periodic import PeriodicEvaluation
+from marl.training.periodic_evaluation import PeriodicEvaluation
 
 SECONDS_BETWEEN_LINES = 10
 

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
+from marl.agents.agent_spec import Plan
 from marl.config.built_ins import MODELLED_ALGORITHM
 from marl.config.schema import Config
-from marl.envs.factories import Games
-from marl.envs.games.modelled import MeanFieldGame
+from marl.envs.adapters.factory import Games
+from marl.envs.games.mean_field_game import MeanFieldGame
 from marl.envs.probing import check_one_step, share_their_reward
 from marl.errors import MarlError, UnsuitedError
-from marl.plans import Plan
 
 
 def may_change_algorithm(config: Config) -> bool:

@@ -17,7 +17,7 @@ import numpy as np
 from marl.callbacks import Callback, Dispatcher, RunEndEvent, RunStartEvent
 from marl.config.loading import load_config
 from marl.config.schema import Config
-from marl.envs.finding import Factory
+from marl.envs.adapters.lookup import Factory
 from marl.errors import MarlError, ProcessLostError, Stopped, UnsuitedError
 from marl.evaluation.contestants import LiveRun
 from marl.registry import Part, Parts
@@ -34,7 +34,7 @@ from marl.training.build import (
     with_backend,
     with_inherited_layers,
 )
-from marl.training.periodic import PeriodicEvaluation, has_lost_opponent
+from marl.training.periodic_evaluation import PeriodicEvaluation, has_lost_opponent
 from marl.training.recorder import Recorder
 from marl.training.suitability import may_change_algorithm
 

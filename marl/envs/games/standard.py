@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from marl.envs.games.modelled import MeanFieldGame
+from marl.envs.games.mean_field_game import MeanFieldGame
 
 LEAST_SHARE = 1e-20  # keeps the log of an empty place finite, as in MFGLib
 COMPASS = np.array([[0, 0], [-1, 0], [1, 0], [0, -1], [0, 1]])

@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete
 from pettingzoo import ParallelEnv
 
-from marl.envs.batched import BatchedEnv, Team
+from marl.envs.spec.batched import BatchedEnv, Team
 from marl.errors import MarlError
 
 ByAgent = dict[str, Any]

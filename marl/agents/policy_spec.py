@@ -1,0 +1,216 @@
+"""What a team's policy is made of, and how its network's inputs are built."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from marl.algorithms import Algorithm, SubNetwork
+from marl.buffers.frames import combine
+from marl.config.schema import FramesConfig, MeanActionConfig, NetworkConfig, PlayConfig
+from marl.core.batches import Batch
+from marl.core.models import ALIVE, ModelSpec, SubSpec
+from marl.core.specs import NetworkSpec, Shapes
+from marl.envs.spec.observations import ObservationSpec
+from marl.errors import MarlError, blaming
+
+
+@dataclass(frozen=True, kw_only=True)
+class PolicySpec:
+    """With its weights and the code that it names, all that a policy needs to play."""
+
+    algorithm: str
+    options: dict[str, Any] = field(default_factory=dict)
+    network: NetworkSpec
+    networks: int  # one for the team, or one for each agent
+    frames: FramesConfig
+    mean_action: MeanActionConfig | None  # None for an algorithm without a mean field
+    inertia: float
+    play: PlayConfig
+    temperature: float  # the last of training
+
+    @property
+    def agent_ids(self) -> int:
+        """The width of the one-hot id; 0 for none."""
+        return self.network.widths.get("agent_id", 0)
+
+    @property
+    def team_size(self) -> int | None:
+        """The most agents that it can play, if it tells them apart."""
+        size = max(self.networks, self.agent_ids)
+        return size if self.networks > 1 or self.agent_ids else None
+
+    @property
+    def has_users_code(self) -> bool:
+        """Whether its network, algorithm or estimator is not a built-in one."""
+        estimator = self.mean_action.estimator if self.mean_action else ""
+        return bool(self.network.factory) or ":" in self.algorithm + estimator
+
+    def dense_width(self, observation: ObservationSpec) -> int:
+        """How many numbers of a row its first layer multiplies. A sparse row counts as none."""
+        is_sparse = observation.compact(observation.blank(1), fixed=True) is not None
+        return 0 if is_sparse and not self._needs_dense else self.network.widths["observation"]
+
+    @property
+    def _needs_dense(self) -> bool:
+        return not self.network.takes_sparse or self.frames.count > 1
+
+    def inputs(
+        self,
+        observation: ObservationSpec,
+        frames: Mapping[str, np.ndarray],
+        fixed: bool,
+        is_dense: bool = False,
+    ) -> Batch:
+        """Network inputs from columns of [rows, history, ...]: one path for acting and replay."""
+        network, stored = self.network, frames["observation"]
+        latest = (*(network.estimator_inputs or ["mean_action"]), "legal")
+        inputs: Batch = {name: frames[name][:, -1] for name in latest if name in frames}
+        is_recurrent, is_module = network.gru_units > 0, network.factory is not None
+        # A device expands fixed codes to a whole view, which any network of one frame can read.
+        is_coded = fixed and not is_recurrent and self.frames.count == 1
+        is_compact = not is_dense and (is_coded or not self._needs_dense)
+        compact = observation.compact(stored[:, 0], fixed) if is_compact else None
+        if compact is not None:
+            inputs["observation"] = compact
+        else:
+            inputs |= dense_inputs(observation, stored, self.frames, is_recurrent, is_module)
+        if self.agent_ids:
+            members = frames["member"] if is_recurrent else frames["member"][:, -1]
+            inputs["agent_id"] = np.float32(members[..., None] == np.arange(self.agent_ids))
+        if is_recurrent:
+            inputs |= {"state": frames["state"][:, 0], "present": np.float32(frames["present"])}
+        return inputs
+
+    def batch_inputs(
+        self,
+        model: ModelSpec,
+        observation: ObservationSpec,
+        fixed: bool,
+        frames: Mapping[str, np.ndarray],
+    ) -> Batch:
+        """`inputs` for training: with the training-only ones, and for whole teams if rows are."""
+        shared = {name: frames[name][:, -1] for name in model.training_inputs}
+        if not model.team_size:
+            subs = (sub.network for sub in model.subs.values())
+            is_dense = not all(own.takes_sparse for own in subs if "observation" in own.inputs)
+            return self.inputs(observation, frames, fixed, is_dense and not fixed) | shared
+        alive, own = frames[ALIVE], frames.keys() - {ALIVE, *shared}
+        rows = {name: frames[name].reshape(alive.size, *frames[name].shape[2:]) for name in own}
+        inputs = self.inputs(observation, rows, fixed, is_dense=True)
+        by_team = {name: x.reshape(*alive.shape, *x.shape[1:]) for name, x in inputs.items()}
+        return by_team | shared | {ALIVE: np.float32(alive)}
+
+
+def network_spec(
+    settings: NetworkConfig,
+    algorithm: Algorithm,
+    inputs: Shapes,
+    backend: str | None,
+    is_sparse: bool = False,
+    **more: Any,
+) -> NetworkSpec:
+    """`algorithm` knows its action space."""
+    space, actions = algorithm.space, algorithm.space.width
+    with blaming("the algorithm"):
+        outputs = dict(algorithm.outputs(actions))
+        own: dict[str, Any] = {
+            "actor_outputs": dict(algorithm.actor_outputs(actions)),
+            "actor_sees_mean": algorithm.actor_sees_mean_field(),
+            "shared_outputs": dict(algorithm.shared_outputs(actions)),
+            "normalised": tuple(
+                n for n in algorithm.normalised(is_sparse) if n in inputs or n in outputs
+            ),
+        }
+    module: dict[str, Any] = {
+        "factory": settings.factory,
+        "backend": backend,
+        "options": settings.options,
+    }
+    return NetworkSpec(
+        inputs=inputs,
+        actions=actions,
+        outputs=outputs,
+        space=None if space.kind == "Discrete" else space,
+        **own,
+        gru_units=settings.gru_units if settings.encoder == "gru" else 0,
+        **(module if settings.factory else _layers(settings)),
+        is_on_policy=algorithm.experience.is_on_policy,
+        **more,
+    )
+
+
+def model_spec(
+    settings: NetworkConfig, algorithm: Algorithm, plain: ModelSpec, backend: str | None
+) -> ModelSpec:
+    """A model that has none yet, with the algorithm's sub-networks."""
+    subs = {}
+    for name, sub in sub_networks_of(algorithm, plain).items():
+        # Its features, such as a global state, may be all that it has to go by.
+        form: dict[str, Any] = _layers(settings) | {"feature_layers": settings.view_layers}
+        if settings.factory or len(sub.inputs.get("observation", ())) != 3:
+            form["conv_channels"] = ()
+        if sub.module:
+            form = {"factory": f"'{name}'", "backend": backend}
+        if sub.function:
+            form = {"function_weights": dict(sub.weights or {})}
+        network = NetworkSpec(
+            inputs={key: tuple(shape) for key, shape in sub.inputs.items()},
+            actions=plain.policy.actions,
+            outputs=dict(sub.outputs),
+            normalised=tuple(sub.normalised),
+            is_on_policy=plain.policy.is_on_policy,
+            **form,
+        )
+        subs[name] = SubSpec(network=network, rate=sub.rate, max_grad_norm=sub.max_grad_norm)
+    return replace(plain, subs=subs)
+
+
+def sub_networks_of(algorithm: Algorithm, model: ModelSpec) -> dict[str, SubNetwork]:
+    with blaming("the algorithm's sub_networks"):
+        subs = dict(algorithm.for_space(model.policy.action_space).sub_networks(model.available))
+    for name, sub in subs.items():
+        if not (isinstance(name, str) and name.isidentifier() and isinstance(sub, SubNetwork)):
+            raise MarlError(
+                f"sub_networks must map words to SubNetwork, not {name!r} to {sub!r:.60}"
+            )
+        if unknown := set(sub.normalised) - {*sub.inputs, *sub.outputs}:
+            raise MarlError(f"the sub-network '{name}' has no '{unknown.pop()}' to normalise")
+    return subs
+
+
+def _layers(settings: NetworkConfig) -> dict[str, Any]:
+    return {
+        "conv_channels": settings.conv_channels if settings.encoder == "conv" else (),
+        "view_layers": settings.view_layers,
+        "feature_layers": settings.feature_layers,
+        "mean_layers": settings.mean_layers,
+        "head_layers": settings.head_layers,
+    }
+
+
+def dense_inputs(
+    spec: ObservationSpec,
+    stored: np.ndarray,
+    frames: FramesConfig,
+    is_recurrent: bool,
+    is_module: bool,
+) -> Batch:
+    """The observation and any features, from [rows, history, ...].
+
+    A sequence keeps its axis, and so does a stack that a user's module reads. The built-in network
+    takes a stack's frames side by side, as channels.
+    """
+    rows = spec.decode(stored)
+    is_stack = not is_recurrent and frames.view == "stack" and frames.count > 1
+    if not (is_recurrent or is_stack):
+        rows = combine(rows, frames.view) if frames.count > 1 else rows[:, 0]
+    if is_module:
+        return spec.unflatten(rows)
+    view = rows[..., : spec.view_size].reshape(*rows.shape[:-1], *spec.view_shape)
+    features = rows[..., spec.view_size :]
+    if is_stack:
+        view = np.concatenate(view.swapaxes(0, 1), axis=-1)
+        features = features.reshape(len(rows), frames.count * spec.features)
+    return {"observation": view, "features": features} if spec.features else {"observation": view}

@@ -1,0 +1,107 @@
+"""Finds the runs that a caller lists, and reads each one's settings, teams and metrics once."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from marl.config.identity import deciding_settings
+from marl.config.schema import TeamConfig
+from marl.envs.spec.teams import stem
+from marl.errors import MarlError
+from marl.runs.folder import CONFIG, PathLike, RunFolder
+from marl.runs.metrics import read_metrics
+from marl.runs.policies import SavedPolicies
+from marl.system.fingerprints import checksum_in
+from marl.system.sources import is_same_source
+
+Runs = PathLike | Sequence[PathLike]
+RETURN = "return/"  # and then a team's name
+
+
+class LoggedRun:
+    """What `compare` and `plot` know of a run. `source` is the folder of runs that held it."""
+
+    def __init__(self, folder: RunFolder, source: Path | None) -> None:
+        self.folder, self.path, self.source = folder, folder.path, source
+        self.config, self.code = folder.read_config(), folder.read_code()
+        self.settings = deciding_settings(self.config) | self.code
+        self.sources = folder.read_sources()
+        self.seed = self.settings.pop("seed")
+        self.place, self.lines = folder.read_place(), read_metrics(folder.path)
+        self.metrics = dict.fromkeys(name for line in self.lines for name in line)
+        self.teams = [name.removeprefix(RETURN) for name in self.metrics if name.startswith(RETURN)]
+        # What code chose is in no config, but much of it shows in the teams and the weights.
+        self.sizes, self.spaces, self.shapes = "", list[object](), list[tuple[int, ...]]()
+        trained, self.is_self_play = list[str](), False
+        with suppress(MarlError):  # an auction, or no checkpoint yet
+            saved = SavedPolicies.load(folder)
+            self.sizes = ", ".join(f"{len(team.agents)} of {team.name}" for team in saved.teams)
+            self.spaces = [(team.observation, team.actions) for team in saved.teams]
+            networks = [own for policy in saved.policies.values() for own in policy.weights]
+            self.shapes = sorted(array.shape for own in networks for array in own.values())
+            trained = [team for team in self.teams if team in saved.policies]
+            teams = [self.config.teams.get(team.name, TeamConfig()) for team in saved.teams]
+            has_sides = len(teams) == 2 and any(team.twin for team in saved.teams)
+            self.is_self_play = has_sides and all(team.learns for team in teams)
+        self.learners = trained or self._teams_with_losses()  # of twins in self-play, the first
+
+    @property
+    def game(self) -> str:
+        """Its `env.id`, or the name of its factory without the arguments."""
+        if not self.config.reads("env"):
+            return self.config.task
+        name = self.settings["env.id"].strip("'").partition("(")[0].removesuffix(":parallel_env")
+        return "unnamed" if name == "None" else name
+
+    def is_like(self, other: "LoggedRun") -> bool:
+        """Whether the two could be seeds of one setting."""
+        ours, theirs = ((run.sizes, run.spaces, run.shapes) for run in (self, other))
+        is_unknown = not (self.sizes and other.sizes)
+        is_same_code = is_same_source(self.sources, other.sources)
+        return is_same_code and self._identity == other._identity and (ours == theirs or is_unknown)
+
+    @property
+    def progress(self) -> float:
+        """The fraction of its steps that it has taken. A policy saved without metrics has all."""
+        saved = self.folder.checkpoints.newest_steps()
+        if saved and not self.lines:
+            return 1.0
+        logged = self.lines[-1]["steps"] if self.lines else 0
+        return min(1.0, max(logged, saved) / self.config.steps)
+
+    @property
+    def _identity(self) -> dict[str, str]:
+        return self.settings | {key: checksum_in(name) for key, name in self.code.items()}
+
+    def repeats(self, other: "LoggedRun") -> bool:
+        """Whether it has the other's seed and, but for the time taken, its metrics."""
+        if self.seed != other.seed:
+            return False
+        ours, theirs = ([line | {"seconds": 0} for line in run.lines] for run in (self, other))
+        return ours == theirs
+
+    def _teams_with_losses(self) -> list[str]:
+        """The teams that have logged a loss, or before any update all that are set to learn."""
+        # Without sharing, a loss goes by an agent's name.
+        names = {name.removeprefix("loss/") for name in self.metrics if name.startswith("loss/")}
+        names |= set(map(stem, names))
+        teams = {team: self.config.teams.get(team, TeamConfig()) for team in self.teams}
+        learning = [team for team, own in teams.items() if own.learns]
+        return [
+            team for team in learning if names & {team, *(teams[team].agents or ())}
+        ] or learning
+
+
+def open_runs(paths: Runs) -> list[LoggedRun]:
+    """Read those runs. A folder of runs, such as a sweep's, stands for them all in name order."""
+    runs: dict[str, LoggedRun] = {}
+    for path in [paths] if isinstance(paths, str | os.PathLike) else paths:
+        place = Path(path).expanduser()
+        inside = [] if (place / CONFIG).is_file() else sorted(place.glob(f"*/{CONFIG}"))
+        for folder in [RunFolder.open(file.parent) for file in inside] or [RunFolder.open(path)]:
+            if (key := os.path.realpath(folder.path)) not in runs:
+                runs[key] = LoggedRun(folder, place if inside else None)
+    if not runs:
+        raise MarlError("name at least one run")
+    return list(runs.values())

@@ -1,0 +1,1 @@
+"""Adapters from each environment library to the arrays of a `Simulator`."""

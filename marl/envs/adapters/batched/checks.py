@@ -1,0 +1,229 @@
+"""One team's dict from a batched simulator, checked array by array.
+
+Nothing is changed to make it fit, and single agents are looked at only to name a culprit.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from marl.core.specs import Shape
+from marl.envs.spec.conversion import MASK_KEY, as_numbers, is_mask, same_layout
+from marl.envs.spec.observations import INNER_KEY, leaf_name, own_key
+from marl.envs.spec.simulator import Share
+from marl.envs.spec.teams import TeamSpec
+from marl.errors import MarlError, suggest
+
+OUTCOME_KEYS = ("reward", "terminated", "truncated")
+KEYS = ("observation", *OUTCOME_KEYS, "legal", "alive", "position", "neighbours", "info")
+_SPELLINGS = {"neighbors": "neighbours"}
+
+
+def by_team(returned: Any, source: str) -> Mapping[str, Mapping[str, Any]]:
+    """What `source` returned, if it is a dict of dicts."""
+    if not isinstance(returned, Mapping):
+        raise MarlError(f"{source} must be a dict by team, not a {type(returned).__name__}")
+    for name, own in returned.items():
+        if not isinstance(own, Mapping):
+            raise MarlError(
+                f"{source} must have a dict for each team, such as {{'observation': ...}}, "
+                f"and for {name!r} it has a {type(own).__name__}"
+            )
+    return returned
+
+
+class TeamResult:
+    """`given` is the team's dict, `games` are the numbers of its rows, and `source` made it."""
+
+    def __init__(
+        self, team: TeamSpec, given: Mapping[str, Any], games: np.ndarray, source: str
+    ) -> None:
+        self._team, self._games, self._source = team, games, source
+        self._shape = len(games), len(team.agents)
+        self._given = {_SPELLINGS.get(k, k): own for k, own in given.items() if own is not None}
+        for key in self._given.keys() - set(KEYS):
+            hint = "did you mean 'legal'?" if key == MASK_KEY else suggest(str(key), KEYS)
+            raise MarlError(f"{source} has the unknown key {key!r} for {team.name}: {hint}")
+
+    def require(self, *keys: str) -> None:
+        if missing := [key for key in keys if key not in self._given]:
+            raise MarlError(
+                f"{self._source} lacks {missing[0]!r} for {self._team.name}; "
+                f"it needs {', '.join(keys)}"
+            )
+
+    def flags(self, key: str, matter: np.ndarray, default: bool) -> np.ndarray:
+        """[games, agents] booleans. Only those that `matter` are checked."""
+        if key not in self._given:
+            return np.broadcast_to(default, self._shape)
+        values = self._for_each_agent(key)
+        if values.dtype != bool:
+            is_odd = matter & (values != 0) & (values != 1)
+            self._refuse_any(is_odd, f"'{key}'", values, "must be true or false")
+        return values.astype(bool, copy=False)
+
+    def rewards(self, acted: np.ndarray) -> np.ndarray:
+        """[games, agents], with 0 for those who did not act."""
+        rewards = np.where(acted, self._for_each_agent("reward"), 0).astype(np.float64, copy=False)
+        self._refuse_any(~np.isfinite(rewards), "reward", rewards, "is NaN or infinite")
+        return rewards
+
+    def shares_reward(self) -> np.ndarray:
+        """[games, agents] booleans: whether the reward is one number for each game."""
+        reward = self._given.get("reward", ())
+        shape = getattr(reward if hasattr(reward, "shape") else as_numbers(reward), "shape", ())
+        return np.full(self._shape, tuple(shape) == self._shape[:1])
+
+    def observations(self, seeing: np.ndarray, share: Share | None = None) -> np.ndarray:
+        """[games, agents, width] stored rows, of those who are `seeing`."""
+        spec, count = self._team.observation, seeing.size
+        if share and (part := spec.plain_part):
+            shared = share(self._leaf(part.path), spec.dtype)
+            if shared is not None and shared.shape == (*self._shape, *part.shape):
+                return shared.reshape(*self._shape, -1)
+        rows = slice(None) if seeing.all() else np.flatnonzero(seeing)
+        leaves = [
+            self._shaped(leaf_name(part.path), self._leaf(part.path), part.shape).reshape(
+                count, math.prod(part.shape)
+            )[rows]
+            for part in spec.leaves
+        ]
+        if isinstance(rows, slice):
+            stored = self._team.encode(_Names(self, range(count)), leaves)
+        else:
+            stored = spec.blank(count)
+            if len(rows):
+                stored[rows] = self._team.encode(_Names(self, rows), leaves)
+        return stored.reshape(*self._shape, -1)
+
+    def legal(self, seeing: np.ndarray) -> np.ndarray:
+        """[games, agents, actions] booleans, from `legal` or the observation's `action_mask`."""
+        seen, shape = self._given["observation"], (*self._shape, self._team.actions)
+        what, given = "'legal'", self._given.get("legal")
+        if given is None and isinstance(seen, Mapping):
+            what, given = leaf_name([MASK_KEY]), seen.get(MASK_KEY)
+        if given is None:
+            return np.broadcast_to(True, shape)
+        mask = self._shaped(what, given, shape[2:]).reshape(shape)
+        if mask.dtype != bool:
+            problem = "must have 1 for a legal action and 0 for another"
+            self._refuse_any(seeing & ~is_mask(mask).all(axis=2), what, mask, problem)
+        return mask.astype(bool, copy=False)
+
+    def positions(self) -> np.ndarray | None:
+        """[games, agents, 2]."""
+        if (given := self._given.get("position")) is None:
+            return None
+        return self._shaped("'position'", given, (2,)).reshape(*self._shape, 2)
+
+    def neighbours(self, everyone: int) -> np.ndarray | None:
+        """[games, agents, k], in a game of `everyone` agents."""
+        if (given := self._given.get("neighbours")) is None:
+            return None
+        lists, (games, agents) = self._numbers("'neighbours'", given), self._shape
+        if lists.shape[:-1] not in (self._shape, (agents,)):
+            wanted = f"({games}, {agents}, k), [games, agents, k], or ({agents}, k)"
+            self._refuse_shape("'neighbours'", lists, wanted)
+        if lists.shape[-1] in (agents, everyone) and _is_adjacency_matrix(lists):
+            raise MarlError(
+                f"in {self._source}, {self._team.name}'s 'neighbours' look like an adjacency "
+                "matrix; list the numbers of each agent's neighbours, padded with -1"
+            )
+        if lists.dtype.kind not in "iu" and lists.size:
+            raise MarlError(
+                f"in {self._source}, {self._team.name}'s 'neighbours' must be integers, "
+                f"padded with -1, and they are {lists.dtype}"
+            )
+        return np.broadcast_to(lists, (*self._shape, lists.shape[-1]))
+
+    def infos(self) -> dict[str, np.ndarray]:
+        """Each metric, as [games] or [games, agents]."""
+        if not isinstance(info := self._given.get("info", {}), Mapping):
+            raise MarlError(
+                f"in {self._source}, {self._team.name}'s 'info' must be a dict of arrays, "
+                f"not a {type(info).__name__}"
+            )
+        figures = {}
+        for name, given in info.items():
+            figures[str(name)] = values = self._numbers(what := f"info[{name!r}]", given)
+            if values.shape not in (self._shape, self._shape[:1]):
+                self._refuse_shape(what, values, self._either)
+        return figures
+
+    def name(self, place: int) -> str:
+        """The agent at that place of a flattened [games, agents] array."""
+        row, member = divmod(int(place), self._shape[1])
+        return f"{self._team.agents[member]} in game {self._games[row]}"
+
+    @property
+    def _either(self) -> str:
+        return f"{self._shape}, [games, agents], or {self._shape[:1]}"
+
+    def _leaf(self, path: tuple[Any, ...]) -> Any:
+        node = self._given["observation"]
+        if isinstance(node, Mapping) and INNER_KEY in node and not (path and path[0] in node):
+            node = node[INNER_KEY]
+        for depth, key in enumerate(path):
+            own = own_key(node, key)
+            is_in_tuple = isinstance(node, tuple | list) and own in range(len(node))
+            if not (is_in_tuple or (isinstance(node, Mapping) and own in node)):
+                raise MarlError(
+                    f"in {self._source}, {self._team.name}'s {leaf_name(path[:depth])} lacks the "
+                    f"{key!r} of its space; it is a {type(node).__name__}"
+                )
+            node = node[own]
+        return node
+
+    def _for_each_agent(self, key: str) -> np.ndarray:
+        values = self._numbers(f"'{key}'", self._given[key])
+        if values.shape not in (self._shape, self._shape[:1], (*self._shape, 1)):
+            self._refuse_shape(f"'{key}'", values, self._either)
+        return np.broadcast_to(values.reshape(self._shape[0], -1), self._shape)
+
+    def _shaped(self, what: str, given: Any, each: Shape) -> np.ndarray:
+        array = self._numbers(what, given)
+        if array.shape[:2] != self._shape or not same_layout(array.shape[2:], each):
+            self._refuse_shape(what, array, f"{(*self._shape, *each)}, [games, agents, ...]")
+        return array
+
+    def _numbers(self, what: str, given: Any) -> np.ndarray:
+        if (array := as_numbers(given)) is None:
+            raise MarlError(
+                f"in {self._source}, {self._team.name}'s {what} must be an array of numbers: "
+                f"{given!r:.80}"
+            )
+        return array
+
+    def _refuse_shape(self, what: str, array: np.ndarray, wanted: str) -> NoReturn:
+        raise MarlError(
+            f"in {self._source}, {self._team.name}'s {what} has the shape {array.shape}, "
+            f"and must have {wanted}"
+        )
+
+    def _refuse_any(self, faulty: np.ndarray, what: str, values: np.ndarray, problem: str) -> None:
+        if faulty.any():
+            place = int(faulty.argmax())
+            value = values[np.unravel_index(place, self._shape)]
+            raise MarlError(f"the {what} of {self.name(place)} {problem}: {value!s:.80}")
+
+
+def _is_adjacency_matrix(lists: np.ndarray) -> bool:
+    """Whether rows with an entry for every agent hold flags or weights, and not agents' numbers."""
+    if lists.shape[-1] < 3 or lists.min() < 0:
+        return False
+    return bool(lists.max() <= 1 or ((lists == 0).sum(axis=-1) > 1).all())
+
+
+class _Names(Sequence[str]):
+    """The agents at some places of a team's arrays, named only if a message needs one."""
+
+    def __init__(self, result: TeamResult, places: range | np.ndarray) -> None:
+        self._result, self._places = result, places
+
+    def __len__(self) -> int:
+        return len(self._places)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._result.name(self._places[index])

@@ -1,0 +1,171 @@
+"""A batched simulator's own teams, and the teams that a config makes of their agents."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import count
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from marl.envs.spec.batched import BatchedEnv, Team
+from marl.envs.spec.conversion import as_whole
+from marl.envs.spec.padding import UNLISTED, padded, widened, with_unlisted
+from marl.envs.spec.simulator import Arrays
+from marl.envs.spec.spaces import describe_actions, describe_space, describes
+from marl.envs.spec.teams import Numbered, TeamSpec, action_fields, spans_of
+from marl.errors import MarlError
+
+
+def describe(
+    env: BatchedEnv, saved: Sequence[TeamSpec], channels_first: bool
+) -> tuple[TeamSpec, ...]:
+    """The simulator's own teams. A saved team's reading of observations is kept if it fits."""
+    teams = getattr(env, "teams", None)
+    if not (isinstance(teams, Mapping) and teams):
+        raise MarlError("a BatchedEnv must set `teams`, a dict of marl.Team by name")
+    for method in ("reset", "step", "close"):
+        if not callable(found := getattr(env, method)):
+            raise MarlError(
+                f"a BatchedEnv's `{method}` must be a method, and {type(env).__name__} has set it "
+                f"to a {type(found).__name__}; give that attribute another name"
+            )
+    specs: list[TeamSpec] = []
+    for name, team in teams.items():
+        if not (isinstance(name, str) and name and isinstance(team, Team)):
+            raise MarlError(f"`teams` must map names to marl.Team, not {name!r} to {team!r:.80}")
+        if not isinstance(as_whole(team.agents), Integral) or team.agents < 1:
+            raise MarlError(f"team {name} needs a number of agents from 1 up: {team.agents!r:.80}")
+        kept = (own.observation for own in saved if own.name == name)
+        observation = next((own for own in kept if describes(own, team.observation_space)), None)
+        specs.append(
+            TeamSpec(
+                name=name,
+                agents=Numbered(name, int(team.agents)),
+                observation=observation or describe_space(team.observation_space, channels_first),
+                **action_fields(describe_actions(team.action_space)),
+            )
+        )
+    return tuple(specs)
+
+
+class Layout:
+    """Moves arrays between a simulator's teams, the `sources`, and a run's, the `specs`.
+
+    The run's are the `rosters`, any that a `saved` run listed, and what is left of each source.
+    With `pad`, all that is left is one team, and teammates' spaces may differ in size.
+    """
+
+    def __init__(
+        self,
+        sources: Sequence[TeamSpec],
+        rosters: Mapping[str, Sequence[str]],
+        saved: Sequence[TeamSpec] = (),
+        pad: bool = False,
+    ) -> None:
+        self.sources, self._spans, self._pad = tuple(sources), spans_of(sources), pad
+        self._by_name = {team.name: index for index, team in enumerate(sources)}
+        self._taken: list[set[int]] = [set() for _ in sources]
+        self._picks: list[list[tuple[int, Any]]] = []  # each spec's runs of one source's members
+        specs = [self._roster(name, agents) for name, agents in rosters.items()]
+        names = {team.name for team in saved}
+        for team in saved:
+            # What a roster leaves of its namesake is NAME2. Without that, NAME is what was left.
+            is_rest = team.name in self._by_name and f"{team.name}2" not in names
+            is_rest = team.name == UNLISTED if pad else is_rest
+            is_new = all(team.name != spec.name for spec in specs)
+            if is_new and not is_rest and isinstance(team.agents, tuple):
+                free = [agent for agent in team.agents if self._is_free(agent)]
+                specs += [self._roster(team.name, free)] if free else []
+        if pad:
+            free = [agent for team in sources for agent in team.agents if self._is_free(agent)]
+            rest = with_unlisted({spec.name: [] for spec in specs}, free)
+            specs += [self._roster(name, agents) for name, agents in rest.items() if agents]
+        self.is_plain = not specs
+        for index, (source, taken) in enumerate(zip(sources, self._taken, strict=True)):
+            if len(taken) < len(source.agents):
+                used = {spec.name for spec in specs}
+                choices = (source.name + (str(n) if n > 1 else "") for n in count(1))
+                agents = Numbered(source.name, len(source.agents), tuple(sorted(taken)))
+                name = next(name for name in choices if name not in used)
+                specs.append(replace(source, name=name, agents=agents))
+                self._picks.append([(index, agents.numbers if taken else slice(None))])
+        self.specs = tuple(specs)
+
+    def to_specs(self, arrays: Arrays) -> Arrays:
+        if self.is_plain:
+            return arrays
+        own: list[Any] = list(arrays.values())
+        regrouped: Any = {spec.name: {} for spec in self.specs}
+        for spec, picks in zip(self.specs, self._picks, strict=True):
+            widths = {"observation": spec.observation.blank(0).shape[1], "legal": spec.actions}
+            for key in own[0]:
+                pieces = [own[index][key][:, members] for index, members in picks]
+                pieces = [widened(x, widths[key]) for x in pieces] if key in widths else pieces
+                regrouped[spec.name][key] = np.concatenate(pieces, axis=1)
+        return regrouped
+
+    def to_sources(self, actions: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
+        if self.is_plain:
+            return actions
+        found: dict[int, np.ndarray] = {}
+        for spec, picks in zip(self.specs, self._picks, strict=True):
+            given, start = actions[spec.name], 0
+            for index, members in picks:
+                shape = len(given), len(self.sources[index].agents), *given.shape[2:]
+                whole = found.setdefault(index, np.zeros(shape, given.dtype))
+                stop = start + whole[:1, members].shape[1]
+                whole[:, members], start = given[:, start:stop], stop
+        return {team.name: found[index] for index, team in enumerate(self.sources)}
+
+    def by_key(self, table: np.ndarray) -> np.ndarray:
+        """A row for each agent of each game, from the sources' order to the specs'."""
+        if self.is_plain:
+            return table
+        order = self._order()
+        return table.reshape(-1, len(order), *table.shape[1:])[:, order].reshape(table.shape)
+
+    def renumbered(self, keys: np.ndarray | None) -> np.ndarray | None:
+        """Agents' keys, from the sources' numbering to the specs'."""
+        if keys is None or self.is_plain:
+            return keys
+        numbers = self._order().argsort()
+        own = keys % len(numbers)
+        return keys - own + numbers[own]
+
+    def _order(self) -> np.ndarray:
+        """For each agent of the specs, its number among the sources'."""
+        numbers = [np.arange(span.start, span.stop) for span in self._spans]
+        return np.concatenate([numbers[i][members] for own in self._picks for i, members in own])
+
+    def _find(self, agent: str) -> tuple[int, int] | None:
+        name, _, number = agent.rpartition("_")
+        index = self._by_name.get(name)
+        if index is None or not number.isdecimal() or str(int(number)) != number:
+            return None
+        return (index, int(number)) if int(number) < len(self.sources[index].agents) else None
+
+    def _is_free(self, agent: str) -> bool:
+        found = self._find(agent)
+        return found is not None and found[1] not in self._taken[found[0]]
+
+    def _roster(self, name: str, agents: Sequence[str]) -> TeamSpec:
+        picks: list[tuple[int, Any]] = []
+        for agent in agents:
+            if (found := self._find(agent)) is None:
+                known = ", ".join(f"{t.agents[0]} to {t.agents[-1]}" for t in self.sources)
+                raise MarlError(f"team {name} lists '{agent}': the agents are {known}")
+            if not self._is_free(agent):
+                raise MarlError(f"{agent} is listed twice in teams")
+            index, member = found
+            self._taken[index].add(member)
+            if not picks or picks[-1][0] != index:
+                picks.append((index, []))
+            picks[-1][1].append(member)
+        self._picks.append(picks)
+        if self._pad and picks:
+            return padded(name, agents, [self.sources[i] for i, members in picks for _ in members])
+        kinds = {replace(self.sources[index], name=name, agents=()) for index, _ in picks}
+        if len(kinds) != 1:
+            raise MarlError(f"team {name} needs agents who all have the same spaces, or env.pad")
+        return replace(kinds.pop(), agents=tuple(agents))

@@ -1,0 +1,209 @@
+"""From a factory to a simulator that can be stepped."""
+
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from functools import partial
+from typing import Any, Self
+
+import gymnasium
+import numpy as np
+from pettingzoo import AECEnv, ParallelEnv
+from pettingzoo.utils.conversions import aec_to_parallel
+
+from marl.config.schema import EnvConfig, TeamConfig
+from marl.core.specs import Quirk
+from marl.envs.adapters.batched.regrouping import Layout, describe
+from marl.envs.adapters.batched.simulator import ArrayGames
+from marl.envs.adapters.gymnasium import TupleEnv
+from marl.envs.adapters.independence import is_independent
+from marl.envs.adapters.lookup import Factory, find_factory, is_batched, is_built_in, keywords_for
+from marl.envs.adapters.magent.engine import has_engine, is_magent
+from marl.envs.adapters.magent.simulator import MAgentGame, MAgentGames
+from marl.envs.adapters.magent.specs import describe as describe_magent
+from marl.envs.adapters.magent.wrapped import WrappedMAgentGame
+from marl.envs.adapters.pettingzoo.game import ParallelGame
+from marl.envs.adapters.pettingzoo.simulator import Game, SerialGames
+from marl.envs.games.mean_field_game import MeanFieldGame, Model, model_of
+from marl.envs.spec.batched import BatchedEnv
+from marl.envs.spec.observations import ObservationSpec
+from marl.envs.spec.simulator import CheckedEnv
+from marl.envs.spec.teams import TeamSpec
+from marl.errors import MarlError, blaming
+from marl.system.secrets import revealed
+from marl.system.variables import Checksums, checksums, shared_variables
+
+MAX_SERIAL_GAMES = 1024  # of environments that hold one game each
+_BATCHED_HINT = (
+    "a factory of a BatchedEnv must be the subclass itself, a partial of it, or a function "
+    "annotated with `-> marl.BatchedEnv`"
+)
+
+
+class Games:
+    """Makes a config's environments as they are needed, and closes each once.
+
+    Teams in `saved` keep their agents and their reading of observations, as their policies need.
+    `quirks` are those of the run that they come from.
+    """
+
+    specs: tuple[TeamSpec, ...]  # these are known once `make` has been called
+    independent_games: bool
+    first: Any  # the first environment
+    sources: Sequence[TeamSpec] = ()  # a batched environment's own teams, before any regrouping
+
+    def __init__(
+        self,
+        env: EnvConfig,
+        teams: Mapping[str, TeamConfig],
+        factory: Factory | None = None,
+        saved: Sequence[TeamSpec] = (),
+        quirks: Sequence[Quirk] = (),
+    ) -> None:
+        self._saved, self.quirks = saved, quirks
+        self._channels_first, self._pad = bool(env.channels_first), env.pad
+        loaded, self.factory = set(sys.modules), find_factory(env, factory)
+        self._kwargs = keywords_for(self.factory, revealed(env.kwargs, "env.kwargs"))
+        self.is_built_in = is_built_in(env.id) and not factory
+        self.is_batched = is_batched(self.factory)
+        if self.is_batched and "games" in env.kwargs:
+            raise MarlError("a batched environment's `games` is env.games, so not in env.kwargs")
+        if not self.is_batched and env.games > MAX_SERIAL_GAMES:
+            raise MarlError(
+                f"env.games must be at most {MAX_SERIAL_GAMES}, got {env.games}; "
+                "only a marl.BatchedEnv may have more"
+            )
+        self.variables = self.read_variables()  # before any game is made, which may change them
+        # A script can have changed only the modules that it had imported.
+        self.reachable = [name for name in self.variables if name.partition(":")[0] in loaded]
+        self.rosters = {name: t.agents for name, t in teams.items() if t.agents is not None}
+        self._games: list[Any] = []  # each a Game, or each a MAgentGame
+        self._batch: tuple[int, BatchedEnv, Layout] | None = None
+        self._cores: dict[int, Any] = {}
+        self._closers = ExitStack()
+
+    def read_variables(self) -> Checksums:
+        """The class attributes and global variables that the game's code reads, as they are now."""
+        return checksums(shared_variables(self.factory))
+
+    def make(self, count: int, begin: Callable[[int], None] = lambda game: None) -> None:
+        """Have that many games at hand. `begin` is told which is about to be made."""
+        with blaming("making the environment"):
+            if self.is_batched and not (self._batch and self._batch[0] == count):
+                self._make_batch(count)
+            while not self.is_batched and len(self._games) < count:
+                begin(len(self._games))
+                self._make_game()
+
+    def open(
+        self,
+        count: int,
+        views: Mapping[str, ObservationSpec] | None = None,
+        first: int = 0,
+        begin: Callable[[int], None] = lambda game: None,
+    ) -> CheckedEnv:
+        """A simulator of that many games, which messages count from `first`.
+
+        `views` are what each team's player was trained on, where a game can show less than it has.
+        """
+        self.make(count, begin)
+        if self._batch:
+            return ArrayGames(*self._batch[1:], count, first)
+        games = self._games[:count]
+        if isinstance(games[0], MAgentGame):
+            return MAgentGames(games, views)
+        return SerialGames(games, begin)
+
+    @property
+    def model(self) -> Model | None:
+        """The model of the games at hand, if they offer one."""
+        return model_of(self._batch[1]) if self._batch else None
+
+    def state_width(self) -> int | None:
+        """How many numbers the environment's `state()` has, if it has one. It resets the games."""
+        games = np.arange(self._batch[0] if self._batch else 1)
+        simulator = self.open(len(games))
+        simulator.reset(games, games + 1)
+        states = simulator.states(games[:1])
+        return None if states is None else states.shape[1]
+
+    def close(self) -> None:
+        """Close those that have been made."""
+        self._games, self._batch, self._cores = [], None, {}
+        self._closers.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *failure: Any) -> None:
+        self._closers.__exit__(*failure)
+
+    def _make_batch(self, count: int) -> None:
+        self.close()
+        env = self.factory(games=count, **self._kwargs)
+        self._closers.push(partial(_close, env))
+        if not isinstance(env, BatchedEnv):
+            raise MarlError(f"the factory returned a {type(env).__name__}, not a marl.BatchedEnv")
+        if "default_crowd" in self.quirks and isinstance(env, MeanFieldGame):
+            trained = sum(len(team.agents) for team in self._saved)
+            if trained != env.agents and "agents" not in self._kwargs and trained in (500, 1000):
+                MeanFieldGame.__init__(env, count, trained)
+        sources = describe(env, self._saved, self._channels_first)
+        layout = Layout(sources, self.rosters, self._saved, self._pad)
+        self._batch, self.specs = (count, env, layout), layout.specs
+        self.first, self.sources, self.independent_games = env, sources, is_independent(env)
+
+    def _make_game(self) -> None:
+        try:
+            env = self.factory(**self._kwargs)
+        except TypeError as error:
+            if "'games'" in str(error):
+                raise MarlError(
+                    f"the factory was given no `games` ({error}): {_BATCHED_HINT}"
+                ) from error
+            raise
+        if id(core := getattr(env, "unwrapped", env)) in self._cores:
+            raise MarlError("the environment's factory must return a new one at each call")
+        self._cores[id(core)] = core
+        self._closers.push(partial(_close, env))
+        self._games.append(self._adapt(env))
+        if len(self._games) == 1:
+            self.specs, self.first = self._games[0].teams, env
+            self.independent_games = is_independent(env)
+        if _sizes(self._games[-1]) != _sizes(self._games[0]):
+            raise MarlError("the environment has other agents or spaces than the first one")
+
+    def _adapt(self, env: Any) -> Game | MAgentGame:
+        if isinstance(env, BatchedEnv):
+            raise MarlError(f"the factory was given no `games`: {_BATCHED_HINT}")
+        if isinstance(env, gymnasium.Env) and not hasattr(env, "possible_agents"):
+            env = TupleEnv(env)
+        if isinstance(env, AECEnv):
+            if not getattr(env, "metadata", {}).get("is_parallelizable"):
+                raise MarlError(
+                    "this environment is turn-based (its metadata does not say is_parallelizable), "
+                    "and mean-field learning needs agents who act at the same time"
+                )
+            env = aec_to_parallel(env)
+        if not isinstance(env, ParallelEnv) and not hasattr(env, "possible_agents"):
+            raise MarlError(
+                f"the factory returned a {type(env).__name__}, not a PettingZoo environment"
+            )
+        if is_magent(env) and not (self.rosters or self._pad):
+            return MAgentGame(env, describe_magent(env))
+        kind = WrappedMAgentGame if has_engine(getattr(env, "unwrapped", env)) else ParallelGame
+        return kind(env, self.rosters, self._saved, self._channels_first, self._pad, self.quirks)
+
+
+def _sizes(game: Game | MAgentGame) -> list[Any]:
+    """What games that are stepped together must have in common."""
+    if isinstance(game, MAgentGame):  # the engine is trusted to fill the same arrays for each
+        return [(len(t.agents), t.observation, t.actions) for t in game.teams]
+    return [(t.name, len(t.agents), t.observation.view_size, t.actions) for t in game.teams]
+
+
+def _close(env: Any, failure: type[BaseException] | None, *_: object) -> None:
+    # After a failure, that is the one to report.
+    with suppress(Exception) if failure else blaming("closing the environment"):
+        if callable(getattr(env, "close", None)):  # a duck-typed environment may have none
+            env.close()

@@ -1,0 +1,38 @@
+"""Whether an environment's games are known, or declared, to share nothing and remember nothing."""
+
+from typing import Any
+
+import gymnasium
+
+from marl.envs.spec.batched import BatchedEnv
+from marl.system.variables import Checksums, checksums, game_variables
+
+_LIBRARIES = ("marl", "magent2", "mpe2", "pettingzoo")  # each game follows from its seed alone
+
+
+def is_independent(env: Any) -> bool:
+    """Whether each of its episodes follows from its own seed and actions alone.
+
+    A subclass of a game that ships must say so itself, since it may have added state.
+    """
+    for owner in (env, *type(env).__mro__):
+        is_ours = isinstance(owner, type) and _package(owner) == "marl" != _package(type(env))
+        if "independent_games" in getattr(owner, "__dict__", ()) and not is_ours:
+            return bool(env.independent_games)
+    if isinstance(env, gymnasium.Wrapper) and _package(type(env)) == "gymnasium":
+        return is_independent(env.env)
+    if isinstance(env, BatchedEnv) or _package(type(env)) not in _LIBRARIES:
+        return False
+    inner = vars(env).get("aec_env", vars(env).get("env", vars(env).get("_env")))
+    return is_independent(inner) if hasattr(inner, "metadata") else True
+
+
+def unsaved_variables(env: Any) -> Checksums:
+    """Checksums of what a game may remember between episodes, unless it says that it does not."""
+    if is_independent(env):
+        return {}
+    return checksums(game_variables(env), type(getattr(env, "unwrapped", env)).__module__)
+
+
+def _package(kind: type) -> str:
+    return kind.__module__.partition(".")[0]

@@ -1,0 +1,124 @@
+"""Compiled loops over many MAgent2 games, which call the engine's C interface.
+
+Its Python wrappers cost twice what the engine does. `engines` are addresses, and `games` pick
+among them. A team's `group` is its handle, and `start` the id of its first agent.
+"""
+
+import ctypes
+from functools import cache
+
+import numpy as np
+from llvmlite.binding import add_symbol
+from numba.types import ExternalFunction, intc, intp
+
+from marl.envs.adapters.magent.codes import encode_cells
+from marl.system.jit import jit
+
+_set_action = ExternalFunction("env_set_action", intc(intp, intc, intp))
+_step = ExternalFunction("env_step", intc(intp, intp))
+_get_info = ExternalFunction("env_get_info", intc(intp, intc, intp, intp))
+_get_reward = ExternalFunction("env_get_reward", intc(intp, intc, intp))
+_get_observation = ExternalFunction("env_get_observation", intc(intp, intc, intp))
+_clear_dead = ExternalFunction("gridworld_clear_dead", intc(intp))
+_COUNT, _IDS, _ALIVE = (np.frombuffer(name + b"\0", np.uint8) for name in (b"num", b"id", b"alive"))
+
+
+@cache
+def link() -> None:
+    """Tell the compiler where the engine's functions are. It must come before any call here."""
+    from magent2.c_lib import _LIB
+
+    for function in (_set_action, _step, _get_info, _get_reward, _get_observation, _clear_dead):
+        address = ctypes.cast(getattr(_LIB, function.symbol), ctypes.c_void_p)
+        add_symbol(function.symbol, address.value)
+
+
+@jit
+def _members(engine: int, group: int, start: int) -> np.ndarray:
+    """The team's agents, the newly dead too, in the engine's order."""
+    count = np.empty(1, np.int32)
+    _get_info(engine, group, _COUNT.ctypes.data, count.ctypes.data)
+    ids = np.empty(count[0], np.int32)
+    _get_info(engine, group, _IDS.ctypes.data, ids.ctypes.data)
+    for place in range(len(ids)):
+        ids[place] -= start
+    return ids
+
+
+@jit
+def translate(
+    engines: np.ndarray,
+    games: np.ndarray,
+    group: int,
+    start: int,
+    order: np.ndarray,
+    actions: np.ndarray,
+    chosen: np.ndarray,
+) -> bool:
+    """Fill `chosen` with the living's `actions`, as the engine takes them. False if one is none."""
+    for game in games:
+        for place, member in enumerate(_members(engines[game], group, start)):
+            if not 0 <= actions[game, member] < len(order):
+                return False
+            chosen[game, place] = order[actions[game, member]]
+    return True
+
+
+@jit
+def act(engines: np.ndarray, games: np.ndarray, group: int, chosen: np.ndarray) -> None:
+    for game in games:
+        _set_action(engines[game], group, chosen[game].ctypes.data)
+
+
+@jit
+def step(engines: np.ndarray, games: np.ndarray, wiped_out: np.ndarray) -> None:
+    for game in games:
+        _step(engines[game], wiped_out[game:].ctypes.data)
+
+
+@jit
+def clear_dead(engines: np.ndarray, games: np.ndarray) -> None:
+    for game in games:
+        _clear_dead(engines[game])
+
+
+@jit
+def read(
+    engines: np.ndarray,
+    games: np.ndarray,
+    rows: np.ndarray,
+    group: int,
+    start: int,
+    reading: tuple[np.ndarray, ...],
+    weights: tuple[float, ...],
+    out: tuple[np.ndarray, ...],
+) -> None:
+    """Fill a team's `alive`, `observation`, `reward` and `terminated`, by row and member.
+
+    An observation is those `columns` of the codes, if there is room for any, or else of the view
+    and the features, end to end. The rest of `reading` is room for the engine to write in.
+    """
+    columns, views, features, codes, rewards, lives, places = reading
+    alive, observation, reward, terminated = out
+    places[0], places[1] = views.ctypes.data, features.ctypes.data
+    for game, row in zip(games, rows):  # noqa: B905 (numba has no `strict`)
+        own = columns[game]
+        members = _members(engines[game], group, start)
+        if not len(members):
+            continue
+        _get_info(engines[game], group, _ALIVE.ctypes.data, lives.ctypes.data)
+        _get_reward(engines[game], group, rewards.ctypes.data)
+        _get_observation(engines[game], group, places.ctypes.data)
+        encode_cells(views.reshape(-1), weights, codes[: len(members)].reshape(-1))
+        for place, member in enumerate(members):
+            alive[row, member], reward[row, member] = True, rewards[place]
+            terminated[row, member] = not lives[place]
+            if codes.size:
+                found, stored = codes[place], observation[row, member]
+                for index in range(len(own)):
+                    stored[index] = found[own[index]]
+                continue
+            for index, column in enumerate(own):
+                past = column - views.shape[1]
+                seen = views[place, column] if past < 0 else features[place, past]
+                observation[row, member, index] = seen

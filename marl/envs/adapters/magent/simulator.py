@@ -1,0 +1,187 @@
+"""MAgent2 through its engine, with no Python for each agent or game.
+
+The engine checks nothing and aborts the process on an error, so every call is guarded here.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from marl.envs.adapters.magent import codes, native
+from marl.envs.adapters.magent.engine import headcount, render, state
+from marl.envs.adapters.magent.mirror import MINIMAPS, POSITION_FEATURES
+from marl.envs.adapters.magent.specs import MAgentObservation, MAgentTeam
+from marl.envs.spec.observations import ObservationSpec
+from marl.envs.spec.simulator import Arrays, CheckedEnv, TeamArrays, blank_arrays, cleared, nothing
+from marl.envs.spec.teams import spans_of
+from marl.errors import MarlError, blaming
+
+
+class MAgentGame(NamedTuple):
+    env: Any
+    teams: tuple[MAgentTeam, ...]
+
+
+class MAgentGames(CheckedEnv):
+    """Steps MAgent2's own environments.
+
+    `views` may give a team less than the environment shows: no minimap, or no extra features.
+    """
+
+    independent_games = can_render = True
+
+    def __init__(
+        self, games: Sequence[MAgentGame], views: Mapping[str, ObservationSpec] | None = None
+    ) -> None:
+        native.link()
+        self.envs, self.games, self.metrics = [game.env for game in games], len(games), {}
+        each = [[_seeing(t, (views or {}).get(t.name)) for t in game.teams] for game in games]
+        self.specs, first = tuple(each[0]), self.envs[0]
+        self._teams = [
+            _Team(specs, first.env, handle, span.start)
+            for handle, span, *specs in zip(first.handles, spans_of(each[0]), *each, strict=True)
+        ]
+        self._engines = np.array([env.env.game.value for env in self.envs], np.intp)
+        self._buffers = blank_arrays(self.specs, self.games)
+        self._cycles_left = np.zeros(self.games, np.int64)  # none in a game that is over
+
+    def reset(self, games: np.ndarray, seeds: np.ndarray) -> Arrays:
+        with blaming("the environment's reset"):
+            for game, seed in zip(games.tolist(), seeds.tolist(), strict=True):
+                env, self._cycles_left[game] = self.envs[game], 0
+                env.env.set_seed(seed)
+                env.env.reset()
+                env.generate_map()
+                for handle, span in zip(env.handles, spans_of(self.specs), strict=True):
+                    ids = env.env.get_agent_id(handle)
+                    if not ((span.start <= ids) & (ids < span.stop)).all():
+                        raise MarlError("the environment has other agents than when it was made")
+                self._cycles_left[game] = max(1, min(env.max_cycles, 2**62))
+        arrays = cleared(self._buffers, len(games))
+        for team, own in zip(self._teams, arrays.values(), strict=True):
+            team.read(self._engines, games.astype(np.int64), np.arange(len(games)), own)
+            own["reward"][:] = own["truncated"][:] = 0
+        return arrays
+
+    def step(
+        self,
+        actions: Mapping[str, np.ndarray],
+        playing: np.ndarray | None = None,
+        meanwhile: Callable[[], None] = nothing,
+    ) -> Arrays:
+        meanwhile()
+        engines, left = self._engines, self._cycles_left
+        rows = np.arange(self.games) if playing is None else playing.nonzero()[0]
+        if not left[rows].all():
+            raise MarlError("the game is over or has not begun: reset it before stepping")
+        # All are checked first, since the engine keeps an action that it was given over a reset.
+        chosen = [team.translate(engines, rows, actions[team.spec.name]) for team in self._teams]
+        for team, orders in zip(self._teams, chosen, strict=True):
+            native.act(engines, rows, team.group, orders)
+        wiped_out, arrays = np.zeros(self.games, np.int32), cleared(self._buffers, self.games)
+        native.step(engines, rows, wiped_out)
+        left[rows] -= 1
+        is_out_of_time = (left == 0)[:, None]
+        for team, own in zip(self._teams, arrays.values(), strict=True):
+            team.read(engines, rows, rows, own)
+            own["truncated"][:] = is_out_of_time
+        for row in wiped_out.nonzero()[0]:  # which ends the game for the winners too
+            left[row] = 0
+            for own in arrays.values():
+                own["terminated"][row] = True
+        native.clear_dead(engines, rows)  # only now: a minimap of an emptied team is NaN
+        return arrays
+
+    def positions(self) -> np.ndarray:
+        positions = np.full((self.games, spans_of(self.specs)[-1].stop, 2), np.nan)
+        for env, own in zip(self.envs, positions, strict=True):
+            for handle in env.handles:
+                own[env.env.get_agent_id(handle)] = env.env.get_pos(handle)
+        return positions.reshape(-1, 2)
+
+    def edges(self) -> None:
+        """MAgent has no graph."""
+
+    def states(self, games: np.ndarray) -> np.ndarray:
+        return np.array([state(self.envs[game]).ravel() for game in games])
+
+    def survivors(self, games: np.ndarray) -> np.ndarray:
+        return np.array([headcount(self.envs[game]) for game in games])
+
+    def render(self, game: int) -> Any:
+        return render(self.envs[game])
+
+
+class _Team:
+    """One team in every game. All use the same room for the engine's views, which stays cached."""
+
+    def __init__(self, specs: Sequence[MAgentTeam], engine: Any, handle: Any, start: int) -> None:
+        self._specs = specs  # one for each game, since a mirror depends on the size of the map
+        self.spec = spec = specs[0]
+        self.group, self._start = handle.value, start
+        view, (features,) = engine.get_view_space(handle), engine.get_feature_space(handle)
+        agents, own = len(spec.agents), spec.observation
+        columns = _columns(own, view, features)
+        weights = np.zeros(view[2], np.float32)
+        if own.health_levels:
+            weights[_channels(own, view)] = codes.weights(own.view_shape[2], own.health_levels)
+        self._weights = tuple(weights)
+        self._order = spec.action_order.astype(np.int32)
+        self._reading = (
+            np.array([columns[each.mirrored_columns] for each in specs], np.uint32),
+            np.empty((agents, np.prod(view)), np.float32),
+            np.empty((agents, features), np.float32),
+            own.blank(agents if own.health_levels else 0),
+            np.empty(agents, np.float32),
+            np.empty(agents, bool),
+            np.empty(2, np.intp),
+        )
+
+    def translate(self, engines: np.ndarray, games: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        """The living's actions, in the engine's order and by its numbers. [games, agents]."""
+        actions, team = np.array(actions, np.int64), (self.group, self._start)
+        chosen = np.empty((len(engines), len(self.spec.agents)), np.int32)
+        if actions.shape != chosen.shape or not native.translate(
+            engines, games, *team, self._order, actions, chosen
+        ):
+            raise MarlError(f"{self.spec.name}'s actions must be from 0 to {self.spec.actions - 1}")
+        return chosen
+
+    def read(
+        self, engines: np.ndarray, games: np.ndarray, rows: np.ndarray, own: TeamArrays
+    ) -> None:
+        """Fill those rows from those games."""
+        out = own["alive"], own["observation"], own["reward"], own["terminated"]
+        team = self.group, self._start
+        native.read(engines, games, rows, *team, self._reading, self._weights, out)
+        for game, row in zip(games, rows, strict=True) if self.spec.observation.features else ():
+            self._specs[game].mirror_position(own["observation"][row])
+
+
+def _channels(spec: MAgentObservation, view: Sequence[int]) -> np.ndarray:
+    """Those of the engine's channels that the team sees."""
+    channels = np.arange(view[2])
+    return np.delete(channels, MINIMAPS) if view[2] > spec.view_shape[2] else channels
+
+
+def _columns(spec: MAgentObservation, view: Sequence[int], features: int) -> np.ndarray:
+    """Where each stored number lies among the codes, or in the engine's view and then features."""
+    if spec.health_levels:
+        return np.arange(view[0] * view[1])
+    cells = np.arange(np.prod(view)).reshape(view)
+    after = cells.size + np.arange(features)
+    if spec.features == POSITION_FEATURES:
+        after = after[-POSITION_FEATURES:]
+    return np.concatenate([cells[..., _channels(spec, view)].ravel(), after[: spec.features]])
+
+
+def _seeing(team: MAgentTeam, view: ObservationSpec | None) -> MAgentTeam:
+    """The team with that view, if it differs from the game's only in the options."""
+    if (
+        isinstance(view, MAgentObservation)
+        and view.view_shape[:2] == team.observation.view_shape[:2]
+    ):
+        return replace(team, observation=view)
+    return team

@@ -1,0 +1,180 @@
+"""Presents environments that hold one game each as a single batched simulator."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import nullcontext, suppress
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from marl.core.interfaces import State
+from marl.envs.adapters.independence import unsaved_variables
+from marl.envs.adapters.saved_state import from_plain, to_plain
+from marl.envs.spec.conversion import read_states
+from marl.envs.spec.simulator import Arrays, CheckedEnv, blank_arrays, cleared, nothing
+from marl.envs.spec.teams import TeamSpec, spans_of
+from marl.errors import MarlError, blaming
+
+Figures = dict[str, tuple[float, int]]  # by name, a sum and how many numbers went into it
+
+
+class TimeStep(NamedTuple):
+    """What a game says about the agents of one team who have just acted or joined."""
+
+    members: np.ndarray  # places in TeamSpec.agents
+    observations: np.ndarray
+    rewards: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+    legal: np.ndarray | None = None
+    shares_reward: bool = False  # whether the game gave one reward for all
+
+
+class Game(Protocol):
+    """The adapter of one environment. Its episode is over when no agent is left."""
+
+    env: Any
+
+    @property
+    def teams(self) -> tuple[TeamSpec, ...]: ...
+
+    def reset(self, seed: int) -> list[TimeStep]: ...
+
+    def step(self, actions: Sequence[np.ndarray]) -> list[TimeStep]:
+        """Each team's choices or action vectors, one for every member. The living's are read."""
+
+    def positions(self) -> np.ndarray:
+        """[agents, 2] at this step, team after team. The dead have NaN."""
+
+    def edges(self) -> np.ndarray | None:
+        """[2, edges]: agents and their neighbours at this step. None if there is no graph."""
+
+    def state(self) -> Any:
+        """The environment's global state at this step, or None if it offers none."""
+
+    def figures(self) -> Figures:
+        """The numbers in this step's infos."""
+
+    def survivors(self) -> list[int]: ...
+
+    def render(self) -> Any: ...
+
+
+class SerialGames(CheckedEnv):
+    """Steps its games one after another. `begin` is told which is about to be called."""
+
+    def __init__(
+        self, games: Sequence[Game], begin: Callable[[int], None] = lambda game: None
+    ) -> None:
+        self.specs, self.games, self.metrics = games[0].teams, len(games), {}
+        modes = getattr(games[0].env, "metadata", {}).get("render_modes", ())
+        self.can_render = "rgb_array" in (modes or ())
+        self._games, self._begin = games, begin
+        self._size = spans_of(self.specs)[-1].stop
+        self._buffers: Arrays = {}
+        self._keepers = [_keeper_of_state(game.env) for game in games]
+        self._before: dict[int, Any] = {}  # by game, its state before its latest reset
+
+    def reset(self, games: np.ndarray, seeds: np.ndarray) -> Arrays:
+        arrays = self._cleared(len(games))
+        for number in (number for number in games.tolist() if self._keepers[number]):
+            # Before its first reset, a game may lack some of what it would save.
+            with nullcontext() if number in self._before else suppress(MarlError):
+                self._before[number] = None
+                self._before[number] = self._state_of(number)
+        with blaming("the environment's reset"):
+            for row, game in enumerate(self._each(games)):
+                self._keep(arrays, row, game.reset(int(seeds[row])), game.figures())
+        return arrays
+
+    def step(
+        self,
+        actions: Mapping[str, np.ndarray],
+        playing: np.ndarray | None = None,
+        meanwhile: Callable[[], None] = nothing,
+    ) -> Arrays:
+        meanwhile()
+        arrays = self._cleared(self.games)
+        rows = range(self.games) if playing is None else np.flatnonzero(playing).tolist()
+        with blaming("the environment's step"):
+            for row, game in zip(rows, self._each(rows), strict=True):
+                steps = game.step([actions[spec.name][row] for spec in self.specs])
+                self._keep(arrays, row, steps, game.figures())
+        return arrays
+
+    def positions(self) -> np.ndarray:
+        with blaming("the environment's positions"):
+            return np.concatenate([game.positions() for game in self._each(range(self.games))])
+
+    def edges(self) -> np.ndarray | None:
+        with blaming("the environment's edges"):
+            found = [game.edges() for game in self._each(range(self.games))]
+        graphs = [own + row * self._size for row, own in enumerate(found) if own is not None]
+        return np.concatenate(graphs, axis=1) if graphs else None
+
+    def states(self, games: np.ndarray) -> np.ndarray | None:
+        with blaming("the environment's state"):
+            found = [game.state() for game in self._each(games)]
+        return None if found[0] is None else read_states(found, len(games))
+
+    def survivors(self, games: np.ndarray) -> np.ndarray:
+        with blaming("the environment's survivors"):
+            return np.array([game.survivors() for game in self._each(games)])
+
+    def render(self, game: int) -> Any:
+        return self._games[game].render()
+
+    def snapshots(self) -> list[State | None]:
+        return [
+            {"before": self._before.get(number), "now": self._state_of(number)} if keeper else None
+            for number, keeper in enumerate(self._keepers)
+        ]
+
+    def restore(self, states: Sequence[Any]) -> None:
+        for keeper, state in zip(self._keepers, states, strict=True):
+            if keeper and state is not None:
+                with blaming("the environment's set_state"):
+                    keeper.set_state(from_plain(state))
+
+    def variables(self) -> dict[str, list[int]]:
+        found: dict[str, list[int]] = {}
+        for game, keeper in zip(self._games, self._keepers, strict=True):
+            for name, checksum in {} if keeper else unsaved_variables(game.env).items():
+                found.setdefault(name, []).append(checksum)
+        return found
+
+    def _state_of(self, game: int) -> Any:
+        with blaming("the environment's get_state"):
+            return to_plain(self._keepers[game].get_state())
+
+    def _each(self, numbers: Sequence[int] | np.ndarray) -> Iterator[Game]:
+        for number in numbers:
+            self._begin(int(number))
+            yield self._games[number]
+
+    def _cleared(self, games: int) -> Arrays:
+        """Arrays for that many games in which nobody is alive."""
+        self.metrics, self._buffers = {}, self._buffers or blank_arrays(self.specs, self.games)
+        return cleared(self._buffers, games)
+
+    def _keep(self, arrays: Arrays, row: int, steps: list[TimeStep], figures: Figures) -> None:
+        for own, step in zip(arrays.values(), steps, strict=True):
+            members = step.members
+            own["alive"][row][members], own["observation"][row][members] = True, step.observations
+            own["reward"][row][members] = step.rewards
+            own["terminated"][row][members] = step.terminated
+            own["truncated"][row][members] = step.truncated
+            own["shares_reward"][row] = step.shares_reward
+            if step.legal is not None:
+                own["legal"][row][members] = step.legal
+        for name, figure in figures.items():
+            if name not in self.metrics:
+                self.metrics[name] = np.zeros((len(own["alive"]), 2))
+            self.metrics[name][row] = figure
+
+
+def _keeper_of_state(env: Any) -> Any:
+    """The environment, or the one that it wraps, if that has `get_state` and `set_state`."""
+    for layer in (env, getattr(env, "unwrapped", None)):
+        if all(callable(getattr(layer, name, None)) for name in ("get_state", "set_state")):
+            return layer
+    return None

@@ -1,0 +1,62 @@
+"""A simulator's state as JSON values and arrays, which a checkpoint holds without pickle."""
+
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from marl.envs.spec.conversion import as_numbers
+from marl.errors import MarlError
+
+
+def to_plain(node: Any, path: str = "") -> Any:
+    """A copy in which each container and array is a pair of its kind and its contents."""
+    if isinstance(node, np.ndarray | np.generic) and node.dtype.kind in "biuf":
+        return ["array" if isinstance(node, np.ndarray) else "scalar", np.array(node)]
+    if node is None or isinstance(node, str | int | float):
+        return node
+    if isinstance(node, bytes):
+        return ["bytes", np.frombuffer(node, np.uint8)]
+    if isinstance(node, Mapping):
+        pairs = [[to_plain(k, path), to_plain(own, f"{path}[{k!r}]")] for k, own in node.items()]
+        return ["dict", pairs]
+    if isinstance(node, list | tuple):
+        kind = "list" if isinstance(node, list) else "tuple"
+        return [kind, [to_plain(own, f"{path}[{index}]") for index, own in enumerate(node)]]
+    if hasattr(node, "numpy") and (array := as_numbers(node)) is not None:
+        if hasattr(node, "detach"):
+            dtype = str(node.dtype).removeprefix("torch.")
+            return ["torch", [array.copy(), dtype, node.device.type]]
+        return ["tensorflow", array.copy()]
+    is_generator = isinstance(node, np.random.Generator)
+    raise MarlError(
+        f"the environment's get_state(){path} is a {type(node).__name__}, and a checkpoint holds "
+        "only dicts, lists, strings, numbers and arrays of numbers"
+        + "; return its bit_generator.state"
+        * is_generator
+    )
+
+
+def from_plain(node: Any) -> Any:
+    """What `to_plain` was given. A simulator that had tensors has imported their framework."""
+    match node:
+        case ["array", array]:
+            return array.copy()
+        case ["scalar", array]:
+            return array[()]
+        case ["bytes", array]:
+            return array.tobytes()
+        case ["dict", pairs]:
+            return {from_plain(key): from_plain(own) for key, own in pairs}
+        case ["list", children]:
+            return list(map(from_plain, children))
+        case ["tuple", children]:
+            return tuple(map(from_plain, children))
+        case ["torch", [array, dtype, device]]:
+            torch = sys.modules["torch"]
+            place = device if torch.cuda.is_available() else "cpu"
+            return torch.from_numpy(array.copy()).to(place, getattr(torch, dtype))
+        case ["tensorflow", array]:
+            return sys.modules["tensorflow"].constant(array)
+    return node

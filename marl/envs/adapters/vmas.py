@@ -1,0 +1,177 @@
+"""VMAS, the vectorised physics simulator, as a BatchedEnv. It needs torch on either backend."""
+
+import importlib.util
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from marl.config.built_ins import VMAS_LONGER_STEPS, VMAS_STEPS
+from marl.envs.spec.batched import BatchedEnv, Team
+from marl.envs.spec.conversion import as_numbers
+from marl.envs.spec.teams import stem
+from marl.errors import MarlError, blaming, suggest
+from marl.system.imports import import_extra
+from marl.system.trust import import_part, require_trusted_file
+
+OWN_SETTINGS = ("num_envs", "seed", "wrapper", "dict_spaces", "terminated_truncated")
+
+
+def is_scenario(found: Any) -> bool:
+    """Whether it is a subclass of VMAS's `BaseScenario`. VMAS need not be installed."""
+    bases = found.__mro__ if isinstance(found, type) else ()
+    return any(base.__module__ == "vmas.simulator.scenario" for base in bases)
+
+
+def find_scenario(name: str) -> Any:
+    """The class that FILE.py or module:Class names, or else the name of one of VMAS's scenarios."""
+    if name.endswith(".py"):
+        require_trusted_file(path := Path(name).expanduser(), name, "env.id")
+        if not path.is_file():
+            raise MarlError(f"env.id: there is no file {name}; VMAS's own scenarios need no '.py'")
+        spec: Any = importlib.util.spec_from_file_location(path.stem, path)
+        with blaming(f"env.id: {name}"):
+            spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+        found = getattr(module, "Scenario", None)
+    elif ":" in name:
+        found = import_part(name, "env.id", is_scenario)
+    else:
+        return name
+    if not is_scenario(found):
+        raise MarlError(f"env.id: {name} must give `Scenario`, a subclass of VMAS's BaseScenario")
+    return found
+
+
+class Vmas(BatchedEnv):
+    """A scenario, by name or as a class, in that many worlds. `settings` go to `vmas.make_env`.
+
+    Agents whose names have one stem and whose spaces are the same make a team.
+    """
+
+    def __init__(self, scenario: str | type, /, games: int, **settings: Any) -> None:
+        vmas, self._torch = import_extra("vmas", "vmas"), import_extra("torch", "vmas")
+        known = [*vmas.scenarios, *vmas.mpe_scenarios, *vmas.debug_scenarios]
+        if isinstance(scenario, str) and scenario not in known:
+            raise MarlError(
+                f"env.id: VMAS has no scenario '{scenario}': {suggest(scenario, known)}"
+            )
+        for key in settings.keys() & set(OWN_SETTINGS):
+            raise MarlError(f"env.kwargs cannot set VMAS's {key}; see env.games and seed")
+        settings = {"max_steps": VMAS_LONGER_STEPS.get(str(scenario), VMAS_STEPS)} | settings
+        self._generators = vmas.simulator.environment.Environment.vmas_random_state
+        self._device = self._torch.device(settings.get("device", "cpu"))
+        with self._seeded(0):
+            self._env = env = vmas.make_env(
+                scenario if isinstance(scenario, str) else scenario(),
+                games,
+                terminated_truncated=True,
+                **settings,
+            )
+        self._members: dict[str, list[int]] = {}
+        kinds: dict[str, tuple[Any, Any]] = {}
+        for index, agent in enumerate(env.agents):
+            kind = _space(env.observation_space[index]), _space(env.action_space[index])
+            name, copies = stem(agent.name), 1
+            while kinds.setdefault(name, kind) != kind:
+                copies += 1
+                name = f"{stem(agent.name)}{copies}"
+            self._members.setdefault(name, []).append(index)
+        self.teams = {name: Team(len(own), *kinds[name]) for name, own in self._members.items()}
+        self._rng = np.random.default_rng(0)
+
+    def reset(self, games: np.ndarray, seeds: np.ndarray) -> dict[str, dict[str, Any]]:
+        env, self._rng = self._env, np.random.default_rng(seeds)
+        with self._seeded(int(self._rng.integers(2**32))):
+            if len(games) == env.num_envs:
+                return self._seen(env.reset(), games)
+            for game in np.asarray(games).tolist():
+                env.reset_at(game, return_observations=False)
+            (observations,) = env.get_from_scenario(True, False, False, False)
+        return self._seen(observations, games)
+
+    def step(self, actions: Mapping[str, np.ndarray]) -> dict[str, dict[str, Any]]:
+        orders = {
+            index: self._torch.tensor(actions[name][:, member], device=self._env.device)
+            for name, indices in self._members.items()
+            for member, index in enumerate(indices)
+        }
+        with self._seeded(int(self._rng.integers(2**32))):
+            observations, rewards, terminated, truncated, infos = self._env.step(
+                [orders[index] for index in range(len(orders))]
+            )
+        results = self._seen(observations, slice(None))
+        for name, indices in self._members.items():
+            results[name] |= {
+                "reward": _stacked([rewards[index] for index in indices], slice(None)),
+                "terminated": terminated.reshape(-1),
+                "truncated": truncated.reshape(-1),
+                "info": _figures([infos[index] for index in indices], self._env.num_envs),
+            }
+        return results
+
+    def render(self, game: int) -> Any:
+        return self._env.render(mode="rgb_array", env_index=game)
+
+    def close(self) -> None:
+        if self._env.viewer:
+            self._env.viewer.close()
+
+    @contextmanager
+    def _seeded(self, seed: int) -> Iterator[None]:
+        """Seed the generators that all of a process's VMAS environments share.
+
+        VMAS's own `seed` would also reseed the caller's generators on every GPU, for good.
+        """
+        torch, gpus = self._torch, [self._device] if self._device.type == "cuda" else []
+        self._generators[:] = (
+            torch.Generator().manual_seed(seed).get_state(),
+            np.random.RandomState(seed).get_state(),
+            random.Random(seed).getstate(),
+        )
+        with torch.random.fork_rng(gpus, enabled=bool(gpus)):
+            for gpu in gpus:
+                torch.cuda.set_rng_state(torch.Generator(gpu).manual_seed(seed).get_state(), gpu)
+            yield
+
+    def _seen(self, observations: Sequence[Any], games: Any) -> dict[str, dict[str, Any]]:
+        return {
+            name: {
+                "observation": _stacked([observations[index] for index in indices], games),
+                "position": _stacked([self._env.agents[i].state.pos for i in indices], games),
+            }
+            for name, indices in self._members.items()
+        }
+
+
+def _stacked(each: Sequence[Any], games: Any) -> Any:
+    """Each agent's tensor of [worlds, ...], or dict of them, as [games, agents, ...]."""
+    if isinstance(each[0], Mapping):
+        return {key: _stacked([own[key] for own in each], games) for key in each[0]}
+    return np.stack([own.detach().cpu().numpy()[games] for own in each], axis=1)
+
+
+def _figures(infos: Sequence[Mapping[str, Any]], games: int) -> dict[str, np.ndarray]:
+    """The entries in which every teammate has one number for each world."""
+    figures = {}
+    for key in infos[0]:
+        arrays = [as_numbers(info.get(key)) for info in infos]
+        columns = [own.ravel() for own in arrays if own is not None and own.size == games]
+        if len(columns) == len(infos):
+            figures[key] = np.stack(columns, axis=1)
+    return figures
+
+
+def _space(old: Any) -> spaces.Space[Any]:
+    """Gymnasium's form of one of the old gym's spaces, which VMAS still uses."""
+    match type(old).__name__:
+        case "Dict":
+            return spaces.Dict({key: _space(own) for key, own in old.items()})
+        case "Discrete":
+            return spaces.Discrete(old.n)
+        case "MultiDiscrete":
+            return spaces.MultiDiscrete(old.nvec)
+    return spaces.Box(old.low.astype(np.float32), old.high.astype(np.float32))

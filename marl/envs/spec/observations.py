@@ -1,0 +1,172 @@
+"""Observations as flat rows: how they are read, kept, and handed to a network.
+
+A spec is plain data, so a saved policy reads observations without the environment's code.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from enum import Enum
+from functools import cached_property
+from itertools import accumulate
+from typing import Any, Self
+
+import numpy as np
+
+from marl.core.batches import CodedRows, SparseRows
+from marl.core.specs import Shape
+from marl.envs.spec.conversion import cast
+from marl.errors import MarlError
+
+INNER_KEY = "observation"  # beside a mask; many environments declare the space of this alone
+
+
+def plain_key(key: Any) -> Any:
+    """A dict's key in a form that comes back the same from JSON."""
+    if isinstance(key, Enum):
+        return plain_key(key.value)
+    if isinstance(key, tuple | list):
+        return tuple(map(plain_key, key))
+    if isinstance(key, np.generic):
+        return plain_key(key.item())
+    if isinstance(key, bytes):
+        return key.decode()
+    return key if isinstance(key, str | int | float | None) else str(key)
+
+
+def own_key(branch: Any, key: Any) -> Any:
+    """The key of that dict which a spec's plain key stands for."""
+    if isinstance(branch, Mapping) and key not in branch:
+        return next((other for other in branch if plain_key(other) == key), key)
+    return key
+
+
+def leaf_name(path: Sequence[Any]) -> str:
+    """What a message calls that part of an observation."""
+    return "observation" + "".join(f"[{key!r}]" for key in path)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Part:
+    """One leaf of an observation space."""
+
+    path: tuple[Any, ...]
+    shape: Shape
+    categories: Shape = ()  # for discrete leaves, which become one-hot
+    starts: Shape = ()
+    scale: float = 1.0  # applied as it is read, to pixels that the view's scale does not cover
+    channels_first: bool = False  # `shape` is then [channels, height, width], and is kept turned
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "path", plain_key(self.path))
+
+    @property
+    def size(self) -> int:
+        return sum(self.categories) or math.prod(self.shape)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ObservationSpec:
+    """An observation is one flat row: a view, which may be an image, and then features."""
+
+    view_shape: Shape
+    features: int = 0
+    dtype: str = "float32"
+    scale: float = 1.0  # applied to the view on its way into a network
+    parts: tuple[Part, ...] = ()
+    # Whether what does not fit the parts is refused. A run saved without it learnt from such
+    # observations forced to fit, and so must go on seeing them that way.
+    strict: bool = False
+
+    @cached_property
+    def view_size(self) -> int:
+        return math.prod(self.view_shape)
+
+    @property
+    def width(self) -> int:
+        """The numbers in a decoded row."""
+        return self.view_size + self.features
+
+    @cached_property
+    def images(self) -> int:
+        """How many of the first parts make up the view's channels."""
+        ends = accumulate(part.size for part in self.parts)
+        return sum(end <= self.view_size for end in ends) if len(self.view_shape) == 3 else 0
+
+    @property
+    def leaves(self) -> tuple[Part, ...]:
+        """The arrays that make up one observation, as the environment gives it."""
+        return self.parts
+
+    @cached_property
+    def plain_part(self) -> Part | None:
+        """The one leaf, if it is stored just as the environment gives it."""
+        is_plain = [not (p.categories or p.channels_first) and p.scale == 1 for p in self.parts]
+        return self.parts[0] if is_plain == [True] else None
+
+    def encode(self, agents: Sequence[Any], leaves: Sequence[np.ndarray]) -> np.ndarray:
+        """The agents' stored rows, from each leaf as [agents, size]. Errors name an agent."""
+        rows = self._join(agents, leaves)
+        if rows.dtype.kind == "f" and not (finite := np.isfinite(rows)).all():
+            culprit = agents[finite.all(axis=1).argmin()]
+            raise MarlError(f"the observation of {culprit} holds NaN or infinity")
+        return rows
+
+    def blank(self, rows: int) -> np.ndarray:
+        """Zeroed storage for that many observations."""
+        return np.zeros((rows, self.width), self.dtype)
+
+    def decode(self, stored: np.ndarray) -> np.ndarray:
+        """Flat float32 rows. Leading axes are kept."""
+        rows = stored.astype(np.float32, copy=self.scale != 1)
+        if self.scale != 1:
+            rows[..., : self.view_size] *= self.scale
+        return rows
+
+    def compact(self, stored: np.ndarray, fixed: bool) -> SparseRows | CodedRows | None:
+        """The same rows in fewer bytes, if they are kept so. `fixed` asks for a constant size."""
+        return None
+
+    def unflatten(self, rows: np.ndarray) -> dict[str, np.ndarray]:
+        """Decoded rows in the space's own shape. Of several parts, those beside a view are flat."""
+        is_array = len(self.parts) == 1 and not self.parts[0].categories
+        shape = self.parts[0].shape if is_array else self.view_shape
+        is_turned = any(part.channels_first for part in self.parts[: self.images])
+        shape = self.view_shape if is_turned else shape
+        image = rows[..., : self.view_size].reshape(*rows.shape[:-1], *shape)
+        view = {"observation": np.moveaxis(image, -1, -3) if is_turned else image}
+        return view | {"features": rows[..., self.view_size :]} if self.features else view
+
+    def meaning(self) -> Self:
+        """Equal for two specs that give a network the same inputs."""
+        return replace(self, strict=False)
+
+    def _join(self, agents: Sequence[Any], leaves: Sequence[np.ndarray]) -> np.ndarray:
+        pairs = zip(self.parts, leaves, strict=True)
+        columns = [_encode_part(self, part, agents, values) for part, values in pairs]
+        if (count := self.images) > 1:
+            shape = (len(agents), *self.view_shape[:2], -1)
+            planes = [image.reshape(shape) for image in columns[:count]]
+            columns[:count] = [np.concatenate(planes, axis=3).reshape(len(agents), -1)]
+        return columns[0] if len(columns) == 1 else np.concatenate(columns, axis=1)
+
+
+def _encode_part(
+    spec: ObservationSpec, part: Part, agents: Sequence[Any], values: np.ndarray
+) -> np.ndarray:
+    what = leaf_name(part.path)
+    if part.channels_first:
+        values = np.moveaxis(values.reshape(-1, *part.shape), 1, -1).reshape(len(agents), -1)
+    if not part.categories:
+        values = cast(agents, values, spec.dtype, what, spec.strict)
+        return values if part.scale == 1 else values * np.float32(part.scale)
+    one_hots = []
+    for column, count, start in zip(values.T, part.categories, part.starts, strict=True):
+        one_hots.append(column[:, None] == np.arange(start, start + count))
+        if not (is_known := one_hots[-1].any(axis=1)).all():
+            row = is_known.argmin()
+            raise MarlError(
+                f"the {what} of {agents[row]} holds {column[row]}, "
+                f"and its space has the whole numbers from {start} to {start + count - 1}"
+            )
+    return np.concatenate(one_hots, axis=1, dtype=spec.dtype)

@@ -1,0 +1,1 @@
+"""Stepping games in worker processes, and deciding whether that is faster."""

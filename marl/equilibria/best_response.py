@@ -1,0 +1,112 @@
+"""An agent that learns its best reply to a frozen crowd."""
+
+import math
+from dataclasses import replace
+from typing import ClassVar
+
+import numpy as np
+from pydantic import PrivateAttr
+
+from marl.agents.agent_spec import plan_agent
+from marl.agents.policy import NetworkPolicy
+from marl.callbacks import Callback
+from marl.config.built_ins import REPLY
+from marl.config.loading import load_config
+from marl.config.schema import Config
+from marl.core.interfaces import Backend
+from marl.envs.spec.teams import Numbered, Outcome, TeamSpec, TeamView
+from marl.learners.group import LearnerGroup
+from marl.learners.inline import Inline
+from marl.mean_fields import Crowd, MeanField
+from marl.registry import Parts
+
+NAME = "reply"
+
+
+class Hints(MeanField):
+    """Hands a network what has been worked out for its agents already."""
+
+    in_raw_units: ClassVar[bool] = True
+    _rows: np.ndarray = PrivateAttr()
+
+    def show(self, rows: np.ndarray) -> None:
+        self._rows = rows
+
+    def estimate(self, crowd: Crowd) -> np.ndarray:
+        return self._rows
+
+
+class Reply:
+    """It learns for `steps`, as `agents` agents in each of `games` games, and then plays.
+
+    It knows what the frozen policy knows, and the time, and what that policy would do in its place.
+    So it can soon do as well, and is left to find where it can do better.
+    """
+
+    def __init__(
+        self,
+        frozen: NetworkPolicy,
+        team: TeamSpec,
+        trained: Config,
+        backend: Backend,
+        games: int,
+        agents: int,
+        steps: int,
+        rng: np.random.Generator,
+    ) -> None:
+        self._frozen, self._hints, self._rng = frozen, Hints(), rng
+        network = frozen.spec.network
+        self._columns = network.estimator_inputs or {
+            name: shape for name, shape in network.inputs.items() if name == "mean_action"
+        }
+        width = sum(map(math.prod, self._columns.values())) + team.actions + 2
+        self._hints.show(np.zeros((agents, width)))
+
+        senses = trained.network.model_dump(include={"encoder", "conv_channels"})
+        config = load_config(
+            algorithm=REPLY,
+            learner={"gamma": 1},
+            network=senses,
+            frames=trained.frames.model_dump(),
+            env={"games": games},
+            play={"temperature": 0},  # some best response is always deterministic
+            steps=steps,
+            backend=backend.name,
+        )
+        config, parts = Parts.for_new(config, {})
+        algorithm = parts.algorithm(config.algorithm, config.options)
+        learners = replace(team, agents=Numbered(NAME, agents))
+        plan = plan_agent(config, [learners], 0, 1, algorithm, self._hints, (), lambda: None)
+        model = backend.model(plan.model, rng, parts.model_code(plan.model, config, backend.name))
+        self._agent = plan.agent(config, [model], rng)
+        self._group = LearnerGroup(Inline(config, parts, backend, Callback()), config.learner)
+        self._group.add(NAME, model, self._agent.experiences[0].report)
+        self.steps = 0
+
+    def look(self, view: TeamView, rows: np.ndarray) -> list[np.ndarray]:
+        """The frozen policy's mean field for those rows of its view, before it has acted."""
+        frame = self._frozen.frame(view, self._rng)
+        return [frame[name][rows].reshape(len(rows), -1) for name in self._columns]
+
+    def act(
+        self,
+        view: TeamView,
+        seen: list[np.ndarray],
+        usual: np.ndarray,
+        times: np.ndarray,
+        learns: bool,
+    ) -> np.ndarray:
+        """`seen` is from `look`, and `usual` the actions that the frozen policy drew."""
+        space = view.team.action_space
+        usual = usual if space.kind == "Box" else space.vectors(usual)
+        self._hints.show(np.column_stack([*seen, usual, np.log1p(times), times / 100]))
+        return (self._agent if learns else self._agent.policy).act(view, self._rng)
+
+    def learn(self, view: TeamView, outcome: Outcome, ended: np.ndarray) -> None:
+        """Only the episode's return counts, so `ended` includes those whom a time limit stopped."""
+        nobody = view.take(np.zeros(0, np.int64))
+        self._agent.observe(replace(outcome, terminated=ended, truncated=nobody), self._rng)
+        self.steps += len(view)
+        for batch, keys in self._agent.experiences[0].batches(self.steps):
+            self._group.update(NAME, batch, keys, self.steps)
+        self._group.dispatch()

@@ -1,0 +1,57 @@
+"""The plain mean and the built-in draw in torch. They take the same random numbers as numpy's."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from marl.algorithms.exploration import Exploration, explored
+from marl.config.schema import MeanActionConfig
+from marl.envs.spec.teams import NO_ACTION, TeamView
+from marl.mean_fields.base import Mean
+from marl.mean_fields.running import RunningEstimator
+from marl.on_device.arrays import DeviceArray, upload
+
+
+class DeviceMean(RunningEstimator):
+    """The mean of the latest one-hot actions of an agent's living teammates."""
+
+    def __init__(self, settings: MeanActionConfig, device: torch.device) -> None:
+        super().__init__(Mean(), settings)
+        self._device = device
+
+    def estimate(self, view: TeamView, rng: np.random.Generator) -> dict[str, Any]:
+        scene, device = view.scene, self._device
+        teams, width = len(scene.action_counts), max(scene.action_counts) + 1
+        both = np.stack([scene.games * teams + scene.teams, scene.actions - NO_ACTION])
+        everyone = upload(both, device)
+        counts = torch.zeros((int(scene.games.max()) + 1) * teams * width, device=device)
+        ones = torch.ones(len(scene.games), device=device)
+        counts.index_add_(0, everyone[0] * width + everyone[1], ones)
+        groups, actions = everyone[:, upload(view.rows, device)]
+        own = actions[:, None] == torch.arange(width, device=device)
+        others = counts.view(-1, width)[groups] - own.float()
+        sums = others[:, 1 : 1 + view.team.actions]  # the first counts those who are yet to act
+        return {"mean_action": DeviceArray(sums / sums.sum(1, keepdim=True).clamp(min=1))}
+
+
+def choose(
+    scores: Tensor, legal: np.ndarray | None, exploration: Exploration, rng: np.random.Generator
+) -> np.ndarray:
+    """An action for each row of scores. Only the actions come to the host."""
+    device, (temperature, epsilon, _, noise) = scores.device, exploration
+    if noise is not None:
+        scores = scores + upload(noise, device)
+    if legal is not None and not legal.all():
+        scores = torch.where(upload(legal, device), scores, -torch.inf)
+    if temperature > 0:
+        odds = torch.exp((scores - scores.amax(1, keepdim=True)) / temperature)
+        # A GPU adds in any order, which in float32 could give an illegal action a sliver.
+        running = odds.double().cumsum(1)
+        thresholds = upload(rng.random(len(scores)), device) * running[:, -1]
+        actions = (running <= thresholds[:, None]).sum(1)
+    else:
+        actions = scores.argmax(1)
+    allowed = np.broadcast_to(True, scores.shape) if legal is None else legal
+    return explored(actions.cpu().numpy(), allowed.__getitem__, epsilon, rng)

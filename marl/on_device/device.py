@@ -1,0 +1,116 @@
+"""Decides which of a team's parts can live on the device, and stands in for numpy in those."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from marl.agents.device import HOST, Home
+from marl.agents.policy_spec import PolicySpec
+from marl.algorithms import Algorithm, Experience, ExperienceSpec, Exploration
+from marl.algorithms.replay import Replay
+from marl.core.batches import Batch
+from marl.core.specs import unflatten
+from marl.mean_fields.base import Mean, MeanField
+from marl.mean_fields.running import RunningEstimator
+from marl.on_device.acting import DeviceMean, choose
+from marl.on_device.arrays import DeviceArray
+from marl.on_device.replay import DeviceReplay
+
+REPLAY_SHARE = 0.5  # of a GPU's free memory, the rest being for networks and batches
+
+
+class DeviceHome(Home):
+    is_on_device = True
+
+    def __init__(self, device: torch.device) -> None:
+        self._device, self._granted = device, 0  # the bytes of the replays settled so far
+
+    def settle(
+        self, spec: PolicySpec, experience: ExperienceSpec, mean_field: MeanField | None
+    ) -> tuple[Home, str]:
+        if obstacle := self._obstacle(spec, experience):
+            return HOST, f"replay, any mean field and the draw use numpy, since {obstacle}"
+        parts = {"replay": True, "the draw": _has_built_in_draw(experience.algorithm)}
+        if mean_field is not None:
+            parts["the mean field"] = _has_plain_mean(spec, mean_field)
+        if experience.replay.prioritized:
+            parts["priorities"] = False
+        here, there = ([name for name in parts if parts[name] == side] for side in (True, False))
+        rest = f"; in numpy: {', '.join(there)}" * bool(there)
+        return self, f"on {self._device}: {', '.join(here)}{rest}"
+
+    def _obstacle(self, spec: PolicySpec, experience: ExperienceSpec) -> str | None:
+        kind = experience.algorithm.experience
+        if kind is not Replay:
+            return f"it learns from {kind.__name__}"
+        if spec.network.action_space.kind != "Discrete":
+            return f"its actions are a {spec.network.action_space.kind}"
+        if spec.network.gru_units or spec.frames.count > 1:
+            return "it reads several frames"
+        if self._device.type == "cuda":
+            free = torch.cuda.mem_get_info(self._device)[0]
+            needed = self._granted + sum(Replay.memory(experience).values())
+            if needed > REPLAY_SHARE * free:
+                return "replay would take over half of the GPU's free memory"
+            self._granted = needed
+        return None
+
+    def experience(self, algorithm: Algorithm) -> type[Experience]:
+        return DeviceReplay
+
+    def estimator(self, spec: PolicySpec, mean_field: MeanField) -> RunningEstimator:
+        if spec.mean_action and _has_plain_mean(spec, mean_field):
+            return DeviceMean(spec.mean_action, self._device)
+        return super().estimator(spec, mean_field)
+
+    def keep(self, rows: Any) -> Any:
+        return DeviceArray.of(rows, self._device)
+
+    def share(self, given: Any, dtype: str) -> Any:
+        return DeviceArray.sharing(given, dtype, self._device)
+
+    def blank(self, rows: int, width: int) -> Any:
+        return DeviceArray.zeros((rows, width), np.float32, self._device)
+
+    def predict(self, network: Any, inputs: Batch) -> dict[str, Any]:
+        return {name: DeviceArray(x.float()) for name, x in network.evaluate(inputs).items()}
+
+    def is_finite(self, rows: Any) -> bool:
+        return bool(rows.tensor.isfinite().all())
+
+    def choose(
+        self,
+        algorithm: Algorithm,
+        outputs: dict[str, Any],
+        legal: np.ndarray | None,
+        exploration: Exploration,
+        rng: np.random.Generator,
+    ) -> np.ndarray:
+        if _has_built_in_draw(algorithm):
+            scores: Any = algorithm.scores(outputs, exploration.scale)
+            return choose(scores.tensor, legal, exploration, rng)
+        on_host = {name: np.asarray(x) for name, x in outputs.items()}
+        return super().choose(algorithm, on_host, legal, exploration, rng)
+
+    def weights(self, model: Any) -> dict[str, Any]:
+        weights: dict[str, Any] = {}
+        for prefix, network in model.parts.items():
+            if network.module:
+                own = network.get_weights()
+            else:
+                own = unflatten(network.shapes, network.vector.clone())
+                own = {name: DeviceArray(x) for name, x in own.items()}
+            weights |= {prefix + name: x for name, x in own.items()}
+        return weights
+
+
+def _has_built_in_draw(algorithm: Algorithm) -> bool:
+    kind = type(algorithm)
+    return all(getattr(kind, n) is getattr(Algorithm, n) for n in ("act", "scores", "values"))
+
+
+def _has_plain_mean(spec: PolicySpec, mean_field: MeanField) -> bool:
+    own = spec.mean_action
+    is_of_team = own is not None and own.neighbourhood == "team" and not own.all_teams
+    return is_of_team and type(mean_field) is Mean

@@ -1,0 +1,124 @@
+"""Scores a run while it trains, and keeps its best policy."""
+
+import warnings
+from functools import partial
+
+import numpy as np
+
+from marl.agents.scripted import is_script
+from marl.config.loading import without_secrets
+from marl.config.schema import Config
+from marl.core.interfaces import State
+from marl.core.metrics import EXPLOITABILITY, SCORE, SIGNS, direction_of
+from marl.envs.adapters.lookup import Factory
+from marl.envs.spec.simulator import CheckedEnv
+from marl.equilibria.api import measure
+from marl.equilibria.exact import NotExactError
+from marl.errors import MarlError
+from marl.evaluation.contestants import Contestant, LiveRun, TrainedContestant
+from marl.evaluation.matches import Cast, Evaluator
+from marl.evaluation.scores import duel
+from marl.runs.folder import RunFolder, is_champion
+from marl.runs.metrics import Line, read_metrics
+
+BEST = "best"
+
+
+def has_lost_opponent(config: Config, state: State | None) -> bool:
+    """Whether a resumed run's opponent is gone, with no copy, as before format 3."""
+    against = config.evaluation.against
+    is_at_hand = is_script(against) or is_champion(against) or RunFolder(against).path.exists()
+    return bool(state and not is_at_hand and "opponent" not in state)
+
+
+class PeriodicEvaluation:
+    """It has games and random numbers of its own, so it changes nothing in training.
+
+    `state` is the checkpoint that the run resumes from, and `worker` any process to play in.
+    """
+
+    def __init__(
+        self, run: LiveRun, factory: Factory | None, worker: CheckedEnv | None, state: State | None
+    ) -> None:
+        self._run, self._period = run, run.config.evaluation.steps or run.config.steps
+        self._evaluator = partial(Evaluator, run, 0, factory, worker=worker)
+        steps = state["steps"] if state else 0
+        lines = [n for n in read_metrics(run.folder.path) if SCORE in n and n["steps"] <= steps]
+        self._last = lines[-1]["steps"] if lines else 0
+        self._earlier = lines
+        algorithm = run.parts.algorithm(run.config.algorithm, run.config.options)
+        self._seeks_equilibrium = not algorithm.experience.is_joint
+        against, kept = run.config.evaluation.against, (state or {}).get("opponent")
+        if kept and kept["name"] == against:
+            self._opponent: Contestant = TrainedContestant.from_state(kept, run)
+        else:
+            self._opponent = run.contestant(against)
+        self._check()
+
+    def _check(self) -> None:
+        """Refuse an opponent who cannot play, before any training is at stake."""
+        with self._evaluator() as evaluator:
+            cast = self._cast(evaluator, is_duel=evaluator.is_mirrored)
+            if self._opponent not in cast.values() and self._opponent.name.lower() != "random":
+                raise MarlError("every team learns, so evaluation.against would play none")
+            evaluator.seat(cast, 1)
+
+    def _cast(self, evaluator: Evaluator, is_duel: bool = False) -> Cast:
+        """The opponent has the teams that the run has not learned, and in a duel meets them all."""
+        ours = self._run.own_contestant()
+        return {
+            t.name: ours if ours.plays(t) and not is_duel else self._opponent
+            for t in evaluator.teams
+        }
+
+    def get_state(self) -> State:
+        """A copy of a trained opponent, so that resuming does not need its folder."""
+        opponent = self._opponent
+        return {"opponent": opponent.to_state()} if isinstance(opponent, TrainedContestant) else {}
+
+    def is_due(self, steps: int) -> bool:
+        return steps // self._period > self._last // self._period or steps >= self._run.config.steps
+
+    def evaluate(self, steps: int, result: State) -> Line:
+        self._run.show(result)
+        with self._evaluator() as evaluator:
+            figures = self._play(evaluator) | evaluator.infos.take()
+            figures |= self._exploitability(evaluator)
+        self._last = steps
+        line = {f"evaluation/{name}": value for name, value in figures.items()}
+        metric = EXPLOITABILITY if EXPLOITABILITY in line and self._seeks_equilibrium else SCORE
+        sign = SIGNS[direction_of(metric)]
+        if all(sign * line[metric] > sign * own[metric] for own in self._earlier if metric in own):
+            best = RunFolder(self._run.folder.path / BEST)
+            best.write_format()
+            best.write_config(without_secrets(self._run.config))
+            best.checkpoints.save(steps, {"result": result}, keep=1)
+        self._earlier.append(line)
+        return line
+
+    def _exploitability(self, evaluator: Evaluator) -> Line:
+        """The exact figure costs next to nothing, and a learned one must be asked for."""
+        steps = self._run.config.evaluation.reply_steps
+        try:
+            found = measure(self._run, evaluator, None, "auto" if steps else "exact", steps or 0)
+        except NotExactError as error:
+            if evaluator.model:
+                warnings.warn(f"{error}; evaluation.reply_steps would learn it", stacklevel=1)
+            return {}
+        name = "exploitability" if found["method"] == "exact" else "exploitability_lower_bound"
+        return {name: found["exploitability"]}
+
+    def _play(self, evaluator: Evaluator) -> Line:
+        ours, games = self._run.own_contestant(), self._run.config.evaluation.games
+        if evaluator.is_mirrored:
+            record = duel(evaluator, ours, self._opponent, games)
+            lead = record["own_survivors"] - record["enemy_survivors"]
+            return {"score": lead, "win_rate": record["win_rate"]}
+        cast = self._cast(evaluator)
+        episodes = evaluator.play(cast, games)
+        returns = {
+            f"return/{name}": float(np.mean([episode.returns[name] for episode in episodes]))
+            for name in cast
+            if cast[name] is ours
+        }
+        return {"score": sum(returns.values()), **returns}

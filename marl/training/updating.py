@@ -1,0 +1,91 @@
+"""Chooses whether a run's updates are made in this process or in a second one."""
+
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import ExitStack, closing
+
+from marl.agents.device import Home
+from marl.callbacks import Dispatcher
+from marl.config.schema import Config
+from marl.core.backends import backend_function, worker_variables
+from marl.core.capture import is_capturable
+from marl.core.interfaces import Backend, Model
+from marl.learners.inline import Inline
+from marl.learners.messages import Executor
+from marl.learners.remote import Remote, spawn, warn_of_no_overlap
+from marl.process import owns_process
+from marl.registry import Parts, own_parts
+from marl.system.launch import detect_launch
+from marl.system.machine import usable_cores
+from marl.system.worker import Worker
+
+
+def overlaps(config: Config, callbacks: Dispatcher) -> bool:
+    """Whether updates may be made while the games step."""
+    # Such a callback must run just before the update, and replicas must update in step.
+    is_free = not (callbacks.overrides("on_update_start") or detect_launch())
+    return config.overlap and config.replicas == 1 and is_free
+
+
+def wants_process(config: Config, callbacks: Dispatcher) -> bool:
+    """Whether updates on the CPU go to a second process."""
+    has_spare_core = os.name == "posix" and usable_cores() > 1 and config.threads == 1
+    return overlaps(config, callbacks) and has_spare_core and config.on_device is not True
+
+
+class Updating:
+    """Starts a second process early if a core is spare, and makes the run's executor.
+
+    `needed` names the kinds of part that an update uses, which that process must be able to import.
+    """
+
+    def __init__(
+        self,
+        config: Config,
+        device: str,
+        parts: Parts,
+        needed: tuple[str, ...],
+        callbacks: Dispatcher,
+        stack: ExitStack,
+    ) -> None:
+        self._config, self._parts = config, parts
+        self._was_loaded = config.backend == "tensorflow" and "tensorflow" in sys.modules
+        self._callbacks, self._stack = callbacks, stack
+        self._wants_worker = wants_process(config, callbacks)
+        self._stranded = parts.unsendable(config, needed)
+        self._is_built_in = not own_parts(config, needed)
+        is_sure = self._wants_worker and device == "cpu" and self._is_built_in
+        self._worker = self._spawn() if is_sure else None
+
+    def executor(self, backend: Backend, home: Home, models: Sequence[Model]) -> Executor:
+        """The executor for learners of those models.
+
+        Code that is not marked as `capturable` may read what a callback or the caller changes. So
+        its updates are made here and at once.
+        """
+        config, callbacks, worker = self._config, self._callbacks, self._worker
+        loss = self._parts.loss(config.algorithm, config.options, config.learner, backend.name)
+        is_marked = is_capturable(loss) and all(model.capturable for model in models)
+        defers = is_marked and overlaps(config, callbacks)
+        inline = Inline(config, self._parts, backend, callbacks, defers, home)
+        wants_worker = is_marked and self._wants_worker and backend.cluster.is_on_cpu
+        if wants_worker and self._stranded:
+            why = f"it cannot import {self._stranded[0]}, as it could from a module of its own"
+            warn_of_no_overlap(why)
+        if not wants_worker or self._stranded:
+            return inline
+        if worker and worker.variables != worker_variables(backend.name):
+            worker.close()  # it was started on a wrong guess
+            worker = None
+        worker = worker or self._spawn()
+        worker.receive()
+        # A program may have changed TensorFlow's variables after it had read them.
+        is_alike = self._is_built_in and (owns_process() or not self._was_loaded)
+        witness = None if is_alike else inline
+        return Remote(
+            worker, backend_function(backend.name, "tensors:sparse_form"), callbacks, witness
+        )
+
+    def _spawn(self) -> Worker:
+        return self._stack.enter_context(closing(spawn(self._config)))
