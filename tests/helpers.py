@@ -67,7 +67,7 @@ def small_battle(*overrides, **settings):
 
 
 def toy(name, *overrides, **settings):
-    """A small config for one of tests/games.py."""
+    """A small config for a game in `tests.games`."""
     return marl.load_config(None, *SMALL, f"env.id=tests.games:{name}", *overrides, **settings)
 
 

@@ -1,0 +1,203 @@
+"""A result does not depend on the units of actions, observations or rewards."""
+
+import numpy as np
+import pytest
+from gymnasium.spaces import Box, Dict, Discrete
+
+import marl
+from marl.errors import MarlError
+from marl.runs.policies import SavedPolicies
+from tests.games import Toy
+from tests.helpers import ROOT, assert_same_weights, ppo, toy, weights_of
+from tests.odd_games import Showing, pixels
+from tests.onnx.test_export import Exported, Spaces, assert_same_values
+from tests.own_parts import torch_linear
+
+
+class Cued(Toy):
+    """A cue asks for the low end, the middle or the top of the action. A miss costs its size."""
+
+    def __init__(self, low=0, high=1, seen=1, paid=1):
+        super().__init__(agents=8)
+        self.space, self.seen, self.paid = Box(low, high, (1,), np.float64), seen, paid
+
+    def action_space(self, agent):
+        return self.space
+
+    def begin(self):
+        self.cues = dict(zip(self.agents, self.rng.integers(3, size=8) / 2, strict=True))
+
+    def observe(self, agent):
+        return np.float32([self.cues[agent], 1]) * self.seen
+
+    def reward(self, agent, actions):
+        share = (actions[agent] - self.space.low) / (self.space.high - self.space.low)
+        return -abs(share.item() - self.cues[agent]) * self.paid
+
+
+def cued(*overrides, **units):
+    fast = ("learner.learning_rate.start=0.01", "options.rollout_steps=150", "options.horizon=1")
+    return ppo(
+        "Toy",
+        *fast,
+        "learner.gamma=0.5",
+        *overrides,
+        env={"id": f"{__name__}:Cued", "kwargs": units},
+    )
+
+
+@pytest.mark.parametrize("estimator", ["mean", "types", "predicted", "attention"])
+def test_a_box_trains_to_the_same_weights_in_any_units(train, estimator):
+    first, *others = (
+        weights_of(
+            train(cued(f"mean_action.estimator={estimator}", "steps=200", low=low, high=high))
+        )
+        for low, high in ((0, 1), (0, 4096), (64, 128))
+    )
+    for other in others:
+        assert_same_weights(first, other, 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("units", "own"),
+    [
+        ({"high": 5000}, None),
+        ({"high": 5000}, lambda crowd: crowd.mean()),
+        ({"seen": 1e-7, "paid": 1e-9}, None),
+        ({"seen": 1e9, "paid": 1e20}, None),
+    ],
+    ids=["actions", "own estimator", "tiny", "huge"],
+)
+def test_ppo_learns_in_any_units(train, units, own):
+    run = train(cued("steps=3000", "play.temperature=0", **units), mean_field=own)
+    (team,) = marl.evaluate(run, games=4, mean_field=own)["results"][0]["teams"].values()
+    assert team["return"] > team["opponent_return"] / 5
+
+
+def test_a_run_that_starts_from_an_old_one_keeps_only_the_units_of_its_weights(train):
+    old, game = ROOT / "tests/fixtures/release-2-final/box", "env.id=tests.release.own_code:Prices"
+    run = train(marl.load_config(game, "play.temperature=0", algorithm="mfppo", steps=1, init=old))
+    assert SavedPolicies.load(run).quirks == ("raw_actions",)
+    policies, seen = (
+        map(marl.load_policy, (old, run)),
+        {f"agent_{n}": np.zeros(2) for n in range(3)},
+    )
+    np.testing.assert_equal(*([own.act(seen) for _ in range(2)] for own in policies))
+
+
+@pytest.mark.parametrize("estimator", ["mean", "types", "predicted", "attention"])
+def test_an_export_takes_and_gives_a_boxs_own_whole_numbers(train, tmp_path, estimator):
+    env = Spaces(Box(-5, 5, (3,)), Box(100, 900, (2,), np.int16))
+    config = ppo("Toy", f"mean_action.estimator={estimator}", "steps=100", "play.temperature=0")
+    run = train(config, env=lambda: Spaces(env.seen, env.actions))
+    graph, policy, (seen, _) = Exported(run, tmp_path), marl.load_policy(run), env.reset(seed=1)
+    assert (graph.facts["actions"]["dtype"], graph.facts["play"]["output"]) == ("int16", "action")
+    latest, others = np.zeros((4, 2)), np.array([np.roll(np.arange(4), -n)[1:] for n in range(4)])
+    for step in range(2):
+        given = {
+            "observation": np.array(list(seen.values())),
+            "mean_action": np.float32(latest[others].mean(axis=1)),
+            "last_action": np.float32(latest),
+            "neighbours": np.pad(
+                others if step else 0 * others - 1, [(0, 0), (0, 13)], constant_values=-1
+            ),
+        }
+        latest = np.array(list(policy.act(seen).values()))
+        np.testing.assert_array_equal(
+            graph(**{n: given[n] for n in graph.inputs})["action"], latest
+        )
+
+
+class Jackpot(Toy):
+    """Agent 1 earns or sees one huge number, in its third episode."""
+
+    def __init__(self, earned=1.0, seen=1.0):
+        super().__init__()
+        self.earned, self.seen, self.episodes = earned, seen, 0
+
+    def begin(self):
+        self.episodes += 1
+
+    def is_due(self, agent):
+        return (agent, self.episodes, self.time) == ("agent_1", 3, 2)
+
+    def reward(self, agent, actions):
+        return self.earned if self.is_due(agent) else 1.0
+
+    def observe(self, agent):
+        return np.float32([0, self.seen if self.is_due(agent) else 1])
+
+
+@pytest.mark.parametrize(
+    ("config", "huge", "what"),
+    [
+        (toy("Toy"), {"earned": 1e38}, "reward"),
+        (toy("Toy", "learner.reward_scale=1e9"), {"earned": -1e12}, "reward"),
+        (ppo("Toy"), {"earned": 1e300}, "reward"),
+        (toy("Toy"), {"seen": 1e30}, "observation"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:the environment did not repeat")
+def test_what_float32_cannot_learn_from_is_refused_as_it_arrives(tmp_path, config, huge, what):
+    config = marl.load_config(config, checkpoint_seconds=0, steps=300)
+    with pytest.raises(MarlError, match=f"the {what} of agent_1 holds -?1e"):
+        marl.train(config, tmp_path / "run", env=lambda: Jackpot(**huge), progress=False)
+    with marl.Trainer.resume(
+        tmp_path / "run", env=Jackpot, progress=False, accept_changes=True
+    ) as trainer:
+        trainer.train(6)
+
+
+@pytest.mark.parametrize(
+    ("setting", "earned"), [("loss=huber", 1e30), ("rank_rewards=true", 1e300)]
+)
+def test_a_huge_reward_is_taken_where_it_does_no_harm(train, setting, earned):
+    run = train(toy("Toy", f"learner.{setting}", steps=400), env=lambda: Jackpot(earned))
+    assert all(np.isfinite(array).all() for array in weights_of(run).values())
+
+
+CONV = ("network.encoder=conv", "network.conv_channels=[2]", "steps=200")
+PLANES = np.arange(3 * 7 * 7, dtype=np.uint8).reshape(3, 7, 7)
+
+
+def test_an_image_with_its_channels_first_trains_as_the_turned_one(train):
+    def trained(first, turn):
+        seen = {"colour": turn(PLANES), "depth": turn(PLANES[:1]), "mood": 1}
+        space = Dict({n: pixels(*x.shape) if n != "mood" else Discrete(2) for n, x in seen.items()})
+        return weights_of(
+            train(
+                toy("Toy", *CONV, env={"channels_first": first}), env=lambda: Showing(space, seen)
+            )
+        )
+
+    weights = trained(True, np.asarray)
+    assert weights["agent/conv0/kernel"].shape == (3, 3, 4, 2)
+    assert_same_weights(weights, trained(None, lambda x: np.moveaxis(x, 0, -1)))
+
+
+def test_it_is_exported_and_given_to_a_module_in_its_own_layout(train, tmp_path):
+    space, given = pixels(3, 7, 7), []
+    run = train(toy("Toy", *CONV, "env.channels_first=true"), env=lambda: Spaces(space))
+    assert_same_values(run, Spaces(space), tmp_path)
+
+    def network(inputs, actions):
+        module = torch_linear(inputs, actions)
+        module.register_forward_pre_hook(lambda _, rows: given.append(rows[0]["observation"]))
+        return module
+
+    config = toy("Toy", "env.channels_first=true", steps=1)
+    train(config, env=lambda: Showing(space, PLANES), network=network)
+    np.testing.assert_allclose(given[-1][0], PLANES / 255, rtol=1e-6)
+
+
+def test_a_shape_that_looks_channels_first_is_refused_until_its_axes_are_given(train):
+    def trained(shape, *overrides):
+        config = toy("Toy", *CONV, *overrides, steps=1)
+        return train(config, env=lambda: Showing(pixels(*shape), np.zeros(shape, np.uint8)))
+
+    for shape in [(3, 7, 7), (4, 6, 9), (6, 9, 9)]:
+        with pytest.raises(MarlError, match=r"env\.channels_first=true"):
+            trained(shape)
+    trained((7, 7, 3)), trained((5, 5, 9)), trained((3, 7, 7), "env.channels_first=false")
+    with pytest.raises(MarlError, match="channels_first' has no effect"):
+        train(toy("Toy", "env.channels_first=true"))
