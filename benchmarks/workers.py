@@ -6,7 +6,8 @@ from itertools import product
 from typing import Any
 
 from benchmarks.turns import Run, rates
-from marl.envs import GaussianSqueeze
+from marl.envs import BatchedSqueeze
+from marl.envs.adapters.pettingzoo.parallel_api import BatchedAsParallel
 from marl.system.machine import usable_cores
 
 TURNS, GAMES_A_CORE = 30, 8
@@ -19,13 +20,11 @@ def spin(turns: int) -> float:
     return time.perf_counter() - began
 
 
-class Slow(GaussianSqueeze):
+class Slow(BatchedAsParallel):
     """Four agents. Each step does `turns` of work, or else keeps a core busy for `seconds`."""
 
-    independent_games = True
-
     def __init__(self, turns: int = 0, seconds: float = 0.0) -> None:
-        super().__init__(agents=4, mu=20, sigma=10)
+        super().__init__(BatchedSqueeze(1, agents=4, mu=20, sigma=10))
         self.turns, self.seconds = turns, seconds
 
     def step(self, actions: dict[str, Any]) -> Any:

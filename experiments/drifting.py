@@ -4,30 +4,33 @@ import numpy as np
 
 from experiments.shared import AT_THE_END, FRESH_SEED, Experiment, summary
 from marl.config.built_ins import ESTIMATORS
-from marl.envs import BeachBar, Congestion
+from marl.envs import BatchedBeachBar, BatchedCongestion
 from marl.envs.games.drifting import DriftingGame
 
 AGENT_STEPS = 50 * 50  # in an episode
 
 
 def play_the_equilibrium(env: DriftingGame, episodes: int = 200) -> str:
-    """Agents who are told where the spot last was, and each draw from the equilibrium."""
+    """Agents who are told where the spot last was, and each sample from the equilibrium."""
     rng, rewards, gains = np.random.default_rng(0), [], []
     for episode in range(episodes):
-        env.reset(seed=episode)
-        shares = np.ones(env.places) / env.places
-        while env.agents:
-            last, places = env.spot, rng.choice(env.places, len(env.agents), p=shares)
-            _, earned, *_, infos = env.step(dict(zip(env.agents, places, strict=True)))
+        env.reset(np.array([0]), np.array([episode]))
+        shares, free = np.ones(env.places) / env.places, env.teams["agent"].agents
+        for _ in range(env.max_cycles):
+            (last,), places = env.spot, rng.choice(env.places, (1, free + env.regulars), p=shares)
+            result = env.step({"agent": places[:, :free], "regular": places[:, free:]})["agent"]
             shares = env.equilibrium(last)[0]
-            rewards += [reward for name, reward in earned.items() if name.startswith("agent")]
-            gains += [infos["exploitability"]] if "exploitability" in infos else []
-    return f"reward {np.mean(rewards):.3f}, exploitability {np.mean(gains):.3f}"
+            rewards.append(result["reward"].mean())
+            gains.append(result["info"]["exploitability"][0])
+    return f"reward {np.mean(rewards):.3f}, exploitability {np.nanmean(gains):.3f}"
 
 
 if __name__ == "__main__":
     experiment = Experiment(__doc__, "drifting")
-    for preset, env in {"congestion": Congestion(), "beach-bar": BeachBar()}.items():
+    for preset, env in {
+        "congestion": BatchedCongestion(1),
+        "beach-bar": BatchedBeachBar(1),
+    }.items():
         print(f"{preset}: {env.equilibrium(0)[1]:.3f} in the limit; {play_the_equilibrium(env)}")
         learners = [{"algorithm": "iql"}, {"mean_action.estimator": list(ESTIMATORS)}]
         common = {"seed": FRESH_SEED, **AT_THE_END}

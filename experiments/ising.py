@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 import marl
 from experiments.shared import FRESH_SEED, Experiment
-from marl.envs import Ising
+from marl.envs import BatchedIsing, to_pettingzoo
 
 TEMPERATURES, SEEDS, SIZE = (0.8, 1.0, 1.2, 1.4, 2.0), 5, 20
 BURN_IN, MEASURED = 300, 300  # environment steps
@@ -33,7 +33,8 @@ def gibbs(temperature: float, chains: int = 5, sweeps: int = 6000) -> float:
 
 def trial(run: Path, seed: int) -> tuple[float, ...]:
     """The learned policy's order, its checkerboard order, and its worst well-visited Q error."""
-    env, policy = Ising(SIZE, max_cycles=BURN_IN + MEASURED), marl.load_policy(run)
+    env = to_pettingzoo(BatchedIsing, size=SIZE, max_cycles=BURN_IN + MEASURED)
+    policy = marl.load_policy(run)
     policy.reset(seed=seed)
     (observations, infos), lattices, learned = env.reset(), [], np.full((5, 2), np.nan)
     while env.agents:

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from marl.algorithms import Algorithm
     from marl.analysis.comparison import compare
-    from marl.analysis.curves import read_metrics
-    from marl.analysis.plots import plot
+    from marl.analysis.curves import plot, read_metrics
     from marl.callbacks import Callback
     from marl.config.loading import load_config
     from marl.config.schema import Config
@@ -52,7 +51,7 @@ __all__ = [
 ]
 
 # Loaded on first use, so that `import marl` and `marl --help` are instant.
-_HOMES = {
+_MODULES = {
     "Algorithm": "algorithms",
     "BatchedEnv": "envs.spec.batched",
     "Team": "envs.spec.batched",
@@ -70,7 +69,7 @@ _HOMES = {
     "make_learner": "standalone",
     "render": "evaluation.video",
     "compare": "analysis.comparison",
-    "plot": "analysis.plots",
+    "plot": "analysis.curves",
     "read_metrics": "analysis.curves",
     "sweep": "sweeps.api",
     "resume": "training.api",
@@ -91,6 +90,6 @@ _PACKAGES = (
 def __getattr__(name: str) -> Any:
     if name in _PACKAGES:
         return importlib.import_module(f"marl.{name}")
-    if name in _HOMES:
-        return getattr(importlib.import_module(f"marl.{_HOMES[name]}"), name)
+    if name in _MODULES:
+        return getattr(importlib.import_module(f"marl.{_MODULES[name]}"), name)
     raise AttributeError(f"module 'marl' has no attribute '{name}'")

@@ -6,8 +6,8 @@ from typing import Any, Self
 
 from marl.agents.policy_spec import sub_networks_of
 from marl.algorithms import Algorithm
-from marl.config.built_ins import ALGORITHMS, ESTIMATORS
-from marl.config.loading import read_options, refuse_unread, resolve
+from marl.config.built_ins import ALGORITHMS, ESTIMATORS, is_user_code
+from marl.config.loading import read_options
 from marl.config.schema import Config, LearnerConfig, MeanActionConfig
 from marl.core.actions import ActionSpace
 from marl.core.capture import is_capturable
@@ -45,12 +45,11 @@ class Parts:
         trust: bool = False,
     ) -> None:
         self._given, self._may_import, self.trust = dict(given or {}), may_import, trust
+        self.settings: Mapping[str, Any] = {}  # the config keys that name the caller's parts
 
     @classmethod
-    def for_new(
-        cls, config: Config, parts: Mapping[str, Part], trust: bool = False
-    ) -> tuple[Config, Self]:
-        """For a new run: the config with those parts' names and options in it, and their finder."""
+    def for_new(cls, parts: Mapping[str, Part], trust: bool = False) -> Self:
+        """For a new run with those parts, by kind. `config.layers.with_parts` names them in it."""
         given: dict[tuple[str, str], Any] = {}
         settings: dict[str, Any] = {}
         for kind, part in parts.items():
@@ -60,18 +59,9 @@ class Parts:
                 settings[_OPTIONS[kind]] = part.model_dump(mode="json", exclude_unset=True)
             if part is not None and not isinstance(part, str):
                 given[kind, settings[KEYS[kind]]] = _code_of(part)
-        classes = {name: code for (kind, name), code in given.items() if kind == "algorithm"}
-        config, found = resolve(config, (), settings, classes), cls(given, trust=trust)
-        if not config.reads("options"):
-            return config, found
-        if config.network.options and not config.network.factory:
-            raise MarlError("'network.options' has no effect without network.factory; leave it out")
-        algorithm = found.algorithm(config.algorithm, config.options)
-        refuse_unread(config, type(algorithm))
-        options = algorithm.model_dump(mode="json")
-        own = found.mean_field(config.mean_action).model_dump(mode="json")
-        mean_action = config.mean_action.model_copy(update={"options": own})
-        return config.model_copy(update={"options": options, "mean_action": mean_action}), found
+        found = cls(given, trust=trust)
+        found.settings = settings
+        return found
 
     @classmethod
     def for_saved(
@@ -83,7 +73,7 @@ class Parts:
             if part is None:
                 continue
             name = _setting(config, KEYS[kind])
-            if not is_own(name):
+            if not is_user_code(name):
                 if name is None or name != (
                     part if isinstance(part, str) else _name_of(kind, part)
                 ):
@@ -102,18 +92,23 @@ class Parts:
             )
         return cls(given, may_import, trust)
 
+    @property
+    def algorithm_classes(self) -> Mapping[str, Any]:
+        """The algorithms that the caller passed as objects, by name."""
+        return {name: code for (kind, name), code in self._given.items() if kind == "algorithm"}
+
     def unsendable(self, config: Config, kinds: tuple[str, ...] = tuple(KEYS)) -> list[str]:
         """Descriptions of the config's parts that another process could not import."""
         return [
             f"the {kind} {name}"
-            for kind, name in own_parts(config, kinds).items()
+            for kind, name in user_parts(config, kinds).items()
             if not is_importable(name)
             or self._given.get((kind, name), loaded(name)) is not loaded(name)
         ]
 
     def users_code(self, config: Config) -> dict[str, Any]:
         """The config's parts that are the user's, by key: each as it was passed, or its name."""
-        own = own_parts(config).items()
+        own = user_parts(config).items()
         return {KEYS[kind]: self._given.get((kind, name), name) for kind, name in own}
 
     def algorithm(self, name: str, options: Mapping[str, Any]) -> Algorithm:
@@ -143,7 +138,7 @@ class Parts:
     def loss(
         self, algorithm: str, options: Mapping[str, Any], settings: LearnerConfig, backend: str
     ) -> Loss:
-        if is_own(name := settings.objective):
+        if is_user_code(name := settings.objective):
             return self._find("loss", str(name))
         own = self.algorithm(name, {}) if name else self.algorithm(algorithm, options)
         with blaming(f"the algorithm {algorithm}"):
@@ -166,23 +161,29 @@ class Parts:
         with blaming(f"the estimator {mean_action.estimator}"):
             return NetworkCode(factory, estimator.layer(backend), estimator.loss(backend))
 
-    def model_code(self, spec: ModelSpec, config: Config, backend: str) -> ModelCode:
-        """The code of a policy's network, and of the sub-networks of the config's algorithm."""
+    def model_code(
+        self,
+        spec: ModelSpec,
+        algorithm: str,
+        options: Mapping[str, Any],
+        mean_action: MeanActionConfig | None,
+        backend: str,
+    ) -> ModelCode:
+        """The code of a policy's network, and of the sub-networks of its algorithm."""
         subs = {}
         if spec.subs:
-            algorithm = self.algorithm(config.algorithm, config.options)
-            for name, sub in sub_networks_of(algorithm, spec).items():
+            for name, sub in sub_networks_of(self.algorithm(algorithm, options), spec).items():
                 with blaming(f"the sub-network '{name}'"):
                     subs[name] = NetworkCode(
                         factory=sub.module and partial(_make_module, sub.module, backend),
                         function=sub.function and sub.function(backend),
                     )
-        return ModelCode(self.network_code(spec.policy, config.mean_action, backend), subs)
+        return ModelCode(self.network_code(spec.policy, mean_action, backend), subs)
 
     def _find(self, kind: str, name: str) -> Any:
         if (kind, name) in self._given:
             found = self._given[kind, name]
-        elif not is_own(name):
+        elif not is_user_code(name):
             found = import_named(_BUILT_INS[kind][name], KEYS[kind])
         elif (
             not self._may_import
@@ -206,15 +207,10 @@ class Parts:
         return found
 
 
-def is_own(name: str | None) -> bool:
-    """Whether a name is module:name, of the user's code, and not a built-in's short name."""
-    return name is not None and ":" in name
-
-
-def own_parts(config: Config, kinds: tuple[str, ...] = tuple(KEYS)) -> dict[str, str]:
+def user_parts(config: Config, kinds: tuple[str, ...] = tuple(KEYS)) -> dict[str, str]:
     """The names of the config's parts that are the user's code, by kind."""
     names = {kind: _setting(config, KEYS[kind]) for kind in kinds}
-    return {kind: name for kind, name in names.items() if is_own(name)}
+    return {kind: name for kind, name in names.items() if is_user_code(name)}
 
 
 def _with_options(part: Any, options: Mapping[str, Any], kind: str) -> Any:

@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping
 from contextlib import nullcontext
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 from gymnasium import Space
 
 from marl.agents.policy_spec import model_spec, network_spec
+from marl.config.built_ins import is_user_code
+from marl.config.layers import with_parts
 from marl.config.loading import load_config
 from marl.config.schema import LearnerConfig
 from marl.core.actions import ActionSpace
@@ -21,7 +23,7 @@ from marl.core.specs import Weights
 from marl.envs.spec.spaces import describe_actions
 from marl.errors import MarlError, suggest
 from marl.learners.scheduled import optimizer_of
-from marl.registry import Part, Parts, is_own
+from marl.registry import Part, Parts
 
 _STEP = ("target", "huber_delta", "learning_rate", "sync_tau")
 _ADAM = ("max_grad_norm", "adam_epsilon", "weight_decay")
@@ -62,16 +64,13 @@ def make_learner(
             f"a learner alone has no setting '{name}': {why or suggest(name, _SECTIONS)}"
         )
     keyed = {_SECTIONS[name]: value for name, value in settings.items()}
-    if loss in get_args(LearnerConfig.model_fields["loss"].annotation):  # the config's own `loss`
-        keyed["learner.loss"], loss = loss, None
-    elif "huber_delta" in settings:
+    if "huber_delta" in settings:
         keyed["learner.loss"] = "huber"
-    if isinstance(loss, str) and not is_own(loss) and algorithm is None:
+    if isinstance(loss, str) and not is_user_code(loss) and algorithm is None:
         algorithm, loss = loss, None
     config = load_config(backend=choose_backend(backend), seed=seed, **keyed)
-    config, parts = Parts.for_new(
-        config, {"network": network, "loss": loss, "algorithm": algorithm}
-    )
+    parts = Parts.for_new({"network": network, "loss": loss, "algorithm": algorithm})
+    config = with_parts(config, parts)
     own = parts.algorithm(config.algorithm, config.options)
     space = describe_actions(actions) if isinstance(actions, Space) else None
     shapes = check_shapes(inputs, space.width if space else actions, is_built_in=network is None)
@@ -88,12 +87,12 @@ def make_learner(
     model = model_spec(config.network, own, plain, config.backend)
 
     engine = load_backend(config.backend, Placement(device=config.device, threads=config.threads))
-    code = parts.model_code(model, config, engine.name)
+    code = parts.model_code(model, config.algorithm, config.options, None, engine.name)
     weights = engine.model(model, np.random.default_rng(seed), code).get_weights()
     function = parts.loss(config.algorithm, config.options, config.learner, engine.name)
     learner = engine.learner(model, weights, function, optimizer_of(config.learner), code, seed)
     needed: tuple[str, ...] = ("now",)
-    if loss is None and not is_own(config.algorithm):
+    if loss is None and not is_user_code(config.algorithm):
         needed += own.experience.batch_keys
         is_soft = spec.outputs and (config.learner.target == "boltzmann" or spec.actor_outputs)
         needed += ("temperature",) * bool("next" in needed and is_soft)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from marl.config.layers import with_parts
 from marl.config.loading import load_config
 from marl.core.backends import BACKENDS
 from marl.core.batches import Batch
@@ -89,7 +90,8 @@ def assert_parity(
 
 def _default_extras(algorithm: Part) -> Shapes:
     """Shapes for the inputs that the algorithm asks for beside a policy's."""
-    config, parts = Parts.for_new(load_config(), {"algorithm": algorithm})
+    parts = Parts.for_new({"algorithm": algorithm})
+    config = with_parts(load_config(), parts)
     own = parts.algorithm(config.algorithm, config.options)
     return dict.fromkeys(own.training_inputs, (6,)) | (
         {ALIVE: (4,)} if own.experience.is_joint else {}

@@ -17,7 +17,7 @@ import marl
 from marl.analysis.grouping import group
 from marl.analysis.runs import open_runs
 from marl.config.schema import MeanActionConfig
-from marl.envs.adapters.factory import Games
+from marl.envs.adapters.factory import GameFactory
 from marl.envs.adapters.pettingzoo.checks import read_observations
 from marl.envs.spec.teams import TeamSpec
 from marl.errors import Stopped
@@ -197,7 +197,7 @@ def group_by_settings(runs):
 
 
 def game_from(factory, saved=()):
-    return Games(marl.Config().env, {}, factory, saved).open(1)._games[0]
+    return GameFactory(marl.Config().env, {}, factory, saved).open(1)._games[0]
 
 
 def mean_actions(view, **settings):
@@ -220,3 +220,9 @@ def prefer_workers(monkeypatch, count, within=float("inf")):
     """`auto` then tries that many, and keeps them if they take `within` that share of the time."""
     monkeypatch.setattr("marl.envs.workers.trial.count_workers", lambda *_: count)
     monkeypatch.setattr("marl.envs.workers.trial.WORTH_SHARE", within)
+
+
+def step_all(simulator, actions):
+    """One step of every game of a `Simulator`."""
+    simulator.step_async(actions, None)
+    return simulator.step_wait()

@@ -1,6 +1,6 @@
-"""Where a learning team's arrays live. This home is numpy, and `marl.on_device` has a GPU's."""
+"""The interface of the optional path that keeps a team's arrays on a GPU."""
 
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -13,53 +13,46 @@ from marl.mean_fields import MeanField
 from marl.mean_fields.running import RunningEstimator
 
 
-class Home:
-    is_on_device = False
+class Device(Protocol):
+    """Keeps the replay buffer, the mean action and action sampling on the backend's device.
 
-    def settle(
+    `marl.on_device` implements it for torch. By default there is none, and all three use numpy.
+    """
+
+    experience: type[Experience]  # takes the place of the algorithm's replay buffer
+
+    def admit(
         self, spec: PolicySpec, experience: ExperienceSpec, mean_field: MeanField | None
-    ) -> tuple["Home", str]:
-        """The home that can take such a team, and what to tell the user of it."""
-        return self, ""
+    ) -> tuple[bool, str]:
+        """Whether such a team can be kept on the device, and a note on that for the user."""
 
-    def experience(self, algorithm: Algorithm) -> type[Experience]:
-        return algorithm.experience
+    def estimator(self, spec: PolicySpec, mean_field: MeanField) -> RunningEstimator | None:
+        """The estimator's on-device version, if it has one."""
 
-    def estimator(self, spec: PolicySpec, mean_field: MeanField) -> RunningEstimator:
-        assert spec.mean_action
-        scales = "raw_actions" not in spec.network.quirks
-        return RunningEstimator(mean_field, spec.mean_action, scales)
-
-    def keep(self, rows: Any) -> np.ndarray:
-        """Those observations, here."""
-        return np.asarray(rows)
+    def keep(self, rows: Any) -> Any:
+        """Those observations as an array on the device."""
 
     def share(self, given: Any, dtype: str) -> Any:
-        """A simulator's observations, if they can stay where they are, or else None."""
-        return None
+        """A simulator's observations without a copy if they are on the device, or else None."""
 
-    def blank(self, rows: int, width: int) -> np.ndarray:
-        return np.empty((rows, width), np.float32)
+    def zeros(self, shape: tuple[int, int]) -> Any:
+        """A float32 array on the device."""
 
-    def predict(self, network: Network, inputs: Batch) -> dict[str, np.ndarray]:
-        return network.predict(inputs)
+    def predict(self, network: Network, inputs: Batch) -> dict[str, Any]:
+        """The network's outputs, left on the device."""
 
-    def is_finite(self, rows: np.ndarray) -> bool:
-        return bool(np.isfinite(rows).all())
+    def is_finite(self, rows: Any) -> bool:
+        """Whether an array on the device holds no NaN or infinity."""
 
-    def choose(
+    def sample_actions(
         self,
         algorithm: Algorithm,
-        outputs: dict[str, np.ndarray],
+        outputs: dict[str, Any],
         legal: np.ndarray | None,
         exploration: Exploration,
         rng: np.random.Generator,
     ) -> np.ndarray:
-        return np.asarray(algorithm.act(outputs, legal, exploration, rng))
+        """What `algorithm.act` would return, for outputs that are on the device."""
 
     def weights(self, model: Model) -> Weights:
-        """A copy of a learner's weights, for its agents to act with."""
-        return model.get_weights()
-
-
-HOST = Home()
+        """A copy of a learner's weights on the device, for its agents to act with."""

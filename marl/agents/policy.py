@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from marl.agents.device import HOST, Home
+from marl.agents.device import Device
 from marl.agents.policy_spec import PolicySpec
 from marl.algorithms import Algorithm, Exploration
 from marl.algorithms.exploration import herd_noise, sticky
@@ -18,6 +18,7 @@ from marl.core.seeding import CallSeeds, seeded_globals
 from marl.envs.spec.teams import TeamView
 from marl.errors import MarlError, blaming
 from marl.mean_fields import MeanField
+from marl.mean_fields.running import RunningEstimator
 from marl.system.threads import for_each
 
 Columns = dict[str, np.ndarray]
@@ -48,14 +49,16 @@ class NetworkPolicy:
         algorithm: Algorithm,
         mean_field: MeanField | None,
         threads: int = 1,
-        home: Home = HOST,
+        device: Device | None = None,
     ) -> None:
-        self.spec, self.networks, self._threads, self.home = spec, networks, threads, home
+        self.spec, self.networks, self._threads, self.device = spec, networks, threads, device
         self.algorithm, self.mean_field = algorithm.for_space(spec.network.action_space), mean_field
         self._activity = f"the algorithm {spec.algorithm}"
         self._estimator = None
         if mean_field is not None and spec.mean_action:
-            self._estimator = home.estimator(spec, mean_field)
+            scales = "raw_actions" not in spec.network.quirks
+            on_device = device.estimator(spec, mean_field) if device else None
+            self._estimator = on_device or RunningEstimator(mean_field, spec.mean_action, scales)
         self.seeds = CallSeeds(spec.has_users_code)
         self._stack = FrameStack(spec.frames.count)
         self._states = AgentTable(np.zeros(spec.network.gru_units, np.float32))
@@ -142,7 +145,8 @@ class NetworkPolicy:
 
     def frame(self, view: TeamView, rng: np.random.Generator) -> Columns:
         """What a network needs to know of this moment."""
-        frame = {"observation": self.home.keep(view.observations)}
+        keep = self.device.keep if self.device else np.asarray
+        frame = {"observation": keep(view.observations)}
         if self._estimator:
             frame |= self._estimator.estimate(view, rng)
         if view.legal is not None:
@@ -181,12 +185,15 @@ class NetworkPolicy:
         frames = {name: column[:, None] for name, column in frame.items() if name != "legal"}
         frames |= {"observation": history, "present": np.ones((len(view), 1), bool)}
         widths = self.spec.network.all_outputs | self.spec.network.shared_outputs
-        outputs = {name: self.home.blank(len(view), width) for name, width in widths.items()}
+        device = self.device
+        allocate = device.zeros if device else partial(np.empty, dtype=np.float32)
+        outputs = {name: allocate((len(view), width)) for name, width in widths.items()}
 
         def fill(network: Network, rows: np.ndarray | slice) -> None:
             own = {name: column[rows] for name, column in frames.items()}
-            fixed = network.cluster.fixes_shapes or self.home.is_on_device
-            found = self.home.predict(network, self.spec.inputs(view.team.observation, own, fixed))
+            fixed = network.cluster.fixes_shapes or device is not None
+            inputs = self.spec.inputs(view.team.observation, own, fixed)
+            found = device.predict(network, inputs) if device else network.predict(inputs)
             for name, output in outputs.items():
                 output[rows] = found[name]
 
@@ -198,7 +205,9 @@ class NetworkPolicy:
                 continue
             with network.cluster.on_device():  # held here, so that no thread undoes another's
                 for_each(partial(fill, network), pieces, self._threads)
-        if not all(map(self.home.is_finite, outputs.values())):
+        if not all(
+            device.is_finite(x) if device else np.isfinite(x).all() for x in outputs.values()
+        ):
             raise MarlError(
                 f"{view.team.name}'s network gave NaN or infinity; lower learner.learning_rate"
             )
@@ -207,8 +216,10 @@ class NetworkPolicy:
     def _choose(
         self, view: TeamView, outputs: Columns, exploration: Exploration, rng: np.random.Generator
     ) -> np.ndarray:
+        algorithm, device = self.algorithm, self.device
+        sample = partial(device.sample_actions, algorithm) if device else algorithm.act
         with blaming(self._activity):
-            actions = self.home.choose(self.algorithm, outputs, view.legal, exploration, rng)
+            actions = np.asarray(sample(outputs, view.legal, exploration, rng))
         if not view.allows(actions):
             raise MarlError(f"{self._activity} must choose one legal action for each agent")
         return actions

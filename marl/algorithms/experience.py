@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -14,14 +14,19 @@ from marl.config.section import Schedule
 from marl.core.batches import Batch
 from marl.core.interfaces import Cluster, Model, State
 from marl.core.specs import Shapes
-from marl.errors import MarlError
 
 Columns = dict[str, np.ndarray]
 # float32 ends at 3e38, and a batch's sums and gradients need room below that.
 LARGEST_SQUARED, LARGEST_SUMMED = 1e15, 1e32
 
 
-class _StepTuple(NamedTuple):
+class Step(NamedTuple):
+    """One environment step of all the living agents that a network plays, with a row for each.
+
+    Rows are ordered by game, and within a game by agent. Agents die and join, so the number of rows
+    varies: follow an agent by its number in `agents`, and not by its row.
+    """
+
     agents: np.ndarray
     """Each agent's number, unique across games and the same at every step. [rows]."""
     first: np.ndarray
@@ -39,49 +44,16 @@ class _StepTuple(NamedTuple):
     """
     terminated: np.ndarray
     """Whether the agent died, so that nothing is bootstrapped. A time limit is False. [rows]."""
-
-
-class Step(_StepTuple):
-    """One environment step of all the living agents that a network plays, with a row for each.
-
-    Rows are ordered by game, and within a game by agent. Agents die and join, so the number of rows
-    varies: follow an agent by its number in `agents`, and not by its row.
-
-    As a tuple it is `agents`, `first`, `frame`, `outputs`, `action`, `reward` and `terminated`.
-    """
-
-    games: np.ndarray | None = None
+    games: np.ndarray
     """The number of each row's game. [rows]."""
-    members: np.ndarray | None = None
-    """Each agent's place in its team, from 0. [rows]."""
-
-    def __new__(
-        cls,
-        agents: np.ndarray,
-        first: np.ndarray,
-        frame: Columns,
-        outputs: Columns,
-        action: np.ndarray,
-        reward: np.ndarray,
-        terminated: np.ndarray,
-        *,
-        games: np.ndarray | None = None,
-        members: np.ndarray | None = None,
-    ) -> Self:
-        step = super().__new__(cls, agents, first, frame, outputs, action, reward, terminated)
-        step.games, step.members = games, members
-        return step
-
-    def _replace(self, **changes: Any) -> Self:
-        return type(self)(**self._asdict() | vars(self) | changes)
+    members: np.ndarray
+    """Each agent's index in its team, from 0. [rows]."""
 
 
 def store(step: Step, buffer: TrajectoryReplay | TeamTrajectories, reward_scale: float) -> None:
     """Add a step to a buffer of agents' or of teams' trajectories."""
     columns: Any = {"action": step.action, "reward": step.reward * reward_scale}
     if isinstance(buffer, TeamTrajectories):
-        if step.games is None or step.members is None:
-            raise MarlError("a team's Step needs `games` and `members`: change one with `_replace`")
         columns |= {"games": step.games, "members": step.members}
     buffer.abandon(step.agents[step.first])
     buffer.add(step.agents, step.frame, terminated=step.terminated, **columns)

@@ -1,4 +1,4 @@
-"""Compares settings over their seeds."""
+"""`marl.compare`: says which setting is better, over its seeds."""
 
 import math
 import warnings
@@ -12,24 +12,24 @@ import numpy as np
 
 from marl.analysis import statistics
 from marl.analysis.curves import curves_of
-from marl.analysis.figures import Size, check_figure
-from marl.analysis.grouping import Setting, by_game, group, pool_games
-from marl.analysis.labels import Labels, assign_labels
-from marl.analysis.naming import differing_keys
-from marl.analysis.rankings import plot_comparison
-from marl.analysis.runs import LoggedRun, Runs, open_runs
-from marl.analysis.selection import TOURNAMENT, default_metric, finished_runs
-from marl.core.metrics import SIGNS, direction_of
+from marl.analysis.figures import Size, check_figure, plot_comparison
+from marl.analysis.grouping import by_game, group, pool_games
+from marl.analysis.labels import Labels, assign_labels, differing_keys
+from marl.analysis.runs import LoggedRun, Runs, Setting, open_runs
+from marl.core.metrics import SCORE, SIGNS, direction_of
 from marl.errors import MarlError
-from marl.evaluation.contestants import OpenRun
+from marl.evaluation.contestants import find_contestant
 from marl.evaluation.matches import Evaluator
 from marl.evaluation.scores import GAMES, Record, duel
 from marl.evaluation.tournament import require_sides
 from marl.runs.folder import PathLike
+from marl.runs.opening import OpenRun
 from marl.system.sources import is_same_source
 
 ONE_SEED = "a single seed cannot show how much runs vary"
 NO_SPREAD = "all seeds agree, so the interval has no width; a rarer outcome may have been missed"
+TOURNAMENT = "tournament"
+NEARLY_AS_FAR = 0.9
 
 
 class _Scores(NamedTuple):
@@ -82,13 +82,13 @@ def compare(
     if games is not None and (metric != TOURNAMENT or games < 1):
         raise MarlError(f"games goes with the metric {TOURNAMENT}, and is at least 1")
     if metric == TOURNAMENT:
-        names = _labels(labels, settings, listed)
+        names = _labels(labels, settings)
         heading: Record = {"metric": metric, "normalisation": None, "notes": notes}
         scores = _tournament(settings, games or GAMES, progress, trust)
     else:
         metric, values = _measure(settings, metric)
         pooled = pool_games(_having(settings, values))
-        names = _labels(labels, pooled or settings, listed)
+        names = _labels(labels, pooled or settings)
         ranges = _ranges(pooled, values) if pooled else {}
         heading = {
             "metric": metric,
@@ -112,10 +112,8 @@ def compare(
     return result
 
 
-def _labels(
-    labels: Labels | None, settings: Sequence[Setting], listed: Sequence[LoggedRun]
-) -> dict[Setting, str]:
-    names = {own: own.name.label for own in settings} | assign_labels(labels, settings, listed)
+def _labels(labels: Labels | None, settings: Sequence[Setting]) -> dict[Setting, str]:
+    names = {own: own.name.label for own in settings} | assign_labels(labels, settings)
     if len(set(names.values())) < len(names):
         raise MarlError(f"each setting needs a label of its own, got {list(names.values())}")
     return names
@@ -238,7 +236,7 @@ def _tournament(
     host, tables = OpenRun(first.folder, trust=trust), {own: list[np.ndarray]() for own in settings}
     with Evaluator(host, 0, progress=progress) as evaluator:
         require_sides(evaluator)
-        players = {own: [host.contestant(run.path) for run in own.runs] for own in settings}
+        players = {own: [find_contestant(host, run.path) for run in own.runs] for own in settings}
         for ours, theirs in combinations(settings, 2):
             records = [
                 duel(evaluator, *pair, games) for pair in product(players[ours], players[theirs])
@@ -257,3 +255,49 @@ def _tournament(
                 shared_error=statistics.opponents_margin(against),
             )
     return scores
+
+
+def finished_runs(runs: Sequence[LoggedRun]) -> tuple[list[LoggedRun], list[str]]:
+    """The runs that have taken all their steps, and a note on each other one.
+
+    If none has, those that are nearly as far as the furthest are compared.
+    """
+    progress = {run: run.progress for run in runs}
+    furthest = max(progress.values())
+    least = 1 if furthest == 1 else NEARLY_AS_FAR * furthest
+    notes = [
+        f"{run.path} is left out, since it has taken only {int(100 * taken)}% of its steps"
+        for run, taken in progress.items()
+        if taken < least
+    ]
+    if furthest < 1:
+        notes.append(
+            f"no run is finished; the furthest has taken {int(100 * furthest)}% of its steps"
+        )
+    return [run for run in runs if progress[run] >= least], notes
+
+
+def default_metric(settings: Sequence[Setting]) -> tuple[str | None, list[str]]:
+    """The best measure of skill that the runs allow, and any notes. None is the training return."""
+    runs = [run for own in settings for run in own.runs]
+    games = by_game(settings)
+    have_one_opponent = all(
+        len({run.settings["evaluation.against"] for own in game for run in own.runs}) == 1
+        for game in games.values()
+    )
+    if have_one_opponent and all(SCORE in run.metrics for run in runs):
+        return SCORE, []
+    if any(run.is_self_play for run in runs):
+        can_play = all(run.config.env.id and run.sizes for run in runs)
+        if len(settings) > 1 and len(games) == 1 and can_play:
+            return TOURNAMENT, []
+        return None, [
+            "a return in self-play does not show skill, since the opponent improves too; "
+            "set evaluation.steps, or compare the settings of one game by a tournament"
+        ]
+    if any(SCORE in run.metrics for run in runs):
+        return None, [
+            "not all runs were evaluated, or not against one opponent, so this is their return in "
+            "training, exploration included"
+        ]
+    return None, []

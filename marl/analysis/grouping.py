@@ -2,20 +2,12 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import chain
 
-from marl.analysis.naming import Name, differing_keys, fewest_keys, name_settings
-from marl.analysis.runs import LoggedRun
+from marl.analysis.labels import differing_keys, fewest_keys, name_settings
+from marl.analysis.runs import LoggedRun, Setting
 from marl.registry import KEYS
-
-
-@dataclass(frozen=True, eq=False)
-class Setting:
-    """Runs that differ only in their seeds or, once pooled, in their games too."""
-
-    name: Name
-    runs: Sequence[LoggedRun]
 
 
 def group(runs: Sequence[LoggedRun]) -> list[Setting]:

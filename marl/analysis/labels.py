@@ -1,25 +1,110 @@
-"""Gives the caller's labels to settings, and refuses where one might land on the wrong setting."""
+"""Labels settings: automatically by the config values that tell them apart, or as told."""
 
+import math
+import os
 import re
 import shlex
 from collections.abc import Mapping, Sequence
-from itertools import chain
-from pathlib import Path
 from typing import Any
 
-from marl.analysis.grouping import Setting
-from marl.analysis.runs import LoggedRun
+from marl.analysis.runs import LoggedRun, Name, Setting
 from marl.errors import MarlError
 
+MAX_KEYS, MAX_LENGTH = 3, 150  # more is too much to read in a legend
+_LONG_NUMBER = re.compile(
+    r"(?<![\w./-])-?(?=(?:0\.0*)?[1-9](?:\.?\d){6})\d+\.\d+(e[-+]\d+)?(?![\w./])"
+)
+_CHECKSUM = re.compile(r" #[0-9a-f]{8}$")
 Labels = Sequence[str] | Mapping[Any, str]
 # A number with its sign, unless that is a hyphen; or else letters. The rest is punctuation.
 _WORD = re.compile(r"((?:(?<!\w)-)?\d*\.?\d+(?:e[-+]?\d+)?)|([^\W\d_]+)")
 
 
-def assign_labels(
-    labels: Labels | None, settings: Sequence[Setting], listed: Sequence[LoggedRun]
-) -> dict[Setting, str]:
-    """The label of each setting that is given one. `listed` has all runs, as they were found."""
+def differing_keys(runs: Sequence[LoggedRun]) -> list[str]:
+    """The config keys in which the runs differ."""
+    keys = dict.fromkeys(key for run in runs for key in run.settings)
+    return [key for key in keys if _count_apart(runs, [key]) > 1]
+
+
+def fewest_keys(sets: Sequence[Sequence[LoggedRun]], keys: Sequence[str]) -> Sequence[str]:
+    """Drop the keys whose values follow from earlier ones, as options do from an algorithm."""
+    for key in keys[::-1]:
+        rest = [other for other in keys if other != key]
+        if rest and all(_count_apart(runs, rest) == _count_apart(runs, keys) for runs in sets):
+            keys = rest
+    return keys
+
+
+def name_settings(runs: Sequence[LoggedRun], keys: Sequence[str]) -> list[Name]:
+    """A distinct name for each run: by those keys, or else its teams, weights or folder."""
+    keys = (fewest_keys([runs], keys) if len(keys) > MAX_KEYS else keys) or ["algorithm"]
+    exact = [[str(run.settings.get(key)).replace("'", "") for run in runs] for key in keys]
+    brief = list(map(_shortened, exact))
+    tails = _tails(keys, ".")
+    # Only a tuner's values and code make labels so long that their keys must shrink too.
+    shown = [
+        ", ".join(_pairs(keys if brief == exact else tails, own))
+        for own in zip(*brief, strict=True)
+    ]
+    weights = [f"{sum(map(math.prod, run.shapes)):,} weights" for run in runs]
+    for more in ([""] * len(runs), [run.sizes for run in runs], weights):
+        labels = [", ".join(filter(None, pair)) for pair in zip(shown, more, strict=True)]
+        if len(set(labels)) == len(runs):
+            break
+    if len(set(labels)) < len(runs) or len(keys) > MAX_KEYS or max(map(len, labels)) > MAX_LENGTH:
+        labels = _tails([os.path.abspath(run.path) for run in runs], os.sep)
+    aliases = [{label} for label in labels]
+    for columns in (exact, brief):
+        for index, values in enumerate(zip(*columns, strict=True)):
+            aliases[index] |= {*values, ", ".join(values)}
+            for names in (keys, tails):
+                pairs = _pairs(names, values)
+                aliases[index] |= {*pairs, ", ".join(pairs)}
+    return list(map(Name, labels, map(frozenset, aliases)))
+
+
+def _count_apart(runs: Sequence[LoggedRun], keys: Sequence[str]) -> int:
+    return len({tuple(map(run.settings.get, keys)) for run in runs})
+
+
+def _pairs(keys: Sequence[str], values: Sequence[str]) -> list[str]:
+    return [f"{key}={value}" for key, value in zip(keys, values, strict=True)]
+
+
+def _shortened(values: list[str]) -> list[str]:
+    """The values without checksums and with long numbers rounded, as far as they stay distinct."""
+    for digits in range(3, 17):
+        short = [_rounded(_CHECKSUM.sub("", value), digits) for value in values]
+        if len(set(short)) == len(set(values)):
+            return short
+    return values
+
+
+def _rounded(text: str, digits: int) -> str:
+    def shorten(number: re.Match[str]) -> str:
+        nines = re.match(r"0\.(9*)", number[0])  # a discount of 0.99991 is not 1
+        return repr(float(f"{float(number[0]):.{digits + (len(nines[1]) if nines else 0)}g}"))
+
+    return _LONG_NUMBER.sub(shorten, text)
+
+
+def _tails(paths: Sequence[str], separator: str) -> list[str]:
+    """The last parts of dotted keys or of paths: as few as tell them apart and mean something."""
+    split = [path.split(separator) for path in paths]
+    vague = ("start", "end", "fraction", "steps", "factory", "id")
+    for count in range(1, max(map(len, split))):
+        tails = [separator.join(parts[-count - (parts[-1] in vague) :]) for parts in split]
+        if len(set(tails)) == len(paths):
+            return tails
+    return list(paths)
+
+
+def assign_labels(labels: Labels | None, settings: Sequence[Setting]) -> dict[Setting, str]:
+    """The caller's label for each setting that is given one.
+
+    A dict's keys name settings. A list goes by name if each label names a setting, and otherwise
+    in the order in which the caller listed the runs.
+    """
     if labels is None:
         return {}
     names = {own: set(map(_plain, own.name.aliases)) for own in settings}
@@ -43,64 +128,29 @@ def assign_labels(
     # In "N=100" the value does the naming.
     matches = [named_by(text) or named_by(text.partition("=")[2]) for text in texts]
     named = [found[0] if len(found) == 1 else None for found in matches]
-    order = _order(texts, named, settings, listed)
-    return dict(zip(order, texts, strict=True))
+    return dict(zip(_order(texts, named, settings), texts, strict=True))
 
 
 def _order(
-    texts: Sequence[str],
-    named: Sequence[Setting | None],
-    settings: Sequence[Setting],
-    listed: Sequence[LoggedRun],
+    texts: Sequence[str], named: Sequence[Setting | None], settings: Sequence[Setting]
 ) -> Sequence[Setting]:
     """The settings in the order of a list of labels, given the setting that each label names."""
-    known = [own for own in named if own]
-    is_all_named = len(set(known)) == len(settings)
-    folders = [own for own in _folders(settings, listed) if len(own) > 1]
-    if is_all_named and (folders or known == list(settings)):
+    if len(set(known := [setting for setting in named if setting])) == len(settings):
         return known
-    for text, meant, own in zip(texts, named, settings, strict=True):
+    sources = []
+    for text, meant, setting in zip(texts, named, settings, strict=True):
         # A number alone may be there to count the curves.
-        if meant not in (None, own) and (is_all_named or not re.search(r"\d", text)):
-            raise MarlError(f"the label '{text}' would go to {own.name.label}; {_advice(settings)}")
-    for folder in folders:
-        unsure = [own for own in folder if named[settings.index(own)] is not own]
-        if len(unsure) > 1 and not _is_in_sweep_order(folder):
-            raise MarlError(
-                f"the runs in {folder[0].runs[0].path.parent} are in alphabetical order, which "
-                f"may not be that of the labels; {_advice(settings)}"
-            )
+        if meant not in (None, setting) and not re.search(r"\d", text):
+            label = setting.name.label
+            raise MarlError(f"the label '{text}' would go to {label}; {_advice(settings)}")
+        if meant is not setting and (source := setting.runs[0].source):
+            if source in sources:
+                raise MarlError(
+                    f"the runs in {source} have no order for a list of labels to follow; list them "
+                    f"one by one, or {_advice(settings)}"
+                )
+            sources.append(source)
     return settings
-
-
-def _folders(settings: Sequence[Setting], listed: Sequence[LoggedRun]) -> list[list[Setting]]:
-    """The sets of settings whose order came from their folders' names, and not from the caller."""
-    firsts = [min(run.place or 0 for run in own.runs) for own in settings]
-    if _is_glob(listed) and firsts != sorted(firsts):
-        return [list(settings)]
-    folders: dict[Path, list[Setting]] = {}
-    for own in settings:
-        if source := own.runs[0].source:
-            folders.setdefault(source, []).append(own)
-    return list(folders.values())
-
-
-def _is_glob(runs: Sequence[LoggedRun]) -> bool:
-    """Whether these are one sweep's runs as a shell lists them, by bytes or by a locale's rules."""
-    if len({run.path.parent for run in runs}) > 1 or None in (run.place for run in runs):
-        return False
-    names = [run.path.name for run in runs]
-    letters = [re.sub(r"[\W_]", "", name).casefold() for name in names]
-    return names == sorted(names) or letters == sorted(letters)
-
-
-def _is_in_sweep_order(settings: Sequence[Setting]) -> bool:
-    home = settings[0].runs[0].path.parent
-    places = [[run.place for run in own.runs if run.path.parent == home] for own in settings]
-    known = [[place for place in own if place is not None] for own in places]
-    # Places repeat where several sweeps wrote to one folder, and then they give no order.
-    is_known = len(set(chain(*known))) == sum(map(len, places))
-    return is_known and known == sorted(known, key=min)
 
 
 def _plain(text: str) -> str:

@@ -3,10 +3,11 @@
 import os
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from marl.config.identity import deciding_settings
-from marl.config.schema import TeamConfig
 from marl.envs.spec.teams import stem
 from marl.errors import MarlError
 from marl.runs.folder import CONFIG, PathLike, RunFolder
@@ -28,7 +29,7 @@ class LoggedRun:
         self.settings = deciding_settings(self.config) | self.code
         self.sources = folder.read_sources()
         self.seed = self.settings.pop("seed")
-        self.place, self.lines = folder.read_place(), read_metrics(folder.path)
+        self.lines = read_metrics(folder.path)
         self.metrics = dict.fromkeys(name for line in self.lines for name in line)
         self.teams = [name.removeprefix(RETURN) for name in self.metrics if name.startswith(RETURN)]
         # What code chose is in no config, but much of it shows in the teams and the weights.
@@ -41,7 +42,7 @@ class LoggedRun:
             networks = [own for policy in saved.policies.values() for own in policy.weights]
             self.shapes = sorted(array.shape for own in networks for array in own.values())
             trained = [team for team in self.teams if team in saved.policies]
-            teams = [self.config.teams.get(team.name, TeamConfig()) for team in saved.teams]
+            teams = [self.config.team(team.name) for team in saved.teams]
             has_sides = len(teams) == 2 and any(team.twin for team in saved.teams)
             self.is_self_play = has_sides and all(team.learns for team in teams)
         self.learners = trained or self._teams_with_losses()  # of twins in self-play, the first
@@ -86,11 +87,24 @@ class LoggedRun:
         # Without sharing, a loss goes by an agent's name.
         names = {name.removeprefix("loss/") for name in self.metrics if name.startswith("loss/")}
         names |= set(map(stem, names))
-        teams = {team: self.config.teams.get(team, TeamConfig()) for team in self.teams}
+        teams = {team: self.config.team(team) for team in self.teams}
         learning = [team for team, own in teams.items() if own.learns]
         return [
             team for team in learning if names & {team, *(teams[team].agents or ())}
         ] or learning
+
+
+class Name(NamedTuple):
+    label: str
+    aliases: frozenset[str]  # other ways to write it, such as its values alone
+
+
+@dataclass(frozen=True, eq=False)
+class Setting:
+    """Runs that differ only in their seeds or, once pooled, in their games too."""
+
+    name: Name
+    runs: Sequence[LoggedRun]
 
 
 def open_runs(paths: Runs) -> list[LoggedRun]:

@@ -21,10 +21,10 @@ from marl.core.backends import backend_function
 from marl.core.batches import Batch
 from marl.core.capture import capturable
 from marl.core.interfaces import Backend, Loss, State
-from marl.core.metrics import episode_figures
+from marl.core.metrics import episode_metrics
 from marl.core.models import ModelSpec
 from marl.core.shards import process_rng, restore_rng, share
-from marl.envs.spec.simulator import CheckedEnv
+from marl.envs.spec.simulator import Simulator
 from marl.errors import MarlError
 from marl.learners.scheduled import ScheduledLearner, optimizer_of
 from marl.runs import footprint
@@ -42,7 +42,7 @@ class AuctionTask:
     def __init__(self, config: Config, is_resumed: bool) -> None:
         self._config, self.device = config, config.fastest_device
         self.notes: list[str] = []
-        self.evaluation_games: CheckedEnv | None = None
+        self.evaluation_games: Simulator | None = None
         self.slice: Callable[[], AbstractContextManager[None]] = nullcontext
         self._init = (
             None if is_resumed or not config.init else RunFolder.open(config.init).read_result()
@@ -112,7 +112,7 @@ class AuctionLoop:
         sales = market.sell(self._actor.network, self._valuations, self._rng, self._episodes, noise)
         visits = RolloutBuffer(sales, self._freeze_critic(), settings.td_lambda)
         returns = {"seller": visits.revenue * market.unit}
-        for name, value in episode_figures(market.buyers, returns, {}).items():
+        for name, value in episode_metrics(market.buyers, returns, {}).items():
             self._callback.averages.add(name, value)
         self._callback.on_episode_end(
             EpisodeEvent(

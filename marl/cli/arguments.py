@@ -31,7 +31,10 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--device": {"help": "cpu, gpu or auto (default: cpu if the run was set to it, else auto)"},
     "--no-score": {"action": "store_true", "help": "do not score the run at the end"},
     "--trust": {"action": "store_true", "help": "import and call whatever code the runs name"},
-    "--direction": {"choices": ("max", "min"), "help": "which is better (default: by its name)"},
+    "--direction": {
+        "choices": ("max", "min"),
+        "help": "whether a higher or a lower metric is better (default: by its name)",
+    },
     "--accept-changes": {
         "action": "store_true",
         "help": "resume though the game or a part has changed, or the game's state is lost",
@@ -45,32 +48,52 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "const": True,
         "help": "with --json, give each agent's return even in a game of over 100,000",
     },
-    "--games": {"type": _whole_number, "help": "for each pairing (20), or of an auction (200,000)"},
+    "--games": {
+        "type": _whole_number,
+        "help": "games against each opponent (default: 20, or 200,000 auctions)",
+    },
     "--against": {"help": "random (the default), rush, champion, module:function or a run folder"},
     "--method": {"default": "auto", "help": "exact, learned, or auto for exact where it can be"},
     "--json": {"action": "store_true", "help": "print one JSON object and nothing else"},
     "--metric": {"help": "a name in metrics.jsonl (default: the learning teams' return)"},
-    "--seeds": {"type": _whole_number, "default": 1, "help": "how many, from the config's own up"},
+    "--seeds": {
+        "type": _whole_number,
+        "default": 1,
+        "help": "how many seeds, counting up from the config's",
+    },
     "--jobs": {"type": _whole_number, "help": "runs at a time (default: one a core)"},
-    "--on": {"default": "local", "help": "local, ray or slurm"},
+    "--on": {"default": "local", "help": "where the runs train: local, ray or slurm"},
     "--resources": {"help": "Ray's task options or submitit's parameters, as {key: value, ...}"},
-    "--smooth": {"type": _whole_number, "default": 1, "help": "average over this many lines"},
-    "--labels": {"nargs": "+", "help": "one for each setting, in the order of the runs"},
+    "--smooth": {
+        "type": _whole_number,
+        "default": 1,
+        "help": "average each curve over this many logged points",
+    },
+    "--labels": {
+        "nargs": "+",
+        "help": "a label for each setting: by name, or in the order of the runs",
+    },
     "--rename": {
         "nargs": 2,
         "action": "append",
         "metavar": ("SETTING", "LABEL"),
         "help": "label one setting, named by its value or its automatic label; may be repeated",
     },
-    "--size": {"nargs": 2, "type": float, "metavar": ("WIDTH", "HEIGHT"), "help": "in inches"},
-    **{f"--{text}": {"help": "text for the figure"} for text in ("title", "xlabel", "ylabel")},
+    "--size": {
+        "nargs": 2,
+        "type": float,
+        "metavar": ("WIDTH", "HEIGHT"),
+        "help": "the figure's size, in inches",
+    },
+    "--title": {"help": "the figure's title"},
+    **{f"--{axis}label": {"help": f"the label of the {axis} axis"} for axis in "xy"},
     "--csv": {"type": Path, "help": "a file for the plotted numbers"},
     "--out": {"type": Path, "help": "where to write"},
 }
 
 
-def parse(argv: Sequence[str] | None) -> argparse.Namespace:
-    """The options of a command line, with its `command` and its `overrides` of settings."""
+def make_parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
+    """The parser of the whole command line, and that of each subcommand by its name."""
     parser = argparse.ArgumentParser(prog="marl", description=marl.__doc__)
     parser.add_argument("--version", action="version", version=f"marl {marl.__version__}")
     commands = parser.add_subparsers(required=True, metavar="command")
@@ -107,11 +130,11 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     )
     add(
         "exploit",
-        "measure how far a run is from an equilibrium",
+        "measure exploitability: how far a run is from a Nash equilibrium",
         "run --team --method --steps --games --seed --backend --device --json --trust key=value",
         team={"help": "whose agent deviates (default: each team that learned, in turn)"},
-        steps={"help": "for which a reply learns (300,000)"},
-        games={"help": "in which it is scored (default: half as many as it learned in)"},
+        steps={"help": "how long the best response learns (default: 300,000)"},
+        games={"help": "games that score the best response (default: half of those it learned in)"},
         seed=seed,
     )
     add(
@@ -161,11 +184,16 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         out=needed,
     )
     add("config", "list the presets, or print one resolved", "config key=value")
+    return parser, commands.choices
 
+
+def parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    """The options of a command line, with its `command` and its `overrides` of settings."""
+    parser, commands = make_parsers()
     words = list(sys.argv[1:] if argv is None else argv)
-    start = next((index for index, word in enumerate(words) if word in commands.choices), None)
+    start = next((index for index, word in enumerate(words) if word in commands), None)
     # Where a command takes no settings, a word such as N=100 may be an option's value.
-    is_plain = start is not None and commands.choices[words[start]].get_default("overrides") is None
+    is_plain = start is not None and commands[words[start]].get_default("overrides") is None
     pairs = zip(["", *words], words[:start] if is_plain else words, strict=False)
     overrides = [word for before, word in pairs if _is_override(before, word)]
     words = [word for word in words if word not in overrides]

@@ -31,8 +31,8 @@ def _resume(arguments: Arguments) -> None:
 def _conclude(run: Path, arguments: Arguments, trust: bool) -> None:
     from marl.cli.reports import describe_evaluation, describe_gains
     from marl.equilibria.exact import NotExactError
-    from marl.evaluation.contestants import OpenRun
     from marl.evaluation.scores import scorer_of
+    from marl.runs.opening import OpenRun
     from marl.system.launch import is_first_process
 
     if not is_first_process():
@@ -106,8 +106,7 @@ def _export(arguments: Arguments) -> None:
 
 
 def _tournament(arguments: Arguments) -> None:
-    from marl.analysis.figures import check_figure
-    from marl.analysis.rankings import plot_tournament
+    from marl.analysis.figures import check_figure, plot_tournament
     from marl.cli.reports import describe_tournament
     from marl.evaluation.tournament import tournament
 

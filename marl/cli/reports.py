@@ -2,7 +2,6 @@
 
 from itertools import combinations
 
-from marl.core.metrics import SIGNS
 from marl.evaluation.scores import Record
 
 
@@ -105,17 +104,10 @@ def describe_tournament(result: Record) -> str:
     return "\n".join(lines)
 
 
-def ranked(result: Record) -> dict[str, list[Record]]:
-    """A comparison's settings, best first, by the game or the pooled games that rank them."""
-    games: dict[str, list[Record]] = {}
-    for own in result["settings"]:
-        games.setdefault(", ".join(sorted(own["games"])), []).append(own)
-    sign = -SIGNS[result["direction"]]
-    return {game: sorted(own, key=lambda s: sign * s["iqm"]) for game, own in games.items()}
-
-
 def describe_comparison(result: Record) -> str:
     """A table of settings, best first, and each pair's probability of improvement."""
+    from marl.analysis.figures import ranked  # matplotlib is slow to import
+
     lines = [f"{result['metric']}: interquartile mean over seeds (95% interval)"]
     if result["normalisation"]:
         ranges = result["normalisation"]["ranges"].items()

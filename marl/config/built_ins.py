@@ -18,7 +18,7 @@ ALGORITHMS = {
 }
 DEFAULT_ALGORITHM = "mfq"
 MODELLED_ALGORITHM = "omd"  # the default in a MeanFieldGame
-REPLY = "mfppo"  # learns best replies, since it takes any actions and any units of reward
+BEST_RESPONSE = "mfppo"  # what `exploit` learns with: it takes any actions and units of reward
 AUCTION = "fpi"  # a seller and her buyers, in place of agents in a game
 ESTIMATORS = {
     name: f"marl.mean_fields:{name.title()}"
@@ -38,22 +38,15 @@ MAGENT_VIEW_OPTIONS = ("minimap_mode", "extra_features")  # each adds to what an
 GAMES = {
     **{name.rpartition("_")[0]: f"magent2.environments.{name}" for name in MAGENT_GAMES},
     **{name: f"magent2.environments.{name}" for name in MAGENT_GAMES},
-    "beach_bar": "marl.envs:BeachBar",
-    "congestion": "marl.envs:Congestion",
-    "ising": "marl.envs:Ising",
-    "squeeze": "marl.envs:GaussianSqueeze",
+    "beach_bar": "marl.envs:BatchedBeachBar",
+    "congestion": "marl.envs:BatchedCongestion",
+    "ising": "marl.envs:BatchedIsing",
+    "squeeze": "marl.envs:BatchedSqueeze",
     "crowd": "marl.envs:CrowdModelling",
     "epidemic": "marl.envs:Epidemic",
     "four_rooms": "marl.envs:FourRooms",
     "left_right": "marl.envs:LeftRight",
     "linear_quadratic": "marl.envs:LinearQuadratic",
-}
-# The forms in which these are trained. Their names above are of their PettingZoo classes.
-BATCHED_GAMES = {
-    "beach_bar": "marl.envs:BatchedBeachBar",
-    "congestion": "marl.envs:BatchedCongestion",
-    "ising": "marl.envs:BatchedIsing",
-    "squeeze": "marl.envs:BatchedSqueeze",
 }
 # The episode lengths that BenchMARL gives VMAS's scenarios, many of which have no end of their own.
 VMAS_STEPS = 100
@@ -70,3 +63,8 @@ def short_name(name: str, built_ins: Mapping[str, str]) -> str:
     """The first short name of the built-in that `name` stands for, or else `name` itself."""
     path = built_ins.get(name.lower().replace("-", "_"), name.removesuffix(":parallel_env"))
     return next((short for short, own in built_ins.items() if own == path), name)
+
+
+def is_user_code(name: str | None) -> bool:
+    """Whether a name is module:name, of the user's code, and not a built-in's short name."""
+    return name is not None and ":" in name

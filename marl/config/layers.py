@@ -1,20 +1,238 @@
-"""Between nested settings, as people spell them, and a path for each value."""
+"""Layers settings into a Config: the algorithm's defaults, then a file, then each change.
 
+If a change picks another algorithm, the settings that were made for the first are left behind.
+"""
+
+import warnings
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from copy import deepcopy
+from dataclasses import replace
 from functools import cache
-from typing import Any, get_args, get_origin
+from types import MappingProxyType
+from typing import Any, Protocol, get_args, get_origin
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
-from marl.config.origin import KeyPath
+from marl.config.built_ins import ALGORITHMS
 from marl.config.reader import MAX_DEPTH
-from marl.config.schema import Config, TeamConfig
-from marl.config.section import Schedule, Section, plain_word
+from marl.config.schema import Config, KeyPath, Leaves, MeanActionConfig, Origin, TeamConfig
+from marl.config.section import Schedule, Section, explain, plain_word
 from marl.errors import MarlError, suggest
+from marl.system.imports import import_named
 
+ALGORITHM, PLAY_TEMPERATURE = ("algorithm",), ("play", "temperature")
+# What a preset has tuned for its own algorithm. Its discount belongs to its game.
+_TUNED, _KEPT = ("learner", "exploration", "replay", "inertia"), ("learner", "gamma")
+SPECIAL = "for_algorithm"
 _DEFAULTS = Config()
 _SCALARS = (int, float, bool, str, type(None))
+
+
+def resolve(
+    source: Config | Origin,
+    *settings: Mapping[str, Any],
+    algorithms: Mapping[str, Any] = MappingProxyType({}),
+    is_saved: bool = False,
+) -> Config:
+    """The config that results from applying those layers of nested settings to the source.
+
+    `algorithms` are the caller's classes by name. A saved config states every setting, so no
+    algorithm is imported for it.
+    """
+    changes = list(map(leaves_of, settings))
+    origin = _origin_of(source) if isinstance(source, Config) else source
+    written_for, was, name = (
+        _algorithm_of(origin.file, *later)
+        for later in ((), origin.changes, (*origin.changes, *changes))
+    )
+    is_whole = was == name and (is_saved or isinstance(source, Config))
+    new = find_algorithm(name, algorithms, may_import=not is_whole)
+    if is_whole or not new:
+        config = _build(
+            {}, _stated(source) if isinstance(source, Config) else origin.file, *changes
+        )
+        layers = [*origin.changes, *changes]
+        sets_play = origin.sets_play or any(PLAY_TEMPERATURE in layer for layer in layers)
+    else:
+        file, earlier = origin.file, list(origin.changes)
+        if written_for != name:
+            file = carry_over(file, find_algorithm(written_for, {}, True), new, origin.is_preset)
+        earlier = [carry_over(layer, find_algorithm(was, {}, True), new) for layer in earlier]
+        special = map(leaves_of, settings_for(origin.special or {}, name))
+        layers = [leaves_of(new.defaults), file, *special, *earlier, *changes]
+        config = _build(*layers)
+        sets_play = any(PLAY_TEMPERATURE in layer for layer in layers)
+    if is_saved:
+        config._origin = Origin(sets_play=True)
+        return config
+    if new:
+        _refuse_unread(config, new)
+    if new and new.is_stochastic and not sets_play:
+        config = _playing_as_trained(config)
+    config._origin = replace(
+        origin, changes=(*origin.changes, *changes), result=_stated(config), sets_play=sets_play
+    )
+    return config
+
+
+class NamedParts(Protocol):
+    """What `with_parts` needs of `marl.registry.Parts`."""
+
+    settings: Mapping[str, Any]
+
+    @property
+    def algorithm_classes(self) -> Mapping[str, Any]: ...
+
+    def algorithm(self, name: str, options: Mapping[str, Any]) -> Section: ...
+
+    def mean_field(self, settings: MeanActionConfig) -> Section: ...
+
+
+def with_parts(config: Config, parts: NamedParts) -> Config:
+    """A new run's config, with the caller's parts named and every option's default written out."""
+    config = resolve(config, parts.settings, algorithms=parts.algorithm_classes)
+    if not config.reads("options"):
+        return config
+    if config.network.options and not config.network.factory:
+        raise MarlError("'network.options' has no effect without network.factory; leave it out")
+    algorithm = parts.algorithm(config.algorithm, config.options)
+    _refuse_unread(config, type(algorithm))
+    estimator = parts.mean_field(config.mean_action).model_dump(mode="json")
+    mean_action = config.mean_action.model_copy(update={"options": estimator})
+    options = algorithm.model_dump(mode="json")
+    return config.model_copy(update={"options": options, "mean_action": mean_action})
+
+
+def _playing_as_trained(config: Config) -> Config:
+    """A stochastic policy is what it samples in training. Its greedy actions are another policy."""
+    if config.exploration.strategy != "boltzmann":
+        return config
+    play = config.play.model_copy(update={"temperature": config.exploration.temperature.end})
+    return config.model_copy(update={"play": play})
+
+
+def _origin_of(config: Config) -> Origin:
+    """The layers behind a config, which may have been built, saved or changed by other means."""
+    origin = config._origin
+    algorithm = find_algorithm(config.algorithm, {}, False)
+    result = origin.result or _stated(_defaults(algorithm))
+    since = {path: x for path, x in _stated(config).items() if result.get(path, ...) != x}
+    if origin.result is None:  # what it states here is given, even if it is the default
+        since |= leaves_of(config.model_dump(include={"network", "play"}, exclude_unset=True))
+    return replace(origin, changes=(*origin.changes, since))
+
+
+def was_given(config: Config, *path: str) -> bool:
+    """Whether its file or any change sets that key."""
+    origin = _origin_of(config)
+    return any(path in layer for layer in (origin.file, *origin.changes))
+
+
+def _algorithm_of(*layers: Leaves) -> Any:
+    named = [layer[ALGORITHM] for layer in layers if ALGORITHM in layer]
+    return named[-1] if named else Config.model_fields["algorithm"].default
+
+
+def _refuse_unread(config: Config, algorithm: Any) -> None:
+    if algorithm.unread:
+        defaults = leaves_of(_defaults(algorithm).model_dump())
+        for path, value in leaves_of(config.model_dump()).items():
+            if is_under(path, algorithm.unread) and value != defaults.get(path):
+                key = ".".join(path)
+                raise MarlError(f"'{key}' has no effect on {config.algorithm}; leave it out")
+
+
+def _defaults(algorithm: Any) -> Config:
+    return _build(leaves_of(algorithm.defaults if algorithm else {}), {})
+
+
+def _stated(config: Config) -> Leaves:
+    """An algorithm that was never named stays so, since training may then choose it."""
+    return leaves_of(config.model_dump(exclude={"algorithm"} - config.model_fields_set))
+
+
+def leaves_of(layer: Mapping[str, Any]) -> Leaves:
+    """Nested settings as one layer."""
+    leaves: Leaves = {}
+    for path, value in assignments(layer, Config, ()):
+        if path in leaves:
+            raise MarlError(f"the key '{'.'.join(path)}' is given twice")
+        leaves[path] = value
+    return leaves
+
+
+def _build(defaults: Leaves, source: Leaves, *changes: Leaves) -> Config:
+    data: dict[str, Any] = {}
+    for layer in (defaults, source, *changes):
+        for path, value in layer.items():
+            assign(data, path, value)
+    changed = {path for layer in changes for path in layer}
+    # Turning a pool or a league off takes with it the games that a preset or a saved run gave it.
+    for switch, games in (("pool_size", "pool_games"), ("rivals", "rival_games")):
+        is_off = isinstance(own := data.get("self_play"), dict) and not own.get(switch, True)
+        if is_off and ("self_play", games) not in changed:
+            data["self_play"].pop(games, None)
+    try:
+        config = Config.model_validate(data)
+    except ValidationError as error:
+        raise MarlError(explain(error, data)) from None
+    if config.reads("auction") and "steps" not in data:
+        steps = config.auction.iterations * config.auction.iteration_steps
+        return config.model_copy(update={"steps": steps})
+    return config
+
+
+def find_algorithm(name: Any, given: Mapping[str, Any], may_import: bool) -> Any:
+    """Its class, or None. Whatever is wrong with the name is reported where it is used."""
+    if not isinstance(name, str):
+        return None
+    found = given.get(name)
+    with suppress(MarlError):
+        if path := ALGORITHMS.get(plain_word(name), name if may_import and ":" in name else ""):
+            found = found or import_named(path, "algorithm")
+    return found if hasattr(found, "unread") and hasattr(found, "model_fields") else None
+
+
+def is_under(path: KeyPath, keys: tuple[str, ...]) -> bool:
+    return any(f"{'.'.join(path)}.".startswith(f"{key}.") for key in keys)
+
+
+def carry_over(layer: Leaves, old: Any, new: Any, is_preset: bool = False) -> Leaves:
+    """What stays of settings that were written for the algorithm `old`."""
+    is_alike = old is not None and (old.defaults, old.unread) == (new.defaults, new.unread)
+    foreign = getattr(old, "model_fields", {}).keys() - new.model_fields.keys()
+    has_own_play = new.is_stochastic and not (is_alike and old.is_stochastic)
+    kept, lost = {}, []
+    for path, value in layer.items():
+        is_foreign = path[0] == "options" and path[1:] and plain_word(path[1]) in foreign
+        is_tuning = is_preset and not is_alike and path[0] in _TUNED and path != _KEPT
+        is_play = path == ("play", "temperature") or (path[0] == "play" and not is_alike)
+        if is_foreign or is_tuning or (is_preset and has_own_play and is_play):
+            continue
+        if not is_alike and is_under(path, new.unread):
+            lost.append(".".join(path))
+        else:
+            kept[path] = value
+    if lost:
+        warnings.warn(f"{new.__name__} does not read {', '.join(lost)}", stacklevel=1)
+    return kept
+
+
+def settings_for(special: Any, name: Any) -> list[Mapping[str, Any]]:
+    """The entries of a file's `for_algorithm` whose comma-separated keys list that name."""
+    entries = special.items() if isinstance(special, dict) else [("", None)]
+    found: list[Mapping[str, Any]] = []
+    for key, settings in entries:
+        if not isinstance(settings, dict):
+            raise MarlError(f"{SPECIAL} must give a group of settings under each algorithm's name")
+        names = [word.strip() if ":" in word else plain_word(word) for word in key.split(",")]
+        for unknown in (word for word in names if ":" not in word and word not in ALGORITHMS):
+            raise MarlError(
+                f"{SPECIAL}: '{unknown}' is no algorithm: {suggest(unknown, ALGORITHMS)}"
+            )
+        found += [settings] * (name in names or plain_word(str(name)) in names)
+    return found
 
 
 def assignments(value: Any, schema: Any, path: KeyPath) -> Iterator[tuple[KeyPath, Any]]:

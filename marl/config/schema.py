@@ -1,6 +1,7 @@
 """Every setting and its default. docs/configuration.md says what each one does."""
 
 import os
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Annotated, Any, Literal, Self
 
@@ -9,7 +10,6 @@ from pydantic import ConfigDict, Field, JsonValue, PrivateAttr, field_validator,
 
 from marl.config.auction import AuctionConfig
 from marl.config.built_ins import ALGORITHMS, AUCTION, DEFAULT_ALGORITHM, ESTIMATORS, TRACKERS
-from marl.config.origin import Origin
 from marl.config.section import (
     AS_LIST,
     Count,
@@ -27,6 +27,8 @@ from marl.core.backends import canonical_name
 
 # Products in a batch's dense layers. On an H100, `battle` broke even at batches of 8,192.
 GPU_WORK = 2e8
+KeyPath = tuple[str, ...]
+Leaves = dict[KeyPath, Any]  # one layer of settings, with a path for each value
 
 
 class EnvConfig(Section):
@@ -213,6 +215,21 @@ class LearnerConfig(Section):
         return self
 
 
+@dataclass(frozen=True)
+class Origin:
+    """The layers that a config was made from, so that it can be remade for another algorithm.
+
+    All origins compare equal, so that configs with the same settings do.
+    """
+
+    file: Leaves = field(default_factory=dict, compare=False)
+    is_preset: bool = field(default=False, compare=False)
+    special: Any = field(default=None, compare=False)  # the file's `for_algorithm`
+    changes: tuple[Leaves, ...] = field(default=(), compare=False)
+    result: Leaves | None = field(default=None, compare=False)  # what all that came to
+    sets_play: bool = field(default=False, compare=False)  # whether `play.temperature` was given
+
+
 class Config(Section):
     """All of a run's settings, checked and immutable. `marl.load_config` makes one."""
 
@@ -257,6 +274,10 @@ class Config(Section):
     def is_auction(self) -> bool:
         """Whether the algorithm is the one that learns a seller's menus."""
         return self.algorithm == AUCTION
+
+    def team(self, name: str) -> TeamConfig:
+        """The settings of that team. One that `teams` does not list learns."""
+        return self.teams.get(name, TeamConfig())
 
     def reads(self, key: str) -> bool:
         """Whether that top-level key or section has a meaning for this config's task."""

@@ -4,6 +4,7 @@ import os
 import re
 import types
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Annotated, Any, Literal, Self, Union, get_args, get_origin
 
 from pydantic import (
@@ -13,6 +14,7 @@ from pydantic import (
     ConfigDict,
     Field,
     JsonValue,
+    ValidationError,
     ValidationInfo,
     WrapValidator,
     field_validator,
@@ -151,3 +153,20 @@ class Schedule(Section):
     def at(self, steps: int, total: int) -> float:
         done = min(1.0, steps / (self.steps or self.fraction * total))
         return self.start + (self.end - self.start) * done
+
+
+def explain(error: ValidationError, data: Any) -> str:
+    """pydantic's first complaint about those settings, as "key.path: what is wrong"."""
+    first = error.errors()[0]
+    message = first["msg"].removeprefix("Value error, ")
+    if first["type"] == "model_type":
+        message = "expected a group of settings"
+    if first["type"] != "value_error":
+        message = f"{message[0].lower()}{message[1:]}, got {first['input']!r:.60}"
+    keys = []
+    for key in first["loc"]:  # among which pydantic lists its own names for a union's members
+        with suppress(LookupError, TypeError):
+            data = data[key]
+            keys.append(key)
+    keys += first["loc"][-1:] * (first["type"] == "missing")
+    return ": ".join(filter(None, [".".join(map(str, keys)), message]))

@@ -19,7 +19,7 @@ def direction_of(metric: str) -> str:
     return "min" if _COSTS.intersection(re.split("[/_]", metric)) and not is_return else "max"
 
 
-def episode_figures(
+def episode_metrics(
     length: Any, returns: Mapping[str, Any], survivors: Mapping[str, Any]
 ) -> dict[str, Any]:
     """An episode's metrics under their logged names. `returns` and `survivors` are by team."""

@@ -1,8 +1,13 @@
-"""The adapters that turn each kind of environment into arrays, and the games that ship."""
+"""Environments: the games that ship, and all that turns any game into arrays for the policies.
 
-from marl.envs.games.drifting import BatchedBeachBar, BatchedCongestion, BeachBar, Congestion
-from marl.envs.games.ising import BatchedIsing, Ising
-from marl.envs.games.squeeze import BatchedSqueeze, GaussianSqueeze
+`spec` has the data types, `adapters` an adapter for each library, `workers` the processes that
+step games, and `games` the games that ship. `vector.VectorEnv` steps any of them for training.
+"""
+
+from marl.envs.adapters.pettingzoo.parallel_api import to_pettingzoo
+from marl.envs.games.drifting import BatchedBeachBar, BatchedCongestion
+from marl.envs.games.ising import BatchedIsing
+from marl.envs.games.squeeze import BatchedSqueeze
 from marl.envs.games.standard import CrowdModelling, Epidemic, FourRooms, LeftRight, LinearQuadratic
 
 __all__ = [
@@ -10,13 +15,10 @@ __all__ = [
     "BatchedCongestion",
     "BatchedIsing",
     "BatchedSqueeze",
-    "BeachBar",
-    "Congestion",
     "CrowdModelling",
     "Epidemic",
     "FourRooms",
-    "GaussianSqueeze",
-    "Ising",
     "LeftRight",
     "LinearQuadratic",
+    "to_pettingzoo",
 ]

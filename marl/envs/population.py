@@ -52,10 +52,17 @@ class Population:
         """All agents of that many games, keyed game by game. The functions go by those keys."""
         sizes = [len(team.agents) for team in teams]
         everyone = games * sum(sizes)
+
+        def living_edges(keys: np.ndarray) -> np.ndarray | None:
+            found = edges()
+            if found is None or len(keys) == everyone:
+                return found
+            return edges_among(keys, found, everyone)
+
         population = cls(
             teams,
             lambda keys: positions().take(keys, axis=0),
-            lambda keys: _edges_among(keys, edges(), everyone),
+            living_edges,
             states,
         )
         population.extend(
@@ -111,11 +118,11 @@ class Population:
         self.hide(keys)
         self.actions[keys] = NO_ACTION
 
-    def view(self, seats: np.ndarray, to_act: bool = True) -> TeamView:
-        """The living agents of the seats that a [games, teams] array of booleans picks."""
+    def view(self, played: np.ndarray, to_act: bool = True) -> TeamView:
+        """The living agents of the teams that one policy plays, given as a [games, teams] mask."""
         living, scene = self._living()
-        rows = np.flatnonzero(seats[scene.games, scene.teams])
-        view = self._view(living[rows], rows, int(seats.any(axis=0).argmax()))
+        rows = np.flatnonzero(played[scene.games, scene.teams])
+        view = self._view(living[rows], rows, int(played.any(axis=0).argmax()))
         if to_act and view.legal is not None and not view.legal.all():
             for choice in view.team.action_space.choices:
                 if not (can_act := view.legal[:, choice].any(axis=1)).all():
@@ -186,10 +193,8 @@ def _as_slice(keys: np.ndarray) -> np.ndarray | slice:
     return slice(keys[0], keys[-1] + 1) if is_unbroken else keys
 
 
-def _edges_among(keys: np.ndarray, edges: np.ndarray | None, everyone: int) -> np.ndarray | None:
+def edges_among(keys: np.ndarray, edges: np.ndarray, everyone: int) -> np.ndarray:
     """The edges whose two ends have these keys, as pairs of places in `keys`."""
-    if edges is None or len(keys) == everyone:
-        return edges
     rows = np.full(everyone, -1)
     rows[keys] = np.arange(len(keys))
     pairs = rows[edges]

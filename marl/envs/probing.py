@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from marl.envs.spec.simulator import CheckedEnv
+from marl.envs.spec.simulator import Simulator
 from marl.envs.spec.teams import TeamView
 from marl.envs.vector import VectorEnv
 
@@ -24,12 +24,12 @@ def random_episode(envs: VectorEnv) -> Iterator[list[TeamView]]:
             return
 
 
-def check_one_step(simulator: CheckedEnv) -> None:
+def check_one_step(simulator: Simulator) -> None:
     """Reset and step the simulator once, which refuses any array of the wrong shape."""
     next(random_episode(VectorEnv(simulator, np.random.default_rng(0))))
 
 
-def share_their_reward(simulator: CheckedEnv, teams: list[str]) -> bool:
+def share_their_reward(simulator: Simulator, teams: list[str]) -> bool:
     """Whether the agents of those teams all earn the same at each step, and not a constant."""
     envs, levels = VectorEnv(simulator, np.random.default_rng(0)), set[float]()
     for views in random_episode(envs):

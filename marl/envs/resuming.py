@@ -6,7 +6,7 @@ import numpy as np
 
 from marl.core.interfaces import State
 from marl.envs.probing import random_episode
-from marl.envs.spec.simulator import CheckedEnv
+from marl.envs.spec.simulator import Simulator
 from marl.envs.vector import Unrestored, VectorEnv
 from marl.errors import MarlError
 
@@ -21,7 +21,7 @@ class GameCheckpointer:
     run must bring those back too, unless the user `accepts_changes`.
     """
 
-    def __init__(self, simulator: CheckedEnv, accepts_changes: bool) -> None:
+    def __init__(self, simulator: Simulator, accepts_changes: bool) -> None:
         self._simulator, self._accepts_changes = simulator, accepts_changes
         self._fresh = simulator.variables()
 

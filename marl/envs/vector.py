@@ -10,8 +10,9 @@ from marl.core.interfaces import State
 from marl.core.metrics import Averages
 from marl.envs.history import History, Round, rounds_of
 from marl.envs.population import Population
-from marl.envs.spec.simulator import Arrays, CheckedEnv, nothing
+from marl.envs.spec.simulator import Arrays, Simulator
 from marl.envs.spec.teams import NO_ACTION, Outcome, TeamView, spans_of
+from marl.envs.workers.trial import WorkerTrial
 from marl.errors import MarlError
 
 UNCOUNTED = -1  # the survivors of a game whose episode goes on
@@ -35,30 +36,36 @@ class Unrestored(NamedTuple):
     has_strayed: bool = False  # whether one was replayed, and went another way
 
 
-def draw_seeds(rng: np.random.Generator, count: int) -> np.ndarray:
+def sample_seeds(rng: np.random.Generator, count: int) -> np.ndarray:
     """For episodes. MAgent gives seeds 0 and 1 the same one, and drops bits above 31."""
     return rng.integers(1, 2**31 - 1, count)
 
 
 class VectorEnv:
-    """Keeps the tables of a simulator's agents, its episodes' returns, and any time limit.
+    """Steps a simulator's games, and keeps each agent's latest observation, action and return.
 
-    A round is `view` for each policy, `step`, `outcome` for each learner, then `settle`. `seeds`
-    are those of the first episodes, which are otherwise drawn from `rng`.
+    A round is `view` for each policy, `step_async` and `step_wait`, `outcome` for each learner, and
+    then `settle`. `seeds` are those of the first episodes, which are otherwise sampled from `rng`.
+    A `trial` times the first steps, and may then replace the simulator by worker processes.
     """
 
     def __init__(
         self,
-        simulator: CheckedEnv,
+        simulator: Simulator,
         rng: np.random.Generator,
         time_limit: int | None = None,
         seeds: np.ndarray | None = None,
+        trial: WorkerTrial | None = None,
     ) -> None:
         self.count, self.teams = simulator.games, simulator.specs
         self._simulator, self._rng, self._time_limit = simulator, rng, time_limit
-        self._spans = spans_of(self.teams)
+        self._spans, self._trial = spans_of(self.teams), trial
         self._agents = Population.of_games(
-            self.teams, self.count, simulator.positions, simulator.edges, simulator.states
+            self.teams,
+            self.count,
+            lambda: self._simulator.positions(),
+            lambda: self._simulator.edges(),
+            lambda games: self._simulator.states(games),
         )
         self.view = self._agents.view
         self._keys = np.arange(len(self._agents.alive)).reshape(self.count, -1)
@@ -68,7 +75,7 @@ class VectorEnv:
         self._returns = np.zeros((self.count, len(self.teams)))
         self.lengths = np.zeros(self.count, np.int64)
         self._survivors = np.full(self._returns.shape, UNCOUNTED)
-        self._figures: list[tuple[str, float, float]] = []
+        self._metrics: list[tuple[str, float, float]] = []
         self._history = History(self.count, time_limit)
         self.restart(np.arange(self.count), seeds)
 
@@ -76,22 +83,30 @@ class VectorEnv:
         """Begin new episodes in those games, which are in rising order."""
         if not len(games):
             return
-        seeds = draw_seeds(self._rng, len(games)) if seeds is None else seeds
+        seeds = sample_seeds(self._rng, len(games)) if seeds is None else seeds
         self._history.seeds[games], self._survivors[games] = seeds, UNCOUNTED
         self._returns[games] = self._agent_returns[games] = self.lengths[games] = 0
         self._remove(self._keys[games].ravel())
-        self._take(self._simulator.reset(games, seeds), games, slice(None))
+        self._take((self._trial or self._simulator).reset(games, seeds), games, slice(None))
         if not self._is_playing()[games].all():
             raise MarlError("the environment has no agents after its reset")
 
-    def step(
-        self, moves: Iterable[tuple[TeamView, np.ndarray]], meanwhile: Callable[[], None] = nothing
-    ) -> None:
-        """Play each view's actions. `meanwhile` is called while any workers are stepping."""
-        self._figures = []
+    def step_async(self, moves: Iterable[tuple[TeamView, np.ndarray]]) -> None:
+        """Start a step with each view's actions. Worker processes begin on it at once."""
+        self._metrics = []
         for view, actions in moves:
             self._agents.act(view, actions)
-        self._step(meanwhile)
+        self._start_step()
+
+    def step_wait(self) -> None:
+        """Finish the step, and take in its observations and rewards."""
+        arrays = (self._trial or self._simulator).step_wait()
+        self._take(arrays, self._stepped, self._stepped)
+
+    def step(self, moves: Iterable[tuple[TeamView, np.ndarray]]) -> None:
+        """A whole step, for a caller who has nothing to do while it runs."""
+        self.step_async(moves)
+        self.step_wait()
 
     def outcome(self, view: TeamView) -> Outcome:
         """What the latest step did to the agents of a view that acted in it."""
@@ -116,7 +131,7 @@ class VectorEnv:
 
     def log_infos(self, averages: Averages) -> None:
         """Add the numbers in the infos of the latest step, and of the resets since."""
-        for name, total, count in self._figures:
+        for name, total, count in self._metrics:
             averages.add(name, total, int(count))
 
     def _is_playing(self) -> np.ndarray:
@@ -130,7 +145,9 @@ class VectorEnv:
             moves["vectors"] = agents.vectors.reshape(*self._keys.shape, -1)
         return moves
 
-    def _step(self, meanwhile: Callable[[], None] = nothing) -> None:
+    def _start_step(self) -> None:
+        if self._trial and self._trial.is_over:
+            self._simulator, self._trial = self._trial.choose(), None
         playing, moves = self._is_playing(), self._moves()
         self.lengths += playing
         if self._simulator.restored_by == "actions":
@@ -142,9 +159,8 @@ class VectorEnv:
             for team, span in zip(self.teams, self._spans, strict=True)
         }
         is_all = playing.all()
-        arrays = self._simulator.step(actions, None if is_all else playing, meanwhile)
-        games = slice(None) if is_all else np.flatnonzero(playing)
-        self._take(arrays, games, games)
+        self._stepped: np.ndarray | slice = slice(None) if is_all else np.flatnonzero(playing)
+        (self._trial or self._simulator).step_async(actions, None if is_all else playing)
 
     def _take(self, arrays: Arrays, games: np.ndarray | slice, rows: np.ndarray | slice) -> None:
         """Enter what those rows of the simulator's arrays say about those games."""
@@ -167,7 +183,8 @@ class VectorEnv:
             self._remove(keys[pick(own["terminated"][rows])])
         for name, by_game in self._simulator.metrics.items():
             total, count = by_game[rows].sum(axis=0).tolist()
-            self._figures += [(name, total, count)] * (count > 0)
+            if count > 0:
+                self._metrics.append((name, total, count))
 
     def _remove(self, keys: np.ndarray) -> None:
         if len(keys):
@@ -203,6 +220,7 @@ class VectorEnv:
             if table.shape != state["tables"][name].shape:
                 raise ValueError(f"the saved {name} have another shape")
             table[:] = state["tables"][name]
+        self._trial = None  # workers could not repeat a trial that began from a saved state
         self._simulator.set_state(state["shares"])
         return Unrestored(everyone[:0])
 
@@ -213,6 +231,8 @@ class VectorEnv:
     def _replay(self, saved: list[State]) -> Unrestored:
         if len(saved) != self.count:
             raise ValueError("the checkpoint has another number of games")
+        if any("now" in game for game in saved):
+            self._trial = None  # as in `set_state`
         seeds, tables = np.array([own["seed"] for own in saved]), self._moves()
         self._remove(self._keys.ravel())
         for beginning, moves in rounds_of(saved, tables):
@@ -226,7 +246,8 @@ class VectorEnv:
                 self._remove(self._keys[~is_same].ravel())
                 for name, table in tables.items():
                     table[is_same] = moves[name][is_same]
-                self._step()
+                self._start_step()
+                self.step_wait()
                 self._remove(np.flatnonzero(self._truncated))
         self._simulator.restore([own.get("now") for own in saved])
         is_too_long = np.array([own.get("is_too_long", False) for own in saved])

@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from typing import cast
 
-from marl.agents.agent_spec import settings_of
 from marl.agents.policy import NetworkPolicy
 from marl.agents.scripted import is_script
 from marl.envs.adapters.lookup import Factory
@@ -13,11 +12,17 @@ from marl.equilibria.exact import DeterministicModel, NotExactError, judge, unif
 from marl.equilibria.learned import Trial, learned_returns
 from marl.equilibria.limit import LimitStrategy
 from marl.errors import MarlError, suggest
-from marl.evaluation.contestants import Contestant, OpenRun, TrainedContestant
+from marl.evaluation.contestants import (
+    Contestant,
+    TrainedContestant,
+    find_contestant,
+    own_contestant,
+)
 from marl.evaluation.matches import Cast, Evaluator
 from marl.evaluation.scores import Record, mean_interval
 from marl.registry import Part
 from marl.runs.folder import PathLike
+from marl.runs.opening import OpenRun
 from marl.runs.policies import SavedPolicies
 from marl.system.progress import Progress
 
@@ -76,7 +81,7 @@ def measure(
 ) -> Record:
     """`exploit`'s result for a run that is open, less the heading."""
     teams, notes = evaluator.teams, list[str]()
-    if team is not None and not (own := settings_of(run.config, team_named(team, teams))).learns:
+    if team is not None and not (own := run.config.team(team_named(team, teams).name)).learns:
         raise MarlError(f"{team} did not learn, but was played by {own.play}")
     found: Record = {}
     if method != "learned":
@@ -88,7 +93,7 @@ def measure(
             notes += [str(error)] * bool(evaluator.model)
     if method != "exact":
         method, players = "learned", _as_in_training(run, evaluator, notes)
-        wanted, shown = [team] if team else run.own_contestant().saved.policies, Progress(progress)
+        wanted, shown = [team] if team else own_contestant(run).saved.policies, Progress(progress)
         trials = {
             own.name: learned_returns(run, evaluator, players, index, steps, games, seed, shown)
             for index, own in enumerate(teams)
@@ -114,7 +119,7 @@ def _exact(run: OpenRun, evaluator: Evaluator) -> Record:
     if len(evaluator.teams) > 1:
         raise NotExactError("the crowd is split into teams")
     (team,), limit = evaluator.teams, evaluator.time_limit
-    policy = cast(NetworkPolicy, run.own_contestant().policy(team))
+    policy = cast(NetworkPolicy, own_contestant(run).policy(team))
     checked = DeterministicModel(model.game)
     values = judge(checked, LimitStrategy(policy, team, checked), limit)
     return {
@@ -129,9 +134,9 @@ def _exact(run: OpenRun, evaluator: Evaluator) -> Record:
 
 
 def _as_in_training(run: OpenRun, evaluator: Evaluator, notes: list[str]) -> Cast:
-    ours, players = run.own_contestant(), dict[str, Contestant]()
+    ours, players = own_contestant(run), dict[str, Contestant]()
     for team in evaluator.teams:
-        if (settings := settings_of(run.config, team)).learns:
+        if (settings := run.config.team(team.name)).learns:
             players[team.name] = ours
         elif copy := ours.saved.frozen.get(team.name):
             saved = SavedPolicies(ours.saved.teams, {team.name: copy}, settings.play)
@@ -139,7 +144,7 @@ def _as_in_training(run: OpenRun, evaluator: Evaluator, notes: list[str]) -> Cas
         elif is_script(settings.play):
             players[team.name] = Contestant(settings.play, named_by=run)
         else:  # before format 3, a result had no copy of it
-            players[team.name] = run.contestant(settings.play)
+            players[team.name] = find_contestant(run, settings.play)
             notes.append(f"{team.name} is played by {settings.play} as that run is now")
     return players
 

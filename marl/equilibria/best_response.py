@@ -7,16 +7,18 @@ from typing import ClassVar
 import numpy as np
 from pydantic import PrivateAttr
 
-from marl.agents.agent_spec import plan_agent
+from marl.agents.agent_spec import agent_spec
 from marl.agents.policy import NetworkPolicy
 from marl.callbacks import Callback
-from marl.config.built_ins import REPLY
+from marl.config.built_ins import BEST_RESPONSE
+from marl.config.layers import with_parts
 from marl.config.loading import load_config
 from marl.config.schema import Config
 from marl.core.interfaces import Backend
 from marl.envs.spec.teams import Numbered, Outcome, TeamSpec, TeamView
 from marl.learners.group import LearnerGroup
 from marl.learners.inline import Inline
+from marl.learners.messages import UpdateSettings
 from marl.mean_fields import Crowd, MeanField
 from marl.registry import Parts
 
@@ -36,7 +38,7 @@ class Hints(MeanField):
         return self._rows
 
 
-class Reply:
+class BestResponse:
     """It learns for `steps`, as `agents` agents in each of `games` games, and then plays.
 
     It knows what the frozen policy knows, and the time, and what that policy would do in its place.
@@ -64,7 +66,7 @@ class Reply:
 
         senses = trained.network.model_dump(include={"encoder", "conv_channels"})
         config = load_config(
-            algorithm=REPLY,
+            algorithm=BEST_RESPONSE,
             learner={"gamma": 1},
             network=senses,
             frames=trained.frames.model_dump(),
@@ -73,13 +75,15 @@ class Reply:
             steps=steps,
             backend=backend.name,
         )
-        config, parts = Parts.for_new(config, {})
+        config = with_parts(config, parts := Parts())
         algorithm = parts.algorithm(config.algorithm, config.options)
         learners = replace(team, agents=Numbered(NAME, agents))
-        plan = plan_agent(config, [learners], 0, 1, algorithm, self._hints, (), lambda: None)
-        model = backend.model(plan.model, rng, parts.model_code(plan.model, config, backend.name))
-        self._agent = plan.agent(config, [model], rng)
-        self._group = LearnerGroup(Inline(config, parts, backend, Callback()), config.learner)
+        spec = agent_spec(config, [learners], 0, 1, algorithm, self._hints, (), lambda: None)
+        code = parts.model_code(spec.model, config.algorithm, config.options, None, backend.name)
+        model = backend.model(spec.model, rng, code)
+        self._agent = spec.build([model], rng)
+        executor = Inline(UpdateSettings.of(config), parts, backend, Callback())
+        self._group = LearnerGroup(executor, config.learner)
         self._group.add(NAME, model, self._agent.experiences[0].report)
         self.steps = 0
 

@@ -9,12 +9,12 @@ import numpy as np
 
 from marl.agents.policy import NetworkPolicy
 from marl.envs.spec.teams import spans_of
-from marl.envs.vector import VectorEnv, draw_seeds
-from marl.equilibria.best_response import Reply
+from marl.envs.vector import VectorEnv, sample_seeds
+from marl.equilibria.best_response import BestResponse
 from marl.errors import MarlError
-from marl.evaluation.contestants import OpenRun
 from marl.evaluation.matches import TIME_LIMIT, Cast, Evaluator
 from marl.evaluation.scores import GAMES
+from marl.runs.opening import OpenRun
 from marl.system.progress import Progress
 
 SHARE = 0.01  # of a team learn the reply. More would change the crowd that they reply to.
@@ -37,7 +37,7 @@ class Deviation:
     def __init__(
         self, evaluator: Evaluator, players: Cast, team: int, count: int, agents: int, seed: Any
     ) -> None:
-        simulator, self.players = evaluator.seat(players, count)
+        simulator, self.players = evaluator.prepare(players, count)
         self._rng, self._agents = np.random.default_rng(seed), agents
         self.envs = VectorEnv(simulator, self._rng, evaluator.time_limit or TIME_LIMIT)
         spans = spans_of(simulator.specs)
@@ -49,7 +49,7 @@ class Deviation:
         self.envs.restart(games)
         self._pick(games)
 
-    def step(self, reply: Reply | None, learns: bool = False) -> None:
+    def step(self, reply: BestResponse | None, learns: bool = False) -> None:
         """Move every game. Without a reply, those who were picked play like the others."""
         moves, own = [], None
         for team, player in enumerate(self.players):
@@ -90,15 +90,17 @@ def learned_returns(
     rng, spec = np.random.default_rng(seed), evaluator.teams[team]
     agents, make = math.ceil(SHARE * len(spec.agents)), partial(Deviation, evaluator, players, team)
     count = min(evaluator.at_once, math.ceil(ROWS / agents))
-    practice = make(count, agents, draw_seeds(rng, 1))
+    practice = make(count, agents, sample_seeds(rng, 1))
     frozen, backend = cast(NetworkPolicy, practice.players[team]), run.load_backend(threads=None)
-    reply = Reply(frozen, practice.envs.teams[team], run.config, backend, count, agents, steps, rng)
+    reply = BestResponse(
+        frozen, practice.envs.teams[team], run.config, backend, count, agents, steps, rng
+    )
     with progress.counting(steps, "steps") as move_to:
         episodes = _practise(practice, reply, steps, move_to)
     games, returns = games or int(np.clip(episodes // 2, GAMES, MOST_GAMES)), []
     with progress.counting(games, "games") as move_to:
         for done in range(0, games, count):
-            again = partial(make, min(count, games - done), 1, draw_seeds(rng, 1))
+            again = partial(make, min(count, games - done), 1, sample_seeds(rng, 1))
             returns.append([_play_out(again(), own) for own in (None, reply)])
             move_to(min(done + count, games), f"one of {spec.name} deviates")
     usual, deviant = np.concatenate(returns, axis=1)
@@ -106,7 +108,7 @@ def learned_returns(
 
 
 def _practise(
-    deviation: Deviation, reply: Reply, steps: int, move_to: Callable[[int, str], None]
+    deviation: Deviation, reply: BestResponse, steps: int, move_to: Callable[[int, str], None]
 ) -> int:
     """Returns the number of episodes that it took."""
     episodes = 0
@@ -123,7 +125,7 @@ def _practise(
     return episodes
 
 
-def _play_out(deviation: Deviation, reply: Reply | None) -> np.ndarray:
+def _play_out(deviation: Deviation, reply: BestResponse | None) -> np.ndarray:
     """For each game, the return of the agent who was picked."""
     while not ((ended := deviation.envs.settle()) and len(ended.games) == deviation.envs.count):
         deviation.step(reply)

@@ -6,8 +6,8 @@ from typing import Any
 
 from marl.config.schema import Config
 from marl.errors import MarlError
-from marl.evaluation.contestants import OpenRun
 from marl.runs.metrics import Line, read_metrics
+from marl.runs.opening import OpenRun
 
 FAR_BELOW = 0.2  # as a share of the training return's size
 

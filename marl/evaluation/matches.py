@@ -11,15 +11,16 @@ import numpy as np
 
 from marl.agents.interfaces import Policy
 from marl.core.metrics import Averages
-from marl.envs.adapters.factory import Games
+from marl.envs.adapters.factory import GameFactory
 from marl.envs.adapters.lookup import Factory
 from marl.envs.games.mean_field_game import Model
-from marl.envs.spec.simulator import CheckedEnv
+from marl.envs.spec.simulator import Simulator
 from marl.envs.spec.teams import TeamSpec, spans_of
-from marl.envs.vector import Episodes, VectorEnv, draw_seeds
+from marl.envs.vector import Episodes, VectorEnv, sample_seeds
 from marl.errors import blaming
-from marl.evaluation.contestants import Contestant, OpenRun
+from marl.evaluation.contestants import Contestant, own_contestant
 from marl.runs import footprint
+from marl.runs.opening import OpenRun
 from marl.system.memory import require_memory
 from marl.system.progress import Progress
 
@@ -49,7 +50,7 @@ class Evaluator:
         seed: int,
         factory: Factory | None = None,
         progress: bool = False,
-        worker: CheckedEnv | None = None,
+        worker: Simulator | None = None,
         agent_returns: bool | None = None,
     ) -> None:
         self._run, self._seed, self._factory, self._worker = run, seed, factory, worker
@@ -63,7 +64,7 @@ class Evaluator:
         with self._closers:
             simulator = self._worker
             if simulator is None:
-                supply = self._supply({}, self._run.own_contestant().saved.teams)
+                supply = self._supply({}, own_contestant(self._run).saved.teams)
                 self._is_batched, self._is_built_in = supply.is_batched, supply.is_built_in
                 supply.make(1)
                 require_memory(self._memory(supply.specs, 1))
@@ -136,9 +137,9 @@ class Evaluator:
             while len(episodes) < games:
                 # Drawn ahead, so that the episodes do not depend on how many are played at once.
                 if not len(seeds):
-                    seeds = draw_seeds(rng, min(GAMES_AT_ONCE, games - len(episodes)))
+                    seeds = sample_seeds(rng, min(GAMES_AT_ONCE, games - len(episodes)))
                 now, seeds = seeds[: self.at_once], seeds[self.at_once :]
-                simulator, players = self.seat(cast, len(now), **kwargs)
+                simulator, players = self.prepare(cast, len(now), **kwargs)
                 envs = VectorEnv(simulator, rng, self.time_limit or TIME_LIMIT, now)
                 for step, ended in enumerate(_play_out(envs, players, rng)):
                     envs.log_infos(self.infos)
@@ -150,7 +151,7 @@ class Evaluator:
                 episodes += self._episodes(ended) if ended else []
         return episodes
 
-    def seat(self, cast: Cast, count: int, **kwargs: Any) -> tuple[CheckedEnv, list[Policy]]:
+    def prepare(self, cast: Cast, count: int, **kwargs: Any) -> tuple[Simulator, list[Policy]]:
         """A simulator of that many games, and a player for each team."""
         simulator = self._worker or self._open(cast, count, kwargs)
         return simulator, [self._policy(cast[team.name], team) for team in simulator.specs]
@@ -183,7 +184,7 @@ class Evaluator:
             team = next((other for other in self.teams if contestant.plays(other)), team)
         return contestant.policy(team)
 
-    def _open(self, cast: Cast, count: int, kwargs: dict[str, Any]) -> CheckedEnv:
+    def _open(self, cast: Cast, count: int, kwargs: dict[str, Any]) -> Simulator:
         views = {t.name: view for t in self.teams if (view := cast[t.name].view(t))}
         teams = self.teams
         if options := teams[0].view_options:
@@ -198,23 +199,23 @@ class Evaluator:
 
     def _memory(self, teams: Sequence[TeamSpec], games: int) -> Counter[str]:
         """The bytes needed to play that many games at once, with the run's policies."""
-        needs, saved = footprint.of_games(teams, games), self._run.own_contestant().saved
+        needs, saved = footprint.of_games(teams, games), own_contestant(self._run).saved
         (setting,) = needs
         for team in filter(saved.plays, teams):
             network = saved.policies[saved.owner(team).name].spec.network
             needs[setting] += footprint.of_acting(network, games * len(team.agents))
         return needs
 
-    def _supply(self, kwargs: dict[str, Any], teams: Sequence[TeamSpec]) -> Games:
+    def _supply(self, kwargs: dict[str, Any], teams: Sequence[TeamSpec]) -> GameFactory:
         """Games with those arguments and teams, which serve again for as long as those stay."""
         config = self._run.config
         kwargs = {k: value for k, value in kwargs.items() if config.env.kwargs.get(k) != value}
         if (kwargs, tuple(teams)) not in self._stocked:
             self._closers.close()
             env = config.env.model_copy(update={"kwargs": config.env.kwargs | kwargs})
-            quirks = self._run.own_contestant().saved.quirks
+            quirks = own_contestant(self._run).saved.quirks
             with self._run.importing("env.id"):
-                games = Games(env, config.teams, self._factory, teams, quirks)
+                games = GameFactory(env, config.teams, self._factory, teams, quirks)
             self._games, self._stocked = (
                 self._closers.enter_context(games),
                 [(kwargs, tuple(teams))],

@@ -1,6 +1,7 @@
 """A trained run as a player of games that the user steps, given as dicts or as arrays."""
 
 from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
 from functools import cached_property
 from typing import Any
 
@@ -13,17 +14,20 @@ from marl.agents.scripted import Random
 from marl.config.schema import TeamConfig
 from marl.core.interfaces import Backend
 from marl.core.specs import Weights
-from marl.envs.adapters.batched.live import ArraySeats, sizes_of
+from marl.envs.adapters.batched.live import BatchSource, is_batch, sizes_of
 from marl.envs.adapters.gymnasium import by_agent
 from marl.envs.adapters.pettingzoo.checks import ByAgent
-from marl.envs.adapters.pettingzoo.live import NamedSeats
+from marl.envs.adapters.pettingzoo.live import DictSource
+from marl.envs.live import LiveGames
 from marl.envs.spec.conversion import as_numbers
 from marl.envs.spec.teams import TeamSpec, TeamView
 from marl.errors import MarlError
-from marl.evaluation.contestants import OpenRun
 from marl.registry import Part, Parts
 from marl.runs.folder import PathLike
+from marl.runs.opening import OpenRun
 from marl.runs.policies import SavedPolicies
+
+Query = Callable[[NetworkPolicy, TeamView], np.ndarray]
 
 
 def load_policy(
@@ -66,7 +70,7 @@ class Player:
         self._policies = {name: p.build(backend, parts) for name, p in saved.policies.items()}
         self._teams = [team.live(env) for team in saved.teams]
         self._random = {n for n, own in (teams or {}).items() if own.play.lower() == "random"}
-        self._arrays: ArraySeats | None = None
+        self._batch: LiveGames[BatchSource] | None = None
         self.reset()
         self._was_reset = False  # a new policy may join in mid-episode, where flags count
 
@@ -78,11 +82,13 @@ class Player:
         if seed is not None or games is None:
             self._rng = np.random.default_rng(seed)
         if games is None:
-            self._arrays, self._was_reset = None, True
+            self._batch, self._was_reset = None, True
             if "_named" in vars(self):
-                self._named.forget()
-        elif self._arrays:
-            self._arrays.forget(_game_numbers(games, self._arrays.sizes[0]))
+                self._named.forget(slice(None))
+        elif self._batch:
+            numbers = _game_numbers(games, self._batch.source.games)
+            self._batch.forget(numbers)
+            self._batch.source.forget(numbers)
 
     def act(self, observations: ByAgent | Sequence[Any], infos: ByAgent | None = None) -> Any:
         """Actions for the living agents of one or more whole teams, from PettingZoo's dicts.
@@ -91,9 +97,14 @@ class Player:
         """
         if isinstance(observations, Sequence):
             return self._act_in_order(observations, infos)
-        views = self._named.views(observations, infos, to_act=True)
-        moves = [(view, self._policy(view).act(view, self._rng)) for view in views]
-        return self._named.orders(observations, moves)
+        live = self._named
+        acting = live.source.read(observations, infos)
+        moves = [
+            (index, view, self._policy(view).act(view, self._rng))
+            for index, view in live.views(acting, to_act=True).items()
+        ]
+        live.record(acting, (move[1:] for move in moves))
+        return live.source.for_environment(moves, order=observations)
 
     def act_batch(self, results: Mapping[str, Mapping[str, Any]]) -> dict[str, np.ndarray]:
         """Actions for all games of a `BatchedEnv`, from what its `reset` or `step` returned.
@@ -101,38 +112,43 @@ class Player:
         They are [games, agents, ...] by team, as `step` takes them. A team that played at random
         in training does so here, and any other that the run did not learn is left out.
         """
-        sizes = sizes_of(results)
-        if self._arrays is None or self._arrays.sizes != sizes:
-            self._arrays = ArraySeats(self._teams, sizes)
-            if self._was_reset:
-                self._arrays.forget(np.arange(sizes[0]))
-            self._was_reset = False
-        players = {team.name: self._player(team) for team in self._arrays.teams}
-        unplayed = [name for name, player in players.items() if player is None]
-        for team in self._arrays.teams:
-            if team.name in unplayed and len(team.agents) != sizes[1].get(team.name):
+        self._batch = live = self._batch_for(results)
+        self._was_reset, source = False, live.source
+        players = [self._player(team) for team in source.teams]
+        unplayed = [team for team, player in zip(source.teams, players, strict=True) if not player]
+        for team in unplayed:
+            if len(team.agents) != source.sizes[1].get(team.name):
                 self._saved.owner(team)  # refuses: part of an array cannot be left out
+        acting = source.read(results)
         moves = [
             (view, player.act(view, self._rng))
-            for view, player in zip(self._arrays.views(results), players.values(), strict=True)
-            if player and len(view)
+            for index, view in live.views(acting, to_act=True).items()
+            if (player := players[index])
         ]
-        return self._arrays.orders(moves, unplayed)
+        live.record(acting, moves)
+        actions = source.reader.for_environment(live.latest_actions())
+        return {name: x for name, x in actions.items() if all(name != t.name for t in unplayed)}
 
     def q_values(
         self, observations: ByAgent, infos: ByAgent | None = None
     ) -> dict[Any, np.ndarray]:
-        """Each agent's Q-values, or its critic's: PPO's is one number. It changes no state."""
-        return self._by_agent(NetworkPolicy.q_values, observations, infos)
+        """Each agent's Q-values, or its critic's values: PPO's is one number. It changes no state.
+
+        Given PettingZoo's dicts, as for `act`, it returns an array for each agent. Given a
+        `BatchedEnv`'s results, as for `act_batch`, it returns [games, agents, actions] for each
+        team that the run learned, with NaN for agents who are not to act.
+        """
+        return self._ask(NetworkPolicy.q_values, observations, infos)
 
     def probabilities(
         self, observations: ByAgent, infos: ByAgent | None = None
     ) -> dict[Any, np.ndarray]:
-        """The probability that `act` gives each agent each action. It changes no state.
+        """The probability with which each agent would take each action. It changes no state.
 
-        For a MultiDiscrete space, each choice's probabilities follow the last's.
+        It takes dicts by agent or a batch, as `q_values` does, and answers in the same form. For a
+        MultiDiscrete space, the choices' probabilities follow one another.
         """
-        return self._by_agent(NetworkPolicy.probabilities, observations, infos)
+        return self._ask(NetworkPolicy.probabilities, observations, infos)
 
     def _act_in_order(self, observations: Sequence[Any], info: Any) -> tuple[Any, ...]:
         named, infos = by_agent(observations, info)
@@ -146,20 +162,48 @@ class Player:
         actions = self.act(named, infos)
         return tuple(actions[agent] for agent in named)
 
-    def _by_agent(
-        self,
-        compute: Callable[[NetworkPolicy, TeamView], np.ndarray],
-        observations: ByAgent,
-        infos: ByAgent | None,
-    ) -> dict[Any, np.ndarray]:
-        values: dict[Any, np.ndarray] = {}
-        for view in self._named.views(observations, infos, to_act=False):
-            own = compute(self._policy(view), view)
-            own = own[:, view.team.action_order] if own.shape[1] == view.team.actions else own
-            sizes = view.team.unpadded
-            for agent, row in zip(self._named.agents(view.keys), own, strict=True):
-                values[agent] = row[: sizes[str(agent)].actions] if sizes else row
-        return values
+    def _ask(self, query: Query, given: ByAgent, infos: ByAgent | None) -> dict[Any, np.ndarray]:
+        if is_batch(given, self._teams):
+            return self._ask_batch(query, given)
+        live, answers = self._named, {}
+        for index, view in live.views(live.source.read(given, infos), to_act=False).items():
+            sizes, rows = view.team.unpadded, self._answer(query, view)
+            for agent, row in zip(live.source.agents(index, view), rows, strict=True):
+                answers[agent] = row[: sizes[str(agent)].actions] if sizes else row
+        return answers
+
+    def _ask_batch(self, query: Query, results: ByAgent) -> dict[Any, np.ndarray]:
+        live = deepcopy(self._batch_for(results))  # reading results moves the agents' status on
+        teams, answers = live.source.teams, {}
+        acting = live.source.read(results)
+        views = live.views(acting, to_act=False)
+        for index, team in enumerate(teams):
+            if not self._saved.plays(team):
+                continue
+            spec, mask = self._saved.for_team(team).spec.network, acting[index].mask
+            if index in views:
+                rows = self._answer(query, views[index])
+            else:
+                width = spec.outputs.get("values") if query is NetworkPolicy.q_values else None
+                rows = np.zeros((0, width or team.actions))
+            answers[team.name] = np.full((*mask.shape, rows.shape[1]), np.nan, rows.dtype)
+            answers[team.name][mask] = rows
+        return answers
+
+    def _answer(self, query: Query, view: TeamView) -> np.ndarray:
+        """The policy's answer for each row, in the environment's order of actions."""
+        rows = query(self._policy(view), view)
+        return rows[:, view.team.action_order] if rows.shape[1] == view.team.actions else rows
+
+    def _batch_for(self, results: Any) -> LiveGames[BatchSource]:
+        """The games of the latest `act_batch`, or new ones if these results have other sizes."""
+        sizes = sizes_of(results)
+        if self._batch and self._batch.source.sizes == sizes:
+            return self._batch
+        source = BatchSource(self._teams, sizes)
+        if self._was_reset:
+            source.forget(np.arange(source.games))
+        return LiveGames(source)
 
     def get_weights(self) -> Weights:
         """Copies of the weights, named team/layer/kind, or if unshared team/agent/layer/kind."""
@@ -180,9 +224,9 @@ class Player:
         return self._policies[self._saved.owner(team).name]
 
     @cached_property
-    def _named(self) -> NamedSeats:
+    def _named(self) -> LiveGames[DictSource]:
         """Not made until it is needed, since it holds every agent's name."""
-        return NamedSeats(self._teams, self._env, self._saved.for_team)
+        return LiveGames(DictSource(self._teams, self._env, self._saved.for_team))
 
 
 def _game_numbers(games: Any, count: int) -> np.ndarray:

@@ -10,7 +10,8 @@ from marl.auctions.baselines import baselines
 from marl.auctions.market import load_seller
 from marl.auctions.valuations import make_valuations
 from marl.errors import MarlError
-from marl.evaluation.contestants import Entrant, OpenRun
+from marl.evaluation.contestants import Entrant
+from marl.runs.opening import OpenRun
 from marl.system.progress import Progress
 
 EPISODES, EPISODES_AT_ONCE = 200_000, 4096

@@ -11,11 +11,12 @@ import numpy as np
 from marl.envs.adapters.lookup import Factory
 from marl.errors import MarlError
 from marl.evaluation.advice import greedy_notes
-from marl.evaluation.contestants import Contestant, Entrant, OpenRun
+from marl.evaluation.contestants import Contestant, Entrant, find_contestant, own_contestant
 from marl.evaluation.matches import Episode, Evaluator
 from marl.evaluation.revenue import AuctionScorer
 from marl.registry import Part
 from marl.runs.folder import PathLike
+from marl.runs.opening import OpenRun
 
 GAMES = 20
 Z_95 = 1.959964
@@ -69,7 +70,10 @@ class GameScorer:
     def score(self, against: Sequence[Entrant], games: int | None) -> Record:
         run = self._run
         with self._evaluator() as evaluator:
-            ours, opponents = run.own_contestant(), [run.contestant(entrant) for entrant in against]
+            ours, opponents = (
+                own_contestant(run),
+                [find_contestant(run, entrant) for entrant in against],
+            )
             compare = duel if evaluator.is_mirrored else team_returns
             results = [
                 {"opponent": other.name, "opponent_steps": other.steps}

@@ -8,9 +8,10 @@ import numpy as np
 
 from marl.envs.adapters.lookup import Factory
 from marl.errors import MarlError
-from marl.evaluation.contestants import Entrant, OpenRun
+from marl.evaluation.contestants import Entrant, find_contestant
 from marl.evaluation.matches import Evaluator
 from marl.evaluation.scores import GAMES, Record, duel, wilson_interval
+from marl.runs.opening import OpenRun
 
 
 def tournament(
@@ -37,7 +38,7 @@ def tournament(
     wins, draws = np.zeros((2, len(runs), len(runs)), int)
     with Evaluator(host, seed, env, progress) as evaluator:
         require_sides(evaluator)
-        contestants = [host.contestant(run, overridden=True) for run in runs]
+        contestants = [find_contestant(host, run, overridden=True) for run in runs]
         for row, column in combinations(range(len(runs)), 2):
             record = duel(evaluator, contestants[row], contestants[column], games)
             wins[row, column], wins[column, row] = record["wins"], record["losses"]

@@ -12,11 +12,12 @@ from PIL import Image
 from marl.envs.adapters.lookup import Factory
 from marl.envs.spec.teams import team_named
 from marl.errors import MarlError
-from marl.evaluation.contestants import Contestant, Entrant, OpenRun
+from marl.evaluation.contestants import Contestant, Entrant, find_contestant, own_contestant
 from marl.evaluation.matches import Evaluator
 from marl.registry import Part
 from marl.runs.files import replace_bytes
 from marl.runs.folder import PathLike
+from marl.runs.opening import OpenRun
 
 MAX_FRAMES = 300  # a longer game is thinned out
 MAX_SIDE = 720
@@ -55,7 +56,7 @@ def render(
                 "the environment's metadata lists no 'rgb_array' among its render_modes, "
                 "or as a BatchedEnv it has no render(game)"
             )
-        ours, theirs = opened.own_contestant(), opened.contestant(against or "random")
+        ours, theirs = own_contestant(opened), find_contestant(opened, against or "random")
         own = _own_teams(evaluator, ours, theirs if against else None, team)
         cast = {t.name: ours if t.name in own else theirs for t in evaluator.teams}
         if theirs not in cast.values() and theirs.name != "random":

@@ -6,9 +6,8 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-from marl.agents.device import HOST, Home
+from marl.agents.device import Device
 from marl.callbacks import Callback
-from marl.config.schema import Config
 from marl.core.interfaces import Backend
 from marl.core.models import ModelSpec
 from marl.core.specs import Weights
@@ -22,6 +21,7 @@ from marl.learners.messages import (
     SetState,
     Train,
     Trained,
+    UpdateSettings,
 )
 from marl.learners.scheduled import ScheduledLearner, optimizer_of
 from marl.registry import Parts
@@ -35,15 +35,15 @@ class Inline:
 
     def __init__(
         self,
-        config: Config,
+        settings: UpdateSettings,
         parts: Parts,
         backend: Backend,
         callback: Callback,
         defers: bool = False,
-        home: Home = HOST,
+        device: Device | None = None,
     ) -> None:
-        self._home = home
-        self._config, self._parts, self._backend, self._callback = config, parts, backend, callback
+        self._settings, self._parts, self._backend = settings, parts, backend
+        self._callback, self._device = callback, device
         self._learners: dict[str, ScheduledLearner] = {}
         self._defers, self._answers = defers, deque[Any]()
         self._waiting: Train | None = None
@@ -82,12 +82,16 @@ class Inline:
         return None
 
     def _make(self, name: str, spec: ModelSpec, weights: Weights) -> ScheduledLearner:
-        config, backend, settings = self._config, self._backend, self._config.learner
-        loss = self._parts.loss(config.algorithm, config.options, settings, backend.name)
-        code = self._parts.model_code(spec, config, backend.name)
-        seed = zlib.crc32(f"{config.seed} {name}".encode())
-        learner = backend.learner(spec, weights, loss, optimizer_of(settings), code, seed)
-        return ScheduledLearner(name, learner, settings, config.steps, self._callback)
+        run, backend, parts = self._settings, self._backend, self._parts
+        loss = parts.loss(run.algorithm, run.options, run.learner, backend.name)
+        code = parts.model_code(spec, run.algorithm, run.options, run.mean_action, backend.name)
+        seed = zlib.crc32(f"{run.seed} {name}".encode())
+        learner = backend.learner(spec, weights, loss, optimizer_of(run.learner), code, seed)
+        return ScheduledLearner(name, learner, run.learner, run.steps, self._callback)
+
+    def _acting_weights(self, name: str) -> Weights:
+        model = self._learners[name].network
+        return self._device.weights(model) if self._device else model.get_weights()
 
     def _submit(self, jobs: list[Job], waits: bool) -> Callable[[], Trained]:
         """Start the updates, each after the last has been reported if it `waits`."""
@@ -101,11 +105,11 @@ class Inline:
                 due.add(name)
 
         def finish() -> Trained:
-            reports, own = [result() for result in results], self._learners
+            reports = [result() for result in results]
             return Trained(
                 errors=[update.errors for update, _ in reports],
                 weights={
-                    name: self._home.weights(own[name].network) for name in own if name in due
+                    name: self._acting_weights(name) for name in self._learners if name in due
                 },
                 events=[vars(event) for _, event in reports],
             )

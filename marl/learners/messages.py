@@ -1,10 +1,12 @@
 """What a LearnerGroup asks of its executor."""
 
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 from pydantic import TypeAdapter
 
+from marl.config.schema import Config, LearnerConfig, MeanActionConfig
+from marl.config.section import Section
 from marl.core.batches import Packed
 from marl.core.interfaces import State
 from marl.core.models import ModelSpec
@@ -13,10 +15,26 @@ from marl.core.specs import Weights
 MODEL_SPEC = TypeAdapter(ModelSpec)
 
 
-class Open(NamedTuple):
-    """The first message to a second process, with the run's config."""
+class UpdateSettings(Section):
+    """The part of a run's config that decides its updates."""
 
-    config: State
+    algorithm: str
+    options: dict[str, Any]
+    mean_action: MeanActionConfig
+    learner: LearnerConfig
+    seed: int
+    steps: int
+
+    @classmethod
+    def of(cls, config: Config) -> Self:
+        return cls(**{key: getattr(config, key) for key in cls.model_fields})
+
+
+class Open(NamedTuple):
+    """The first message to a second process."""
+
+    backend: str
+    settings: State  # UpdateSettings
 
 
 class Add(NamedTuple):

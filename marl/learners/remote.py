@@ -10,23 +10,22 @@ from typing import Any
 import numpy as np
 
 from marl.callbacks import Callback, UpdateEvent
-from marl.config.schema import Config
 from marl.core.backends import load_backend, worker_variables
 from marl.core.batches import SparseForm, pack
 from marl.core.interfaces import Placement
 from marl.errors import MarlError
 from marl.learners.inline import Inline
-from marl.learners.messages import TYPES, Message, Open, Train, Trained
+from marl.learners.messages import TYPES, Message, Open, Train, Trained, UpdateSettings
 from marl.registry import Parts
 from marl.system.secrets import revealed
 from marl.system.worker import Worker, serve
 
 
-def spawn(config: Config) -> Worker:
+def spawn(settings: UpdateSettings, backend: str, timeout: float) -> Worker:
     """Start the process, which loads its backend meanwhile. Its first answer says it is ready."""
-    variables, job = worker_variables(str(config.backend)), "makes the updates"
-    worker = Worker(__name__, lambda _: job, TYPES, variables, config.worker_timeout)
-    worker.send(Open(revealed(config.model_dump(mode="json", exclude={"env"}))))
+    job = "makes the updates"
+    worker = Worker(__name__, lambda _: job, TYPES, worker_variables(backend), timeout)
+    worker.send(Open(backend, revealed(settings.model_dump(mode="json"))))
     return worker
 
 
@@ -101,9 +100,9 @@ class _Server:
     def __call__(self, message: Any) -> Any:
         if not isinstance(message, Open):
             return self._inline.answer(message)
-        config = Config.model_validate(message.config)
-        backend = load_backend(config.backend, Placement(device="cpu", threads=1))
-        self._inline: Inline = Inline(config, Parts(), backend, Callback())
+        settings = UpdateSettings.model_validate(message.settings)
+        backend = load_backend(message.backend, Placement(device="cpu", threads=1))
+        self._inline: Inline = Inline(settings, Parts(), backend, Callback())
         return None
 
 

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from marl.agents.device import HOST, Home
 from marl.agents.policy_spec import PolicySpec
 from marl.algorithms import Algorithm, Experience, ExperienceSpec, Exploration
 from marl.algorithms.replay import Replay
@@ -20,17 +19,19 @@ from marl.on_device.replay import DeviceReplay
 REPLAY_SHARE = 0.5  # of a GPU's free memory, the rest being for networks and batches
 
 
-class DeviceHome(Home):
-    is_on_device = True
+class TorchDevice:
+    """Implements `marl.agents.device.Device`, whose docstrings say what each method does."""
+
+    experience: type[Experience] = DeviceReplay
 
     def __init__(self, device: torch.device) -> None:
         self._device, self._granted = device, 0  # the bytes of the replays settled so far
 
-    def settle(
+    def admit(
         self, spec: PolicySpec, experience: ExperienceSpec, mean_field: MeanField | None
-    ) -> tuple[Home, str]:
+    ) -> tuple[bool, str]:
         if obstacle := self._obstacle(spec, experience):
-            return HOST, f"replay, any mean field and the draw use numpy, since {obstacle}"
+            return False, f"replay, any mean field and the draw use numpy, since {obstacle}"
         parts = {"replay": True, "the draw": _has_built_in_draw(experience.algorithm)}
         if mean_field is not None:
             parts["the mean field"] = _has_plain_mean(spec, mean_field)
@@ -38,7 +39,7 @@ class DeviceHome(Home):
             parts["priorities"] = False
         here, there = ([name for name in parts if parts[name] == side] for side in (True, False))
         rest = f"; in numpy: {', '.join(there)}" * bool(there)
-        return self, f"on {self._device}: {', '.join(here)}{rest}"
+        return True, f"on {self._device}: {', '.join(here)}{rest}"
 
     def _obstacle(self, spec: PolicySpec, experience: ExperienceSpec) -> str | None:
         kind = experience.algorithm.experience
@@ -56,13 +57,10 @@ class DeviceHome(Home):
             self._granted = needed
         return None
 
-    def experience(self, algorithm: Algorithm) -> type[Experience]:
-        return DeviceReplay
-
-    def estimator(self, spec: PolicySpec, mean_field: MeanField) -> RunningEstimator:
+    def estimator(self, spec: PolicySpec, mean_field: MeanField) -> RunningEstimator | None:
         if spec.mean_action and _has_plain_mean(spec, mean_field):
             return DeviceMean(spec.mean_action, self._device)
-        return super().estimator(spec, mean_field)
+        return None
 
     def keep(self, rows: Any) -> Any:
         return DeviceArray.of(rows, self._device)
@@ -70,8 +68,8 @@ class DeviceHome(Home):
     def share(self, given: Any, dtype: str) -> Any:
         return DeviceArray.sharing(given, dtype, self._device)
 
-    def blank(self, rows: int, width: int) -> Any:
-        return DeviceArray.zeros((rows, width), np.float32, self._device)
+    def zeros(self, shape: tuple[int, int]) -> Any:
+        return DeviceArray.zeros(shape, np.float32, self._device)
 
     def predict(self, network: Any, inputs: Batch) -> dict[str, Any]:
         return {name: DeviceArray(x.float()) for name, x in network.evaluate(inputs).items()}
@@ -79,7 +77,7 @@ class DeviceHome(Home):
     def is_finite(self, rows: Any) -> bool:
         return bool(rows.tensor.isfinite().all())
 
-    def choose(
+    def sample_actions(
         self,
         algorithm: Algorithm,
         outputs: dict[str, Any],
@@ -91,7 +89,7 @@ class DeviceHome(Home):
             scores: Any = algorithm.scores(outputs, exploration.scale)
             return choose(scores.tensor, legal, exploration, rng)
         on_host = {name: np.asarray(x) for name, x in outputs.items()}
-        return super().choose(algorithm, on_host, legal, exploration, rng)
+        return np.asarray(algorithm.act(on_host, legal, exploration, rng))
 
     def weights(self, model: Any) -> dict[str, Any]:
         weights: dict[str, Any] = {}

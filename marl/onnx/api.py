@@ -6,13 +6,13 @@ from pathlib import Path
 
 from marl.envs.spec.teams import TeamSpec, team_named
 from marl.errors import MarlError
-from marl.evaluation.contestants import OpenRun
 from marl.onnx.graph import Graph
 from marl.onnx.metadata import describe
 from marl.onnx.policy import build
 from marl.registry import Part
 from marl.runs.files import replace_bytes
 from marl.runs.folder import PathLike
+from marl.runs.opening import OpenRun
 from marl.runs.policies import SavedPolicies
 
 

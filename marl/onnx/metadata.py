@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from marl.agents.policy_spec import PolicySpec
+from marl.config.built_ins import is_user_code
 from marl.envs.spec.conversion import MASK_KEY
 from marl.envs.spec.teams import TeamSpec
-from marl.registry import is_own
 
 
 def describe(teams: Sequence[TeamSpec], team: TeamSpec, spec: PolicySpec) -> dict[str, Any]:
@@ -20,7 +20,9 @@ def describe(teams: Sequence[TeamSpec], team: TeamSpec, spec: PolicySpec) -> dic
     temperature = spec.play.temperature / (1 if scores == "values" else spec.temperature)
     scores = "means" if scores == "locations" and not temperature else scores
     scores = "action" if scores == "means" and space.is_whole and not temperature else scores
-    output = None if is_own(spec.algorithm) else scores  # how that one acts is in its own code
+    output = (
+        None if is_user_code(spec.algorithm) else scores
+    )  # how that one acts is in its own code
     return {
         "team": team.name,
         "algorithm": spec.algorithm,

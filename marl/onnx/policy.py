@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from marl.agents.policy_spec import PolicySpec
+from marl.config.built_ins import is_user_code
 from marl.core.actions import LOG_SCALES
 from marl.core.backends import backend_function, load_backend
 from marl.core.interfaces import Placement
@@ -16,7 +17,7 @@ from marl.errors import MarlError, blaming
 from marl.onnx.graph import OPSET, Graph
 from marl.onnx.inputs import FLOAT, network_inputs, observed_rows
 from marl.onnx.layers import Values, complete, forward, standardise
-from marl.registry import Parts, is_own
+from marl.registry import Parts
 from marl.runs.policies import SavedPolicy
 
 
@@ -65,7 +66,8 @@ def _declare_inputs(graph: Graph, team: TeamSpec, spec: PolicySpec, parts: Parts
     elif "mean_action" in network.inputs:
         mean = graph.input("mean_action", network.inputs["mean_action"])
         is_given_whole = spec.mean_action and (
-            is_own(spec.mean_action.estimator) or parts.mean_field(spec.mean_action).in_raw_units
+            is_user_code(spec.mean_action.estimator)
+            or parts.mean_field(spec.mean_action).in_raw_units
         )
         width = network.widths["mean_action"]
         inputs["mean_action"] = mean if is_given_whole else graph.scale(mean, width)

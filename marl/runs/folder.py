@@ -13,7 +13,8 @@ from filelock import FileLock, Timeout
 
 import marl
 from marl.config import built_ins
-from marl.config.loading import MARKER, dump_config, resolve, without_secrets
+from marl.config.layers import resolve
+from marl.config.loading import MARKER, dump_config, read_source, without_secrets
 from marl.config.schema import Config
 from marl.core.interfaces import State
 from marl.errors import MarlError
@@ -22,7 +23,7 @@ from marl.runs.files import FORMAT, PARTIAL, check_format, replace_text, writing
 from marl.runs.migrations import migrate_config
 
 PathLike = str | os.PathLike[str]
-CONFIG, LOCK, SWEEP = "config.yaml", ".lock", "sweep.json"
+CONFIG, LOCK = "config.yaml", ".lock"
 CODE, SOURCE = "code.json", "source.json"
 CHAMPION = Path(__file__).parents[1] / built_ins.CHAMPION
 
@@ -108,7 +109,7 @@ class RunFolder:
                     self.write_config(without_secrets(config))
                     yield
                 except MarlError:
-                    if is_abandoned := self.contents() <= {CONFIG, CODE, SOURCE, SWEEP}:
+                    if is_abandoned := self.contents() <= {CONFIG, CODE, SOURCE}:
                         for name in set(os.listdir(self.path)) - {LOCK}:
                             (self.path / name).unlink()
                     raise
@@ -143,8 +144,11 @@ class RunFolder:
             )
 
     def read_config(self) -> Config:
-        config = resolve(self.path / CONFIG, (), {}, is_saved=True)
-        return migrate_config(config, self.read_format())
+        """The run's config, migrated to the present format."""
+        return migrate_config(self._config_as_written(), self.read_format())
+
+    def _config_as_written(self) -> Config:
+        return resolve(read_source(self.path / CONFIG), is_saved=True)
 
     def write_config(self, config: Config) -> None:
         replace_text(self.path / CONFIG, dump_config(config))
@@ -162,7 +166,7 @@ class RunFolder:
     def upgrade(self) -> None:
         """Bring a run that began in an earlier format to the present one, before it is saved."""
         if self.read_format() < FORMAT:
-            if (config := self.read_config()) != resolve(self.path / CONFIG, (), {}, is_saved=True):
+            if (config := self.read_config()) != self._config_as_written():
                 self.write_config(config)
             self.write_format()
 
@@ -187,16 +191,6 @@ class RunFolder:
         for name, contents in ((CODE, code), (SOURCE, source)):
             if contents or (self.path / name).exists():
                 replace_text(self.path / name, json.dumps(contents))
-
-    def write_place(self, place: int) -> None:
-        """Note where a sweep's grid lists this run, since a folder's files have no order."""
-        replace_text(self.path / SWEEP, json.dumps({"place": place}))
-
-    def read_place(self) -> int | None:
-        """What `write_place` noted, if anything."""
-        with suppress(OSError, ValueError, KeyError, TypeError):
-            return int(json.loads((self.path / SWEEP).read_bytes())["place"])
-        return None
 
     def read_result(self) -> State:
         """What its trainer exported at the chosen checkpoint, or else at the last."""

@@ -11,6 +11,13 @@ from marl.core.interfaces import State
 from marl.core.specs import QuirkBefore3, QuirkBefore4, unflatten
 
 FORAGING_STEPS = 50
+# Before format 4, the names of these games' PettingZoo classes stood for the batched games.
+PETTINGZOO_CLASSES = {
+    "marl.envs:BeachBar": "beach_bar",
+    "marl.envs:Congestion": "congestion",
+    "marl.envs:GaussianSqueeze": "squeeze",
+    "marl.envs:Ising": "ising",
+}
 
 
 def migrate(part: str, tree: State, version: int) -> State:
@@ -34,10 +41,12 @@ def migrate_config(config: Config, version: int) -> Config:
     """A saved config, written so that it still makes the game in which its run was trained."""
     env = config.env
     library, _, game = (env.id or "").partition(":")
-    if version >= 4 or library not in ("vmas", "gymnasium"):
+    if version >= 4 or library not in ("vmas", "gymnasium", "marl.envs"):
         return config
     changes: dict[str, Any] = {}
-    if library == "vmas":
+    if env.id in PETTINGZOO_CLASSES:
+        changes["id"] = PETTINGZOO_CLASSES[env.id]
+    elif library == "vmas":
         scenario = PurePath(game).stem if game.endswith(".py") else game  # always VMAS's own
         changes["id"] = f"vmas:{scenario}"
         if scenario in VMAS_LONGER_STEPS and not env.time_limit:

@@ -1,9 +1,101 @@
-"""Where a trained run computes when it is played."""
+"""Opens a trained run, to play, score or export it."""
 
-from marl.config.loading import load_config
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+from marl.config.loading import load_config, override_keys
 from marl.config.schema import Config
 from marl.core.backends import installed_or_none, load_backend
 from marl.core.interfaces import Backend, Placement
+from marl.errors import MarlError
+from marl.registry import KEYS, Part, Parts, user_parts
+from marl.runs.folder import PathLike, RunFolder
+from marl.runs.policies import SavedPolicies
+from marl.system.secrets import remember
+from marl.system.trust import importing_for
+
+_CHANGEABLE = ("env.id", "env.kwargs", "env.time_limit", "env.games", "play", "inertia", "device")
+
+
+class OpenRun:
+    """A run folder, opened to be played, scored or exported.
+
+    `config` is the run's with the overrides applied, and `changed` holds the keys that they set.
+    """
+
+    def __init__(
+        self,
+        run: PathLike,
+        backend: str | None = None,
+        device: str | None = None,
+        overrides: str | Sequence[str] = (),
+        parts: Mapping[str, Part] | None = None,
+        may_import: bool = True,
+        trust: bool = False,
+    ) -> None:
+        overrides = [overrides] if isinstance(overrides, str) else list(overrides)
+        self.changed = {key for override in overrides for key in override_keys(override)}
+        self.name, self.folder = str(run), RunFolder.open(run)
+        saved = self.folder.read_config()
+        remember(saved.model_dump())  # a config from before format 4 has its secrets
+        movable = {KEYS[kind]: kind for kind in user_parts(saved)}  # its code may have a new name
+        for key in sorted(self.changed - movable.keys()):
+            if not any(f"{key}.".startswith(f"{allowed}.") for allowed in _CHANGEABLE):
+                raise MarlError(
+                    f"'{key}' cannot change a trained run; only {', '.join(_CHANGEABLE)} can"
+                )
+        self.config = load_config(saved, *overrides)
+        moved = {k: name for k, name in user_parts(self.config).items() if KEYS[k] in self.changed}
+        self.parts = Parts.for_saved(saved, dict(parts or {}) | moved, may_import, trust)
+        self._trust = trust
+        if device is None and "device" in self.changed:
+            device = self.config.device
+        self._placement = backend, device
+        self._loaded: dict[str, tuple[RunFolder, SavedPolicies]] = {}
+
+    def importing(self, key: str = "") -> AbstractContextManager[None]:
+        """Inside, names are imported as this run's, unless the caller has overridden that `key`."""
+        return importing_for(self.folder, self._trust or key in self.changed)
+
+    @cached_property
+    def backend(self) -> Backend:
+        """Where its policies, and their opponents', compute."""
+        return self.load_backend(self.saved(self.folder, False).dense_width)
+
+    def load_backend(self, dense_width: int = 0, threads: int | None = 1) -> Backend:
+        """The backend to play on, as `playback_backend` chooses it."""
+        return playback_backend(self.config, *self._placement, dense_width, threads)
+
+    def heading(self) -> dict[str, Any]:
+        """What was scored, once its result has been read."""
+        steps = self.folder.result_steps
+        return {"run": self.name, "steps": steps, "total_steps": self.config.steps}
+
+    def steps_of(self, folder: RunFolder) -> int | None:
+        """The step of the checkpoint that `saved` has read from that folder."""
+        return self._loaded[os.path.realpath(folder)][0].result_steps
+
+    def saved(self, folder: RunFolder, overridden: bool) -> SavedPolicies:
+        """The policies of this run or an opponent, if `overridden` with the caller's `play`."""
+        # A run that is named twice is read once, since it may be training meanwhile.
+        if (place := os.path.realpath(folder)) not in self._loaded:
+            self._loaded[place] = folder, SavedPolicies.load(folder)
+        saved = self._loaded[place][1]
+        return self._with_overrides(saved) if overridden else saved
+
+    def _with_overrides(self, saved: SavedPolicies) -> SavedPolicies:
+        play = {key: value for key, value in self.config.play if f"play.{key}" in self.changed}
+        policies = {}
+        for name, policy in saved.policies.items():
+            own = policy.spec
+            inertia = self.config.inertia if "inertia" in self.changed else own.inertia
+            spec = replace(own, play=own.play.model_copy(update=play), inertia=inertia)
+            policies[name] = replace(policy, spec=spec)
+        return replace(saved, policies=policies)
 
 
 def playback_backend(
@@ -13,7 +105,11 @@ def playback_backend(
     dense_width: int = 0,
     threads: int | None = None,
 ) -> Backend:
-    """The caller's backend and device, or else the run's own as far as this machine has them."""
+    """Load the caller's backend and device, or else the run's as far as this machine has them.
+
+    `dense_width` is the size of the policy's dense input, which decides whether a GPU pays.
+    `threads` of None leaves the framework's threads as they are.
+    """
     if device is None:
         device = "cpu" if config.device_for(dense_width) == "cpu" else "auto"
     placement = Placement(device=load_config(device=device).device, threads=threads)

@@ -71,7 +71,7 @@ class SavedPolicies:
         if "teams" not in state:
             raise MarlError(
                 f"{source} is an auction, with no game to play and no policy; "
-                "try `marl evaluate` or marl.load_mechanism"
+                "try `marl evaluate` or marl.auctions.load_mechanism"
             )
         policies, frozen = (
             {name: SavedPolicy.from_state(own) for name, own in state.get(key, {}).items()}

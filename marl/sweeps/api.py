@@ -48,14 +48,11 @@ def sweep(
     points = plan(config, grid, seeds, Path(out).expanduser(), tell)
     failures = [(point.path, point.refusal) for point in points if point.refusal]
     due, secrets = [], dict[str, str]()
-    for place, (path, own, _) in enumerate(points):
+    for path, own, _ in points:
         if own and not _is_finished(path, own):
             secrets |= variables_for(settings := _on_one_core(own, grid))
-            where = str(path.absolute()), os.getcwd(), place
+            where = str(path.absolute()), os.getcwd()
             due.append(Job(hidden(settings), *where, trust, accept_changes))
-        elif own and RunFolder(path).read_place() != place:
-            with suppress(MarlError):  # a finished sweep may be read-only
-                RunFolder(path).write_place(place)
 
     tell(f"{len(points)} runs in {out}, of which {len(due)} are to train")
     for path, refusal in dict.fromkeys(failures):

@@ -9,11 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from marl.config.identity import deciding_settings
-from marl.config.layers import assignments
-from marl.config.loading import resolve
-from marl.config.origin import Origin
+from marl.config.layers import assignments, resolve
 from marl.config.reader import read_text
-from marl.config.schema import Config
+from marl.config.schema import Config, Origin
 from marl.errors import MarlError
 from marl.runs.folder import CONFIG, RunFolder
 from marl.runs.migrations import migrate_config
@@ -74,7 +72,7 @@ class Folders:
                 sections = map(_parse, re.split(r"^(?=\w+:$)", before + after, flags=re.M))
                 data = {key: value for section in sections for key, value in section.items()}
                 origin = Origin(dict(assignments(data, Config, ())))
-                config = migrate_config(resolve(origin, (), {}, is_saved=True), shared[1])
+                config = migrate_config(resolve(origin, is_saved=True), shared[1])
                 self._settings_by_text[shared] = self.describe(config)
             return self._settings_by_text[shared], int(seed)
         config = run.read_config()

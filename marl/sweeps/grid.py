@@ -6,11 +6,11 @@ from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from marl.agents.agent_spec import settings_of
-from marl.config.loading import load_config, origin_of, override_keys, resolve
+from marl.config.layers import resolve, with_parts
+from marl.config.loading import load_config, override_keys, read_source
 from marl.config.reader import read_text
 from marl.config.schema import Config
-from marl.envs.adapters.factory import Games
+from marl.envs.adapters.factory import GameFactory
 from marl.envs.adapters.lookup import find_factory, is_built_in
 from marl.errors import MarlError, UnsuitedError
 from marl.registry import Parts
@@ -18,8 +18,8 @@ from marl.runs.folder import CONFIG, PathLike
 from marl.sweeps.folders import Folders, name_of
 from marl.sweeps.values import MAX_RUNS, list_values
 from marl.system.secrets import variables_for
-from marl.training.build import with_backend, with_inherited_layers
 from marl.training.provenance import sources_of
+from marl.training.settings import with_backend, with_inherited_layers
 from marl.training.suitability import may_change_algorithm, require_suited_default
 
 QUICK_RUNS = 200  # planning this many needs no announcement
@@ -58,7 +58,7 @@ def plan(
         say(f"planning {total:,} runs, and looking for them in {out}")
     axes = [key for key in grid if len(grid[key]) > 1]
     folders = Folders(out, {full for key in axes for full in override_keys(f"{key}=0")})
-    base = source if isinstance(source, Config) else origin_of(source)  # a file is read once
+    base = read_source(source)  # a file is read once
     chosen: dict[str, str] = {}
     sources: dict[str, dict[str, str]] = {}
     secrets: dict[str, str] = {}
@@ -67,8 +67,8 @@ def plan(
         settings = dict(zip(grid, values, strict=True))
         varied = {key: settings[key] for key in axes}
         try:
-            config = _able(resolve(base, (), settings), chosen)
-            config, parts = Parts.for_new(with_inherited_layers(with_backend(config)), {})
+            config = _able(resolve(base, settings), chosen)
+            config = with_parts(with_inherited_layers(with_backend(config)), parts := Parts())
             if (code := repr((config.env.id, parts.users_code(config)))) not in sources:
                 sources[code] = sources_of(config, parts)
         except MarlError as error:
@@ -116,10 +116,10 @@ def _better_suited(config: Config) -> str:
         if is_built_in(config.env.id):  # whose actions are all discrete
             require_suited_default(config, find_factory(config.env))
             return ""
-        with Games(config.env, config.teams) as games:
+        with GameFactory(config.env, config.teams) as games:
             teams = games.open(1).specs
             require_suited_default(config, type(games.first))
-        for team in (team for team in teams if settings_of(config, team).learns):
+        for team in (team for team in teams if config.team(team.name).learns):
             Parts().require_space(config.algorithm, team.action_space, "a team")
     except UnsuitedError as error:
         return error.able

@@ -22,7 +22,6 @@ class Job(NamedTuple):
     config: State  # without its secrets, since a scheduler may save it
     path: str
     folder: str  # the working directory, in which the config's modules and runs are found
-    place: int = 0  # in the grid's order
     trust: bool = False
     accept_changes: bool = False
 
@@ -46,7 +45,6 @@ def do(job: Job, fatal_while_opening: Sequence[int] = ()) -> str:
         with handling(fatal_while_opening, signal.SIG_DFL):
             trainer = _open(job)
         with trainer:
-            RunFolder(job.path).write_place(job.place)
             trainer.train()
     except MarlError as error:
         return str(error)

@@ -8,7 +8,7 @@ from tensorflow import Tensor
 
 from marl.core.batches import Batch
 from marl.core.specs import MAX_STANDARDISED, STATISTICS, NetworkSpec
-from marl.tensorflow.tensors import sparse_product
+from marl.tensorflow.tensors import sparse_matmul
 
 Parameters = Mapping[str, Tensor]
 ACTIVATIONS = {"relu": tf.nn.relu, "tanh": tf.tanh}
@@ -54,7 +54,7 @@ def forward(spec: NetworkSpec, weights: Parameters, inputs: Batch) -> dict[str, 
 def dense(weights: Parameters, name: str, x: Tensor | Batch) -> Tensor:
     """Apply the dense layer whose weights are `name`/kernel, of [in, out], and `name`/bias."""
     kernel, bias = weights[f"{name}/kernel"], weights[f"{name}/bias"]
-    return tf.nn.bias_add(sparse_product(x, kernel) if isinstance(x, dict) else x @ kernel, bias)
+    return tf.nn.bias_add(sparse_matmul(x, kernel) if isinstance(x, dict) else x @ kernel, bias)
 
 
 def convolve(spec: NetworkSpec, weights: Parameters, view: Tensor) -> Tensor:

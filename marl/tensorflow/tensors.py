@@ -36,7 +36,7 @@ def densify(matrix: Batch, shape: Shape) -> Tensor:
     return tf.reshape(tf.scatter_nd(matrix["places"], matrix["values"], size), (-1, *shape))
 
 
-def sparse_product(matrix: Batch, kernel: Tensor) -> Tensor:
+def sparse_matmul(matrix: Batch, kernel: Tensor) -> Tensor:
     """matrix @ kernel. Sparse [B, D], [D, H] -> [B, H]."""
 
     @tf.custom_gradient

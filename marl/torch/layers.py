@@ -8,7 +8,7 @@ from torch import Tensor
 
 from marl.core.batches import Batch
 from marl.core.specs import MAX_STANDARDISED, STATISTICS, NetworkSpec
-from marl.torch.tensors import dense_product, sparse_product
+from marl.torch.tensors import dense_matmul, sparse_matmul
 
 Parameters = Mapping[str, Tensor]
 ACTIVATIONS = {"relu": torch.relu_, "tanh": torch.tanh_}
@@ -54,8 +54,8 @@ def dense(weights: Parameters, name: str, x: Tensor | Batch) -> Tensor:
     """Apply the dense layer whose weights are `name`/kernel, of [in, out], and `name`/bias."""
     kernel, bias = weights[f"{name}/kernel"], weights[f"{name}/bias"]
     if isinstance(x, dict):
-        return sparse_product(x, kernel).add_(bias)
-    return dense_product(x, kernel, bias) if x.dim() == 2 else x @ kernel + bias
+        return sparse_matmul(x, kernel).add_(bias)
+    return dense_matmul(x, kernel, bias) if x.dim() == 2 else x @ kernel + bias
 
 
 def convolve(spec: NetworkSpec, weights: Parameters, view: Tensor) -> Tensor:

@@ -49,10 +49,10 @@ def densify(matrix: Batch, shape: Shape) -> Tensor:
     return dense.view(-1, *shape)
 
 
-def dense_product(x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
+def dense_matmul(x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
     """x @ kernel + bias. [B, D], [D, H], [H] -> [B, H]."""
     if _suits_onednn(x, kernel):
-        return _OneDnnProduct.apply(x, kernel, bias)  # type: ignore[no-untyped-call]
+        return _OneDnnMatmul.apply(x, kernel, bias)  # type: ignore[no-untyped-call]
     return torch.addmm(bias, x, kernel)
 
 
@@ -68,7 +68,7 @@ def _suits_onednn(x: Tensor, kernel: Tensor) -> bool:
     )
 
 
-class _OneDnnProduct(torch.autograd.Function):
+class _OneDnnMatmul(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, left: Tensor, right: Tensor, bias: Tensor | None) -> Tensor:
         ctx.save_for_backward(left, right)
@@ -81,7 +81,7 @@ class _OneDnnProduct(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         (left, right), needs = ctx.saved_tensors, ctx.needs_input_grad
-        product: Any = _OneDnnProduct.apply
+        product: Any = _OneDnnMatmul.apply
         return (
             product(gradient, right.t(), None) if needs[0] else None,
             product(left.t(), gradient, None) if needs[1] else None,
@@ -89,10 +89,10 @@ class _OneDnnProduct(torch.autograd.Function):
         )
 
 
-def sparse_product(matrix: Batch, kernel: Tensor) -> Tensor:
+def sparse_matmul(matrix: Batch, kernel: Tensor) -> Tensor:
     """matrix @ kernel. Sparse [B, D], [D, H] -> [B, H]."""
     if torch.is_grad_enabled() and "transposed" in matrix:
-        return _SparseProduct.apply(matrix, kernel)  # type: ignore[no-untyped-call]
+        return _SparseMatmul.apply(matrix, kernel)  # type: ignore[no-untyped-call]
     return torch.embedding_bag(
         kernel if torch.is_grad_enabled() else kernel.detach(),  # which takes a faster path
         matrix["columns"],
@@ -102,14 +102,14 @@ def sparse_product(matrix: Batch, kernel: Tensor) -> Tensor:
     )[0]
 
 
-class _SparseProduct(torch.autograd.Function):
+class _SparseMatmul(torch.autograd.Function):
     """The product with the transposed matrix is much faster than embedding_bag's own gradient."""
 
     @staticmethod
     def forward(ctx: Any, matrix: Batch, kernel: Tensor) -> Tensor:
         ctx.transposed = matrix["transposed"]
-        return sparse_product(matrix, kernel)
+        return sparse_matmul(matrix, kernel)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[None, Tensor]:
-        return None, sparse_product(ctx.transposed, gradient.contiguous())
+        return None, sparse_matmul(ctx.transposed, gradient.contiguous())

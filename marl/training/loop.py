@@ -5,7 +5,7 @@ import numpy as np
 from marl.agents.agent import Agent
 from marl.callbacks import Dispatcher, EpisodeEvent
 from marl.core.interfaces import Backend, State
-from marl.core.metrics import TOTAL_RETURN, episode_figures
+from marl.core.metrics import TOTAL_RETURN, episode_metrics
 from marl.core.shards import restore_rng
 from marl.envs.resuming import GameCheckpointer
 from marl.envs.vector import Episodes, VectorEnv
@@ -50,10 +50,12 @@ class GameLoop:
         envs, rng = self._envs, self._rng
         moves = {
             name: (view, player.act(view, rng))
-            for name, player, seats in self._mapping
-            if len(view := envs.view(seats))
+            for name, player, played in self._mapping
+            if len(view := envs.view(played))
         }
-        envs.step(moves.values(), meanwhile=self._group.work)
+        envs.step_async(moves.values())
+        self._group.work()  # the updates of the last round, while any workers step
+        envs.step_wait()
 
         taken = 0
         for name, (view, _) in moves.items():
@@ -64,7 +66,7 @@ class GameLoop:
         if ended := envs.settle():
             self._report(ended, steps + taken)
             self._end_episodes(ended.games)
-            envs.restart(ended.games, self._mapping.reseat(ended.games, steps, rng))
+            envs.restart(ended.games, self._mapping.assign(ended.games, steps, rng))
         envs.log_infos(self._callbacks.averages)
         self._learn(steps)
         return taken
@@ -78,7 +80,7 @@ class GameLoop:
         returns, survivors = (
             dict(zip(names, x.T, strict=True)) for x in (ended.returns, ended.survivors)
         )
-        figures = episode_figures(ended.lengths, returns, survivors)
+        figures = episode_metrics(ended.lengths, returns, survivors)
         if len(self._agents) > 1:
             figures[TOTAL_RETURN] = sum(returns[name] for name in self._agents)
         for name, values in figures.items():

@@ -11,11 +11,17 @@ from marl.config.schema import Config
 from marl.core.interfaces import State
 from marl.core.metrics import EXPLOITABILITY, SCORE, SIGNS, direction_of
 from marl.envs.adapters.lookup import Factory
-from marl.envs.spec.simulator import CheckedEnv
+from marl.envs.spec.simulator import Simulator
 from marl.equilibria.api import measure
 from marl.equilibria.exact import NotExactError
 from marl.errors import MarlError
-from marl.evaluation.contestants import Contestant, LiveRun, TrainedContestant
+from marl.evaluation.contestants import (
+    Contestant,
+    LiveRun,
+    TrainedContestant,
+    find_contestant,
+    own_contestant,
+)
 from marl.evaluation.matches import Cast, Evaluator
 from marl.evaluation.scores import duel
 from marl.runs.folder import RunFolder, is_champion
@@ -38,7 +44,7 @@ class PeriodicEvaluation:
     """
 
     def __init__(
-        self, run: LiveRun, factory: Factory | None, worker: CheckedEnv | None, state: State | None
+        self, run: LiveRun, factory: Factory | None, worker: Simulator | None, state: State | None
     ) -> None:
         self._run, self._period = run, run.config.evaluation.steps or run.config.steps
         self._evaluator = partial(Evaluator, run, 0, factory, worker=worker)
@@ -52,7 +58,7 @@ class PeriodicEvaluation:
         if kept and kept["name"] == against:
             self._opponent: Contestant = TrainedContestant.from_state(kept, run)
         else:
-            self._opponent = run.contestant(against)
+            self._opponent = find_contestant(run, against)
         self._check()
 
     def _check(self) -> None:
@@ -61,11 +67,11 @@ class PeriodicEvaluation:
             cast = self._cast(evaluator, is_duel=evaluator.is_mirrored)
             if self._opponent not in cast.values() and self._opponent.name.lower() != "random":
                 raise MarlError("every team learns, so evaluation.against would play none")
-            evaluator.seat(cast, 1)
+            evaluator.prepare(cast, 1)
 
     def _cast(self, evaluator: Evaluator, is_duel: bool = False) -> Cast:
         """The opponent has the teams that the run has not learned, and in a duel meets them all."""
-        ours = self._run.own_contestant()
+        ours = own_contestant(self._run)
         return {
             t.name: ours if ours.plays(t) and not is_duel else self._opponent
             for t in evaluator.teams
@@ -109,7 +115,7 @@ class PeriodicEvaluation:
         return {name: found["exploitability"]}
 
     def _play(self, evaluator: Evaluator) -> Line:
-        ours, games = self._run.own_contestant(), self._run.config.evaluation.games
+        ours, games = own_contestant(self._run), self._run.config.evaluation.games
         if evaluator.is_mirrored:
             record = duel(evaluator, ours, self._opponent, games)
             lead = record["own_survivors"] - record["enemy_survivors"]

@@ -8,17 +8,17 @@ from itertools import pairwise, product
 import numpy as np
 
 from marl.agents.agent import Agent
-from marl.agents.agent_spec import owners, settings_of
 from marl.agents.interfaces import Policy
 from marl.agents.policy import NetworkPolicy
 from marl.agents.scripted import is_script, load_script
 from marl.config.schema import Config
 from marl.core.interfaces import Backend, Network, State
 from marl.envs.spec.teams import TeamSpec, TeamView
-from marl.envs.vector import draw_seeds
+from marl.envs.vector import sample_seeds
 from marl.registry import Parts
 from marl.runs.policies import SavedPolicies, SavedPolicy
 from marl.system.trust import importing_for
+from marl.training.teams import owners
 
 
 class PolicyMapping:
@@ -50,7 +50,7 @@ class PolicyMapping:
                 self._frozen[name], self._players[name] = saved, saved.build(backend, parts)
 
         for team in teams:
-            if not (settings := settings_of(config, team)).learns:
+            if not (settings := config.team(team.name)).learns:
                 enlist(team.name, settings.play, team)
 
         league, shared = config.self_play, [team for team in teams if names.count(team.name) == 2]
@@ -73,7 +73,7 @@ class PolicyMapping:
                 warnings.warn("no learner plays both sides, so self_play has no pool", stacklevel=1)
 
         self._numbers = {name: number for number, name in enumerate(self._players)}
-        self._seats = np.tile([self._numbers[name] for name in names], (config.env.games, 1))
+        self._mapping = np.tile([self._numbers[name] for name in names], (config.env.games, 1))
 
     @property
     def frozen_teams(self) -> dict[str, SavedPolicy]:
@@ -82,24 +82,26 @@ class PolicyMapping:
 
     def __iter__(self) -> Iterator[tuple[str, Policy, np.ndarray]]:
         """Each player's name, the player, and its seats as [games, teams] booleans."""
-        return ((n, player, self._seats == self._numbers[n]) for n, player in self._players.items())
+        return (
+            (n, player, self._mapping == self._numbers[n]) for n, player in self._players.items()
+        )
 
-    def reseat(self, games: np.ndarray, steps: int, rng: np.random.Generator) -> np.ndarray:
+    def assign(self, games: np.ndarray, steps: int, rng: np.random.Generator) -> np.ndarray:
         """Seat the players of those games' next episodes, and return a seed for each.
 
         The first games draw a past self and the last ones a rival. The others keep their players.
         """
         has_rival = games >= (self._rival_games[0] if self._rival_games else np.inf)
         redrawn = np.flatnonzero(has_rival | (games < self._pool_games * bool(self._pools)))
-        seeds = [draw_seeds(rng, redrawn[0] if len(redrawn) else len(games))]
+        seeds = [sample_seeds(rng, redrawn[0] if len(redrawn) else len(games))]
         for row, next_row in pairwise([*redrawn.tolist(), len(games)]):
             if has_rival[row]:
                 self._give_a_side(games[row], f"rival {rng.integers(self._rivals)}", rng)
             else:
                 self._give_a_side(games[row], "past", rng)
                 for pool in self._pools.values():
-                    pool.seat(games[row], steps, rng)
-            seeds.append(draw_seeds(rng, next_row - row))
+                    pool.choose_copy(games[row], steps, rng)
+            seeds.append(sample_seeds(rng, next_row - row))
         return np.concatenate(seeds)
 
     def _give_a_side(self, game: int, opponent: str, rng: np.random.Generator) -> None:
@@ -108,21 +110,21 @@ class PolicyMapping:
             if team.role in self._shared:
                 is_theirs = bool(team.twin) == on_the_right
                 name = f"{opponent} {team.role}" if is_theirs else team.role
-                self._seats[game, index] = self._numbers[name]
+                self._mapping[game, index] = self._numbers[name]
 
     def get_state(self) -> State:
         return {
-            "seats": self._seats,  # each a place in "players"
+            "seats": self._mapping,  # each a place in "players"
             "players": {name: player.get_state() for name, player in self._players.items()},
             "frozen": {name: policy.to_state() for name, policy in self._frozen.items()},
             "pools": {name: pool.get_copies() for name, pool in self._pools.items()},
         }
 
     def set_state(self, state: State) -> None:
-        self._seats[:] = np.array([self._numbers.get(n, -1) for n in state["players"]])[
+        self._mapping[:] = np.array([self._numbers.get(n, -1) for n in state["players"]])[
             state["seats"]
         ]
-        if (self._seats < 0).any():
+        if (self._mapping < 0).any():
             raise KeyError("the checkpoint seats a player that the config lacks")
         for name, player in self._players.items():
             player.set_state(state["players"][name])
@@ -140,7 +142,7 @@ class OpponentPool(NetworkPolicy):
     def __init__(
         self, policy: NetworkPolicy, interval: float, games: int, backend: Backend, parts: Parts
     ) -> None:
-        super().__init__(policy.spec, [], policy.algorithm, policy.mean_field, home=policy.home)
+        super().__init__(policy.spec, [], policy.algorithm, policy.mean_field, device=policy.device)
         self._policy, self._interval, self._backend, self._parts = policy, interval, backend, parts
         self._copies = [SavedPolicy.of(policy)]
         self._drawn = np.zeros(games, np.int64)  # each game's copy
@@ -148,7 +150,7 @@ class OpponentPool(NetworkPolicy):
         self._spare: list[list[Network]] = []
         self._load()
 
-    def seat(self, game: int, steps: int, rng: np.random.Generator) -> None:
+    def choose_copy(self, game: int, steps: int, rng: np.random.Generator) -> None:
         """Choose the copy for the episode that this game is about to begin."""
         if game == 0:
             if steps >= len(self._copies) * self._interval:

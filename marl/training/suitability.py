@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 
-from marl.agents.agent_spec import Plan
+from marl.agents.agent_spec import AgentSpec
 from marl.config.built_ins import MODELLED_ALGORITHM
 from marl.config.schema import Config
-from marl.envs.adapters.factory import Games
+from marl.envs.adapters.factory import GameFactory
 from marl.envs.games.mean_field_game import MeanFieldGame
 from marl.envs.probing import check_one_step, share_their_reward
 from marl.errors import MarlError, UnsuitedError
@@ -27,7 +27,7 @@ def require_suited_default(config: Config, game: object) -> None:
         raise UnsuitedError("a MeanFieldGame needs an equilibrium learner", MODELLED_ALGORITHM)
 
 
-def check_axes(config: Config, games: Games) -> None:
+def check_axes(config: Config, games: GameFactory) -> None:
     """With as many games as agents, a batched array's shape does not show which axis is which."""
     count = config.env.games
     is_square = count > 1 and any(len(team.agents) == count for team in games.sources)
@@ -35,9 +35,9 @@ def check_axes(config: Config, games: Games) -> None:
         check_one_step(games.open(count - 1))
 
 
-def require_whole_teams(config: Config, games: Games, plans: Sequence[Plan]) -> None:
+def require_whole_teams(config: Config, games: GameFactory, specs: Sequence[AgentSpec]) -> None:
     """Refuse to learn each team's summed reward, if names have split agents who cooperate."""
-    teams = [p.team for p in plans if p.model.team_size and p.team.name not in config.teams]
+    teams = [p.team for p in specs if p.model.team_size and p.team.name not in config.teams]
     if len(teams) < 2 or games.is_batched or games.is_built_in:
         return
     names = [team.name for team in teams]
@@ -54,11 +54,11 @@ def require_whole_teams(config: Config, games: Games, plans: Sequence[Plan]) -> 
         )
 
 
-def require_known_channels(config: Config, plans: Sequence[Plan]) -> None:
+def require_known_channels(config: Config, specs: Sequence[AgentSpec]) -> None:
     """Refuse to convolve an image whose channels seem to come first, until the user has said."""
     if config.network.encoder != "conv" or config.env.channels_first is not None:
         return
-    for team in (plan.team for plan in plans):
+    for team in (spec.team for spec in specs):
         match shape := team.observation.view_shape:
             case [first, height, last] if first < min(height, last) and (
                 first <= 4 or height == last

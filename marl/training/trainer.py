@@ -15,6 +15,7 @@ from typing import Any, Self
 import numpy as np
 
 from marl.callbacks import Callback, Dispatcher, RunEndEvent, RunStartEvent
+from marl.config.layers import with_parts
 from marl.config.loading import load_config
 from marl.config.schema import Config
 from marl.envs.adapters.lookup import Factory
@@ -27,15 +28,11 @@ from marl.system.secrets import remember
 from marl.system.signals import deferred_signals
 from marl.system.trust import importing_for
 from marl.trackers.registry import make_trackers
-from marl.training.build import (
-    Resuming,
-    assemble,
-    has_local_replicas,
-    with_backend,
-    with_inherited_layers,
-)
+from marl.training.build import assemble, has_local_replicas
+from marl.training.game_task import Resuming
 from marl.training.periodic_evaluation import PeriodicEvaluation, has_lost_opponent
 from marl.training.recorder import Recorder
+from marl.training.settings import with_backend, with_inherited_layers
 from marl.training.suitability import may_change_algorithm
 
 
@@ -81,12 +78,12 @@ class Trainer:
         config = load_config(config, **({"env": {"id": None}} if env else {}))
         config, callbacks = with_inherited_layers(with_backend(config)), list(callbacks)
         try:
-            self._create(*Parts.for_new(config, given, trust), out, callbacks, env, progress)
+            self._create(config, Parts.for_new(given, trust), out, callbacks, env, progress)
         except UnsuitedError as error:
             if algorithm or loss or not may_change_algorithm(config):
                 raise
-            chosen = Parts.for_new(config, given | {"algorithm": error.able}, trust)
-            self._create(*chosen, out, callbacks, env, progress)
+            chosen = Parts.for_new(given | {"algorithm": error.able}, trust)
+            self._create(config, chosen, out, callbacks, env, progress)
 
     @classmethod
     def resume(
@@ -201,6 +198,7 @@ class Trainer:
         env: Factory | None,
         progress: bool,
     ) -> None:
+        config = with_parts(config, parts)
         name = re.sub(r"\W+", "-", (config.env.id or config.algorithm).partition(":")[0])
         folder = RunFolder.unused(name) if out is None else RunFolder(out)
         remember(config.model_dump())

@@ -5,17 +5,17 @@ import sys
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
 
-from marl.agents.device import Home
+from marl.agents.device import Device
 from marl.callbacks import Dispatcher
 from marl.config.schema import Config
 from marl.core.backends import backend_function, worker_variables
 from marl.core.capture import is_capturable
 from marl.core.interfaces import Backend, Model
 from marl.learners.inline import Inline
-from marl.learners.messages import Executor
+from marl.learners.messages import Executor, UpdateSettings
 from marl.learners.remote import Remote, spawn, warn_of_no_overlap
 from marl.process import owns_process
-from marl.registry import Parts, own_parts
+from marl.registry import Parts, user_parts
 from marl.system.launch import detect_launch
 from marl.system.machine import usable_cores
 from marl.system.worker import Worker
@@ -54,11 +54,13 @@ class Updating:
         self._callbacks, self._stack = callbacks, stack
         self._wants_worker = wants_process(config, callbacks)
         self._stranded = parts.unsendable(config, needed)
-        self._is_built_in = not own_parts(config, needed)
+        self._is_built_in = not user_parts(config, needed)
         is_sure = self._wants_worker and device == "cpu" and self._is_built_in
         self._worker = self._spawn() if is_sure else None
 
-    def executor(self, backend: Backend, home: Home, models: Sequence[Model]) -> Executor:
+    def executor(
+        self, backend: Backend, device: Device | None, models: Sequence[Model]
+    ) -> Executor:
         """The executor for learners of those models.
 
         Code that is not marked as `capturable` may read what a callback or the caller changes. So
@@ -68,7 +70,7 @@ class Updating:
         loss = self._parts.loss(config.algorithm, config.options, config.learner, backend.name)
         is_marked = is_capturable(loss) and all(model.capturable for model in models)
         defers = is_marked and overlaps(config, callbacks)
-        inline = Inline(config, self._parts, backend, callbacks, defers, home)
+        inline = Inline(UpdateSettings.of(config), self._parts, backend, callbacks, defers, device)
         wants_worker = is_marked and self._wants_worker and backend.cluster.is_on_cpu
         if wants_worker and self._stranded:
             why = f"it cannot import {self._stranded[0]}, as it could from a module of its own"
@@ -88,4 +90,6 @@ class Updating:
         )
 
     def _spawn(self) -> Worker:
-        return self._stack.enter_context(closing(spawn(self._config)))
+        config = self._config
+        worker = spawn(UpdateSettings.of(config), str(config.backend), config.worker_timeout)
+        return self._stack.enter_context(closing(worker))

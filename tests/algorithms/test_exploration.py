@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import marl
-from marl.algorithms.exploration import choose
+from marl.algorithms.exploration import choose, herd_noise, sticky
 from marl.config.schema import MeanActionConfig
-from marl.envs.adapters.pettingzoo.game import ParallelGame
-from marl.envs.adapters.pettingzoo.simulator import SerialGames
+from marl.envs.adapters.pettingzoo.game import PettingZooGame
+from marl.envs.adapters.pettingzoo.simulator import PettingZooSimulator
 from marl.envs.spec.teams import Scene
 from marl.envs.vector import VectorEnv
 from marl.mean_fields import Crowd
@@ -46,7 +46,7 @@ def test_an_illegal_action_is_never_chosen(temperature):
 def test_the_dead_add_nothing_to_a_mean_action(dead, expected):
     env = Mortal({f"agent_{index}": 1 for index in dead}, agents=4)
     envs, seats = (
-        VectorEnv(SerialGames([ParallelGame(env)]), np.random.default_rng(0)),
+        VectorEnv(PettingZooSimulator([PettingZooGame(env)]), np.random.default_rng(0)),
         np.ones((1, 1), bool),
     )
     envs.step([(envs.view(seats), np.array([0, 1, 1, 2]))])
@@ -112,3 +112,17 @@ def test_neighbourhoods_match_their_definition(seed, neighbourhood, all_teams):
 def test_schedules(schedule, values):
     epsilon = marl.load_config(exploration={"epsilon": schedule}).exploration.epsilon
     assert [epsilon.at(steps, total=100) for steps in (0, 25, 100)] == values
+
+
+def test_inertia_keeps_only_legal_earlier_actions():
+    latest, legal = np.array([-1, 1, 2]), np.array([[True, True, False]] * 3)
+    assert sticky(np.zeros(3, int), latest, legal, 1.0, np.random.default_rng(0)).tolist() == [
+        0,
+        1,
+        0,
+    ]
+
+
+def test_a_herd_is_one_game():
+    first, second, third = herd_noise(np.array([0, 0, 1]), 4, np.random.default_rng(0)).tolist()
+    assert first == second != third

@@ -5,6 +5,7 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete
 
 import marl
+from marl.algorithms.replay import ranks
 from marl.errors import MarlError
 from marl.runs.policies import SavedPolicies
 from tests.games import Toy
@@ -201,3 +202,7 @@ def test_a_shape_that_looks_channels_first_is_refused_until_its_axes_are_given(t
     trained((7, 7, 3)), trained((5, 5, 9)), trained((3, 7, 7), "env.channels_first=false")
     with pytest.raises(MarlError, match="channels_first' has no effect"):
         train(toy("Toy", "env.channels_first=true"))
+
+
+def test_ranks_tell_apart_rewards_that_float32_would_lose():
+    assert ranks(np.array([1e-179, 1e-200, 5, 5])).tolist() == [-0.25, -0.75, 0.5, 0.5]

@@ -18,7 +18,6 @@ import marl
 from marl.analysis import statistics
 from marl.cli import main
 from marl.errors import MarlError
-from marl.runs.folder import RunFolder
 from tests.helpers import ROOT, toy
 
 SEEDS = [2, 3, 4, 5, 8, 20]
@@ -35,7 +34,7 @@ def make(trained, tmp_path):
     """Copies a run once for each value, or line of metrics, with those settings and a new seed."""
     seeds = count(1)
 
-    def copies(name, values, settings=(), source=trained, place=None):
+    def copies(name, values, settings=(), source=trained):
         config, runs = yaml.load((source / "config.yaml").read_text(), yaml.CSafeLoader), []
         for key, value in dict(settings).items():
             *sections, last = key.split(".")
@@ -50,8 +49,6 @@ def make(trained, tmp_path):
             line = value if isinstance(value, dict) else {"return/agent": value}
             lines = [json.dumps({"steps": n, **line}) + "\n" for n in (1, config["steps"])]
             (run / "metrics.jsonl").write_text("".join(lines))
-            if place is not None:
-                RunFolder(run).write_place(place + 100 * index)
             runs.append(run)
         return runs
 
@@ -66,10 +63,10 @@ def saved(monkeypatch):
     return figures
 
 
-def pair(make, places=(None, None)):
+def pair(make):
     """MF-Q's run, which earns 9, and IQL's, which earns 1."""
-    mfq = make("mfq", [9], place=places[0])
-    return mfq + make("iql", [1], {"algorithm": "iql"}, place=places[1])
+    mfq = make("mfq", [9])
+    return mfq + make("iql", [1], {"algorithm": "iql"})
 
 
 def drawn(runs, **options):
@@ -138,9 +135,10 @@ def test_a_figure_is_fit_for_a_paper(make, tmp_path, capsys, saved):
     assert first.get_marker() != second.get_marker()
 
 
-@pytest.mark.parametrize("places", [(None, None), (0, 1), (1, 0)])
-def test_labels_that_name_their_settings_go_to_them(make, places):
-    folder, right = pair(make, places)[0].parent, {"MF-Q": 9, "IQL": 1}
+def test_labels_that_name_their_settings_go_to_them(make):
+    runs, right = pair(make), {"MF-Q": 9, "IQL": 1}
+    folder = runs[0].parent
+    assert drawn(runs, labels=["IQL", "MF-Q"]) == right
     for labels in (["MF-Q", "IQL"], ["IQL", "MF-Q"], {"mfq": "MF-Q", "algorithm=iql": "IQL"}):
         assert drawn(folder, labels=labels) == iqms(folder, labels=labels) == right
     assert drawn(folder, labels=["IQL", "Ours"]) == {"IQL": 1, "Ours": 9}
@@ -154,30 +152,25 @@ def test_numbers_in_labels_keep_their_signs_and_points(make, tmp_path):
     assert drawn(tmp_path / "runs", labels=list(right)) == right
 
 
-def test_other_labels_go_in_the_callers_order_or_a_sweeps(make):
-    mfq, iql = pair(make, places=(1, 0))
+def test_other_labels_go_in_the_callers_order(make):
+    mfq, iql = pair(make)
     assert drawn([mfq, iql], labels=["Ours", "Base"]) == {"Ours": 9, "Base": 1}
-    for runs in (mfq.parent, [iql, mfq]):
-        assert drawn(runs, labels=["Base", "Ours"]) == {"Ours": 9, "Base": 1}
+    assert drawn([iql, mfq], labels=["Ours", "Base"]) == {"Ours": 1, "Base": 9}
 
 
 @pytest.mark.parametrize(
-    ("places", "is_glob", "labels"),
+    ("is_listed", "labels"),
     [
-        ((None, None), False, ["Ours", "Base"]),
-        ((0, 1), False, ["Ours", "Base"]),
-        ((0, 0), False, ["Ours", "Base"]),
-        ((0, 1), True, ["Ours", "Base"]),
-        ((None, None), True, ["MF-Q", "IQL"]),
-        ((None, None), True, ["MF-Q", "Base"]),
-        ((1, 0), False, {"mfac": "Ours"}),
-        ((1, 0), False, {"mfq": "Ours", "MF-Q": "Base"}),
+        (False, ["Ours", "Base"]),
+        (True, ["MF-Q", "Base"]),
+        (False, {"mfac": "Ours"}),
+        (False, {"mfq": "Ours", "MF-Q": "Base"}),
     ],
 )
-def test_a_label_that_might_land_on_the_wrong_setting_is_refused(make, places, is_glob, labels):
-    runs = sorted(pair(make, places))
+def test_a_label_that_might_land_on_the_wrong_setting_is_refused(make, is_listed, labels):
+    runs = sorted(pair(make))
     with pytest.raises(MarlError, match=r"--rename algorithm=iql \.\.\. --rename algorithm=mfq"):
-        marl.plot(runs if is_glob else runs[0].parent, labels=labels)
+        marl.plot(runs if is_listed else runs[0].parent, labels=labels)
 
 
 def test_a_word_is_a_setting_only_where_a_command_takes_settings(make, capsys):

@@ -215,14 +215,14 @@ def test_each_built_in_part_repeats_on_a_gpu_and_agrees_with_the_cpu(train, back
 
 def test_graphs_and_the_devices_arrays_wait_to_be_asked_for(monkeypatch):
     from marl.torch import distributed
-    from marl.training.build import _home
+    from marl.training.game_task import device_path
 
     monkeypatch.setattr(distributed, "_choose_device", lambda _: torch.device("meta"))
     for capture in (False, True):
         backend = load_backend("torch", Placement(captures=capture))
         assert backend.cluster.fixes_shapes == capture
     assert marl.Config().capture is False
-    assert not _home(marl.Config(), backend).is_on_device
+    assert device_path(marl.Config(), backend) is None
 
 
 def test_every_graph_of_a_gpu_is_warmed_up_and_captured_on_one_stream_of_our_own(monkeypatch):

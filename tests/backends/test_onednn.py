@@ -22,7 +22,7 @@ def two_derivatives(y, operands):
 
 def test_its_values_and_two_derivatives_are_autograds(operands):
     x, kernel, bias = operands
-    y = tensors.dense_product(*operands)
+    y = tensors.dense_matmul(*operands)
     assert "OneDnn" in y.grad_fn.name()
     expected = two_derivatives(x.double() @ kernel.double() + bias, operands)
     for own, true in zip(two_derivatives(y, operands), expected, strict=True):
@@ -31,5 +31,5 @@ def test_its_values_and_two_derivatives_are_autograds(operands):
 
 def test_a_loss_may_still_use_torch_func(operands):
     x, kernel, bias = operands
-    slope = torch.func.grad(lambda x: tensors.dense_product(x, kernel, bias).sum())(x)
+    slope = torch.func.grad(lambda x: tensors.dense_matmul(x, kernel, bias).sum())(x)
     torch.testing.assert_close(slope, kernel.sum(1).expand_as(x))

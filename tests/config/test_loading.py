@@ -225,7 +225,7 @@ def test_any_text_in_a_runs_config_comes_back_the_same(tmp_path_factory, text):
     ("first", "second"),
     [
         ("env.id=CONGESTION", "env.id=congestion"),
-        ("env.id=Beach-Bar", "env.id=marl.envs:BeachBar"),
+        ("env.id=Beach-Bar", "env.id=marl.envs:BatchedBeachBar"),
         ("env.id=battle", "env.id=magent2.environments.battle_v4:parallel_env"),
         ("algorithm=mfq", "algorithm=marl.algorithms:MeanFieldQ"),
         ("teams.blue=RUSH", "teams.blue=rush"),

@@ -1,6 +1,4 @@
-"""Learning curves and GIFs."""
-
-from functools import partial
+"""GIFs of a game."""
 
 import numpy as np
 import pytest
@@ -8,8 +6,7 @@ from PIL import Image, ImageSequence
 
 import marl
 from marl.cli import main
-from tests.games import Toy
-from tests.helpers import SMALL, group_by_settings, toy
+from tests.helpers import SMALL
 
 CALLS = []
 
@@ -67,28 +64,3 @@ def test_the_last_frame_of_a_wipe_out_shows_none_of_the_dead(battle_run, tmp_pat
     fields = [frame[16:].astype(int) for frame in frames]  # below the banner
     reds = [(field[..., 0] - field[..., 2] > 60).any() for field in fields]
     assert reds == [True] * (len(frames) - 1) + [False]
-
-
-def test_runs_are_grouped_by_what_decides_their_result(train):
-    def made(agents, seed, length=5):
-        return train(toy("Toy", steps=60, seed=seed), env=partial(Toy, agents, length=length))
-
-    few, many, more = made(2, seed=1), made(3, seed=1), made(3, seed=2)
-    assert list(group_by_settings([few, many, more]).values()) == [[few], [many, more]]
-    shorter, repeat = made(2, seed=2, length=3), made(2, seed=1)
-    assert list(group_by_settings([few, shorter, repeat, few]).values()) == [[few], [shorter]]
-
-
-def test_seeds_are_pooled_however_they_were_recorded(train):
-    other = {"seed": 2, "checkpoint_seconds": 5, "keep_checkpoints": 1, "log_steps": 6}
-    runs = [train(toy("Toy", steps=12)), train(toy("Toy", steps=12, **other))]
-    assert group_by_settings(runs) == {"algorithm=mfq": runs}
-
-
-def test_one_line_of_metrics_is_a_visible_point(train, tmp_path):
-    marl.plot(train(toy("Toy", steps=30)), tmp_path / "a.png")
-    with Image.open(tmp_path / "a.png") as image:
-        pixels = np.array(image.convert("RGB"))
-    height, width, _ = pixels.shape
-    middle = pixels[height // 4 : -height // 4, width // 3 : -width // 3]  # clear of the legend
-    assert (middle == (31, 119, 180)).all(axis=2).sum() > 20

@@ -8,16 +8,16 @@ import torch
 
 import marl
 from examples.batched_env import Walkers
-from marl.agents.agent_spec import plan_agents
 from marl.algorithms import Exploration
 from marl.algorithms.exploration import choose
 from marl.algorithms.replay import Replay
-from marl.envs.adapters.factory import Games
+from marl.envs.adapters.factory import GameFactory
 from marl.on_device import acting
 from marl.on_device.arrays import DeviceArray
-from marl.on_device.device import DeviceHome
+from marl.on_device.device import TorchDevice
 from marl.registry import Parts
 from marl.runs.metrics import read_metrics
+from marl.training.teams import agent_specs
 from tests.helpers import SMALL, assert_same_run, assert_same_weights, small_battle, toy, weights_of
 
 DEVICES = ["cpu", pytest.param("gpu", marks=pytest.mark.gpu)]
@@ -107,7 +107,7 @@ def test_no_observation_mean_output_or_weight_comes_to_the_host(
         with monkeypatch.context() as patch:
             for name in ("predict", "get_weights"):
                 patch.delattr(f"marl.torch.networks.Network.{name}")
-            patch.delattr("marl.envs.adapters.batched.checks.TeamResult._shaped")
+            patch.delattr("marl.envs.adapters.batched.checks.TeamChecker._shaped")
             trainer.train(1000)
         assert not downloads
     assert downloads  # for the checkpoint
@@ -176,10 +176,10 @@ def test_large_unsigned_numbers_keep_their_values():
 
 def test_teams_share_one_allowance_of_a_gpus_memory(monkeypatch):
     config = small_battle("self_play.enabled=false")
-    with Games(config.env, {}) as games:
-        plans = plan_agents(config, games.open(1).specs, Parts(), (), lambda: None)
-    each = sum(Replay.memory(plans[0].experience).values())
+    with GameFactory(config.env, {}) as games:
+        specs = agent_specs(config, games.open(1).specs, Parts(), (), lambda: None)
+    each = sum(Replay.memory(specs[0].experience).values())
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (3 * each, 3 * each))
-    home = DeviceHome(torch.device("cuda", 0))
-    homes = [home.settle(own.policy, own.experience, own.mean_field)[0] for own in plans]
-    assert [own.is_on_device for own in homes] == [True, False]
+    device = TorchDevice(torch.device("cuda", 0))
+    admitted = [device.admit(spec.policy, spec.experience, spec.mean_field)[0] for spec in specs]
+    assert admitted == [True, False]

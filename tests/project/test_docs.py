@@ -2,7 +2,7 @@
 
 import re
 import sys
-from functools import reduce
+from functools import cached_property, reduce
 from importlib import import_module
 from traceback import walk_stack
 
@@ -10,7 +10,8 @@ import pytest
 
 import marl
 from marl.config.layers import all_keys
-from tests.helpers import ROOT, SMALL
+from tests.helpers import ROOT
+from tests.project import command_reference
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -55,23 +56,60 @@ def test_every_module_is_in_the_architectures_table():
     assert listed == {str(path.relative_to(package)) for path in package.rglob("[!_]*.py")}
 
 
-def test_the_architectures_call_stack_is_the_real_one(tmp_path):
-    def note(frame, event, _):
-        names = [own.f_code.co_qualname for own, _ in walk_stack(frame)] * (event == "call")
-        stack = [name for name in names[::-1] if re.fullmatch(r"(\w+\.)?[a-z]\w*", name)]
-        if "Trainer.train" in stack:
-            real.add(tuple(stack[stack.index("Trainer.train") :]))
+def test_the_reference_of_commands_is_the_parsers():
+    assert command_reference.PAGE.read_text() == command_reference.reference(), (
+        "run python -m tests.project.command_reference"
+    )
 
-    real, chain = set(), []
-    config = marl.load_config(None, *SMALL, "env.id=examples.batched_env:Walkers")
-    with marl.Trainer(config, tmp_path / "run", progress=False) as trainer:
+
+def calls_in_training(folder, *settings):
+    """Each (caller, callee) among public methods, in rounds that update but end no episode."""
+
+    def is_public_method(frame):
+        owner, _, name = frame.f_code.co_qualname.partition(".")
+        is_ours = frame.f_globals["__name__"].startswith(("marl.", "examples."))
+        if not (is_ours and name.isidentifier() and not name.startswith("_")):
+            return False
+        return not isinstance(vars(frame.f_globals[owner])[name], property | cached_property)
+
+    def note(frame, event, _):
+        if event == "call" and is_public_method(frame):
+            callers = filter(is_public_method, (outer for outer, _ in walk_stack(frame.f_back)))
+            if caller := next(callers, None):
+                calls.add((caller.f_code.co_qualname, frame.f_code.co_qualname))
+
+    calls, config = set(), marl.load_config("env.id=examples.batched_env:Walkers", *settings)
+    with marl.Trainer(config, folder / "run", progress=False) as trainer:
+        trainer.train(4000)
         sys.setprofile(note)
-        trainer.train(400)
-        sys.setprofile(None)
-    (text,) = re.findall("```text\n(.*?)```", (ROOT / "docs/architecture.md").read_text(), re.S)
-    for indent, name in re.findall(r"^( *)(\S+)", text, re.M):
-        chain[len(indent) // 2 :] = [name]
-        assert tuple(chain) in real
+        try:
+            trainer.train(800)
+        finally:
+            sys.setprofile(None)
+    return calls
+
+
+def documented_calls(block):
+    text = re.findall("```text\n(.*?)```", (ROOT / "docs/architecture.md").read_text(), re.S)[block]
+    calls, chain = set(), []
+    for indent, names in re.findall(r"^( *)([\w.]+(?:, [\w.]+)*)", text, re.M):
+        for name in names.split(", "):
+            chain[len(indent) // 2 :] = [name]
+            calls |= {tuple(chain[-2:])} if indent else set()
+    return calls
+
+
+def test_the_architectures_call_stack_is_all_of_a_default_runs(tmp_path, monkeypatch):
+    monkeypatch.setattr("marl.training.updating.usable_cores", lambda: 2)
+    assert documented_calls(0) == calls_in_training(tmp_path)
+
+
+def test_the_call_stack_of_an_update_is_whole_too(tmp_path):
+    """The second process makes the same calls, where a profiler cannot follow."""
+    calls, reached = calls_in_training(tmp_path, "overlap=false"), {"Inline.answer"}
+    for _ in calls:
+        reached |= {callee for caller, callee in calls if caller in reached}
+    assert documented_calls(1) == {call for call in calls if call[0] in reached}
 
 
 @pytest.mark.parametrize("text", snippets("yaml"))

@@ -1,4 +1,7 @@
-"""A user's classes, written for the second release. Stored runs name them: never edit them."""
+"""A user's classes, written for the second release. Stored runs name them.
+
+Edit them only to follow an upgrade step in the changelog.
+"""
 
 from typing import ClassVar
 
@@ -26,9 +29,8 @@ class Bandit(Experience):
         return {"replay.capacity": spec.replay.capacity * spec.frame_bytes}
 
     def add(self, step):
-        agents, first, frame, outputs, action, reward, terminated = step
-        assert Step(agents, first, frame, outputs, action, reward, terminated).action is step[4]
-        assert len(step) == 7
+        agents, _, frame, outputs, action, reward, *_ = step
+        assert Step(*step).games is step.games
         assert outputs["values"].shape == (len(agents), self.network.spec.actions)
         self.buffer.add(**frame, action=action, reward=step._replace(reward=-reward).reward)
 

@@ -1,11 +1,12 @@
 """A program written against the latest release keeps working."""
 
 import json
+import re
 
 import pytest
 
 import marl
-from tests.helpers import toy
+from tests.helpers import ROOT, toy
 from tests.release import runs, surface
 from tests.release.conftest import LATEST, RECORDS
 from tests.release.record import Interrupt
@@ -21,11 +22,31 @@ NEW_DEFAULTS = {
         ),
     )
 }
+# Names that were removed or changed on purpose. Each needs its upgrade step in the changelog.
+BROKEN = (
+    *(f"marl.envs.{name}" for name in ("Ising", "GaussianSqueeze", "Congestion", "BeachBar")),
+    "marl.algorithms.Step",
+)
+# They passed `*arguments` and `**settings` on to their rules, and now name the same ones.
+SPELT_OUT = [f"marl.envs.Batched{name}" for name in ("Ising", "Squeeze", "Congestion", "BeachBar")]
 
 
 @pytest.fixture(scope="module")
 def record():
-    return RECORDS[LATEST]
+    def is_kept(name):
+        return not any(f"{name}.".startswith(f"{broken}.") for broken in BROKEN)
+
+    released = RECORDS[LATEST]
+    kept = {
+        key: {n: x for n, x in released[key].items() if is_kept(n)}
+        for key in ("callables", "classes")
+    }
+    return released | kept | {"names": list(filter(is_kept, released["names"]))}
+
+
+@pytest.mark.parametrize("name", BROKEN)
+def test_each_break_has_an_upgrade_step(name):
+    assert re.search(rf"`[\w.]*\b{name.rpartition('.')[2]}`", (ROOT / "CHANGELOG.md").read_text())
 
 
 def test_every_call_still_binds(record):
@@ -33,6 +54,8 @@ def test_every_call_still_binds(record):
     current = surface.callables({*surface.public_names(), *record["names"]}, objects)
     for name, released in record["callables"].items():
         today = current[name]
+        if name in SPELT_OUT:
+            released = released[:1]
         released = [[*p[:2], NEW_DEFAULTS.get((name, p[0]), p[2])] for p in released]
         assert [p for p in released if p not in today] == [], name
         positional = [p for p in released if "POSITIONAL" in p[1]]

@@ -1,4 +1,6 @@
-"""Kills a run at random moments and resumes it: python -m tests.runs.kill_and_resume BACKEND [key=value ...].
+"""Kills a run at random moments, and resumes it.
+
+Usage: python -m tests.runs.kill_and_resume BACKEND [key=value ...]
 
 The test suite does this twice. As a script it does it 20 times, with overlap and workers on.
 """

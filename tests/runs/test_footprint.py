@@ -106,11 +106,11 @@ def test_the_update_process_and_a_sweeps_other_jobs_are_counted(train, monkeypat
 @pytest.mark.parametrize(("gigabytes", "workers"), [(0.6, 0), (0.85, 2), (8, 3)])
 def test_auto_takes_only_the_workers_that_fit(tmp_path, monkeypatch, gigabytes, workers):
     monkeypatch.setattr(memory, "available_memory", lambda: gigabytes * 1e9)
-    monkeypatch.setattr("marl.training.build.usable_cores", lambda: 3)
+    monkeypatch.setattr("marl.training.game_task.usable_cores", lambda: 3)
     prefer_workers(monkeypatch, 3)
     with marl.Trainer(
         toy("Toy", "env.id=tests.games.unruly:Generous", "env.workers=auto", "env.games=3"),
         tmp_path,
     ) as trainer:
         trainer.train(120)
-        assert len(helpers_of("marl.envs.workers.pool")) == workers
+        assert len(helpers_of("marl.envs.workers.server")) == workers

@@ -194,13 +194,6 @@ def test_its_runs_are_ordinary_ones(swept, train):
 
 
 @pytest.mark.usefixtures("quickly")
-def test_each_run_notes_its_place_in_the_latest_grid(swept, out):
-    assert [RunFolder(run).read_place() for run in swept] == [0, 1, 2, 3]
-    marl.sweep(CONFIG, {"algorithm": ["iql", "mfq"]}, out, seeds=2, progress=False)
-    assert [RunFolder(out / run.name).read_place() for run in swept] == [1, 0, 3, 2]
-
-
-@pytest.mark.usefixtures("quickly")
 def test_it_carries_on_and_takes_no_other_settings_for_its_own(swept, out):
     shutil.rmtree(broken := out / swept[1].name)
     stopped(marl.load_config(CONFIG, algorithm="iql"), broken)

@@ -21,7 +21,7 @@ def curriculum(name, *overrides):
 def test_auto_leaves_a_game_where_it_is_unless_it_is_independent(train, monkeypatch):
     here = train(curriculum("OnTheClass"))
     prefer_workers(monkeypatch, 2)
-    monkeypatch.setattr("marl.training.build.usable_cores", lambda: 2)
+    monkeypatch.setattr("marl.training.game_task.usable_cores", lambda: 2)
     # Its first episodes are alike in any process, so a trial of a few steps shows nothing.
     late = "env.kwargs.length=20", "env.games=4"
     runs = [

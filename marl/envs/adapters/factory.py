@@ -13,21 +13,22 @@ from pettingzoo.utils.conversions import aec_to_parallel
 
 from marl.config.schema import EnvConfig, TeamConfig
 from marl.core.specs import Quirk
-from marl.envs.adapters.batched.regrouping import Layout, describe
-from marl.envs.adapters.batched.simulator import ArrayGames
+from marl.envs.adapters.batched.reader import BatchedReader
+from marl.envs.adapters.batched.regrouping import Regrouping
+from marl.envs.adapters.batched.simulator import BatchedSimulator, describe_teams
 from marl.envs.adapters.gymnasium import TupleEnv
 from marl.envs.adapters.independence import is_independent
 from marl.envs.adapters.lookup import Factory, find_factory, is_batched, is_built_in, keywords_for
 from marl.envs.adapters.magent.engine import has_engine, is_magent
-from marl.envs.adapters.magent.simulator import MAgentGame, MAgentGames
+from marl.envs.adapters.magent.simulator import MAgentGame, MAgentSimulator
 from marl.envs.adapters.magent.specs import describe as describe_magent
 from marl.envs.adapters.magent.wrapped import WrappedMAgentGame
-from marl.envs.adapters.pettingzoo.game import ParallelGame
-from marl.envs.adapters.pettingzoo.simulator import Game, SerialGames
+from marl.envs.adapters.pettingzoo.game import PettingZooGame
+from marl.envs.adapters.pettingzoo.simulator import PettingZooSimulator
 from marl.envs.games.mean_field_game import MeanFieldGame, Model, model_of
 from marl.envs.spec.batched import BatchedEnv
 from marl.envs.spec.observations import ObservationSpec
-from marl.envs.spec.simulator import CheckedEnv
+from marl.envs.spec.simulator import Simulator
 from marl.envs.spec.teams import TeamSpec
 from marl.errors import MarlError, blaming
 from marl.system.secrets import revealed
@@ -40,7 +41,7 @@ _BATCHED_HINT = (
 )
 
 
-class Games:
+class GameFactory:
     """Makes a config's environments as they are needed, and closes each once.
 
     Teams in `saved` keep their agents and their reading of observations, as their policies need.
@@ -77,8 +78,8 @@ class Games:
         # A script can have changed only the modules that it had imported.
         self.reachable = [name for name in self.variables if name.partition(":")[0] in loaded]
         self.rosters = {name: t.agents for name, t in teams.items() if t.agents is not None}
-        self._games: list[Any] = []  # each a Game, or each a MAgentGame
-        self._batch: tuple[int, BatchedEnv, Layout] | None = None
+        self._games: list[Any] = []  # each a PettingZooGame, or each a MAgentGame
+        self._batch: tuple[int, BatchedEnv, Regrouping] | None = None
         self._cores: dict[int, Any] = {}
         self._closers = ExitStack()
 
@@ -101,18 +102,19 @@ class Games:
         views: Mapping[str, ObservationSpec] | None = None,
         first: int = 0,
         begin: Callable[[int], None] = lambda game: None,
-    ) -> CheckedEnv:
+    ) -> Simulator:
         """A simulator of that many games, which messages count from `first`.
 
         `views` are what each team's player was trained on, where a game can show less than it has.
         """
         self.make(count, begin)
         if self._batch:
-            return ArrayGames(*self._batch[1:], count, first)
+            _, env, regrouping = self._batch
+            return BatchedSimulator(env, BatchedReader(self.sources, count, regrouping, first))
         games = self._games[:count]
         if isinstance(games[0], MAgentGame):
-            return MAgentGames(games, views)
-        return SerialGames(games, begin)
+            return MAgentSimulator(games, views)
+        return PettingZooSimulator(games, begin)
 
     @property
     def model(self) -> Model | None:
@@ -148,9 +150,9 @@ class Games:
             trained = sum(len(team.agents) for team in self._saved)
             if trained != env.agents and "agents" not in self._kwargs and trained in (500, 1000):
                 MeanFieldGame.__init__(env, count, trained)
-        sources = describe(env, self._saved, self._channels_first)
-        layout = Layout(sources, self.rosters, self._saved, self._pad)
-        self._batch, self.specs = (count, env, layout), layout.specs
+        sources = describe_teams(env, self._saved, self._channels_first)
+        regrouping = Regrouping(sources, self.rosters, self._saved, self._pad)
+        self._batch, self.specs = (count, env, regrouping), regrouping.specs
         self.first, self.sources, self.independent_games = env, sources, is_independent(env)
 
     def _make_game(self) -> None:
@@ -173,7 +175,7 @@ class Games:
         if _sizes(self._games[-1]) != _sizes(self._games[0]):
             raise MarlError("the environment has other agents or spaces than the first one")
 
-    def _adapt(self, env: Any) -> Game | MAgentGame:
+    def _adapt(self, env: Any) -> PettingZooGame | MAgentGame:
         if isinstance(env, BatchedEnv):
             raise MarlError(f"the factory was given no `games`: {_BATCHED_HINT}")
         if isinstance(env, gymnasium.Env) and not hasattr(env, "possible_agents"):
@@ -191,11 +193,11 @@ class Games:
             )
         if is_magent(env) and not (self.rosters or self._pad):
             return MAgentGame(env, describe_magent(env))
-        kind = WrappedMAgentGame if has_engine(getattr(env, "unwrapped", env)) else ParallelGame
+        kind = WrappedMAgentGame if has_engine(getattr(env, "unwrapped", env)) else PettingZooGame
         return kind(env, self.rosters, self._saved, self._channels_first, self._pad, self.quirks)
 
 
-def _sizes(game: Game | MAgentGame) -> list[Any]:
+def _sizes(game: PettingZooGame | MAgentGame) -> list[Any]:
     """What games that are stepped together must have in common."""
     if isinstance(game, MAgentGame):  # the engine is trusted to fill the same arrays for each
         return [(len(t.agents), t.observation, t.actions) for t in game.teams]

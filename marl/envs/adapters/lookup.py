@@ -12,7 +12,7 @@ from typing import Any
 import gymnasium
 from pettingzoo import AECEnv, ParallelEnv
 
-from marl.config.built_ins import BATCHED_GAMES, GAMES, MAGENT_GAMES, short_name
+from marl.config.built_ins import GAMES, MAGENT_GAMES, short_name
 from marl.config.schema import EnvConfig
 from marl.envs.adapters import vmas
 from marl.envs.adapters.gymnasium import find_game
@@ -98,7 +98,7 @@ def _import_game(env: EnvConfig) -> Any:
         return vmas.find_scenario(game)
     if game and library == "gymnasium":
         return find_game(game)
-    path = (GAMES | BATCHED_GAMES).get(short_name(name, GAMES), name)
+    path = GAMES.get(short_name(name, GAMES), name)
     if smallest := MAGENT_GAMES.get(path.partition(":")[0].removeprefix("magent2.environments.")):
         size = as_whole(env.kwargs.get("map_size", smallest))
         if not isinstance(size, int) or not smallest <= size <= MAX_MAP_SIZE:

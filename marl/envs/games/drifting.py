@@ -1,35 +1,35 @@
 """Two games whose state drifts unseen, and shows only in what some of the crowd do."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
-from marl.envs.games.stateless import BatchedStatelessGame, ByAgent, Rules, StatelessGame
+from marl.envs.games.stateless import StatelessGame
 from marl.errors import MarlError
 
 UNKNOWN = -1  # where the spot was before an episode's first step
 
 
-class DriftingRules(Rules):
-    """Agents pick places on a ring. A spot moves to a neighbouring place with chance `drift`.
+class DriftingGame(StatelessGame):
+    """Agents pick places on a ring, on which a hidden spot moves with probability `drift` a step.
 
-    Only the `regular` agents go by where it is: their masks tie them to it. Each step's info has
-    `exploitability`: what an agent would gain on average by its best change of place, given the
-    others' choices and where the spot last was.
+    Only the two `regular` agents show where the spot is, since their action masks tie them to it.
+    Each step's info has `exploitability`: what an agent would gain on average by its best change of
+    place, given the others' choices and where the spot last was.
     """
 
     regulars = 2
-    spot: Any  # a number, or one for each game, as the next two are
-    _last_spot: Any
-    _gain: Any  # NaN at an episode's first step
 
-    def __init__(self, agents: int, places: int, drift: float, max_cycles: int) -> None:
+    def __init__(self, games: int, agents: int, places: int, drift: float, max_cycles: int) -> None:
         if places < 3 or not 0 <= drift <= 1:
             raise MarlError("this game takes 3 places or more, and a drift from 0 to 1")
-        super().__init__(agents, places, max_cycles)
+        super().__init__(games, agents, places, max_cycles)
         self.places, self._free, stay = places, agents, np.eye(places)
         self.moves = (1 - drift) * stay + drift / 2 * (np.roll(stay, 1, 1) + np.roll(stay, -1, 1))
+        self.spot, self._last_spot, self._seeds = np.zeros((3, games), np.int64)
+        self._gain = np.full(games, np.nan)
+        self._generators: dict[int, np.random.Generator] = {}
 
     def appeal(self) -> np.ndarray:
         """[spot, place]: what a place pays, apart from its crowd."""
@@ -56,48 +56,6 @@ class DriftingRules(Rules):
         self._last_spot, self.spot = self.spot, self._next_spot()
         return earned
 
-    def _next_spot(self) -> Any:
-        raise NotImplementedError
-
-    def _drifted(self, draws: Any) -> np.ndarray:
-        """Where the spot goes, given a uniform draw for each game."""
-        running = self.moves[self.spot].cumsum(axis=-1)
-        return (running / running[..., -1:] <= np.expand_dims(draws, -1)).sum(axis=-1)
-
-
-def _headcounts(choices: np.ndarray, places: int) -> np.ndarray:
-    """[..., agents] -> [..., places]."""
-    rows = choices.reshape(-1, choices.shape[-1])
-    cells = rows + places * np.arange(len(rows))[:, None]
-    heads = np.bincount(cells.ravel(), minlength=len(rows) * places)
-    return heads.reshape(*choices.shape[:-1], places)
-
-
-class DriftingGame(DriftingRules, StatelessGame):
-    """A drifting game as one PettingZoo game."""
-
-    def reset(self, seed: int | None = None, options: Any = None) -> tuple[ByAgent, ByAgent]:
-        self._rng, self._last_spot, self._gain = np.random.default_rng(seed), UNKNOWN, np.nan
-        self.spot = int(self._rng.integers(self.places))
-        return super().reset()
-
-    def infos(self) -> ByAgent:
-        tied = {"action_mask": np.eye(self.places, dtype=np.int8)[self.spot]}
-        figures = {} if np.isnan(self._gain) else {"exploitability": float(self._gain)}
-        return dict.fromkeys(self.possible_agents[self._free :], tied) | figures
-
-    def _next_spot(self) -> int:
-        return int(self._drifted(self._rng.random()))
-
-
-class BatchedDriftingGame(BatchedStatelessGame, DriftingRules):
-    """Drifting games as a `BatchedEnv`. Each has its own generator, seeded as the dict form's."""
-
-    def __init__(self, games: int, *arguments: Any, **settings: Any) -> None:
-        super().__init__(games, *arguments, **settings)
-        self.spot, self._last_spot, self._seeds = np.zeros((3, games), np.int64)
-        self._generators: dict[int, np.random.Generator] = {}
-
     def reset(self, games: np.ndarray, seeds: np.ndarray) -> dict[str, dict[str, Any]]:
         self._seeds[games], self._last_spot[games] = seeds, UNKNOWN
         self.spot[games] = [self._seed(game) for game in np.asarray(games).tolist()]
@@ -120,12 +78,14 @@ class BatchedDriftingGame(BatchedStatelessGame, DriftingRules):
             self._generators[game].random(cycles)
 
     def _seed(self, game: int) -> int:
-        """Start a game's generator, and draw its first spot."""
+        """Start a game's generator, and sample its first spot."""
         self._generators[game] = np.random.default_rng(self._seeds[game])
         return int(self._generators[game].integers(self.places))
 
     def _next_spot(self) -> np.ndarray:
-        return self._drifted([self._generators[game].random() for game in range(len(self.spot))])
+        uniform = np.array([self._generators[game].random() for game in range(len(self.spot))])
+        running = self.moves[self.spot].cumsum(axis=-1)
+        return (running / running[:, -1:] <= uniform[:, None]).sum(axis=-1)
 
     def _observe(self, games: np.ndarray) -> dict[str, dict[str, Any]]:
         results, is_spot = super()._observe(games), np.eye(self.places, dtype=bool)
@@ -133,9 +93,23 @@ class BatchedDriftingGame(BatchedStatelessGame, DriftingRules):
         return results
 
 
-class CongestionRules(DriftingRules):
+def _headcounts(choices: np.ndarray, places: int) -> np.ndarray:
+    """[..., agents] -> [..., places]."""
+    rows = choices.reshape(-1, choices.shape[-1])
+    cells = rows + places * np.arange(len(rows))[:, None]
+    heads = np.bincount(cells.ravel(), minlength=len(rows) * places)
+    return heads.reshape(*choices.shape[:-1], places)
+
+
+class BatchedCongestion(DriftingGame):
+    """A congestion game: each driver picks a road, and pays that road's share of all traffic.
+
+    Freight, which is the share `freight` of all traffic, takes one road, and drifts between roads.
+    """
+
     def __init__(
         self,
+        games: int,
         agents: int = 50,
         roads: int = 3,
         freight: float = 0.7,
@@ -144,7 +118,7 @@ class CongestionRules(DriftingRules):
     ) -> None:
         if not 0 <= freight < 1:
             raise MarlError(f"freight is a share from 0 to below 1, not {freight}")
-        super().__init__(agents, roads, drift, max_cycles)
+        super().__init__(games, agents, roads, drift, max_cycles)
         self.freight = freight
 
     def appeal(self) -> np.ndarray:
@@ -160,21 +134,21 @@ class CongestionRules(DriftingRules):
         return np.maximum(level - load, 0) / drivers, float(-level)
 
 
-class Congestion(CongestionRules, DriftingGame):
-    """A road costs its share of the traffic. Freight, a share of all traffic, takes the spot."""
+class BatchedBeachBar(DriftingGame):
+    """The beach bar game, with a bar that drifts along a circular beach.
 
-    metadata: ClassVar[dict[str, Any]] = {"name": "congestion", "render_modes": []}
+    Each bather picks a place, and pays its distance to the bar plus the log of its share of them.
+    """
 
-
-class BatchedCongestion(BatchedDriftingGame, CongestionRules):
-    """`Congestion` as a `BatchedEnv`, which takes `games` and the same settings."""
-
-
-class BeachBarRules(DriftingRules):
     def __init__(
-        self, agents: int = 50, places: int = 6, drift: float = 0.2, max_cycles: int = 50
+        self,
+        games: int,
+        agents: int = 50,
+        places: int = 6,
+        drift: float = 0.2,
+        max_cycles: int = 50,
     ) -> None:
-        super().__init__(agents, places, drift, max_cycles)
+        super().__init__(games, agents, places, drift, max_cycles)
 
     def appeal(self) -> np.ndarray:
         gaps = np.abs(np.subtract.outer(*[np.arange(self.places)] * 2))
@@ -186,13 +160,3 @@ class BeachBarRules(DriftingRules):
     def equilibrium(self, last_spot: int) -> tuple[np.ndarray, float]:
         odds = np.exp(self.moves[last_spot] @ self.appeal())
         return odds / odds.sum(), float(np.log(odds.sum()))
-
-
-class BeachBar(BeachBarRules, DriftingGame):
-    """A place costs its distance to the bar, plus the log of its share of the bathers."""
-
-    metadata: ClassVar[dict[str, Any]] = {"name": "beach_bar", "render_modes": []}
-
-
-class BatchedBeachBar(BatchedDriftingGame, BeachBarRules):
-    """`BeachBar` as a `BatchedEnv`, which takes `games` and the same settings."""

@@ -113,7 +113,7 @@ class MeanFieldGame(BatchedEnv):
     def _draw(self, game: int, chances: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """A place from each agent's row of chances. The seed and the time decide the draws."""
         rng = np.random.default_rng([self._seeds[game], self._times[game]])
-        return draw_columns(chances, rows, rng.random(self.agents))
+        return sample_columns(chances, rows, rng.random(self.agents))
 
     def _observe(self, games: np.ndarray) -> np.ndarray:
         times, own = np.unique(self._times[games].clip(max=self.horizon - 1), return_inverse=True)
@@ -122,7 +122,7 @@ class MeanFieldGame(BatchedEnv):
 
 
 @jit
-def draw_columns(chances: np.ndarray, rows: np.ndarray, draws: np.ndarray) -> np.ndarray:
+def sample_columns(chances: np.ndarray, rows: np.ndarray, draws: np.ndarray) -> np.ndarray:
     """For each of those rows, the column whose chance a uniform draw falls in."""
     columns = np.zeros(len(rows), np.int64)
     for agent, row in enumerate(rows):

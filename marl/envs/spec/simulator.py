@@ -1,4 +1,4 @@
-"""The one kind of simulator that training and evaluation step."""
+"""`Simulator`: the interface through which training and evaluation step any environment."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NotRequired, TypedDict
@@ -6,7 +6,6 @@ from typing import Any, Literal, NotRequired, TypedDict
 import numpy as np
 
 from marl.core.interfaces import State
-from marl.envs.spec.batched import BatchedEnv
 from marl.envs.spec.teams import TeamSpec
 
 Metrics = dict[str, np.ndarray]  # by name, [games, 2]: a sum, and how many numbers went into it
@@ -53,15 +52,15 @@ def cleared(buffers: Any, games: int) -> Arrays:
     return arrays
 
 
-def nothing() -> None:
-    pass
+class Simulator:
+    """Many games of one environment, with results that are checked and encoded for the policies.
 
+    Each environment library has an adapter that implements this. A step has two halves, as in
+    Stable-Baselines3: `step_async` starts it and `step_wait` returns its result, so the caller can
+    learn while worker processes step.
 
-class CheckedEnv(BatchedEnv):
-    """A BatchedEnv whose results have been checked, and put in the form that policies read.
-
-    An agent's key is its game's number times the agents in a game, plus its own number there,
-    counted team after team.
+    An agent's key is its game's number times the agents in a game, plus its own number in that
+    game, counted team after team.
     """
 
     specs: tuple[TeamSpec, ...]
@@ -70,23 +69,23 @@ class CheckedEnv(BatchedEnv):
     can_render: bool = False
     # What brings an episode back on resuming: its seed and actions, or `get_state`.
     restored_by: Literal["actions", "state", "nothing"] = "actions"
-    shares: int = 1  # the simulators among which the games are divided
+    shares: int = 1  # the number of processes among which the games are divided
 
     def reset(self, games: np.ndarray, seeds: np.ndarray) -> Arrays:
         """The games are in rising order. The arrays are valid until the next call."""
         raise NotImplementedError
 
-    def step(
-        self,
-        actions: Mapping[str, np.ndarray],
-        playing: np.ndarray | None = None,
-        meanwhile: Callable[[], None] = nothing,
-    ) -> Arrays:
-        """`actions` are single choices counted from 0, or else action vectors.
+    def step_async(self, actions: Mapping[str, np.ndarray], playing: np.ndarray | None) -> None:
+        """Start a step of the games that are `playing`, which is a mask or None for all.
 
-        The rows of games that are not `playing` mean nothing, in the actions and in the result.
-        `meanwhile` is called while any workers are stepping.
+        `actions` are by team: [games, agents] choices counted from 0, or [games, agents, width]
+        action vectors. They must not change before `step_wait`, where a simulator in this process
+        does the work.
         """
+        self._actions, self._playing = actions, playing
+
+    def step_wait(self) -> Arrays:
+        """Finish the step. The rows of games that are not playing mean nothing."""
         raise NotImplementedError
 
     def share_observations(self, share: Share) -> None:
@@ -108,8 +107,16 @@ class CheckedEnv(BatchedEnv):
         """[len(games), teams]: how many agents have joined and not died."""
         raise NotImplementedError
 
+    def render(self, game: int) -> Any:
+        """A picture of one game, if the simulator `can_render`."""
+        raise NotImplementedError
+
     def get_state(self) -> list[State]:
-        """One state for each share."""
+        """For a simulator that is restored by state, one entry for each of its `shares`."""
+        raise NotImplementedError
+
+    def set_state(self, state: list[State]) -> None:
+        """Restore what `get_state` returned."""
         raise NotImplementedError
 
     def snapshots(self) -> list[State | None]:

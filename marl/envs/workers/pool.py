@@ -1,102 +1,46 @@
-"""A simulator whose games are shared out among processes. Run as a module, it is one of them."""
+"""The `Simulator` whose games are divided among worker processes."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 from itertools import pairwise
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
-from marl.config.schema import EnvConfig, TeamConfig
+from marl.config.schema import EnvConfig
 from marl.core.interfaces import State
-from marl.core.specs import Quirk
-from marl.envs.adapters.factory import Games
-from marl.envs.adapters.saved_teams import read_team, write_team
-from marl.envs.spec.simulator import Arrays, CheckedEnv, Metrics, nothing
+from marl.envs.adapters.factory import GameFactory
+from marl.envs.adapters.saved_teams import write_team
+from marl.envs.spec.simulator import Arrays, Simulator
 from marl.envs.spec.teams import spans_of
+from marl.envs.workers.messages import (
+    TYPES,
+    Close,
+    Edges,
+    GetState,
+    Make,
+    Moved,
+    Positions,
+    Reset,
+    Restore,
+    SetState,
+    Snapshots,
+    States,
+    Step,
+    Survivors,
+    Variables,
+)
 from marl.errors import MarlError
 from marl.system.secrets import revealed
 from marl.system.variables import changed
-from marl.system.worker import Tasks, Worker, serve
+from marl.system.worker import Worker
 
 # A worker has one core, so a library's own threads would only contend for it.
 ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
-class Make(NamedTuple):
-    env: State  # an EnvConfig
-    rosters: dict[str, Any]
-    teams: list[State]
-    quirks: list[Quirk]
-    first: int  # of its games
-    games: int
-
-
-class Reset(NamedTuple):
-    games: np.ndarray  # counted from the worker's first, as in every other message
-    seeds: np.ndarray
-
-
-class Step(NamedTuple):
-    actions: dict[str, np.ndarray]
-    playing: np.ndarray | None
-
-
-class Moved(NamedTuple):
-    """The answer to a Reset or a Step."""
-
-    arrays: Arrays
-    metrics: Metrics
-
-
-class Positions(NamedTuple):
-    pass
-
-
-class Edges(NamedTuple):
-    pass
-
-
-class States(NamedTuple):
-    games: np.ndarray
-
-
-class Survivors(NamedTuple):
-    games: np.ndarray
-
-
-class GetState(NamedTuple):
-    pass
-
-
-class SetState(NamedTuple):
-    state: State
-
-
-class Snapshots(NamedTuple):
-    pass
-
-
-class Restore(NamedTuple):
-    states: list[Any]
-
-
-class Variables(NamedTuple):
-    pass
-
-
-class Close(NamedTuple):
-    pass
-
-
-TYPES = (
-    *(Make, Reset, Step, Moved, Positions, Edges, States, Survivors),
-    *(GetState, SetState, Snapshots, Restore, Variables, Close),
-)
-
-
-class WorkerPool(CheckedEnv):
+class WorkerPool(Simulator):
     """Steps `env.games` games in that many workers, each with a run of consecutive games.
 
     `games` is this process's own supply. `on_doubt` is told why workers may play otherwise.
@@ -105,7 +49,7 @@ class WorkerPool(CheckedEnv):
     def __init__(
         self,
         env: EnvConfig,
-        games: Games,
+        games: GameFactory,
         workers: int,
         timeout: float,
         on_doubt: Callable[[str], object],
@@ -120,7 +64,7 @@ class WorkerPool(CheckedEnv):
         with ExitStack() as self._stack:
             for index, own in enumerate(self._shares):
                 job = partial(_job, own, games.is_batched)
-                worker = Worker(__name__, job, TYPES, ONE_THREAD, timeout)
+                worker = Worker("marl.envs.workers.server", job, TYPES, ONE_THREAD, timeout)
                 worker.pin(index, workers)
                 self._workers.append(self._stack.enter_context(closing(worker)))
                 worker.send(make(own.start, own.stop - own.start))
@@ -136,17 +80,13 @@ class WorkerPool(CheckedEnv):
         messages = [Reset(own, seeds[rows]) if len(own) else None for own, rows in self._cut(games)]
         return self._joined(self._ask(messages))
 
-    def step(
-        self,
-        actions: Mapping[str, np.ndarray],
-        playing: np.ndarray | None = None,
-        meanwhile: Callable[[], None] = nothing,
-    ) -> Arrays:
-        messages = [
-            Step({n: x[own] for n, x in actions.items()}, None if playing is None else playing[own])
-            for own in self._shares
-        ]
-        return self._joined(self._ask(messages, meanwhile))
+    def step_async(self, actions: Mapping[str, np.ndarray], playing: np.ndarray | None) -> None:
+        for worker, games in zip(self._workers, self._shares, strict=True):
+            chosen = {team: rows[games] for team, rows in actions.items()}
+            worker.send(Step(chosen, None if playing is None else playing[games]))
+
+    def step_wait(self) -> Arrays:
+        return self._joined([worker.receive() for worker in self._workers])
 
     def positions(self) -> np.ndarray:
         return np.concatenate(self._ask([Positions()] * self.shares))
@@ -199,12 +139,11 @@ class WorkerPool(CheckedEnv):
         pairs = zip(self._shares, (slice(*ends) for ends in cuts), strict=True)
         return [(games[rows] - own.start, rows) for own, rows in pairs]
 
-    def _ask(self, messages: Sequence[Any], meanwhile: Callable[[], None] = nothing) -> list[Any]:
+    def _ask(self, messages: Sequence[Any]) -> list[Any]:
         """Send each worker its message, unless that is None, and gather the answers."""
         asked = [pair for pair in zip(self._workers, messages, strict=True) if pair[1] is not None]
         for worker, message in asked:
             worker.send(message)
-        meanwhile()
         return [worker.receive() for worker, _ in asked]
 
     def _joined(self, answers: list[Moved]) -> Arrays:
@@ -234,68 +173,3 @@ def _job(games: slice, is_batched: bool, game: int | None) -> str:
     if (game is None or is_batched) and games.stop - games.start > 1:
         return f"steps games {games.start} to {games.stop - 1}"
     return f"steps game {games.start if game is None else game}"
-
-
-class _Server:
-    def __init__(self, tasks: Tasks) -> None:
-        self._tasks, self._stack = tasks, ExitStack()
-        self._first, self._is_batched = 0, False
-
-    def __call__(self, message: Any) -> Any:
-        try:
-            if self._is_batched:
-                self._begin(0)
-            return self._answer(message)
-        except MarlError as error:
-            game = None if self._is_batched else self._tasks.read()[1]
-            raise MarlError(error if game is None else f"in game {game}, {error}") from error
-        finally:
-            self._tasks.begin(None)
-
-    def _begin(self, game: int) -> None:
-        self._tasks.begin(self._first + game)
-
-    def _answer(self, message: Any) -> Any:
-        match message:
-            case Step(actions, playing):
-                return Moved(self._env.step(actions, playing), self._env.metrics)
-            case Reset(games, seeds):
-                return Moved(self._env.reset(games, seeds), self._env.metrics)
-            case Positions():
-                return self._env.positions()
-            case Edges():
-                return self._env.edges()
-            case States(games):
-                return self._env.states(games)
-            case Survivors(games):
-                return self._env.survivors(games)
-            case GetState():
-                return self._env.get_state()[0]
-            case SetState(state):
-                self._env.set_state([state])
-            case Snapshots():
-                return self._env.snapshots()
-            case Restore(states):
-                self._env.restore(states)
-            case Variables():
-                return self._env.variables()
-            case Make():
-                return self._make(message)
-            case Close():
-                self._stack.close()
-        return None
-
-    def _make(self, message: Make) -> tuple[State, str]:
-        rosters = {name: TeamConfig(agents=agents) for name, agents in message.rosters.items()}
-        teams = tuple(map(read_team, message.teams))
-        supply = Games(EnvConfig(**message.env), rosters, None, teams, message.quirks)
-        self._stack.enter_context(supply)
-        self._first, self._is_batched = message.first, supply.is_batched
-        self._env: CheckedEnv = supply.open(message.games, first=message.first, begin=self._begin)
-        if self._env.specs != teams:
-            raise MarlError("the environment has other agents or spaces than the first one")
-        return supply.variables, self._env.restored_by
-
-
-if __name__ == "__main__":
-    serve(_Server, TYPES)

@@ -13,7 +13,13 @@ from PIL import Image
 
 import marl
 from marl.cli import main
-from marl.envs import BeachBar, Congestion, GaussianSqueeze, Ising
+from marl.envs import (
+    BatchedBeachBar,
+    BatchedCongestion,
+    BatchedIsing,
+    BatchedSqueeze,
+    to_pettingzoo,
+)
 from marl.envs.adapters.saved_state import from_plain, to_plain
 from marl.errors import MarlError
 from marl.runs.checkpoints import Checkpoints
@@ -100,6 +106,26 @@ def test_act_batch_plays_each_game_as_act_does(meadow):
     assert resets >= 6
 
 
+@pytest.mark.parametrize("question", ["q_values", "probabilities"])
+def test_a_batch_is_answered_as_its_games_are_and_changes_nothing(meadow, question):
+    policy, unasked, single = (marl.load_policy(meadow) for _ in range(3))
+    env, game = Meadow(2), MeadowDicts()
+    results, (seen, infos) = env.reset(np.arange(2), np.array([3, 4])), game.reset(4)
+    for _ in range(3):
+        seen = {agent: seen[agent] for agent in game.agents}
+        answers, expected = (
+            getattr(policy, question)(results),
+            getattr(single, question)(seen, infos),
+        )
+        rows = {"sheep_3": answers["herd"][1, 0], "sheep_0": answers["herd"][1, 1]}
+        rows |= {"sheep_1": answers["sheep"][1, 0], "wolf_2": answers["wolf"][1, 0]}
+        for agent, row in rows.items():
+            np.testing.assert_allclose(row, expected.get(agent, np.nan), atol=1e-6)
+        actions = policy.act_batch(results)
+        np.testing.assert_equal(actions, unasked.act_batch(results))
+        results, (seen, infos) = env.step(actions), game.step(single.act(seen, infos))[::4]
+
+
 def test_act_batch_names_what_it_cannot_play(meadow):
     policy, results = marl.load_policy(meadow), Meadow(2).reset([0, 1], [1, 2])
     with pytest.raises(MarlError, match="needs all of the run's teams"):
@@ -133,21 +159,21 @@ def test_workers_and_a_stop_change_nothing(meadow, tmp_path, workers):
 
 @pytest.mark.filterwarnings("ignore:2 workers now step")
 def test_workers_that_took_over_carry_on_after_a_stop(meadow, tmp_path, monkeypatch):
-    monkeypatch.setattr("marl.training.build.usable_cores", lambda: 2)
+    monkeypatch.setattr("marl.training.game_task.usable_cores", lambda: 2)
     prefer_workers(monkeypatch, 2)
     config, run = marl.load_config(meadow / "config.yaml", "env.workers=auto"), tmp_path / "run"
     with marl.Trainer(config, run, progress=False) as trainer:
         trainer.train(400)
-        assert len(helpers_of("marl.envs.workers.pool")) == 2
+        assert len(helpers_of("marl.envs.workers.server")) == 2
     assert_same_run(marl.resume(run, progress=False), meadow)
 
 
 def test_games_that_may_depend_on_each_other_get_workers_only_on_request(tmp_path, monkeypatch):
-    monkeypatch.setattr("marl.training.build.usable_cores", lambda: 2)
+    monkeypatch.setattr("marl.training.game_task.usable_cores", lambda: 2)
     prefer_workers(monkeypatch, 2)
     with marl.Trainer(config_of("Signs", "env.workers=auto"), tmp_path / "a") as trainer:
         trainer.train(300)
-        assert not helpers_of("marl.envs.workers.pool")
+        assert not helpers_of("marl.envs.workers.server")
     with pytest.warns(UserWarning, match="independent_games"):
         marl.train(config_of("Signs", "env.workers=2", "steps=50"), tmp_path / "b")
 
@@ -279,22 +305,23 @@ def test_a_config_that_does_not_fit_is_refused(train, override, message):
 @pytest.mark.parametrize(
     ("preset", "game"),
     [
-        ("ising", Ising),
-        ("squeeze", GaussianSqueeze),
-        ("congestion", Congestion),
-        ("beach_bar", BeachBar),
+        ("ising", BatchedIsing),
+        ("squeeze", BatchedSqueeze),
+        ("congestion", BatchedCongestion),
+        ("beach_bar", BatchedBeachBar),
     ],
 )
-def test_a_built_in_game_has_the_same_rules_in_both_forms(train, tmp_path, preset, game):
+def test_a_built_in_game_trains_the_same_through_pettingzoos_api(train, tmp_path, preset, game):
     size = "size=4" if preset == "ising" else "agents=12"
     config = marl.load_config(None, *SMALL, "steps=600", env={"id": preset})
     config = marl.load_config(config, f"env.kwargs.{size}", "env.kwargs.max_cycles=7")
-    dicts = train(config, env=game)
-    assert_same_run(marl.resume(stopped(config, tmp_path / "arrays"), progress=False), dicts)
+    dicts = train(config, env=lambda **settings: to_pettingzoo(game, **settings))
+    arrays = marl.resume(stopped(config, tmp_path / "arrays"), progress=False)
+    assert_same_weights(weights_of(arrays), weights_of(dicts))
 
 
-def test_a_subclass_of_a_pettingzoo_class_still_changes_the_game(train):
-    class Flat(Congestion):
+def test_a_subclass_of_a_built_in_game_changes_the_game(train):
+    class Flat(BatchedCongestion):
         def crowding(self, shares):
             return 0 * shares + 1
 
@@ -329,7 +356,7 @@ def test_a_crowd_that_threads_share_out_trains_the_same(train, backend_name, mon
     counts, real = set(), marl.agents.policy.for_each
     monkeypatch.setattr("marl.agents.policy.for_each", for_each)
     monkeypatch.setattr("marl.agents.policy.ROWS_AT_ONCE", 5)
-    monkeypatch.setattr("marl.training.build.usable_cores", lambda: 3)
+    monkeypatch.setattr("marl.training.game_task.usable_cores", lambda: 3)
     monkeypatch.setattr("marl.training.updating.usable_cores", lambda: 1)
     config = config_of("Meadow", "env.kwargs.sheep=30", f"backend={backend_name}")
     alone, shared = (train(marl.load_config(config, overlap=own)) for own in (False, True))

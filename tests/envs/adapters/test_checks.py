@@ -7,8 +7,8 @@ import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 
 import marl
-from marl.envs.adapters.factory import Games
-from marl.envs.adapters.pettingzoo.simulator import SerialGames
+from marl.envs.adapters.factory import GameFactory
+from marl.envs.adapters.pettingzoo.simulator import PettingZooSimulator
 from marl.envs.vector import VectorEnv
 from marl.errors import MarlError
 from tests.games import Toy
@@ -28,7 +28,7 @@ def brief(*overrides):
 
 
 def envs_of(env):
-    return VectorEnv(SerialGames([game_from(lambda: env)]), np.random.default_rng(0))
+    return VectorEnv(PettingZooSimulator([game_from(lambda: env)]), np.random.default_rng(0))
 
 
 def advance(envs):
@@ -335,7 +335,10 @@ def test_a_failure_in_making_games_closes_each_one_made(fault, message, made):
             envs.append(Closing())
         return envs[-1]
 
-    with pytest.raises(MarlError, match=message), Games(marl.Config().env, {}, factory) as games:
+    with (
+        pytest.raises(MarlError, match=message),
+        GameFactory(marl.Config().env, {}, factory) as games,
+    ):
         games.make(3)
     assert sorted(closed) == list(range(made))
 

@@ -7,15 +7,15 @@ from magent2.environments.combined_arms import combined_arms
 
 import marl
 from marl.agents.scripted import Random
-from marl.envs.adapters.factory import Games
+from marl.envs.adapters.factory import GameFactory
 from marl.envs.adapters.magent import codes
 from marl.envs.adapters.magent.rush import Rush
 from marl.envs.adapters.magent.wrapped import WrappedMAgentGame
-from marl.envs.adapters.pettingzoo.simulator import SerialGames, TimeStep
+from marl.envs.adapters.pettingzoo.simulator import PettingZooSimulator, TimeStep
 from marl.envs.spec.teams import spans_of
 from marl.envs.vector import VectorEnv
 from marl.errors import MarlError
-from tests.helpers import SMALL, small_battle
+from tests.helpers import SMALL, small_battle, step_all
 
 STAY, EAST, WEST = 6, 7, 5
 GAMES = {
@@ -29,11 +29,11 @@ GAMES = {
 
 
 def games_of(name="battle", games=1, **kwargs):
-    return Games(marl.load_config(env={"id": name, "kwargs": kwargs}).env, {}).open(games)
+    return GameFactory(marl.load_config(env={"id": name, "kwargs": kwargs}).env, {}).open(games)
 
 
 def wrapped(env):
-    return SerialGames([WrappedMAgentGame(env)])
+    return PettingZooSimulator([WrappedMAgentGame(env)])
 
 
 def reset(game, seed):
@@ -42,7 +42,7 @@ def reset(game, seed):
 
 def step(game, actions):
     spans = zip(game.specs, spans_of(game.specs), strict=True)
-    return reports_of(game.step({team.name: actions[None, span] for team, span in spans}))
+    return reports_of(step_all(game, {team.name: actions[None, span] for team, span in spans}))
 
 
 def reports_of(arrays):
@@ -135,7 +135,7 @@ def test_a_subclass_is_corrected_as_its_parent_is_and_keeps_its_own_step():
 
     rewards = battle.default_reward_args
     env = Generous(16, False, rewards, 9, False)
-    game = Games(marl.Config().env, {}, lambda: env).open(1)
+    game = GameFactory(marl.Config().env, {}, lambda: env).open(1)
     reset(game, 3)
     engine, blue = env.env, env.handles[1]
     before = engine.get_pos(blue)
@@ -256,7 +256,7 @@ def test_the_mirror_turns_the_minimap_and_positions_round_on_each_games_own_map(
 
     monkeypatch.setattr(battle._parallel_env, "generate_map", generate_map)
     envs = (battle_v4.parallel_env(map_size=size, minimap_mode=True) for size in (26, 40))
-    games = Games(marl.Config().env, {}, lambda: next(envs)).open(2)
+    games = GameFactory(marl.Config().env, {}, lambda: next(envs)).open(2)
     for chosen in (np.array([0, 1]), np.array([1])):
         red, blue = (own["observation"] for own in games.reset(chosen, chosen + 2).values())
         np.testing.assert_allclose(blue, red, atol=1e-6)

@@ -11,7 +11,7 @@ from mpe2 import simple_spread_v4
 from pettingzoo.utils.conversions import parallel_to_aec
 
 import marl
-from marl.envs.adapters.pettingzoo.game import ParallelGame
+from marl.envs.adapters.pettingzoo.game import PettingZooGame
 from marl.envs.spec.spaces import describe_space
 from marl.errors import MarlError
 from marl.runs.metrics import read_metrics
@@ -134,7 +134,7 @@ def test_each_kind_of_team_gets_its_own_network_and_mean_action(train, all_teams
 
 def test_teams_come_from_names_and_spaces_or_are_given():
     def rosters(env, given=None):
-        return {team.name: team.agents for team in ParallelGame(env, given).teams}
+        return {team.name: team.agents for team in PettingZooGame(env, given).teams}
 
     class Unequal(Toy):
         def action_space(self, agent):

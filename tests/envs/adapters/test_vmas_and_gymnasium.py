@@ -11,7 +11,7 @@ from PIL import Image
 from rware.warehouse import RewardType, Warehouse
 
 import marl
-from marl.envs.adapters.factory import Games
+from marl.envs.adapters.factory import GameFactory
 from marl.envs.adapters.vmas import Vmas
 from marl.errors import MarlError
 from marl.runs.metrics import read_metrics
@@ -20,6 +20,7 @@ from tests.helpers import (
     SMALL_PPO,
     assert_same_run,
     assert_same_weights,
+    step_all,
     stopped,
     weights_of,
 )
@@ -76,7 +77,7 @@ def test_a_tuple_game_trains_and_resumes_exactly(train, tmp_path, name):
 
 def test_each_agent_of_a_tuple_game_gets_its_own_action_and_results():
     name, rng, earned = "lbforaging:Foraging-5x5-2p-1f-v3", np.random.default_rng(0), 0
-    ours = Games(marl.load_config(env={"id": f"gymnasium:{name}"}).env, {}).open(1)
+    ours = GameFactory(marl.load_config(env={"id": f"gymnasium:{name}"}).env, {}).open(1)
     theirs = gymnasium.make(name, disable_env_checker=True)
     for seed in range(1, 9):
         ours.reset(np.array([0]), np.array([seed]))
@@ -84,7 +85,7 @@ def test_each_agent_of_a_tuple_game_gets_its_own_action_and_results():
         is_over = False
         while not is_over:
             actions = rng.integers(6, size=(1, 2))
-            arrays = ours.step({"agent": actions})["agent"]
+            arrays = step_all(ours, {"agent": actions})["agent"]
             seen, rewards, terminated, truncated, _ = theirs.step(tuple(actions[0]))
             assert arrays["reward"][0].tolist() == list(rewards)
             is_over, earned = terminated or truncated, earned + sum(rewards)
@@ -120,9 +121,11 @@ def test_foragings_episodes_are_as_long_as_asked(train):
 
 def test_an_enum_among_a_games_arguments_goes_by_its_name():
     env = tuple_game("rware:rware-tiny-2ag-v2", reward_type="global").env
-    assert Games(env, {}).open(1)._games[0].env._env.unwrapped.reward_type is RewardType.GLOBAL
+    assert (
+        GameFactory(env, {}).open(1)._games[0].env._env.unwrapped.reward_type is RewardType.GLOBAL
+    )
     with pytest.raises(MarlError, match="did you mean 'global'"):
-        Games(tuple_game("rware:rware-tiny-2ag-v2", reward_type="globl").env, {}).open(1)
+        GameFactory(tuple_game("rware:rware-tiny-2ag-v2", reward_type="globl").env, {}).open(1)
 
 
 def test_a_policy_plays_and_renders_the_warehouse(train, tmp_path, monkeypatch):

@@ -112,7 +112,7 @@ def test_what_cannot_fit_in_memory_is_refused_before_it_is_made(train):
     run = train(small_omd("crowd", steps=100))
     with limited(resource.RLIMIT_AS, psutil.Process().memory_info().vms + 2**31):
         for command in (marl.evaluate, partial(marl.exploit, method="learned")):
-            with pytest.raises(marl.MarlError, match="needs .* of memory"):
+            with pytest.raises(marl.MarlError, match=r"needs .* of memory"):
                 command(run, overrides="env.kwargs.agents=300_000_000")
         with pytest.raises(marl.MarlError, match="moves between 30,000 places"):
             train(small_omd("crowd", "env.kwargs.places=30_000"))

@@ -16,7 +16,7 @@ from tests.helpers import assert_same_run, helpers_of, prefer_workers, small_bat
 
 
 def workers():
-    return helpers_of("marl.envs.workers.pool")
+    return helpers_of("marl.envs.workers.server")
 
 
 class Count(marl.Callback):
@@ -92,7 +92,7 @@ def test_a_failure_names_the_game_and_leaves_only_the_checkpoint(tmp_path, fault
 def test_by_default_workers_take_over_only_if_they_repeat_the_games_in_time(
     train, tmp_path, monkeypatch, pay, within, expected
 ):
-    monkeypatch.setattr("marl.training.build.usable_cores", lambda: 2)
+    monkeypatch.setattr("marl.training.game_task.usable_cores", lambda: 2)
     prefer_workers(monkeypatch, 1, within)
     monkeypatch.setattr(Tunable, "pay", pay)  # which a new process cannot know
     config, run = toy("Toy", "env.id=tests.envs.workers.test_pool:Tunable"), tmp_path / "sliced"

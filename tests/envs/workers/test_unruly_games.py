@@ -71,10 +71,10 @@ def test_a_helper_that_an_environment_forks_can_be_terminated(train, workers):
 @pytest.mark.parametrize(
     ("owner", "name", "value"),
     [
-        (simulators, "BONUS", 1),
-        (simulators, "MAP", Path("south")),
-        (simulators, "SQUASH", math.ceil),
-        (simulators, "OPTIONS", {"map_seed": 1}),
+        (unruly, "BONUS", 1),
+        (unruly, "MAP", Path("south")),
+        (unruly, "SQUASH", math.ceil),
+        (unruly, "OPTIONS", {"map_seed": 1}),
         (unruly.Generous, "pay", 2.0),
         (unruly.Generous, "reward", lambda *_: 0.0),
         (unruly.Toy, "dies", lambda *_: False),
@@ -90,15 +90,15 @@ def test_a_scripts_change_that_workers_would_miss_is_named(train, monkeypatch, o
 def test_a_change_between_slices_that_workers_would_miss_is_named(tmp_path, monkeypatch, shape):
     with marl.Trainer(simulator("Generous", *shape.split()), tmp_path, progress=False) as trainer:
         trainer.train(6)
-        monkeypatch.setattr(simulators, "BONUS", 1)
-        with pytest.warns(UserWarning, match=r"the change .* to tests\.simulators:BONUS;"):
+        monkeypatch.setattr(unruly, "BONUS", 1)
+        with pytest.warns(UserWarning, match=r"the change .* to tests\.games\.unruly:BONUS;"):
             trainer.train(6)
 
 
 def test_evaluation_plays_the_game_as_a_callback_has_changed_it(train, monkeypatch):
     class Curriculum(marl.Callback):
         def on_episode_end(self, event):
-            monkeypatch.setattr(simulators, "BONUS", 100)
+            monkeypatch.setattr(unruly, "BONUS", 100)
 
     config = simulator("Generous", "env.games=1", "evaluation.steps=90", "evaluation.games=1")
     with pytest.warns(UserWarning, match="makes a second environment.*a callback's changes"):
@@ -129,7 +129,7 @@ def test_a_worker_that_is_stuck_in_c_ends_when_its_run_is_killed(tmp_path):
 
 def test_a_trainer_that_is_dropped_ends_its_workers_and_frees_its_folder(tmp_path):
     trainer = marl.Trainer(toy("Toy", "env.workers=1"), tmp_path, progress=False)
-    (worker,) = helpers_of("marl.envs.workers.pool")
+    (worker,) = helpers_of("marl.envs.workers.server")
     del trainer
     assert has_ended(worker)
     marl.Trainer.resume(tmp_path, progress=False).close()
@@ -152,8 +152,8 @@ def test_many_helpers_raise_the_limit_of_open_files_or_say_what_to_raise(monkeyp
     def open_some():
         with limited(resource.RLIMIT_NOFILE, psutil.Process().num_fds() + 20), ExitStack() as stack:
             for _ in range(4):
-                stack.enter_context(closing(Worker("marl.envs.workers.pool", str, (), {}, 5)))
-            return len(helpers_of("marl.envs.workers.pool"))
+                stack.enter_context(closing(Worker("marl.envs.workers.server", str, (), {}, 5)))
+            return len(helpers_of("marl.envs.workers.server"))
 
     assert open_some() == 4
     monkeypatch.setattr("marl.system.worker._allow_files", lambda count: None)  # a hard limit

@@ -34,7 +34,7 @@ def by_team(returned: Any, source: str) -> Mapping[str, Mapping[str, Any]]:
     return returned
 
 
-class TeamResult:
+class TeamChecker:
     """`given` is the team's dict, `games` are the numbers of its rows, and `source` made it."""
 
     def __init__(
@@ -76,14 +76,14 @@ class TeamResult:
         shape = getattr(reward if hasattr(reward, "shape") else as_numbers(reward), "shape", ())
         return np.full(self._shape, tuple(shape) == self._shape[:1])
 
-    def observations(self, seeing: np.ndarray, share: Share | None = None) -> np.ndarray:
-        """[games, agents, width] stored rows, of those who are `seeing`."""
-        spec, count = self._team.observation, seeing.size
+    def observations(self, observing: np.ndarray, share: Share | None = None) -> np.ndarray:
+        """[games, agents, width] stored rows, of those who are `observing`."""
+        spec, count = self._team.observation, observing.size
         if share and (part := spec.plain_part):
             shared = share(self._leaf(part.path), spec.dtype)
             if shared is not None and shared.shape == (*self._shape, *part.shape):
                 return shared.reshape(*self._shape, -1)
-        rows = slice(None) if seeing.all() else np.flatnonzero(seeing)
+        rows = slice(None) if observing.all() else np.flatnonzero(observing)
         leaves = [
             self._shaped(leaf_name(part.path), self._leaf(part.path), part.shape).reshape(
                 count, math.prod(part.shape)
@@ -98,7 +98,7 @@ class TeamResult:
                 stored[rows] = self._team.encode(_Names(self, rows), leaves)
         return stored.reshape(*self._shape, -1)
 
-    def legal(self, seeing: np.ndarray) -> np.ndarray:
+    def legal(self, observing: np.ndarray) -> np.ndarray:
         """[games, agents, actions] booleans, from `legal` or the observation's `action_mask`."""
         seen, shape = self._given["observation"], (*self._shape, self._team.actions)
         what, given = "'legal'", self._given.get("legal")
@@ -109,7 +109,7 @@ class TeamResult:
         mask = self._shaped(what, given, shape[2:]).reshape(shape)
         if mask.dtype != bool:
             problem = "must have 1 for a legal action and 0 for another"
-            self._refuse_any(seeing & ~is_mask(mask).all(axis=2), what, mask, problem)
+            self._refuse_any(observing & ~is_mask(mask).all(axis=2), what, mask, problem)
         return mask.astype(bool, copy=False)
 
     def positions(self) -> np.ndarray | None:
@@ -219,7 +219,7 @@ def _is_adjacency_matrix(lists: np.ndarray) -> bool:
 class _Names(Sequence[str]):
     """The agents at some places of a team's arrays, named only if a message needs one."""
 
-    def __init__(self, result: TeamResult, places: range | np.ndarray) -> None:
+    def __init__(self, result: TeamChecker, places: range | np.ndarray) -> None:
         self._result, self._places = result, places
 
     def __len__(self) -> int:

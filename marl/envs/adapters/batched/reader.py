@@ -1,40 +1,51 @@
-"""Follows who is alive, and where, through the results of a batched simulator."""
+"""Reads a `BatchedEnv`'s results into arrays, and tracks each agent's status and position."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from marl.core.interfaces import State
-from marl.envs.adapters.batched.checks import OUTCOME_KEYS, TeamResult, by_team
+from marl.envs.adapters.batched.checks import OUTCOME_KEYS, TeamChecker, by_team
+from marl.envs.adapters.batched.regrouping import Regrouping
+from marl.envs.adapters.status import ACTING, WAITING, has_survived, update_status
 from marl.envs.spec.simulator import Arrays, Metrics, Share, TeamArrays
 from marl.envs.spec.teams import TeamSpec, spans_of
 from marl.errors import MarlError
 
 Rows = np.ndarray | slice
-WAITING, ACTING, TRUNCATED, TERMINATED = range(4)  # an agent's fate in its episode
 NO_NEIGHBOUR = -1
 
 
-class Roll:
-    """The agents of some games, as tables of [games, agents]. Messages count games from `first`.
+class BatchedReader:
+    """Checks the results of that many games of a `BatchedEnv`, and encodes them for the policies.
 
-    A position or a list of neighbours holds until another is given, or the game is reset.
+    `sources` are the environment's own teams, and `teams` are the run's: the same ones, unless a
+    `regrouping` changes them. Error messages count games from `first`. An agent's position or list
+    of neighbours holds until another is given, or its game is reset.
     """
 
-    def __init__(self, teams: Sequence[TeamSpec], games: int, first: int = 0) -> None:
-        self._teams, self._spans, self._first = teams, spans_of(teams), first
-        self.fates = np.zeros((games, self._spans[-1].stop), np.int8)
+    def __init__(
+        self,
+        sources: Sequence[TeamSpec],
+        games: int,
+        regrouping: Regrouping | None = None,
+        first: int = 0,
+    ) -> None:
+        self.sources, self._spans, self._first = tuple(sources), spans_of(sources), first
+        self._regrouping = regrouping if regrouping and regrouping.changes_teams else None
+        self.teams = self._regrouping.specs if self._regrouping else self.sources
+        self.status = np.full((games, self._spans[-1].stop), WAITING, np.int8)
         self.metrics: Metrics = {}
-        self.share: Share | None = None
-        self._seeing = np.zeros(self.fates.shape, bool)  # who has an observation of this step
+        self._share: Share | None = None
+        self._observing = np.zeros(self.status.shape, bool)  # who has an observation of this step
         self._positions: np.ndarray | None = None
         self._neighbours: np.ndarray | None = None
 
     def clear(self, games: Rows) -> None:
-        """A new episode begins in those games."""
-        self.fates[games], self._seeing[games] = WAITING, False
+        """Forget those games' agents, since new episodes begin there."""
+        self.status[games], self._observing[games] = WAITING, False
         if self._positions is not None:
             self._positions[games] = np.nan
         if self._neighbours is not None:
@@ -43,32 +54,60 @@ class Roll:
     def read(
         self, returned: Any, source: str, games: Rows, may_end: bool | np.ndarray, is_step: bool
     ) -> Arrays:
-        """Check and take in what `source` says of those games.
+        """Check what `reset` or `step` returned for those games, and give it by the run's teams.
 
-        Flags count only in games whose agents `may_end`. Only a step has rewards.
+        `source` names the result in error messages. The flags `terminated` and `truncated` count
+        only in games whose agents `may_end`, and only a step has rewards.
         """
-        returned, names = by_team(returned, source), [team.name for team in self._teams]
+        returned, names = by_team(returned, source), [team.name for team in self.sources]
         if returned.keys() != set(names):
             raise MarlError(f"{source} must have the teams {names}, and it has {list(returned)}")
-        numbers = np.arange(len(self.fates))[games] + self._first
+        numbers = np.arange(len(self.status))[games] + self._first
         arrays, infos = {}, {}
-        for team, span in zip(self._teams, self._spans, strict=True):
-            result = TeamResult(team, returned[team.name], numbers, source)
-            result.require("observation", *OUTCOME_KEYS * is_step)
+        for team, span in zip(self.sources, self._spans, strict=True):
+            result = TeamChecker(team, returned[team.name], numbers, source)
+            result.require("observation", *(OUTCOME_KEYS if is_step else ()))
             arrays[team.name] = self._read_team(result, games, span, may_end, is_step)
             self._place(result, games, span)
             infos[team.name] = result.infos()
         self.metrics = _metrics(infos, arrays)
-        return arrays
+        return self._regrouping.to_specs(arrays) if self._regrouping else arrays
+
+    def for_environment(self, actions: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """The run's teams' actions as new arrays that `step` takes.
+
+        Every agent gets a member of its action space, even one that has not acted.
+        """
+        actions = self._regrouping.to_sources(actions) if self._regrouping else actions
+        return {
+            team.name: team.space.for_environment(actions[team.name])
+            if team.space
+            else team.action_order[np.maximum(actions[team.name], 0)] + team.first_action
+            for team in self.sources
+        }
+
+    def share_observations(self, share: Share) -> None:
+        """As `Simulator.share_observations`. Observations that are regrouped must be copied."""
+        self._share = None if self._regrouping else share
+
+    def survivors(self, games: np.ndarray) -> np.ndarray:
+        """[len(games), teams]: how many agents have joined and not died."""
+        masks = self.of_teams(has_survived(self.status[games]))
+        return np.stack([alive.sum(axis=1) for alive in masks], axis=1)
+
+    def of_teams(self, table: np.ndarray) -> list[np.ndarray]:
+        """Split a [games, agents] table such as `status` into one for each of the run's teams."""
+        table = self._by_key(table.ravel()).reshape(table.shape)
+        return [table[:, span] for span in spans_of(self.teams)]
 
     def positions(self) -> np.ndarray:
-        """[games, agents, 2], flattened to a row for each agent."""
+        """[games × agents, 2]: each agent's (x, y), by key."""
         need = "mean_action.neighbourhood=radius needs a 'position' of [games, agents, 2]"
         if self._positions is None:
             raise MarlError(f"{need} for each team")
-        if (lost := self._seeing & ~np.isfinite(self._positions).all(axis=2)).any():
+        if (lost := self._observing & ~np.isfinite(self._positions).all(axis=2)).any():
             raise MarlError(f"{need}, and that of {self._name(lost)} is missing, NaN or infinite")
-        return self._positions.reshape(-1, 2)
+        return self._by_key(self._positions.reshape(-1, 2))
 
     def edges(self) -> np.ndarray:
         """[2, edges]: the keys of agents and of their neighbours."""
@@ -78,64 +117,67 @@ class Roll:
                 "[games, agents, k] numbers of agents, with -1 for none"
             )
         size, width = lists.shape[1:]
-        places = np.flatnonzero((lists != NO_NEIGHBOUR) & self._seeing[..., None])
-        own, others = places // max(width, 1), lists.take(places)
+        entries = np.flatnonzero((lists != NO_NEIGHBOUR) & self._observing[..., None])
+        agents, others = entries // max(width, 1), lists.take(entries)
         if (is_unknown := (others < 0) | (others >= size)).any():
-            culprit = np.arange(self.fates.size) == own[is_unknown.argmax()]
+            culprit = np.arange(self.status.size) == agents[is_unknown.argmax()]
             raise MarlError(
                 f"the 'neighbours' of {self._name(culprit)} hold {others[is_unknown.argmax()]}, "
                 f"and a game's agents are numbered 0 to {size - 1}, with -1 for none"
             )
-        return np.stack([own, others + own // size * size])
+        edges = np.stack([agents, others + agents // size * size])
+        return self._regrouping.renumbered(edges) if self._regrouping else edges
 
     def get_state(self) -> State:
         return {
-            "fates": self.fates,
-            "seeing": self._seeing,
+            "fates": self.status,
+            "seeing": self._observing,
             "positions": self._positions,
             "neighbours": self._neighbours,
         }
 
     def set_state(self, state: State) -> None:
-        self.fates[:], self._seeing[:] = state["fates"], state["seeing"]
+        self.status[:], self._observing[:] = state["fates"], state["seeing"]
         self._positions, self._neighbours = (
             None if state[key] is None else state[key].copy() for key in ("positions", "neighbours")
         )
 
+    def _by_key(self, table: np.ndarray) -> np.ndarray:
+        return self._regrouping.by_key(table) if self._regrouping else table
+
     def _read_team(
-        self, result: TeamResult, games: Rows, span: slice, may_end: Any, is_step: bool
+        self, result: TeamChecker, games: Rows, span: slice, may_end: Any, is_step: bool
     ) -> TeamArrays:
-        fates = self.fates[games, span]
-        acted, is_open = fates == ACTING, fates <= ACTING
-        listed = result.flags("alive", is_open, default=True)
-        involved = acted | (listed & is_open)
-        terminated = truncated = involved & np.reshape(may_end, (-1, 1))
-        if terminated.any():
-            truncated = truncated & result.flags("truncated", truncated, default=False)
-            terminated = terminated & result.flags("terminated", terminated, default=False)
-        terminated = terminated | (acted & ~listed & ~truncated)
-        truncated, seeing = truncated & ~terminated, involved & ~terminated
+        status = self.status[games, span]
+        # An agent whose episode is over cannot return, whatever its stale entries say.
+        acted, may_act = status == ACTING, status <= ACTING
+        listed = may_act & result.flags("alive", may_act, default=True)
+        terminated = truncated = has_flags = (acted | listed) & np.reshape(may_end, (-1, 1))
+        if has_flags.any():
+            truncated = has_flags & result.flags("truncated", has_flags, default=False)
+            terminated = has_flags & result.flags("terminated", has_flags, default=False)
+        change = update_status(status, listed, terminated, truncated)
+        observing = change.observing
         arrays = TeamArrays(
-            alive=involved,
-            observation=result.observations(seeing, self.share),
+            alive=change.involved,
+            observation=result.observations(observing, self._share),
             reward=result.rewards(acted) if is_step else np.zeros(acted.shape),
-            terminated=terminated,
-            truncated=truncated,
-            legal=result.legal(seeing),
+            terminated=change.terminated,
+            truncated=change.truncated,
+            legal=result.legal(observing),
             shares_reward=result.shares_reward(),
         )
-        now = involved.astype(np.int8) + truncated + np.int8(2) * terminated
-        self.fates[games, span], self._seeing[games, span] = np.maximum(fates, now), seeing
+        self.status[games, span], self._observing[games, span] = change.status, observing
         return arrays
 
-    def _place(self, result: TeamResult, games: Rows, span: slice) -> None:
+    def _place(self, result: TeamChecker, games: Rows, span: slice) -> None:
         if (positions := result.positions()) is not None:
             if self._positions is None:
-                self._positions = np.full((*self.fates.shape, 2), np.nan)
+                self._positions = np.full((*self.status.shape, 2), np.nan)
             self._positions[games, span] = positions
-        if (lists := result.neighbours(self.fates.shape[1])) is not None:
+        if (lists := result.neighbours(self.status.shape[1])) is not None:
             if self._neighbours is None:
-                self._neighbours = np.empty((*self.fates.shape, 0), np.int64)
+                self._neighbours = np.empty((*self.status.shape, 0), np.int64)
             if (more := (width := lists.shape[2]) - self._neighbours.shape[2]) > 0:
                 padding = (0, 0), (0, 0), (0, more)
                 self._neighbours = np.pad(self._neighbours, padding, constant_values=NO_NEIGHBOUR)
@@ -143,15 +185,15 @@ class Roll:
             self._neighbours[games, span, width:] = NO_NEIGHBOUR
 
     def _name(self, picked: np.ndarray) -> str:
-        game, number = divmod(int(picked.argmax()), self.fates.shape[1])
+        game, number = divmod(int(picked.argmax()), self.status.shape[1])
         team, span = next(
-            p for p in zip(self._teams, self._spans, strict=True) if number < p[1].stop
+            p for p in zip(self.sources, self._spans, strict=True) if number < p[1].stop
         )
         return f"{team.agents[number - span.start]} in game {game + self._first}"
 
 
 def _metrics(infos: dict[str, dict[str, np.ndarray]], arrays: Arrays) -> Metrics:
-    """A figure of whole games is logged under its team only if several teams give it."""
+    """The infos as metrics. One of whole games is named after its team only if several give it."""
     givers = Counter(name for own in infos.values() for name, x in own.items() if x.ndim == 1)
     metrics = {}
     for team, own in infos.items():

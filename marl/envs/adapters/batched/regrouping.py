@@ -1,59 +1,24 @@
-"""A batched simulator's own teams, and the teams that a config makes of their agents."""
+"""Regroups the agents of a `BatchedEnv` into the teams that a config's `teams` lists."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import count
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from marl.envs.spec.batched import BatchedEnv, Team
-from marl.envs.spec.conversion import as_whole
 from marl.envs.spec.padding import UNLISTED, padded, widened, with_unlisted
 from marl.envs.spec.simulator import Arrays
-from marl.envs.spec.spaces import describe_actions, describe_space, describes
-from marl.envs.spec.teams import Numbered, TeamSpec, action_fields, spans_of
+from marl.envs.spec.teams import Numbered, TeamSpec, spans_of
 from marl.errors import MarlError
 
 
-def describe(
-    env: BatchedEnv, saved: Sequence[TeamSpec], channels_first: bool
-) -> tuple[TeamSpec, ...]:
-    """The simulator's own teams. A saved team's reading of observations is kept if it fits."""
-    teams = getattr(env, "teams", None)
-    if not (isinstance(teams, Mapping) and teams):
-        raise MarlError("a BatchedEnv must set `teams`, a dict of marl.Team by name")
-    for method in ("reset", "step", "close"):
-        if not callable(found := getattr(env, method)):
-            raise MarlError(
-                f"a BatchedEnv's `{method}` must be a method, and {type(env).__name__} has set it "
-                f"to a {type(found).__name__}; give that attribute another name"
-            )
-    specs: list[TeamSpec] = []
-    for name, team in teams.items():
-        if not (isinstance(name, str) and name and isinstance(team, Team)):
-            raise MarlError(f"`teams` must map names to marl.Team, not {name!r} to {team!r:.80}")
-        if not isinstance(as_whole(team.agents), Integral) or team.agents < 1:
-            raise MarlError(f"team {name} needs a number of agents from 1 up: {team.agents!r:.80}")
-        kept = (own.observation for own in saved if own.name == name)
-        observation = next((own for own in kept if describes(own, team.observation_space)), None)
-        specs.append(
-            TeamSpec(
-                name=name,
-                agents=Numbered(name, int(team.agents)),
-                observation=observation or describe_space(team.observation_space, channels_first),
-                **action_fields(describe_actions(team.action_space)),
-            )
-        )
-    return tuple(specs)
+class Regrouping:
+    """Moves arrays between an environment's own teams (`sources`) and a run's teams (`specs`).
 
-
-class Layout:
-    """Moves arrays between a simulator's teams, the `sources`, and a run's, the `specs`.
-
-    The run's are the `rosters`, any that a `saved` run listed, and what is left of each source.
-    With `pad`, all that is left is one team, and teammates' spaces may differ in size.
+    The run's teams are the `rosters` (lists of agents by team name), any teams that a `saved` run
+    listed, and what is left of each source. With `pad`, all that is left becomes one team, and
+    teammates' spaces may differ in size.
     """
 
     def __init__(
@@ -81,7 +46,7 @@ class Layout:
             free = [agent for team in sources for agent in team.agents if self._is_free(agent)]
             rest = with_unlisted({spec.name: [] for spec in specs}, free)
             specs += [self._roster(name, agents) for name, agents in rest.items() if agents]
-        self.is_plain = not specs
+        self.changes_teams = bool(specs)
         for index, (source, taken) in enumerate(zip(sources, self._taken, strict=True)):
             if len(taken) < len(source.agents):
                 used = {spec.name for spec in specs}
@@ -93,8 +58,7 @@ class Layout:
         self.specs = tuple(specs)
 
     def to_specs(self, arrays: Arrays) -> Arrays:
-        if self.is_plain:
-            return arrays
+        """The arrays of the environment's teams, as those of the run's teams."""
         own: list[Any] = list(arrays.values())
         regrouped: Any = {spec.name: {} for spec in self.specs}
         for spec, picks in zip(self.specs, self._picks, strict=True):
@@ -106,8 +70,7 @@ class Layout:
         return regrouped
 
     def to_sources(self, actions: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
-        if self.is_plain:
-            return actions
+        """The actions of the run's teams, as those of the environment's teams."""
         found: dict[int, np.ndarray] = {}
         for spec, picks in zip(self.specs, self._picks, strict=True):
             given, start = actions[spec.name], 0
@@ -120,15 +83,11 @@ class Layout:
 
     def by_key(self, table: np.ndarray) -> np.ndarray:
         """A row for each agent of each game, from the sources' order to the specs'."""
-        if self.is_plain:
-            return table
         order = self._order()
         return table.reshape(-1, len(order), *table.shape[1:])[:, order].reshape(table.shape)
 
-    def renumbered(self, keys: np.ndarray | None) -> np.ndarray | None:
+    def renumbered(self, keys: np.ndarray) -> np.ndarray:
         """Agents' keys, from the sources' numbering to the specs'."""
-        if keys is None or self.is_plain:
-            return keys
         numbers = self._order().argsort()
         own = keys % len(numbers)
         return keys - own + numbers[own]

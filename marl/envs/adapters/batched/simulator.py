@@ -1,74 +1,67 @@
-"""A user's batched simulator, behind the checks that training relies on."""
+"""The `Simulator` of a `BatchedEnv`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from marl.core.interfaces import State
-from marl.envs.adapters.batched.reader import ACTING, TRUNCATED, Roll
-from marl.envs.adapters.batched.regrouping import Layout
+from marl.envs.adapters.batched.reader import BatchedReader
 from marl.envs.adapters.independence import unsaved_variables
 from marl.envs.adapters.saved_state import from_plain, to_plain
-from marl.envs.spec.batched import BatchedEnv, defines
-from marl.envs.spec.conversion import read_states
-from marl.envs.spec.simulator import Arrays, CheckedEnv, Share, nothing
-from marl.envs.spec.teams import TeamSpec, spans_of
-from marl.errors import blaming
+from marl.envs.adapters.status import ACTING
+from marl.envs.spec.batched import BatchedEnv, Team, defines
+from marl.envs.spec.conversion import as_whole, read_states
+from marl.envs.spec.simulator import Arrays, Share, Simulator
+from marl.envs.spec.spaces import describe_actions, describe_space, describes
+from marl.envs.spec.teams import Numbered, TeamSpec, action_fields
+from marl.errors import MarlError, blaming
 
 SEED_MULTIPLIER, SEED_MODULUS = 48_271, 2**31 - 1  # Lehmer's generator
 
 
-class ArrayGames(CheckedEnv):
-    """`env` holds that many games, which messages count from `first`.
+class BatchedSimulator(Simulator):
+    """Steps a `BatchedEnv`, whose results the `reader` checks.
 
-    A simulator moves all its games at each step. So one that is not playing, as when it has ended
-    before the others of an evaluation, is given legal actions and is reset whenever it ends.
+    A `BatchedEnv` moves all its games at each step. So a game that is not playing, as when it has
+    ended before the others of an evaluation, is given legal actions and is reset whenever it ends.
     """
 
-    def __init__(self, env: BatchedEnv, layout: Layout, games: int, first: int = 0) -> None:
-        self.specs, self.games, self.metrics = layout.specs, games, {}
+    def __init__(self, env: BatchedEnv, reader: BatchedReader) -> None:
+        self.specs, self.games, self.metrics = reader.teams, len(reader.status), {}
         self.can_render = defines(env, "render")
         has_state = defines(env, "get_state") and defines(env, "set_state")
         self.restored_by = "state" if has_state else "nothing"
-        self._env, self._layout, self._roll = env, layout, Roll(layout.sources, games, first)
-        self._seeds = np.ones(games, np.int64)
+        self._env, self._reader = env, reader
+        self._seeds = np.ones(self.games, np.int64)
         self._legal = {
-            team.name: np.zeros((games, len(team.agents), team.actions), bool)
-            for team in layout.sources
+            team.name: np.zeros((self.games, len(team.agents), team.actions), bool)
+            for team in self.specs
         }
 
     def reset(self, games: np.ndarray, seeds: np.ndarray) -> Arrays:
         self._seeds[games] = seeds
-        self._roll.clear(games)
+        self._reader.clear(games)
         with blaming("the environment's reset"):
             returned = self._env.reset(games.copy(), seeds.copy())
         return self._read(returned, games, is_step=False)
 
-    def step(
-        self,
-        actions: Mapping[str, np.ndarray],
-        playing: np.ndarray | None = None,
-        meanwhile: Callable[[], None] = nothing,
-    ) -> Arrays:
-        meanwhile()
-        idle = np.flatnonzero([] if playing is None else ~playing)
-        if len(ended := idle[~(self._roll.fates[idle] == ACTING).any(axis=1)]):
-            self.reset(ended, self._seeds[ended] * SEED_MULTIPLIER % SEED_MODULUS)
-        actions = self._layout.to_sources(actions)
-        orders = {t.name: self._orders(t, actions[t.name], idle) for t in self._layout.sources}
+    def step_wait(self) -> Arrays:
+        actions = self._actions if self._playing is None else self._with_idle(~self._playing)
+        actions = self._reader.for_environment(actions)
         with blaming("the environment's step"):
-            returned = self._env.step(orders)
+            returned = self._env.step(actions)
         return self._read(returned, slice(None), is_step=True)
 
     def share_observations(self, share: Share) -> None:
-        self._roll.share = share if self._layout.is_plain else None
+        self._reader.share_observations(share)
 
     def positions(self) -> np.ndarray:
-        return self._layout.by_key(self._roll.positions())
+        return self._reader.positions()
 
     def edges(self) -> np.ndarray | None:
-        return self._layout.renumbered(self._roll.edges())
+        return self._reader.edges()
 
     def states(self, games: np.ndarray) -> np.ndarray | None:
         if not defines(self._env, "state"):
@@ -77,20 +70,18 @@ class ArrayGames(CheckedEnv):
             return read_states(self._env.state(), self.games)[games]
 
     def survivors(self, games: np.ndarray) -> np.ndarray:
-        fates = self._layout.by_key(self._roll.fates[games].ravel()).reshape(len(games), -1)
-        standing = (fates == ACTING) | (fates == TRUNCATED)
-        return np.stack([standing[:, span].sum(axis=1) for span in spans_of(self.specs)], axis=1)
+        return self._reader.survivors(games)
 
     def render(self, game: int) -> Any:
         return self._env.render(game)
 
     def get_state(self) -> list[State]:
         with blaming("the environment's get_state"):
-            own = to_plain(self._env.get_state())
-        return [{"simulator": own, "agents": self._roll.get_state()}]
+            state = to_plain(self._env.get_state())
+        return [{"simulator": state, "agents": self._reader.get_state()}]
 
     def set_state(self, state: list[State]) -> None:
-        self._roll.set_state(state[0]["agents"])
+        self._reader.set_state(state[0]["agents"])
         with blaming("the environment's set_state"):
             self._env.set_state(from_plain(state[0]["simulator"]))
 
@@ -101,24 +92,55 @@ class ArrayGames(CheckedEnv):
         )
         return {} if is_saved else {n: [x] for n, x in unsaved_variables(self._env).items()}
 
-    def _orders(self, team: TeamSpec, actions: np.ndarray, idle: np.ndarray) -> np.ndarray:
-        """A new array, which the simulator may keep or change."""
-        if len(idle):
-            actions, legal = actions.copy(), self._legal[team.name][idle]
-            actions[idle] = legal if team.space else legal.argmax(axis=2)
-        return for_simulator(team, actions)
+    def _with_idle(self, is_idle: np.ndarray) -> dict[str, np.ndarray]:
+        """Reset the idle games that have ended, and return the actions with legal ones for them."""
+        if len(ended := np.flatnonzero(is_idle & ~(self._reader.status == ACTING).any(axis=1))):
+            self.reset(ended, self._seeds[ended] * SEED_MULTIPLIER % SEED_MODULUS)
+        actions = {name: chosen.copy() for name, chosen in self._actions.items()}
+        for team in self.specs:
+            legal = self._legal[team.name][is_idle]
+            actions[team.name][is_idle] = legal if team.space else legal.argmax(axis=2)
+        return actions
 
     def _read(self, returned: Any, games: np.ndarray | slice, is_step: bool) -> Arrays:
         source = f"the result of the environment's {'step' if is_step else 'reset'}"
-        arrays = self._roll.read(returned, source, games, may_end=is_step, is_step=is_step)
-        self.metrics = self._roll.metrics
+        arrays = self._reader.read(returned, source, games, may_end=is_step, is_step=is_step)
+        self.metrics = self._reader.metrics
         for name, legal in self._legal.items():
             legal[games] = arrays[name]["legal"]
-        return self._layout.to_specs(arrays)
+        return arrays
 
 
-def for_simulator(team: TeamSpec, actions: np.ndarray) -> np.ndarray:
-    """Choices or action vectors as members of the team's space, even for agents who have none."""
-    if team.space:
-        return team.space.for_environment(actions)
-    return team.action_order[np.maximum(actions, 0)] + team.first_action
+def describe_teams(
+    env: BatchedEnv, saved: Sequence[TeamSpec], channels_first: bool
+) -> tuple[TeamSpec, ...]:
+    """Check a `BatchedEnv`'s `teams`, and describe each.
+
+    Where a `saved` team of the same name encoded such observations, its encoding is kept.
+    """
+    teams = getattr(env, "teams", None)
+    if not (isinstance(teams, Mapping) and teams):
+        raise MarlError("a BatchedEnv must set `teams`, a dict of marl.Team by name")
+    for method in ("reset", "step", "close"):
+        if not callable(found := getattr(env, method)):
+            raise MarlError(
+                f"a BatchedEnv's `{method}` must be a method, and {type(env).__name__} has set it "
+                f"to a {type(found).__name__}; give that attribute another name"
+            )
+    specs: list[TeamSpec] = []
+    for name, team in teams.items():
+        if not (isinstance(name, str) and name and isinstance(team, Team)):
+            raise MarlError(f"`teams` must map names to marl.Team, not {name!r} to {team!r:.80}")
+        if not isinstance(as_whole(team.agents), Integral) or team.agents < 1:
+            raise MarlError(f"team {name} needs a number of agents from 1 up: {team.agents!r:.80}")
+        kept = (own.observation for own in saved if own.name == name)
+        observation = next((own for own in kept if describes(own, team.observation_space)), None)
+        specs.append(
+            TeamSpec(
+                name=name,
+                agents=Numbered(name, int(team.agents)),
+                observation=observation or describe_space(team.observation_space, channels_first),
+                **action_fields(describe_actions(team.action_space)),
+            )
+        )
+    return tuple(specs)

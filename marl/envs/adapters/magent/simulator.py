@@ -3,7 +3,7 @@
 The engine checks nothing and aborts the process on an error, so every call is guarded here.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -14,7 +14,7 @@ from marl.envs.adapters.magent.engine import headcount, render, state
 from marl.envs.adapters.magent.mirror import MINIMAPS, POSITION_FEATURES
 from marl.envs.adapters.magent.specs import MAgentObservation, MAgentTeam
 from marl.envs.spec.observations import ObservationSpec
-from marl.envs.spec.simulator import Arrays, CheckedEnv, TeamArrays, blank_arrays, cleared, nothing
+from marl.envs.spec.simulator import Arrays, Simulator, TeamArrays, blank_arrays, cleared
 from marl.envs.spec.teams import spans_of
 from marl.errors import MarlError, blaming
 
@@ -24,13 +24,13 @@ class MAgentGame(NamedTuple):
     teams: tuple[MAgentTeam, ...]
 
 
-class MAgentGames(CheckedEnv):
+class MAgentSimulator(Simulator):
     """Steps MAgent2's own environments.
 
     `views` may give a team less than the environment shows: no minimap, or no extra features.
     """
 
-    independent_games = can_render = True
+    can_render = True
 
     def __init__(
         self, games: Sequence[MAgentGame], views: Mapping[str, ObservationSpec] | None = None
@@ -65,13 +65,8 @@ class MAgentGames(CheckedEnv):
             own["reward"][:] = own["truncated"][:] = 0
         return arrays
 
-    def step(
-        self,
-        actions: Mapping[str, np.ndarray],
-        playing: np.ndarray | None = None,
-        meanwhile: Callable[[], None] = nothing,
-    ) -> Arrays:
-        meanwhile()
+    def step_wait(self) -> Arrays:
+        actions, playing = self._actions, self._playing
         engines, left = self._engines, self._cycles_left
         rows = np.arange(self.games) if playing is None else playing.nonzero()[0]
         if not left[rows].all():

@@ -5,15 +5,15 @@ from typing import Any
 
 from marl.envs.adapters.magent import engine
 from marl.envs.adapters.pettingzoo.checks import ByAgent
-from marl.envs.adapters.pettingzoo.game import ParallelGame
+from marl.envs.adapters.pettingzoo.game import PettingZooGame
 
 
-class WrappedMAgentGame(ParallelGame):
+class WrappedMAgentGame(PettingZooGame):
     """Asks the engine for what MAgent2's PettingZoo interface leaves out or gets wrong."""
 
     def survivors(self) -> list[int]:
-        self._standing = set(engine.positions(self._core))
-        return super().survivors()
+        alive = set(engine.positions(self._core))
+        return [len(alive.intersection(roster)) for roster in self._rosters]
 
     def state(self) -> Any:
         is_own = not type(self._core).state.__module__.startswith("magent2.")

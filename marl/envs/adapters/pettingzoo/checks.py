@@ -18,11 +18,12 @@ from marl.envs.spec.teams import TeamSpec
 from marl.errors import MarlError
 
 ByAgent = Mapping[Any, Any]
+InfoMetrics = dict[str, tuple[float, int]]  # by name, a sum and how many numbers went into it
 
 POSITION_KEY = "position"
 NEIGHBOUR_KEYS = ("neighbours", "neighbors")
 EVERYONE = "__all__"  # RLlib's key among terminations and truncations
-MAX_FIGURE_DEPTH = 3
+MAX_METRIC_DEPTH = 3
 _NUMBERS = (int, float, np.integer, np.floating, np.bool_)
 _RETURNED = {
     "reset": ("observations", "infos"),
@@ -225,15 +226,15 @@ def read_edges(
     return np.array([own, others], np.int64)
 
 
-def add_figures(figures: dict[str, tuple[float, int]], prefix: str, info: ByAgent) -> None:
+def add_metrics(metrics: InfoMetrics, prefix: str, info: ByAgent) -> None:
     """Add each finite number in an info, and in the dicts inside it, to its metric's total."""
     for key, value in info.items():
         if isinstance(value, _NUMBERS) or (isinstance(value, np.ndarray) and _is_number(value)):
             if math.isfinite(value):
-                total, count = figures.get(name := f"{prefix}/{key}", (0.0, 0))
-                figures[name] = total + float(value), count + 1
-        elif isinstance(value, dict) and prefix.count("/") < MAX_FIGURE_DEPTH:
-            add_figures(figures, f"{prefix}/{key}", value)
+                total, count = metrics.get(name := f"{prefix}/{key}", (0.0, 0))
+                metrics[name] = total + float(value), count + 1
+        elif isinstance(value, dict) and prefix.count("/") < MAX_METRIC_DEPTH:
+            add_metrics(metrics, f"{prefix}/{key}", value)
 
 
 def _is_adjacency_row(listed: list[Any], agents: Mapping[Any, int]) -> bool:

@@ -2,22 +2,35 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from itertools import compress
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from marl.core.specs import Quirk
 from marl.envs.adapters.gymnasium import TupleEnv
 from marl.envs.adapters.pettingzoo import checks
-from marl.envs.adapters.pettingzoo.checks import EVERYONE, POSITION_KEY, ByAgent
+from marl.envs.adapters.pettingzoo.checks import EVERYONE, POSITION_KEY, ByAgent, InfoMetrics
 from marl.envs.adapters.pettingzoo.rosters import describe
-from marl.envs.adapters.pettingzoo.simulator import Figures, TimeStep
+from marl.envs.adapters.status import ACTING, WAITING, has_survived, update_status
 from marl.envs.spec.conversion import MASK_KEY
-from marl.envs.spec.teams import TeamSpec
+from marl.envs.spec.teams import TeamSpec, spans_of
 from marl.errors import MarlError
 
 
-class ParallelGame:
+class TimeStep(NamedTuple):
+    """What a game says about the agents of one team who have just acted or joined."""
+
+    members: np.ndarray  # places in TeamSpec.agents
+    observations: np.ndarray
+    rewards: np.ndarray
+    terminated: np.ndarray
+    truncated: np.ndarray
+    legal: np.ndarray | None = None
+    shares_reward: bool = False  # whether the game gave one reward for all
+
+
+class PettingZooGame:
     """One PettingZoo game. `rosters` and the `saved` teams decide which agents make a team."""
 
     def __init__(
@@ -33,27 +46,29 @@ class ParallelGame:
         self.teams = describe(env, rosters or {}, saved, channels_first, pad)
         by_name = {str(agent): agent for agent in env.possible_agents}
         self._rosters = [[by_name[name] for name in team.agents] for team in self.teams]
-        everyone = [agent for roster in self._rosters for agent in roster]
-        self._numbers = {agent: number for number, agent in enumerate(everyone)}
-        self._core = getattr(env, "unwrapped", env)
-        self._living: list[Any] = []
-        self._standing: set[Any] = set()  # the living, and those whom the game's end stopped
-        self._seeing: list[Any] = []  # who has an observation of this step
-        self._infos: list[ByAgent] = []  # theirs
-        self._told: ByAgent = {}  # this step's infos, those of the dead included
+        self._everyone = [agent for roster in self._rosters for agent in roster]
+        self._numbers = {agent: number for number, agent in enumerate(self._everyone)}
+        self._spans, self._core = spans_of(self.teams), getattr(env, "unwrapped", env)
+        self._status = np.full(len(self._everyone), WAITING, np.int8)
+        self._living: list[Any] = []  # who is to act, in the environment's own order
+        self._observing: list[Any] = []  # who has an observation of this step
+        self._infos: list[ByAgent] = []  # those agents' infos
+        self._all_infos: ByAgent = {}  # this step's infos, those of the dead included
         pairs = zip(self.teams, self._rosters, strict=True)
         self._team_of = {agent: team for team, own in pairs for agent in own}
         self._placed: dict[Any, ByAgent] = {}  # each agent's latest info that gave a position
         self._has_graph = False
 
     def reset(self, seed: int) -> list[TimeStep]:
+        """Begin an episode, and return each team's first observations."""
         observations, infos = checks.unpack("reset", self._start(seed))
-        self._living, self._standing, self._placed = [], set(), {}
+        self._status[:], self._living, self._placed = WAITING, [], {}
         steps = self._time_steps(observations, {}, {}, {}, infos)
         self._has_graph = self._has_graph or checks.lists_neighbours(self._infos)
         return steps
 
     def step(self, actions: Sequence[np.ndarray]) -> list[TimeStep]:
+        """Play each team's actions, which have a row for every member. The living's are read."""
         if not self._living:
             raise MarlError("the game is over or has not begun: reset it before stepping")
         chosen: list[Any] = []
@@ -72,36 +87,41 @@ class ParallelGame:
         return self._time_steps(*returned)
 
     def positions(self) -> np.ndarray:
+        """[agents, 2]: each agent's (x, y) at this step, team after team. The dead have NaN."""
         positions = np.full((len(self._numbers), 2), np.nan)
-        numbers = [self._numbers[agent] for agent in self._seeing]
-        infos = [self._placed.get(agent, {}) for agent in self._seeing]
+        numbers = [self._numbers[agent] for agent in self._observing]
+        infos = [self._placed.get(agent, {}) for agent in self._observing]
         positions[numbers] = checks.read_positions(
-            self._seeing, self._positions_of(self._seeing, infos)
+            self._observing, self._positions_of(self._observing, infos)
         )
         return positions
 
     def edges(self) -> np.ndarray | None:
+        """[2, edges]: agents and their neighbours at this step. None if there is no graph."""
         self._has_graph = self._has_graph or checks.lists_neighbours(self._infos)
         if not self._has_graph:
             return None
-        return checks.read_edges(self._seeing, self._infos, self._numbers)
+        return checks.read_edges(self._observing, self._infos, self._numbers)
 
     def state(self) -> Any:
+        """The environment's global state at this step, or None if it offers none."""
         with suppress(NotImplementedError):  # as PettingZoo's base class raises
             return self.env.state() if callable(getattr(self.env, "state", None)) else None
         return None
 
-    def figures(self) -> Figures:
-        figures: Figures = {}
-        for key, info in self._told.items():
+    def metrics(self) -> InfoMetrics:
+        """The numbers in this step's infos."""
+        metrics: InfoMetrics = {}
+        for key, info in self._all_infos.items():
             if key not in self._team_of:  # about the game as a whole
-                checks.add_figures(figures, "info", {key: info})
+                checks.add_metrics(metrics, "info", {key: info})
             elif isinstance(info, Mapping):
-                checks.add_figures(figures, f"info/{self._team_of[key].name}", info)
-        return figures
+                checks.add_metrics(metrics, f"info/{self._team_of[key].name}", info)
+        return metrics
 
     def survivors(self) -> list[int]:
-        return [len(self._standing.intersection(roster)) for roster in self._rosters]
+        """For each team, how many agents have joined and not died."""
+        return [int(has_survived(self._status[span]).sum()) for span in self._spans]
 
     def render(self) -> Any:
         return self.env.render()
@@ -122,62 +142,63 @@ class ParallelGame:
     ) -> list[TimeStep]:
         if self._drops_mask:
             infos = {key: info for key, info in infos.items() if key != MASK_KEY}
-        involved, dead, cut = self._fates(observations, terminations, truncations)
-        seeing = involved - dead
-        checks.check_keys("infos", infos, seeing, self._numbers)
-        if not observations.keys() >= seeing:
-            checks.check_keys("observations", observations, seeing, self._numbers)
-            blind = min(seeing - observations.keys(), key=str)
+        flags = self._flags(observations, terminations, truncations)
+        change = update_status(self._status, *flags, bool(terminations.get(EVERYONE)))
+        self._status, is_acting = change.status, (change.status == ACTING).tolist()
+        self._living = [agent for agent in self.env.agents if is_acting[self._numbers[agent]]]
+        is_observing = change.observing.tolist()
+        observing = set(compress(self._everyone, is_observing))
+        checks.check_keys("infos", infos, observing, self._numbers)
+        if not observations.keys() >= observing:
+            checks.check_keys("observations", observations, observing, self._numbers)
+            blind = min(observing - observations.keys(), key=str)
             raise MarlError(f"the environment gave no observation for {blind}")
 
-        steps, self._seeing, self._infos, self._told = [], [], [], infos
-        for team, roster in zip(self.teams, self._rosters, strict=True):
-            members = [member for member, agent in enumerate(roster) if agent in involved]
-            agents = [roster[member] for member in members]
-            terminated = np.array([agent in dead for agent in agents], bool)
-            own = [agent for agent in agents if agent in seeing]
-            seen, told = [observations[agent] for agent in own], checks.read_infos(own, infos)
-            self._seeing += own
+        steps, self._observing, self._infos, self._all_infos = [], [], [], infos
+        for team, roster, span in zip(self.teams, self._rosters, self._spans, strict=True):
+            members = change.involved[span].nonzero()[0]
+            terminated = change.terminated[span][members]
+            agents = list(compress(roster, is_observing[span]))
+            seen, told = [observations[agent] for agent in agents], checks.read_infos(agents, infos)
+            self._observing += agents
             self._infos += told
-            self._placed |= {a: i for a, i in zip(own, told, strict=True) if POSITION_KEY in i}
-            rows, legal = checks.read_team(team, own, seen, told)
+            self._placed |= {a: i for a, i in zip(agents, told, strict=True) if POSITION_KEY in i}
+            rows, legal = checks.read_team(team, agents, seen, told)
             steps.append(
                 TimeStep(
-                    members=np.array(members, np.int64),
+                    members=members,
                     observations=_spread(rows, terminated),
-                    rewards=checks.read_rewards(agents, rewards),
+                    rewards=checks.read_rewards([roster[m] for m in members.tolist()], rewards),
                     terminated=terminated,
-                    truncated=np.array([agent in cut for agent in agents], bool),
+                    truncated=change.truncated[span][members],
                     legal=_spread(legal, terminated),
                     shares_reward=isinstance(self.env, TupleEnv) and self.env.shares_reward,
                 )
             )
         return steps
 
-    def _fates(
+    def _flags(
         self, observations: ByAgent, terminations: ByAgent, truncations: ByAgent
-    ) -> tuple[set[Any], set[Any], set[Any]]:
-        """Who has just acted or joined; which of them have no future; whom a time limit stopped."""
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """PettingZoo's dicts as masks over all possible agents: listed, terminated, truncated."""
         if not hasattr(self.env, "agents"):
             raise MarlError("the environment must list those who are to act in `agents`")
-        listed = set(self.env.agents)
-        if strangers := listed - self._numbers.keys():
+        present = set(self.env.agents)
+        if strangers := present - self._numbers.keys():
             raise MarlError(f"the agent {strangers.pop()!r} is not in `possible_agents`")
-        involved = listed.union(self._living)
-        cut = {agent for agent in involved if truncations.get(agent)}
+        listed, terminated, truncated = (
+            np.fromiter(map(bool, map(flag, self._everyone)), bool, len(self._everyone))
+            for flag in (present.__contains__, terminations.get, truncations.get)
+        )
         # A wrapper may hide the end, as SuperSuit's black_death does.
         if getattr(self._core, "agents", None) == []:
-            cut |= listed
+            truncated |= listed
         if truncations.get(EVERYONE):
-            cut = involved
-        # An agent that vanishes, or leaves no final observation, has nothing to bootstrap from.
-        dead = (involved - listed - cut) | (cut - observations.keys())
-        dead |= {agent for agent in involved if terminations.get(agent)}
-        self._standing = (self._standing | involved) - dead
-        if terminations.get(EVERYONE):
-            dead |= involved - cut
-        self._living = [a for a in self.env.agents if a not in dead and a not in cut]
-        return involved, dead, cut
+            truncated[:] = True
+        # Without a final observation there is nothing to bootstrap from.
+        for number in truncated.nonzero()[0].tolist():
+            terminated[number] |= self._everyone[number] not in observations
+        return listed, terminated, truncated
 
 
 def _spread(rows: np.ndarray, terminated: np.ndarray) -> np.ndarray:

@@ -1,69 +1,27 @@
-"""Presents environments that hold one game each as a single batched simulator."""
+"""The `Simulator` of several PettingZoo environments, each of which holds one game."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext, suppress
-from typing import Any, NamedTuple, Protocol
+from typing import Any
 
 import numpy as np
 
 from marl.core.interfaces import State
 from marl.envs.adapters.independence import unsaved_variables
+from marl.envs.adapters.pettingzoo.checks import InfoMetrics
+from marl.envs.adapters.pettingzoo.game import PettingZooGame, TimeStep
 from marl.envs.adapters.saved_state import from_plain, to_plain
 from marl.envs.spec.conversion import read_states
-from marl.envs.spec.simulator import Arrays, CheckedEnv, blank_arrays, cleared, nothing
-from marl.envs.spec.teams import TeamSpec, spans_of
+from marl.envs.spec.simulator import Arrays, Simulator, blank_arrays, cleared
+from marl.envs.spec.teams import spans_of
 from marl.errors import MarlError, blaming
 
-Figures = dict[str, tuple[float, int]]  # by name, a sum and how many numbers went into it
 
-
-class TimeStep(NamedTuple):
-    """What a game says about the agents of one team who have just acted or joined."""
-
-    members: np.ndarray  # places in TeamSpec.agents
-    observations: np.ndarray
-    rewards: np.ndarray
-    terminated: np.ndarray
-    truncated: np.ndarray
-    legal: np.ndarray | None = None
-    shares_reward: bool = False  # whether the game gave one reward for all
-
-
-class Game(Protocol):
-    """The adapter of one environment. Its episode is over when no agent is left."""
-
-    env: Any
-
-    @property
-    def teams(self) -> tuple[TeamSpec, ...]: ...
-
-    def reset(self, seed: int) -> list[TimeStep]: ...
-
-    def step(self, actions: Sequence[np.ndarray]) -> list[TimeStep]:
-        """Each team's choices or action vectors, one for every member. The living's are read."""
-
-    def positions(self) -> np.ndarray:
-        """[agents, 2] at this step, team after team. The dead have NaN."""
-
-    def edges(self) -> np.ndarray | None:
-        """[2, edges]: agents and their neighbours at this step. None if there is no graph."""
-
-    def state(self) -> Any:
-        """The environment's global state at this step, or None if it offers none."""
-
-    def figures(self) -> Figures:
-        """The numbers in this step's infos."""
-
-    def survivors(self) -> list[int]: ...
-
-    def render(self) -> Any: ...
-
-
-class SerialGames(CheckedEnv):
+class PettingZooSimulator(Simulator):
     """Steps its games one after another. `begin` is told which is about to be called."""
 
     def __init__(
-        self, games: Sequence[Game], begin: Callable[[int], None] = lambda game: None
+        self, games: Sequence[PettingZooGame], begin: Callable[[int], None] = lambda game: None
     ) -> None:
         self.specs, self.games, self.metrics = games[0].teams, len(games), {}
         modes = getattr(games[0].env, "metadata", {}).get("render_modes", ())
@@ -83,22 +41,17 @@ class SerialGames(CheckedEnv):
                 self._before[number] = self._state_of(number)
         with blaming("the environment's reset"):
             for row, game in enumerate(self._each(games)):
-                self._keep(arrays, row, game.reset(int(seeds[row])), game.figures())
+                self._keep(arrays, row, game.reset(int(seeds[row])), game.metrics())
         return arrays
 
-    def step(
-        self,
-        actions: Mapping[str, np.ndarray],
-        playing: np.ndarray | None = None,
-        meanwhile: Callable[[], None] = nothing,
-    ) -> Arrays:
-        meanwhile()
+    def step_wait(self) -> Arrays:
+        actions, playing = self._actions, self._playing
         arrays = self._cleared(self.games)
         rows = range(self.games) if playing is None else np.flatnonzero(playing).tolist()
         with blaming("the environment's step"):
             for row, game in zip(rows, self._each(rows), strict=True):
                 steps = game.step([actions[spec.name][row] for spec in self.specs])
-                self._keep(arrays, row, steps, game.figures())
+                self._keep(arrays, row, steps, game.metrics())
         return arrays
 
     def positions(self) -> np.ndarray:
@@ -146,7 +99,7 @@ class SerialGames(CheckedEnv):
         with blaming("the environment's get_state"):
             return to_plain(self._keepers[game].get_state())
 
-    def _each(self, numbers: Sequence[int] | np.ndarray) -> Iterator[Game]:
+    def _each(self, numbers: Sequence[int] | np.ndarray) -> Iterator[PettingZooGame]:
         for number in numbers:
             self._begin(int(number))
             yield self._games[number]
@@ -156,7 +109,7 @@ class SerialGames(CheckedEnv):
         self.metrics, self._buffers = {}, self._buffers or blank_arrays(self.specs, self.games)
         return cleared(self._buffers, games)
 
-    def _keep(self, arrays: Arrays, row: int, steps: list[TimeStep], figures: Figures) -> None:
+    def _keep(self, arrays: Arrays, row: int, steps: list[TimeStep], metrics: InfoMetrics) -> None:
         for own, step in zip(arrays.values(), steps, strict=True):
             members = step.members
             own["alive"][row][members], own["observation"][row][members] = True, step.observations
@@ -166,10 +119,10 @@ class SerialGames(CheckedEnv):
             own["shares_reward"][row] = step.shares_reward
             if step.legal is not None:
                 own["legal"][row][members] = step.legal
-        for name, figure in figures.items():
+        for name, sum_and_count in metrics.items():
             if name not in self.metrics:
                 self.metrics[name] = np.zeros((len(own["alive"]), 2))
-            self.metrics[name][row] = figure
+            self.metrics[name][row] = sum_and_count
 
 
 def _keeper_of_state(env: Any) -> Any:

@@ -1,0 +1,52 @@
+"""The one rule for who is alive, which the adapters apply to an environment's flags."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+# An agent's status in its episode. Checkpoints store these numbers.
+WAITING = 0  # it has not joined yet
+ACTING = 1
+STOPPED = 2  # its episode is over, and it has survived
+DEAD = 3
+
+
+class StatusChange(NamedTuple):
+    """What a reset or a step did to each agent. All arrays have the shape of the flags."""
+
+    status: np.ndarray  # from now on
+    involved: np.ndarray  # it has just acted or joined; the environment's other entries are unread
+    terminated: np.ndarray  # it has no future to bootstrap from
+    truncated: np.ndarray  # a time limit stopped it, so its final observation is bootstrapped from
+
+    @property
+    def observing(self) -> np.ndarray:
+        """The agents whose observation of this step is read."""
+        return self.involved & ~self.terminated
+
+
+def update_status(
+    status: np.ndarray,
+    listed: np.ndarray,
+    terminated: np.ndarray,
+    truncated: np.ndarray,
+    is_game_over: bool = False,
+) -> StatusChange:
+    """Decide who is alive after a reset or a step, from each agent's `status` before it.
+
+    `listed` marks the agents that the environment says are present. One that acted and is no longer
+    listed has died, unless it was truncated. Termination wins over truncation. If the game ends for
+    everyone at once (`is_game_over`), the remaining agents are terminated but count as survivors.
+    """
+    involved = (status == ACTING) | listed
+    dead = involved & (terminated | ~(listed | truncated))
+    living = involved & ~dead
+    truncated = living & truncated
+    stopped = living if is_game_over else truncated
+    status = np.where(involved, np.int8(ACTING) + stopped + np.int8(DEAD - ACTING) * dead, status)
+    return StatusChange(status, involved, dead | (stopped & ~truncated), truncated)
+
+
+def has_survived(status: np.ndarray) -> np.ndarray:
+    """A mask of the agents who have joined their episode and not died."""
+    return np.asarray((status == ACTING) | (status == STOPPED))

@@ -1,0 +1,116 @@
+"""The agents of games that the user steps, behind `Player.act` and `Player.act_batch`."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Generic, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+
+from marl.envs.population import Population, edges_among
+from marl.envs.spec.teams import NO_ACTION, TeamSpec, TeamView, spans_of
+
+
+class Acting(NamedTuple):
+    """The agents of one team who are to act."""
+
+    mask: np.ndarray  # [games, agents]
+    observations: np.ndarray  # an encoded row for each of them, as the next has
+    legal: np.ndarray  # in the environment's order of actions
+
+
+class Source(Protocol):
+    """Turns what the user passes into arrays. It numbers agents as a `Simulator` keys them."""
+
+    games: int
+
+    @property
+    def teams(self) -> Sequence[TeamSpec]:
+        """The teams, which may gain agents from one call to the next."""
+
+    def positions(self) -> np.ndarray: ...
+
+    def edges(self) -> np.ndarray | None: ...
+
+
+_Source = TypeVar("_Source", bound=Source)
+
+
+class LiveGames(Generic[_Source]):
+    """Makes each team's view for its policy, and remembers the agents' latest actions.
+
+    An agent keeps its key when a team grows, since a policy's memory goes by key.
+    """
+
+    def __init__(self, source: _Source) -> None:
+        self.source = source
+        self._population = Population(source.teams, self._positions, self._edges)
+        self._keys = [np.zeros((source.games, 0), np.int64) for _ in source.teams]
+
+    def views(self, acting: Mapping[int, Acting], to_act: bool) -> dict[int, TeamView]:
+        """A view for each team that has agents acting, by its index. All others are absent.
+
+        If they are `to_act`, an agent with no legal action is an error.
+        """
+        self._add_newcomers()
+        population = self._population
+        population.hide(slice(None))
+        for index, (mask, observations, legal) in acting.items():
+            order = population.teams[index].action_order
+            population.show(self._keys[index][mask], index, observations, legal[:, order])
+        is_team = np.eye(len(self._keys), dtype=bool)[:, None].repeat(self.source.games, axis=1)
+        return {
+            index: population.view(is_team[index], to_act)
+            for index, (mask, _, _) in acting.items()
+            if mask.any()
+        }
+
+    def record(self, teams: Iterable[int], moves: Iterable[tuple[TeamView, np.ndarray]]) -> None:
+        """Replace the latest actions of those teams by the moves. Other teams keep theirs."""
+        for index in teams:
+            self._population.actions[self._keys[index]] = NO_ACTION
+        for view, actions in moves:
+            self._population.act(view, actions)
+
+    def latest_actions(self) -> dict[str, np.ndarray]:
+        """By team, [games, agents] choices or [games, agents, width] action vectors."""
+        choices, vectors = self._population.actions, self._population.vectors
+        return {
+            team.name: vectors[keys, : team.actions]
+            if team.space and vectors is not None
+            else choices[keys]
+            for team, keys in zip(self._population.teams, self._keys, strict=True)
+        }
+
+    def forget(self, games: np.ndarray | slice) -> None:
+        """Forget the latest actions in those games, since new episodes begin there."""
+        for keys in self._keys:
+            self._population.remove(keys[games].ravel())
+
+    def _add_newcomers(self) -> None:
+        population, games = self._population, self.source.games
+        sizes = zip(self._keys, self.source.teams, strict=True)
+        members = [np.arange(keys.shape[1], len(team.agents)) for keys, team in sizes]
+        if not (count := sum(map(len, members))):
+            return
+        teams = np.repeat(np.arange(len(members)), list(map(len, members)))
+        new = len(population.alive) + np.arange(games * count).reshape(games, count)
+        self._keys = [np.hstack([keys, new[:, teams == i]]) for i, keys in enumerate(self._keys)]
+        population.teams = list(self.source.teams)
+        population.extend(
+            np.repeat(np.arange(games), count),
+            np.tile(teams, games),
+            np.tile(np.concatenate(members), games),
+        )
+
+    def _numbers(self, keys: np.ndarray) -> np.ndarray:
+        """The source's numbers for the agents with those keys."""
+        population, spans = self._population, spans_of(self._population.teams)
+        starts = np.array([span.start for span in spans])[population.team_of[keys]]
+        return population.game_of[keys] * spans[-1].stop + starts + population.member_of[keys]
+
+    def _positions(self, keys: np.ndarray) -> np.ndarray:
+        return self.source.positions().take(self._numbers(keys), axis=0)
+
+    def _edges(self, keys: np.ndarray) -> np.ndarray | None:
+        if (edges := self.source.edges()) is None:
+            return None
+        return edges_among(self._numbers(keys), edges, len(self._population.alive))

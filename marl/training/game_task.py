@@ -1,0 +1,196 @@
+"""Builds a run in a game: its environments, its agents, their learners and the loop."""
+
+from collections import Counter
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from functools import cache
+from importlib import import_module
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from marl.agents.agent import Agent
+from marl.agents.agent_spec import AgentSpec
+from marl.agents.device import Device
+from marl.callbacks import Dispatcher
+from marl.config.schema import Config
+from marl.core.interfaces import Backend, State
+from marl.core.shards import process_rng
+from marl.envs.adapters.factory import MAX_SERIAL_GAMES, GameFactory
+from marl.envs.adapters.lookup import Factory
+from marl.envs.resuming import GameCheckpointer
+from marl.envs.spec.simulator import Simulator
+from marl.envs.spec.teams import TeamSpec
+from marl.envs.vector import VectorEnv
+from marl.errors import MarlError
+from marl.learners.group import LearnerGroup
+from marl.registry import Parts, user_parts
+from marl.runs import footprint
+from marl.runs.policies import SavedPolicies, frozen_teams
+from marl.system.launch import detect_launch, is_first_process
+from marl.system.machine import usable_cores
+from marl.system.memory import require_memory
+from marl.system.variables import made_checksum
+from marl.training.loop import GameLoop
+from marl.training.memory import training_memory
+from marl.training.policy_mapping import PolicyMapping
+from marl.training.stepping import Stepping
+from marl.training.suitability import (
+    check_axes,
+    require_known_channels,
+    require_suited_default,
+    require_whole_teams,
+)
+from marl.training.teams import advise_on_size, agent_specs, describe_teams
+from marl.training.updating import Updating, wants_process
+from marl.training.warm_start import warm_start
+
+
+class Resuming(NamedTuple):
+    """How a stored run is reopened. `checkpoint` is its last, if it has one."""
+
+    checkpoint: State | None
+    accepts_changes: bool
+
+
+def device_path(config: Config, backend: Backend) -> Device | None:
+    """What keeps replay and action sampling on the backend's device, if the config asks."""
+    cluster: Any = backend.cluster
+    is_apt = config.capture and backend.name == "torch" and not cluster.is_on_cpu
+    if is_apt if config.on_device == "auto" else config.on_device:
+        return import_module("marl.on_device.device").TorchDevice(cluster.device)
+    return None
+
+
+class GameTask:
+    """Builds a run in a game. It examines the game and its teams before a backend loads."""
+
+    def __init__(
+        self,
+        config: Config,
+        parts: Parts,
+        factory: Factory | None,
+        resuming: Resuming | None,
+        stack: ExitStack,
+    ) -> None:
+        checkpoint, self._accepts_changes = resuming or (None, False)
+        if config.on_device is True and config.backend != "torch":
+            raise MarlError("on_device=true needs --backend torch; leave it out")
+        self._config, self._parts, self._factory, self._stack = config, parts, factory, stack
+        self.notes: list[str] = []
+        self._init = SavedPolicies.load(config.init) if config.init and not checkpoint else None
+        self._frozen = checkpoint["state"]["trainer"]["mapping"]["frozen"] if checkpoint else {}
+        if checkpoint:
+            resumed = SavedPolicies.from_state(checkpoint["result"])
+            saved, quirks = list(resumed.teams), resumed.quirks
+        else:
+            saved = [*(self._init.teams if self._init else ()), *frozen_teams(config.teams)]
+            # Of another run's quirks, only this one gives its weights their meaning.
+            quirks = tuple(
+                q for q in (self._init.quirks if self._init else ()) if q == "raw_actions"
+            )
+        self._games = stack.enter_context(
+            GameFactory(config.env, config.teams, factory, saved, quirks)
+        )
+        self._teams = self._first_look()
+        self.made = f"{made_checksum(self._games.first):08x}"
+        if not resuming:
+            require_suited_default(config, type(self._games.first))
+            check_axes(config, self._games)
+        envs = checkpoint["state"]["trainer"]["envs"] if checkpoint else []
+        self._shares = len(envs["shares"]) if isinstance(envs, dict) else 0
+        self._specs = agent_specs(
+            config, self._teams, parts, quirks, cache(self._games.state_width)
+        )
+        if not resuming:
+            require_known_channels(config, self._specs)
+            require_whole_teams(config, self._games, self._specs)
+        self.advice = advise_on_size(config, self._specs)
+        widths = (agent.policy.dense_width(agent.team.observation) for agent in self._specs)
+        self.device = config.device_for(max(widths))
+        self.evaluation_games: Simulator | None = None
+        self.slice: Callable[[], AbstractContextManager[None]] = nullcontext
+
+    def _first_look(self) -> tuple[TeamSpec, ...]:
+        """The game's teams, from as few games as will tell whether the run fits in memory."""
+        env, games = self._config.env, self._games
+        # A user's simulator may be slow to make, so the one that will train is made at once.
+        is_final = games.is_batched and not games.is_built_in and env.workers in (0, "auto")
+        games.make(env.games if is_final and env.games <= MAX_SERIAL_GAMES else 1)
+        require_memory(footprint.of_games(games.specs, env.games))
+        return games.specs
+
+    def describe(self) -> str:
+        return describe_teams(self._config, self._teams)
+
+    def memory(self, callbacks: Dispatcher) -> Counter[str]:
+        has_update_process = self.device != "gpu" and wants_process(self._config, callbacks)
+        return training_memory(self._config, self._teams, self._specs, has_update_process)
+
+    def prepare(self, callbacks: Dispatcher, spare_bytes: float) -> None:
+        config, specs, stack = self._config, self._specs, self._stack
+        needed = ("network", "loss" if config.learner.objective else "algorithm")
+        own = ("mean_field",) * any(agent.policy.network.estimator_weights for agent in specs)
+        own += ("algorithm",) * any(agent.model.subs for agent in specs)
+        self._updating = Updating(config, self.device, self._parts, needed + own, callbacks, stack)
+        # The games that `auto` times here stay, beside the workers' own.
+        spare_bytes -= footprint.of_games(self._teams, config.env.games).total()
+        is_watched, timeout = callbacks.has_callers, config.worker_timeout
+        stepping = Stepping(config.env, self._games, self._factory, is_watched, timeout, stack)
+        cores, most = usable_cores() // config.replicas, int(spare_bytes // footprint.WORKER_BYTES)
+        self._simulator, self._trial = stepping.for_training(
+            config.steps, cores, most, self._shares
+        )
+        self.slice = stepping.slice
+        if config.evaluation.steps and is_first_process():
+            self.evaluation_games = stepping.for_evaluation()
+
+    def start(self, backend: Backend, callbacks: Dispatcher) -> GameLoop:
+        config, parts = self._config, self._parts
+        rng = process_rng(config.seed, backend.cluster.rank)
+        device = device_path(config, backend)
+        devices = [device if device and self._admits(device, x) else None for x in self._specs]
+        if device and any(devices):
+            self._simulator.share_observations(device.share)
+        checkpointer = GameCheckpointer(self._simulator, self._accepts_changes)
+        envs = VectorEnv(self._simulator, rng, config.env.time_limit, trial=self._trial)
+        envs.get_state()  # one that no checkpoint can hold is refused before any work is at stake
+        weights_rng = np.random.default_rng(config.seed)  # the same in every process
+        agents = {
+            agent.team.name: self._agent(agent, backend, device, weights_rng, rng)
+            for agent, device in zip(self._specs, devices, strict=True)
+        }
+        models = [agent.experiences[0].network for agent in agents.values()]
+        group = LearnerGroup(self._updating.executor(backend, device, models), config.learner)
+        mapping = PolicyMapping(config, self._teams, agents, backend, parts, self._frozen)
+        return GameLoop(envs, checkpointer, agents, mapping, group, rng, callbacks, backend, parts)
+
+    def _admits(self, device: Device, agent: AgentSpec) -> bool:
+        is_admitted, note = device.admit(agent.policy, agent.experience, agent.mean_field)
+        self.notes.append(f"For {agent.team.name}, {note}")
+        return is_admitted
+
+    def _agent(
+        self,
+        agent: AgentSpec,
+        backend: Backend,
+        device: Device | None,
+        weights_rng: np.random.Generator,
+        rng: np.random.Generator,
+    ) -> Agent:
+        model, count = agent.model, agent.experience.networks
+        policy = agent.policy
+        code = self._parts.model_code(
+            model, policy.algorithm, policy.options, policy.mean_action, backend.name
+        )
+        models = [backend.model(model, weights_rng, code) for _ in range(count)]
+        if self._init:
+            warm_start(self._init, agent, models, [spec.team for spec in self._specs])
+        return agent.build(models, rng, self._acting_threads(), device)
+
+    def _acting_threads(self) -> int:
+        """The cores, if the run may use spare ones and has no user's layer, which may not share."""
+        config = self._config
+        is_alone = config.threads == config.replicas == 1 and not detect_launch()
+        is_built_in = not user_parts(config, ("network", "mean_field"))
+        return usable_cores() if config.overlap and is_alone and is_built_in else 1

@@ -1,0 +1,36 @@
+"""Fills in the settings of a new run that depend on its launch, or on the run it starts from."""
+
+from marl.config.layers import was_given
+from marl.config.loading import load_config
+from marl.config.schema import Config, NetworkConfig
+from marl.core.backends import choose_backend
+from marl.errors import MarlError
+from marl.runs.folder import RunFolder
+from marl.system.launch import detect_launch
+
+_WIDTHS = [
+    key for key in NetworkConfig.model_fields if key.endswith(("layers", "channels", "units"))
+]
+
+
+def with_backend(config: Config) -> Config:
+    """The config with its backend named."""
+    launch = detect_launch()
+    if launch and config.backend not in (None, launch.backend):
+        launcher = "torchrun" if launch.backend == "torch" else "TF_CONFIG"
+        raise MarlError(f"a launch under {launcher} needs --backend {launch.backend}")
+    return load_config(config, backend=choose_backend(launch.backend if launch else config.backend))
+
+
+def with_inherited_layers(config: Config) -> Config:
+    """The config, with any layer widths that it does not set taken from its `init` run."""
+    if not config.init or config.network.factory:
+        return config
+    try:
+        theirs = RunFolder.open(config.init).read_config().network
+    except MarlError:  # a sweep's finished runs no longer need it, and a new run will say so
+        return config
+    if theirs.encoder != config.network.encoder:
+        return config
+    unsaid = (key for key in _WIDTHS if not was_given(config, "network", key))
+    return load_config(config, network={key: getattr(theirs, key) for key in unsaid})

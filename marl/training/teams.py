@@ -1,0 +1,95 @@
+"""Decides which teams learn and which share a policy, and makes the spec of each learner."""
+
+import warnings
+from collections.abc import Callable, Sequence
+
+from marl.agents.agent_spec import AgentSpec, agent_spec
+from marl.config.built_ins import is_user_code
+from marl.config.schema import Config
+from marl.core.specs import Quirk
+from marl.envs.spec.teams import TeamSpec, team_named
+from marl.errors import MarlError
+from marl.registry import Parts
+
+MAX_TEAMS_SHOWN = 8
+
+
+def agent_specs(
+    config: Config,
+    teams: Sequence[TeamSpec],
+    parts: Parts,
+    quirks: tuple[Quirk, ...],
+    state_width: Callable[[], int | None],
+) -> list[AgentSpec]:
+    algorithm, settings = parts.algorithm(config.algorithm, config.options), config.mean_action
+    if is_user_code(settings.estimator) and not algorithm.uses_mean_field:
+        raise MarlError(
+            f"{config.algorithm} has no mean field, so nothing would read the estimator"
+        )
+    mean_field = parts.mean_field(settings) if algorithm.uses_mean_field else None
+    is_turned = any(part.channels_first for team in teams for part in team.observation.parts)
+    if config.env.channels_first and not is_turned:
+        raise MarlError(
+            "'env.channels_first' has no effect here: no observation holds an image of three "
+            "dimensions, or MAgent or a saved policy decides how it is read; leave it out"
+        )
+    players = owners(config, teams)
+    for team in (team for team in teams if config.team(team.name).learns):
+        parts.require_space(config.algorithm, team.action_space, team.name)
+    specs = [
+        agent_spec(
+            config,
+            teams,
+            index,
+            players.count(team.name),
+            algorithm,
+            mean_field,
+            quirks,
+            state_width,
+        )
+        for index, team in enumerate(teams)
+        if players[index] == team.name and config.team(team.name).learns
+    ]
+    if not specs:
+        raise MarlError("no team learns: leave at least one out of `teams`, or set it to learn")
+    sees_others = settings.all_teams and len(teams) > 1
+    if mean_field is not None and not sees_others and all(len(p.team.agents) == 1 for p in specs):
+        warnings.warn(
+            "every learning team has one agent, so there is no mean field; "
+            "group agents with `teams`, or set mean_action.all_teams",
+            stacklevel=1,
+        )
+    return specs
+
+
+def owners(config: Config, teams: Sequence[TeamSpec]) -> list[str]:
+    """The name of each team's player. In self-play, twins that both learn share one."""
+    for name in config.teams:
+        team_named(name, teams)
+    learning = {team.name for team in teams if config.team(team.name).learns}
+    return [
+        team.role if config.self_play.enabled and {team.name, team.role} <= learning else team.name
+        for team in teams
+    ]
+
+
+def advise_on_size(config: Config, specs: Sequence[AgentSpec]) -> str:
+    """For a run that does not fit in memory, what could take its teams."""
+    size, other = max((len(spec.team.agents), spec.algorithm.for_crowds) for spec in specs)
+    return (
+        f"{config.algorithm} learns from a whole team at once, here of {size:,} agents; "
+        f"algorithm={other} learns from single agents, and can take a crowd"
+    ) * bool(other)
+
+
+def describe_teams(config: Config, teams: Sequence[TeamSpec]) -> str:
+    def role(team: TeamSpec, owner: str) -> str:
+        if not (settings := config.team(team.name)).learns:
+            return f"played by {settings.play}"
+        return "learns" if owner == team.name else f"shares {owner}'s policy"
+
+    pairs = zip(teams, owners(config, teams), strict=True)
+    parts = [f"{team.name} ({len(team.agents):,}, {role(team, owner)})" for team, owner in pairs]
+    more = [f"and {len(parts) - MAX_TEAMS_SHOWN:,} more"] * (len(parts) > MAX_TEAMS_SHOWN)
+    by = f", by {config.algorithm}" * any(team.space for team in teams)  # it may have been chosen
+    return f"Teams: {', '.join(parts[:MAX_TEAMS_SHOWN] + more)}{by}"

@@ -1,0 +1,43 @@
+"""Gives a new run the weights of the run that its `init` setting names."""
+
+import warnings
+from collections.abc import Sequence
+
+from marl.agents.agent_spec import AgentSpec
+from marl.core.interfaces import Model
+from marl.core.specs import shapes_of
+from marl.envs.spec.teams import TeamSpec
+from marl.errors import MarlError, WeightsError
+from marl.runs.policies import SavedPolicies
+
+
+def warm_start(
+    init: SavedPolicies, agent: AgentSpec, models: Sequence[Model], learners: Sequence[TeamSpec]
+) -> None:
+    """Copy into one agent's models the weights that `init` has for its team.
+
+    If `init` has a policy only for others of the `learners`, this team starts afresh.
+    """
+    team = agent.team
+    if not init.plays(team) and any(map(init.plays, learners)):
+        warnings.warn(f"init has no policy for {team.name}, which starts afresh", stacklevel=1)
+        return
+    saved = init.of_like_team(team)
+    weights, networks = saved.weights, [network for own in models for network in own.members]
+    if len(weights) > 1 and agent.policy.networks == 1 < len(team.agents):
+        raise MarlError(
+            f"init: {init.source} has a network for each agent; set network.sharing=none"
+        )
+    try:
+        for index, network in enumerate(networks):  # a larger team reuses them in turn
+            network.set_weights(weights[index % len(weights)])
+    except WeightsError as error:
+        raise MarlError(f"init={init.source}: {error}") from error
+    for index, model in enumerate(models if agent.model.subs else ()):
+        subs = saved.subs[index % len(saved.subs)] if saved.subs else {}
+        own = model.get_weights()
+        if shapes_of(agent.model.split(own)[1]) == shapes_of(subs):
+            model.set_weights(own | subs)
+        else:  # as for a mixer of another number of agents
+            names = ", ".join(agent.model.subs)
+            warnings.warn(f"init has no weights that fit {names}, which start afresh", stacklevel=1)
