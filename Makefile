@@ -70,7 +70,7 @@ measure-teams: $(READY)
 
 measure-equilibria: $(READY) mfglib
 	$(RUN) experiments.equilibria
-	$(RUN) experiments.replies $(patsubst %,runs/equilibria/%/omd/*101/,crowd linear-quadratic left-right epidemic)
+	$(RUN) experiments.best_responses $(patsubst %,runs/equilibria/%/omd/*101/,crowd linear-quadratic left-right epidemic)
 
 measure-auctions: $(READY)
 	$(RUN) experiments.auctions

@@ -137,10 +137,12 @@ def _describe(label: str, setting: Setting, scores: _Scores) -> Record:
 
 def _beats(ours: _Scores, theirs: _Scores, sign: int) -> Record:
     pairs = [(sign * values, sign * theirs.games[game]) for game, values in ours.games.items()]
-    chance = float(np.mean([statistics.chance_of_beating(*pair) for pair in pairs]))
+    chance = float(np.mean([statistics.probability_of_improvement(*pair) for pair in pairs]))
     if ours.interval is None or theirs.interval is None:
         return {"probability": chance, "interval": None, "note": ONE_SEED}
-    interval = statistics.chance_interval(pairs, math.hypot(ours.shared_error, theirs.shared_error))
+    interval = statistics.improvement_interval(
+        pairs, math.hypot(ours.shared_error, theirs.shared_error)
+    )
     return {"probability": chance, "interval": interval, "note": None}
 
 

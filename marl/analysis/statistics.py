@@ -74,15 +74,15 @@ def _noise_of_means(samples: Sequence[np.ndarray]) -> _Noise:
     return _Noise(total / len(samples) ** 2, 1 / np.where(total, inverse, 1))
 
 
-def chance_of_beating(ours: np.ndarray, theirs: np.ndarray) -> float:
+def probability_of_improvement(ours: np.ndarray, theirs: np.ndarray) -> float:
     """The probability that a seed of ours has a higher value than one of theirs. A tie is half."""
     return float(_wins(ours, theirs).mean())
 
 
-def chance_interval(
+def improvement_interval(
     games: Sequence[tuple[np.ndarray, np.ndarray]], slack: float = 0
 ) -> list[float]:
-    """A 95% interval for `chance_of_beating`, averaged over the games' pairs of samples.
+    """A 95% interval for `probability_of_improvement`, averaged over the games' pairs of samples.
 
     It is Newcombe's score interval (2006, method 5) with a correction for continuity, widened where
     the samples differ in size or spread. `slack` is how far all of ours may be shifted by an error
@@ -96,7 +96,7 @@ def chance_interval(
     scale = np.maximum(modelled, measured / (seen * (1 - seen) or 1)) / len(games) ** 2
     reach = Z_95 * np.sqrt(_RATES * (1 - _RATES) * scale) + 0.5 / sum(own.size for own in wins)
     low, high = (
-        np.mean([chance_of_beating(ours + shift, theirs) for ours, theirs in games])
+        np.mean([probability_of_improvement(ours + shift, theirs) for ours, theirs in games])
         for shift in (-slack, slack)
     )
     return _RATES[(low - reach <= _RATES) & (high + reach >= _RATES)][[0, -1]].tolist()

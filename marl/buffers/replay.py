@@ -55,7 +55,7 @@ class SampledRing:
             raise ValueError(f"need a size of at least 1 and beta in [0, 1], got {size}, {beta}")
         if not len(self):
             raise ValueError("the buffer holds no transition to sample")
-        slots, weights = self._sampler.draw(size, len(self._ring), beta, self._rng)
+        slots, weights = self._sampler.sample(size, len(self._ring), beta, self._rng)
         keys = self._ring.keys_of(slots)
         return Sample(self._gather(keys), keys, weights)
 

@@ -45,7 +45,7 @@ class UniformSampler:
         self.count += is_open * len(slots) - int(np.count_nonzero(self.is_open[slots]))
         self.is_open[slots] = is_open
 
-    def draw(
+    def sample(
         self, size: int, filled: int, beta: float, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
         """Slots among the first `filled`, and their importance weights."""
@@ -83,7 +83,7 @@ class PrioritizedSampler(UniformSampler):
         super().mark(slots, is_open)
         self.tree.set(slots, self._highest * is_open)
 
-    def draw(
+    def sample(
         self, size: int, filled: int, beta: float, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
         slots = self.tree.find((np.arange(size) + rng.random(size)) * (self.tree.total / size))

@@ -10,7 +10,7 @@ from marl.core.specs import NetworkSpec
 from marl.errors import MarlError
 
 _MODULES = {"torch": "torch.nn.Module", "tensorflow": "keras.Model"}
-RESERVED_FIGURES = ("loss", "grad_norm")
+RESERVED_METRICS = ("loss", "grad_norm")
 
 
 def wrong_module(spec: NetworkSpec, made: Any, backend: str) -> MarlError:
@@ -80,7 +80,7 @@ def read_loss(returned: Any, rows: int | None, tensor: type) -> tuple[Any, Any, 
                 f"({rows or 'rows'},); it returned {_describe(values, tensor)}"
             )
     figures = dict(returned[2]) if len(returned) == 3 else {}
-    if taken := [name for name in figures if name in RESERVED_FIGURES or not isinstance(name, str)]:
+    if taken := [name for name in figures if name in RESERVED_METRICS or not isinstance(name, str)]:
         raise MarlError(f"a loss's figure cannot be called {taken[0]!r}")
     return returned[0], returned[1], figures
 

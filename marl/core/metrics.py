@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
-MAX_FIGURES = 10_000  # names in one line
+MAX_METRICS = 10_000  # names in one line
 TOTAL_RETURN = "total_return"  # of the teams that learn, logged where there are several
 SCORE, EXPLOITABILITY = "evaluation/score", "evaluation/exploitability"
 SIGNS = {"max": 1, "min": -1}  # by a metric's direction, what makes its better values the higher
@@ -35,8 +35,8 @@ class Averages:
         self._sums: dict[str, list[float]] = {}
 
     def add(self, name: str, total: float, count: int = 1) -> None:
-        if name not in self._sums and len(self._sums) >= MAX_FIGURES:
-            warnings.warn(f"a line logs {MAX_FIGURES:,} figures, and leaves out more", stacklevel=1)
+        if name not in self._sums and len(self._sums) >= MAX_METRICS:
+            warnings.warn(f"a line logs {MAX_METRICS:,} figures, and leaves out more", stacklevel=1)
         elif math.isfinite(total):
             before, counted = self._sums.get(name, (0.0, 0))
             self._sums[name] = [before + total, counted + count]

@@ -18,7 +18,7 @@ from marl.evaluation.contestants import (
     find_contestant,
     own_contestant,
 )
-from marl.evaluation.matches import Cast, Evaluator
+from marl.evaluation.matches import Evaluator, Players
 from marl.evaluation.scores import Record, mean_interval
 from marl.registry import Part
 from marl.runs.folder import PathLike
@@ -133,7 +133,7 @@ def _exact(run: OpenRun, evaluator: Evaluator) -> Record:
     }
 
 
-def _as_in_training(run: OpenRun, evaluator: Evaluator, notes: list[str]) -> Cast:
+def _as_in_training(run: OpenRun, evaluator: Evaluator, notes: list[str]) -> Players:
     ours, players = own_contestant(run), dict[str, Contestant]()
     for team in evaluator.teams:
         if (settings := run.config.team(team.name)).learns:

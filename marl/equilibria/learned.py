@@ -12,7 +12,7 @@ from marl.envs.spec.teams import spans_of
 from marl.envs.vector import VectorEnv, sample_seeds
 from marl.equilibria.best_response import BestResponse
 from marl.errors import MarlError
-from marl.evaluation.matches import TIME_LIMIT, Cast, Evaluator
+from marl.evaluation.matches import TIME_LIMIT, Evaluator, Players
 from marl.evaluation.scores import GAMES
 from marl.runs.opening import OpenRun
 from marl.system.progress import Progress
@@ -31,11 +31,11 @@ class Trial(NamedTuple):
     steps: int  # for which the reply learned
 
 
-class Deviation:
+class DeviationGames:
     """`count` games side by side, in each of which `agents` of one team are picked to deviate."""
 
     def __init__(
-        self, evaluator: Evaluator, players: Cast, team: int, count: int, agents: int, seed: Any
+        self, evaluator: Evaluator, players: Players, team: int, count: int, agents: int, seed: Any
     ) -> None:
         simulator, self.players = evaluator.prepare(players, count)
         self._rng, self._agents = np.random.default_rng(seed), agents
@@ -79,7 +79,7 @@ class Deviation:
 def learned_returns(
     run: OpenRun,
     evaluator: Evaluator,
-    players: Cast,
+    players: Players,
     team: int,
     steps: int,
     games: int | None,
@@ -88,7 +88,10 @@ def learned_returns(
 ) -> Trial:
     """Learn a reply for that many steps, and try it in that many other games."""
     rng, spec = np.random.default_rng(seed), evaluator.teams[team]
-    agents, make = math.ceil(SHARE * len(spec.agents)), partial(Deviation, evaluator, players, team)
+    agents, make = (
+        math.ceil(SHARE * len(spec.agents)),
+        partial(DeviationGames, evaluator, players, team),
+    )
     count = min(evaluator.at_once, math.ceil(ROWS / agents))
     practice = make(count, agents, sample_seeds(rng, 1))
     frozen, backend = cast(NetworkPolicy, practice.players[team]), run.load_backend(threads=None)
@@ -108,7 +111,7 @@ def learned_returns(
 
 
 def _practise(
-    deviation: Deviation, reply: BestResponse, steps: int, move_to: Callable[[int, str], None]
+    deviation: DeviationGames, reply: BestResponse, steps: int, move_to: Callable[[int, str], None]
 ) -> int:
     """Returns the number of episodes that it took."""
     episodes = 0
@@ -125,7 +128,7 @@ def _practise(
     return episodes
 
 
-def _play_out(deviation: Deviation, reply: BestResponse | None) -> np.ndarray:
+def _play_out(deviation: DeviationGames, reply: BestResponse | None) -> np.ndarray:
     """For each game, the return of the agent who was picked."""
     while not ((ended := deviation.envs.settle()) and len(ended.games) == deviation.envs.count):
         deviation.step(reply)

@@ -27,7 +27,7 @@ from marl.system.progress import Progress
 GAMES_AT_ONCE, AGENTS_AT_ONCE = 20, 1_000_000
 MAX_NAMED_RETURNS = 100_000  # agents of a batched game whose returns are given unasked
 TIME_LIMIT = 10_000  # so that an environment with no end of its own still gives a score
-Cast = Mapping[str, Contestant]  # by team
+Players = Mapping[str, Contestant]  # by team
 
 
 class Episode(NamedTuple):
@@ -123,7 +123,7 @@ class Evaluator:
         return None if is_played_out else self._run.config.env.time_limit
 
     def play(
-        self, cast: Cast, games: int, on_frame: Callable[[Any], None] | None = None
+        self, cast: Players, games: int, on_frame: Callable[[Any], None] | None = None
     ) -> list[Episode]:
         """That many episodes, with `cast` naming the contestant for each team.
 
@@ -151,7 +151,7 @@ class Evaluator:
                 episodes += self._episodes(ended) if ended else []
         return episodes
 
-    def prepare(self, cast: Cast, count: int, **kwargs: Any) -> tuple[Simulator, list[Policy]]:
+    def prepare(self, cast: Players, count: int, **kwargs: Any) -> tuple[Simulator, list[Policy]]:
         """A simulator of that many games, and a player for each team."""
         simulator = self._worker or self._open(cast, count, kwargs)
         return simulator, [self._policy(cast[team.name], team) for team in simulator.specs]
@@ -184,7 +184,7 @@ class Evaluator:
             team = next((other for other in self.teams if contestant.plays(other)), team)
         return contestant.policy(team)
 
-    def _open(self, cast: Cast, count: int, kwargs: dict[str, Any]) -> Simulator:
+    def _open(self, cast: Players, count: int, kwargs: dict[str, Any]) -> Simulator:
         views = {t.name: view for t in self.teams if (view := cast[t.name].view(t))}
         teams = self.teams
         if options := teams[0].view_options:

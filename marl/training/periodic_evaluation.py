@@ -22,7 +22,7 @@ from marl.evaluation.contestants import (
     find_contestant,
     own_contestant,
 )
-from marl.evaluation.matches import Cast, Evaluator
+from marl.evaluation.matches import Evaluator, Players
 from marl.evaluation.scores import duel
 from marl.runs.folder import RunFolder, is_champion
 from marl.runs.metrics import Line, read_metrics
@@ -69,7 +69,7 @@ class PeriodicEvaluation:
                 raise MarlError("every team learns, so evaluation.against would play none")
             evaluator.prepare(cast, 1)
 
-    def _cast(self, evaluator: Evaluator, is_duel: bool = False) -> Cast:
+    def _cast(self, evaluator: Evaluator, is_duel: bool = False) -> Players:
         """The opponent has the teams that the run has not learned, and in a duel meets them all."""
         ours = own_contestant(self._run)
         return {

@@ -84,7 +84,10 @@ def rows(path):
 
 def test_the_statistics_by_hand():
     assert statistics.interquartile_mean(np.array([100, 1, 2, 3, 4, 5, 6, -100])) == 3.5
-    assert statistics.chance_of_beating(np.array([1, 3]), np.array([1, 2])) == (0.5 + 0 + 1 + 1) / 4
+    assert (
+        statistics.probability_of_improvement(np.array([1, 3]), np.array([1, 2]))
+        == (0.5 + 0 + 1 + 1) / 4
+    )
     # Winsorised, these are 1, 1, 2, 3, 3: squares that sum to 4, over 3 kept times 2.
     margin = statistics.margin_of_error(np.array([0, 1, 2, 3, 4.0]))
     assert margin == pytest.approx(T_2 * np.sqrt(4 / 6))
@@ -318,7 +321,7 @@ def coverage(truth, intervals):
 def test_a_probabilitys_interval_covers(seeds, lead, games):
     """It depends only on ranks, so this holds for lognormal values too."""
     trials = np.random.default_rng(0).normal([[lead], [0]], size=(400, games, 2, seeds))
-    assert coverage(ndtr(lead / 2**0.5), map(statistics.chance_interval, trials)) > 0.93
+    assert coverage(ndtr(lead / 2**0.5), map(statistics.improvement_interval, trials)) > 0.93
 
 
 @pytest.mark.parametrize(("seeds", "lead"), [*product(SEEDS, [0]), (3, 1), (8, 1)])
@@ -329,11 +332,11 @@ def test_a_tournaments_intervals_cover(seeds, lead):
         table = rng.binomial(20, expit(ours[:, None] - theirs)) / 20
         scores.append(statistics.tournament_interval([table]))
         slack = np.hypot(*(statistics.opponents_margin([own]) for own in (table, 1 - table.T)))
-        chances.append(statistics.chance_interval([(table.mean(1), 1 - table.mean(0))], slack))
+        chances.append(statistics.improvement_interval([(table.mean(1), 1 - table.mean(0))], slack))
     strengths = np.concatenate([half := rng.normal(size=500), -half])
     values = expit(lead + strengths[:, None] - strengths).mean(axis=1)
     assert coverage(statistics.interquartile_mean(values), scores) > 0.92
-    assert coverage(statistics.chance_of_beating(values, 1 - values), chances) > 0.92
+    assert coverage(statistics.probability_of_improvement(values, 1 - values), chances) > 0.92
 
 
 def test_a_clear_lead_is_found_from_four_seeds_and_not_from_three(make):

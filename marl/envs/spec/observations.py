@@ -34,7 +34,7 @@ def plain_key(key: Any) -> Any:
     return key if isinstance(key, str | int | float | None) else str(key)
 
 
-def own_key(branch: Any, key: Any) -> Any:
+def original_key(branch: Any, key: Any) -> Any:
     """The key of that dict which a spec's plain key stands for."""
     if isinstance(branch, Mapping) and key not in branch:
         return next((other for other in branch if plain_key(other) == key), key)

@@ -11,7 +11,7 @@ import numpy as np
 
 from marl.core.specs import Shape
 from marl.envs.spec.conversion import MASK_KEY, as_numbers, is_mask, same_layout
-from marl.envs.spec.observations import INNER_KEY, leaf_name, own_key
+from marl.envs.spec.observations import INNER_KEY, leaf_name, original_key
 from marl.envs.spec.simulator import Share
 from marl.envs.spec.teams import TeamSpec
 from marl.errors import MarlError, suggest
@@ -166,7 +166,7 @@ class TeamChecker:
         if isinstance(node, Mapping) and INNER_KEY in node and not (path and path[0] in node):
             node = node[INNER_KEY]
         for depth, key in enumerate(path):
-            own = own_key(node, key)
+            own = original_key(node, key)
             is_in_tuple = isinstance(node, tuple | list) and own in range(len(node))
             if not (is_in_tuple or (isinstance(node, Mapping) and own in node)):
                 raise MarlError(

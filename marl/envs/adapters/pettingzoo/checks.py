@@ -12,7 +12,7 @@ import numpy as np
 
 from marl.core.specs import Shape
 from marl.envs.spec.conversion import MASK_KEY, as_numbers, is_mask, misfit, same_layout
-from marl.envs.spec.observations import INNER_KEY, leaf_name, own_key
+from marl.envs.spec.observations import INNER_KEY, leaf_name, original_key
 from marl.envs.spec.padding import by_size
 from marl.envs.spec.teams import TeamSpec
 from marl.errors import MarlError
@@ -266,7 +266,7 @@ def _unwrap(path: tuple[Any, ...], seen: Any) -> Any:
 
 
 def _descend(agents: Sequence[Any], branches: Sequence[Any], key: Any, what: str) -> list[Any]:
-    own, children = own_key(branches[0], key), []
+    own, children = original_key(branches[0], key), []
     try:
         for branch in branches:
             children.append(branch[own])
