@@ -59,11 +59,7 @@ measure-mean-fields: $(READY)
 	$(RUN) experiments.shuffle runs/battle-strong/*101*/
 
 measure-paper: $(READY)
-	$(RUN) experiments.ising
-	$(RUN) experiments.squeeze
-	$(RUN) marl sweep battle algorithm=mfq,iql,mfac,iac steps=5e6 seed=101 --seeds 3 --out runs/tournament
-	$(RUN) marl tournament runs/tournament/*/ --out runs/tournament.png
-	$(RUN) marl plot runs/tournament --out runs/curves.png
+	set -e; for name in ising squeeze tournament; do $(RUN) experiments.$$name; done
 
 measure-teams: $(READY)
 	set -e; for name in two_step foraging spread; do $(RUN) experiments.$$name; done

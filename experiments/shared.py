@@ -8,6 +8,7 @@ import marl
 from marl.sweeps.grid import read_grid
 
 FRESH_SEED = 101  # it and those after it took no part in tuning
+PAPER_NAMES = {"mfq": "MF-Q", "iql": "IQL", "mfac": "MF-AC", "iac": "IAC"}
 AT_THE_END = {"evaluation.steps": 10**12}
 
 

@@ -1,13 +1,39 @@
 """The Gaussian squeeze at three sizes, with the baselines at the largest, on five fresh seeds."""
 
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+
 import marl
-from experiments.shared import AT_THE_END, FRESH_SEED, Experiment, summary
+from experiments.shared import AT_THE_END, FRESH_SEED, PAPER_NAMES, Experiment, summary
 
 OPTIMUM = 423.03
 ALGORITHMS = {1000: ("mfq", "mfac", "iql", "iac"), 500: ("mfq", "mfac"), 100: ("mfq", "mfac")}
 
+
+def learning_curve(run: Path, best: float) -> np.ndarray:
+    """Millions of steps, and the team's return as a percentage of the `best` possible."""
+    metrics = marl.read_metrics(run)
+    return np.array([metrics["steps"] / 1e6, 100 * metrics["return/agent"] / best])
+
+
+def plot(curves: dict[str, list[np.ndarray]]) -> Figure:
+    """A panel for each algorithm, with each seed and their median."""
+    figure = Figure(figsize=(9, 3.2), layout="constrained")
+    panels = figure.subplots(1, len(curves), sharey=True)
+    for index, (axes, (algorithm, seeds)) in enumerate(zip(panels, curves.items(), strict=True)):
+        for curve in seeds:
+            axes.plot(*curve, f"C{index}", alpha=0.35, linewidth=0.8)
+        axes.plot(*np.median(seeds, axis=0), f"C{index}", linewidth=2)
+        axes.set(title=PAPER_NAMES[algorithm], ylim=(0, 100))
+    panels[0].set_ylabel("an agent's reward, % of the optimum")
+    figure.supxlabel("millions of agent steps", fontsize="medium")
+    return figure
+
+
 if __name__ == "__main__":
-    experiment = Experiment(__doc__, "squeeze")
+    experiment, curves = Experiment(__doc__, "squeeze"), {}
     for agents, algorithms in ALGORITHMS.items():
         for algorithm in algorithms:
             base = marl.load_config("squeeze", algorithm=algorithm)
@@ -21,7 +47,6 @@ if __name__ == "__main__":
             print(
                 f"N = {agents}, {algorithm}: {summary(runs, 'evaluation/score', best)}", flush=True
             )
-    largest = sorted(experiment.out.glob("1000-*"))
-    labels = [folder.name.partition("-")[2] for folder in largest]
-    title = "The squeeze with 1,000 agents, while exploring"
-    marl.plot(largest, experiment.out / "squeeze.png", labels=labels, title=title)
+            if agents == max(ALGORITHMS):
+                curves[algorithm] = [learning_curve(run, best) for run in runs]
+    plot(curves).savefig(experiment.out / "squeeze.png", dpi=110)
