@@ -1,29 +1,37 @@
-"""What a seller earns by posting the best price for each item alone, or for all as one."""
+"""Baseline revenues from posted prices: for each item separately, or for all as one bundle."""
 
 import numpy as np
 
 from marl.auctions.valuations import Valuations
 
-DRAWS, DRAWS_AT_ONCE, QUANTILES = 2**20, 2**13, 2**13
+SAMPLES, SAMPLES_AT_ONCE, QUANTILES = 2**20, 2**13, 2**13
 
 
 def baselines(valuations: Valuations, buyers: int) -> dict[str, float | None]:
-    """Item-wise pricing has a simple optimum for additive buyers only."""
+    """The expected revenue of the best item-wise prices, and of the best grand-bundle prices.
+
+    "item_wise" is None unless buyers are additive, since only then has it a simple optimum.
+    """
     rng, everything = np.random.default_rng(0), np.array([2**valuations.items - 1])
-    chunks = range(DRAWS // DRAWS_AT_ONCE)
-    wholes = np.concatenate([valuations.of_bundles(rng, DRAWS_AT_ONCE, everything) for _ in chunks])
+    chunks = range(SAMPLES // SAMPLES_AT_ONCE)
+    wholes = np.concatenate(
+        [valuations.of_bundles(rng, SAMPLES_AT_ONCE, everything) for _ in chunks]
+    )
     item_wise = None
     if valuations.uniform_tops is not None:
         grid = np.arange(QUANTILES) / QUANTILES
         item_wise = float(valuations.uniform_tops.sum()) * posted_price_revenue(grid, buyers)
     elif valuations.is_additive:
-        columns = valuations.of_items(rng, DRAWS // 4).T
+        columns = valuations.of_items(rng, SAMPLES // 4).T
         item_wise = sum(posted_price_revenue(column, buyers) for column in columns)
     return {"item_wise": item_wise, "grand_bundle": posted_price_revenue(wholes[:, 0], buyers)}
 
 
 def posted_price_revenue(values: np.ndarray, buyers: int) -> float:
-    """From one good, by backward induction over buyers whose values are drawn from `values`."""
+    """The expected revenue from offering one good to `buyers` buyers in turn, at the best prices.
+
+    It is found by backward induction. `values`, [N], are samples of a buyer's value for the good.
+    """
     prices = np.sort(values)[:: max(1, len(values) // QUANTILES)].astype(float)
     accepting, revenue = 1 - np.arange(len(prices)) / len(prices), 0.0
     for _ in range(buyers):

@@ -1,4 +1,4 @@
-"""The revenue still to come from a state."""
+"""The auction's critic, which estimates the revenue still to come from a state."""
 
 import numpy as np
 
@@ -10,9 +10,10 @@ LARGEST_TABLE = 2**15  # states
 
 
 class Critic:
-    """Its network gives the value per unsold item, so an empty shelf is worth exactly 0.
+    """Estimates the revenue still to come, given the next buyer's number and the unsold items.
 
-    It is a snapshot: make a new one after the network has been updated.
+    The network gives the value per unsold item, so a state with none is worth exactly 0. A Critic
+    may cache its values: make a new one after the network has been updated.
     """
 
     def __init__(self, market: Market, network: Network) -> None:
@@ -33,5 +34,6 @@ class Critic:
 
 
 def regression_batch(features: np.ndarray, unsold: np.ndarray, targets: np.ndarray) -> Batch:
+    """A batch that fits the critic to `targets` per unsold item, weighted by the number unsold."""
     left = np.bitwise_count(unsold).astype(np.float32)
     return {"now": {"observation": features}, "target": targets / left, "weight": left}

@@ -30,13 +30,15 @@ from marl.learners.scheduled import ScheduledLearner, optimizer_of
 from marl.runs import footprint
 from marl.runs.folder import RunFolder
 
-POOL = 4096  # buyers drawn at a time, whom the states of a batch share out
+POOL = 4096  # buyers sampled at a time, and shared among the states of a batch
 STEPS_PER_POOL = 8
 STATES_AT_ONCE = 1024
 REACH = 10  # in units of 1 / beta: an option further behind the best weighs under 0.00005
 
 
 class AuctionTask:
+    """The start-up of an auction run: the `Task` that estimates its memory and makes its loop."""
+
     advice = made = ""
 
     def __init__(self, config: Config, is_resumed: bool) -> None:
@@ -60,14 +62,17 @@ class AuctionTask:
         )
 
     def prepare(self, callbacks: Dispatcher, spare_bytes: float) -> None:
-        """It has no helper processes."""
+        """Do nothing, since an auction has no helper processes to start."""
 
     def start(self, backend: Backend, callback: Dispatcher) -> "AuctionLoop":
         return AuctionLoop(self._config, backend, callback, self._init)
 
 
 class AuctionLoop:
-    """`init` is the result of a run whose prices to start from."""
+    """The training loop of fitted policy iteration, which learns a seller's prices.
+
+    `init`, if given, is an earlier run's result, whose actor weights training starts from.
+    """
 
     def __init__(
         self, config: Config, backend: Backend, callback: Dispatcher, init: State | None
@@ -93,8 +98,8 @@ class AuctionLoop:
             weights["values/kernel"] *= 0.1
             weights["values/bias"][: len(bias)] = bias
             optimizer = optimizer_of(config.learner)
-            own = backend.learner(ModelSpec(spec), weights, capturable(loss), optimizer)
-            return ScheduledLearner(name, own, config.learner, config.steps, callback)
+            backend_learner = backend.learner(ModelSpec(spec), weights, capturable(loss), optimizer)
+            return ScheduledLearner(name, backend_learner, config.learner, config.steps, callback)
 
         revenue = partial(
             backend_function(backend.name, f"fpi:{market.kind}_loss"), head=market.head
@@ -107,6 +112,7 @@ class AuctionLoop:
             self._actor.network.set_weights(init["weights"])
 
     def advance(self, steps: int) -> int:
+        """Run one iteration, starting at step `steps`. Returns the steps that this process took."""
         settings, market = self._settings, self._market
         noise = settings.noise * settings.noise_decay ** (steps / settings.iteration_steps)
         sales = market.sell(self._actor.network, self._valuations, self._rng, self._episodes, noise)
@@ -140,25 +146,31 @@ class AuctionLoop:
         count: int,
         steps: int,
     ) -> None:
+        """Make `count` critic updates towards `targets`, on minibatches of the visited states."""
         for _ in range(count):
             rows = self._rng.integers(len(visits), size=self._batch_size)
             batch = regression_batch(features[rows], visits.unsold[rows], targets[rows])
             self._critic.update(batch, steps)
 
     def _model_targets(self, visits: RolloutBuffer) -> np.ndarray:
-        """What the noise-free prices earn from fresh buyers, plus the value of what they leave."""
+        """Model-based critic targets, one for each visited state.
+
+        A target is the mean, over newly sampled buyers, of the payment at the noise-free prices
+        plus the critic's value of the items left.
+        """
         critic, targets = self._freeze_critic(), []
         for rows in np.array_split(np.arange(len(visits)), math.ceil(len(visits) / STATES_AT_ONCE)):
-            pool = self._market.draw(self._valuations, self._rng, POOL)
+            pool = self._market.sample_values(self._valuations, self._rng, POOL)
             options, futures = self._look_ahead(visits, rows, pool, critic, keep=1)
             targets.append((options.payments + futures).mean(axis=(1, 2)))
         return np.concatenate(targets)
 
     def _improve(self, visits: RolloutBuffer, features: np.ndarray, steps: int) -> None:
+        """Update the actor to raise each payment plus the critic's value of the items left."""
         critic = self._freeze_critic()
         for step in range(self._settings.actor_steps):
             if step % STEPS_PER_POOL == 0:
-                pool = self._market.draw(self._valuations, self._rng, POOL)
+                pool = self._market.sample_values(self._valuations, self._rng, POOL)
             rows = self._rng.integers(len(visits), size=self._batch_size)
             options, futures = self._look_ahead(visits, rows, pool, critic, self._settings.options)
             batch = revenue_batch(features[rows], options, futures, self._settings.beta)
@@ -167,18 +179,24 @@ class AuctionLoop:
     def _look_ahead(
         self, visits: RolloutBuffer, rows: np.ndarray, pool: np.ndarray, critic: Critic, keep: int
     ) -> tuple[Options, np.ndarray]:
-        """The best options of buyers drawn at those states, and the value that each would leave."""
+        """Sample buyers at the states `rows` of `visits`, and find each one's `keep` best options.
+
+        Returns the options, and the critic's value of the state after each. [states, samples,
+        keep].
+        """
         market, settings = self._market, self._settings
         buyer, unsold = visits.buyer[rows], visits.unsold[rows]
         prices = market.prices(self._actor.network, buyer, unsold)
-        drawn = (self._rng.integers(POOL, size=(len(rows), 1)) + np.arange(settings.samples)) % POOL
+        sampled = (
+            self._rng.integers(POOL, size=(len(rows), 1)) + np.arange(settings.samples)
+        ) % POOL
         reach = REACH / settings.beta if keep > 1 else 0.0
-        options = market.menu.options(Offers(prices, unsold, pool, drawn), keep, reach)
+        options = market.menu.options(Offers(prices, unsold, pool, sampled), keep, reach)
         left = (unsold[:, None, None] & ~options.bundles) * np.isfinite(options.utilities)
         return options, critic(buyer[:, None, None] + 1, left)
 
     def catch_up(self) -> None:
-        """Nothing is ever left under way."""
+        """Do nothing, since an auction leaves no update pending between iterations."""
 
     def export(self) -> State:
         return {"market": asdict(self._market), "weights": self._actor.network.get_weights()}
@@ -199,11 +217,15 @@ class AuctionLoop:
 def revenue_batch(
     features: np.ndarray, options: Options, futures: np.ndarray, beta: float
 ) -> Batch:
-    """Options go on the middle axis, where sums over so few of them vectorise well."""
+    """The batch for the actor's revenue loss. `futures` is the critic's value after each option.
+
+    Arrays of [states, samples, options] become [states, options, samples], since sums over so few
+    options vectorise better on the middle axis.
+    """
     offered = np.isfinite(options.utilities)
     columns = {
         "value": np.where(offered, options.utilities + options.payments, 0),
-        # Measured from the best option's, which changes no gradient and spares float32's digits.
+        # Relative to the best option's value: the same gradient, with better float32 precision.
         "future": futures - futures[..., :1],
         "offered": offered,
         **options.lookup,

@@ -1,4 +1,4 @@
-"""The decision process: a state is the next buyer's number and the bit mask of unsold items."""
+"""The auction as an MDP: a state is the next buyer's number and the bit mask of unsold items."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -19,15 +19,18 @@ ROWS_AT_ONCE = 2048  # keeps a forward pass within the processor's cache
 
 
 class Sale(NamedTuple):
-    """One buyer's visit, in each of many episodes."""
+    """One buyer's visit in each of many episodes: what was unsold and what she paid. [episodes]."""
 
-    unsold: np.ndarray  # before it
+    unsold: np.ndarray  # bit masks, before the visit
     payments: np.ndarray
 
 
 @dataclass(frozen=True, kw_only=True)
 class Market:
-    """With an actor's weights, all that a mechanism is. Networks count money in `unit`s."""
+    """An auction's size, kind of menu and network shape. With actor weights, it is a mechanism.
+
+    The networks measure prices and values in multiples of `unit`.
+    """
 
     buyers: int
     items: int
@@ -60,7 +63,10 @@ class Market:
         )
 
     def features(self, buyer: np.ndarray, unsold: np.ndarray) -> np.ndarray:
-        """Which items are left and how many, and how far along the queue is."""
+        """Encode states as network inputs. `buyer` and `unsold`, [B] -> [B, features].
+
+        The features say which items are left, how many, and how far along the queue the buyer is.
+        """
         left = members(unsold, self.items)
         share = left.mean(axis=1, keepdims=True)
         # Scaled down, so that the noise in many items' weights does not add up.
@@ -75,6 +81,7 @@ class Market:
         return np.concatenate([4 * place / self.buyers - 2, waves], axis=1, dtype=np.float32)
 
     def prices(self, actor: Network, buyer: np.ndarray, unsold: np.ndarray) -> np.ndarray:
+        """The actor's menu prices in each state, in multiples of `unit`. [B] -> [B, prices]."""
         return self.predict(actor, buyer, unsold, self.head.prices)
 
     def predict(
@@ -84,15 +91,21 @@ class Market:
         unsold: np.ndarray,
         finish: Callable[[np.ndarray], np.ndarray] = np.asarray,
     ) -> np.ndarray:
-        """A row for each state. Repeated states are evaluated once."""
+        """Evaluate `network` in each state, and apply `finish` to its outputs. [B] -> [B, width].
+
+        Repeated states are evaluated once.
+        """
         states, back = np.unique(buyer << self.items | unsold, return_inverse=True)
         parts = np.split(states, range(ROWS_AT_ONCE, len(states), ROWS_AT_ONCE))
         inputs = (self.features(*np.divmod(part, 1 << self.items)) for part in parts)
         rows = [finish(network.predict({"observation": x})["values"]) for x in inputs]
         return np.concatenate(rows)[back]
 
-    def draw(self, valuations: Valuations, rng: np.random.Generator, count: int) -> np.ndarray:
-        values = self.menu.draw(valuations, rng, count)
+    def sample_values(
+        self, valuations: Valuations, rng: np.random.Generator, count: int
+    ) -> np.ndarray:
+        """Sample `count` buyers' values, a row each, in multiples of `unit`."""
+        values = self.menu.sample_values(valuations, rng, count)
         values *= 1 / self.unit
         return values
 
@@ -104,16 +117,21 @@ class Market:
         episodes: int,
         noise: float = 0.0,
     ) -> Iterator[Sale]:
-        """Play episodes side by side, with each buyer taking her best option."""
-        unsold, own_row = np.full(episodes, 2**self.items - 1), np.arange(episodes)[:, None]
+        """Play `episodes` episodes side by side, and yield a `Sale` for each buyer in turn.
+
+        Each buyer takes her best option. `noise` is the standard deviation of noise on the prices.
+        """
+        unsold, value_rows = np.full(episodes, 2**self.items - 1), np.arange(episodes)[:, None]
         for buyer in range(self.buyers):
             prices = self.prices(actor, np.full(episodes, buyer), unsold)
             if noise:
                 prices = np.maximum(
                     prices + noise * rng.standard_normal(prices.shape, np.float32), 0
                 )
-            values = self.draw(valuations, rng, episodes)
-            chosen = self.menu.options(Offers(prices, unsold, values, own_row), keep=1, reach=0.0)
+            values = self.sample_values(valuations, rng, episodes)
+            chosen = self.menu.options(
+                Offers(prices, unsold, values, value_rows), keep=1, reach=0.0
+            )
             yield Sale(unsold, chosen.payments[:, 0, 0])
             unsold = unsold & ~chosen.bundles[:, 0, 0]
 

@@ -1,4 +1,4 @@
-"""A trained seller: its menus, to read and to apply."""
+"""`Mechanism`, which lists a trained seller's menus and applies them to buyers."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -33,7 +33,7 @@ class Mechanism:
         self.buyers, self.items = self._market.buyers, self._market.items
 
     def price(self, buyer: int, unsold: Iterable[int], bundle: Iterable[int]) -> float:
-        """What that buyer pays for the bundle: 0 if it is empty, and inf if it is not offered."""
+        """What `buyer` pays for `bundle`: 0 if it is empty, and inf if it is not offered."""
         shelf, wanted = self._mask(unsold), self._mask(bundle)
         prices = self._prices(buyer, shelf)
         if wanted & ~shelf:
@@ -41,7 +41,7 @@ class Mechanism:
         return self._market.menu.price(prices, wanted) if wanted else 0.0
 
     def menu(self, buyer: int, unsold: Iterable[int]) -> dict[str, Any]:
-        """The menu that a buyer is offered while those items are unsold.
+        """The menu that `buyer` is offered while the items `unsold` remain.
 
         It is {"bundles": {items: price}}, or {"entry_fee": fee, "item_prices": {item: price}}.
         """

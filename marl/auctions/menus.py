@@ -1,4 +1,4 @@
-"""The two kinds of menu, and a buyer's best options on each."""
+"""An auction's bundle menus and entry-fee menus, and the search for a buyer's best options."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
@@ -14,7 +14,7 @@ INITIAL_ITEM_PRICE = 0.15  # low, since an option that nobody takes gives no gra
 
 
 class Offers(NamedTuple):
-    """A menu in each of B states, and the buyers who are shown it."""
+    """The menu prices in each of B auction states, and the L buyers who are shown each menu."""
 
     prices: np.ndarray
     unsold: np.ndarray
@@ -24,26 +24,33 @@ class Offers(NamedTuple):
 
 @dataclass(frozen=True)
 class Options:
-    """For each state and each buyer drawn there, her best options, best first. [B, L, K]."""
+    """The K best options, best first, of each of L buyers in each of B states. [B, L, K]."""
 
     bundles: np.ndarray
-    utilities: np.ndarray  # -inf where she has fewer than K within reach
+    utilities: np.ndarray  # -inf where she has fewer than K options within `reach` of her best
     payments: np.ndarray
-    lookup: Batch  # what a backend needs to find those payments among the prices
+    lookup: Batch  # what a backend needs to find the payments among the prices
 
 
 class Menu(Protocol):
+    """A kind of auction menu: how its prices set each bundle's cost, and how buyers choose."""
+
     basis: np.ndarray  # [shared terms, prices]: see PriceHead
     initial_terms: np.ndarray
 
-    def draw(self, valuations: Valuations, rng: np.random.Generator, count: int) -> np.ndarray:
-        """Buyers' values, a row each, in the form that `options` reads."""
+    def sample_values(
+        self, valuations: Valuations, rng: np.random.Generator, count: int
+    ) -> np.ndarray:
+        """Sample `count` buyers' values, a row each, in the form that `options` reads."""
 
     def options(self, offers: Offers, keep: int, reach: float) -> Options:
-        """The best `keep` that are within `reach` of the best. A tie goes to the larger bundle."""
+        """Each buyer's `keep` best options, among those within `reach` of her highest utility.
+
+        A tie goes to the larger bundle.
+        """
 
     def price(self, prices: np.ndarray, bundle: int) -> float:
-        """Of a bundle that is not empty."""
+        """The price of `bundle`, a non-empty bit mask of items, given one state's `prices`."""
 
     def listing(self, prices: np.ndarray, unsold: int) -> dict[str, Any]: ...
 
@@ -57,7 +64,7 @@ def item_numbers(bundle: int) -> tuple[int, ...]:
 
 
 class BundleMenu:
-    """A price for each bundle of at most `demand` items. The empty one is listed first."""
+    """A menu with a price for each bundle of at most `demand` items. The empty bundle is first."""
 
     def __init__(self, items: int, demand: int | None) -> None:
         listed = (bundle for bundle in range(2**items) if bundle.bit_count() <= (demand or items))
@@ -67,7 +74,9 @@ class BundleMenu:
         self.basis = np.concatenate([held.T, sizes], dtype=np.float32)
         self.initial_terms = np.repeat([INITIAL_ITEM_PRICE, 0.0], items)
 
-    def draw(self, valuations: Valuations, rng: np.random.Generator, count: int) -> np.ndarray:
+    def sample_values(
+        self, valuations: Valuations, rng: np.random.Generator, count: int
+    ) -> np.ndarray:
         return valuations.of_bundles(rng, count, self.bundles)
 
     def options(self, offers: Offers, keep: int, reach: float) -> Options:
@@ -84,14 +93,16 @@ class BundleMenu:
 
 
 class EntryFeeMenu:
-    """A price for each item and then a fee, which is paid with any purchase."""
+    """A menu with a price for each item, and last an entry fee that is paid with any purchase."""
 
     def __init__(self, items: int) -> None:
         is_item = np.arange(items + 1) < items
         self.basis = np.array([is_item, ~is_item], np.float32)
         self.initial_terms = np.array([INITIAL_ITEM_PRICE, 0.0])
 
-    def draw(self, valuations: Valuations, rng: np.random.Generator, count: int) -> np.ndarray:
+    def sample_values(
+        self, valuations: Valuations, rng: np.random.Generator, count: int
+    ) -> np.ndarray:
         if not valuations.is_additive:
             raise MarlError("an entry-fee menu needs additive valuations: one value for each item")
         return valuations.of_items(rng, count)
@@ -110,7 +121,10 @@ class EntryFeeMenu:
 
 @jit_inline
 def _insert(scores: np.ndarray, labels: np.ndarray, last: int, score: float, label: int) -> None:
-    """Into a falling list, behind its equals, in place of the entry at `last`."""
+    """Insert `score` and `label` into parallel arrays that are sorted by descending score.
+
+    The new entry goes after any equal scores, and the entry at index `last` is lost.
+    """
     while last > 0 and scores[last - 1] < score:
         scores[last], labels[last] = scores[last - 1], labels[last - 1]
         last -= 1
@@ -121,6 +135,7 @@ def _insert(scores: np.ndarray, labels: np.ndarray, last: int, score: float, lab
 def _best_bundles(
     bundles: np.ndarray, offers: Offers, keep: int, reach: float
 ) -> tuple[np.ndarray, np.ndarray]:
+    """Each buyer's `keep` best bundles: their indices in `bundles`, and utilities. [B, L, keep]."""
     prices, unsold, values, buyers = offers
     places = np.zeros((*buyers.shape, keep), np.int32)
     utilities = np.full(places.shape, -np.inf, np.float32)
@@ -131,12 +146,12 @@ def _best_bundles(
         for place in range(len(bundles) - 1, -1, -1):
             offered[count], asked[count] = place, prices[state, place] * (place > 0)
             count += bundles[place] & ~unsold[state] == 0
-        for draw in range(buyers.shape[1]):
-            row, best = values[buyers[state, draw]], np.float32(0)
+        for sample in range(buyers.shape[1]):
+            row, best = values[buyers[state, sample]], np.float32(0)
             for index in range(count):
                 gains[index] = row[offered[index]] - asked[index]
                 best = max(best, gains[index])
-            kept, labels = utilities[state, draw], places[state, draw]
+            kept, labels = utilities[state, sample], places[state, sample]
             for index in range(count):
                 if gains[index] >= best - reach and gains[index] > kept[-1]:
                     _insert(kept, labels, keep - 1, gains[index], offered[index])
@@ -147,7 +162,11 @@ def _best_bundles(
 def _best_prefixes(
     offers: Offers, keep: int, reach: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """With items ranked by value less price, the best bundle of each size is a prefix."""
+    """Each buyer's `keep` best options on an entry-fee menu.
+
+    With items ranked by value minus price, the best bundle of each size is a prefix. Returns the
+    ranking, [B, L, items], and the options' lengths, utilities, bundles and payments, [B, L, keep].
+    """
     prices, unsold, values, buyers = offers
     items, shape = values.shape[1], (*buyers.shape, keep)
     ranking, lengths = np.zeros((*buyers.shape, items), np.int32), np.zeros(shape, np.int32)
@@ -156,20 +175,20 @@ def _best_prefixes(
     gains, totals = np.empty(items, np.float32), np.zeros(items + 1, np.float32)
     for state in range(len(buyers)):
         price = prices[state]
-        for draw in range(buyers.shape[1]):
-            row, order, count = values[buyers[state, draw]], ranking[state, draw], 0
+        for sample in range(buyers.shape[1]):
+            row, order, count = values[buyers[state, sample]], ranking[state, sample], 0
             for item in range(items):
                 if (row[item] - price[item] >= -reach) & (unsold[state] >> item & 1):
                     _insert(gains, order, count, row[item] - price[item], item)
                     count += 1
             for rank in range(count):
                 totals[rank + 1] = (totals[rank] if rank else -price[-1]) + gains[rank]
-            floor, kept = totals[: count + 1].max() - reach, utilities[state, draw]
+            floor, kept = totals[: count + 1].max() - reach, utilities[state, sample]
             for length in range(count, -1, -1):
                 if totals[length] >= floor and totals[length] > kept[-1]:
-                    _insert(kept, lengths[state, draw], keep - 1, totals[length], length)
+                    _insert(kept, lengths[state, sample], keep - 1, totals[length], length)
             for option in range(keep):
-                for rank in range(lengths[state, draw, option]):
-                    bundles[state, draw, option] |= 1 << order[rank]
-                    payments[state, draw, option] += price[order[rank]] + price[-1] * (rank == 0)
+                for rank in range(lengths[state, sample, option]):
+                    bundles[state, sample, option] |= 1 << order[rank]
+                    payments[state, sample, option] += price[order[rank]] + price[-1] * (rank == 0)
     return ranking, lengths, utilities, bundles, payments

@@ -8,7 +8,10 @@ from marl.auctions.market import Sale
 
 
 class RolloutBuffer:
-    """A row for each visit at which something was left to sell."""
+    """The states of auction episodes and their TD(λ) returns, bootstrapped from `value`.
+
+    It has a row for each buyer's visit at which something was left to sell.
+    """
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""What buyers would pay. A bundle is a bit mask over the items."""
+"""Distributions of what buyers would pay for bundles. A bundle is a bit mask over the items."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -19,7 +19,10 @@ def members(bundles: np.ndarray, items: int) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Valuations:
-    """A bundle is worth the sum of its `demand` best items, plus a term of its own."""
+    """A distribution of buyers' values for bundles of items.
+
+    A bundle is worth the sum of its `demand` best items, plus its term from `bundle_terms`.
+    """
 
     items: int
     item_values: Callable[[np.random.Generator, int], np.ndarray] | None = None
@@ -32,12 +35,13 @@ class Valuations:
         return self.bundle_terms is None and self.demand is None
 
     def of_items(self, rng: np.random.Generator, count: int) -> np.ndarray:
+        """Sample `count` buyers' values for each single item. [count, items]."""
         if self.item_values is None:
             return np.zeros((count, self.items), np.float32)
         return self.item_values(rng, count)
 
     def of_bundles(self, rng: np.random.Generator, count: int, bundles: np.ndarray) -> np.ndarray:
-        """[count, bundles]."""
+        """Sample `count` buyers' values for each bit mask in `bundles`. [count, bundles]."""
         held, items = members(bundles, self.items), self.of_items(rng, count)
         values = items @ held.T
         if self.demand:
@@ -49,6 +53,7 @@ class Valuations:
 
 
 def make_valuations(config: AuctionConfig) -> Valuations:
+    """The distribution that `config.valuations` names: a built-in one, or module:function."""
     name, items = config.valuations, config.items
     if ":" in name:
         return _from_sampler(name, items)
@@ -76,10 +81,13 @@ def make_valuations(config: AuctionConfig) -> Valuations:
 
 
 def _from_sampler(name: str, items: int) -> Valuations:
-    """`sampler(rng, count, items)` gives a column for each item, or for each bit mask."""
+    """Valuations from the user's function `name`, called as `sampler(rng, count, items)`.
+
+    It returns values for each item, [count, items], or for each bit mask, [count, 2**items].
+    """
     sampler: Sampler = import_part(name, "auction.valuations")
 
-    def draw(rng: np.random.Generator, count: int) -> np.ndarray:
+    def sample(rng: np.random.Generator, count: int) -> np.ndarray:
         with blaming(name):
             values = np.array(sampler(rng, count, items), np.float32)
         if values.shape not in ((count, items), (count, 2**items)) or not np.isfinite(values).all():
@@ -88,8 +96,9 @@ def _from_sampler(name: str, items: int) -> Valuations:
             )
         return values
 
-    if draw(np.random.default_rng(0), 2).shape[1] == items:
-        return Valuations(items, draw)
+    if sample(np.random.default_rng(0), 2).shape[1] == items:
+        return Valuations(items, sample)
     return Valuations(
-        items, bundle_terms=lambda rng, count, bundles: draw(rng, count)[:, bundles] * (bundles > 0)
+        items,
+        bundle_terms=lambda rng, count, bundles: sample(rng, count)[:, bundles] * (bundles > 0),
     )

@@ -20,6 +20,8 @@ VALUATIONS = {
 
 
 class AuctionConfig(Section):
+    """The `auction` section of a config: the market, and how fitted policy iteration learns it."""
+
     buyers: Annotated[Count, Field(le=50)] = 5
     items: Annotated[Count, Field(le=50)] = 5
     valuations: str = "additive"
@@ -61,5 +63,5 @@ class AuctionConfig(Section):
 
     @property
     def iteration_steps(self) -> int:
-        """A step is one menu shown to one buyer."""
+        """The number of steps in one iteration, where a step is one menu shown to one buyer."""
         return self.episodes * self.buyers

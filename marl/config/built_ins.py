@@ -1,4 +1,4 @@
-"""The short names of the parts that ship. Any other goes by module:name."""
+"""The short names of the built-in algorithms, games and so on. User code goes by module:name."""
 
 from collections.abc import Mapping
 
@@ -62,7 +62,7 @@ CHAMPION = "champion"
 def short_name(name: str, built_ins: Mapping[str, str]) -> str:
     """The first short name of the built-in that `name` stands for, or else `name` itself."""
     path = built_ins.get(name.lower().replace("-", "_"), name.removesuffix(":parallel_env"))
-    return next((short for short, own in built_ins.items() if own == path), name)
+    return next((short for short, target in built_ins.items() if target == path), name)
 
 
 def is_user_code(name: str | None) -> bool:

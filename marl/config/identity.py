@@ -19,7 +19,10 @@ _PLAYERS = ("init", "evaluation.against", "self_play.rivals")
 
 
 def deciding_settings(config: Config, also: Set[str] = frozenset()) -> dict[str, str]:
-    """The settings that a run's result depends on, and those `also`, by dotted key, as text."""
+    """The settings that a run's result depends on, as text by dotted key.
+
+    Keys in `also` are included even if they affect only the run's speed or records.
+    """
     settings, left_out = {}, _INCIDENTAL - also
     for path, value in assignments(hidden(config.model_dump()), None, ()):
         key, is_team = ".".join(path), path[0] == "teams"
@@ -41,7 +44,7 @@ def _player(name: Any) -> Any:
 
 
 def names_other_runs(config: Config) -> bool:
-    """Whether any team, rival or opponent of its evaluations may be played by another run."""
+    """Whether `config` names another run as a team's player, a rival or an evaluation opponent."""
     teams = (team.play for team in config.teams.values())
     players = (*teams, *config.self_play.rivals, config.evaluation.against)
     return any(

@@ -1,6 +1,6 @@
 """Layers settings into a Config: the algorithm's defaults, then a file, then each change.
 
-If a change picks another algorithm, the settings that were made for the first are left behind.
+If a change picks another algorithm, the settings that were specific to the first are dropped.
 """
 
 import warnings
@@ -35,10 +35,10 @@ def resolve(
     algorithms: Mapping[str, Any] = MappingProxyType({}),
     is_saved: bool = False,
 ) -> Config:
-    """The config that results from applying those layers of nested settings to the source.
+    """The config that results from applying each layer of nested `settings` to `source`, in order.
 
-    `algorithms` are the caller's classes by name. A saved config states every setting, so no
-    algorithm is imported for it.
+    `algorithms` are the caller's algorithm classes by name. `is_saved` marks a run's saved config,
+    which states every setting, so no algorithm is imported for it.
     """
     changes = list(map(leaves_of, settings))
     origin = _origin_of(source) if isinstance(source, Config) else source
@@ -90,7 +90,7 @@ class NamedParts(Protocol):
 
 
 def with_parts(config: Config, parts: NamedParts) -> Config:
-    """A new run's config, with the caller's parts named and every option's default written out."""
+    """`config` with the caller's `parts` named in it, and every option's default written out."""
     config = resolve(config, parts.settings, algorithms=parts.algorithm_classes)
     if not config.reads("options"):
         return config
@@ -105,7 +105,10 @@ def with_parts(config: Config, parts: NamedParts) -> Config:
 
 
 def _playing_as_trained(config: Config) -> Config:
-    """A stochastic policy is what it samples in training. Its greedy actions are another policy."""
+    """`config` with `play.temperature` set to training's final Boltzmann temperature, if any.
+
+    A stochastic policy is the distribution sampled in training. Acting greedily is another policy.
+    """
     if config.exploration.strategy != "boltzmann":
         return config
     play = config.play.model_copy(update={"temperature": config.exploration.temperature.end})
@@ -113,18 +116,21 @@ def _playing_as_trained(config: Config) -> Config:
 
 
 def _origin_of(config: Config) -> Origin:
-    """The layers behind a config, which may have been built, saved or changed by other means."""
+    """The layers of settings that produced `config`.
+
+    Settings made outside `resolve`, as by building or copying a Config, form a last layer.
+    """
     origin = config._origin
     algorithm = find_algorithm(config.algorithm, {}, False)
     result = origin.result or _stated(_defaults(algorithm))
     since = {path: x for path, x in _stated(config).items() if result.get(path, ...) != x}
-    if origin.result is None:  # what it states here is given, even if it is the default
+    if origin.result is None:  # built directly: these count as given, even at their defaults
         since |= leaves_of(config.model_dump(include={"network", "play"}, exclude_unset=True))
     return replace(origin, changes=(*origin.changes, since))
 
 
 def was_given(config: Config, *path: str) -> bool:
-    """Whether its file or any change sets that key."""
+    """Whether the key at `path` was set explicitly, by `config`'s file or by a later change."""
     origin = _origin_of(config)
     return any(path in layer for layer in (origin.file, *origin.changes))
 
@@ -148,12 +154,15 @@ def _defaults(algorithm: Any) -> Config:
 
 
 def _stated(config: Config) -> Leaves:
-    """An algorithm that was never named stays so, since training may then choose it."""
+    """`config`'s settings as one flat layer.
+
+    `algorithm` is left out if it was never set, since training may then choose it.
+    """
     return leaves_of(config.model_dump(exclude={"algorithm"} - config.model_fields_set))
 
 
 def leaves_of(layer: Mapping[str, Any]) -> Leaves:
-    """Nested settings as one layer."""
+    """Flatten nested settings into a dict from key path to value. Raises on a repeated key."""
     leaves: Leaves = {}
     for path, value in assignments(layer, Config, ()):
         if path in leaves:
@@ -163,14 +172,17 @@ def leaves_of(layer: Mapping[str, Any]) -> Leaves:
 
 
 def _build(defaults: Leaves, source: Leaves, *changes: Leaves) -> Config:
+    """Merge flat layers of settings into a validated Config. Later layers win."""
     data: dict[str, Any] = {}
     for layer in (defaults, source, *changes):
         for path, value in layer.items():
             assign(data, path, value)
     changed = {path for layer in changes for path in layer}
-    # Turning a pool or a league off takes with it the games that a preset or a saved run gave it.
+    # Turning the pool or the rivals off also drops the game count from a preset or a saved run.
     for switch, games in (("pool_size", "pool_games"), ("rivals", "rival_games")):
-        is_off = isinstance(own := data.get("self_play"), dict) and not own.get(switch, True)
+        is_off = isinstance(self_play := data.get("self_play"), dict) and not self_play.get(
+            switch, True
+        )
         if is_off and ("self_play", games) not in changed:
             data["self_play"].pop(games, None)
     try:
@@ -184,7 +196,10 @@ def _build(defaults: Leaves, source: Leaves, *changes: Leaves) -> Config:
 
 
 def find_algorithm(name: Any, given: Mapping[str, Any], may_import: bool) -> Any:
-    """Its class, or None. Whatever is wrong with the name is reported where it is used."""
+    """The algorithm class called `name`, looked up in `given` and then the built-ins, or None.
+
+    A module:name is imported only if `may_import`. A bad name is reported later, where it is used.
+    """
     if not isinstance(name, str):
         return None
     found = given.get(name)
@@ -199,16 +214,20 @@ def is_under(path: KeyPath, keys: tuple[str, ...]) -> bool:
 
 
 def carry_over(layer: Leaves, old: Any, new: Any, is_preset: bool = False) -> Leaves:
-    """What stays of settings that were written for the algorithm `old`."""
+    """The settings in `layer` that still apply when the algorithm changes from `old` to `new`.
+
+    It drops options that only `old` has and, from a preset, what was tuned for `old`. It also drops
+    settings that `new` does not read, with a warning.
+    """
     is_alike = old is not None and (old.defaults, old.unread) == (new.defaults, new.unread)
     foreign = getattr(old, "model_fields", {}).keys() - new.model_fields.keys()
-    has_own_play = new.is_stochastic and not (is_alike and old.is_stochastic)
+    replaces_play = new.is_stochastic and not (is_alike and old.is_stochastic)
     kept, lost = {}, []
     for path, value in layer.items():
         is_foreign = path[0] == "options" and path[1:] and plain_word(path[1]) in foreign
         is_tuning = is_preset and not is_alike and path[0] in _TUNED and path != _KEPT
         is_play = path == ("play", "temperature") or (path[0] == "play" and not is_alike)
-        if is_foreign or is_tuning or (is_preset and has_own_play and is_play):
+        if is_foreign or is_tuning or (is_preset and replaces_play and is_play):
             continue
         if not is_alike and is_under(path, new.unread):
             lost.append(".".join(path))
@@ -220,23 +239,30 @@ def carry_over(layer: Leaves, old: Any, new: Any, is_preset: bool = False) -> Le
 
 
 def settings_for(special: Any, name: Any) -> list[Mapping[str, Any]]:
-    """The entries of a file's `for_algorithm` whose comma-separated keys list that name."""
+    """The groups of settings in `special`, a file's `for_algorithm`, for the algorithm `name`.
+
+    Each key of `special` is a comma-separated list of algorithms.
+    """
     entries = special.items() if isinstance(special, dict) else [("", None)]
     found: list[Mapping[str, Any]] = []
     for key, settings in entries:
         if not isinstance(settings, dict):
             raise MarlError(f"{SPECIAL} must give a group of settings under each algorithm's name")
         names = [word.strip() if ":" in word else plain_word(word) for word in key.split(",")]
-        for unknown in (word for word in names if ":" not in word and word not in ALGORITHMS):
+        if unknown := [word for word in names if ":" not in word and word not in ALGORITHMS]:
             raise MarlError(
-                f"{SPECIAL}: '{unknown}' is no algorithm: {suggest(unknown, ALGORITHMS)}"
+                f"{SPECIAL}: '{unknown[0]}' is no algorithm: {suggest(unknown[0], ALGORITHMS)}"
             )
-        found += [settings] * (name in names or plain_word(str(name)) in names)
+        if name in names or plain_word(str(name)) in names:
+            found.append(settings)
     return found
 
 
 def assignments(value: Any, schema: Any, path: KeyPath) -> Iterator[tuple[KeyPath, Any]]:
-    """Every leaf with its path, dotted keys expanded and spelt as the schema spells them."""
+    """Yield (key path, value) for each leaf of the nested settings `value`, located at `path`.
+
+    Dotted keys are expanded and spelt as in `schema`. With a `schema` of None, keys stay as given.
+    """
     if len(path) > MAX_DEPTH:
         raise MarlError(f"'{'.'.join(path[:3])}...' is nested more than {MAX_DEPTH} deep")
     if isinstance(value, BaseModel):
@@ -268,7 +294,7 @@ def assignments(value: Any, schema: Any, path: KeyPath) -> Iterator[tuple[KeyPat
 
 @cache
 def _fields(section: type[Section]) -> dict[str, Any]:
-    """The type of each key of a section that has keys under it, and None for each other key."""
+    """Map each key of `section` to its type if it has keys under it, and to None otherwise."""
     kinds = {name: field.annotation for name, field in section.model_fields.items()}
     return {name: x if _is_group(x) or x is Schedule else None for name, x in kinds.items()}
 
@@ -292,6 +318,7 @@ def _known_key(name: str, section: type[Section], path: KeyPath) -> str:
 
 
 def all_keys(section: type[Section] = Config, prefix: str = "") -> Iterator[str]:
+    """Yield the dotted key of every setting in `section`, including its nested sections."""
     for name, field in section.model_fields.items():
         inner: Any = field.annotation
         if _is_section(inner) and inner is not Schedule:
@@ -301,6 +328,7 @@ def all_keys(section: type[Section] = Config, prefix: str = "") -> Iterator[str]
 
 
 def assign(data: dict[str, Any], path: KeyPath, value: Any) -> None:
+    """Set the key at `path` in the nested settings `data` to `value`, in place."""
     current: Any = _DEFAULTS
     for name in path[:-1]:
         current = getattr(current, name, None) if isinstance(current, Section) else None

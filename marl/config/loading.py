@@ -1,4 +1,4 @@
-"""From a preset or a file, and overrides, to a checked Config."""
+"""Loads a validated Config from a preset or a YAML file, and overrides."""
 
 import os
 from collections.abc import Mapping
@@ -42,19 +42,19 @@ def load_config(
 
 
 def is_override(word: str) -> bool:
-    """Whether it is key.path=value, and not a path that happens to hold an equals sign."""
+    """Whether `word` is key.path=value, and not a path that happens to hold an equals sign."""
     key, equals, _ = word.partition("=")
     return bool(equals) and "/" not in key and not os.path.exists(word)
 
 
 def without_secrets(config: Config) -> Config:
-    """The config as it may be saved, printed or sent to a tracker."""
+    """`config` with its secrets hidden, so that it can be saved, printed or sent to a tracker."""
     settings = config.model_dump()
     return config if hidden(settings) == settings else Config.model_validate(hidden(settings))
 
 
 def read_source(source: str | os.PathLike[str] | Config | None) -> Config | Origin:
-    """A preset or a file as the first layer of a config. A Config is returned as it is."""
+    """Read a preset or a file as the first layer of a config. A Config is returned as it is."""
     if isinstance(source, Config):
         return source
     if source is None:
@@ -65,13 +65,17 @@ def read_source(source: str | os.PathLike[str] | Config | None) -> Config | Orig
 
 
 def dump_config(config: Config) -> str:
+    """`config` as YAML text, without the keys that its task (game or auction) does not read."""
     sections, learner_keys = config.foreign_keys()
     foreign: Any = dict.fromkeys(sections, True) | {"learner": set(learner_keys)}
     return write_text(config.model_dump(mode="json", exclude=foreign))
 
 
 def read_options(section: type[_Section], options: Mapping[str, Any], key: str) -> _Section:
-    """An algorithm or an estimator, from the settings of its own that stand under `key`."""
+    """Build the algorithm or estimator class `section` from its `options`, and validate them.
+
+    `key` is the config key that holds the options, for error messages.
+    """
     known = {plain_word(name): name for name in section.model_fields}
     for name in options:
         if plain_word(name) not in known:

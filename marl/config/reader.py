@@ -1,4 +1,4 @@
-"""YAML as people save and type it, read as plain data within stated limits."""
+"""Reads and writes YAML as plain data, tolerating editors' quirks and limiting size and depth."""
 
 import json
 import re
@@ -33,7 +33,10 @@ _LOOKALIKES = str.maketrans({"\xa0": " ", "\u2212": "-", "\u200b": None, "\ufeff
 
 
 def read_file(path: Path, is_ours: bool = False) -> Any:
-    """`is_ours` is for a file that marl wrote, which may be of any size."""
+    """Read a YAML file as plain data, detecting its encoding.
+
+    `is_ours` marks a file that marl wrote, which may be of any size.
+    """
     try:
         with path.open("rb") as file:
             data = file.read(-1 if is_ours else MAX_BYTES + 1)
@@ -46,6 +49,10 @@ def read_file(path: Path, is_ours: bool = False) -> Any:
 
 
 def read_text(text: str, source: str, is_ours: bool = False) -> Any:
+    """Parse one YAML document as plain data. `source` names the text in error messages.
+
+    `is_ours` marks text that marl wrote, which may be larger and nested deeper.
+    """
     # Only aliases can make more values than there are characters.
     limits = (MAX_WRITTEN_DEPTH, MAX_VALUES + len(text)) if is_ours else (MAX_DEPTH, MAX_VALUES)
     try:
@@ -65,7 +72,7 @@ def read_text(text: str, source: str, is_ours: bool = False) -> Any:
 
 
 def write_text(data: Any) -> str:
-    """YAML that `read_text` turns back into the same data."""
+    """`data` as YAML text that `read_text` turns back into the same data."""
     text = yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
     is_safe = _tidied(text) == text.removesuffix("\n")
     return text if is_safe else yaml.dump(data, Dumper=_Dumper, sort_keys=False)  # with escapes
@@ -77,7 +84,10 @@ def _tidied(text: str) -> str:
 
 
 def _scalar(text: str) -> Any:
-    """YAML 1.1 would read 1e-3 as text, 010 as eight and 1:30 as ninety."""
+    """Parse an unquoted YAML scalar as None, a boolean, a number or text.
+
+    It replaces YAML 1.1's rules, which read 1e-3 as text, 010 as eight and 1:30 as ninety.
+    """
     word = "null" if text == "None" else text.lower()
     if word in _CONSTANTS:
         return _CONSTANTS[word]
@@ -127,21 +137,21 @@ class _Builder:
         if isinstance(node, yaml.SequenceNode):
             return [self.build(child, depth + 1) for child in node.value]
         merged: dict[str, Any] = {}
-        own: dict[str, Any] = {}
+        explicit: dict[str, Any] = {}
         for key, child in node.value:
             if not isinstance(key, yaml.ScalarNode):
                 raise _problem("a key must be a word", key.start_mark)
-            if key.value in own:
+            if key.value in explicit:
                 raise _problem(f"the key '{key.value}' is given twice", key.start_mark)
             value = self.build(child, depth + 1)
             if key.value != "<<" or key.style:
-                own[key.value] = value
+                explicit[key.value] = value
                 continue
             for base in value if isinstance(value, list) else [value]:
                 if not isinstance(base, dict):
                     raise _problem("'<<' merges mappings only", key.start_mark)
                 merged = base | merged
-        return merged | own
+        return merged | explicit
 
 
 class _Dumper(yaml.SafeDumper):

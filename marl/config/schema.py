@@ -25,13 +25,16 @@ from marl.config.section import (
 )
 from marl.core.backends import canonical_name
 
-# Products in a batch's dense layers. On an H100, `battle` broke even at batches of 8,192.
+# The multiply-adds in a batch's dense layers from which a GPU beats the CPU. On an H100, `battle`
+# broke even at batches of 8,192.
 GPU_WORK = 2e8
 KeyPath = tuple[str, ...]
 Leaves = dict[KeyPath, Any]  # one layer of settings, with a path for each value
 
 
 class EnvConfig(Section):
+    """The `env` section of a config: which environment to make, and how many games to run."""
+
     model_config = ConfigDict(allow_inf_nan=True)
 
     id: str | None = None
@@ -45,7 +48,10 @@ class EnvConfig(Section):
     @field_validator("kwargs", mode="before")
     @classmethod
     def _plain(cls, value: Any) -> Any:
-        """As config.yaml will hold it, so that a resumed run's factory is given the same."""
+        """Turn tuples and numpy values in `kwargs` into lists and Python values.
+
+        config.yaml holds them so, and a resumed run's factory must get the same arguments.
+        """
         if isinstance(value, dict):
             return {key: cls._plain(child) for key, child in value.items()}
         if isinstance(value, list | tuple):
@@ -54,6 +60,8 @@ class EnvConfig(Section):
 
 
 class TeamConfig(Section):
+    """One entry of a config's `teams`: the team's agents, and whether it learns or who plays it."""
+
     agents: tuple[str, ...] | None = None
     play: str = "learn"
 
@@ -68,6 +76,8 @@ class TeamConfig(Section):
 
 
 class SelfPlayConfig(Section):
+    """The `self_play` section of a config, including games against past policies and rivals."""
+
     enabled: bool = True
     pool_size: Annotated[Whole, Field(le=1000)] = 0
     pool_games: Count = 1
@@ -82,6 +92,8 @@ class SelfPlayConfig(Section):
 
 
 class NetworkConfig(Section):
+    """The `network` section of a config: the built-in network's layers, or a custom factory."""
+
     factory: Annotated[str, code_name()] | None = None
     options: Options = Field(default={})
     encoder: Literal["mlp", "conv", "gru"] = "mlp"
@@ -109,6 +121,8 @@ class NetworkConfig(Section):
 
 
 class FramesConfig(Section):
+    """The `frames` section of a config: how many recent observations a policy sees, and how."""
+
     count: Annotated[Count, Field(le=256)] = 1
     view: Literal["stack", "mean", "difference"] = "stack"
 
@@ -119,6 +133,8 @@ class FramesConfig(Section):
 
 
 class MeanActionConfig(Section):
+    """The `mean_action` section of a config: the mean-field estimator and its neighbourhood."""
+
     estimator: Annotated[str, code_name(*ESTIMATORS)] = "mean"
     options: Options = Field(default={})
     neighbourhood: Literal["team", "radius", "graph"] = "team"
@@ -133,6 +149,8 @@ class MeanActionConfig(Section):
 
 
 class ExplorationConfig(Section):
+    """The `exploration` section of a config: how agents choose actions during training."""
+
     strategy: Literal["boltzmann", "epsilon_greedy"] = "boltzmann"
     temperature: Schedule = Schedule.constant(0.02)
     epsilon: Schedule = Schedule(start=1.0, end=0.02, fraction=0.2)
@@ -148,11 +166,15 @@ class ExplorationConfig(Section):
 
 
 class PlayConfig(Section):
+    """The `play` section of a config: how a trained policy chooses actions outside training."""
+
     temperature: Number = 0.0
     epsilon: Share = 0.0
 
 
 class EvaluationConfig(Section):
+    """The `evaluation` section of a config: periodic evaluation during training."""
+
     steps: Count | None = None
     against: str = "random"
     games: Count = 10
@@ -167,6 +189,8 @@ class EvaluationConfig(Section):
 
 
 class ReplayConfig(Section):
+    """The `replay` section of a config: the replay buffer's capacity and prioritisation."""
+
     capacity: Count = 100_000
     prioritized: bool = False
     alpha: Share = 0.6
@@ -219,14 +243,14 @@ class LearnerConfig(Section):
 class Origin:
     """The layers that a config was made from, so that it can be remade for another algorithm.
 
-    All origins compare equal, so that configs with the same settings do.
+    All origins compare equal, so that two configs with the same settings are equal.
     """
 
     file: Leaves = field(default_factory=dict, compare=False)
     is_preset: bool = field(default=False, compare=False)
     special: Any = field(default=None, compare=False)  # the file's `for_algorithm`
     changes: tuple[Leaves, ...] = field(default=(), compare=False)
-    result: Leaves | None = field(default=None, compare=False)  # what all that came to
+    result: Leaves | None = field(default=None, compare=False)  # the resulting settings
     sets_play: bool = field(default=False, compare=False)  # whether `play.temperature` was given
 
 
@@ -272,24 +296,27 @@ class Config(Section):
 
     @property
     def is_auction(self) -> bool:
-        """Whether the algorithm is the one that learns a seller's menus."""
+        """Whether the algorithm is `fpi`, which learns a seller's menus in an auction."""
         return self.algorithm == AUCTION
 
     def team(self, name: str) -> TeamConfig:
-        """The settings of that team. One that `teams` does not list learns."""
+        """The settings of the team called `name`. A team that `teams` does not list learns."""
         return self.teams.get(name, TeamConfig())
 
     def reads(self, key: str) -> bool:
-        """Whether that top-level key or section has a meaning for this config's task."""
+        """Whether the top-level key or section `key` applies to the task, game or auction."""
         return key not in self.foreign_keys()[0]
 
     @property
     def fastest_device(self) -> str:
-        """`device`, with "auto" left only where a GPU has enough work to beat the CPU."""
+        """The `device` setting, with "auto" replaced by "cpu" if a GPU would not be faster."""
         return self.device_for(0)
 
     def device_for(self, inputs: int) -> str:
-        """`fastest_device`, counting too a first layer that multiplies that many numbers."""
+        """The `device` setting, with "auto" replaced by "cpu" if a GPU would not be faster.
+
+        Unlike `fastest_device`, it counts the work of a first dense layer with `inputs` inputs.
+        """
         network = self.network
         widths = (inputs, *network.view_layers, *network.head_layers)
         work = self.learner.batch_size * sum(a * b for a, b in pairwise(widths))
@@ -299,13 +326,13 @@ class Config(Section):
         )
 
     def foreign_keys(self) -> tuple[list[str], list[str]]:
-        """The keys, at the top and in `learner`, that only the other kind of algorithm reads."""
+        """The keys that this run's task, game or auction, does not read: (top-level, `learner`)."""
         if not self.is_auction:
             return ["auction"], []
         keys = list(Config.model_fields)
         shared = ("learning_rate", "batch_size", "max_grad_norm", "adam_epsilon", "weight_decay")
-        own = [key for key in LearnerConfig.model_fields if key not in shared]
-        return keys[keys.index("overlap") : keys.index("learner")], own
+        game_only = [key for key in LearnerConfig.model_fields if key not in shared]
+        return keys[keys.index("overlap") : keys.index("learner")], game_only
 
     @field_validator("init", mode="before")
     @classmethod

@@ -31,7 +31,10 @@ class Ambiguous(float):
 
     @classmethod
     def refuse(cls, value: Any) -> Any:
-        """For a whole number, which nobody would write with three decimals."""
+        """Raise if `value` was written like 200.000, and otherwise return it.
+
+        It validates whole-number settings, which nobody would write with three decimals.
+        """
         if isinstance(value, cls) or (isinstance(value, str) and cls.FORM.fullmatch(value.strip())):
             text = f"{float(value):.3f}"
             raise ValueError(
@@ -47,7 +50,7 @@ def _refuse_boolean(value: Any) -> Any:
 
 
 def _as_list(value: Any) -> Any:
-    """Names with commas between them stand for a list, and a path for its text."""
+    """Read a setting as a list of names: split text at commas, and turn paths into strings."""
     if isinstance(value, str) and not os.path.exists(value):
         return [name.strip() for name in value.split(",") if name.strip()]
     names = value if isinstance(value, list | tuple) else [] if value is None else [value]
@@ -55,7 +58,10 @@ def _as_list(value: Any) -> Any:
 
 
 def _keep_ambiguity(given: Any, validate: Callable[[Any], Any]) -> Any:
-    """Only their own section knows which options are whole numbers."""
+    """Validate a dict of options, but keep its `Ambiguous` numbers marked as such.
+
+    Only the algorithm or estimator that takes the options knows which must be whole numbers.
+    """
     return validate(given) | {key: x for key, x in given.items() if isinstance(x, Ambiguous)}
 
 
@@ -76,7 +82,7 @@ def plain_word(text: str) -> str:
 
 
 def code_name(*built_ins: str) -> AfterValidator:
-    """Accepts those words, and module:name, which is not imported here."""
+    """A validator that accepts a name in `built_ins`, or module:name, which it does not import."""
 
     def check(value: str) -> str:
         if ":" in value or plain_word(value) in built_ins:
@@ -95,6 +101,8 @@ def alternatives(annotation: Any) -> tuple[Any, ...]:
 
 
 class Section(BaseModel):
+    """The base of every group of settings: immutable, strict about keys, lenient about spelling."""
+
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, ser_json_inf_nan="constants"
     )
@@ -122,14 +130,19 @@ class Section(BaseModel):
         return value
 
     def refuse_unread(self, is_read: bool, condition: str, *keys: str) -> None:
-        """A changed setting that nothing would read is a mistake."""
-        for key in () if is_read else keys:
+        """Unless `is_read`, raise if any of `keys` differs from its default, as it has no effect.
+
+        `condition` says in the error message when the keys would have an effect.
+        """
+        if is_read:
+            return
+        for key in keys:
             if getattr(self, key) != type(self).model_fields[key].get_default():
                 raise ValueError(f"'{key}' has no effect unless {condition}; leave it out")
 
 
 class Schedule(Section):
-    """A straight line from `start` to `end`. A bare number is a constant."""
+    """A value that moves linearly from `start` to `end` in training. A bare number is constant."""
 
     start: Number
     end: Number
@@ -151,12 +164,13 @@ class Schedule(Section):
         return cls(start=value, end=value)
 
     def at(self, steps: int, total: int) -> float:
+        """The schedule's value after `steps` steps of a run of `total` steps."""
         done = min(1.0, steps / (self.steps or self.fraction * total))
         return self.start + (self.end - self.start) * done
 
 
 def explain(error: ValidationError, data: Any) -> str:
-    """pydantic's first complaint about those settings, as "key.path: what is wrong"."""
+    """pydantic's first complaint about the settings `data`, as "key.path: what is wrong"."""
     first = error.errors()[0]
     message = first["msg"].removeprefix("Value error, ")
     if first["type"] == "model_type":
@@ -168,5 +182,6 @@ def explain(error: ValidationError, data: Any) -> str:
         with suppress(LookupError, TypeError):
             data = data[key]
             keys.append(key)
-    keys += first["loc"][-1:] * (first["type"] == "missing")
+    if first["type"] == "missing":
+        keys += first["loc"][-1:]
     return ": ".join(filter(None, [".".join(map(str, keys)), message]))

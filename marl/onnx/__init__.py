@@ -1,4 +1,4 @@
-"""Policies as ONNX graphs, built from their weights with neither framework."""
+"""Exports policies as ONNX graphs, built from their weights without torch or TensorFlow."""
 
 from marl.onnx.graph import Graph
 

@@ -1,4 +1,4 @@
-"""`marl.export`."""
+"""`marl.export`, which writes a trained policy as an ONNX file."""
 
 import json
 from collections.abc import Sequence
@@ -29,8 +29,8 @@ def export(
     """Write a team's policy as the ONNX file `out`, and return its path.
 
     `team` is needed only if the run learned several policies. `overrides` may change the `play`
-    settings that the file's metadata records. `network` and `mean_field` are the run's own parts,
-    if they cannot be imported by name. `trust` is as for `evaluate`.
+    settings that the file's metadata records. `network` and `mean_field` are the custom parts that
+    the run was trained with, if they cannot be imported by name. `trust` is as for `evaluate`.
     """
     out = Path(out).expanduser()
     if out.suffix.lower() != ".onnx":
@@ -42,8 +42,8 @@ def export(
     saved = opened.saved(opened.folder, overridden=True)
     chosen = _choose_team(saved, team)
     policy = saved.policies[saved.owner(chosen).name]
-    spaces, own = [team.action_space for team in saved.teams], saved.teams.index(chosen)
-    graph = Graph(() if "raw_actions" in saved.quirks else spaces[own:] + spaces[:own])
+    spaces, index = [team.action_space for team in saved.teams], saved.teams.index(chosen)
+    graph = Graph(() if "raw_actions" in saved.quirks else spaces[index:] + spaces[:index])
     with opened.importing():
         outputs = build(graph, chosen, policy, opened.parts)
     facts = describe(saved.teams, chosen, policy.spec) | {"steps": opened.folder.result_steps}

@@ -1,4 +1,4 @@
-"""Writing an ONNX graph as ordinary calls."""
+"""`Graph`, which builds an ONNX graph through ordinary method calls."""
 
 from collections.abc import Mapping, Sequence
 from itertools import count
@@ -17,7 +17,7 @@ ROWS = "rows"
 class Graph:
     """An ONNX graph under construction. Its methods take and return values by name, as strings.
 
-    `spaces` are the teams' action spaces, which `scale` needs, with the policy's own team first.
+    `spaces` are the teams' action spaces, which `scale` needs, with the exported team's first.
     """
 
     def __init__(self, spaces: Sequence[ActionSpace] = ()) -> None:
@@ -28,7 +28,7 @@ class Graph:
 
     def input(self, name: str, shape: Shape, dtype: type = np.float32) -> str:
         """Declare an input of [rows, *shape]. Asking for a name again gives the same input."""
-        if all(own.name != name for own in self._graph.input):
+        if all(declared.name != name for declared in self._graph.input):
             self._graph.input.append(self._describe(name, shape, dtype))
         return name
 
@@ -41,8 +41,8 @@ class Graph:
 
     def dense(self, weights: Weights, name: str, x: str) -> str:
         """Apply the dense layer whose weights are `name`/kernel and `name`/bias."""
-        product = self.op("MatMul", x, weights[f"{name}/kernel"])
-        return self.op("Add", product, weights[f"{name}/bias"])
+        matmul = self.op("MatMul", x, weights[f"{name}/kernel"])
+        return self.op("Add", matmul, weights[f"{name}/bias"])
 
     def reshape(self, x: str, *shape: int) -> str:
         """Reshape a value to [rows, *shape]."""
@@ -57,7 +57,11 @@ class Graph:
         return values[0] if len(values) == 1 else self.op("Concat", *values, axis=axis)
 
     def scale(self, x: str, width: int, team: int = 0) -> str:
-        """Rescale action vectors or their means, as `Crowd.scale` does. [rows, width]."""
+        """Rescale action vectors or their means so that a Box's bounds are -1 and 1. [rows, width].
+
+        As in `Crowd.scale`, columns go team after team, starting `team` places after the exported
+        team. One-hot actions are unchanged.
+        """
         if all(space.kind != "Box" for space in self._spaces):
             return x
         low, high, centre, reach = units_of(self._spaces[team:] + self._spaces[:team], width)
@@ -65,15 +69,18 @@ class Graph:
         return self.op("Div", self.op("Sub", within, centre), reach)
 
     def include(self, model: Any, inputs: Mapping[str, str]) -> dict[str, str]:
-        """Add a whole model's nodes, with these values as its inputs. Returns its outputs."""
+        """Add the nodes of another ONNX `model`, and return its output values by output name.
+
+        `inputs` maps each of the model's input names to a value of this graph.
+        """
         prefix = f"module_{next(self._numbers)}/"
         inner = self._onnx.compose.add_prefix(model, prefix).graph
-        for own in inner.input:
-            given = inputs[own.name.removeprefix(prefix)]
-            self._graph.node.append(self._onnx.helper.make_node("Identity", [given], [own.name]))
+        for port in inner.input:
+            given = inputs[port.name.removeprefix(prefix)]
+            self._graph.node.append(self._onnx.helper.make_node("Identity", [given], [port.name]))
         self._graph.node.extend(inner.node)
         self._graph.initializer.extend(inner.initializer)
-        return {own.name.removeprefix(prefix): own.name for own in inner.output}
+        return {port.name.removeprefix(prefix): port.name for port in inner.output}
 
     def finish(self, outputs: Mapping[str, tuple[str, int]], metadata: Mapping[str, str]) -> bytes:
         """The bytes of the ONNX file. `outputs` gives each output's value and width, by name."""

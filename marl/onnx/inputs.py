@@ -1,4 +1,4 @@
-"""From observations as an environment gives them to a network's inputs."""
+"""ONNX nodes that turn an environment's raw observations into a network's inputs."""
 
 import math
 
@@ -12,7 +12,10 @@ FLOAT = 1  # ONNX's number for float32
 
 
 def observed_rows(graph: Graph, spec: ObservationSpec, frames: int) -> str:
-    """Declares the inputs, and does what `read` and `decode` do. [rows, frames, width]."""
+    """Declare the graph's observation inputs, and flatten them to [rows, frames, width].
+
+    The nodes encode and decode observations as `spec` does in training.
+    """
     history = (frames,) if frames > 1 else ()
     if not spec.parts:  # MAgent, which repeats its features in every cell
         *area, channels = spec.view_shape
@@ -20,7 +23,9 @@ def observed_rows(graph: Graph, spec: ObservationSpec, frames: int) -> str:
         cells = graph.reshape(given, math.prod(area), channels + spec.features)
         view = graph.reshape(graph.columns(cells, 0, channels), spec.view_size)
         first = graph.op("Gather", cells, 0, axis=1)
-        features = [graph.columns(first, channels, channels + spec.features)] * bool(spec.features)
+        features = []
+        if spec.features:
+            features.append(graph.columns(first, channels, channels + spec.features))
         return graph.reshape(graph.join([view, *features]), frames, spec.width)
 
     columns = [_read_part(graph, part, _name(spec, part), history) for part in spec.parts]
@@ -39,6 +44,7 @@ def _name(spec: ObservationSpec, part: Part) -> str:
 
 
 def _read_part(graph: Graph, part: Part, name: str, history: tuple[int, ...]) -> str:
+    """Declare one part of the observation as an input, flattened and with categories one-hot."""
     shape = () if len(part.categories) == 1 else part.shape
     values = graph.input(name, (*history, *shape))
     if part.channels_first:
@@ -56,7 +62,10 @@ def _read_part(graph: Graph, part: Part, name: str, history: tuple[int, ...]) ->
 def network_inputs(
     graph: Graph, policy: PolicySpec, spec: ObservationSpec, rows: str
 ) -> dict[str, str]:
-    """What `dense_inputs` makes of those rows, each in the shape that the network declares."""
+    """Turn flat observations, [rows, frames, width], into the network's inputs, by name.
+
+    This is the ONNX version of `dense_inputs`. Each input has the shape that the network declares.
+    """
     frames, shapes = policy.frames, policy.network.inputs
     if frames.view == "mean":
         rows = graph.op("ReduceMean", rows, [1])
@@ -67,7 +76,7 @@ def network_inputs(
 
     view, channels = graph.columns(rows, 0, spec.view_size), spec.view_shape[-1]
     features = graph.columns(rows, spec.view_size, spec.width) if spec.features else ""
-    if policy.network.factory:  # which gets the space's own layout
+    if policy.network.factory:  # a custom network gets the observation space's layout
         order = spec.unflatten(np.arange(spec.width))["observation"]
         view = graph.op("Gather", rows, order.ravel(), axis=2)
     if depth > 1 and not policy.network.factory:  # the frames side by side, as channels

@@ -1,4 +1,4 @@
-"""The built-in network for one step, in the order of the backends' `layers`."""
+"""One step of the built-in network as ONNX nodes, in the same order as the backends' `layers`."""
 
 import math
 from collections.abc import Mapping
@@ -12,6 +12,8 @@ Values = dict[str, str]
 
 
 def forward(graph: Graph, spec: NetworkSpec, weights: Weights, inputs: Values) -> Values:
+    """Add the built-in network's forward pass to `graph`, and return its outputs by name."""
+
     def flat(name: str) -> str:
         return graph.reshape(inputs[name], spec.widths[name])
 
@@ -41,6 +43,7 @@ def forward(graph: Graph, spec: NetworkSpec, weights: Weights, inputs: Values) -
 
 
 def convolve(graph: Graph, spec: NetworkSpec, weights: Weights, view: str) -> str:
+    """Apply the convolutional layers, and flatten. [rows, height, width, channels] -> [rows, n]."""
     x = graph.op("Transpose", view, perm=[0, 3, 1, 2])
     for index in range(len(spec.conv_channels)):
         kernel = weights[f"conv{index}/kernel"].transpose(3, 2, 0, 1)
@@ -53,6 +56,8 @@ def convolve(graph: Graph, spec: NetworkSpec, weights: Weights, view: str) -> st
 
 
 def gru(graph: Graph, weights: Weights, code: str, state: str, units: int) -> str:
+    """Apply one GRU step to the input `code`, from `state`. Returns the new state."""
+
     def gates(name: str, x: str) -> list[str]:
         x = graph.dense(weights, name, x)
         return [graph.columns(x, start, start + units) for start in (0, units, 2 * units)]
@@ -67,17 +72,19 @@ def gru(graph: Graph, weights: Weights, code: str, state: str, units: int) -> st
 
 
 def standardise(graph: Graph, spec: NetworkSpec, weights: Weights, inputs: Values) -> Values:
+    """Standardise and clip the inputs that the network normalises, using its saved statistics."""
     for name in (name for name in spec.normalised if name in spec.inputs):
-        mean, deviation = (x.reshape(spec.inputs[name]) for x in _statistics(weights, name))
-        scaled = graph.op("Div", graph.op("Sub", inputs[name], mean), deviation)
+        mean, std = (x.reshape(spec.inputs[name]) for x in _statistics(weights, name))
+        scaled = graph.op("Div", graph.op("Sub", inputs[name], mean), std)
         inputs = inputs | {name: graph.op("Clip", scaled, -MAX_STANDARDISED, MAX_STANDARDISED)}
     return inputs
 
 
 def complete(graph: Graph, spec: NetworkSpec, weights: Weights, outputs: Values) -> Values:
+    """Denormalise the network's outputs, and add the state-independent ones."""
     for name in (name for name in spec.normalised if name in spec.outputs):
-        mean, deviation = _statistics(weights, name)
-        outputs[name] = graph.op("Add", mean, graph.op("Mul", deviation, outputs[name]))
+        mean, std = _statistics(weights, name)
+        outputs[name] = graph.op("Add", mean, graph.op("Mul", std, outputs[name]))
     for name in spec.shared_outputs:
         column = graph.op("Shape", graph.columns(next(iter(outputs.values())), 0, 1))
         outputs[name] = graph.op(
@@ -87,5 +94,5 @@ def complete(graph: Graph, spec: NetworkSpec, weights: Weights, outputs: Values)
 
 
 def _statistics(weights: Weights, name: str) -> tuple[np.ndarray, np.ndarray]:
-    mean, log_deviation = (weights[f"{STATISTICS}/{name}/{n}"] for n in ("mean", "log_deviation"))
-    return mean, np.exp(log_deviation)
+    mean, log_std = (weights[f"{STATISTICS}/{name}/{n}"] for n in ("mean", "log_deviation"))
+    return mean, np.exp(log_std)

@@ -1,4 +1,4 @@
-"""What a program must do around an exported graph, as plain data."""
+"""The metadata of an exported ONNX file, which tells a program how to act with the graph."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,17 +12,18 @@ from marl.envs.spec.teams import TeamSpec
 
 
 def describe(teams: Sequence[TeamSpec], team: TeamSpec, spec: PolicySpec) -> dict[str, Any]:
+    """The metadata of `team`'s exported policy: how to prepare inputs and choose actions."""
     network, space, frames = spec.network, team.action_space, spec.frames.count
-    mirrored = next((own for own in teams if own.twin == team.role), None)
+    # In a battle, the opposing team has this one as its `twin`, and sees the game mirrored.
+    mirrored = next((other for other in teams if other.twin == team.role), None)
     # An actor-critic's logits are on the scale of training's temperature, and PPO's is 1.
     kinds = ("logits", "means", "locations")
     scores = next((name for name in kinds if name in network.actor_outputs), "values")
     temperature = spec.play.temperature / (1 if scores == "values" else spec.temperature)
     scores = "means" if scores == "locations" and not temperature else scores
     scores = "action" if scores == "means" and space.is_whole and not temperature else scores
-    output = (
-        None if is_user_code(spec.algorithm) else scores
-    )  # how that one acts is in its own code
+    # Only a custom algorithm's code knows which output it acts on.
+    output = None if is_user_code(spec.algorithm) else scores
     return {
         "team": team.name,
         "algorithm": spec.algorithm,
@@ -46,13 +47,17 @@ def describe(teams: Sequence[TeamSpec], team: TeamSpec, spec: PolicySpec) -> dic
         "mean_action": spec.mean_action.model_dump(mode="json") if spec.mean_action else None,
         "frames": {"count": frames, "order": "oldest first", "padding": "the agent's first frame"},
         "state": {"units": network.gru_units, "first": 0.0} if network.gru_units else None,
-        "unpadded": {name: own._asdict() for name, own in team.unpadded.items()} or None,
+        "unpadded": {name: size._asdict() for name, size in team.unpadded.items()} or None,
         "mirror": _mirror(mirrored) if mirrored else None,
     }
 
 
 def _mirror(team: TeamSpec) -> dict[str, Any]:
-    """mirrored = offset + sign × flat[source], found by showing the team numbered cells."""
+    """How a battle's mirrored `team` must flip its observations and actions to use the policy.
+
+    For a flattened observation, mirrored = offset + sign × flat[source]. The three arrays are found
+    by encoding an observation whose cells are numbered.
+    """
     team = team.live(None)
     numbers = np.arange(1.0, 1 + np.prod(team.observation.leaves[0].shape))
     rows = team.encode(["blank", "numbered"], [np.stack([0 * numbers, numbers])])

@@ -1,4 +1,4 @@
-"""One team's policy as a graph: its inputs, a network or one for each agent, and its outputs."""
+"""One team's policy as an ONNX graph: inputs, a shared network or one per agent, and outputs."""
 
 from collections.abc import Callable
 from functools import partial
@@ -24,7 +24,7 @@ from marl.runs.policies import SavedPolicy
 def build(
     graph: Graph, team: TeamSpec, policy: SavedPolicy, parts: Parts
 ) -> dict[str, tuple[str, int]]:
-    """Returns each output's value and width."""
+    """Add `team`'s policy to `graph`. Returns each output's value and width, by output name."""
     spec, network = policy.spec, policy.spec.network
     if network.backend == "tensorflow":
         raise MarlError(
@@ -35,7 +35,7 @@ def build(
     if spec.networks == 1:
         outputs = run(policy.weights[0], inputs)
     else:
-        outputs = _each_its_own(graph, policy, inputs, run)
+        outputs = _per_agent_networks(graph, policy, inputs, run)
     widths, space = network.all_outputs | network.shared_outputs, network.action_space
     if space.kind == "Box" and {"locations", "log_scales"} <= outputs.keys():  # a squashed Gaussian
         outputs["log_scales"] = graph.op("Clip", outputs["log_scales"], *LOG_SCALES)
@@ -44,7 +44,7 @@ def build(
     if space.kind == "Box" and is_gaussian:
         centre, reach = space.scaling
         if "log_deviation" in outputs:
-            with np.errstate(divide="ignore"):  # a bound may equal the other
+            with np.errstate(divide="ignore"):  # a Box's low may equal its high
                 outputs["log_deviation"] = graph.op("Add", outputs["log_deviation"], np.log(reach))
         outputs["means"] = graph.op("Add", centre, graph.op("Mul", reach, outputs["means"]))
         if space.is_whole:
@@ -83,11 +83,12 @@ def _declare_inputs(graph: Graph, team: TeamSpec, spec: PolicySpec, parts: Parts
 def _network(
     graph: Graph, spec: PolicySpec, parts: Parts, weights: Weights, inputs: Values
 ) -> Values:
+    """Add one network to `graph`, with its normalisation and any learned mean-field layer."""
     network = spec.network
     if network.estimator_weights and spec.mean_action:
-        own = {name: weights[ESTIMATOR + name] for name in network.estimator_weights}
+        estimator_weights = {name: weights[ESTIMATOR + name] for name in network.estimator_weights}
         with blaming(f"the estimator {spec.mean_action.estimator}"):
-            mean = parts.mean_field(spec.mean_action).onnx_layer(graph, own, inputs)
+            mean = parts.mean_field(spec.mean_action).onnx_layer(graph, estimator_weights, inputs)
         inputs = inputs | {"mean_action": mean}
     inputs = standardise(graph, network, weights, inputs)
     if network.factory:
@@ -100,8 +101,9 @@ def _network(
 def _module(
     graph: Graph, spec: PolicySpec, parts: Parts, weights: Weights, inputs: Values
 ) -> Values:
+    """Trace the user's torch module into `graph`, and return its outputs by name."""
     network, backend = spec.network, load_backend("torch", Placement(device="cpu"))
-    if network.gru_units:  # it reads sequences, here of one step
+    if network.gru_units:  # a recurrent module reads sequences, here of one step
         ones = graph.op("Shape", graph.columns(inputs["state"], 0, 1))
         inputs = inputs | {"present": graph.op("Expand", 1.0, ones)}
         for name in (name for name in network.inputs if name != "mean_action"):
@@ -115,15 +117,15 @@ def _module(
     return dict(zip(network.all_outputs, traced.values(), strict=True))
 
 
-def _each_its_own(
+def _per_agent_networks(
     graph: Graph, policy: SavedPolicy, inputs: Values, run: Callable[[Weights, Values], Values]
 ) -> Values:
-    """Each network takes its own agent's rows, which are then put back in order."""
+    """Run each agent's network on that agent's rows, and put the outputs back in row order."""
     numbers, places, results = graph.input("agent_id", (), np.int64), [], []
     for number, weights in enumerate(policy.weights):
-        own = graph.op("Reshape", graph.op("NonZero", graph.op("Equal", numbers, number)), [-1])
-        places.append(own)
-        results.append(run(weights, {n: graph.op("Gather", x, own) for n, x in inputs.items()}))
+        rows = graph.op("Reshape", graph.op("NonZero", graph.op("Equal", numbers, number)), [-1])
+        places.append(rows)
+        results.append(run(weights, {n: graph.op("Gather", x, rows) for n, x in inputs.items()}))
     order = graph.reshape(graph.join(places), 1)
-    joined = {name: graph.join([own[name] for own in results], axis=0) for name in results[0]}
+    joined = {name: graph.join([result[name] for result in results], axis=0) for name in results[0]}
     return {name: graph.op("ScatterND", x, order, x) for name, x in joined.items()}

@@ -24,20 +24,25 @@ class _DamagedError(Exception):
 
 
 class Checkpoints:
-    """With a `chosen` one, that is what is loaded, and no other stands in for it."""
+    """Saves, lists and loads the checkpoints in `folder`.
+
+    Loading falls back from a damaged checkpoint to an older one. If `chosen` names a checkpoint,
+    only that one is loaded.
+    """
 
     def __init__(self, folder: Path, chosen: str | None = None) -> None:
         self._folder = folder
         self._chosen = folder / chosen if chosen else None
 
     def paths(self) -> list[Path]:
-        """Newest first."""
+        """The folders of the run's checkpoints, newest first."""
         return sorted(filter(is_checkpoint, self._folder.glob("step-*")), key=_steps, reverse=True)
 
     def newest_steps(self) -> int:
         return max(map(_steps, self.paths()), default=0)
 
     def save(self, steps: int, parts: Mapping[str, State], keep: int) -> None:
+        """Write `parts` atomically as the checkpoint at `steps`, and keep the newest `keep`."""
         final = self._folder / f"step-{steps:012d}"
         partial = final.with_name(final.name + PARTIAL)
         with writing(final):
@@ -58,12 +63,12 @@ class Checkpoints:
                 _discard(path)
 
     def load(self, *parts: str) -> dict[str, State] | None:
-        """Those parts of the newest checkpoint in which they are sound. None if none was made."""
+        """Load `parts` from the newest checkpoint that has them intact. None if none was made."""
         found = self.load_with_steps(*parts)
         return found[1] if found else None
 
     def load_with_steps(self, *parts: str) -> tuple[int, dict[str, State]] | None:
-        """As `load`, after the step at which that checkpoint was made."""
+        """Load `parts` as `load` does, and return (the checkpoint's step, the parts), or None."""
         paths, faults = self.paths(), list[str]()
         if "state" in parts and paths and not any(map(_has_state, paths)):
             raise MarlError(
@@ -100,7 +105,7 @@ class Checkpoints:
 
 
 def is_checkpoint(path: Path) -> bool:
-    """By its name alone."""
+    """Whether `path` is named like a checkpoint folder, "step-N". Its contents are not checked."""
     return path.name.startswith("step-") and path.name.removeprefix("step-").isdecimal()
 
 
@@ -113,7 +118,7 @@ def _steps(path: Path) -> int:
 
 
 def _discard(path: Path) -> None:
-    """Renamed first, so that a crash leaves no half of a checkpoint under a real name."""
+    """Delete a checkpoint. It is renamed first, so that a crash leaves no half-deleted one."""
     old = path.rename(path.with_name(f"old-{path.name}{PARTIAL}"))
     shutil.rmtree(old, ignore_errors=True)  # NFS keeps what is being read, until a later save
 

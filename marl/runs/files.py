@@ -1,4 +1,4 @@
-"""Writes that survive a crash, and the format version."""
+"""File writes that survive a crash, and the version of the run folder's format."""
 
 import errno
 import os
@@ -25,6 +25,7 @@ def check_format(version: Any, path: Path) -> None:
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
+    """A context that turns a failure to write `path` into a MarlError that names it."""
     try:
         yield
     except (OSError, SafetensorError) as error:
@@ -35,7 +36,10 @@ def writing(path: Path) -> Iterator[None]:
 
 @contextmanager
 def where_supported() -> Iterator[None]:
-    """For a step that files are whole without, and that network file systems may refuse."""
+    """A context that ignores "not supported" and permission errors from the file system.
+
+    Use it for optional steps, such as fsync, that network file systems may refuse.
+    """
     try:
         yield
     except OSError as error:

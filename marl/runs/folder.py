@@ -29,6 +29,11 @@ CHAMPION = Path(__file__).parents[1] / built_ins.CHAMPION
 
 
 class RunFolder:
+    """The folder of one run, which holds its config, checkpoints and checksums of the user's code.
+
+    If `checkpoint` names one of the run's checkpoints, that one is read in place of the newest.
+    """
+
     def __init__(self, path: PathLike, checkpoint: str | None = None) -> None:
         self.path = Path(path).expanduser()
         self.checkpoints = Checkpoints(self.path / "checkpoints", checkpoint)
@@ -42,14 +47,15 @@ class RunFolder:
 
     @classmethod
     def unused(cls, name: str) -> Self:
-        """runs/NAME-1, or the first later number that is free."""
+        """A folder for a new run: runs/NAME-1, or the first later number that is free."""
         return cls(next(p for n in count(1) if not (p := Path("runs", f"{name}-{n}")).exists()))
 
     @classmethod
     def open(cls, path: PathLike) -> Self:
-        """A run, by its folder or by that of one of its checkpoints, which is then the one read.
+        """Open an existing run. `path` is its folder, or the folder of the checkpoint to read.
 
-        "champion" is the army that ships, unless the working directory has a run of that name.
+        "champion" is the pretrained battle policy that ships with the package, unless the working
+        directory has a run of that name.
         """
         if isinstance(path, cls):
             return path
@@ -63,16 +69,17 @@ class RunFolder:
                 break
         if not (folder.path / CONFIG).is_file():
             is_near = get_close_matches(str(path).lower(), [CHAMPION.name], cutoff=0.8)
-            hint = f"; did you mean '{CHAMPION.name}'?" * len(is_near)
+            hint = f"; did you mean '{CHAMPION.name}'?" if is_near else ""
             raise MarlError(f"{folder.path} is not a run folder: it has no {CONFIG}{hint}")
         check_format(folder.read_format(), folder.path)
         return folder
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """The system releases the lock when its process dies.
+        """A context that holds the run's lock, and raises if another process is writing to the run.
 
-        On a file system without locks the file itself is the lock, and a kill leaves it behind.
+        The system releases the lock when its process dies. On a file system without locks the file
+        itself is the lock, and a kill leaves it behind.
         """
         lock = FileLock(self.path / LOCK)
         with writing(self.path):
@@ -95,7 +102,10 @@ class RunFolder:
 
     @contextmanager
     def created(self, config: Config) -> Iterator[None]:
-        """A new, locked run. If it is refused before it holds anything, it is removed."""
+        """A context that creates and locks a new run with `config`.
+
+        If a MarlError is raised before the run has any results, the run is removed again.
+        """
         existed = self.path.exists()
         self._require_empty()
         with writing(self.path):
@@ -122,7 +132,10 @@ class RunFolder:
 
     @contextmanager
     def changed(self, config: Config) -> Iterator[None]:
-        """A new config, which is taken back if it is refused before it leads to a checkpoint."""
+        """A context that saves `config` as the run's config.
+
+        If a MarlError is raised before the next checkpoint, the earlier config is restored.
+        """
         before, checkpoints = self.read_config(), self.checkpoints.paths()
         self.write_config(config)
         try:
@@ -133,7 +146,10 @@ class RunFolder:
             raise
 
     def contents(self) -> set[str]:
-        """Its files, but for those that a start killed before it wrote its config can leave."""
+        """The names of the run folder's entries, ignoring the leftovers of an aborted start.
+
+        These are the files that a process killed before it wrote its config can leave.
+        """
         return set(os.listdir(self.path)) - {LOCK, MARKER, MARKER + PARTIAL, CONFIG + PARTIAL}
 
     def _require_empty(self) -> None:
@@ -171,20 +187,24 @@ class RunFolder:
             self.write_format()
 
     def read_code(self) -> dict[str, str]:
-        """By config key, a description of each factory, partial or closure that it was given."""
+        """A description of each factory, partial or closure given to the run, by config key."""
         with suppress(OSError, ValueError, AttributeError):
             return {k: str(x) for k, x in json.loads((self.path / CODE).read_bytes()).items()}
         return {}
 
     def read_checksums(self) -> dict[str, dict[str, str]]:
-        """By config key, checksums of the user's code, among them that of its `source`."""
+        """The saved checksums of the user's code, by config key and then by kind ("source")."""
         with suppress(OSError, ValueError, AttributeError, TypeError):
             return {k: dict(x) for k, x in json.loads((self.path / SOURCE).read_bytes()).items()}
         return {}
 
     def read_sources(self) -> dict[str, str]:
-        """By config key, the checksum of the source of each part and game that is the user's."""
-        return {key: own["source"] for key, own in self.read_checksums().items() if "source" in own}
+        """The saved checksum of the source code of each custom part and game, by config key."""
+        return {
+            key: checksums["source"]
+            for key, checksums in self.read_checksums().items()
+            if "source" in checksums
+        }
 
     def write_code(self, code: Mapping[str, str], source: Mapping[str, Mapping[str, str]]) -> None:
         """Save what `read_code` and `read_checksums` return."""
@@ -193,7 +213,7 @@ class RunFolder:
                 replace_text(self.path / name, json.dumps(contents))
 
     def read_result(self) -> State:
-        """What its trainer exported at the chosen checkpoint, or else at the last."""
+        """The trained policies or auction menus, from the chosen checkpoint or else the newest."""
         if (found := self.checkpoints.load_with_steps("result")) is None:
             raise MarlError(f"{self.path} has no checkpoint yet; try `marl resume {self.path}`")
         self.result_steps, parts = found

@@ -1,4 +1,4 @@
-"""The memory that a run will take, by the setting behind each part of it."""
+"""Estimates the memory that a run will take, broken down by the setting responsible."""
 
 import math
 from collections import Counter
@@ -11,13 +11,16 @@ from marl.envs.spec.teams import TeamSpec
 PROCESS_BYTES = 500_000_000  # Python and a framework
 WORKER_BYTES = 150_000_000  # Python and an environment's libraries
 WEIGHT_COPIES = 10  # acting, online, target, Adam's two, the gradient, and a checkpoint's
-AGENT_BYTES = 250  # its keys, flags and returns, in the tables and in a round's views
-ACTING_COPIES = 4  # of a row, as the mean is made and an action is drawn
+AGENT_BYTES = 250  # an agent's keys, flags and returns, in the tables and in a round's views
+ACTING_COPIES = 4  # of a row, while the mean action is computed and an action is sampled
 BATCH_COPIES = 4  # now and next, before and after they are packed
 
 
 def of_network(spec: NetworkSpec, copies: int, batch_size: int, length: int = 1) -> Counter[str]:
-    """Copies of the network, and one batch of sequences of that length passing through it."""
+    """Bytes needed for `copies` copies of a network's weights and for one batch, by setting.
+
+    The batch has `batch_size` sequences of `length` steps.
+    """
     weights = sum(map(math.prod, spec.shapes.values()))
     row = BATCH_COPIES * sum(spec.widths.values()) + 2 * activations(spec)
     return Counter(
@@ -29,20 +32,23 @@ def of_network(spec: NetworkSpec, copies: int, batch_size: int, length: int = 1)
 
 
 def activations(spec: NetworkSpec) -> int:
-    """About how many numbers one row makes on its way through."""
+    """Roughly how many activations the network computes for one input row."""
     widths = {name: shape[0] for name, shape in spec.shapes.items() if name.endswith("bias")}
     pixels = math.prod(spec.inputs.get("observation", ())[:2])
     return sum(width * (pixels if "conv" in name else 1) for name, width in widths.items())
 
 
 def of_acting(spec: NetworkSpec, agents: int) -> int:
-    """The inputs and outputs of that many agents, and those that pass the layers at once."""
+    """Bytes needed for inference on `agents` agents: inputs, outputs and activations."""
     row = sum(spec.widths.values()) + sum(spec.all_outputs.values())
     return 4 * (ACTING_COPIES * agents * row + min(agents, ROWS_AT_ONCE) * activations(spec))
 
 
 def of_games(teams: Sequence[TeamSpec], games: int) -> Counter[str]:
-    """Each agent's tables, and its observation as the environment makes it and as it is kept."""
+    """Bytes needed for the agents of `games` games, keyed by a description of that setting.
+
+    It counts each agent's bookkeeping, and its observation both raw and as stored.
+    """
     size = 0
     for team in teams:
         row = team.observation.blank(1)

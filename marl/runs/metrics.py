@@ -1,4 +1,4 @@
-"""metrics.jsonl and its TensorBoard copy."""
+"""Reads and writes a run's metrics.jsonl, and keeps a TensorBoard copy of it."""
 
 import json
 import time
@@ -20,7 +20,7 @@ _FRAME_BYTES = 16  # around each event: its length and two checksums
 
 
 def read_metrics(run: Path) -> list[Line]:
-    """Every whole line. A crash can leave half of one at the end."""
+    """Every complete line of `run`'s metrics.jsonl. A half line that a crash left is ignored."""
     path = run / METRICS
     texts = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
     return [_line(text, number, path) for number, text in enumerate(texts, 1) if text.strip()]
@@ -42,18 +42,21 @@ def _line(text: bytes, number: int, path: Path) -> Line:
 
 
 class MetricsLog:
-    """Opening it drops the lines after `steps`, which a resumed run is about to write again."""
+    """Appends lines of metrics to a run's metrics.jsonl and to its TensorBoard event file.
+
+    Opening it drops the lines after `steps`, which a resumed run is about to write again.
+    """
 
     def __init__(self, run: Path, steps: int) -> None:
         self._path, self._events_path = run / METRICS, run / EVENTS
         lines = read_metrics(run)
-        # Only for the lines whose events were lost: when the run would have begun, if unbroken.
+        # When the run would have begun had it never paused. It dates lines whose events were lost.
         began = self._path.stat().st_mtime - lines[-1].get("seconds", 0) if lines else 0
         kept = [line for line in lines if line["steps"] <= steps]
         replace_text(self._path, "".join(json.dumps(line) + "\n" for line in kept))
         with writing(run / EVENTS):
             # Earlier events stay in place, since only they know when they happened.
-            size, last = _sound_events(run / EVENTS, steps)
+            size, last = _intact_events(run / EVENTS, steps)
             file = (run / EVENTS).open("ab")
             file.truncate(size)
             self._events = RecordWriter(file)
@@ -86,8 +89,8 @@ class MetricsLog:
             self._events.close()
 
 
-def _sound_events(path: Path, steps: int) -> tuple[int, int]:
-    """The bytes of the whole events up to `steps`, and the step of the last of them."""
+def _intact_events(path: Path, steps: int) -> tuple[int, int]:
+    """The size in bytes of the intact TensorBoard events up to `steps`, and the last one's step."""
     size, last = 0, 0
     with suppress(OpError):  # no file, its end, or an event that a crash cut short
         reader = PyRecordReader_New(str(path))

@@ -1,4 +1,4 @@
-"""Brings what an earlier format holds to the present one, in memory, as it is read."""
+"""Upgrades checkpoints and configs from earlier run formats, in memory, as they are read."""
 
 from pathlib import PurePath
 from typing import Any, get_args
@@ -21,24 +21,27 @@ PETTINGZOO_CLASSES = {
 
 
 def migrate(part: str, tree: State, version: int) -> State:
-    """`part` is "result" or "state"."""
+    """Upgrade `tree`, a checkpoint's "result" or "state" `part`, from format `version`."""
     if version == 1 and part == "result" and "policies" in tree:
         tree = tree | {"policies": {name: _policy(p) for name, p in tree["policies"].items()}}
     if version == 1 and part == "state" and "lineup" in tree["trainer"]:
         tree = tree | {"trainer": _games(tree["trainer"])}
-    for policy in _policies_in(tree) if version < 4 else ():
-        network = policy["spec"]["network"]
-        earlier = get_args(QuirkBefore3) if version < 3 else network["quirks"]
-        network["quirks"] = [*earlier, *get_args(QuirkBefore4)]
+    if version < 4:
+        for policy in _policies_in(tree):
+            network = policy["spec"]["network"]
+            earlier = get_args(QuirkBefore3) if version < 3 else network["quirks"]
+            network["quirks"] = [*earlier, *get_args(QuirkBefore4)]
     mapping = tree.get("trainer", {}).get("mapping", {})
-    if isinstance(mapping.get("seats"), list):  # of players' names
+    if isinstance(
+        mapping.get("seats"), list
+    ):  # an older policy mapping, which lists players' names
         numbers = {name: number for number, name in enumerate(mapping["players"])}
-        mapping["seats"] = np.array([[numbers[name] for name in own] for own in mapping["seats"]])
+        mapping["seats"] = np.array([[numbers[name] for name in row] for row in mapping["seats"]])
     return tree
 
 
 def migrate_config(config: Config, version: int) -> Config:
-    """A saved config, written so that it still makes the game in which its run was trained."""
+    """Upgrade a config saved in format `version`, so that it still makes the game it trained in."""
     env = config.env
     library, _, game = (env.id or "").partition(":")
     if version >= 4 or library not in ("vmas", "gymnasium", "marl.envs"):
@@ -52,7 +55,7 @@ def migrate_config(config: Config, version: int) -> Config:
         if scenario in VMAS_LONGER_STEPS and not env.time_limit:
             changes["kwargs"] = {"max_steps": VMAS_STEPS} | env.kwargs
     elif "Foraging" in game and isinstance(limit := env.kwargs.get("max_episode_steps"), int):
-        # It reached only Gymnasium's wrapper, and the game ended at its own limit.
+        # The setting reached only Gymnasium's wrapper, and the game ended at its own limit.
         changes["kwargs"] = {key: x for key, x in env.kwargs.items() if key != "max_episode_steps"}
         if limit < FORAGING_STEPS:
             changes["time_limit"] = min(limit, env.time_limit or limit)
@@ -64,7 +67,7 @@ def _policies_in(tree: State) -> list[Any]:
     past = [copy for pool in mapping["pools"].values() for copy in pool["copies"]]
     results = (tree, tree.get("opponent", {}).get("saved", {}))
     groups = [result.get(key, {}) for result in results for key in ("policies", "frozen")]
-    return [*(policy for own in (*groups, mapping["frozen"]) for policy in own.values()), *past]
+    return [*(policy for group in (*groups, mapping["frozen"]) for policy in group.values()), *past]
 
 
 def _games(old: State) -> State:

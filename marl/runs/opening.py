@@ -24,7 +24,7 @@ _CHANGEABLE = ("env.id", "env.kwargs", "env.time_limit", "env.games", "play", "i
 class OpenRun:
     """A run folder, opened to be played, scored or exported.
 
-    `config` is the run's with the overrides applied, and `changed` holds the keys that they set.
+    `config` is the run's config with `overrides` applied, and `changed` holds the keys they set.
     """
 
     def __init__(
@@ -58,12 +58,15 @@ class OpenRun:
         self._loaded: dict[str, tuple[RunFolder, SavedPolicies]] = {}
 
     def importing(self, key: str = "") -> AbstractContextManager[None]:
-        """Inside, names are imported as this run's, unless the caller has overridden that `key`."""
+        """A context in which imported names count as coming from this run, and so may need `trust`.
+
+        They are trusted if the caller has overridden the config key `key`.
+        """
         return importing_for(self.folder, self._trust or key in self.changed)
 
     @cached_property
     def backend(self) -> Backend:
-        """Where its policies, and their opponents', compute."""
+        """The backend on which the run's policies, and their opponents', are evaluated."""
         return self.load_backend(self.saved(self.folder, False).dense_width)
 
     def load_backend(self, dense_width: int = 0, threads: int | None = 1) -> Backend:
@@ -71,16 +74,22 @@ class OpenRun:
         return playback_backend(self.config, *self._placement, dense_width, threads)
 
     def heading(self) -> dict[str, Any]:
-        """What was scored, once its result has been read."""
+        """The fields that head a report: the run's name, its checkpoint's step and its total steps.
+
+        The checkpoint's step is None until the run's result has been read.
+        """
         steps = self.folder.result_steps
         return {"run": self.name, "steps": steps, "total_steps": self.config.steps}
 
     def steps_of(self, folder: RunFolder) -> int | None:
-        """The step of the checkpoint that `saved` has read from that folder."""
+        """The step of the checkpoint whose policies `saved` has loaded from `folder`."""
         return self._loaded[os.path.realpath(folder)][0].result_steps
 
     def saved(self, folder: RunFolder, overridden: bool) -> SavedPolicies:
-        """The policies of this run or an opponent, if `overridden` with the caller's `play`."""
+        """Load the policies in `folder`, which is this run's or an opponent's.
+
+        If `overridden` is true, the caller's overrides of `play` and `inertia` are applied.
+        """
         # A run that is named twice is read once, since it may be training meanwhile.
         if (place := os.path.realpath(folder)) not in self._loaded:
             self._loaded[place] = folder, SavedPolicies.load(folder)
@@ -91,9 +100,9 @@ class OpenRun:
         play = {key: value for key, value in self.config.play if f"play.{key}" in self.changed}
         policies = {}
         for name, policy in saved.policies.items():
-            own = policy.spec
-            inertia = self.config.inertia if "inertia" in self.changed else own.inertia
-            spec = replace(own, play=own.play.model_copy(update=play), inertia=inertia)
+            trained = policy.spec
+            inertia = self.config.inertia if "inertia" in self.changed else trained.inertia
+            spec = replace(trained, play=trained.play.model_copy(update=play), inertia=inertia)
             policies[name] = replace(policy, spec=spec)
         return replace(saved, policies=policies)
 
@@ -105,10 +114,11 @@ def playback_backend(
     dense_width: int = 0,
     threads: int | None = None,
 ) -> Backend:
-    """Load the caller's backend and device, or else the run's as far as this machine has them.
+    """Load the backend that plays a trained run.
 
-    `dense_width` is the size of the policy's dense input, which decides whether a GPU pays.
-    `threads` of None leaves the framework's threads as they are.
+    `backend` and `device` default to those of `config`, where they are available. `dense_width` is
+    the size of the policy's dense input, which decides whether a GPU is faster. `threads` of None
+    leaves the framework's threads as they are.
     """
     if device is None:
         device = "cpu" if config.device_for(dense_width) == "cpu" else "auto"

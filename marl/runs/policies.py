@@ -1,4 +1,4 @@
-"""A run's policies as plain data, and back."""
+"""Converts a run's policies to plain data for checkpoints, and rebuilds them from that data."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -24,6 +24,8 @@ _SPEC = TypeAdapter(PolicySpec)
 
 @dataclass(frozen=True)
 class SavedPolicy:
+    """One trained policy as plain data: its spec and its weights."""
+
     spec: PolicySpec
     weights: Sequence[Weights]  # for each network
     subs: Sequence[Weights] = ()  # of each learner's sub-networks, which only `init` reads
@@ -33,6 +35,7 @@ class SavedPolicy:
         return cls(policy.spec, [network.get_weights() for network in policy.networks])
 
     def build(self, backend: Backend, parts: Parts) -> NetworkPolicy:
+        """Make a playable policy on `backend`, finding its algorithm and network in `parts`."""
         spec = self.spec
         code = parts.network_code(spec.network, spec.mean_action, backend.name)
         networks = [backend.network(spec.network, weights, code) for weights in self.weights]
@@ -55,7 +58,7 @@ class SavedPolicy:
 
 @dataclass(frozen=True)
 class SavedPolicies:
-    """The teams of a run's game, and the policies of those that learned."""
+    """The teams of a run's game, and the saved policy of each team that learned."""
 
     teams: tuple[TeamSpec, ...]
     policies: Mapping[str, SavedPolicy]
@@ -74,7 +77,7 @@ class SavedPolicies:
                 "try `marl evaluate` or marl.auctions.load_mechanism"
             )
         policies, frozen = (
-            {name: SavedPolicy.from_state(own) for name, own in state.get(key, {}).items()}
+            {name: SavedPolicy.from_state(saved) for name, saved in state.get(key, {}).items()}
             for key in ("policies", "frozen")
         )
         return cls(tuple(map(read_team, state["teams"])), policies, source, frozen)
@@ -88,37 +91,50 @@ class SavedPolicies:
 
     @property
     def quirks(self) -> tuple[Quirk, ...]:
-        """Those of the run, which all its policies share."""
+        """The behaviours of earlier run formats that the run keeps. All its policies share them."""
         return next(iter(self.policies.values())).spec.network.quirks
 
     @property
     def dense_width(self) -> int:
-        """The most numbers of a row that any of its first layers multiplies."""
-        own = (team for team in self.teams if team.name in self.policies)
-        return max(self.policies[team.name].spec.dense_width(team.observation) for team in own)
+        """The widest dense observation input among the policies. A sparse input counts as 0."""
+        trained = (team for team in self.teams if team.name in self.policies)
+        return max(self.policies[team.name].spec.dense_width(team.observation) for team in trained)
 
     def plays(self, team: TeamSpec) -> bool:
-        return any(own.role == team.role for own in self.teams if own.name in self.policies)
+        """Whether the run has a policy for `team`, or for its twin (a battle's mirrored team)."""
+        return any(saved.role == team.role for saved in self.teams if saved.name in self.policies)
 
     def owner(self, team: TeamSpec) -> TeamSpec:
-        """The saved team whose policy plays this one: its namesake, or else its twin."""
+        """The saved team whose policy plays `team`: the one of the same name, or else its twin.
+
+        A twin is the mirrored team on the other side of a battle.
+        """
         if not self.plays(team):
             raise MarlError(
                 f"{self.source} has no policy for {team.name}, only for {', '.join(self.policies)}"
             )
-        kin = [own for own in self.teams if own.role == team.role and own.name in self.policies]
-        return min(kin, key=lambda own: own.name != team.name)
+        candidates = [
+            saved for saved in self.teams if saved.role == team.role and saved.name in self.policies
+        ]
+        return min(candidates, key=lambda saved: saved.name != team.name)
 
     def of_like_team(self, team: TeamSpec) -> SavedPolicy:
-        """The policy that was trained on this team's observations and actions, at any size."""
+        """The saved policy for `team`, whatever the team's size.
+
+        Raises if the policy was trained on other observations or actions than `team` has.
+        """
         owner = self.owner(team)
-        if len({(own.observation.meaning(), own.actions, own.space) for own in (owner, team)}) > 1:
+        if (
+            len({(spec.observation.meaning(), spec.actions, spec.space) for spec in (owner, team)})
+            > 1
+        ):
             raise MarlError(
                 f"{self.source} was trained on other observations or actions than {team.name} has"
             )
         return self.policies[owner.name]
 
     def for_team(self, team: TeamSpec) -> SavedPolicy:
+        """The saved policy for `team`. Raises unless it fits its observations, actions and size."""
         policy = self.of_like_team(team)
         if (size := policy.spec.team_size) and len(team.agents) > size:
             raise MarlError(
@@ -129,7 +145,7 @@ class SavedPolicies:
 
 
 def frozen_teams(teams: Mapping[str, TeamConfig]) -> list[TeamSpec]:
-    """The teams that other runs play in a new run, as saved."""
+    """The saved specs of those `teams` whose `play` setting names another run's frozen policy."""
     return [
         team
         for name, settings in teams.items()

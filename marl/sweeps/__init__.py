@@ -1,1 +1,1 @@
-"""A grid of settings over seeds, on this machine or a cluster."""
+"""Sweeps: training a grid of settings over several seeds, locally or on a cluster."""

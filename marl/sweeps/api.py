@@ -1,4 +1,4 @@
-"""A whole sweep in one call."""
+"""`marl.sweep`, which plans a grid of runs and trains the unfinished ones."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -48,9 +48,9 @@ def sweep(
     points = plan(config, grid, seeds, Path(out).expanduser(), tell)
     failures = [(point.path, point.refusal) for point in points if point.refusal]
     due, secrets = [], dict[str, str]()
-    for path, own, _ in points:
-        if own and not _is_finished(path, own):
-            secrets |= variables_for(settings := _on_one_core(own, grid))
+    for path, run_config, _ in points:
+        if run_config and not _is_finished(path, run_config):
+            secrets |= variables_for(settings := _on_one_core(run_config, grid))
             where = str(path.absolute()), os.getcwd()
             due.append(Job(hidden(settings), *where, trust, accept_changes))
 
@@ -75,6 +75,7 @@ def _is_finished(path: Path, config: Config) -> bool:
 
 
 def _on_one_core(config: Config, grid: Mapping[str, Any]) -> dict[str, Any]:
+    """`config` as a dict, with `overlap` and automatic workers off unless `grid` sets them."""
     settings = config.model_dump()
     if config.reads("overlap") and "overlap" not in grid:
         settings["overlap"] = False
@@ -84,7 +85,7 @@ def _on_one_core(config: Config, grid: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _catch_up_trackers(points: Sequence[Point], tell: Callable[[str], None]) -> None:
-    """Send from this process what the finished runs' trackers lack, which needs no framework."""
+    """Send the finished runs' trackers any metrics that they lack, without loading a framework."""
     for path, config, _ in points:
         if not (config and config.trackers and _is_finished(path, config)):
             continue

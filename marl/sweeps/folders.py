@@ -1,4 +1,4 @@
-"""Which folder under a sweep's `out` holds each run: the one with its settings, or a new one."""
+"""Finds each sweep run's folder: an existing one with the same settings, or else a new one."""
 
 import re
 from collections import Counter, defaultdict
@@ -21,7 +21,10 @@ MAX_NAME_BYTES = 150
 
 
 class Folders:
-    """`axes` are the keys that the grid varies, which tell runs apart even if results are equal."""
+    """Assigns each run of a sweep a folder under `out`, reusing one that already holds that run.
+
+    `axes` are the keys that the grid varies. They tell runs apart even if they change no result.
+    """
 
     def __init__(self, out: Path, axes: Set[str]) -> None:
         self._out, self._axes = out, axes
@@ -34,19 +37,19 @@ class Folders:
                 self._runs[self._identify(run)].append((file.parent, run.read_sources()))
 
     def describe(self, config: Config) -> str:
-        """Text that is the same for all seeds of one setting, and for no other run."""
+        """Text that identifies `config`'s settings, and is the same for all of its seeds."""
         return repr(sorted((deciding_settings(config, also=self._axes) | {"seed": ""}).items()))
 
     def find(
         self, description: str, seed: int, sources: Mapping[str, str], varied: Mapping[str, Any]
     ) -> Path:
-        """The folder of the run with that description and seed. A new one is named by `varied`.
+        """The folder of the run with `description` and `seed`. A new one is named after `varied`.
 
-        `sources` has checksums of the user's code. A run of other code is another run.
+        `sources` has checksums of the user's code. A run whose code differs counts as another run.
         """
         runs = self._runs[description, seed]
-        for path, theirs in runs:
-            if is_same_source(sources, theirs):
+        for path, saved_sources in runs:
+            if is_same_source(sources, saved_sources):
                 return path
         runs.append((path := self._unused(name_of({**varied, "seed": seed})), sources))
         return path

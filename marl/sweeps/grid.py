@@ -1,4 +1,4 @@
-"""From a grid to its runs."""
+"""Expands a sweep's grid of settings into runs, each with a config and a folder."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -26,7 +26,10 @@ QUICK_RUNS = 200  # planning this many needs no announcement
 
 
 class Point(NamedTuple):
-    """One run of a sweep. If its settings are refused, its path only names them."""
+    """One run of a sweep: its folder and its config.
+
+    If the run's settings are invalid, `config` is None and `path` serves only as a label.
+    """
 
     path: Path
     config: Config | None
@@ -34,7 +37,10 @@ class Point(NamedTuple):
 
 
 def read_grid(words: Sequence[str]) -> dict[str, list[Any]]:
-    """From "key=a,b". Commas inside brackets or quotes belong to their value."""
+    """Parse command-line words such as "key=a,b" into a list of values for each key.
+
+    Commas inside brackets or quotes belong to their value.
+    """
     grid: dict[str, list[Any]] = {}
     for key, _, values in (word.partition("=") for word in words):
         if key.strip() in grid:
@@ -50,7 +56,7 @@ def plan(
     out: Path,
     say: Callable[[str], None] = lambda _: None,
 ) -> list[Point]:
-    """Every run of the grid once: all settings with the first seed, then all with the next."""
+    """List each run of a sweep once: all settings with the first seed, then all with the next."""
     grid = {key: list_values(key, given) for key, given in grid.items()}
     if not 1 <= (total := seeds * math.prod(map(len, grid.values()))) <= MAX_RUNS:
         raise MarlError(f"a sweep has from 1 to {MAX_RUNS:,} runs, and this one {total:,}")
@@ -67,7 +73,7 @@ def plan(
         settings = dict(zip(grid, values, strict=True))
         varied = {key: settings[key] for key in axes}
         try:
-            config = _able(resolve(base, settings), chosen)
+            config = _with_suited_algorithm(resolve(base, settings), chosen)
             config = with_parts(with_inherited_layers(with_backend(config)), parts := Parts())
             if (code := repr((config.env.id, parts.users_code(config)))) not in sources:
                 sources[code] = sources_of(config, parts)
@@ -99,8 +105,11 @@ def _require_same_secrets(config: Config, seen: dict[str, str]) -> None:
             )
 
 
-def _able(config: Config, chosen: dict[str, str]) -> Config:
-    """With the algorithm that training would choose, if none is named. `chosen` is a cache."""
+def _with_suited_algorithm(config: Config, chosen: dict[str, str]) -> Config:
+    """`config` with the algorithm that training would choose for its game, if it names none.
+
+    `chosen` caches the choice for each game.
+    """
     if not may_change_algorithm(config):
         return config
     if (
@@ -111,7 +120,7 @@ def _able(config: Config, chosen: dict[str, str]) -> Config:
 
 
 def _better_suited(config: Config) -> str:
-    """The algorithm that the game needs in place of the default, if any."""
+    """The algorithm that `config`'s game needs in place of the default, or "" if that suits it."""
     try:
         if is_built_in(config.env.id):  # whose actions are all discrete
             require_suited_default(config, find_factory(config.env))

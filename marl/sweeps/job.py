@@ -1,4 +1,4 @@
-"""One run of a sweep. Run as a module, it is a process that takes such runs in turn."""
+"""Trains one run of a sweep. Run as a module, it is a worker that trains such runs in turn."""
 
 import os
 import signal
@@ -19,6 +19,8 @@ from marl.training.trainer import Trainer
 
 
 class Job(NamedTuple):
+    """One run of a sweep, as plain data that can be sent to another process or machine."""
+
     config: State  # without its secrets, since a scheduler may save it
     path: str
     folder: str  # the working directory, in which the config's modules and runs are found
@@ -26,7 +28,7 @@ class Job(NamedTuple):
     accept_changes: bool = False
 
     def is_begun(self) -> bool:
-        """Whether its folder holds a run with its settings."""
+        """Whether the job's `path` already holds a run with the job's settings."""
         if not Path(self.path, CONFIG).exists():
             return False
         saved = RunFolder(self.path).read_config()
@@ -38,7 +40,11 @@ Ends = Generator[tuple[Job, str], None, None]
 
 
 def do(job: Job, fatal_while_opening: Sequence[int] = ()) -> str:
-    """Train the run, or finish it. Returns why it failed, or nothing. A signal raises Stopped."""
+    """Train or resume `job`'s run. Returns why it failed, or "" on success.
+
+    A signal raises Stopped, but those in `fatal_while_opening` kill the process while the trainer
+    is being built.
+    """
     own_process()
     try:
         os.chdir(job.folder)
@@ -56,9 +62,9 @@ def do(job: Job, fatal_while_opening: Sequence[int] = ()) -> str:
 def _open(job: Job) -> Trainer:
     config = Config.model_validate(job.config)
     if job.is_begun():
-        # Names that the caller's own config has are the caller's, but other runs' names are not.
-        has_own_trackers = RunFolder(job.path).read_config().trackers == config.trackers
-        trust = job.trust or (has_own_trackers and not names_other_runs(config))
+        # Code that the caller's config names is trusted, but code that other runs name is not.
+        has_same_trackers = RunFolder(job.path).read_config().trackers == config.trackers
+        trust = job.trust or (has_same_trackers and not names_other_runs(config))
         return Trainer.resume(
             job.path, progress=False, trust=trust, accept_changes=job.accept_changes
         )
@@ -68,7 +74,10 @@ def _open(job: Job) -> Trainer:
 
 
 def _answer(job: Job | None) -> str:
-    """None only asks whether the process has started."""
+    """Train `job` in a worker process, and return why it failed, or "" on success.
+
+    A `job` of None only checks that the process has started.
+    """
     try:
         # Until it trains, a run has nothing to save, and loading a framework takes seconds.
         return do(job, [signal.SIGTERM]) if job else ""

@@ -1,4 +1,4 @@
-"""Where a sweep's jobs can be done, by the name that `--on` takes."""
+"""The launchers that run a sweep's jobs, by the name that `--on` takes."""
 
 from marl.sweeps.local import on_this_machine
 from marl.sweeps.ray import on_ray

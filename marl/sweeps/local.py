@@ -1,4 +1,4 @@
-"""A sweep's jobs in processes on this machine."""
+"""Runs a sweep's jobs in local worker processes."""
 
 import time
 from collections.abc import Sequence
@@ -17,7 +17,7 @@ IDLE_SECONDS = 3600.0  # a run may well wait for a slow game, or a busy disk
 
 
 def on_this_machine(jobs: Sequence[Job], at_once: int | None, resources: dict[str, Any]) -> Ends:
-    """Do the jobs `at_once` at a time, by default one a core."""
+    """Run `jobs` locally, `at_once` at a time (default: one per core). Yields each as it ends."""
     if resources:
         raise MarlError("resources go with a cluster: add --on ray or --on slurm")
     size = min(at_once or usable_cores(), len(jobs))
@@ -27,7 +27,7 @@ def on_this_machine(jobs: Sequence[Job], at_once: int | None, resources: dict[st
 
 
 class _Pool:
-    """Processes that each take one run after another, since loading a framework takes seconds."""
+    """Worker processes that are reused from run to run, since loading a framework takes seconds."""
 
     def __init__(self, size: int) -> None:
         self._variables = {JOBS_ON_MACHINE: str(size)}
@@ -35,7 +35,10 @@ class _Pool:
         self._lock, self._is_closed = Lock(), False
 
     def do(self, job: Job) -> str:
-        """Returns why the job failed, or nothing. Raises if no process can be started for it."""
+        """Run `job` in an idle or new worker, and return why it failed, or "" on success.
+
+        Raises if no process can be started.
+        """
         with self._lock:
             if self._is_closed:
                 return "stopped"
@@ -46,7 +49,7 @@ class _Pool:
             failure = "stopped" if self._is_closed else _ask(worker, job)
         except MarlError as error:
             with self._lock:
-                if not self._is_closed:  # or many that die would use up the open files
+                if not self._is_closed:  # otherwise dead workers would use up the file descriptors
                     worker.close()
             return str(error)
         finally:

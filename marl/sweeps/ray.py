@@ -1,4 +1,4 @@
-"""A sweep's jobs as Ray tasks."""
+"""Runs a sweep's jobs as Ray tasks."""
 
 import os
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ TRACKER_PREFIXES = ("WANDB_", "MLFLOW_")
 
 
 def on_ray(jobs: Sequence[Job], at_once: int | None, resources: dict[str, Any]) -> Ends:
-    """Do the jobs on the cluster that RAY_ADDRESS names, or else on a new one here."""
+    """Run `jobs` on the Ray cluster that RAY_ADDRESS names, or else on a new local one."""
     ray = import_extra("ray", "ray")
     waiting, running = list(reversed(jobs)), dict[Any, Job]()
     with ExitStack() as stack:
@@ -44,11 +44,12 @@ def on_ray(jobs: Sequence[Job], at_once: int | None, resources: dict[str, Any]) 
 
 
 def _options(resources: dict[str, Any], inherited: dict[str, Any]) -> dict[str, Any]:
-    """A task's options, with the trackers' variables unless the user's runtime_env sets them.
+    """A Ray task's options: `resources`, plus the trackers' environment variables.
 
-    Ray stores a runtime_env, and shows it in its dashboard and logs, so secrets stay out of it.
+    A variable that the user's runtime_env sets keeps that value. Ray stores a runtime_env, and
+    shows it in its dashboard and logs, so secrets stay out of it.
     """
-    own = dict(resources.get("runtime_env") or {})
+    runtime_env = dict(resources.get("runtime_env") or {})
     # WANDB_SERVICE is the address of a helper of this very process.
     left_out = {"WANDB_SERVICE", *inherited.get("env_vars", ())}
     variables = {
@@ -57,5 +58,5 @@ def _options(resources: dict[str, Any], inherited: dict[str, Any]) -> dict[str, 
         if name.startswith(TRACKER_PREFIXES) and name not in left_out and not is_secret(name, value)
     }
     if variables:
-        own["env_vars"] = variables | (own.get("env_vars") or {})
-    return {"num_cpus": 1} | resources | {"runtime_env": own or None}
+        runtime_env["env_vars"] = variables | (runtime_env.get("env_vars") or {})
+    return {"num_cpus": 1} | resources | {"runtime_env": runtime_env or None}

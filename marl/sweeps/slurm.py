@@ -1,4 +1,4 @@
-"""A sweep's jobs as Slurm job arrays, through submitit."""
+"""Runs a sweep's jobs as Slurm job arrays, through submitit."""
 
 import io
 import json
@@ -37,7 +37,7 @@ Queued = dict[str, Any]  # submitit's jobs, by the name of the run's folder
 
 
 def on_slurm(jobs: Sequence[Job], at_once: int | None, resources: dict[str, Any]) -> Ends:
-    """Do the jobs as job arrays. Without Slurm, submitit runs them here."""
+    """Run `jobs` as Slurm job arrays. Without Slurm, submitit runs them locally."""
     submitit = import_extra("submitit", "slurm")
     with writing(folder := Path(jobs[0].path).parent / ".slurm"):
         executor = submitit.AutoExecutor(folder, slurm_max_num_timeout=MAX_REQUEUES)
@@ -65,13 +65,20 @@ def on_slurm(jobs: Sequence[Job], at_once: int | None, resources: dict[str, Any]
         _submit_arrays(executor, due, int(limit), queued)
         yield from ((job, _failure(queued[_name(job)])) for job in due)
     except BaseException:
-        if ids := [own.job_id for own in queued.values() if not own.paths.result_pickle.exists()]:
+        if ids := [
+            slurm_job.job_id
+            for slurm_job in queued.values()
+            if not slurm_job.paths.result_pickle.exists()
+        ]:
             _slurm("scancel", *ids)  # whose SIGTERM lets the runs under way save
         raise
 
 
 def _submit_arrays(executor: Any, jobs: Sequence[Job], limit: int, queued: Queued) -> None:
-    """The arrays share the `limit` of jobs at once. If it is too low for that, they take turns."""
+    """Submit `jobs` as Slurm job arrays, running at most `limit` at a time. Adds them to `queued`.
+
+    If there are more arrays than `limit`, later arrays wait for earlier ones.
+    """
     found = re.search(r"MaxArraySize\s*=\s*([1-9]\d*)", _slurm("scontrol", "show", "config"))
     count = math.ceil(len(jobs) / (int(found[1]) if found else ARRAY_SIZE))
     lanes, array_ids = min(count, limit), list[str]()
@@ -89,7 +96,10 @@ def _submit_arrays(executor: Any, jobs: Sequence[Job], limit: int, queued: Queue
 
 
 def _left_in_queue(folder: Path, names: set[str]) -> Queued:
-    """The jobs for those runs that outlived an earlier sweep, as when its terminal was closed."""
+    """The Slurm jobs that an earlier sweep left queued or running for the runs in `names`.
+
+    Jobs outlive a sweep when, for example, its terminal is closed.
+    """
     from submitit import SlurmJob
 
     noted = [
@@ -99,11 +109,11 @@ def _left_in_queue(folder: Path, names: set[str]) -> Queued:
         if name in names
     ]
     # Slurm forgets old jobs, and submitit would wait for ever for an unknown one.
-    return {name: own for name, own in noted if not own.done() and own.state != "UNKNOWN"}
+    return {name: job for name, job in noted if not job.done() and job.state != "UNKNOWN"}
 
 
 def _watched(job: Any) -> Any:
-    """One of submitit's jobs, which is now waited for while it is paused."""
+    """Make submitit treat `job` as unfinished while Slurm has it paused, and return `job`."""
     job.watcher = _patient_watcher()
     job.watcher.register_job(job.job_id)
     return job
@@ -121,35 +131,33 @@ def _patient_watcher() -> Any:
 
 
 def _without_slurm(executor: Any, jobs: Sequence[Job], size: int) -> Ends:
-    """In batches, since submitit would start them all at once."""
+    """Run `jobs` locally in batches of `size`, since submitit would start them all at once."""
     for batch in (jobs[start : start + size] for start in range(0, len(jobs), size)):
         started, share = [], Setting.variable(JOBS_ON_MACHINE, str(len(batch)))
         try:
-            with (
-                _submitting(),
-                applied(share),
-                held_back([signal.SIGINT]),
-            ):  # Ctrl-C is for this one
+            # Ctrl-C must reach only this process, and not the jobs.
+            with _submitting(), applied(share), held_back([signal.SIGINT]):
                 started = executor.map_array(Requeued(), batch)
             yield from zip(batch, map(_failure, started), strict=True)
         finally:
-            while running := [own for own in started if not own.done()]:
-                for own in running:
-                    os.kill(int(own.job_id), signal.SIGTERM)  # its id is that of its process
+            while running := [job for job in started if not job.done()]:
+                for job in running:
+                    os.kill(int(job.job_id), signal.SIGTERM)  # its id is that of its process
                 time.sleep(0.05)
 
 
 @contextmanager
 def _submitting() -> Iterator[None]:
-    """Ctrl-C waits until the new jobs are known, so that they can be cancelled.
+    """A context for submitting jobs, which defers Ctrl-C until they are known and can be cancelled.
 
-    They inherit nothing of an allocation that this process runs in, such as SLURM_CPU_BIND.
+    The new jobs inherit no variables, such as SLURM_CPU_BIND, from an allocation that this process
+    runs in.
     """
     from submitit.helpers import clean_env
 
     names = (name for name in os.environ if name == "SLURM_CONF" or name.startswith("SBATCH_"))
-    users_own = [Setting.variable(name, os.environ[name]) for name in names]
-    with deferred_signals() as signals, clean_env(), applied(*users_own):
+    user_variables = [Setting.variable(name, os.environ[name]) for name in names]
+    with deferred_signals() as signals, clean_env(), applied(*user_variables):
         try:
             with redirect_stderr(io.StringIO()):  # submitit prints what it then raises
                 yield
@@ -161,7 +169,7 @@ def _submitting() -> Iterator[None]:
 
 
 def _failure(queued: Any) -> str:
-    """Wait for one of submitit's jobs, and return why it failed, or nothing."""
+    """Wait for the submitit job `queued`, and return why it failed, or "" on success."""
     queued.wait()
     # For a result that cannot come, submitit would wait a further 15 seconds.
     if not queued.paths.result_pickle.exists() and queued.state != "COMPLETED":
@@ -171,7 +179,7 @@ def _failure(queued: Any) -> str:
 
 
 def _slurm(*command: str) -> str:
-    """The output of one of Slurm's commands, which is empty if this machine lacks it."""
+    """Run a Slurm command and return its output, or "" if the command is not installed."""
     with suppress(OSError):
         return subprocess.run(command, capture_output=True, text=True).stdout
     return ""

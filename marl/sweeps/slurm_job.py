@@ -13,7 +13,10 @@ from marl.system.signals import handling, held_back
 
 
 class Requeued:
-    """What submitit runs. It requeues only a callable that has a `checkpoint` method."""
+    """The callable that submitit runs: it trains a job, and saves and requeues at the time limit.
+
+    submitit requeues only a callable that has a `checkpoint` method.
+    """
 
     def __call__(self, job: Job) -> str:
         from submitit import JobEnvironment
@@ -28,7 +31,7 @@ class Requeued:
         raise SystemExit(128 + signal.SIGTERM)
 
     def checkpoint(self, job: Job) -> Any:
-        """The same job again, which finds the run's checkpoint in its folder."""
+        """Tell submitit to submit `job` again, which then resumes from its run's checkpoint."""
         from submitit.helpers import DelayedSubmission
 
         return DelayedSubmission(self, job)
@@ -36,7 +39,10 @@ class Requeued:
 
 @contextmanager
 def _stopping_at(time_limit: int) -> Iterator[set[int]]:
-    """After that signal or SIGTERM, repeat SIGTERM, which a Trainer obeys only while it trains."""
+    """A context that stops training on the signal `time_limit` or SIGTERM. Yields those received.
+
+    After either signal it sends SIGTERM repeatedly, since a Trainer obeys only while it trains.
+    """
     received, has_ended = set[int](), Event()
 
     def note(number: int, frame: object) -> None:
@@ -50,7 +56,7 @@ def _stopping_at(time_limit: int) -> Iterator[set[int]]:
     with handling((time_limit, signal.SIGTERM), note):
         (thread := Thread(target=repeat)).start()
         try:
-            # Slurm may signal the run's helpers too, which would die. That thread still hears it.
+            # Slurm may signal the run's helpers too, which would die. `thread` still receives it.
             with held_back([time_limit]):
                 yield received
         finally:

@@ -1,4 +1,4 @@
-"""The values that a grid gives each of its keys."""
+"""Turns what a sweep's grid gives for one key into a list of plain Python values."""
 
 from collections.abc import Mapping
 from itertools import islice
@@ -13,7 +13,10 @@ MAX_RUNS = 10_000
 
 
 def list_values(key: str, given: Any) -> list[Any]:
-    """The items of any iterable, with numpy's numbers as Python's. Text or a dict is one value."""
+    """List the values that a sweep's grid gives `key`, with numpy numbers as Python numbers.
+
+    `given` may be any iterable. A string, a dict or a scalar counts as one value.
+    """
     is_matrix = getattr(given, "ndim", 0) > 1 and plain_word(key).startswith("env.kwargs.")
     if is_matrix or isinstance(given, str | bytes | Mapping | BaseModel):
         return [_plain(given)]

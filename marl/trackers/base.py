@@ -1,4 +1,4 @@
-"""What a tracker is, and how training is kept safe from one."""
+"""The `Tracker` base class, and the thread that keeps a failing tracker from harming training."""
 
 import json
 import threading
@@ -19,8 +19,9 @@ from marl.runs.metrics import Line, read_metrics
 class Tracker(Callback):
     """Sends a run's metrics to an experiment tracker. A subclass defines `open`, `send`, `close`.
 
-    They run in a thread of their own, so a service that fails or hangs costs one warning and no
-    training. After a failure they are tried again at the next line, and at the next resume.
+    These methods run in a separate thread, so a service that fails or hangs costs one warning and
+    no training. After a failure they are tried again at the next line of metrics, and at the next
+    resume.
     """
 
     library: ClassVar[str | None] = None
@@ -38,10 +39,10 @@ class Tracker(Callback):
         raise NotImplementedError("a tracker must define send(self, steps, metrics)")
 
     def close(self, failed: bool) -> None:
-        """Finish the service's run."""
+        """End the run in the tracking service. `failed` says whether training failed."""
 
     def on_run_start(self, event: RunStartEvent) -> None:
-        self._courier = _Courier(self, event, _next_note(self, event.path, event._trackers))
+        self._courier = _Courier(self, event, _progress_file(self, event.path, event._trackers))
 
     def on_line_written(self, event: LineEvent) -> None:
         self._courier.post(dict(event.metrics))
@@ -51,9 +52,9 @@ class Tracker(Callback):
 
 
 def lacks_lines(run: RunFolder, trackers: Sequence[Tracker]) -> bool:
-    """Whether any of those trackers has yet to be sent the last line of a finished run."""
+    """Whether any of `trackers` has yet to be sent the finished `run`'s last line of metrics."""
     counts, steps = Counter[str](), run.checkpoints.newest_steps()
-    notes = (_next_note(tracker, run.path, counts) for tracker in trackers)
+    notes = (_progress_file(tracker, run.path, counts) for tracker in trackers)
     try:
         return any(json.loads(note.read_bytes())["steps"] < steps for note in notes)
     except (OSError, ValueError, KeyError, TypeError):
@@ -61,22 +62,35 @@ def lacks_lines(run: RunFolder, trackers: Sequence[Tracker]) -> bool:
 
 
 def catch_up(run: RunFolder, trackers: Sequence[Tracker]) -> bool:
-    """Send a finished run's missing lines without loading it. Returns False if a tracker hangs."""
+    """Send `trackers` the metrics that they lack from a finished `run`, loading no networks.
+
+    Returns False if a tracker hangs.
+    """
     callbacks, steps = Dispatcher((), trackers), run.checkpoints.newest_steps()
     with run.locked():
         callbacks.on_run_start(RunStartEvent(steps=steps, config=run.read_config(), path=run.path))
         callbacks.on_run_end(RunEndEvent(steps=steps, failed=False))
-    return not any(own._courier.is_at_work for own in trackers if hasattr(own, "_courier"))
+    return not any(
+        tracker._courier.is_at_work for tracker in trackers if hasattr(tracker, "_courier")
+    )
 
 
-def _next_note(tracker: Tracker, run: Path, counts: Counter[str]) -> Path:
-    """The file for a tracker's id and progress. Two of one class get a file each."""
+def _progress_file(tracker: Tracker, run: Path, counts: Counter[str]) -> Path:
+    """The path of the file in `run` that records `tracker`'s run id and the last step sent.
+
+    `counts` counts the trackers seen so far by class name, so that two of one class get a file
+    each.
+    """
     counts[name := type(tracker).__name__.lower()] += 1
-    return run / f"tracker-{name}{f'-{counts[name]}' * (counts[name] > 1)}.json"
+    suffix = f"-{counts[name]}" if counts[name] > 1 else ""
+    return run / f"tracker-{name}{suffix}.json"
 
 
 class _Courier:
-    """Delivers lines, and notes in the run folder the service's id and how far it has got."""
+    """Sends lines of metrics to one tracker from a background thread.
+
+    It records the service's run id, and the last step sent, in the file `note`.
+    """
 
     def __init__(self, tracker: Tracker, run: RunStartEvent, note: Path) -> None:
         self._tracker, self._run, self._name = tracker, run, type(tracker).__name__

@@ -1,4 +1,4 @@
-"""MLflow."""
+"""The tracker that sends a run's config and metrics to MLflow."""
 
 import os
 import re
@@ -24,7 +24,7 @@ MAX_KEY = 250  # characters
 
 
 class Mlflow(Tracker):
-    """Tracks a run in MLflow. Its environment variables give any experiment or URI left out."""
+    """Tracks a run in MLflow. Arguments left out are taken from MLflow's environment variables."""
 
     library = "mlflow"
     _last_step = 0
@@ -47,14 +47,17 @@ class Mlflow(Tracker):
         self._keys = {self._tags[key]: key for key in run.data.metrics if key in self._tags}
         for line in lines:  # a name that came earlier has the first claim to its key
             _add_keys(self._keys, line)
-        if not run.data.metrics:  # they follow the settings, which MLflow lets nobody change
+        if not run.data.metrics:  # metrics are sent after the settings, which cannot change
             self._unsent = {key: x for key, x in settings.items() if key not in run.data.params}
         with suppress(Exception):  # `send` tries again, and its failure is reported
             self._send_settings()
         return self._id
 
     def _find(self, run_id: str) -> Any:
-        """That run, or None: the run folder may have come from a machine with another store."""
+        """The MLflow run with `run_id`, or None if it is deleted or unknown.
+
+        It may be unknown because the run folder came from a machine with another store.
+        """
         from mlflow.exceptions import MlflowException
 
         try:
@@ -136,7 +139,7 @@ def _settings(config: Config) -> dict[str, str]:
 
 
 def _add_keys(keys: dict[str, str], names: Collection[str]) -> None:
-    """Give each new name an MLflow key of its own, which ends in a checksum only if it must."""
+    """Add to `keys` a unique MLflow key for each new name, ending in a checksum only on a clash."""
     new = {name: _allowed(name) for name in names if name not in keys}
     taken, wanted = set(keys.values()), Counter(new.values())
     for name, key in new.items():
@@ -147,5 +150,8 @@ def _add_keys(keys: dict[str, str], names: Collection[str]) -> None:
 
 
 def _allowed(name: str) -> str:
-    """MLflow refuses most punctuation, and a name that is not a plain path of 250 characters."""
+    """Turn `name` into a key that MLflow accepts.
+
+    MLflow refuses most punctuation, and any key that is not a plain path of at most 250 characters.
+    """
     return re.sub(r"[^\w\-. /]|(?<![^/])[./]", "_", name)[:MAX_KEY].rstrip("/") or "_"

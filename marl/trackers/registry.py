@@ -1,4 +1,4 @@
-"""From a config's `trackers` to callbacks."""
+"""Makes the tracker callbacks that a config's `trackers` setting names."""
 
 import warnings
 from collections.abc import Sequence
@@ -13,9 +13,10 @@ from marl.trackers.base import Tracker
 def make_trackers(
     names: Sequence[str], passed: Sequence[object], is_resumed: bool
 ) -> list[Tracker]:
-    """A new run is refused for one that cannot be made here, but a run must resume on any machine.
+    """Make the trackers in `names`, except those whose class is among the `passed` callbacks.
 
-    A callback that is `passed` takes the place of a named one of its class.
+    A tracker that cannot be made is an error for a new run. For a resumed run it is only a warning,
+    since a run must resume on any machine.
     """
     trackers = []
     for name in dict.fromkeys(names):
@@ -25,7 +26,7 @@ def make_trackers(
             if not is_resumed or isinstance(error, UntrustedError):
                 raise
             warnings.warn(f"{error}. Training goes on without it", stacklevel=1)
-    return [own for own in trackers if type(own) not in map(type, passed)]
+    return [tracker for tracker in trackers if type(tracker) not in map(type, passed)]
 
 
 def _make(name: str) -> Tracker:
@@ -33,9 +34,9 @@ def _make(name: str) -> Tracker:
     if not (isinstance(found, type) and issubclass(found, Tracker)):
         raise MarlError(f"the tracker {name} must be a subclass of marl.trackers.Tracker")
     if found.library and not is_installed(found.library):
-        advice = f'. In a checkout of this project, run: pip install ".[{name}]"' * (
-            name in TRACKERS
-        )
+        advice = ""
+        if name in TRACKERS:
+            advice = f'. In a checkout of this project, run: pip install ".[{name}]"'
         raise MarlError(f"the tracker {name} needs {found.library}, which is not installed{advice}")
     with blaming(f"the tracker {name}"):
         return found()

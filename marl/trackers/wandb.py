@@ -1,4 +1,4 @@
-"""Weights & Biases."""
+"""The tracker that sends a run's config and metrics to Weights & Biases."""
 
 import os
 import sys
@@ -31,7 +31,7 @@ class Wandb(Tracker):
             "settings": {"console": "off"},  # or it would take over the caller's streams
         }
         resuming: dict[str, Any] = {"id": run_id, "resume": "allow"} if run_id else {}
-        # It uploads the command line, where a secret may stand among the overrides.
+        # wandb uploads the command line, where a secret may stand among the overrides.
         with applied(Setting.attribute(sys, "argv", list(map(without_seen, sys.argv)))):
             self._run = wandb.init(**(options | self._options | resuming))
         return self._run.id
