@@ -1,4 +1,4 @@
-"""Hooks into training."""
+"""Callbacks that hook into training, and the events that they receive."""
 
 import math
 from collections import Counter
@@ -24,10 +24,13 @@ class Event:
     """The argument of every callback. It can log a metric, or stop the run."""
 
     steps: int
-    """The steps that the run has taken."""
+    """The number of steps that the run has taken so far."""
 
     def log(self, name: str, value: float) -> None:
-        """Add a metric to metrics.jsonl. A line holds the mean of its values since the last one."""
+        """Log `value` under `name` in metrics.jsonl.
+
+        Each line of the file holds the mean of the values logged since the line before.
+        """
         if (
             not isinstance(name, str)
             or name in ("steps", "seconds")
@@ -39,10 +42,10 @@ class Event:
         _dispatcher().averages.add(name, float(value))
 
     def stop(self) -> None:
-        """End training after this round, with a checkpoint.
+        """End training after the current round of steps, and save a checkpoint.
 
-        From `on_update_end` it takes effect one round later. That is when an update made in a
-        second process is reported, and where updates are made must not change a result.
+        Called from `on_update_end`, it takes effect one round later. An update made in a second
+        process is only reported then, and the result must not depend on where updates are made.
         """
         dispatcher = _dispatcher()
         is_late = isinstance(self, UpdateEvent) and self.metrics and dispatcher.has_late_updates
@@ -51,7 +54,7 @@ class Event:
 
 @dataclass(frozen=True, kw_only=True)
 class RunStartEvent(Event):
-    """A run is ready to train. It has `steps` already if it is resumed."""
+    """The event sent when a run is ready to train. `steps` is above 0 if the run is resumed."""
 
     config: "Config"
     path: Path  # the run folder
@@ -61,30 +64,30 @@ class RunStartEvent(Event):
 
 @dataclass(frozen=True, kw_only=True)
 class RunEndEvent(Event):
-    """A run is closing, whether it is finished or not."""
+    """The event sent when a run closes, whether or not it has finished."""
 
     failed: bool  # whether an error ends it
 
 
 @dataclass(frozen=True, kw_only=True)
 class LineEvent(Event):
-    """A line has been added to metrics.jsonl."""
+    """The event sent after a line is added to metrics.jsonl."""
 
     metrics: Mapping[str, float]  # the whole line
 
 
 @dataclass(frozen=True, kw_only=True)
 class UpdateEvent(Event):
-    """A gradient update."""
+    """The event sent before and after each gradient update."""
 
     learner: str  # a team's name, or an agent's if each has its own network
-    updates: int  # that this learner has finished
+    updates: int  # how many this learner has finished
     metrics: Mapping[str, float] = field(default_factory=dict)  # empty at the start of an update
 
 
 @dataclass(frozen=True, kw_only=True)
 class EpisodeEvent(Event):
-    """One of the parallel games has ended."""
+    """The event sent when an episode ends in one of the parallel games."""
 
     length: int  # in environment steps
     returns: Mapping[str, float]  # by team: the sum of all its agents' rewards
@@ -93,14 +96,14 @@ class EpisodeEvent(Event):
 
 @dataclass(frozen=True, kw_only=True)
 class LogEvent(Event):
-    """A line of metrics.jsonl is about to be written."""
+    """The event sent just before a line of metrics.jsonl is written."""
 
     metrics: Mapping[str, float]  # the line, to which `log` adds
     _load: Callable[[], Any] = field(repr=False, compare=False)
 
     @cached_property
     def policy(self) -> Any:
-        """What `marl.load_policy` would return at this step."""
+        """The current policy, as `marl.load_policy` would return it at this step."""
         return self._load()
 
 
@@ -123,7 +126,7 @@ class Callback:
         """Called at each line of metrics.jsonl, just before it is written."""
 
     def on_line_written(self, event: LineEvent) -> None:
-        """Called after each line is written, with whatever `on_log` added to it."""
+        """Called after each line of metrics.jsonl is written, with whatever `on_log` added."""
 
     def on_run_end(self, event: RunEndEvent) -> None:
         """Called once for each `on_run_start`, after the last checkpoint or an error."""
@@ -139,10 +142,11 @@ class Dispatcher(Callback):
         self.stop_from: float = math.inf  # a round that begins at this step or later is the last
 
     def overrides(self, method: str) -> bool:
-        own = (
+        """Whether any callback overrides the `Callback` method named `method`."""
+        hooks = (
             getattr(callback, method) for callback in self._callbacks if hasattr(callback, method)
         )
-        return any(getattr(f, "__func__", f) is not getattr(Callback, method) for f in own)
+        return any(getattr(f, "__func__", f) is not getattr(Callback, method) for f in hooks)
 
     def on_run_start(self, event: RunStartEvent) -> None:
         for callback in self._callbacks:

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TextIO
 
-# Code that a user's own calls or is called by, and so not the place to look for her mistake.
+# Library code, which calls or is called by the user's, and so is not where the mistake lies.
 _LIBRARY = re.compile(r"[\\/](site|dist)-packages[\\/]|contextlib\.py$|^<|__autograph")
 
 
@@ -17,11 +17,14 @@ class MarlError(Exception):
 
 
 class WeightsError(MarlError):
-    """Weights of other names or shapes than a network has."""
+    """Raised when weights do not have the names or shapes that a network expects."""
 
 
 class UnsuitedError(MarlError):
-    """The algorithm does not suit the game, as with other actions, and the built-in `able` does."""
+    """Raised when the algorithm does not suit the game, for example its kind of action.
+
+    `able` is the name of a built-in algorithm that does suit it.
+    """
 
     def __init__(self, message: str, able: str) -> None:
         super().__init__(message)
@@ -29,10 +32,12 @@ class UnsuitedError(MarlError):
 
 
 class ProcessLostError(MarlError):
-    """Another process of the run has died or hangs."""
+    """Raised when another process of the run has died or hangs."""
 
 
 class WorkerLostError(ProcessLostError):
+    """Raised when another training replica dies, or gives no answer within `timeout` seconds."""
+
     def __init__(self, timeout: float, cause: Exception) -> None:
         super().__init__(
             f"another training process died or gave no answer within {timeout:g} seconds "
@@ -41,7 +46,7 @@ class WorkerLostError(ProcessLostError):
 
 
 class Stopped(KeyboardInterrupt):
-    """Training was asked to stop, and has saved."""
+    """Raised once training has saved a checkpoint after `signal` asked it to stop."""
 
     def __init__(self, message: str, signal: int) -> None:
         super().__init__(message)
@@ -49,7 +54,7 @@ class Stopped(KeyboardInterrupt):
 
 
 def say(words: str, file: TextIO | None = None) -> None:
-    """Print a line, by default to stderr. A log that cannot take it is no reason to stop."""
+    """Print a line, by default to stderr. A failed write, as to a full disk, is ignored."""
     with suppress(OSError):
         print(words, file=file or sys.stderr, flush=True)
 
@@ -63,7 +68,7 @@ def suggest(name: str, valid: Iterable[str]) -> str:
 
 @contextmanager
 def blaming(activity: str) -> Iterator[None]:
-    """Turn a failure in the user's own code into one line that says what and where."""
+    """Turn an exception in a user's code into a MarlError that names `activity`, file and line."""
     try:
         yield
     except MarlError:

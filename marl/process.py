@@ -1,4 +1,8 @@
-"""Whose process this is: marl's own, or that of a program whose settings must be left as found."""
+"""Process-wide settings, such as environment variables and output streams.
+
+If marl owns the process, as on the command line, it may change them for good. Inside a user's
+program it must leave them as it found them.
+"""
 
 import ctypes
 import logging
@@ -19,7 +23,10 @@ _is_owned = False
 
 
 def own_process() -> None:
-    """Let marl set this process up for good. Call it before a backend is loaded."""
+    """Declare that marl owns this process, and set up malloc and TensorFlow's logging for good.
+
+    Call it before a backend is loaded.
+    """
     global _is_owned
     _is_owned = True
     # Otherwise glibc hands each update's buffers back to the system, and faults them in again.
@@ -43,7 +50,7 @@ def _is_fatal(record: logging.LogRecord) -> bool:
 
 
 class Setting(NamedTuple):
-    """Something that holds for the whole process, and the value that marl needs it to have."""
+    """A process-wide setting: how to read it, how to write it, and the value that marl needs."""
 
     read: Callable[[], Any]
     write: Callable[[Any], object]
@@ -55,12 +62,12 @@ class Setting(NamedTuple):
 
     @classmethod
     def entry(cls, entries: MutableMapping[str, Any], name: str, value: Any) -> Self:
-        """An entry of a dict, which is None where it is absent."""
+        """The setting for `entries[name]`. An absent entry reads as None."""
         return cls(lambda: entries.get(name), lambda new: entries.update({name: new}), value)
 
     @classmethod
     def variable(cls, name: str, value: str | None) -> Self:
-        """An environment variable. None is unset."""
+        """The setting for the environment variable `name`. A value of None unsets it."""
 
         def write(new: str | None) -> None:
             if new is None:
@@ -73,7 +80,7 @@ class Setting(NamedTuple):
 
 @contextmanager
 def applied(*settings: Setting) -> Iterator[None]:
-    """Those settings inside the block, and what was found after it."""
+    """Apply `settings` inside the block, and restore the previous values after it."""
     changed = []
     try:
         for read, write, value in settings:
@@ -87,7 +94,7 @@ def applied(*settings: Setting) -> Iterator[None]:
 
 
 def child_environment(variables: Mapping[str, str]) -> dict[str, str]:
-    """This process's variables and those, for a new Python that must find the same modules."""
+    """The environment for a child Python: this process's, its import path, and `variables`."""
     return {**os.environ, **variables, "PYTHONPATH": os.pathsep.join(sys.path)}
 
 
@@ -117,9 +124,10 @@ class _Guarded:
 
 
 def guarded_output(is_forgiving: bool) -> AbstractContextManager[None]:
-    """Inside, text that a full or closed stream cannot take is dropped, whoever prints it.
+    """A block in which a failed write to a full or closed stdout or stderr is ignored.
 
-    Unless it `is_forgiving`, losing standard output is an error instead.
+    This holds whoever prints. If `is_forgiving` is False, a failed write to stdout is an error
+    instead.
     """
     streams = {"stdout": _Guarded(sys.stdout, is_forgiving), "stderr": _Guarded(sys.stderr, True)}
-    return applied(*(Setting.attribute(sys, name, own) for name, own in streams.items()))
+    return applied(*(Setting.attribute(sys, name, stream) for name, stream in streams.items()))

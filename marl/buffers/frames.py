@@ -1,4 +1,4 @@
-"""Each agent's latest observations."""
+"""Frame stacking: keeps each agent's latest observations."""
 
 from typing import Literal, get_args
 
@@ -12,7 +12,11 @@ FrameView = Literal["stack", "mean", "difference"]
 
 
 def combine(frames: np.ndarray, view: FrameView) -> np.ndarray:
-    """[N, depth, ...] as it is, as its mean, or as the newest frame minus the one before."""
+    """Combine stacks of frames, [N, depth, ...], as `view` says.
+
+    "stack" returns them unchanged. "mean" averages over depth, and "difference" subtracts the
+    second newest frame from the newest: both give [N, ...].
+    """
     if view == "stack":
         return frames
     wide = frames.astype(np.result_type(frames.dtype, np.float32))  # so that uint8 cannot overflow
@@ -32,11 +36,14 @@ class FrameStack:
         self._started = AgentTable(np.array(False))
 
     def peek(self, agents: ArrayLike, frames: ArrayLike) -> np.ndarray:
-        """What `push` would return, without remembering the frames."""
+        """Return the stacks that `push` would return, without storing `frames`."""
         return combine(self._extended(np.asarray(agents, np.int64), np.asarray(frames)), self._view)
 
     def push(self, agents: ArrayLike, frames: ArrayLike) -> np.ndarray:
-        """Add a frame for each of these agents, and return their stacks as `view` combines them."""
+        """Add one frame for each of `agents`, and return their stacks.
+
+        `frames` is [N, ...]. The result is [N, depth, ...] in the "stack" view, and else [N, ...].
+        """
         agents = np.asarray(agents, np.int64)
         stacks = self._extended(agents, np.asarray(frames))
         if self._frames is None:
@@ -45,7 +52,7 @@ class FrameStack:
         return combine(stacks, self._view)
 
     def reset(self, agents: ArrayLike | None = None) -> None:
-        """Forget these agents' frames, or everyone's."""
+        """Forget the frames of `agents`, or of all agents if it is None."""
         everyone = np.arange(len(self._started.values))
         self._started[everyone if agents is None else np.asarray(agents, np.int64)] = False
 
@@ -55,7 +62,9 @@ class FrameStack:
         stacks = np.repeat(frames[:, None], self._depth, axis=1)
         if self._frames is not None:
             if not np.can_cast(frames.dtype, self._frames.values.dtype, "same_kind"):
-                raise ValueError(f"it holds {self._frames.values.dtype} frames, got {frames.dtype}")
+                raise ValueError(
+                    f"the stack holds {self._frames.values.dtype} frames, got {frames.dtype}"
+                )
             started = self._started[agents]
             stacks[started, :-1] = self._frames[agents[started]][:, 1:]
         return stacks

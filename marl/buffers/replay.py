@@ -1,4 +1,4 @@
-"""Replay of independent rows, uniform or prioritized."""
+"""A replay buffer of independent transitions, with uniform or prioritized sampling."""
 
 from typing import Any, NamedTuple
 
@@ -41,16 +41,16 @@ class SampledRing:
         self._rng = np.random.default_rng(seed)
 
     def __len__(self) -> int:
-        """How many transitions can be drawn."""
+        """The number of transitions that can be sampled."""
         return self._sampler.count
 
     @property
     def nbytes(self) -> int:
-        """The memory that the buffer has allocated."""
+        """The bytes of memory that the buffer has allocated."""
         return self._ring.nbytes + self._sampler.nbytes
 
     def sample(self, size: int, *, beta: float = 1.0) -> Sample:
-        """Draw `size` rows with replacement. `beta` is the exponent of the importance weights."""
+        """Sample `size` rows with replacement. `beta` is the importance weights' exponent."""
         if size < 1 or not 0 <= beta <= 1:
             raise ValueError(f"need a size of at least 1 and beta in [0, 1], got {size}, {beta}")
         if not len(self):
@@ -63,7 +63,10 @@ class SampledRing:
         return {name: self._ring.read(name, keys) for name in self._ring.columns}
 
     def update_priorities(self, keys: ArrayLike, errors: ArrayLike) -> None:
-        """Set priorities from errors. Rows overwritten since they were sampled are left alone."""
+        """Set the priorities of the rows with `keys` from their `errors`, such as TD errors.
+
+        Both are [rows]. Rows that have been overwritten since they were sampled are left alone.
+        """
         keys, errors = np.asarray(keys, np.int64), np.asarray(errors, np.float64)
         if keys.shape != errors.shape:
             raise ValueError(f"got keys of shape {keys.shape} and errors of shape {errors.shape}")
@@ -94,7 +97,7 @@ class ReplayBuffer(SampledRing):
     """
 
     def add(self, **columns: ArrayLike) -> np.ndarray:
-        """Copy in columns of [rows, ...], and return the rows' keys."""
+        """Store transitions, given as named columns of [rows, ...], and return the rows' keys."""
         keys = self._ring.write(self._ring.check(columns))
         self._sampler.mark(keys[-self._ring.capacity :] % self._ring.capacity, True)
         return keys

@@ -1,4 +1,4 @@
-"""Which slots of a ring are drawn, and how often."""
+"""Uniform and prioritized samplers, which choose the slots of a ring buffer to replay."""
 
 import math
 from dataclasses import dataclass
@@ -30,7 +30,7 @@ class Priorities:
 
 
 class UniformSampler:
-    """Draws every open slot equally often."""
+    """Samples uniformly among a ring buffer's open slots: those that are ready to be replayed."""
 
     def __init__(self, capacity: int) -> None:
         self.is_open = np.zeros(capacity, bool)
@@ -41,14 +41,14 @@ class UniformSampler:
         return self.is_open.nbytes
 
     def mark(self, slots: np.ndarray, is_open: bool) -> None:
-        """Let distinct slots be drawn as new rows, or stop them from being drawn."""
+        """Open distinct `slots` for sampling as new rows, or close them if not `is_open`."""
         self.count += is_open * len(slots) - int(np.count_nonzero(self.is_open[slots]))
         self.is_open[slots] = is_open
 
     def sample(
         self, size: int, filled: int, beta: float, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Slots among the first `filled`, and their importance weights."""
+        """Sample `size` open slots below `filled`. Returns them and their importance weights."""
         slots = np.empty(0, np.int64)
         while len(slots) < size:
             tries = rng.integers(filled, size=(size + 16) * filled // self.count)
@@ -56,7 +56,7 @@ class UniformSampler:
         return slots[:size], np.ones(size, np.float32)
 
     def update(self, slots: np.ndarray, errors: np.ndarray) -> None:
-        """Errors change nothing here."""
+        """Do nothing, since uniform sampling has no priorities to update."""
 
     def get_state(self) -> State:
         return {"is_open": self.is_open}
@@ -67,7 +67,10 @@ class UniformSampler:
 
 
 class PrioritizedSampler(UniformSampler):
-    """Draws open slots in proportion to their priorities, one from each equal stratum."""
+    """Samples a ring buffer's open slots in proportion to their priorities.
+
+    Sampling is stratified: one slot comes from each of `size` equal shares of the total priority.
+    """
 
     def __init__(self, capacity: int, priorities: Priorities) -> None:
         super().__init__(capacity)

@@ -1,4 +1,4 @@
-"""Where rows are kept."""
+"""The storage behind the buffers: a ring of named columns, and a table indexed by agent."""
 
 from collections.abc import Mapping
 
@@ -10,10 +10,10 @@ from marl.core.interfaces import State
 
 
 class Ring:
-    """Named columns of a fixed capacity, allocated at the first write.
+    """A ring buffer of named columns with a fixed capacity, allocated at the first write.
 
-    A row's key is the number of rows written before it, and its slot is key % capacity.
-    With fewer rows `expected`, it takes memory for those, and more only if they come.
+    A row's key is the number of rows written before it, and its slot is key % capacity. If
+    `expected` is below `capacity`, only that many rows are allocated at first, and more if needed.
     """
 
     def __init__(self, capacity: int, expected: int | None = None) -> None:
@@ -32,7 +32,7 @@ class Ring:
         return sum(column.nbytes for column in self.columns.values())
 
     def check(self, rows: Mapping[str, ArrayLike]) -> dict[str, np.ndarray]:
-        """The rows as arrays, if they fit the columns."""
+        """Return `rows` as arrays. Raises if their names, shapes or types do not fit the ring."""
         arrays = {name: as_array(value) for name, value in rows.items()}
         lengths = {name: array.shape[:1] for name, array in arrays.items()}
         if len(set(lengths.values())) != 1 or () in lengths.values():
@@ -72,9 +72,11 @@ class Ring:
         return self.columns[name].take(keys % self.capacity, axis=0)
 
     def holds(self, keys: np.ndarray) -> np.ndarray:
+        """Whether the row of each key is in the ring: written, and not yet overwritten."""
         return (keys >= self.written - len(self)) & (keys < self.written)
 
     def keys_of(self, slots: np.ndarray) -> np.ndarray:
+        """The key of the row that each of `slots` holds at present."""
         newest = self.written - 1
         return newest - (newest - slots) % self.capacity
 
@@ -101,7 +103,7 @@ class Ring:
 
 
 class AgentTable:
-    """One value for each agent number. It grows to fit the numbers that it is given."""
+    """An array indexed by agent number, which grows as needed. New entries start as `blank`."""
 
     def __init__(self, blank: np.ndarray) -> None:
         self._blank = blank

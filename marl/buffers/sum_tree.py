@@ -8,6 +8,8 @@ FAN = 8  # eight float64 children fill one cache line
 
 
 class SumTree:
+    """A tree of partial sums over `capacity` leaves, for sampling in proportion to leaf values."""
+
     def __init__(self, capacity: int) -> None:
         groups = [-(-capacity // FAN)]
         while groups[-1] > 1:
@@ -26,7 +28,7 @@ class SumTree:
         _refresh(self.nodes, self._starts, slots)
 
     def find(self, masses: np.ndarray) -> np.ndarray:
-        """The leaf at each cumulative mass. It is never one whose value is zero."""
+        """The leaf index at each cumulative sum in `masses`, never a zero leaf. [N] -> [N]."""
         return _descend(self.nodes, self._starts, masses.copy())
 
 

@@ -16,7 +16,7 @@ Columns = dict[str, np.ndarray]
 
 
 class TeamTrajectories:
-    """Steps of teams of up to `team_size` agents, replayed as [rows, agents, ...].
+    """A replay buffer for teams of up to `team_size` agents, sampled as [rows, agents, ...].
 
     A team's reward is the sum of its agents', and its return runs on through deaths and late
     arrivals until `end`. `capacity` counts teams' steps, `teams` is the most that play at once, and
@@ -24,7 +24,7 @@ class TeamTrajectories:
     teammates, and are kept once.
 
     In a sample's `now` and `next`, a column is [rows, agents, history, ...] and a shared one
-    [rows, 1, ...]. `alive`, of [rows, agents], is False for the absent, whose entries are zeros.
+    [rows, 1, ...]. `alive`, of [rows, agents], is False for absent agents, whose entries are zeros.
     """
 
     def __init__(
@@ -49,7 +49,7 @@ class TeamTrajectories:
             expected=expected and team_size * (expected + spare),
         )
         # By team: its game while its episode goes on, how many agents are to act again, and the
-        # last frames of those whom a time limit has just stopped.
+        # keys of the last frames of the agents that a time limit has just stopped.
         self._tables = {
             "game": AgentTable(np.array(NONE)),
             "going": AgentTable(np.array(0)),
@@ -58,7 +58,7 @@ class TeamTrajectories:
         self._members = AgentTable(np.array(0))  # by agent
 
     def __len__(self) -> int:
-        """How many teams' steps can be drawn."""
+        """The number of team steps that can be sampled."""
         return len(self._steps)
 
     def add(
@@ -74,8 +74,8 @@ class TeamTrajectories:
     ) -> None:
         """Store one step of all living agents, with a row for each, as `TrajectoryReplay.add` does.
 
-        `members` are their places in their teams. Teammates' numbers in `agents` are consecutive,
-        in the order of those places.
+        `games` gives each agent's game, and `members` its index within its team. Teammates must
+        have consecutive numbers in `agents`, in the order of those indices.
         """
         agents, members = np.asarray(agents, np.int64), np.asarray(members, np.int64)
         action, died, tables = np.asarray(action), np.asarray(terminated, bool), self._tables
@@ -84,7 +84,9 @@ class TeamTrajectories:
         keys = np.full((len(teams), self._size), NONE)
         keys[rows, members] = self._agents.written + np.arange(len(agents))
         nothing = np.zeros(len(agents), np.int32)
-        self._agents.add(agents, self._own(frames), action=nothing, reward=nothing, terminated=died)
+        self._agents.add(
+            agents, self._unshared(frames), action=nothing, reward=nothing, terminated=died
+        )
         moment = {"keys": keys} | {name: frames[name][firsts] for name in self._shared}
 
         stopped = tables["stopped"][teams]
@@ -103,41 +105,44 @@ class TeamTrajectories:
         self._keep_shared(teams, moment)
 
     def truncate(self, agents: ArrayLike, frames: Mapping[str, np.ndarray]) -> None:
-        """Stop these agents at a time limit, with the frames to bootstrap from."""
+        """End the episodes of `agents` at a time limit, with the `frames` to bootstrap from."""
         agents, tables = np.asarray(agents, np.int64), self._tables
         teams, firsts, rows = self._teams_of(agents)
         keys = self._agents.written + np.arange(len(agents))
-        self._agents.truncate(agents, self._own(frames))
+        self._agents.truncate(agents, self._unshared(frames))
         tables["stopped"].values[teams[rows], self._members[agents]] = keys
         tables["going"][teams] -= np.bincount(rows)
         self._keep_shared(teams, {name: frames[name][firsts] for name in self._shared})
 
     def abandon(self, agents: ArrayLike) -> None:
-        """Forget these agents' earlier frames, since each begins an episode."""
+        """Forget the earlier frames of `agents`, each of which is beginning a new episode."""
         self._agents.abandon(agents)
 
     def end(self, games: ArrayLike) -> None:
-        """End the episodes of those games. A team that was still playing loses its last step."""
+        """End the episodes of the teams in `games`. A team still playing loses its last step."""
         self._close(np.flatnonzero(np.isin(self._tables["game"].values, games)))
 
     def end_before(self, key: int) -> None:
-        """End the episodes of teams that have had no living agent since before that row."""
+        """End the episodes of the teams whose latest step was stored before the row with `key`.
+
+        Such a team has had no living agent since then.
+        """
         self._close(np.flatnonzero((self.newest != NONE) & (self.newest < key)))
 
     def sample(self, size: int, *, beta: float = 1.0) -> Sample:
-        """Draw `size` teams' steps with replacement, as `TrajectoryReplay.sample` does."""
+        """Sample `size` team steps with replacement, as `TrajectoryReplay.sample` does."""
         rows, keys, weights = self._steps.sample(size, beta=beta)
         rows |= {moment: self._spread(rows[moment]) for moment in ("now", "next")}
         rows["discount"] *= rows["next"][ALIVE].any(axis=1)
         return Sample(rows, keys, weights)
 
     def update_priorities(self, keys: ArrayLike, errors: ArrayLike) -> None:
-        """Set priorities from the errors of teams' steps."""
+        """Set the priorities of the team steps with `keys` from their `errors`. Both are [rows]."""
         self._steps.update_priorities(keys, errors)
 
     @property
     def written(self) -> int:
-        """The rows added so far, and so the next one's key."""
+        """The number of team rows added so far, which is also the next row's key."""
         return self._steps.written
 
     @property
@@ -146,17 +151,23 @@ class TeamTrajectories:
         return self._steps.newest
 
     def read(self, name: str, keys: np.ndarray) -> np.ndarray:
-        """One column of the rows with those keys, as `TrajectoryReplay.read` gives it, or `alive`.
+        """Read the column `name` of the team rows with `keys`.
 
-        Each episode ends in a row with no action. If nobody is alive in it, its value is 0.
+        `name` is `alive`, or any column that `TrajectoryReplay.read` takes. Each episode ends in a
+        row with no action. If no agent is alive in that row, its value is 0.
         """
         if name in ("action", "reward", "terminated", "following", *self._shared):
             return self._steps.read(name, keys)
-        own = self._steps.read("keys", keys)
-        return own != NONE if name == ALIVE else _blanked(self._agents.read(name, own), own)
+        agent_keys = self._steps.read("keys", keys)
+        if name == ALIVE:
+            return agent_keys != NONE
+        return _blanked(self._agents.read(name, agent_keys), agent_keys)
 
     def frames(self, keys: np.ndarray) -> Columns:
-        """The frames of the rows with those keys, like a sample's `now`."""
+        """The frames of the team rows with `keys`, as [rows, agents, history, ...] by name.
+
+        As in a sample's `now`, shared columns are [rows, 1, ...], and `alive` is [rows, agents].
+        """
         return self._spread(self._steps.frames(keys))
 
     def get_state(self) -> State:
@@ -178,11 +189,15 @@ class TeamTrajectories:
             self._tables.setdefault(name, blank).values = values.copy()
 
     def _teams_of(self, agents: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """A number for each of their teams, its first row, and each row's place among the teams."""
+        """Group `agents` by team.
+
+        Returns the teams' numbers, the index in `agents` of each team's first agent, and for each
+        agent the index of its team among those numbers.
+        """
         numbers = (agents - self._members[agents]) // self._size
         return np.unique(numbers, return_index=True, return_inverse=True)
 
-    def _own(self, frames: Mapping[str, np.ndarray]) -> Columns:
+    def _unshared(self, frames: Mapping[str, np.ndarray]) -> Columns:
         return {name: column for name, column in frames.items() if name not in self._shared}
 
     def _keep_shared(self, teams: np.ndarray, moment: Columns) -> None:
@@ -201,8 +216,10 @@ class TeamTrajectories:
     def _spread(self, moment: Columns) -> Columns:
         keys = moment["keys"][:, 0]
         frames = self._agents.frames(np.where(keys == NONE, self._agents.written - 1, keys).ravel())
-        own = {n: _blanked(x.reshape(*keys.shape, *x.shape[1:]), keys) for n, x in frames.items()}
-        return own | {name: moment[name] for name in self._shared} | {ALIVE: keys != NONE}
+        per_agent = {
+            n: _blanked(x.reshape(*keys.shape, *x.shape[1:]), keys) for n, x in frames.items()
+        }
+        return per_agent | {name: moment[name] for name in self._shared} | {ALIVE: keys != NONE}
 
 
 def _blanked(column: np.ndarray, keys: np.ndarray) -> np.ndarray:
@@ -211,7 +228,7 @@ def _blanked(column: np.ndarray, keys: np.ndarray) -> np.ndarray:
 
 
 class _Frames(TrajectoryReplay):
-    """Agents' rows, which are read by key and never drawn."""
+    """The per-agent rows behind a team buffer, which are read by key and never sampled."""
 
     def _close_oldest(self, count: int) -> None:
         pass

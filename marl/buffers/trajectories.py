@@ -17,10 +17,10 @@ _BOOKKEEPING = ("action", "reward", "terminated", "previous", "following")
 
 
 class TrajectoryReplay(SampledRing):
-    """Agent-steps from many games, replayed as n-step transitions with their recent past.
+    """A replay buffer of agent-steps from many games, sampled as n-step transitions with history.
 
-    A step can be drawn once the agent has died or its next frame has arrived, and until a frame
-    of its history is overwritten. The last frame of a truncated episode takes a row of its own.
+    A step can be sampled once the agent has died or its next frame has arrived, and until a frame
+    of its history is overwritten. The last frame of a truncated episode takes an extra row.
 
     A sample's rows are `action`, `reward`, `discount`, `now` and `next`. The last two hold each
     frame column as [rows, history, ...], oldest first and padded with the episode's first frame,
@@ -66,7 +66,7 @@ class TrajectoryReplay(SampledRing):
         self._open(keys[died])
 
     def truncate(self, agents: ArrayLike, frames: Mapping[str, ArrayLike]) -> None:
-        """End these agents' episodes at a time limit, with the frames to bootstrap from."""
+        """End the episodes of `agents` at a time limit, with the `frames` to bootstrap from."""
         agents = np.asarray(agents, np.int64)
         nothing = np.zeros(len(agents), np.int32)
         actions = self._ring.columns.get("action", nothing)
@@ -75,7 +75,7 @@ class TrajectoryReplay(SampledRing):
         self._latest[agents] = NONE
 
     def abandon(self, agents: ArrayLike) -> None:
-        """End these agents' episodes with no last frame. Their newest steps are never drawn."""
+        """End the episodes of `agents` with no last frame. Their newest steps are never sampled."""
         self._latest[np.asarray(agents, np.int64)] = NONE
 
     def _append(
@@ -111,7 +111,7 @@ class TrajectoryReplay(SampledRing):
         return keys
 
     def _close_oldest(self, count: int) -> None:
-        """Stop drawing the rows that a write replaces, and those that look back at them."""
+        """Stop sampling the rows that `count` new rows overwrite, and rows with them as history."""
         ring = self._ring
         keys = np.arange(ring.written - len(ring), ring.written + count - ring.capacity)
         for _ in range(self._history):
@@ -149,7 +149,7 @@ class TrajectoryReplay(SampledRing):
 
     @property
     def written(self) -> int:
-        """The rows added so far, and so the next one's key."""
+        """The number of rows added so far, which is also the next row's key."""
         return self._ring.written
 
     @property
@@ -158,15 +158,15 @@ class TrajectoryReplay(SampledRing):
         return self._latest.values
 
     def read(self, name: str, keys: np.ndarray) -> np.ndarray:
-        """One column of the rows with those keys.
+        """Read the column `name` of the rows with `keys`, as [rows, ...].
 
-        It is a frame column, `action`, `reward`, `terminated`, or `following`: the key of the same
-        agent's next row, or -1.
+        `name` is a frame column, `action`, `reward`, `terminated`, or `following`: the key of the
+        same agent's next row, or -1.
         """
         return self._ring.read(name, keys)
 
     def frames(self, keys: np.ndarray) -> dict[str, np.ndarray]:
-        """The frames of the rows with those keys, as [rows, history, ...] like a sample's `now`."""
+        """The frames of the rows with `keys`, as [rows, history, ...] like a sample's `now`."""
         windows = self._windows(keys)
         present = np.ones(windows.shape, bool)
         if self._history > 1:
@@ -193,7 +193,7 @@ def _returns(
     n_step: int,
     gamma: float,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each row's n-step return, the discount that is left, and the key of the row to go on from.
+    """Each row's n-step return, its bootstrap discount, and the key of the row to bootstrap from.
 
     A return stops at a death, at a time limit and at the agent's newest frame.
     """

@@ -32,7 +32,10 @@ def installed_or_none(name: str | None) -> str | None:
 
 
 def choose_backend(name: str | None) -> str:
-    """The backend of that name, or the first one installed."""
+    """The canonical name of the backend `name`, or of the first installed one if it is None.
+
+    Raises a MarlError if the backend is unknown or not installed.
+    """
     candidates = BACKENDS if name is None else (canonical_name(name),)
     if candidates[0] not in BACKENDS:
         raise MarlError(f"unknown backend '{name}': {suggest(candidates[0], BACKENDS)}")
@@ -45,6 +48,7 @@ def choose_backend(name: str | None) -> str:
 
 
 def load_backend(name: str | None, placement: Placement | None = None) -> Backend:
+    """Import the backend `name`, or the first one installed, and set it up on `placement`."""
     name = choose_backend(name)
     # A framework makes a million objects that never die, which the collector would keep visiting.
     paused = [Setting(gc.isenabled, lambda is_on: gc.enable() if is_on else gc.disable(), False)]
@@ -64,7 +68,7 @@ def load_backend(name: str | None, placement: Placement | None = None) -> Backen
 
 
 def worker_variables(name: str) -> dict[str, str]:
-    """The environment variables that make another process compute exactly as this one does.
+    """The environment variables that make a worker's backend `name` compute exactly as ours does.
 
     Until the framework is loaded, they are a guess. The worker calls `own_process` first.
     """
@@ -75,7 +79,7 @@ def worker_variables(name: str) -> dict[str, str]:
 
 
 def backend_function(backend: str, name: str) -> Callable[..., Any]:
-    """That backend's version of a built-in function, by a name such as "learner:Learner"."""
+    """Import a function or class from `backend`'s package, by a name like "learner:Learner"."""
     module, _, function = name.partition(":")
     return getattr(importlib.import_module(f"marl.{backend}.{module}"), function)
 
@@ -83,6 +87,6 @@ def backend_function(backend: str, name: str) -> Callable[..., Any]:
 def backend_module(backend: str) -> Any:
     """The package `marl.torch` or `marl.tensorflow`, for "torch" or "tensorflow".
 
-    Both have the same losses and pieces of losses, under the same names.
+    Both have the same losses and helper functions for losses, under the same names.
     """
     return importlib.import_module(f"marl.{backend}")

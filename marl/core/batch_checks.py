@@ -15,9 +15,13 @@ _COLUMNS = {"action", "reward", "discount", "weight", "advantage", "return", "lo
 
 
 def check_batch(model: ModelSpec, batch: Batch, needed: tuple[str, ...]) -> Batch:
+    """Check a user's batch against `model`, and return it with the types that a learner needs.
+
+    `needed` lists the entries that it must have. A missing "weight" becomes ones.
+    """
     if missing := [name for name in needed if name not in batch]:
         raise MarlError(f"the batch lacks {', '.join(missing)}")
-    spec, team = model.policy, (model.team_size,) * bool(model.team_size)
+    spec, team = model.policy, ((model.team_size,) if model.team_size else ())
     extras = model.training_inputs | ({ALIVE: team} if team else {})
     checked: Batch = {
         name: check_inputs(spec, value, f"batch['{name}']", team, extras)
@@ -46,10 +50,11 @@ def check_batch(model: ModelSpec, batch: Batch, needed: tuple[str, ...]) -> Batc
         if ((action % 1 != 0) | (action < 0) | (action >= spec.actions)).any():
             raise MarlError(f"batch['action'] must hold whole numbers from 0 to {spec.actions - 1}")
         checked["action"] = action.astype(np.int32)
-    for name in checked.keys() & {"noise", "next_noise"} if spec.action_space.kind == "Box" else ():
-        if (found := checked[name].shape) != (shape := (rows, *team, spec.actions)):
-            raise MarlError(f"batch['{name}'] must have the shape {shape}, not {found}")
-        checked[name] = np.float32(checked[name])
+    if spec.action_space.kind == "Box":
+        for name in checked.keys() & {"noise", "next_noise"}:
+            if (found := checked[name].shape) != (shape := (rows, *team, spec.actions)):
+                raise MarlError(f"batch['{name}'] must have the shape {shape}, not {found}")
+            checked[name] = np.float32(checked[name])
     if "temperature" in checked:
         checked["temperature"] = np.float32(checked["temperature"])
         if checked["temperature"].shape or checked["temperature"] <= 0:
@@ -58,6 +63,7 @@ def check_batch(model: ModelSpec, batch: Batch, needed: tuple[str, ...]) -> Batc
 
 
 def check_shapes(inputs: Any, actions: Any, is_built_in: bool) -> dict[str, tuple[int, ...]]:
+    """Check a user's input shapes and number of actions, and return the shapes as tuples."""
     try:
         shapes = {name: tuple(map(operator.index, np.atleast_1d(s))) for name, s in inputs.items()}
         is_sound = shapes and min(sum(shapes.values(), (operator.index(actions),))) > 0
@@ -78,12 +84,19 @@ def check_shapes(inputs: Any, actions: Any, is_built_in: bool) -> dict[str, tupl
 def check_inputs(
     spec: NetworkSpec, inputs: Any, what: str, team: Shape = (), extras: Shapes | None = None
 ) -> Batch:
-    """`team` is the axis that each agent's inputs have in a joint batch, and `extras` have none."""
+    """Check a dict of network inputs against `spec`, and return them as typed arrays.
+
+    Each input must be [rows, *team, *shape], where `team` is (agents,) in a batch of whole teams
+    and otherwise empty. `extras` gives the shapes of further inputs, which get no `team` axis.
+    `what` names the dict in error messages.
+    """
     given = inputs if isinstance(inputs, Mapping) else {}
     if missing := [name for name in spec.all_inputs | (extras or {}) if name not in given]:
         raise MarlError(f"{what} must be a dict that holds {', '.join(missing)}")
-    own = spec.all_inputs | ({"legal": (spec.actions,)} if given.get("legal") is not None else {})
-    expected = {name: (*team, *shape) for name, shape in own.items()} | (extras or {})
+    per_agent = spec.all_inputs | (
+        {"legal": (spec.actions,)} if given.get("legal") is not None else {}
+    )
+    expected = {name: (*team, *shape) for name, shape in per_agent.items()} | (extras or {})
     checked: Batch = {}
     for name, shape in expected.items():
         array = _numbers(given[name], f"{what}['{name}']")

@@ -15,22 +15,22 @@ from marl.system.jit import jit
 
 # Leaves are arrays with one row per example, compact rows, or scalars that hold for every row.
 Batch = dict[str, Any]
-MAX_GRAPHS = 32  # sizes of batch for which one function is compiled or captured
+MAX_GRAPHS = 32  # the most batch sizes for which one function is compiled or captured
 ROUND_ROWS = 64  # rows are padded to a multiple of it, so that sizes recur
 
 
 class OnDevice:
-    """An array that lies in a backend's `tensor`, and is indexed and reshaped as numpy's are."""
+    """An array held on a device in a backend's `tensor`, with numpy's indexing and reshaping."""
 
     tensor: Any
 
     def beside(self, array: np.ndarray) -> Any:
-        """A copy of that array on the same device."""
+        """Copy `array` to the device that this array is on."""
         raise NotImplementedError
 
 
 def as_array(rows: Any) -> Any:
-    """`np.asarray`, but what is on a device stays there."""
+    """Convert `rows` with `np.asarray`, but return an `OnDevice` array as it is."""
     return rows if isinstance(rows, OnDevice) else np.asarray(rows)
 
 
@@ -58,15 +58,16 @@ class SparseRows:
         return SparseRows(offsets, columns, values, len(self))
 
     def compressed(self) -> Batch:
+        """The matrix's arrays in CSR form: `offsets`, `columns` and `values`."""
         return {"offsets": self.offsets, "columns": self.columns, "values": self.values}
 
     def listed(self) -> Batch:
-        """With each entry's row and column, as [entries, 2]."""
+        """The matrix's arrays in COO form. `places`, [entries, 2], has their rows and columns."""
         places = _places(self.offsets, self.columns)
         return {"offsets": self.offsets, "places": places, "values": self.values}
 
 
-SparseForm = Callable[[SparseRows], Batch]  # the arrays that a backend multiplies by
+SparseForm = Callable[[SparseRows], Batch]  # gives the arrays for a backend's sparse matmul
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,7 @@ def _transpose(
         counts[places[entry]] += 1
     for column in range(width):
         starts[column + 1] += starts[column]
-    # Clearing brings them into the cache far sooner than scattered writes would.
+    # Zeroing the outputs brings them into the cache far sooner than scattered writes would.
     cursor, rows, moved = starts.astype(np.uint32), np.zeros_like(columns), np.zeros_like(values)
     for row in range(len(offsets) - 1):
         for entry in range(np.uint64(offsets[row]), np.uint64(offsets[row + 1])):
@@ -114,7 +115,7 @@ def _places(offsets: np.ndarray, columns: np.ndarray) -> np.ndarray:
 
 
 def split(batch: Batch, parts: int) -> list[Batch]:
-    """Divide a batch among devices, as evenly as possible. The first shard has any statistics."""
+    """Split a batch evenly into `parts` shards, one per device. Only the first gets statistics."""
     if parts == 1:
         return [batch]
     bounds = [len(batch["weight"]) * part // parts for part in range(parts + 1)]
@@ -131,7 +132,10 @@ def pad(inputs: Batch) -> tuple[Batch, int]:
 
 
 def pad_sparse(inputs: Batch) -> tuple[Batch, int]:
-    """Pad inputs whose observation is sparse to a round size, with zeros, which cost it nothing."""
+    """Pad inputs that have a sparse observation with rows of zeros, up to a round batch size.
+
+    Zero rows cost a sparse matrix nothing. Also returns the true number of rows.
+    """
     matrix = inputs["observation"]
     rows = len(matrix)
     if not (missing := -rows % (ROUND_ROWS if rows > ROUND_ROWS else ROUND_ROWS // 4)):
@@ -167,27 +171,30 @@ Layout = tuple[Leaf, ...]
 class Packed(NamedTuple):
     """A batch as a list of arrays: of float32, int32, booleans, or the bytes of codes."""
 
-    layout: str  # its leaves, as text, which is quick to send and to look up
+    layout: str  # each array's `Leaf`, as JSON text, which is quick to send and to look up
     arrays: list[np.ndarray]
 
     def borrowed(self) -> list[np.ndarray]:
-        """Arrays for tensors to share. Those that a user's code may change or keep are copies."""
+        """The batch's arrays, safe for tensors to share memory with.
+
+        Any array that a user's code might change or keep is copied. Sparse and coded parts are not.
+        """
         pairs = zip(leaves_of(self.layout), self.arrays, strict=True)
         return [array if leaf.is_compact else array.copy() for leaf, array in pairs]
 
     def words(self) -> tuple[np.ndarray, list[int]]:
-        """One float32 vector, which reaches a device in one transfer, and each array's share of it.
+        """Join the arrays into one float32 vector, which reaches a device in a single transfer.
 
-        Integers and codes keep their bit patterns, and booleans become 0.0 and 1.0. An array that
-        is there already has no share.
+        Also returns the length that each array takes in the vector: 0 for one that is already on
+        the device. Integers and codes keep their bit patterns, and booleans become 0.0 and 1.0.
         """
-        pieces = []
-        for own in self.arrays:
-            array = np.empty(0, np.float32) if isinstance(own, OnDevice) else own.ravel()
+        chunks = []
+        for source in self.arrays:
+            array = np.empty(0, np.float32) if isinstance(source, OnDevice) else source.ravel()
             words = array.astype(np.float32) if array.dtype == bool else array
             padded = np.pad(words, (0, -len(words) % 4)) if words.itemsize == 1 else words
-            pieces.append(padded.view(np.float32))
-        return np.concatenate(pieces), list(map(len, pieces))
+            chunks.append(padded.view(np.float32))
+        return np.concatenate(chunks), list(map(len, chunks))
 
 
 _KINDS: dict[str, Any] = {"b": "bool", "i": "integer", "u": "integer"}
@@ -195,6 +202,7 @@ DTYPES = {"float": np.float32, "bool": bool, "integer": np.int32, "byte": np.uin
 
 
 def pack(batch: Batch | Packed, form: SparseForm) -> Packed:
+    """Flatten a nested batch into a list of arrays and a layout. `form` converts sparse rows."""
     if isinstance(batch, Packed):
         return batch
     layout, arrays = [], []
@@ -211,6 +219,7 @@ _to_text = cache(json.dumps)
 
 @cache
 def leaves_of(layout: str) -> Layout:
+    """Parse a `Packed` batch's `layout` into one `Leaf` for each of its arrays."""
     return tuple(
         Leaf(tuple(path), tuple(shape), *more) for path, shape, *more in json.loads(layout)
     )
@@ -237,7 +246,10 @@ def _leaves(
 def nest(
     layout: Iterable[Leaf], tensors: Iterable[Any], look_up: Callable[[Any, Any], Any]
 ) -> Batch:
-    """Put a backend's tensors back where `pack` found the arrays, with coded rows decoded."""
+    """Rebuild the nested batch that `pack` flattened, from its `layout` and a backend's `tensors`.
+
+    Coded observations are decoded by `look_up(palette, codes)`.
+    """
     batch: Batch = {}
     for leaf, tensor in zip(layout, tensors, strict=True):
         parent = node = batch
@@ -250,9 +262,9 @@ def nest(
 
 
 class Inputs(UserDict[str, Any]):
-    """A network's inputs, as a loss sees them: a sparse observation is dense to whoever reads it.
+    """A network's inputs as a loss sees them: a dict that makes a sparse observation dense if read.
 
-    The built-in network reads `data` and so keeps its speed under any loss.
+    The built-in network reads the underlying `data`, and so keeps its sparse speed under any loss.
     """
 
     def __init__(self, inputs: Any = (), densify: Callable[[Batch], Any] = dict) -> None:
@@ -268,6 +280,7 @@ class Inputs(UserDict[str, Any]):
 
 
 def hide_sparsity(batch: Batch, densify: Callable[[Batch], Any]) -> Batch:
+    """Wrap each of a batch's input dicts that has a sparse observation in `Inputs`, for a loss."""
     return {
         name: Inputs(child, densify)
         if isinstance(child, dict) and isinstance(child.get("observation"), dict)

@@ -1,4 +1,4 @@
-"""The mark by which code promises that one call of it can stand for all later ones."""
+"""The `capturable` mark, by which code promises that it is safe to trace once and then replay."""
 
 from typing import Any, TypeVar
 
@@ -21,6 +21,6 @@ def capturable(code: _Code) -> _Code:
 
 
 def is_capturable(*codes: Any) -> bool:
-    """Whether each of those, or its class, has the mark. None stands for no code."""
+    """Whether each of `codes`, or its class, is marked `capturable`. Any None is skipped."""
     functions = (getattr(code, "__func__", code) for code in codes if code is not None)
     return all(getattr(x, "_capturable", None) in (id(x), id(type(x))) for x in functions)

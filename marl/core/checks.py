@@ -14,8 +14,9 @@ RESERVED_METRICS = ("loss", "grad_norm")
 
 
 def wrong_module(spec: NetworkSpec, made: Any, backend: str) -> MarlError:
-    homes = {base.__module__.partition(".")[0] for base in type(made).__mro__}
-    owner = "torch" if "torch" in homes else "tensorflow" if "keras" in homes else None
+    """The error for a network factory that returned `made`, which is not a module of `backend`."""
+    packages = {base.__module__.partition(".")[0] for base in type(made).__mro__}
+    owner = "torch" if "torch" in packages else "tensorflow" if "keras" in packages else None
     found = f"a {type(made).__name__}"
     if owner not in (None, backend):
         found += f", which is a {_MODULES[str(owner)]}; set backend={owner}"
@@ -26,6 +27,7 @@ def wrong_module(spec: NetworkSpec, made: Any, backend: str) -> MarlError:
 
 
 def shared_module(spec: NetworkSpec) -> MarlError:
+    """The error for a network factory that returns the same weights at every call."""
     return MarlError(
         f"the network {spec.factory} must make new weights at each call, since acting, learning "
         "and the target each have a copy"
@@ -33,7 +35,7 @@ def shared_module(spec: NetworkSpec) -> MarlError:
 
 
 def probe(spec: NetworkSpec) -> Batch:
-    """Inputs on which to try a module, with a number of rows that no output has as its width."""
+    """Dummy inputs of ones on which to try a network. Their row count equals no output's width."""
     rows = next(n for n in range(2, 99) if n not in spec.all_outputs.values())
     return {
         name: np.ones((rows, *(size or 1 for size in shape)), np.float32)
@@ -46,6 +48,7 @@ def as_outputs(returned: Any) -> dict[str, Any]:
 
 
 def check_outputs(spec: NetworkSpec, inputs: Batch, outputs: Batch, tensor: type) -> None:
+    """Raise a MarlError unless `outputs` are tensors, with each of `spec`'s as [rows, width]."""
     rows = len(next(iter(inputs.values())))
     culprit = f"the network {spec.factory}" if spec.factory else "a sub-network's function"
     for name, width in spec.all_outputs.items():
@@ -70,7 +73,7 @@ def read_loss(returned: Any, rows: int | None, tensor: type) -> tuple[Any, Any, 
     if not is_pair or (len(returned) == 3 and not isinstance(returned[2], Mapping)):
         raise MarlError(
             "a loss must return (loss of each row, error of each row), and may add a dict of "
-            f"figures to log; it returned {_describe(returned, tensor)}"
+            f"metrics to log; it returned {_describe(returned, tensor)}"
         )
     for what, values in zip(("loss", "error"), returned, strict=False):
         shape = tuple(values.shape) if isinstance(values, tensor) else ()  # type: ignore[attr-defined]
@@ -79,10 +82,10 @@ def read_loss(returned: Any, rows: int | None, tensor: type) -> tuple[Any, Any, 
                 f"a loss must return the {what} of each row, as a tensor of shape "
                 f"({rows or 'rows'},); it returned {_describe(values, tensor)}"
             )
-    figures = dict(returned[2]) if len(returned) == 3 else {}
-    if taken := [name for name in figures if name in RESERVED_METRICS or not isinstance(name, str)]:
-        raise MarlError(f"a loss's figure cannot be called {taken[0]!r}")
-    return returned[0], returned[1], figures
+    metrics = dict(returned[2]) if len(returned) == 3 else {}
+    if taken := [name for name in metrics if name in RESERVED_METRICS or not isinstance(name, str)]:
+        raise MarlError(f"a loss's metric cannot be called {taken[0]!r}")
+    return returned[0], returned[1], metrics
 
 
 def _describe(value: Any, tensor: type) -> str:

@@ -29,7 +29,7 @@ class Network(Protocol):
     def predict(self, inputs: Batch) -> dict[str, np.ndarray]: ...
 
     def get_weights(self) -> Weights:
-        """Copies of all its weights and buffers, by name."""
+        """Copies of all the network's weights and buffers, by name."""
 
     def set_weights(self, weights: Mapping[str, np.ndarray]) -> None: ...
 
@@ -49,7 +49,7 @@ class Model(Protocol):
     def cluster(self) -> "Cluster": ...
 
     def predict(self, inputs: Batch, sub: str | None = None) -> dict[str, np.ndarray]:
-        """The outputs of the policy, or of the sub-network of that name."""
+        """The policy's outputs by name, or those of the sub-network named `sub`. [rows, width]."""
 
     def get_weights(self) -> Weights: ...
 
@@ -62,26 +62,29 @@ class Update(NamedTuple):
     loss: float  # the weighted mean over every replica's rows
     grad_norm: float  # before clipping
     errors: np.ndarray  # one for each of this process's rows, in order
-    metrics: dict[str, float]  # the means of the loss's own metrics
+    metrics: dict[str, float]  # the mean of each extra metric that the loss returns
 
     @classmethod
-    def of(cls, report: np.ndarray, figures: list[str]) -> "Update":
-        """Unpack the vector that a device returns: gradient norm, loss, metrics, then errors."""
-        norm, loss, *means = report[: 2 + len(figures)].tolist()
-        return cls(loss, norm, report[2 + len(figures) :], dict(zip(figures, means, strict=True)))
+    def of(cls, report: np.ndarray, names: list[str]) -> "Update":
+        """Unpack a device's `report`: gradient norm, loss, the metrics in `names`, then errors."""
+        norm, loss, *means = report[: 2 + len(names)].tolist()
+        return cls(loss, norm, report[2 + len(names) :], dict(zip(names, means, strict=True)))
 
 
 class Learner(Protocol):
-    """Takes Adam steps on a loss that gives one value a row."""
+    """A backend's learner: trains a model with Adam, on a loss that gives one value per row."""
 
     @property
     def network(self) -> Model: ...
 
     def update(self, batch: Batch, learning_rate: float) -> Update:
-        """Step on the mean loss, with each row weighted by `batch["weight"]`."""
+        """Take one gradient step on the mean loss, with rows weighted by `batch["weight"]`."""
 
     def submit(self, batch: Batch, learning_rate: float) -> Callable[[], Update]:
-        """Start that step without waiting for the device. Calling the result waits for it."""
+        """Start one gradient step without waiting for the device.
+
+        Returns a function that waits for the step and gives its `Update`.
+        """
 
     def sync_target(self, tau: float) -> None:
         """Move the target network a share `tau` of the way to the online one."""
@@ -97,13 +100,13 @@ class Cluster(Protocol):
     rank: int
     size: int
     is_on_cpu: bool
-    fixes_shapes: bool  # whether it compiles a graph for each size of batch: see `captures`
+    fixes_shapes: bool  # whether it compiles a graph for each batch size: see `Placement.captures`
 
     def on_device(self) -> AbstractContextManager[None]:
-        """A block in which the framework has this run's settings, and after it the caller's."""
+        """A block in which the framework uses this run's settings. The caller's return after it."""
 
     def sum(self, values: np.ndarray) -> np.ndarray:
-        """The total over processes. Every process must call it at the same point."""
+        """Sum `values` over all processes. Every process must call this at the same point."""
 
     def close(self) -> None: ...
 
@@ -143,7 +146,7 @@ class Backend:
         weights: Weights | np.random.Generator,
         code: NetworkCode = _NO_CODE,
     ) -> Network:
-        """Build a network with those weights, or with initial ones drawn from a generator."""
+        """Build a network from `weights`, or with random initial weights if that is a generator."""
         return self._network(spec, weights, code, self.cluster)
 
     def model(self, spec: ModelSpec, rng: np.random.Generator, code: ModelCode) -> Model:
@@ -159,14 +162,14 @@ class Backend:
         code: ModelCode = _NO_MODEL_CODE,
         seed: int = 0,
     ) -> Learner:
-        """Build a learner. `seed` is for the random numbers that a user's module or loss draws."""
+        """Build a learner. `seed` seeds any sampling that a user's module or loss does."""
         make = partial(self._network, cluster=self.cluster, is_replicated=True)
         online, target = (self._model(spec, weights, code, make) for _ in range(2))
         return self._learner(online, target, loss, optimizer, seed)
 
 
 class Loop(Protocol):
-    """What a Trainer drives: agents in their games, or an auction's seller."""
+    """The training loop that a Trainer drives: of agents in their games, or an auction's seller."""
 
     def advance(self, steps: int) -> int:
         """Do one round of work, `steps` into the run. Returns the steps this process took."""

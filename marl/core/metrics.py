@@ -9,12 +9,15 @@ from typing import Any
 MAX_METRICS = 10_000  # names in one line
 TOTAL_RETURN = "total_return"  # of the teams that learn, logged where there are several
 SCORE, EXPLOITABILITY = "evaluation/score", "evaluation/exploitability"
-SIGNS = {"max": 1, "min": -1}  # by a metric's direction, what makes its better values the higher
+SIGNS = {"max": 1, "min": -1}  # by a metric's direction, the factor that makes higher better
 _COSTS = {"exploitability", "loss", "error", "regret", "cost", "seconds"}
 
 
 def direction_of(metric: str) -> str:
-    """Whether a metric is better at its "max" or, if its name says so as a loss's does, "min"."""
+    """Whether a metric is to be maximised ("max") or minimised ("min"), judged by its name.
+
+    It is "min" if the name has a word such as "loss", "error" or "exploitability".
+    """
     is_return = "return" in metric.split("/")[:2]  # a team may have any name
     return "min" if _COSTS.intersection(re.split("[/_]", metric)) and not is_return else "max"
 
@@ -24,7 +27,7 @@ def episode_metrics(
 ) -> dict[str, Any]:
     """An episode's metrics under their logged names. `returns` and `survivors` are by team."""
     kinds = {"return": returns, "survivors": survivors}
-    by_team = {f"{kind}/{team}": x for kind, own in kinds.items() for team, x in own.items()}
+    by_team = {f"{kind}/{team}": x for kind, values in kinds.items() for team, x in values.items()}
     return by_team | {"episode_length": length}
 
 
@@ -36,12 +39,16 @@ class Averages:
 
     def add(self, name: str, total: float, count: int = 1) -> None:
         if name not in self._sums and len(self._sums) >= MAX_METRICS:
-            warnings.warn(f"a line logs {MAX_METRICS:,} figures, and leaves out more", stacklevel=1)
+            warnings.warn(
+                f"a line logs at most {MAX_METRICS:,} metrics, and the rest are left out",
+                stacklevel=1,
+            )
         elif math.isfinite(total):
             before, counted = self._sums.get(name, (0.0, 0))
             self._sums[name] = [before + total, counted + count]
 
     def take(self) -> dict[str, float]:
+        """Return each metric's mean by name, and start afresh."""
         sums, self._sums = self._sums, {}
         return {name: total / count for name, (total, count) in sorted(sums.items())}
 

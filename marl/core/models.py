@@ -14,22 +14,22 @@ from marl.errors import MarlError, suggest
 _Network = TypeVar("_Network", bound=Any)
 
 TRAINING_INPUTS = ("global_state", "joint_observation")
-ALIVE = "alive"  # in a team's inputs, the mask of the living
+ALIVE = "alive"  # in a team's inputs, the mask of living agents
 SUB = "sub/"  # begins the names of a sub-network's weights
 
 
 @dataclass(frozen=True, kw_only=True)
 class SubSpec:
-    """A network that only training uses, and how its steps differ from the policy's."""
+    """The spec of a sub-network, which only training uses, and its optimiser settings."""
 
     network: NetworkSpec
-    rate: float = 1.0  # times the learning rate
+    rate: float = 1.0  # multiplies the learning rate
     max_grad_norm: float | None = None  # None for the policy's limit
 
 
 @dataclass(frozen=True)
 class ModelSpec:
-    """A policy network, or one for each of a team's `members`, and any sub-networks by name."""
+    """The spec of a model: one policy network or `members` of them, and any named sub-networks."""
 
     policy: NetworkSpec
     members: int = 1
@@ -46,13 +46,13 @@ class ModelSpec:
 
     @property
     def parts(self) -> dict[str, SubSpec]:
-        """Each network by the prefix of its weights' names, with the policy's first."""
+        """Each network's spec, keyed by the prefix of its weights' names. Policies come first."""
         prefixes = [f"agent{n}/" for n in range(self.members)] if self.members > 1 else [""]
-        own = dict.fromkeys(prefixes, SubSpec(network=self.policy))
-        return own | {f"{SUB}{name}/": sub for name, sub in self.subs.items()}
+        policies = dict.fromkeys(prefixes, SubSpec(network=self.policy))
+        return policies | {f"{SUB}{name}/": sub for name, sub in self.subs.items()}
 
     def split(self, weights: Weights) -> tuple[list[Weights], Weights]:
-        """A model's weights as those of each policy network, and those of the sub-networks."""
+        """Split a model's weights into a dict per policy network and one for all sub-networks."""
         subs = {n: x for n, x in weights.items() if self.subs and n.startswith(SUB)}
         rest = {name: x for name, x in weights.items() if name not in subs}
         return [under(prefix, rest) for prefix in list(self.parts)[: self.members]], subs
@@ -66,12 +66,15 @@ class ModelCode(NamedTuple):
 
 
 def under(prefix: str, weights: Mapping[str, np.ndarray]) -> Weights:
-    """The weights whose names begin so, by the rest of their names."""
+    """The weights whose names start with `prefix`, with that prefix removed."""
     return {n.removeprefix(prefix): x for n, x in weights.items() if n.startswith(prefix)}
 
 
 class Networks(Generic[_Network]):
-    """The part of a backend's Model that needs no tensors. `make` builds one network."""
+    """The base of both backends' `Model`: holds its policy networks and sub-networks.
+
+    It has the logic that needs no tensors. `make` builds one network.
+    """
 
     def __init__(
         self,
@@ -83,11 +86,11 @@ class Networks(Generic[_Network]):
         self.model_spec, self.spec = spec, spec.policy
         codes = [code.policy] * spec.members + [code.subs[name] for name in spec.subs]
         self.parts: dict[str, _Network] = {}
-        for (prefix, part), own_code in zip(spec.parts.items(), codes, strict=True):
-            own: Any = weights
+        for (prefix, part), part_code in zip(spec.parts.items(), codes, strict=True):
+            part_weights: Any = weights
             if isinstance(weights, Mapping):
-                own = under(prefix, weights) if prefix else spec.split(weights)[0][0]
-            self.parts[prefix] = make(part.network, own, own_code)
+                part_weights = under(prefix, weights) if prefix else spec.split(weights)[0][0]
+            self.parts[prefix] = make(part.network, part_weights, part_code)
         networks = list(self.parts.values())
         self.members = networks[: spec.members]
         self.subs = dict(zip(spec.subs, networks[spec.members :], strict=True))
@@ -102,7 +105,7 @@ class Networks(Generic[_Network]):
         return self._merged(lambda network: network.get_weights())
 
     def set_weights(self, weights: Mapping[str, np.ndarray]) -> None:
-        """Take weights of the names and shapes that `get_weights` gives."""
+        """Load all networks' weights, which must have the names and shapes of `get_weights`."""
         if len(self.parts) == 1:
             self.members[0].set_weights(weights)
             return
@@ -111,48 +114,58 @@ class Networks(Generic[_Network]):
             network.set_weights({name: weights[prefix + name] for name in network.shapes})
 
     def follow(self, other: "Networks[_Network]", tau: Any) -> None:
-        """Move a share `tau` of the way to the other's weights."""
+        """Polyak update: move every weight a fraction `tau` of the way to its value in `other`."""
         for prefix, network in self.parts.items():
             network.follow(other.parts[prefix], tau)
 
     def _merged(self, read: Callable[[_Network], Mapping[str, Any]]) -> dict[str, Any]:
-        return {p + name: x for p, own in self.parts.items() for name, x in read(own).items()}
+        return {
+            p + name: x for p, network in self.parts.items() for name, x in read(network).items()
+        }
 
     def _alone(self, inputs: Batch) -> _Network:
-        """The policy network, for inputs with a row for each agent."""
+        """The single policy network, for `inputs` with a row per agent. Raises for whole teams."""
         if len(self.members) > 1 or (self.model_spec.team_size and ALIVE in inputs):
             raise MarlError("this batch holds whole teams, so call `team(inputs)` on the network")
         return self.members[0]
 
     def _of_agents(self, inputs: Batch) -> Batch:
-        """Those of a team's inputs that have an entry for each agent."""
+        """The per-agent entries of a team's `inputs`: all but the training inputs and `alive`."""
         if not self.model_spec.team_size:
             raise MarlError("`team` needs batches of whole teams, as TeamReplay makes")
         return {n: x for n, x in inputs.items() if n not in (*TRAINING_INPUTS, ALIVE)}
 
     def _sub_inputs(self, name: str, inputs: Batch, estimate: Callable[[], Any]) -> Batch:
-        """What that sub-network reads of the inputs. Of a sequence, it is the newest step."""
+        """Select and check the inputs that the sub-network `name` reads.
+
+        Of a sequence, it gets the newest step. `estimate` computes the mean action, if that comes
+        from a learned estimator.
+        """
         if name not in self.subs:
             hint = suggest(name, self.subs) if self.subs else "the algorithm has none"
             raise MarlError(f"there is no sub-network '{name}': {hint}")
-        given, own = inputs.data if isinstance(inputs, Inputs) else inputs, {}
+        given, picked = inputs.data if isinstance(inputs, Inputs) else inputs, {}
         for key, shape in self.subs[name].spec.inputs.items():
             if key == "mean_action" and key not in given and self.spec.estimator_weights:
-                own[key] = estimate()
+                picked[key] = estimate()
             elif key not in given:
                 raise MarlError(f"the sub-network '{name}' was not given its input '{key}'")
             elif self.spec.gru_units and len(given[key].shape) == len(shape) + 2:
-                own[key] = given[key][:, :, -1] if self.model_spec.team_size else given[key][:, -1]
+                picked[key] = (
+                    given[key][:, :, -1] if self.model_spec.team_size else given[key][:, -1]
+                )
             else:
-                own[key] = given[key]
-            found = tuple(getattr(own[key], "shape", [None, None]))[1:]  # sparse rows have none
+                picked[key] = given[key]
+            found = tuple(getattr(picked[key], "shape", [None, None]))[1:]  # sparse rows have none
             if None not in found and math.prod(found) != math.prod(shape):
-                hint = ". In a team's batch, an agent's inputs are [rows, agents, ...]"
+                hint = ""
+                if self.model_spec.team_size:
+                    hint = ". In a team's batch, an agent's inputs are [rows, agents, ...]"
                 raise MarlError(
                     f"the sub-network '{name}' takes '{key}' in rows of {shape}, and was given "
-                    f"rows of {found}" + hint * bool(self.model_spec.team_size)
+                    f"rows of {found}{hint}"
                 )
-        return own
+        return picked
 
 
 class Target:
@@ -162,13 +175,13 @@ class Target:
         self._model = model
 
     def __call__(self, inputs: Batch) -> dict[str, Any]:
-        """The policy's outputs by name, as [rows, width]."""
+        """The target policy's outputs by name, as [rows, width]."""
         return self._model.detached(lambda: self._model(inputs, training=False))
 
     def team(self, inputs: Batch) -> dict[str, Any]:
-        """The policy's outputs for whole teams, as [rows, agents, width]."""
+        """The target policy's outputs for whole teams, as [rows, agents, width]."""
         return self._model.detached(lambda: self._model.team(inputs, training=False))
 
     def sub(self, name: str, inputs: Batch) -> dict[str, Any]:
-        """The outputs of the sub-network of that name, as [rows, width]."""
+        """The outputs of the target sub-network `name`, as [rows, width]."""
         return self._model.detached(lambda: self._model.sub(name, inputs, frozen=True))

@@ -21,12 +21,14 @@ _HOLDERS = ("_modules", "_buffers", "_parameters")  # torch's dicts, which a use
 
 
 class Unlisted(NamedTuple):
+    """A number or array that a module holds outside its framework's list of weights."""
+
     values: np.ndarray
     trainable: object = None  # the tensor itself, if it asks for a gradient
 
 
 class ModuleCopy(Protocol):
-    """What both backends' wrappers of a user's module offer."""
+    """The interface of each backend's wrapper around a user's module."""
 
     parameters: dict[str, Any]
 
@@ -35,14 +37,18 @@ class ModuleCopy(Protocol):
     def set_weights(self, weights: Mapping[str, np.ndarray]) -> None: ...
 
     def evaluate(self, inputs: Batch) -> Weights:
-        """The outputs in acting mode, as arrays."""
+        """The module's outputs for `inputs` in acting mode, as numpy arrays by name."""
 
     def unlisted(self) -> dict[str, Unlisted]:
-        """Its numbers and arrays that are outside its listed state, by attribute."""
+        """The module's numbers and arrays outside its list of weights, by attribute path."""
 
 
-def check_copies(spec: NetworkSpec, module: ModuleCopy, twin: ModuleCopy, advice: str) -> None:
-    """Refuse a module whose copies, built from two seeds, differ once their weights are equal."""
+def check_copies(spec: NetworkSpec, module: ModuleCopy, second: ModuleCopy, advice: str) -> None:
+    """Raise a MarlError if a user's module keeps state that would not be copied or trained.
+
+    `module` and `second` are copies built from different seeds, which must agree once they are
+    given equal weights. `advice` ends the error message.
+    """
     rng, saved = np.random.default_rng(0), module.get_weights()
     # With noise, so that a last layer of zeros hides nothing.
     weights = saved | {
@@ -54,15 +60,15 @@ def check_copies(spec: NetworkSpec, module: ModuleCopy, twin: ModuleCopy, advice
     for name in sorted(inputs.keys() - {"present"}):  # a row of ones stays, for whole numbers
         inputs[name][1:] = rng.random(inputs[name][1:].shape, np.float32)
     outputs = []
-    for copy in (module, module, twin):
+    for copy in (module, module, second):
         copy.set_weights(weights)
         outputs.append(copy.evaluate(inputs))
     module.set_weights(saved)
 
-    ours, theirs = module.unlisted(), twin.unlisted()
-    pairs = {name: (own, theirs[name]) for name, own in ours.items() if name in theirs}
+    ours, theirs = module.unlisted(), second.unlisted()
+    pairs = {name: (value, theirs[name]) for name, value in ours.items() if name in theirs}
     # What both copies share was made outside the factory, and is hidden on purpose.
-    untrained = [n for n, (own, other) in pairs.items() if own.trainable is not other.trainable]
+    untrained = [n for n, (a, b) in pairs.items() if a.trainable is not b.trainable]
     if untrained:
         raise MarlError(
             f"the network {spec.factory} holds weights that would never be trained or saved, in "
@@ -81,7 +87,11 @@ def check_copies(spec: NetworkSpec, module: ModuleCopy, twin: ModuleCopy, advice
 def find_unlisted(
     root: Any, layer: type, listed: Iterable[Any], read: Callable[[Any], Unlisted | None]
 ) -> dict[str, Unlisted]:
-    """A module's numbers and arrays outside its listed state. `read` converts a tensor."""
+    """Find the numbers and arrays in the module `root` that are not among its `listed` weights.
+
+    They are returned by attribute path. `layer` is the framework's base class of layers, and `read`
+    converts one of its tensors, or returns None for anything else.
+    """
     known, found = set(map(id, listed)), {}
     for path, value in _attributes(root, layer):
         if isinstance(value, np.ndarray | np.number | int | float):
@@ -100,10 +110,10 @@ def _attributes(root: Any, layer: type) -> Iterator[tuple[str, Any]]:
             items = value.items() if isinstance(value, Mapping) else enumerate(value)
             children = [(f"{path}[{key!r}]", child) for key, child in items]
         elif isinstance(value, layer) or _is_plain_object(value):
-            own = dict(vars(value))
+            members = dict(vars(value))
             for holder in _HOLDERS:
-                own |= own.pop(holder, {})
-            children = [(f"{path}.{name}".lstrip("."), child) for name, child in own.items()]
+                members |= members.pop(holder, {})
+            children = [(f"{path}.{name}".lstrip("."), child) for name, child in members.items()]
         else:
             yield path, value
             continue

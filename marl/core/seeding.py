@@ -18,7 +18,7 @@ _IS_SEEDED = ContextVar("whether the global generators are seeded", default=Fals
 
 @contextmanager
 def seeded_globals(seed: int) -> Iterator[None]:
-    """Inside, Python's and numpy's global generators follow from the seed. Both are put back."""
+    """Seed Python's and numpy's global generators inside the block, and restore them after it."""
     python_state, token = random.getstate(), _IS_SEEDED.set(True)
     numpy_state: Any = np.random.get_state(legacy=False)  # noqa: NPY002
     try:
@@ -32,7 +32,10 @@ def seeded_globals(seed: int) -> Iterator[None]:
 
 
 def seeded_from_globals(network: Any) -> AbstractContextManager[None]:
-    """Inside `seeded_globals`, also seeds the framework of a backend's network or model."""
+    """A block that seeds the framework of a backend's `network` or model from Python's generator.
+
+    It does nothing outside `seeded_globals`, or if the network never samples.
+    """
     if network.may_sample and _IS_SEEDED.get():
         return network.cluster.seeded(random.getrandbits(32))
     return nullcontext()
@@ -40,7 +43,11 @@ def seeded_from_globals(network: Any) -> AbstractContextManager[None]:
 
 @contextmanager
 def seeded_update(model: Any, is_capturable: bool, seed: int, updates: int) -> Iterator[None]:
-    """Gives an update that may sample a seed of its own, so that it repeats after a resume."""
+    """Seed the global generators for one gradient update, so that it repeats after a resume.
+
+    The seed depends on `seed`, the process's rank and the number of `updates` so far. An update
+    that cannot sample is not seeded.
+    """
     if is_capturable and not model.may_sample:
         yield
         return
@@ -50,10 +57,10 @@ def seeded_update(model: Any, is_capturable: bool, seed: int, updates: int) -> I
 
 
 class CallSeeds:
-    """Seeds the global generators for each call of some code, if it `is_users` and not built in.
+    """Seeds the global generators for each call of a user's code. Does nothing unless `is_users`.
 
-    A seed comes from the state of the generator that the call is given. That is not advanced, so a
-    user's copy of a built-in algorithm gives the built-in one's result.
+    A seed comes from the state of the generator that the call is given. That generator is not
+    advanced, so a user's copy of a built-in algorithm gives the built-in one's result.
     """
 
     def __init__(self, is_users: bool) -> None:
@@ -61,7 +68,7 @@ class CallSeeds:
         self._latest = self._repeats = 0  # a state, and the calls since it last changed
 
     def seeded(self, rng: np.random.Generator) -> AbstractContextManager[None]:
-        """A block for one call."""
+        """A block for one call, in which the global generators are seeded from `rng`'s state."""
         if not self._is_users:
             return nullcontext()
         state = hash(rng.bit_generator.state["state"]["state"])

@@ -7,7 +7,7 @@ from marl.errors import MarlError
 
 
 def share(total: int, cluster: Cluster) -> int:
-    """How many of a batch's rows, or of an iteration's episodes, fall to this process."""
+    """How many of `total` rows or episodes this process handles, when the cluster divides them."""
     if total < cluster.size:
         raise MarlError(f"{cluster.size} processes cannot share {total} row(s) or episode(s)")
     return len(range(cluster.rank, total, cluster.size))
@@ -19,7 +19,7 @@ def process_rng(seed: int, rank: int) -> np.random.Generator:
 
 
 def restore_rng(rng: np.random.Generator, state: State, rank: int) -> None:
-    """Restore a generator from the first process's saved one, from which the others branch."""
+    """Restore `rng` from the `state` that rank 0 saved. Other ranks branch a new stream from it."""
     rng.bit_generator.state = state
     if rank:
         branch = np.random.default_rng([int(rng.integers(2**63)), rank])

@@ -24,9 +24,9 @@ CONV_SIZE = 3
 ADAM_BETAS = (0.9, 0.999)
 MOMENTS = ("adam_mean", "adam_variance")
 ESTIMATOR = "mean_field/"  # begins the names of an estimator's weights
-STATISTICS = "statistics"  # the same, for those that a batch sets and no gradient moves
+STATISTICS = "statistics"  # begins the names of weights that a batch sets, not a gradient
 MAX_STANDARDISED = 10.0
-# Faults that a run of an earlier format was trained with, and so keeps.
+# Quirks are faults that a run of an earlier format was trained with, and so must keep.
 QuirkBefore3 = Literal[
     "raw_actions",  # a Box's mean action reaches the network in the Box's own units
     "variance_floor",  # a running variance is at least 1e-8, whatever the units
@@ -52,12 +52,12 @@ class NetworkSpec:
 
     inputs: Shapes  # of one row, at one moment
     actions: int
-    outputs: dict[str, int]  # and their widths
+    outputs: dict[str, int]  # each output's width, by name
     actor_outputs: dict[str, int] = field(default_factory=dict)
     actor_sees_mean: bool = False
-    shared_outputs: dict[str, int] = field(default_factory=dict)  # weights, the same for every row
-    normalised: tuple[str, ...] = ()  # inputs and outputs that have a running mean and deviation
-    space: ActionSpace | None = None  # of actions that are no single choice
+    shared_outputs: dict[str, int] = field(default_factory=dict)  # state-independent outputs
+    normalised: tuple[str, ...] = ()  # inputs and outputs that have a running mean and std
+    space: ActionSpace | None = None  # None for a Discrete space
     conv_channels: Shape = ()
     view_layers: Shape = ()
     feature_layers: Shape = ()
@@ -65,7 +65,7 @@ class NetworkSpec:
     head_layers: Shape = ()
     gru_units: int = 0
     activation: Literal["relu", "tanh"] = "relu"
-    # An estimator with weights makes the input `mean_action` from inputs of its own.
+    # A learned mean-field estimator computes the input `mean_action` from `estimator_inputs`.
     estimator_inputs: Shapes = field(default_factory=dict)
     estimator_weights: Shapes = field(default_factory=dict)
     # The name of the user's module, which takes the place of the layers, and the backend it is for.
@@ -96,12 +96,16 @@ class NetworkSpec:
 
     @cached_property
     def features(self) -> list[str]:
-        """The inputs that have no branch of their own."""
+        """The names of the inputs that share a branch: all but observation and mean action."""
         return [name for name in self.inputs if name not in ("observation", "mean_action")]
 
     @cached_property
     def all_inputs(self) -> dict[str, tuple[Any, ...]]:
-        """As a module gets them. A recurrent one gets sequences, whose length is None."""
+        """The row shape of every input that the network is called with, by name.
+
+        A recurrent network gets sequences, whose length is given as None, and also `present` and
+        `state`.
+        """
         if not self.gru_units:
             return dict(self.inputs)
         shapes = {n: s if n == "mean_action" else (None, *s) for n, s in self.inputs.items()}
@@ -114,23 +118,23 @@ class NetworkSpec:
 
     @cached_property
     def shapes(self) -> Shapes:
-        """Every weight but those of a user's module, in the order of the flat vector."""
-        own = {ESTIMATOR + name: shape for name, shape in self.estimator_weights.items()}
-        own |= {f"shared/{name}": (width,) for name, width in self.shared_outputs.items()}
+        """The shape of each weight by name, in the flat vector's order. Omits a user's module's."""
+        extra = {ESTIMATOR + name: shape for name, shape in self.estimator_weights.items()}
+        extra |= {f"shared/{name}": (width,) for name, width in self.shared_outputs.items()}
         for name in self.normalised:
             width = (self.widths | self.outputs)[name]
             for kind, size in (("mean", width), ("log_deviation", width), ("count", 1)):
-                own[f"{STATISTICS}/{name}/{kind}"] = (size,)
-        return (self._layer_shapes() if self.has_layers else self.function_weights or {}) | own
+                extra[f"{STATISTICS}/{name}/{kind}"] = (size,)
+        return (self._layer_shapes() if self.has_layers else self.function_weights or {}) | extra
 
     @property
     def has_layers(self) -> bool:
-        """Whether it is the built-in network, and not a user's module or a function."""
+        """Whether this is the built-in network, and not a user's module or a function."""
         return not self.factory and self.function_weights is None
 
     @property
     def takes_sparse(self) -> bool:
-        """Whether its first layer can multiply a sparse observation."""
+        """Whether the network's first layer can take the observation as a sparse matrix."""
         is_mlp = self.has_layers and not (self.gru_units or self.conv_channels)
         return is_mlp and "observation" not in self.normalised
 
@@ -171,7 +175,7 @@ class NetworkSpec:
         return shapes
 
     def initial_weights(self, rng: np.random.Generator) -> Weights:
-        """Uniform kernels of variance 1 / (3 fan-in), and zero biases."""
+        """Sample initial weights: uniform kernels of variance 1 / (3 fan-in), and zero biases."""
         weights = {}
         for name, shape in self.shapes.items():
             bound = math.prod(shape[:-1]) ** -0.5 if len(shape) > 1 else 0.0
@@ -194,7 +198,7 @@ class OptimizerSpec:
 
     epsilon: float = 1e-8  # added after bias correction, as in Kingma and Ba (2015)
     max_grad_norm: float | None = None
-    weight_decay: float = 0.0  # of kernels and matrices, apart from the gradient, as in AdamW
+    weight_decay: float = 0.0  # of kernels and matrices only, and decoupled as in AdamW
 
 
 def dense_shapes(name: str, inputs: int, outputs: int) -> Shapes:
@@ -205,14 +209,17 @@ def dense_shapes(name: str, inputs: int, outputs: int) -> Shapes:
 def flatten(
     shapes: Shapes, weights: Mapping[str, np.ndarray], out: np.ndarray | None = None
 ) -> np.ndarray:
-    """The weights as one vector, so that Adam, clipping and an all-reduce are a call each."""
-    pieces = [np.ravel(weights[name]) for name in shapes]
-    out = np.empty(sum(map(len, pieces)), np.float32) if out is None else out
-    return np.concatenate(pieces or [np.empty(0)], out=out)
+    """Concatenate `weights` into one vector, in the order of `shapes`, and into `out` if given.
+
+    Adam, clipping and an all-reduce then take one call each.
+    """
+    arrays = [np.ravel(weights[name]) for name in shapes]
+    out = np.empty(sum(map(len, arrays)), np.float32) if out is None else out
+    return np.concatenate(arrays or [np.empty(0)], out=out)
 
 
 def unflatten(shapes: Shapes, vector: _Vector) -> dict[str, _Vector]:
-    """Named views of a flat vector."""
+    """Split a flat `vector` into views with the names and shapes in `shapes`. Undoes `flatten`."""
     views, start = {}, 0
     for name, shape in shapes.items():
         views[name] = vector[start : (start := start + math.prod(shape))].reshape(shape)
@@ -224,6 +231,7 @@ def shapes_of(weights: Mapping[str, np.ndarray]) -> Shapes:
 
 
 def check_weights(shapes: Shapes, weights: Mapping[str, np.ndarray]) -> None:
+    """Raise a WeightsError unless `weights` have exactly the names and shapes in `shapes`."""
     if (given := shapes_of(weights)) != shapes:
         name = next(name for name in given | shapes if given.get(name) != shapes.get(name))
         raise WeightsError(

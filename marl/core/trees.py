@@ -9,7 +9,10 @@ _ARRAY = "$array"
 
 
 def extract_arrays(node: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
-    """The tree with each array moved into `arrays` and its name left in its place."""
+    """Copy the nested dicts and lists in `node`, with each array replaced by a reference to it.
+
+    The arrays are put in `arrays`, each under its path in the tree, which starts with `name`.
+    """
     if isinstance(node, np.ndarray):
         while name in arrays:  # keys may hold slashes too
             name += "'"
@@ -23,6 +26,7 @@ def extract_arrays(node: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
 
 
 def restore_arrays(node: Any, arrays: Mapping[str, np.ndarray]) -> Any:
+    """Undo `extract_arrays`: replace each reference in the tree `node` by its array in `arrays`."""
     if isinstance(node, list):
         return [restore_arrays(child, arrays) for child in node]
     if not isinstance(node, dict):

@@ -18,25 +18,25 @@ from marl.errors import MarlError
 SLOTS = 2  # so that one message can be written while the one before is in use
 ALIGNMENT = 64
 _SCALARS = (str, int, float)
-_TYPE, _ARRAY = "\0type", "\0array"  # which nobody calls a team or a setting
+_TYPE, _ARRAY = "\0type", "\0array"  # keys that no team or setting is named
 
 
 @contextmanager
 def within_limits() -> Iterator[None]:
-    """Names the limit of the system that a helper process or its shared memory has met."""
+    """Turn an OSError from making a helper process or shared memory into a helpful MarlError."""
     try:
         yield
     except OSError as error:
         advice = {errno.EMFILE: "raise `ulimit -n`", errno.EFBIG: "raise `ulimit -f`"}
         raise MarlError(
-            f"a helper process or its shared memory cannot be had ({error.strerror}): "
+            f"a helper process or its shared memory cannot be created ({error.strerror}): "
             f"{advice.get(error.errno or 0, 'free some memory')}, or use fewer, as with "
             "--jobs, env.workers and overlap=false"
         ) from error
 
 
 def anonymous_file() -> int:
-    """A descriptor of a file with no name, which therefore goes when its processes do."""
+    """Open a nameless file and return its descriptor. The file vanishes with its last process."""
     if hasattr(os, "memfd_create"):
         return os.memfd_create("marl")
     with tempfile.TemporaryFile() as file:
@@ -44,10 +44,11 @@ def anonymous_file() -> int:
 
 
 class Channel:
-    """One direction. A message's arrays stay valid until the second message after it is sent.
+    """A one-way channel between two processes: JSON over a pipe, and arrays in shared `files`.
 
-    A message is made of JSON values, arrays, and named tuples of the given `types`.
-    `wait(pipe, event)` is called before a read and when the pipe is full, and may raise.
+    A message is made of JSON values, arrays, and named tuples of the given `types`. Its arrays stay
+    valid until the second message after it is sent. `wait(pipe, event)` is called before a read and
+    when the pipe is full, and may raise.
     """
 
     def __init__(

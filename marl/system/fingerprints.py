@@ -45,7 +45,10 @@ def fingerprint(code: Callable[..., Any]) -> str:
 
 
 def checksum_in(fingerprint: str) -> str:
-    """The part of a fingerprint that identifies code. Earlier formats chose other words."""
+    """The checksum or importable name in a fingerprint, without the readable words before it.
+
+    Earlier run formats chose other words, so only this part is compared.
+    """
     return fingerprint.rpartition(" #")[2]
 
 
@@ -67,7 +70,7 @@ def _checksum(value: Any) -> int:
 
 
 def _essence(value: Any, depth: int) -> Any:
-    """Plain data that is equal for two values that would behave alike."""
+    """Reduce `value` to plain data, `depth` levels deep, equal for values that behave alike."""
     if isinstance(value, PLAIN + PRINTED):
         return value
     if isinstance(value, ModuleType):
@@ -104,17 +107,17 @@ def _held(value: Any) -> Iterator[tuple[Any, Any]]:
     elif isinstance(value, FunctionType):
         held = {"code": value.__code__, **read_by(value)}
     elif isinstance(value, type):
-        held = {key: own for key, own in vars(value).items() if key != "__module__"}
+        held = {key: member for key, member in vars(value).items() if key != "__module__"}
         held["bases"] = value.__bases__
     else:
         held = dict(value if isinstance(value, Mapping) else getattr(value, "__dict__", {}))
-    return ((key, own) for key, own in held.items() if _is_setting(key))
+    return ((key, child) for key, child in held.items() if _is_setting(key))
 
 
 def read_by(function: FunctionType) -> dict[str, Any]:
     """A function's default arguments, and the variables outside it that it reads."""
     parameters = inspect.signature(function, follow_wrapped=False).parameters.values()
-    found = {own.name: own.default for own in parameters if own.default is not own.empty}
+    found = {p.name: p.default for p in parameters if p.default is not p.empty}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # it has no value yet
             found[name] = cell.cell_contents
@@ -127,6 +130,7 @@ def read_by(function: FunctionType) -> dict[str, Any]:
 def globals_read(code: CodeType) -> Iterator[str]:
     """The global names that compiled code reads, in any function or class inside it too."""
     loads = ("LOAD_GLOBAL", "LOAD_NAME")
-    yield from (own.argval for own in dis.get_instructions(code) if own.opname in loads)
+    yield from (step.argval for step in dis.get_instructions(code) if step.opname in loads)
     for inner in code.co_consts:
-        yield from globals_read(inner) if isinstance(inner, CodeType) else ()
+        if isinstance(inner, CodeType):
+            yield from globals_read(inner)

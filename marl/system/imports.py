@@ -17,7 +17,10 @@ SHIPPED = ("marl", "magent2")  # the packages that hold the built-in parts and g
 
 
 def import_named(name: str, setting: str) -> Any:
-    """Import a module, or module:name. `trust.import_part` is for names that a run may give."""
+    """Import `name`, a module or module:attribute. An error names the config key `setting`.
+
+    For a name that may come from a run folder, use `trust.import_part`.
+    """
     path, _, attribute = name.partition(":")
     try:
         with _working_directory_on_path(path), _thread_count_kept():
@@ -53,7 +56,7 @@ def is_installed_file(path: Path) -> bool:
 
 
 def is_users(module: str, named: str) -> bool:
-    """Whether a module is in the same package as the `named` one, or else in no library."""
+    """Whether `module` is the user's code: in the same package as `named`, or in no library."""
     package = module.partition(".")[0]
     if package in SHIPPED or package in sys.stdlib_module_names:
         return False
@@ -63,6 +66,7 @@ def is_users(module: str, named: str) -> bool:
 
 
 def import_extra(module: str, extra: str) -> Any:
+    """Import an optional dependency, or raise a MarlError that says to install the `extra`."""
     try:
         return importlib.import_module(module)
     except ImportError as error:
@@ -73,19 +77,19 @@ def import_extra(module: str, extra: str) -> Any:
 def name_of(code: Any) -> str:
     """The module:name that imports an object, or else a description of it in angle brackets."""
     module = getattr(code, "__module__", "")
-    own = getattr(code, "__qualname__", type(code).__name__)
-    if loaded(name := f"{module}:{own}") is code:
+    qualname = getattr(code, "__qualname__", type(code).__name__)
+    if loaded(name := f"{module}:{qualname}") is code:
         return name
-    return f"{module}:<{own.rpartition('.')[2].strip('<>')}>"
+    return f"{module}:<{qualname.rpartition('.')[2].strip('<>')}>"
 
 
 def is_importable(name: str) -> bool:
-    """Whether another process could find what `name_of` named."""
+    """Whether another process could import `name`, a result of `name_of`."""
     return not name.startswith("__main__:") and "<" not in name
 
 
 def loaded(name: str) -> Any:
-    """What that name stands for in a module that is already imported, if anything."""
+    """The object that a module:attribute `name` refers to, or None. Nothing new is imported."""
     module, _, path = name.partition(":")
     return reduce(
         lambda at, step: getattr(at, step, None), path.split("."), sys.modules.get(module)
@@ -94,7 +98,10 @@ def loaded(name: str) -> Any:
 
 @contextmanager
 def _working_directory_on_path(module: str, briefly: bool = False) -> Iterator[None]:
-    """`python -m marl` can import from there, so every other way of starting marl should too."""
+    """Put the working directory on `sys.path` to import `module`, as `python -m marl` does.
+
+    It stays there after the block only if marl owns the process and `briefly` is False.
+    """
     folder = os.getcwd()
     is_needed = module.partition(".")[0] not in SHIPPED
     is_missing = is_needed and "" not in sys.path and folder not in sys.path
@@ -109,7 +116,10 @@ def _working_directory_on_path(module: str, briefly: bool = False) -> Iterator[N
 
 @contextmanager
 def _thread_count_kept() -> Iterator[None]:
-    """Importing magent2 sets OMP_NUM_THREADS, which halves the threads of what loads after it."""
+    """Unset OMP_NUM_THREADS after the block if importing magent2 inside it set the variable.
+
+    Left set, it halves the threads of every library that loads later.
+    """
     is_at_risk = "OMP_NUM_THREADS" not in os.environ and "magent2" not in sys.modules
     try:
         yield

@@ -15,13 +15,16 @@ class _OptionalCache(FunctionCache):
 
 
 def jit(function: Callable[..., Any], **options: Any) -> Any:
-    """Compile at the first call, and keep the machine code on disk if there is room for it."""
+    """Compile `function` with numba at its first call, and cache it on disk if there is room."""
     compiled = numba.njit(function, nogil=True, **options)
-    with suppress(RuntimeError):  # a read-only install, and no home to write in
+    with suppress(RuntimeError):  # a read-only install, and no writable home directory
         compiled._cache = _OptionalCache(function)  # as `cache=True` does with numba's own
     return compiled
 
 
 def jit_inline(function: Callable[..., Any]) -> Any:
-    """For a small helper of compiled loops. It makes no array, so it need not count references."""
+    """Compile a small helper that numba inlines into compiled loops.
+
+    The helper must allocate no array, since reference counting is turned off.
+    """
     return jit(function, forceinline=True, _nrt=False)

@@ -17,12 +17,14 @@ STORE_FILE = "MARL_STORE_FILE"  # where the torch replicas of one machine meet
 
 
 class Launch(NamedTuple):
+    """A launch of several processes: its backend, and whether this process is the first."""
+
     backend: str
     is_first: bool
 
 
 def detect_launch() -> Launch | None:
-    """How this process was started, if it is one of several."""
+    """The torchrun or TF_CONFIG launch that this process is part of, or None if it runs alone."""
     return _torch_launch() or _tensorflow_launch()
 
 
@@ -64,7 +66,7 @@ def _text(variable: str) -> str:
 
 
 def _whole_number(variable: str, below: int | None = None) -> int | None:
-    """None if it is unset or empty."""
+    """Parse an environment variable as a whole number under `below`. None if unset or empty."""
     if not (text := _text(variable)):
         return None
     if not text.isdecimal() or (below is not None and int(text) >= below):
@@ -102,7 +104,7 @@ def local_workers(run: Sequence[str], replicas: int) -> Iterator[Callable[[], No
             joining.enter_context(applied(*first))
             yield joining.close
     finally:
-        for worker in workers:  # they hold nothing that is not saved
+        for worker in workers:  # they hold no unsaved state
             worker.kill()
             worker.wait()
         folder.cleanup()

@@ -19,14 +19,14 @@ def available_memory() -> int:
 
 
 def process_memory() -> float:
-    """What `ulimit -v` and `ulimit -d` allow each process."""
+    """The bytes that `ulimit -v` and `ulimit -d` allow each process, or infinity if unlimited."""
     kinds = (psutil.RLIMIT_AS, psutil.RLIMIT_DATA) if hasattr(psutil, "RLIMIT_AS") else ()
     caps = (psutil.Process().rlimit(kind)[0] for kind in kinds)
     return min((cap for cap in caps if cap > 0), default=math.inf)
 
 
 def usable_cores() -> int:
-    """The cores that this process and its children can keep busy: at least one."""
+    """The number of cores that this process and its children can keep busy: at least one."""
     has_affinity = hasattr(os, "sched_getaffinity")
     limits = [len(os.sched_getaffinity(0)) if has_affinity else os.cpu_count() or 1]
     for group in _control_groups("cpu"):
@@ -54,7 +54,7 @@ def _control_groups(controller: str) -> Iterator[Path]:
 
 
 def _numbers(*files: Path) -> list[int]:
-    """The numbers in those files, without the "max" or -1 that stands for no limit."""
+    """The whole numbers in cgroup `files`, without the "max" or -1 that stands for no limit."""
     return [int(word) for file in files for word in _read(file).split() if word.isdigit()]
 
 

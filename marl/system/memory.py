@@ -1,4 +1,4 @@
-"""Refuses, before any work is done, what cannot fit in memory."""
+"""Checks that a run will fit in memory, before any work is done."""
 
 import os
 from collections.abc import Mapping
@@ -10,17 +10,21 @@ JOBS_ON_MACHINE = "MARL_JOBS_ON_MACHINE"  # set by a sweep: how many runs share 
 
 
 def require_memory(needs: Mapping[str, float], advice: str = "") -> float:
-    """`needs` gives the bytes that each setting accounts for. Returns the bytes to spare."""
+    """Raise a MarlError if a run needs more memory than it may use, or return the bytes to spare.
+
+    `needs` gives the bytes that each setting accounts for. `advice` ends the error message.
+    """
     text = os.environ.get(JOBS_ON_MACHINE, "")
     jobs = max(int(text), 1) if text.isdecimal() else 1
     if (needed := sum(needs.values())) > (
         total := min(available_memory() // jobs, process_memory())
     ):
         largest = max(needs, key=needs.__getitem__)
-        each = f" for each of {jobs} jobs (see --jobs)" * (jobs > 1)
+        each = f" for each of {jobs} jobs (see --jobs)" if jobs > 1 else ""
+        ending = f". {advice}" if advice else ""
         raise MarlError(
             f"this run needs {needed / 1e9:,.1f} GB of memory, and the machine has "
             f"{total / 1e9:.1f} GB{each}; the largest part is {needs[largest] / 1e9:,.1f} GB "
-            f"for {largest}" + f". {advice}" * bool(advice)
+            f"for {largest}{ending}"
         )
     return total - needed

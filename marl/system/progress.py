@@ -13,15 +13,20 @@ SECONDS_BETWEEN_LINES = 5
 
 
 class Progress:
+    """Reports an evaluation's progress on stderr if `shown`: a bar on a terminal, else lines."""
+
     def __init__(self, shown: bool) -> None:
-        self._draws = shown and sys.stderr.isatty()
-        self._prints = shown and not self._draws
+        self._has_bar = shown and sys.stderr.isatty()
+        self._prints = shown and not self._has_bar
         self._printed = time.monotonic()
 
     @contextmanager
     def counting(self, total: int, unit: str) -> Iterator[Callable[[int, str], None]]:
-        """Gives a function to call with the number done and a few words on what is under way."""
-        hidden = not self._draws
+        """Show progress towards `total` inside the block.
+
+        Yields a function to call with the number done and a few words on what is under way.
+        """
+        hidden = not self._has_bar
         # Games end together, so the bar must also be redrawn while its count stands still.
         with tqdm(
             desc="scoring", total=total, unit=f" {unit}", miniters=0, leave=False, disable=hidden

@@ -27,7 +27,7 @@ def is_secret_name(name: str) -> bool:
 
 
 def is_secret(name: str, value: str) -> bool:
-    """Whether text is a secret, by its name or as an address that holds a password."""
+    """Whether `value` is a secret, by its `name` or as a URL that holds a password or key."""
     return is_secret_name(name) or bool(_IN_ADDRESS.match(value))
 
 
@@ -49,12 +49,19 @@ def variables_for(config: Mapping[str, Any]) -> dict[str, str]:
 
 
 def remember(config: Mapping[str, Any]) -> None:
-    """Let this process, and those that it starts, open a run without that config's secrets."""
+    """Keep `config`'s secrets in memory, for this process and those that it starts.
+
+    They can then open the run, although its saved config has the secrets hidden.
+    """
     _SEEN.update(variables_for(config))
 
 
 def revealed(settings: Any, key: str = "") -> Any:
-    """A copy of the settings under a config's dotted `key`, with the secret for each `HIDDEN`."""
+    """A copy of `settings` with each `HIDDEN` placeholder replaced by its secret.
+
+    `key` is the dotted path of `settings` in the config. A secret comes from `remember` or from its
+    environment variable, and a MarlError is raised if neither has it.
+    """
 
     def find(path: _Path, value: Any) -> Any:
         if not (isinstance(value, str) and value == HIDDEN):
@@ -70,19 +77,23 @@ def revealed(settings: Any, key: str = "") -> Any:
 
 
 def without_seen(text: str) -> str:
-    """The text, with `HIDDEN` for each secret that this process has seen."""
+    """Replace with `HIDDEN` each secret in `text` that this process has seen."""
     for secret in _SEEN.values():
         text = text.replace(secret, HIDDEN)
     return text
 
 
 def seen_variables() -> dict[str, str]:
-    """The secrets that this process has seen, for the processes that it starts."""
+    """The secrets that this process has seen, as environment variables for its child processes."""
     return dict(_SEEN)
 
 
 def _holds_secret(path: _Path, value: Any) -> bool:
-    """Text is a secret by any name above it, as in `credentials: {user: ...}`, or as an address."""
+    """Whether the config's `value` at `path` is a secret. Only text in kwargs or options can be.
+
+    It is one if any key on its path is named like a secret, as in `credentials: {user: ...}`, or if
+    it is a URL with a password or key.
+    """
     if not (isinstance(value, str) and value and _FREE_FORM.intersection(path)):
         return False
     return any(is_secret(name, value) for name in path)

@@ -12,7 +12,7 @@ _DISPLACED: dict[int, Any] = {}  # the handlers that were there before marl's
 
 @contextmanager
 def handling(numbers: Iterable[int], handler: Callable[[int, Any], object] | int) -> Iterator[None]:
-    """Use that handler for those signals inside the block, and restore the old one after it."""
+    """Use `handler` for the signals `numbers` inside the block, then restore the old handlers."""
     before = {number: signal.signal(number, handler) for number in numbers}
     first = {number: found for number, found in before.items() if number not in _DISPLACED}
     _DISPLACED.update(first)
@@ -27,7 +27,7 @@ def handling(numbers: Iterable[int], handler: Callable[[int, Any], object] | int
 
 @contextmanager
 def held_back(numbers: Iterable[int]) -> Iterator[None]:
-    """Block those signals until the block ends. A process started inside inherits the block."""
+    """Block the signals `numbers` inside the `with`. A process started there inherits the mask."""
     before = signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
     try:
         yield
@@ -53,7 +53,10 @@ if hasattr(os, "register_at_fork"):
 
 @contextmanager
 def deferred_signals() -> Iterator[list[int]]:
-    """Collect Ctrl-C and SIGTERM, so that the loop saves first. A second Ctrl-C stops at once."""
+    """Collect Ctrl-C and SIGTERM in the yielded list, so that training can save before it stops.
+
+    A second Ctrl-C stops at once.
+    """
     received: list[int] = []
 
     def note(number: int, frame: Any) -> None:

@@ -22,7 +22,7 @@ EVERYTHING = "*"
 
 
 class _Statement(NamedTuple):
-    """One statement at the top of a module."""
+    """One top-level statement of a module, and the names that it binds, reads and imports."""
 
     text: str
     binds: frozenset[str]
@@ -31,7 +31,10 @@ class _Statement(NamedTuple):
 
 
 def source_checksum(code: Any) -> str:
-    """Of a class or function, or of its name as module:name. Empty if none of it is the user's."""
+    """A checksum of the source of `code`: a class, a function, or a name as module:name.
+
+    It covers the user's code that `code` depends on too, and is empty if none of it is the user's.
+    """
     if isinstance(code, str):
         module, _, attribute = code.partition(":")
         return _checksum(_texts([(module, attribute.partition(".")[0] or EVERYTHING)], module))
@@ -39,15 +42,15 @@ def source_checksum(code: Any) -> str:
         code = code.func
     code = getattr(code, "__func__", code)
     code = code if isinstance(code, type | FunctionType) else type(code)
-    home = code.__module__ or ""  # code that was given to `exec` may have none
-    has_file = bool(home) and module_path(home) is not None
+    code_module = code.__module__ or ""  # code that was given to `exec` may have none
+    has_file = bool(code_module) and module_path(code_module) is not None
     if has_file and "<" not in name_of(code):
         return source_checksum(name_of(code))
     # A lambda, a local class or a notebook's code stands for what it leads to.
     variables = shared_variables(code)
     # The function in which a local class was made is not that class's source.
     names = (name.partition(":") for name in variables if "<locals>" not in name)
-    texts = _texts([(module, name.partition(".")[0]) for module, _, name in names], home)
+    texts = _texts([(module, name.partition(".")[0]) for module, _, name in names], code_module)
     if not has_file:
         functions = (x.__code__ for x in variables.values() if isinstance(x, FunctionType))
         for compiled in functions:
@@ -57,12 +60,12 @@ def source_checksum(code: Any) -> str:
 
 
 def is_same_source(ours: Mapping[str, str], theirs: Mapping[str, str]) -> bool:
-    """Whether two sets of checksums agree. One that a run never recorded counts as agreeing."""
+    """Whether two dicts of source checksums agree. A key that only one of them has is ignored."""
     return all(ours[key] == theirs[key] for key in ours.keys() & theirs.keys())
 
 
 def file_checksum(path: Path) -> str:
-    """Of a whole Python file."""
+    """A checksum of a whole Python file's code, without its comments, docstrings and layout."""
     return _checksum(statement.text for statement in _statements(path, ""))
 
 
@@ -72,7 +75,10 @@ def _checksum(texts: Iterable[str]) -> str:
 
 
 def _texts(waiting: list[tuple[str, str]], named: str) -> set[str]:
-    """The statements behind those names of those modules."""
+    """The source of the statements that define each (module, name) in `waiting`, and all they read.
+
+    Only the user's modules count, which include the package of the module `named`.
+    """
     texts, seen = set[str](), set[tuple[str, str]]()
     while waiting:
         module, name = wanted = waiting.pop()
@@ -137,4 +143,4 @@ def _imports(statement: ast.stmt, package: str) -> Iterator[tuple[str, str, str]
                 module = importlib.util.resolve_name(
                     "." * node.level + (node.module or ""), package
                 )
-                yield from ((own.asname or own.name, module, own.name) for own in node.names)
+                yield from ((a.asname or a.name, module, a.name) for a in node.names)

@@ -1,4 +1,4 @@
-"""Spreads work that releases Python's lock over a few threads."""
+"""Spreads work that releases the GIL over a few threads."""
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +9,10 @@ _Item = TypeVar("_Item")
 
 
 def for_each(function: Callable[[_Item], None], items: Sequence[_Item], threads: int) -> None:
-    """Call it on each item, in no set order. No thread outlives the call, so forking stays safe."""
+    """Call `function` on each of `items`, in no set order, on up to `threads` threads.
+
+    No thread outlives the call, so forking stays safe.
+    """
 
     def work() -> None:
         for item in waiting:

@@ -26,7 +26,7 @@ class UntrustedError(MarlError):
 
 class _Opened(NamedTuple):
     run: str = ""
-    folders: tuple[Path, ...] = ()  # its own, and those of the runs that led to it
+    folders: tuple[Path, ...] = ()  # the run's folder, and those of the runs that led to it
     trust: bool = True
 
 
@@ -35,9 +35,12 @@ _OPENED = ContextVar("the run whose names are being imported", default=_Opened()
 
 @contextmanager
 def importing_for(run: str | os.PathLike[str], trust: bool) -> Iterator[None]:
-    """Inside, the names that `import_part` is given come from that run, checkpoint or `best`."""
+    """A block in which `import_part` treats names as coming from `run`, and checks them.
+
+    `run` is the path of a run folder, a checkpoint or `best`. With `trust`, nothing is checked.
+    """
     path = Path(run).expanduser().resolve()
-    folders = (own for own in (path, *path.parents[:3]) if (own / "run.json").is_file())
+    folders = (folder for folder in (path, *path.parents[:3]) if (folder / "run.json").is_file())
     token = _OPENED.set(_Opened(str(run), (*_OPENED.get().folders, *folders), trust))
     try:
         yield
@@ -46,7 +49,12 @@ def importing_for(run: str | os.PathLike[str], trust: bool) -> Iterator[None]:
 
 
 def import_part(name: str, setting: str, fits: Callable[[Any], bool] = lambda _: False) -> Any:
-    """Import a name that a run may have given. `fits` accepts what plainly fills the `setting`."""
+    """Import `name`, the value of the config key `setting`, which may come from a run folder.
+
+    If the run is not trusted, this raises UntrustedError unless the object is the user's own code
+    or `fits(object)` is true, which means that it is clearly the kind of thing that `setting`
+    takes.
+    """
     module, _, attribute = name.partition(":")
     if is_checked := not _OPENED.get().trust:
         steps = [*module.split(".")[1:], *attribute.split(".")]
@@ -57,19 +65,19 @@ def import_part(name: str, setting: str, fits: Callable[[Any], bool] = lambda _:
         say(f"marl: importing {name} for {_OPENED.get().run}")
     found = import_named(name, setting)
     # A module of the user's also holds whatever it has imported.
-    home = module if type(found) is partial and "." not in attribute else _home(found)
-    if is_checked and not (fits(found) or (_is_own(module) and _is_own(home))):
+    origin = module if type(found) is partial and "." not in attribute else _defining_module(found)
+    if is_checked and not (fits(found) or (_is_users_module(module) and _is_users_module(origin))):
         raise _refusal(name, setting)
     return found
 
 
 def subclass_of(*bases: type) -> Callable[[Any], bool]:
-    """For `import_part`: a test of whether what was imported is a subclass of any of those."""
+    """A `fits` test for `import_part`, which accepts a subclass of any of `bases`."""
     return lambda found: isinstance(found, type) and issubclass(found, bases)
 
 
 def require_trusted_file(path: Path, name: str, setting: str) -> None:
-    """Refuse to run a file that a run names, unless it is the user's own."""
+    """Raise UntrustedError if an untrusted run names a file to run that is not the user's own."""
     if not _OPENED.get().trust and (
         _is_in_run(path) or _is_standard(path) or is_installed_file(path)
     ):
@@ -77,19 +85,23 @@ def require_trusted_file(path: Path, name: str, setting: str) -> None:
 
 
 def _may_import(module: str) -> bool:
-    """Importing runs code too. The standard library has no games or parts to look for."""
+    """Whether an untrusted run may have `module` imported, which runs the module's code.
+
+    Modules inside the run folder are refused. So is the standard library, which has no games or
+    parts.
+    """
     if (path := module_path(module)) is None:
         return module.partition(".")[0] not in sys.stdlib_module_names
     return _is_shipped(module) or not (_is_standard(path) or _is_in_run(path))
 
 
-def _is_own(module: str) -> bool:
+def _is_users_module(module: str) -> bool:
     if _is_shipped(module) or module not in sys.modules or not _may_import(module):
         return False
     return (path := module_path(module)) is None or not is_installed_file(path)
 
 
-def _home(found: Any) -> str:
+def _defining_module(found: Any) -> str:
     return (
         found.__name__ if isinstance(found, ModuleType) else str(getattr(found, "__module__", ""))
     )
@@ -106,7 +118,7 @@ def _is_standard(path: Path) -> bool:
 
 def _is_in_run(path: Path) -> bool:
     # A link in a run may lead out of it, and so each folder above the file is resolved too.
-    places = [own.resolve() for own in (path.absolute(), *path.absolute().parents)]
+    places = [step.resolve() for step in (path.absolute(), *path.absolute().parents)]
     return any(place.is_relative_to(run) for run in _OPENED.get().folders for place in places)
 
 

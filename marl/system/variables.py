@@ -26,15 +26,18 @@ Checksums = dict[str, int]
 
 
 def shared_variables(*roots: Any) -> dict[str, Any]:
-    """The class attributes and global variables that those classes or functions lead to and read.
+    """The global variables and class attributes that the classes or functions in `roots` read.
 
-    Each goes by module:name.
+    The user's code that they refer to is followed too. Each value is keyed by module:name.
     """
     return _Reach(roots).variables()
 
 
 def game_variables(env: Any) -> dict[str, Any]:
-    """Those, and the attributes that its code reads, of an environment and of all that it wraps."""
+    """The variables that the code of `env`, and of all that it wraps, reads, by name.
+
+    They are its `shared_variables` (globals and class attributes) and its instance attributes.
+    """
     layers = list(_layers(env))
     reach = _Reach(map(type, layers))
     return reach.variables() | {
@@ -56,7 +59,10 @@ def made_checksum(env: Any) -> int:
 
 
 def checksums(variables: Mapping[str, Any], module: str = "") -> Checksums:
-    """A checksum of each value. A library's objects count by type, but for `module`'s package."""
+    """A checksum of each value in `variables`, by name.
+
+    An object from a library counts only by its type, unless it is from `module`'s package.
+    """
     return {
         name: zlib.crc32(repr(_essence(value, MAX_DEPTH, module, True)).encode())
         for name, value in variables.items()
@@ -64,12 +70,12 @@ def checksums(variables: Mapping[str, Any], module: str = "") -> Checksums:
 
 
 def changed(before: Checksums, after: Checksums) -> list[str]:
-    """The names whose checksums differ, or that only one has."""
+    """The names whose checksums differ between `before` and `after`, or that only one has."""
     return [name for name in before | after if before.get(name) != after.get(name)]
 
 
 class _Reach:
-    """The user's functions and classes to which some roots lead, and the attributes they read."""
+    """The user's functions and classes that `roots` refer to, and the attributes that they read."""
 
     def __init__(self, roots: Iterable[Any]) -> None:
         self.attributes: set[str] = set()
@@ -118,7 +124,10 @@ class _Reach:
 
 @cache
 def _names_read(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
-    """The attributes and the outer variables that code reads, but only to count up or append."""
+    """The names of the attributes, and of the global or enclosing variables, that `code` reads.
+
+    A read that only counts up or appends, as in `self.resets += 1`, is left out.
+    """
     attributes, names = set[str](), set[str]()
     steps = list(dis.get_instructions(code))
     for before, step, after in zip(steps, steps[1:], steps[2:], strict=False):
@@ -158,7 +167,7 @@ def _is_inspected(module: str, named: str) -> bool:
 
 
 def _essence(value: Any, depth: int, named: str, has_generators: bool) -> Any:
-    """Plain data that is equal for two values that hold the same."""
+    """Reduce `value` to plain data, `depth` levels deep, that is equal for equal contents."""
     inner = partial(_essence, depth=depth - 1, named=named, has_generators=has_generators)
     if isinstance(value, PLAIN + PRINTED):
         return value
@@ -183,7 +192,10 @@ def _essence(value: Any, depth: int, named: str, has_generators: bool) -> Any:
 
 
 def generator_state(generator: Any) -> Any:
-    """Plain data that changes when one of `GENERATORS`, `random` or `np.random` is sampled."""
+    """The state of a random generator, as plain data that changes whenever it is sampled.
+
+    `generator` is an instance of one of `GENERATORS`, or the module `random` or `np.random`.
+    """
     if isinstance(generator, random.SystemRandom):
         return None
     if hasattr(generator, "getstate"):

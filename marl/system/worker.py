@@ -25,7 +25,7 @@ from marl.system.signals import handling, held_back
 
 POLL_SECONDS = 0.25
 FILES_EACH = 16  # descriptors that one helper takes in the first process
-# A scheduler may send these to every process. The first needs the others in order to save.
+# A scheduler may send these to every process. Helpers ignore them: the first needs them to save.
 _STOPS = [getattr(signal, f"SIG{n}", signal.SIGINT) for n in ("INT", "TERM", "USR1", "USR2")]
 _OPEN: WeakSet["Worker"] = WeakSet()
 
@@ -48,16 +48,16 @@ class Tasks:
         self._cells[1] = 0 if task is None else task + 1
 
     def read(self) -> tuple[int, int | None]:
-        """The number of tasks begun so far, and the present one."""
+        """The number of tasks begun so far, and the current task, or None between tasks."""
         begun, task = self._cells.tolist()
         return begun, task - 1 if task else None
 
 
 class Worker:
-    """The handle of a helper process. At most two messages may await their answers.
+    """The handle of a helper process that runs `module`. At most two messages may await answers.
 
-    For error messages, `job(task)` completes "the process that ...", where `task` is the one that
-    it is at, if any.
+    For error messages, `job(task)` completes "the process that ...", where `task` is the helper's
+    current task, or None.
     """
 
     def __init__(
@@ -76,10 +76,10 @@ class Worker:
             self._files.extend(anonymous_file() for _ in range(2 * SLOTS + 1))
             self._tasks, theirs = Tasks(self._files[-1]), []
             for they_write in (False, True, False):  # their messages, their answers, a lifeline
-                own, other = os.pipe()[:: 1 if they_write else -1]
-                self._files.append(own)
-                theirs.append(other)
-                handed_over.callback(os.close, other)
+                our_end, their_end = os.pipe()[:: 1 if they_write else -1]
+                self._files.append(our_end)
+                theirs.append(their_end)
+                handed_over.callback(os.close, their_end)
             *shared, our_out, our_in, _ = self._files
             with held_back(_STOPS):
                 self._process = subprocess.Popen(
@@ -116,9 +116,9 @@ class Worker:
         return answer
 
     def pin(self, index: int, count: int) -> None:
-        """Give it a share of the cores that none of `count` like it has, where the system can.
+        """Pin this helper, number `index` of `count`, to its share of the cores, where possible.
 
-        Left alone, Linux wakes them all on the sender's core, and ahead of the sender.
+        Left alone, Linux wakes all helpers on the sender's core, and ahead of the sender.
         """
         with suppress(AttributeError, OSError):
             cores = sorted(os.sched_getaffinity(0))
@@ -126,7 +126,7 @@ class Worker:
             os.sched_setscheduler(self._process.pid, os.SCHED_BATCH, os.sched_param(0))
 
     def interrupt(self) -> None:
-        """Ask any run in it to save and stop. It is safe to repeat."""
+        """Send the helper SIGTERM, which asks any run in it to save and stop. Safe to repeat."""
         self._process.terminate()
 
     def close(self) -> None:
@@ -142,9 +142,10 @@ class Worker:
             os.close(self._files.pop())
 
     def _wait(self, pipe: int, event: int) -> None:
-        """Until the pipe is ready, for as long as the process is at work and not stuck at a task.
+        """Wait until `pipe` is ready for `event`. Raises if the helper makes no progress in time.
 
-        Polls are counted, not the clock, which runs on while a whole run is suspended.
+        Progress is beginning a task or, outside tasks, using the CPU. The timeout counts polls and
+        not the clock, which runs on while a whole run is suspended.
         """
         poll, idle, progress = select.poll(), 0.0, None
         poll.register(pipe, event)
@@ -157,12 +158,12 @@ class Worker:
                 fault = "did nothing" if task is None else "gave no answer"
                 raise self._lost(f"{fault} for {self._timeout:g} seconds (worker_timeout)")
 
-    def _lost(self, fate: str) -> MarlError:
-        return ProcessLostError(f"the process that {self._job(self._tasks.read()[1])} {fate}")
+    def _lost(self, cause: str) -> MarlError:
+        return ProcessLostError(f"the process that {self._job(self._tasks.read()[1])} {cause}")
 
 
 def _allow_files(count: int) -> None:
-    """Raise the soft limit of open files, as far as the hard one lets it, to leave that many."""
+    """Raise the soft limit of open files, up to the hard one, so that `count` more can open."""
     import resource  # which Windows lacks
 
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -174,7 +175,7 @@ def _allow_files(count: int) -> None:
 
 
 def _disown_in_child() -> None:
-    """A process that an environment forks must neither end the helpers nor keep them alive."""
+    """Close the helpers' descriptors in a forked child, which must not end or keep them alive."""
     for worker in list(_OPEN):
         worker._close_files()
 
@@ -201,16 +202,16 @@ def serve(start: Callable[[Tasks], Callable[[Any], Any]], types: Sequence[type])
         signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOPS)
         while True:
             try:
-                reply = answer(messages.receive())
+                response = answer(messages.receive())
                 sys.stdout.flush()
-                answers.send(reply)
+                answers.send(response)
             except MarlError as error:
                 answers.send(Refusal(str(error)))
     _end()
 
 
 def _end_with(lifeline: int) -> None:
-    """End this process as soon as the first one does, which closes the other end of that pipe."""
+    """End this helper as soon as the first process ends, which closes the pipe `lifeline`."""
     import fcntl  # which Windows lacks
 
     if hasattr(fcntl, "F_SETSIG"):  # Linux then ends it, even if C code holds the interpreter
@@ -221,6 +222,6 @@ def _end_with(lifeline: int) -> None:
 
 
 def _end() -> NoReturn:
-    """Exit at once: nothing here needs saving, and a framework is slow to unload."""
+    """Kill this helper's process group at once: nothing needs saving, and unloading is slow."""
     os.killpg(0, signal.SIGKILL)
     os._exit(0)
