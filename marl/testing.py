@@ -37,11 +37,14 @@ def assert_parity(
     seed: int = 0,
     **settings: Any,
 ) -> None:
-    """Raises AssertionError, listing where values or gradients differ by more than `tolerance`.
+    """Check that the torch and TensorFlow versions of a loss or a network agree.
+
+    Raises AssertionError, listing where values or gradients differ by more than `tolerance`.
 
     The versions are two losses `(online, target, batch)`, tried on the built-in network, or two
     network factories `(inputs, actions)`, tried with dropout off. Both get the same weights and the
-    same batch, which is random unless it is given. `algorithm` and `settings` are `make_learner`'s.
+    same batch, which is random unless it is given. `algorithm` and `settings` are passed to
+    `make_learner`.
 
     Networks' weights are paired in order. Where that will not do, `convert` turns torch's
     `state_dict`, as arrays, into a list in the order of the Keras model's float variables.
@@ -70,31 +73,36 @@ def assert_parity(
         for backend, version in zip(BACKENDS, (torch_version, tensorflow_version), strict=True)
     ]
     batch = batch or _random_batch(learners[0].network.model_spec, rng)
-    ours, theirs = (learner.get_state() for learner in learners)
-    translate = _Translation(ours["online"], theirs["online"], convert, pairs_all=not is_loss)
-    for role in ("online", "target"):  # apart, so that mixing them up shows
-        ours[role] = {name: _jolt(array, rng) for name, array in ours[role].items()}
-        theirs[role] |= translate(ours[role])
-    for learner, state in zip(learners, (ours, theirs), strict=True):
+    torch_state, tf_state = (learner.get_state() for learner in learners)
+    translate = _Translation(
+        torch_state["online"], tf_state["online"], convert, pairs_all=not is_loss
+    )
+    for role in ("online", "target"):  # perturbed separately, so that mixing them up shows
+        torch_state[role] = {name: _jolt(array, rng) for name, array in torch_state[role].items()}
+        tf_state[role] |= translate(torch_state[role])
+    for learner, state in zip(learners, (torch_state, tf_state), strict=True):
         learner.set_state(state)
 
-    (found, gradient), (other, other_gradient) = (_run(one, batch, is_loss) for one in learners)
-    frozen = {name: np.zeros_like(array) for name, array in ours["online"].items()}
-    for name, array in translate(frozen | gradient).items():
-        found[f"the gradient of {translate.label(name)}"] = array
-        other[f"the gradient of {translate.label(name)}"] = other_gradient.get(name, 0 * array)
-    if gaps := list(_gaps(found, other, tolerance)):
+    (torch_results, torch_gradient), (tf_results, tf_gradient) = (
+        _run(learner, batch, is_loss) for learner in learners
+    )
+    frozen = {name: np.zeros_like(array) for name, array in torch_state["online"].items()}
+    for name, array in translate(frozen | torch_gradient).items():
+        label = f"the gradient of {translate.label(name)}"
+        torch_results[label] = array
+        tf_results[label] = tf_gradient.get(name, 0 * array)
+    if gaps := list(_gaps(torch_results, tf_results, tolerance)):
         heading = f"torch and TensorFlow differ by more than {tolerance:g} in:"
         raise AssertionError("\n  ".join([heading, *gaps]))
 
 
 def _default_extras(algorithm: Part) -> Shapes:
-    """Shapes for the inputs that the algorithm asks for beside a policy's."""
+    """Default shapes for an algorithm's training-only inputs, and for `alive` if it needs one."""
     parts = Parts.for_new({"algorithm": algorithm})
     config = with_parts(load_config(), parts)
-    own = parts.algorithm(config.algorithm, config.options)
-    return dict.fromkeys(own.training_inputs, (6,)) | (
-        {ALIVE: (4,)} if own.experience.is_joint else {}
+    instance = parts.algorithm(config.algorithm, config.options)
+    return dict.fromkeys(instance.training_inputs, (6,)) | (
+        {ALIVE: (4,)} if instance.experience.is_joint else {}
     )
 
 
@@ -107,22 +115,25 @@ def _takes(function: Callable[..., Any], count: int) -> bool:
 
 
 def _revealing(loss: Loss) -> Loss:
-    """The same loss, whose errors are its rows' losses when the batch asks for those."""
+    """Wrap `loss` so that it returns each row's loss as its error when `batch["reveal"]` is 1.
+
+    A learner reports errors row by row but not losses, so this is how those are compared.
+    """
 
     def revealing(online: Any, target: Any, batch: Batch) -> Any:
         returned = loss(online, target, {k: v for k, v in batch.items() if k != "reveal"})
         if not isinstance(returned, tuple | list) or len(returned) < 2:
             return returned  # for the learner to refuse
-        losses, errors, *figures = returned
+        losses, errors, *metrics = returned
         if len(getattr(losses, "shape", ())) != 1 or len(getattr(errors, "shape", ())) != 1:
             return returned
-        return losses, losses * batch["reveal"] + errors * (1 - batch["reveal"]), *figures
+        return losses, losses * batch["reveal"] + errors * (1 - batch["reveal"]), *metrics
 
     return revealing
 
 
 def _of_outputs(online: Any, target: Any, batch: Batch) -> Any:
-    """A loss that every output takes part in, written for both backends at once."""
+    """A loss that depends on every output of the network, and runs on either backend."""
     outputs, total = online(batch["now"], training=False), 0
     for name, width in online.spec.all_outputs.items():
         for column in range(width):
@@ -131,6 +142,7 @@ def _of_outputs(online: Any, target: Any, batch: Batch) -> Any:
 
 
 def _random_batch(model: ModelSpec, rng: np.random.Generator) -> Batch:
+    """A random batch of `ROWS` rows, with every key that a built-in loss reads."""
     spec, rows = model.policy, (ROWS, model.team_size) if model.team_size else (ROWS,)
     action = spec.action_space.random(math.prod(rows), None, rng)
     is_taken = spec.action_space.vectors(action).reshape(*rows, -1) > 0
@@ -159,15 +171,18 @@ def _random_batch(model: ModelSpec, rng: np.random.Generator) -> Batch:
 
 
 def _jolt(array: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """A little noise, so that no bias is zero and no scale is one."""
+    """Add a little noise to a float array, so that no bias is zero and no scale is one."""
     is_float = array.dtype.kind == "f"
     return np.asarray(array + rng.normal(0, 0.05, array.shape), array.dtype) if is_float else array
 
 
 def _run(learner: StandaloneLearner, batch: Batch, is_loss: bool) -> tuple[Weights, Weights]:
-    """What can be compared by name, and the gradient."""
+    """Update at a learning rate of 0, and return the results and the gradient, each by name.
+
+    The results are the network's outputs and, if `is_loss`, the losses, errors and metrics.
+    """
     inputs, network = batch["now"], learner.network
-    if network.model_spec.team_size:  # the first agent's
+    if network.model_spec.team_size:  # a batch of teams: compare the first agent's outputs
         inputs = {name: np.asarray(inputs[name])[:, 0] for name in network.spec.all_inputs}
     found = {f"the output '{name}'": x for name, x in network.predict(inputs).items()}
     update = learner.update(batch | {"reveal": 0.0}, learning_rate=0)
@@ -175,48 +190,50 @@ def _run(learner: StandaloneLearner, batch: Batch, is_loss: bool) -> tuple[Weigh
     if is_loss:
         found["each row's loss"] = learner.update(batch | {"reveal": 1.0}, learning_rate=0).errors
         found["each row's error"] = update.errors
-        found |= {f"the figure '{name}'": np.array(x) for name, x in update.metrics.items()}
+        found |= {f"the metric '{name}'": np.array(x) for name, x in update.metrics.items()}
     return found, {name: mean / (1 - ADAM_BETAS[0]) for name, mean in means.items()}
 
 
-def _gaps(ours: Weights, theirs: Weights, tolerance: float) -> Iterator[str]:
-    for name in ours | theirs:
-        if name not in ours or name not in theirs or ours[name].shape != theirs[name].shape:
-            shapes = [side[name].shape if name in side else "absent" for side in (ours, theirs)]
+def _gaps(on_torch: Weights, on_tf: Weights, tolerance: float) -> Iterator[str]:
+    """Yield a line for each array that is missing, misshapen or off by more than `tolerance`."""
+    for name in on_torch | on_tf:
+        if name not in on_torch or name not in on_tf or on_torch[name].shape != on_tf[name].shape:
+            shapes = [side[name].shape if name in side else "absent" for side in (on_torch, on_tf)]
             yield f"{name}: {shapes[0]} on torch, {shapes[1]} on TensorFlow"
             continue
-        gap = np.nan_to_num(np.abs(ours[name] - theirs[name]), nan=np.inf)
+        gap = np.nan_to_num(np.abs(on_torch[name] - on_tf[name]), nan=np.inf)
         if count := int((gap > tolerance).sum()):
             at = np.unravel_index(gap.argmax(), gap.shape)
             yield (
                 f"{name}: {count} of {gap.size}, most at {list(map(int, at))}, where torch has "
-                f"{ours[name][at]:.7g} and TensorFlow {theirs[name][at]:.7g}"
+                f"{on_torch[name][at]:.7g} and TensorFlow {on_tf[name][at]:.7g}"
             )
 
 
 class _Translation:
-    """From torch modules' weights, or their gradients, to those of Keras models.
+    """Converts a torch network's weights or gradients to TensorFlow's names and layout.
 
-    Unless it `pairs_all`, a weight that has the same name on both backends stays as it is.
+    Unless `pairs_all` is set, a weight that has the same name on both backends stays as it is.
     """
 
     def __init__(
-        self, ours: Weights, theirs: Weights, convert: Convert | None, pairs_all: bool
+        self, torch_weights: Weights, tf_weights: Weights, convert: Convert | None, pairs_all: bool
     ) -> None:
-        self._same = [name for name in ours if name in theirs and not pairs_all]
-        own, other = (
+        self._same = [name for name in torch_weights if name in tf_weights and not pairs_all]
+        torch_shapes, tf_shapes = (
             {
                 name: x.shape
                 for name, x in side.items()
                 if x.dtype.kind == "f" and name not in self._same
             }
-            for side in (ours, theirs)
+            for side in (torch_weights, tf_weights)
         )
-        self._ours, self._shapes, self._convert = list(own), other, convert if own else None
+        self._torch_names, self._shapes = list(torch_shapes), tf_shapes
+        self._convert = convert if torch_shapes else None
 
     def __call__(self, weights: Weights) -> Weights:
-        own = {name: array for name, array in weights.items() if name not in self._same}
-        arrays = list((self._convert or self._in_order)(own))
+        to_convert = {name: array for name, array in weights.items() if name not in self._same}
+        arrays = list((self._convert or self._in_order)(to_convert))
         if (shapes := [np.shape(array) for array in arrays]) != list(self._shapes.values()):
             raise AssertionError(
                 f"the networks' weights do not pair up: torch's come to {shapes}, and "
@@ -226,13 +243,17 @@ class _Translation:
         return same | dict(zip(self._shapes, arrays, strict=True))
 
     def label(self, name: str) -> str:
+        """A TensorFlow weight's name for messages, with its torch name if paired in order."""
         if self._convert or name in self._same:
             return name
-        return f"{self._ours[list(self._shapes).index(name)]} ({name})"
+        return f"{self._torch_names[list(self._shapes).index(name)]} ({name})"
 
     def _in_order(self, weights: Weights) -> list[np.ndarray]:
-        """torch's kernels are [out, in, *window], and Keras's [*window, in, out]."""
-        arrays = [weights[name] for name in self._ours]
+        """List torch's weights in order, with each kernel transposed to Keras's layout.
+
+        torch's kernels are [out, in, *window], and Keras's are [*window, in, out].
+        """
+        arrays = [weights[name] for name in self._torch_names]
         for place, (name, x) in enumerate(zip(self._shapes, arrays, strict=False)):
             if name.endswith("kernel") and x.ndim > 1:
                 arrays[place] = x.transpose(*range(2, x.ndim), 1, 0)

@@ -1,4 +1,4 @@
-"""The built-in algorithms, and what they and your own are made of."""
+"""The built-in algorithms, and the building blocks for writing your own."""
 
 from marl.algorithms.base import Algorithm
 from marl.algorithms.experience import Columns, Experience, ExperienceSpec, Step

@@ -29,7 +29,7 @@ class Algorithm(Section):
     uses_mean_field: ClassVar[bool] = True
     """Whether the network gets the neighbours' mean action as an input."""
     is_stochastic: ClassVar[bool] = False
-    """Whether it learns action probabilities, so that by default its policy samples in play too."""
+    """Whether the policy is action probabilities, and so by default samples in evaluation too."""
     experience: ClassVar[type[Experience]] = Replay
     """The class that stores transitions and makes training batches from them."""
     training_inputs: ClassVar[tuple[str, ...]] = ()
@@ -48,12 +48,12 @@ class Algorithm(Section):
     def space(self) -> ActionSpace:
         """The action space of the team that this algorithm controls.
 
-        A loss finds the same in `online.spec.action_space`.
+        A loss finds it in `online.spec.action_space`.
         """
         return self._space
 
     def for_space(self, space: ActionSpace) -> Self:
-        """A copy of this algorithm that controls a team with that action space."""
+        """A copy of this algorithm that controls a team with the action space `space`."""
         copy = self.model_copy()
         copy._space = space
         return copy
@@ -77,7 +77,7 @@ class Algorithm(Section):
     def shared_outputs(self, actions: int) -> dict[str, int]:
         """The name and width of each output that is a learned vector, the same for every row.
 
-        Such an output starts at zero. PPO's log standard deviation is one.
+        Such an output starts at zero. PPO's log standard deviation is an example.
         """
         return {}
 
@@ -111,7 +111,7 @@ class Algorithm(Section):
         return outputs["values"]
 
     def scores(self, outputs: Columns, scale: float) -> np.ndarray:
-        """The scores from which `act` draws actions: by default the Q-values. [rows, actions].
+        """The scores from which `act` samples actions: by default Q-values. [rows, actions].
 
         `scale` is the training temperature, by which logits can be put on the scale of Q-values.
         """

@@ -34,11 +34,11 @@ class Step(NamedTuple):
     frame: Columns
     """What the agent saw before acting, by name: `observation`, `mean_action`... [rows, ...]."""
     outputs: Columns
-    """The network's outputs for that frame, by name. [rows, width]."""
+    """The network's outputs for `frame`, by name. [rows, width]."""
     action: np.ndarray
     """The action taken: [rows] if Discrete, [rows, choices] or [rows, width] otherwise."""
     reward: np.ndarray
-    """The reward for that action, before `learner.reward_scale`. [rows].
+    """The reward for `action`, before `learner.reward_scale`. [rows].
 
     For a joint `Experience`, one reward for a whole game is divided among the team's rows.
     """
@@ -72,15 +72,15 @@ class ExperienceSpec:
     temperature: Schedule
     """The schedule of the Boltzmann temperature."""
     total_steps: int
-    """The length of the run, over which schedules are spread."""
+    """The length of the run in steps, over which schedules are spread."""
     history: int
     """How many consecutive frames the network reads: a frame stack, or a GRU's sequence."""
     frame_bytes: int
-    """About how much memory one agent's frame takes."""
+    """About how many bytes one agent's frame (its network inputs at one step) takes."""
     agents: int
     """The most agents that the team's policy controls at once, over all games."""
     networks: int
-    """How many networks share those agents. Each has an `Experience` of its own."""
+    """How many networks the team's agents are divided among. Each has a separate `Experience`."""
     team_size: int = 1
     """The most agents that one team has in one game."""
     training_inputs: Shapes = field(default_factory=dict)
@@ -88,7 +88,7 @@ class ExperienceSpec:
 
     @property
     def training_bytes(self) -> int:
-        """The memory that one copy of the training-only inputs takes."""
+        """The bytes that one row of the training-only inputs takes."""
         return 4 * sum(map(math.prod, self.training_inputs.values()))
 
 
@@ -100,13 +100,13 @@ class Experience(ABC):
     """
 
     batch_keys: ClassVar[tuple[str, ...]] = ()
-    """The keys that its batches have, beside `now` and `weight`."""
+    """The keys that the training batches have, beside `now` and `weight`."""
     is_on_policy: ClassVar[bool] = False
-    """Whether it needs each step's `outputs` to be exactly those of the stored `frame`."""
+    """Whether each step's `outputs` must be exactly the network's outputs for its `frame`."""
     is_joint: ClassVar[bool] = False
-    """Whether a row of its batches is a whole team's step, and it serves all of its networks."""
+    """Whether a batch's row is a whole team's step, and one instance serves all its networks."""
     largest_reward: float = math.inf
-    """The largest absolute reward that it can learn from. A larger one is an error."""
+    """The largest absolute reward that can be learned from. A larger one is an error."""
 
     def __init__(
         self,
@@ -130,10 +130,10 @@ class Experience(ABC):
 
     @abstractmethod
     def truncate(self, agents: np.ndarray, frame: Columns) -> None:
-        """End these agents' episodes at a time limit, with the last frame to bootstrap from."""
+        """End the episodes of `agents` at a time limit, with the last `frame` to bootstrap from."""
 
     def end_episodes(self, games: np.ndarray) -> None:  # noqa: B027
-        """Note that those games' episodes are over. It follows their last `add` and `truncate`."""
+        """Note that the episodes of `games` are over, after their last `add` and `truncate`."""
 
     @abstractmethod
     def batches(self, steps: int) -> Iterator[tuple[Batch, np.ndarray]]:
@@ -144,7 +144,10 @@ class Experience(ABC):
         """
 
     def report(self, keys: np.ndarray, errors: np.ndarray) -> None:  # noqa: B027
-        """Receive the errors of a batch's rows, as for priorities, a round after it was made."""
+        """Receive the errors of an earlier batch's rows, for example to update priorities.
+
+        `keys` are those that `batches` yielded. The errors arrive a round after the batch was made.
+        """
 
     @abstractmethod
     def get_state(self) -> State:

@@ -19,11 +19,11 @@ class Exploration(NamedTuple):
     scale: float
     """The training temperature, which puts an actor's logits on the scale of Q-values."""
     noise: np.ndarray | None = None
-    """Noise to add to the scores, as [rows, actions], under `exploration.herding`."""
+    """Noise to add to the action scores if `exploration.herding` is set. [rows, actions]."""
 
 
 def masked(scores: np.ndarray, legal: np.ndarray | None) -> np.ndarray:
-    """The scores, with minus infinity for illegal actions."""
+    """Set the scores of illegal actions to minus infinity. [rows, actions] -> [rows, actions]."""
     return scores if legal is None else np.where(legal, scores, -np.inf)
 
 
@@ -35,7 +35,7 @@ def choose(
     temperature: float,
     epsilon: float,
 ) -> np.ndarray:
-    """Draw a legal action for each row: by softmax(scores / temperature), or the best at 0.
+    """Sample a legal action for each row from softmax(scores / temperature), or the best at 0.
 
     With probability `epsilon` the action is uniformly random. [rows, actions] -> [rows].
     """
@@ -54,7 +54,11 @@ def explored(
     epsilon: float,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    """With chance `epsilon`, a row's action becomes a uniform one of those that it is `allowed`."""
+    """Replace each of `actions`, with probability `epsilon`, by a uniformly random legal one.
+
+    `allowed` maps row indices to their mask of legal actions. `actions` is changed in place, and
+    returned.
+    """
     if len(explorers := np.flatnonzero(rng.random(len(actions)) < epsilon)):
         actions[explorers] = sample(allowed(explorers), rng)
     return actions
@@ -63,14 +67,14 @@ def explored(
 def chances(
     scores: np.ndarray, legal: np.ndarray | None, *, temperature: float, epsilon: float
 ) -> np.ndarray:
-    """The probability with which `choose` draws each action. [rows, actions] -> the same."""
+    """The probability with which `choose` samples each action, given `scores`. [rows, actions]."""
     scores = masked(scores, legal).astype(float)
     if temperature > 0:
         odds = np.exp((scores - scores.max(axis=1, keepdims=True)) / temperature)
     else:
         odds = np.eye(scores.shape[1])[scores.argmax(axis=1)]
-    own, uniform = (x / x.sum(axis=1, keepdims=True) for x in (odds, scores > -np.inf))
-    return (1 - epsilon) * own + epsilon * uniform
+    policy, uniform = (x / x.sum(axis=1, keepdims=True) for x in (odds, scores > -np.inf))
+    return (1 - epsilon) * policy + epsilon * uniform
 
 
 def herd_noise(games: np.ndarray, actions: int, rng: np.random.Generator) -> np.ndarray:
@@ -88,7 +92,10 @@ def sticky(
     inertia: float,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    """With chance `inertia`, an agent keeps its latest action, if it has one that is legal."""
+    """Make each agent repeat its `latest` action with probability `inertia`. [rows] -> [rows].
+
+    An agent that has not yet acted, or whose latest action is now illegal, takes the new action.
+    """
     keeps = (rng.random(len(actions)) < inertia) & (latest != NO_ACTION)
     if legal is not None:
         keeps &= legal[np.arange(len(latest)), latest]

@@ -33,11 +33,12 @@ class MAPPO(IndependentPPO):
 
     def sub_networks(self, inputs: Shapes) -> dict[str, SubNetwork]:
         read = self.training_inputs
+        normalised_inputs = () if self.normalise_observations is False else read
+        normalised_outputs = ("values",) if self.normalise_returns else ()
         critic = SubNetwork(
             inputs={name: inputs[name] for name in (*read, "alive")},
             outputs={"values": 1},
-            normalised=read * (self.normalise_observations is not False)
-            + ("values",) * self.normalise_returns,
+            normalised=normalised_inputs + normalised_outputs,
             rate=self.critic_rate,
         )
         return {"critic": critic}

@@ -23,7 +23,7 @@ class MeanFieldActorCritic(Algorithm):
         )
 
     def scores(self, outputs: Columns, scale: float) -> np.ndarray:
-        # A Boltzmann draw at training's temperature is then from the actor's own policy.
+        # Boltzmann sampling at the training temperature then follows the actor's policy.
         return outputs["logits"] * scale
 
 

@@ -25,9 +25,12 @@ from marl.algorithms import (
 
 
 class EpisodicRollouts(Rollouts):
-    """Rollouts in which a time limit ends an undiscounted return, which would have no end else."""
+    """Rollouts that treat a time limit as terminal when gamma is 1.
 
-    _latest: Step | None = None  # held until it is known whose last step it was
+    An undiscounted return that bootstrapped there would never end.
+    """
+
+    _latest: Step | None = None  # held back until it is known which agents were truncated
 
     def add(self, step: Step) -> None:
         if self.spec.learner.gamma < 1:
@@ -74,8 +77,8 @@ class OnlineMirrorDescent(OnPolicy):
     epochs: Count = 1
     horizon: Count = 10
     rollout_steps: Count = 16_384
-    normalise_observations: bool | None = False  # it would magnify one-hots
+    normalise_observations: bool | None = False  # normalising would magnify one-hot inputs
 
     def loss(self, backend: str, settings: LearnerConfig) -> Loss:
-        own = self.model_dump(include={"temperature", "alpha", "log_clip", "value_weight"})
-        return capturable(partial(backend_module(backend).munchausen_loss, **own))
+        options = self.model_dump(include={"temperature", "alpha", "log_clip", "value_weight"})
+        return capturable(partial(backend_module(backend).munchausen_loss, **options))

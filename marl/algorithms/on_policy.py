@@ -1,4 +1,4 @@
-"""What the algorithms that learn from rollouts have in common."""
+"""The base class of on-policy algorithms, such as PPO, which learn from rollouts."""
 
 import math
 from collections.abc import Mapping
@@ -28,9 +28,10 @@ _OF_Q_LEARNING = "target loss huber_delta sync_period sync_tau"
 
 
 class OnPolicy(Algorithm):
-    """An actor π(a | s, ā) and a critic V(s, ā) of the mean action ā, which learn from rollouts.
+    """The base class of on-policy actor-critics, which learn from rollouts.
 
-    It has their outputs, their settings and their way of acting. A subclass defines `loss`.
+    It defines the outputs, settings and action sampling of an actor π(a | s, ā) and a critic V(s,
+    ā), where ā is the mean action. A subclass defines `loss`.
     """
 
     is_stochastic: ClassVar[bool] = True
@@ -58,11 +59,11 @@ class OnPolicy(Algorithm):
     value_weight: Number = 0.5
     gae_lambda: Share = 0.9
     epochs: Count = 4
-    horizon: Count = 16  # a rollout's least rounds
-    rollout_steps: Count = 2048  # and its least steps
+    horizon: Count = 16  # the fewest rounds (steps of every game) in a rollout
+    rollout_steps: Count = 2048  # the fewest agent-steps in a rollout
     normalise_advantages: bool = True
     normalise_returns: bool = True
-    normalise_observations: bool | None = None  # by default, all but sparse ones
+    normalise_observations: bool | None = None  # None normalises all but sparse observations
     actor_sees_mean: bool = True
 
     def outputs(self, actions: int) -> dict[str, int]:
@@ -79,49 +80,53 @@ class OnPolicy(Algorithm):
 
     def normalised(self, is_sparse: bool) -> tuple[str, ...]:
         wanted = self.normalise_observations
-        inputs = ("observation", "features") * (not is_sparse if wanted is None else wanted)
-        return inputs + ("values",) * self.normalise_returns
+        normalises_inputs = not is_sparse if wanted is None else wanted
+        inputs = ("observation", "features") if normalises_inputs else ()
+        return (*inputs, "values") if self.normalise_returns else inputs
 
     def act(
         self, outputs: Columns, legal: np.ndarray | None, exploration: Exploration, rng: Generator
     ) -> np.ndarray:
-        """Sample from the policy at temperature 1, or take its likeliest action at 0."""
+        """Sample each agent's action: from the policy at temperature 1, and its mode at 0."""
         space, (temperature, epsilon, *_) = self.space, exploration
         if space.kind == "Box":
             noise = rng.standard_normal(outputs["means"].shape, np.float32)
             actions = outputs["means"] + temperature * np.exp(outputs["log_deviation"]) * noise
         else:
             logits = masked(outputs["logits"], legal)
-            drawn = [
+            sampled = [
                 choose(logits[:, c], None, rng, temperature=temperature, epsilon=0)
                 for c in space.choices
             ]
-            actions = drawn[0] if space.kind == "Discrete" else np.stack(drawn, axis=1)
+            actions = sampled[0] if space.kind == "Discrete" else np.stack(sampled, axis=1)
         if epsilon:
-            strays = rng.random(len(actions)) < epsilon
-            actions[strays] = space.random(len(actions), legal, rng)[strays]
+            explorers = rng.random(len(actions)) < epsilon
+            actions[explorers] = space.random(len(actions), legal, rng)[explorers]
         return actions
 
     def probabilities(
         self, outputs: Columns, legal: np.ndarray | None, exploration: Exploration
     ) -> np.ndarray:
-        """The probability of each action, or of each option of each choice. [rows, actions]."""
+        """The probability with which `act` chooses each action. [rows, actions].
+
+        For a MultiDiscrete space, the distributions of its components lie side by side.
+        """
         logits, (temperature, epsilon, *_) = masked(outputs["logits"], legal), exploration
-        own = partial(chances, legal=None, temperature=temperature, epsilon=epsilon)
-        return np.hstack([own(logits[:, choice]) for choice in self.space.choices])
+        distribution = partial(chances, legal=None, temperature=temperature, epsilon=epsilon)
+        return np.hstack([distribution(logits[:, choice]) for choice in self.space.choices])
 
     def log_probability(
         self, outputs: Columns, legal: np.ndarray | None, actions: np.ndarray
     ) -> np.ndarray:
         """The log-probability of each row's action under the policy that gave `outputs`. [rows]."""
         if self.space.kind == "Box":
-            log_deviation = outputs["log_deviation"]
-            z = (actions - outputs["means"]) * np.exp(-log_deviation)
-            return -(z * z / 2 + log_deviation + math.log(math.tau) / 2).sum(axis=1)
+            log_std = outputs["log_deviation"]
+            z = (actions - outputs["means"]) * np.exp(-log_std)
+            return -(z * z / 2 + log_std + math.log(math.tau) / 2).sum(axis=1)
         logits, total = masked(outputs["logits"], legal), np.zeros(len(actions), np.float32)
         for choice, taken in zip(
             self.space.choices, actions.reshape(len(actions), -1).T, strict=True
         ):
-            own = logits[:, choice] - logits[:, choice].max(axis=1, keepdims=True)
-            total += own[np.arange(len(own)), taken] - np.log(np.exp(own).sum(axis=1))
+            shifted = logits[:, choice] - logits[:, choice].max(axis=1, keepdims=True)
+            total += shifted[np.arange(len(shifted)), taken] - np.log(np.exp(shifted).sum(axis=1))
         return total

@@ -20,9 +20,9 @@ from marl.algorithms import (
 
 
 class VDN(Algorithm):
-    """Q-learning of a team's summed reward, whose Q-value is the sum of its living agents'.
+    """VDN: Q-learning of a team's summed reward, with the sum of its living agents' Q-values.
 
-    A subclass changes how those are combined by returning another `mixer` from `sub_networks`.
+    A subclass combines the Q-values differently by returning another `mixer` from `sub_networks`.
     """
 
     uses_mean_field: ClassVar[bool] = False
@@ -54,7 +54,7 @@ class VDN(Algorithm):
 
 
 class QMIX(VDN):
-    """VDN with a learned mixer, which sees the global state and rises with each agent's Q-value."""
+    """QMIX: VDN with a learned mixer of the global state, monotonic in each agent's Q-value."""
 
     training_inputs: ClassVar[tuple[str, ...]] = ("global_state",)
 

@@ -20,7 +20,7 @@ from marl.core.batches import Batch
 from marl.core.interfaces import State
 from marl.core.shards import share
 
-BOOKKEEPING_BYTES = 36  # of a row: its action, reward, flags, links and priority
+BOOKKEEPING_BYTES = 36  # for each row: its action, reward, flags, links and priority
 
 
 class Replay(Experience):
@@ -48,8 +48,8 @@ class Replay(Experience):
             limit = LARGEST_SQUARED if is_squared else LARGEST_SUMMED
             self.largest_reward = limit / spec.learner.reward_scale
         self._batch_size = share(spec.learner.batch_size, self.cluster)
-        self._new_steps = 0  # this process's, in this round
-        self._credit = 0  # all processes' steps that no update has yet been made for
+        self._new_steps = 0  # steps that this process has added in this round
+        self._credit = 0  # steps, over all processes, that no update has yet been made for
 
     def _make_buffer(self, **settings: Any) -> Any:
         capacity, expected = (math.ceil(rows / self.spec.networks) for rows in _rows(self.spec))
@@ -83,8 +83,9 @@ class Replay(Experience):
             yield rows | inputs | {"weight": weights, "temperature": temperature}, keys
 
     def _count_due(self, steps: int) -> int:
-        settings, own = self.spec.learner, np.array([self._new_steps, len(self.buffer) == 0])
-        new_steps, empty_shards = self.cluster.sum(own).tolist()
+        """The number of updates that are due after this round, the same in every process."""
+        settings, local = self.spec.learner, np.array([self._new_steps, len(self.buffer) == 0])
+        new_steps, empty_shards = self.cluster.sum(local).tolist()
         self._new_steps = 0
         if steps < settings.warmup_steps or empty_shards or not new_steps:
             return 0
@@ -106,10 +107,11 @@ class Replay(Experience):
 
 
 class TeamReplay(Replay):
-    """A replay buffer of whole teams' steps, which `replay.capacity` and the batch size count.
+    """A replay buffer in which a row is one step of a whole team.
 
-    In its batches, each agent's inputs and `action` are [rows, agents, ...], and the input `alive`
-    is 1 for the living and 0 for the absent. `reward` is the sum of the team's.
+    `replay.capacity` and the batch size count such rows. In a batch, each agent's inputs and
+    `action` are [rows, agents, ...], and the input `alive` is 1 for the living and 0 for the
+    absent. `reward` is the sum of the agents' rewards.
     """
 
     is_joint = True
@@ -132,6 +134,7 @@ class TeamReplay(Replay):
 
 
 def team_step_bytes(spec: ExperienceSpec) -> int:
+    """About how many bytes it takes to store one step of a whole team."""
     return spec.team_size * (spec.frame_bytes + 2 * BOOKKEEPING_BYTES) + spec.training_bytes
 
 
@@ -152,7 +155,10 @@ def _rows(spec: ExperienceSpec) -> tuple[int, int]:
 
 
 def _team_rows(spec: ExperienceSpec) -> tuple[int, int]:
-    """The same in teams' steps. Half of a team may be dead, or an episode one step long."""
+    """The team steps that a `TeamReplay` may hold, and how many the run can be expected to fill.
+
+    The estimate allows for half of a team being dead, or for episodes that are one step long.
+    """
     spare = 2 * spec.agents // spec.team_size
     capacity = spec.replay.capacity + spare
     return capacity, min(capacity, 2 * spec.total_steps // spec.team_size + spare)

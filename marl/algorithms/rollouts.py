@@ -1,4 +1,4 @@
-"""Experience that is learned from while it is fresh, and then dropped."""
+"""On-policy experience: rollouts that are trained on for a few epochs, and then dropped."""
 
 import math
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ from marl.algorithms.experience import (
     Step,
     store,
 )
-from marl.algorithms.moments import LEAST_DEVIATION, deviation, merged, moments
+from marl.algorithms.moments import MIN_STD, merged, moments, safe_std
 from marl.algorithms.replay import BOOKKEEPING_BYTES, team_step_bytes
 from marl.buffers import TeamTrajectories, TrajectoryReplay
 from marl.buffers.trajectories import NONE
@@ -27,7 +27,7 @@ from marl.core.specs import STATISTICS
 from marl.errors import MarlError
 from marl.system.jit import jit
 
-LEAST_ROLLOUTS = 8  # a run that is too short for as many has smaller ones
+LEAST_ROLLOUTS = 8  # a short run has smaller rollouts, so as to have this many
 CRITIC = "critic"
 _ROLLOUT = "a rollout (see options.horizon, options.rollout_steps and env.games)"
 
@@ -50,14 +50,14 @@ class Rollouts(Experience):
         self._batch_size = share(spec.learner.batch_size, self.cluster)
         self._critic = CRITIC if CRITIC in self.network.model_spec.subs else None
         prefix = f"{SUB}{CRITIC}/" if self._critic else ""
-        self._values = f"{prefix}{STATISTICS}/values"  # the name of their statistics
+        self._values = f"{prefix}{STATISTICS}/values"  # names the value statistics
         is_normalised = f"{self._values}/count" in weights
         limit = LARGEST_SUMMED if is_normalised else LARGEST_SQUARED
         self.largest_reward = limit / spec.learner.reward_scale
         self._has_floor = "variance_floor" in self.network.spec.quirks
         if is_normalised and not weights[f"{self._values}/count"].any():
             # An untrained critic's values would drown the first returns, if those are small.
-            weights[f"{self._values}/log_deviation"][:] = math.log(LEAST_DEVIATION)
+            weights[f"{self._values}/log_deviation"][:] = math.log(MIN_STD)
             self.network.set_weights(weights)
         starts = tuple(f"{prefix}{STATISTICS}/" for prefix in self._parts)
         self._statistics = {name: x for name, x in weights.items() if name.startswith(starts)}
@@ -74,9 +74,11 @@ class Rollouts(Experience):
 
     def add(self, step: Step) -> None:
         outputs, legal = step.outputs, step.frame.get("legal")
-        own = {"log_probability": self.spec.algorithm.log_probability(outputs, legal, step.action)}
-        own |= {} if self._critic else {"value": outputs["values"][:, 0]}
-        store(step._replace(frame=step.frame | own), self.buffer, self.spec.learner.reward_scale)
+        extras = {
+            "log_probability": self.spec.algorithm.log_probability(outputs, legal, step.action)
+        }
+        extras |= {} if self._critic else {"value": outputs["values"][:, 0]}
+        store(step._replace(frame=step.frame | extras), self.buffer, self.spec.learner.reward_scale)
         self._steps += len(step.agents)
 
     def truncate(self, agents: np.ndarray, frame: Columns) -> None:
@@ -100,22 +102,22 @@ class Rollouts(Experience):
         self._carried = keys[np.isin(keys, self.buffer.newest)]
         self._first, self._rounds, self._steps = self.buffer.written, 0, 0
 
-        columns = {name: own[is_whole] for name, own in self._targets(keys, is_whole).items()}
+        columns = {name: x[is_whole] for name, x in self._targets(keys, is_whole).items()}
         keys = keys[is_whole]
         common = self._normalise(keys, columns)
         count = math.ceil(rows / spec.learner.batch_size)
         for _ in range(options.epochs):
-            # Batches are of one size: the first rows come again to fill the last.
-            for own in np.resize(self.rng.permutation(len(keys)), (count, self._batch_size)):
-                batch = {name: column[own] for name, column in columns.items()}
-                yield batch | common | {"now": self._inputs(keys[own])}, keys[own]
+            # All minibatches have one size, so the first rows are repeated to fill the last.
+            for picked in np.resize(self.rng.permutation(len(keys)), (count, self._batch_size)):
+                batch = {name: column[picked] for name, column in columns.items()}
+                yield batch | common | {"now": self._inputs(keys[picked])}, keys[picked]
 
     def _is_full(self) -> bool:
         """Whether the buffer has no room for a longer rollout."""
         return False
 
     def _collect(self) -> np.ndarray:
-        """The keys of this rollout's rows."""
+        """The buffer keys of this rollout's rows, with those carried over from the last one."""
         return np.concatenate([self._carried, np.arange(self._first, self.buffer.written)])
 
     def _estimate_values(self, keys: np.ndarray, is_whole: np.ndarray) -> np.ndarray:
@@ -141,12 +143,16 @@ class Rollouts(Experience):
         }
 
     def _normalise(self, keys: np.ndarray, columns: Columns) -> Batch:
-        """Scales the advantages, and returns what every batch of this rollout has in common."""
+        """Normalise the advantages in `columns`, and update the running statistics.
+
+        Returns the entries that every batch of this rollout shares: the statistics and
+        `return_scale`.
+        """
         if self.spec.algorithm.normalise_advantages:
             _, mean, variance = moments([columns["advantage"][:, None]], self.cluster)
-            spread = deviation(mean, variance + 1e-16 * self._has_floor, LEAST_DEVIATION)
-            columns["advantage"] = (columns["advantage"] - mean) / spread
-        least = 1e-4 if self._has_floor else LEAST_DEVIATION
+            std = safe_std(mean, variance + 1e-16 * self._has_floor, MIN_STD)
+            columns["advantage"] = (columns["advantage"] - mean) / std
+        least = 1e-4 if self._has_floor else MIN_STD
         found: dict[tuple[str, int], tuple[np.ndarray, ...]] = {}
         for prefix, part in self._parts.items():
             for name in part.network.normalised:
@@ -155,20 +161,23 @@ class Rollouts(Experience):
                     found[name, width] = moments(
                         self._rows(name, width, keys, columns), self.cluster
                     )
-                own = f"{prefix}{STATISTICS}/{name}"
-                self._statistics |= merged(self._statistics, own, found[name, width], least)
+                full_name = f"{prefix}{STATISTICS}/{name}"
+                self._statistics |= merged(self._statistics, full_name, found[name, width], least)
         log_scale = self._statistics.get(f"{self._values}/log_deviation", np.zeros(1))
         return {STATISTICS: dict(self._statistics), "return_scale": math.exp(log_scale[0])}
 
     def _rows(
         self, name: str, width: int, keys: np.ndarray, columns: Columns
     ) -> Iterator[np.ndarray]:
-        """The returns, or one input of the living, in pieces of [rows, width]."""
-        for own in self._chunks(np.arange(len(keys))):
+        """Yield the data for the running statistics of `name`, in chunks of [rows, width].
+
+        For "values" that is the returns, and otherwise the input `name` of the living agents.
+        """
+        for chunk in self._chunks(np.arange(len(keys))):
             if name == "values":
-                yield columns["return"][own, None]
+                yield columns["return"][chunk, None]
                 continue
-            inputs = self._inputs(keys[own])
+            inputs = self._inputs(keys[chunk])
             is_of_agents = self.is_joint and name not in self.spec.training_inputs
             rows = inputs[name][inputs[ALIVE] > 0] if is_of_agents else inputs[name]
             yield rows.reshape(-1, width)
@@ -244,10 +253,10 @@ def estimate_advantages(
     gamma: float,
     lam: float,
 ) -> np.ndarray:
-    """GAE (Schulman et al. 2016). `following` is the row of the same agent's next step.
+    """Generalised advantage estimates (GAE, Schulman et al. 2016). All arrays are [rows].
 
-    A complete transition (`is_whole`) with no successor is terminal. Any other row is used only to
-    bootstrap.
+    `following` is the row of the same agent's next step. A complete transition (`is_whole`) with no
+    successor is terminal. Any other row is used only to bootstrap.
     """
     advantages = np.zeros(len(rewards), np.float32)
     for row in range(len(rewards) - 1, -1, -1):
@@ -259,14 +268,17 @@ def estimate_advantages(
 
 
 def _capacity(spec: ExperienceSpec) -> int:
-    """The rows of one network's buffer. Each step may be followed by an episode's last frame."""
+    """The number of rows that one network's rollout buffer needs.
+
+    It allows for each step being followed by an episode's last frame.
+    """
     options, agents = spec.algorithm, math.ceil(spec.agents / spec.networks)
     steps = max(options.horizon * agents, options.rollout_steps)
     return 2 * (steps + agents * (spec.history + 2))
 
 
 def _team_capacity(spec: ExperienceSpec) -> int:
-    """The same in teams' steps, with room for two rollouts of teams that nobody has left."""
+    """The team steps that a `TeamRollouts` buffer holds: two rollouts in which no agent dies."""
     teams = spec.agents // spec.team_size
     steps = max(spec.algorithm.horizon * teams, spec.algorithm.rollout_steps // spec.team_size)
     return 4 * (steps + 3 * teams)

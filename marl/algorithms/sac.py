@@ -30,7 +30,7 @@ NOISES = ("noise", "next_noise")
 
 
 class NoisyReplay(Replay):
-    """Replay whose batches hold the loss's random numbers, so that both backends draw alike."""
+    """Replay whose batches hold the SAC loss's Gaussian noise, so both backends sample alike."""
 
     batch_keys = (*Replay.batch_keys, *NOISES)
 
@@ -103,13 +103,13 @@ class MeanFieldSAC(Algorithm):
     def act(
         self, outputs: Columns, legal: np.ndarray | None, exploration: Exploration, rng: Generator
     ) -> np.ndarray:
-        """Sample from the policy at temperature 1, or take its median action at 0."""
+        """Sample each agent's action: from the policy at temperature 1, and its median at 0."""
         noise = rng.standard_normal(outputs["locations"].shape, np.float32)
         scales = exploration.temperature * np.exp(outputs["log_scales"].clip(*LOG_SCALES))
         actions = np.tanh(outputs["locations"] + scales * noise)
         if exploration.epsilon:
-            strays = rng.random(len(actions)) < exploration.epsilon
-            actions[strays] = self.space.random(len(actions), legal, rng)[strays]
+            explorers = rng.random(len(actions)) < exploration.epsilon
+            actions[explorers] = self.space.random(len(actions), legal, rng)[explorers]
         return actions
 
 

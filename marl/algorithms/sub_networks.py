@@ -18,21 +18,21 @@ class SubNetwork:
     """
 
     inputs: Shapes
-    """The shape of one row of each input that it reads, by name."""
+    """The shape of one row of each input that the sub-network reads, by name."""
     outputs: dict[str, int]
-    """The name and width of each of its outputs."""
+    """The name and width of each of the sub-network's outputs."""
     module: Callable[[str], Any] | None = None
-    """Given "torch" or "tensorflow", makes a new module from a dict of inputs to the outputs."""
+    """A factory that, given "torch" or "tensorflow", makes a module from inputs to outputs."""
     function: Callable[[str], Callable[..., Any]] | None = None
-    """Given "torch" or "tensorflow", returns a function `(weights, inputs) -> outputs`."""
+    """A factory that, given "torch" or "tensorflow", returns `(weights, inputs) -> outputs`."""
     weights: Shapes | None = None
     """The shape of each weight of `function`, by name. Vectors start at zero."""
     normalised: tuple[str, ...] = ()
-    """Its inputs and outputs that `Rollouts` scales by a running mean and standard deviation."""
+    """The inputs and outputs that `Rollouts` scales by a running mean and standard deviation."""
     rate: float = 1.0
-    """Its learning rate, as a multiple of `learner.learning_rate`."""
+    """The sub-network's learning rate, as a multiple of `learner.learning_rate`."""
     max_grad_norm: float | None = None
-    """The limit of its own gradient's norm, by default `learner.max_grad_norm`."""
+    """The limit on the sub-network's gradient norm, by default `learner.max_grad_norm`."""
 
     def __post_init__(self) -> None:
         if self.module and self.function:

@@ -1,4 +1,4 @@
-"""Estimators of the mean field, and what they and your own are made of."""
+"""The built-in mean-field estimators, and the classes for writing your own."""
 
 from marl.mean_fields.attention import Attention
 from marl.mean_fields.base import Mean, MeanField, Observations

@@ -1,4 +1,4 @@
-"""A mean in which neighbours are weighted by attention, as in GAT-MF."""
+"""A mean action in which neighbours are weighted by attention, as in GAT-MF."""
 
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Annotated, Any
@@ -17,11 +17,14 @@ if TYPE_CHECKING:
 
 
 class Attention(MeanField):
-    """A mean of teammates' actions, weighted by attention from one's own observation to theirs."""
+    """A mean of teammates' actions that is weighted by learned attention, as in GAT-MF.
+
+    The query comes from the agent's observation, and the keys from its neighbours' observations.
+    """
 
     neighbours: Annotated[Count, Field(le=256)] = 16  # the most that an agent attends to
     units: Count = 16
-    observation_size: Count = 16  # a longer observation is projected to this
+    observation_size: Count = 16  # a longer observation is projected to this width
 
     def estimate(self, crowd: Crowd) -> dict[str, np.ndarray]:
         seen, others = crowd.observations(self.observation_size), crowd.neighbours(self.neighbours)
@@ -59,6 +62,6 @@ class Attention(MeanField):
         query = op("Unsqueeze", graph.dense(weights, "query", inputs["own"]), [1])
         keys = op("Relu", graph.dense(weights, "key", inputs["others"]))
         scores = op("ReduceSum", op("Mul", query, keys), [2], keepdims=0)
-        shares = op("Softmax", op("Where", counted, scores, np.finfo(np.float32).min))
-        shares = op("Unsqueeze", op("Where", counted, shares, 0.0), [2])
-        return op("ReduceSum", op("Mul", shares, inputs["actions"]), [1], keepdims=0)
+        attention = op("Softmax", op("Where", counted, scores, np.finfo(np.float32).min))
+        attention = op("Unsqueeze", op("Where", counted, attention, 0.0), [2])
+        return op("ReduceSum", op("Mul", attention, inputs["actions"]), [1], keepdims=0)

@@ -1,4 +1,4 @@
-"""The base class of mean-field estimators, and the plain means."""
+"""The base class of mean-field estimators, and the plain mean action and mean observation."""
 
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -22,7 +22,7 @@ class MeanField(Section):
     """
 
     in_raw_units: ClassVar[bool] = False
-    """Whether its result is in the game's own units, and so is normalised if observations are."""
+    """Whether the estimate is in the game's units, and so is normalised if observations are."""
 
     def estimate(self, crowd: Crowd) -> np.ndarray | Mapping[str, np.ndarray]:
         """Each agent's mean action as [rows, width], or else the inputs of `layer` by name.
@@ -40,7 +40,10 @@ class MeanField(Section):
         raise NotImplementedError("an estimator with weights must define width(self, inputs)")
 
     def layer(self, backend: str) -> Callable[..., Any]:
-        """The learned part for "torch" or "tensorflow": `(weights, inputs) -> [rows, width]`."""
+        """The estimator's learned layer for the `backend` "torch" or "tensorflow".
+
+        It is a function `(weights, inputs) -> [rows, width]` that gives the mean action.
+        """
         raise NotImplementedError("an estimator with weights must define layer(self, backend)")
 
     def loss(self, backend: str) -> Callable[..., Any] | None:
@@ -50,7 +53,7 @@ class MeanField(Section):
     def onnx_inputs(self, graph: "Graph", inputs: Shapes, seen: str, width: int) -> dict[str, str]:
         """Build the inputs of `layer` in an ONNX export. By default each is an input of the graph.
 
-        `seen` is the graph's value of `crowd.observations()`, and `width` its width.
+        `seen` names the graph's value of `crowd.observations()`, which is [rows, `width`].
         """
         return {name: graph.input(name, shape) for name, shape in inputs.items()}
 
@@ -62,14 +65,17 @@ class MeanField(Section):
 
 
 class Mean(MeanField):
-    """The mean of the neighbours' one-hot actions (Yang et al. 2018)."""
+    """The mean action of MF-Q and MF-AC: the neighbours' mean one-hot action (Yang et al. 2018)."""
 
     def estimate(self, crowd: Crowd) -> np.ndarray:
         return crowd.scale(crowd.mean())
 
 
 class Observations(MeanField):
-    """The neighbours' mean observation, which for one-hot places is the crowd's distribution."""
+    """Estimates the mean field as the neighbours' mean observation.
+
+    If agents observe their state as a one-hot vector, this is the population's distribution.
+    """
 
     in_raw_units: ClassVar[bool] = True
 
@@ -78,5 +84,8 @@ class Observations(MeanField):
 
 
 def onnx_projected(graph: "Graph", seen: str, width: int, size: int) -> str:
-    """`crowd.observations(size)`, in an export."""
+    """Project the observations `seen` in an ONNX graph, as `crowd.observations(size)` does.
+
+    [rows, width] -> [rows, min(width, size)].
+    """
     return seen if width <= size else graph.op("MatMul", seen, projection(width, size))

@@ -1,4 +1,4 @@
-"""Adds up the latest actions of an agent's living neighbours, itself left out."""
+"""Sums the latest actions of each agent's living neighbours, leaving out the agent itself."""
 
 from typing import Any, NamedTuple
 
@@ -13,17 +13,25 @@ _Crowd = tuple[Any, ...]  # the arrays that every neighbourhood needs, as `tally
 
 
 class Groups(NamedTuple):
-    """A neighbour counts in the place (its group - the row's origin) modulo `kinds`."""
+    """How `tally` sorts neighbours into groups, such as teams or types, to sum each apart.
 
-    of: np.ndarray  # each agent of the scene
-    origins: np.ndarray  # of each row
-    kinds: int
-    wanted: int  # the first so many places
-    width: int  # the most actions of those in them
+    A neighbour is added to the slot (its group - the row's origin) modulo `kinds`. With teams as
+    groups and each agent's team as its origin, teammates therefore come first.
+    """
+
+    of: np.ndarray  # the group of each agent in the scene
+    origins: np.ndarray  # for each row, the group that goes in slot 0
+    kinds: int  # the number of groups
+    wanted: int  # how many slots to compute, from slot 0
+    width: int  # the largest number of actions of any agent in those slots
 
 
 def tally(config: MeanActionConfig, scene: Scene, rows: np.ndarray, groups: Groups) -> np.ndarray:
-    """[rows, places, width + 1]: sums, and then heads. Time is linear in agents and neighbours."""
+    """Sum the neighbours' actions, group by group, for the agents at `rows` of the scene.
+
+    Returns [rows, groups.wanted, groups.width + 1], whose last column counts the neighbours that
+    have acted. The time taken is linear in agents and neighbours.
+    """
     sums = np.zeros((len(rows), groups.wanted, groups.width + 1), np.float32)
     vectors = np.empty((0, 0), np.float32) if scene.vectors is None else scene.vectors
     crowd = (scene.games, scene.actions, vectors, rows, groups.of, groups.origins, groups.kinds)
@@ -37,6 +45,7 @@ def tally(config: MeanActionConfig, scene: Scene, rows: np.ndarray, groups: Grou
 
 
 def edges_of(scene: Scene) -> np.ndarray:
+    """The scene's neighbour graph as (agent, neighbour) pairs, or else an error. [2, edges]."""
     if (edges := scene.edges()) is None:
         raise MarlError(
             "mean_action.neighbourhood=graph needs each agent's infos['neighbours'], "
@@ -49,25 +58,28 @@ def edges_of(scene: Scene) -> np.ndarray:
 def _add(
     sums: np.ndarray,
     row: int,
-    place: int,
+    slot: int,
     agent: int,
     actions: np.ndarray,
     vectors: np.ndarray,
     sign: int,
 ) -> None:
-    if place < sums.shape[1] and actions[agent] != NO_ACTION:
-        sums[row, place, -1] += sign
+    if slot < sums.shape[1] and actions[agent] != NO_ACTION:
+        sums[row, slot, -1] += sign
         if len(vectors):
             for column in range(min(sums.shape[2] - 1, vectors.shape[1])):
-                sums[row, place, column] += sign * vectors[agent, column]
+                sums[row, slot, column] += sign * vectors[agent, column]
         elif actions[agent] < sums.shape[2] - 1:
-            sums[row, place, actions[agent]] += sign
+            sums[row, slot, actions[agent]] += sign
 
 
 @jit_inline
-def _wrapped(place: int, count: int) -> int:
-    """`place % count`, from -count to twice count. A division would be most of an agent's cost."""
-    return place + count * (place < 0) - count * (place >= count)
+def _wrapped(slot: int, count: int) -> int:
+    """`slot % count` for -count <= slot < 2 * count, without dividing.
+
+    A division would be most of the cost for each agent.
+    """
+    return slot + count * (slot < 0) - count * (slot >= count)
 
 
 @jit
@@ -77,17 +89,20 @@ def _add_everyone(crowd: _Crowd, sums: np.ndarray) -> None:
     for other in range(len(actions)):
         _add(totals, games[other], groups[other], other, actions, vectors, 1)
     for index, row in enumerate(rows):
-        for place in range(sums.shape[1]):
-            group = _wrapped(origins[index] + place, count)
+        for slot in range(sums.shape[1]):
+            group = _wrapped(origins[index] + slot, count)
             for column in range(sums.shape[2]):
-                sums[index, place, column] = totals[games[row], group, column]
-        own = _wrapped(groups[row] - origins[index], count)
-        _add(sums, index, own, row, actions, vectors, -1)
+                sums[index, slot, column] = totals[games[row], group, column]
+        self_slot = _wrapped(groups[row] - origins[index], count)
+        _add(sums, index, self_slot, row, actions, vectors, -1)
 
 
 @jit
 def _add_nearby(crowd: _Crowd, sums: np.ndarray, positions: np.ndarray, radius: float) -> None:
-    """Agents are hashed into squares one radius wide, so each looks at nine squares only."""
+    """Add to `sums` the actions of each agent's neighbours within `radius`.
+
+    Agents are hashed into squares one radius wide, so each looks at nine squares only.
+    """
     games, actions, vectors, rows, groups, origins, count = crowd
     squares = np.floor(positions / radius).astype(np.int64)
     heads, links = np.full(2 * len(actions) + 1, -1), np.full(len(actions), -1)
@@ -105,8 +120,8 @@ def _add_nearby(crowd: _Crowd, sums: np.ndarray, positions: np.ndarray, radius: 
                     is_here = (squares[other, 0], squares[other, 1]) == (x, y)
                     is_near = games[other] == games[row] and dx * dx + dy * dy <= radius * radius
                     if is_here and is_near and other != row:
-                        place = _wrapped(groups[other] - origins[index], count)
-                        _add(sums, index, place, other, actions, vectors, 1)
+                        slot = _wrapped(groups[other] - origins[index], count)
+                        _add(sums, index, slot, other, actions, vectors, 1)
                     other = links[other]
 
 
@@ -124,5 +139,5 @@ def _add_linked(crowd: _Crowd, sums: np.ndarray, edges: np.ndarray) -> None:
         row, other = edges[0, edge], edges[1, edge]
         index = indices[row]
         if index >= 0 and other != row:
-            place = _wrapped(groups[other] - origins[index], count)
-            _add(sums, index, place, other, actions, vectors, 1)
+            slot = _wrapped(groups[other] - origins[index], count)
+            _add(sums, index, slot, other, actions, vectors, 1)

@@ -22,7 +22,7 @@ class Crowd:
 
     Results have a row for each of those agents. `scene` describes every living agent of every team
     and game, by its `games`, `teams` and latest `actions` (-1 before the first), and `rows` are the
-    policy's own agents' indices in it. Draw random numbers from `rng`, so that a run repeats.
+    indices in it of the policy's agents. Take random numbers from `rng`, so that runs reproduce.
     """
 
     def __init__(
@@ -43,7 +43,10 @@ class Crowd:
 
     @property
     def widths(self) -> Shape:
-        """The number of actions of each team that is counted: the agents' own, then any others."""
+        """The number of actions of each team whose mean action is taken.
+
+        The agents' team comes first. The others follow only under `mean_action.all_teams`.
+        """
         return self._counted(self.scene.action_counts)
 
     def observations(self, size: int | None = None) -> np.ndarray:
@@ -65,7 +68,7 @@ class Crowd:
     def counts(self) -> np.ndarray:
         """The sum of each agent's neighbours' actions. [rows, sum(widths)]."""
         return np.concatenate(
-            [own[:, :-1] for own in self._by_team(self.scene, self.widths)], axis=1
+            [sums[:, :-1] for sums in self._by_team(self.scene, self.widths)], axis=1
         )
 
     def mean(self) -> np.ndarray:
@@ -111,15 +114,15 @@ class Crowd:
         return units_of((spaces * 3)[first : first + len(spaces)], vectors.shape[-1]).scale(vectors)
 
     def neighbours(self, limit: int) -> np.ndarray:
-        """Each agent's neighbours in its own team, as row indices padded with -1. [rows, limit].
+        """Each agent's neighbours in its team, as row indices padded with -1. [rows, limit].
 
-        Of more than `limit`, it takes the nearest in a radius, the first listed in a graph, and a
-        random sample of a whole team.
+        An agent with more than `limit` gets the nearest in a radius, the first listed in a graph,
+        or a random sample of a whole team.
         """
         return list_neighbours(self._settings, self.scene, self.rows, limit, self.rng)
 
     def recall(self, name: str, shape: Shape, everyone: bool = False) -> np.ndarray:
-        """What `remember` stored under that name at the last step, or zeros. [rows, *shape].
+        """What `remember` stored under `name` at the last step, or zeros. [rows, *shape].
 
         With `everyone`, there is a row for each agent in `scene`.
         """
@@ -131,32 +134,37 @@ class Crowd:
         return values
 
     def remember(self, name: str, values: np.ndarray, everyone: bool = False) -> None:
-        """Store a row for each agent, for `recall` at its next step. Checkpoints hold it."""
+        """Store a row of `values` for each agent under `name`, for `recall` at its next step.
+
+        With `everyone`, there is a row for each agent in `scene`. Checkpoints hold what is stored.
+        """
         keys = self.scene.keys[slice(None) if everyone else self.rows]
         values = np.asarray(values, np.float32)
         if values.shape[:1] != keys.shape or not np.isfinite(values).all():
-            raise MarlError(f"'{name}' must be a row of finite numbers for each of {len(keys)}")
+            raise MarlError(
+                f"'{name}' must be a row of finite numbers for each of {len(keys)} agents"
+            )
         self.remembered[name] = keys, values
 
     @property
     def _order(self) -> Shape:
-        """Every team's number of actions, in cyclic order from one's own."""
-        return self._from_own(self.scene.action_counts)
+        """Every team's number of actions, in cyclic order starting from the agents' team."""
+        return self._agents_team_first(self.scene.action_counts)
 
-    def _from_own(self, by_team: Shape) -> Shape:
+    def _agents_team_first(self, by_team: Shape) -> Shape:
         team = int(self.scene.teams[self.rows[0]])
         return by_team[team:] + by_team[:team]
 
     def _counted(self, by_team: Shape) -> Shape:
-        return self._from_own(by_team)[: None if self._settings.all_teams else 1]
+        return self._agents_team_first(by_team)[: None if self._settings.all_teams else 1]
 
     def _by_team(self, scene: Scene, widths: Shape) -> list[np.ndarray]:
         teams, count = scene.teams, len(scene.action_counts)
         groups = Groups(teams, teams[self.rows], count, len(widths), max(widths))
         sums = tally(self._settings, scene, self.rows, groups)
         return [
-            sums[:, place] if width == groups.width else sums[:, place, [*range(width), -1]]
-            for place, width in enumerate(widths)
+            sums[:, slot] if width == groups.width else sums[:, slot, [*range(width), -1]]
+            for slot, width in enumerate(widths)
         ]
 
 
@@ -166,7 +174,10 @@ def _mean(sums: np.ndarray) -> np.ndarray:
 
 @cache
 def projection(width: int, size: int) -> np.ndarray:
-    """Adds each number to one of `size` sums, with a sign. Checksums choose which."""
+    """A fixed matrix that projects `width` features to `size` by feature hashing. [width, size].
+
+    Each feature is added to one output with a sign. A checksum of its index chooses both.
+    """
     sums = np.array([zlib.crc32(str(column).encode()) >> 8 for column in range(width)])
     signs = (sums[:, None] % 2 * 2 - 1).astype(np.float32)
     return np.eye(size, dtype=np.float32)[sums // 2 % size] * signs

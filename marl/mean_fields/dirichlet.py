@@ -1,4 +1,4 @@
-"""A belief about the crowd, from the few neighbours in sight (POMFQ, arXiv 2012.15791)."""
+"""A belief about the mean action, from the few neighbours in sight (POMFQ, arXiv 2012.15791)."""
 
 import numpy as np
 
@@ -9,10 +9,14 @@ from marl.mean_fields.crowd import Crowd
 
 
 class Dirichlet(MeanField):
-    """A draw from a Dirichlet belief about the crowd, given the actions seen in this episode."""
+    """POMFQ's estimator: the mean action is sampled from a Dirichlet belief (arXiv 2012.15791).
+
+    The belief counts the neighbours' actions that the agent has seen in this episode, from a
+    uniform prior. The estimate has the mean and covariance of an average of `draws` samples.
+    """
 
     draws: Count = 100
-    decay: Share = 1.0  # of earlier counts at each step, for a crowd that changes
+    decay: Share = 1.0  # multiplies earlier counts at each step, for a population that changes
 
     def estimate(self, crowd: Crowd) -> np.ndarray:
         if crowd.scene.vectors is not None:
@@ -21,10 +25,11 @@ class Dirichlet(MeanField):
         seen = self.decay * crowd.recall("seen", latest.shape[1:]) + latest
         crowd.remember("seen", seen)
         beliefs = np.split(seen + 1, np.cumsum(crowd.widths)[:-1], axis=1)
-        return np.concatenate([self._draw(belief, crowd.rng) for belief in beliefs], axis=1)
+        return np.concatenate([self._sample(belief, crowd.rng) for belief in beliefs], axis=1)
 
-    def _draw(self, belief: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        # One draw from this sharper Dirichlet has the mean and covariance of that many's mean.
+    def _sample(self, belief: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        # One sample from this sharper Dirichlet has the same mean and covariance as the average
+        # of `draws` samples from the belief.
         total = belief.sum(axis=1, keepdims=True)
-        drawn = rng.standard_gamma(belief / total * (self.draws * (total + 1) - 1))
-        return drawn / drawn.sum(axis=1, keepdims=True)
+        gammas = rng.standard_gamma(belief / total * (self.draws * (total + 1) - 1))
+        return gammas / gammas.sum(axis=1, keepdims=True)

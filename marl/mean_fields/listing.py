@@ -12,11 +12,14 @@ NOBODY = -1
 def list_neighbours(
     config: MeanActionConfig, scene: Scene, rows: np.ndarray, limit: int, rng: np.random.Generator
 ) -> np.ndarray:
-    """[rows, limit] places in `rows`, and NOBODY where there are fewer."""
-    # The agents of one team in one game are consecutive.
+    """List up to `limit` neighbours in its team for each agent at `rows`. [rows, limit].
+
+    Entries are indices into `rows`, padded with `NOBODY`.
+    """
+    # A squad is the agents of one team in one game. Its rows are consecutive.
     squads = scene.games[rows] * len(scene.action_counts) + scene.teams[rows]
     if config.neighbourhood == "team":
-        return _drawn(squads, limit, rng)
+        return _sampled(squads, limit, rng)
     if config.neighbourhood == "radius":
         return _nearest(squads, scene.positions()[rows], config.radius, limit)
     places = np.full(len(scene.games), NOBODY)
@@ -24,8 +27,8 @@ def list_neighbours(
     return _linked(squads, places[edges_of(scene)], limit)
 
 
-def _drawn(squads: np.ndarray, limit: int, rng: np.random.Generator) -> np.ndarray:
-    """All the others, or else a stretch of them that starts at random."""
+def _sampled(squads: np.ndarray, limit: int, rng: np.random.Generator) -> np.ndarray:
+    """Each agent's teammates, or `limit` consecutive ones from a random start. [rows, limit]."""
     _, starts, squad, sizes = np.unique(squads, True, True, True)
     start, size, turns = starts[squad, None], sizes[squad, None], np.arange(limit)
     others = np.maximum(size - 1, 1)
@@ -35,9 +38,10 @@ def _drawn(squads: np.ndarray, limit: int, rng: np.random.Generator) -> np.ndarr
 
 
 def _nearest(squads: np.ndarray, positions: np.ndarray, radius: float, limit: int) -> np.ndarray:
+    """Each agent's nearest teammates within `radius`, padded with `NOBODY`. [rows, limit]."""
     from scipy.spatial import KDTree  # type: ignore[import-untyped]  # it is slow to import
 
-    points = np.column_stack([positions, squads * 2.0 * radius])  # out of each other's reach
+    points = np.column_stack([positions, squads * 2.0 * radius])  # puts squads out of range
     reach = np.nextafter(radius, np.inf)
     found = KDTree(points).query(points, limit + 1, distance_upper_bound=reach)[1]
     found[(found == len(points)) | (found == np.arange(len(points))[:, None])] = NOBODY
@@ -45,11 +49,11 @@ def _nearest(squads: np.ndarray, positions: np.ndarray, radius: float, limit: in
 
 
 def _linked(squads: np.ndarray, pairs: np.ndarray, limit: int) -> np.ndarray:
-    """The first that each agent lists."""
-    own, other = pairs
-    pairs = pairs[:, (pairs >= 0).all(axis=0) & (own != other) & (squads[own] == squads[other])]
-    own, other = pairs[:, np.argsort(pairs[0], kind="stable")]
-    turns = np.arange(len(own)) - np.searchsorted(own, own)
+    """The first `limit` teammates that each agent lists in `pairs`. [2, edges] -> [rows, limit]."""
+    agent, other = pairs
+    pairs = pairs[:, (pairs >= 0).all(axis=0) & (agent != other) & (squads[agent] == squads[other])]
+    agent, other = pairs[:, np.argsort(pairs[0], kind="stable")]
+    turns = np.arange(len(agent)) - np.searchsorted(agent, agent)
     found = np.full((len(squads), limit), NOBODY)
-    found[own[turns < limit], turns[turns < limit]] = other[turns < limit]
+    found[agent[turns < limit], turns[turns < limit]] = other[turns < limit]
     return found

@@ -16,16 +16,21 @@ if TYPE_CHECKING:
 
 
 class Predicted(MeanField):
-    """A learned prediction of this step's mean action, from the observation and the last mean.
+    """DMFG's estimator: a learned prediction of this step's mean action (arXiv 2112.09099).
 
-    It is fitted by squared error alone, and not by the algorithm's loss.
+    The model reads the agent's observation and the last mean action. It is fitted by squared error
+    alone, and not by the algorithm's loss.
     """
 
     units: Count = 64
-    observation_size: Count = 64  # a longer observation is projected to this
+    observation_size: Count = 64  # a longer observation is projected to this width
 
     def estimate(self, crowd: Crowd) -> dict[str, np.ndarray]:
-        """The model's inputs now, and the last step's with the mean that they should have given."""
+        """The prediction model's inputs at this step, and a training example from the last step.
+
+        `clues` are the inputs now. `last_clues` are the last step's, `last_mean` is the mean action
+        that they should have predicted, and `known` is 1 where that example exists.
+        """
         mean = crowd.scale(raw := crowd.mean())
         clues = np.column_stack([crowd.observations(self.observation_size), mean])
         before = crowd.recall("clues", (clues.shape[1] + 1,))

@@ -1,4 +1,4 @@
-"""Calls an estimator, checks what it gives, and keeps what it remembers."""
+"""Runs a mean-field estimator, checks its results, and keeps its memory between steps."""
 
 from collections.abc import Mapping, Sequence
 
@@ -19,6 +19,11 @@ _TAKEN = {"observation", "features", "agent_id", "legal", "member", "state", "pr
 
 
 class RunningEstimator:
+    """Runs one policy's mean-field estimator, and holds what it remembers about each agent.
+
+    `scales` says whether `Crowd.scale` rescales Box actions, or leaves them in the game's units.
+    """
+
     def __init__(
         self, estimator: MeanField, settings: MeanActionConfig, scales: bool = True
     ) -> None:
@@ -28,11 +33,16 @@ class RunningEstimator:
         self._latest: dict[str, tuple[np.ndarray, np.ndarray]] = {}
 
     def estimate(self, view: TeamView, rng: np.random.Generator) -> Columns:
+        """The mean-field inputs of the agents in `view`, by name. Each is [rows, ...].
+
+        The estimator's memory does not change until `commit`.
+        """
         crowd = Crowd(view, self._settings, self._memory, rng, self._scales)
         columns, self._latest = self.columns(crowd, len(view)), crowd.remembered
         return columns
 
     def columns(self, crowd: Crowd, rows: int) -> Columns:
+        """Call the estimator on `crowd`, and check that each result is `rows` finite rows."""
         with blaming(self._name):
             found = self._estimator.estimate(crowd)
             named = found if isinstance(found, Mapping) else {"mean_action": found}
@@ -46,13 +56,16 @@ class RunningEstimator:
         return columns
 
     def commit(self) -> None:
-        """Keep what the latest estimate wanted remembered, now that it has been acted on."""
+        """Store what the latest estimate passed to `Crowd.remember`, once it has been acted on."""
         for name, (keys, values) in self._latest.items():
             blank = np.zeros(values.shape[1:], np.float32)
             self._memory.setdefault(name, AgentTable(blank))[keys] = values
 
     def describe(self, teams: Sequence[TeamSpec], index: int) -> Shapes:
-        """The shape of a row of each column, from a trial on agents who stand in a line."""
+        """The shape of one row of each of the estimator's results, for the team at `index`.
+
+        The shapes come from a trial call on made-up agents who stand in a line.
+        """
         line = np.arange(sum(len(team.agents) for team in teams))[:, None]
         population = Population.of_games(
             teams, 1, lambda: line * np.ones(2), lambda: np.zeros((2, 0), np.int64)

@@ -1,4 +1,4 @@
-"""A mean for each type of agent (MTMFQ, arXiv 2002.02513)."""
+"""A separate mean action for each type of agent (MTMFQ, arXiv 2002.02513)."""
 
 from collections.abc import Callable, Mapping
 from itertools import accumulate, pairwise
@@ -20,13 +20,14 @@ ITERATIONS = 3
 
 
 class Types(MeanField):
-    """A separate mean action for each team, enemies included, or for each cluster of behaviour.
+    """MTMFQ's estimator: a separate mean action for each type of agent (arXiv 2002.02513).
 
-    Each type's mean passes through dense layers of its own.
+    The types are the teams, enemies included, or with `clusters` the k-means clusters of agents'
+    recent actions. Each type's mean passes through separate dense layers.
     """
 
-    clusters: Annotated[Count, Field(le=64)] | None = None  # of recent actions, in place of teams
-    decay: Share = 0.8  # of an agent's past actions, for clustering
+    clusters: Annotated[Count, Field(le=64)] | None = None  # None makes each team a type
+    decay: Share = 0.8  # multiplies an agent's past actions at each step, for clustering
     layers: Annotated[Layers, Field(min_length=1)] = (64, 32)
 
     def estimate(self, crowd: Crowd) -> dict[str, np.ndarray]:
@@ -38,18 +39,19 @@ class Types(MeanField):
         return {f"type{n}": crowd.scale(mean, self._team(n)) for n, mean in enumerate(means)}
 
     def _team(self, kind: int) -> int:
-        """Whose units that type's mean is in, counted from one's own team."""
+        """The team whose action bounds scale the mean of type `kind`; 0 is the agents' team."""
         return 0 if self.clusters else kind
 
     def _types(self, crowd: Crowd, clusters: int) -> np.ndarray:
+        """Each agent's type in the scene, by k-means on its mean recent action. [agents]."""
         has_acted = crowd.scene.actions >= 0
         latest = crowd.scale(crowd.actions()) * has_acted[:, None]
-        latest = np.column_stack([latest, has_acted])  # whose sum makes the others a mean
+        latest = np.column_stack([latest, has_acted])  # the last column counts the actions
         sums = self.decay * crowd.recall("habits", latest.shape[1:], everyone=True) + latest
         crowd.remember("habits", sums, everyone=True)
-        habits, types = sums[:, :-1] / np.maximum(sums[:, -1:], 1), np.zeros(len(sums), np.int64)
+        recent, types = sums[:, :-1] / np.maximum(sums[:, -1:], 1), np.zeros(len(sums), np.int64)
         if has_acted.any():
-            types[has_acted] = k_means(habits[has_acted], crowd.scene.games[has_acted], clusters)
+            types[has_acted] = k_means(recent[has_acted], crowd.scene.games[has_acted], clusters)
         return types
 
     def weights(self, inputs: Shapes) -> Shapes:
@@ -82,7 +84,11 @@ class Types(MeanField):
 
 
 def k_means(points: np.ndarray, games: np.ndarray, count: int) -> np.ndarray:
-    """Clusters in each game, numbered from the steadiest habit down so as to keep their meaning."""
+    """Cluster each game's `points` into `count` clusters. [N, width], [N] -> [N] cluster numbers.
+
+    Clusters are numbered by falling norm of their centres, so that a number keeps its meaning from
+    step to step: cluster 0 has the agents that repeat one action most.
+    """
     starts = np.flatnonzero(np.diff(games, prepend=-1))
     game = np.cumsum(np.diff(games, prepend=games[0]) > 0)
     centres = np.zeros((len(starts), count, points.shape[1]), np.float32)
@@ -90,12 +96,12 @@ def k_means(points: np.ndarray, games: np.ndarray, count: int) -> np.ndarray:
     def gaps(known: int) -> np.ndarray:
         return ((points[:, None] - centres[game, :known]) ** 2).sum(axis=2)
 
-    for cluster in range(count):  # each starts as far as can be from those before, or from 0
+    for cluster in range(count):  # start farthest from the earlier centres, or from the origin
         farthest = np.lexsort((-gaps(max(cluster, 1)).min(axis=1), game))[starts]
         centres[:, cluster] = points[farthest]
     for _ in range(ITERATIONS):
         members = gaps(count).argmin(axis=1)[:, None, None] == np.arange(count)[:, None]
-        heads = np.add.reduceat(members, starts, dtype=np.float32)
-        centres[:] = np.add.reduceat(members * points[:, None], starts) / np.maximum(heads, 1)
+        sizes = np.add.reduceat(members, starts, dtype=np.float32)
+        centres[:] = np.add.reduceat(members * points[:, None], starts) / np.maximum(sizes, 1)
     numbers = np.argsort(np.argsort(-(centres**2).sum(axis=2), kind="stable"))
     return numbers[game, members[..., 0].argmax(axis=1)]

@@ -20,6 +20,8 @@ from marl.process import TF_DECIDES, TF_ONEDNN, TF_THREADS, Setting, applied, ow
 
 
 class Cluster:
+    """This process's device, and its link to the other processes that train with it, if any."""
+
     def __init__(self, placement: Placement) -> None:
         if placement.threads is not None and owns_process():
             with suppress(RuntimeError):  # fixed for good once TensorFlow has started
@@ -59,16 +61,19 @@ class Cluster:
             raise WorkerLostError(self._timeout, error) from error
 
     def scope(self) -> AbstractContextManager[Any]:
-        """A variable that is made inside has a copy on each replica."""
+        """A context in which each new variable gets a copy on every replica."""
         return self._strategy.scope()
 
     def copies(self, *variables: tf.Variable) -> Iterator[tuple[tf.Variable, ...]]:
-        """Each local device's own copy of the variables. An update must reach them all."""
+        """For each local device, its copies of `variables`. An update must reach every copy."""
         return zip(*map(self._strategy.experimental_local_results, variables), strict=True)
 
     @contextmanager
     def on_device(self) -> Iterator[None]:
-        """Every computation runs in this block, which gives the caller's settings back after it."""
+        """A context that applies this run's device and framework settings, and then restores them.
+
+        Every computation runs inside it.
+        """
         try:
             with applied(*self._settings), tf.device(self._device):
                 yield
@@ -79,19 +84,19 @@ class Cluster:
 
     @contextmanager
     def seeded(self, seed: int) -> Iterator[None]:
-        """Inside, TensorFlow's and Keras's global random numbers follow from the seed.
+        """A context that seeds TensorFlow's and Keras's global generators, and then restores them.
 
-        The caller's streams are kept. `tf.random.set_seed` cannot give them back, and it drops all
-        cached kernels, which makes an eager update four times as slow.
+        `tf.random.set_seed` cannot restore them, and it drops all cached kernels, which makes an
+        eager update four times as slow.
         """
         state, op_seeds = vars(eager.context()), random.Random(seed)
-        ours = [Setting.entry(state, "_seed", seed), Setting.entry(state, "_rng", op_seeds)]
+        settings = [Setting.entry(state, "_seed", seed), Setting.entry(state, "_rng", op_seeds)]
         if keras := sys.modules.get("keras.src.backend.common.global_state"):
             state = vars(keras.GLOBAL_STATE_TRACKER)
-            ours.append(Setting.entry(state, "global_random_seed", None))  # so it asks `random`
+            settings.append(Setting.entry(state, "global_random_seed", None))  # Keras asks `random`
             generator = state.pop("global_seed_generator", None)  # one is made when it is needed
         unused = op_seeds.getstate()
-        with applied(*ours):
+        with applied(*settings):
             try:
                 yield
             finally:
@@ -103,7 +108,11 @@ class Cluster:
     def all_reduce(
         self, function: Callable[[Batch], tuple[list[Tensor], Tensor]], shards: Sequence[Batch]
     ) -> tuple[list[Tensor], Tensor]:
-        """Run `function` on a shard a device. Sums its first result and joins the local second."""
+        """Run `function` on one of `shards` on each local device, and combine the results.
+
+        `function` returns a list of tensors, which are summed over all replicas, and a tensor of
+        rows, which are concatenated over this process's devices.
+        """
         if self.devices == self.size == 1:
             return function(shards[0])
 
@@ -132,11 +141,14 @@ class Cluster:
         return self._strategy.reduce("SUM", on_each_device, axis=None) / self.devices
 
     def close(self) -> None:
-        """TensorFlow leaves its cluster when the process ends."""
+        """Do nothing, since TensorFlow leaves its cluster when the process ends."""
 
 
 def worker_variables() -> dict[str, str]:
-    """oneDNN and the number of threads change how sums round, and are fixed in this process."""
+    """The environment variables that make a worker process compute exactly as this one does.
+
+    oneDNN and the number of threads change how sums round, and are fixed in this process.
+    """
     return {
         TF_ONEDNN: os.environ.get(TF_ONEDNN, TF_DECIDES),
         TF_THREADS: str(tf.config.threading.get_intra_op_parallelism_threads()),
@@ -178,7 +190,10 @@ def _choose_device(placement: Placement) -> str:
 
 
 def _gpu_fault() -> str | None:
-    """A GPU is counted even if its driver is too old, or this build has no code for it."""
+    """Try a small computation on the GPU, and return the error's first line, or None if it works.
+
+    A GPU is listed even if its driver is too old, or this build has no code for it.
+    """
     try:
         with tf.device("/GPU:0"):
             tf.exp([0.0]).numpy()

@@ -1,4 +1,4 @@
-"""An auction's losses: the critic's fit, and the path from prices to smooth revenue."""
+"""The losses of fitted policy iteration for auctions: the critic's, and smoothed revenue."""
 
 from typing import TYPE_CHECKING
 
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 
 def regression_loss(online: Model, target: Target, batch: Batch) -> tuple[Tensor, Tensor]:
+    """The auction critic's squared error against `batch["target"]`, and its error. -> [B], [B]."""
     error = online(batch["now"])["values"][:, 0] - batch["target"]
     return error * error, error
 
@@ -22,7 +23,10 @@ def regression_loss(online: Model, target: Target, batch: Batch) -> tuple[Tensor
 def bundle_loss(
     online: Model, target: Target, batch: Batch, head: "PriceHead"
 ) -> tuple[Tensor, Tensor]:
-    """An option is a bundle's place on the menu."""
+    """Minus the smoothed revenue of a menu of bundle prices, as loss and as error. -> [B], [B].
+
+    `batch["option"]` holds the index on the menu of each bundle that a buyer considers.
+    """
     payments = look_up(price(online(batch["now"])["values"], head), batch["option"])
     loss = -smooth_revenue(payments, batch)
     return loss, loss
@@ -31,25 +35,31 @@ def bundle_loss(
 def entry_fee_loss(
     online: Model, target: Target, batch: Batch, head: "PriceHead"
 ) -> tuple[Tensor, Tensor]:
-    """An option is how many items a buyer takes from the top of her ranking."""
+    """Minus the smoothed revenue of an entry fee and item prices, as loss and error. -> [B], [B].
+
+    `batch["option"]` holds how many items a buyer takes from the top of her `ranking`.
+    """
     prices = price(online(batch["now"])["values"], head)
     running = tf.cumsum(look_up(prices, batch["ranking"]), 1)
     buyers = tf.shape(running)[2]
-    places = tf.maximum(batch["option"] - 1, 0) * buyers + tf.range(buyers)
-    payments = look_up(running, places) + prices[:, -1:, None]
+    indices = tf.maximum(batch["option"] - 1, 0) * buyers + tf.range(buyers)
+    payments = look_up(running, indices) + prices[:, -1:, None]
     loss = -smooth_revenue(payments, batch)
     return loss, loss
 
 
 def price(values: Tensor, head: "PriceHead") -> Tensor:
-    """`head.prices`, with a gradient."""
+    """Turn network outputs into prices, as `head.prices` does but with a gradient. -> [B, P]."""
     terms = len(head.basis)
     linear = values[:, :terms] @ head.basis + head.own_scale * values[:, terms:]
     return tf.nn.softplus(linear * head.sharpness) / head.sharpness
 
 
 def smooth_revenue(payments: Tensor, batch: Batch) -> Tensor:
-    """Payment plus future value, if buyers chose by softmax. [B, options, buyers] -> [B]."""
+    """The mean payment plus future value, if buyers chose among their options by softmax.
+
+    `payments` is [B, options, buyers], and the result is [B].
+    """
     payments = payments * tf.cast(batch["option"] > 0, tf.float32)  # option 0 is to walk away
     logits = mask(batch["beta"] * (batch["value"] - payments), batch["offered"])
     # tf.nn.softmax would move the options to the last axis, which is several times slower.
@@ -58,7 +68,7 @@ def smooth_revenue(payments: Tensor, batch: Batch) -> Tensor:
     return tf.reduce_mean(expected, 1)
 
 
-def look_up(table: Tensor, places: Tensor) -> Tensor:
-    """Each row's entries at those flat places. [B, ...], [B, K, L] -> [B, K, L]."""
+def look_up(table: Tensor, indices: Tensor) -> Tensor:
+    """Select each row's entries of `table` at flat `indices`. [B, ...], [B, K, L] -> [B, K, L]."""
     starts = tf.range(tf.shape(table)[0]) * table.shape[1:].num_elements()
-    return tf.gather(tf.reshape(table, [-1]), places + starts[:, None, None])
+    return tf.gather(tf.reshape(table, [-1]), indices + starts[:, None, None])

@@ -1,4 +1,4 @@
-"""Functions of batches. Each is traced if its code allows that, and on request compiled by XLA."""
+"""Runs functions on numpy batches: traced if their code allows, and on request through XLA."""
 
 import threading
 import warnings
@@ -19,10 +19,10 @@ _TRACING = threading.RLock()  # several threads may act for one crowd
 
 
 class Compiled:
-    """Calls a function eagerly or, if it `may_capture`, as a traced graph.
+    """Calls `function` on batches as tensors: eagerly or, if `may_capture`, as a traced graph.
 
-    Row counts are data, so it is traced once for each set of names and row shapes. Where the
-    cluster fixes shapes and the function `may_compile`, XLA compiles it for each size of batch.
+    The number of rows is left open, so it is traced once for each set of names and row shapes. If
+    the cluster fixes shapes and `may_compile` is set, XLA compiles it for each size of batch.
     """
 
     def __init__(
@@ -77,7 +77,10 @@ def _leaves(layouts: tuple[str, ...]) -> list[Leaf]:
 
 
 def _trace(run: Callable[..., Any], leaves: list[Leaf]) -> Callable[..., Any]:
-    """A function of arrays. Like `run`, it returns a tensor, a dict of them, or nothing."""
+    """Trace `run` into a graph, and return a function that calls it on an array for each leaf.
+
+    Like `run`, that function returns a tensor, a dict of them, or nothing.
+    """
     signature = (
         tf.TensorSpec([None if n == -1 else n for n in leaf.shape], DTYPES[leaf.kind])
         for leaf in leaves

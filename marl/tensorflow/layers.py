@@ -15,6 +15,8 @@ ACTIVATIONS = {"relu": tf.nn.relu, "tanh": tf.tanh}
 
 
 def forward(spec: NetworkSpec, weights: Parameters, inputs: Batch) -> dict[str, Tensor]:
+    """Run the built-in network on `inputs`, and return its outputs by name, each [B, width]."""
+
     def flat(name: str, axes: int = 2 if spec.gru_units else 1) -> Any:
         x = inputs[name]
         return (
@@ -58,7 +60,7 @@ def dense(weights: Parameters, name: str, x: Tensor | Batch) -> Tensor:
 
 
 def convolve(spec: NetworkSpec, weights: Parameters, view: Tensor) -> Tensor:
-    """Unpadded convolutions, from images to flat images."""
+    """Apply the unpadded convolutions to the images in `view`, and flatten. -> [images, width]."""
     x = tf.reshape(view, (-1, *spec.inputs["observation"]))
     for index in range(len(spec.conv_channels)):
         x = tf.nn.conv2d(x, weights[f"conv{index}/kernel"], strides=1, padding="VALID")
@@ -67,7 +69,7 @@ def convolve(spec: NetworkSpec, weights: Parameters, view: Tensor) -> Tensor:
 
 
 def gru(weights: Parameters, codes: Tensor, present: Tensor, state: Tensor) -> Tensor:
-    """The state after a sequence, skipping its padding. [B, T, D], [B, T], [B, H] -> [B, H]."""
+    """The GRU's state after a sequence, skipping padding. [B, T, D], [B, T], [B, H] -> [B, H]."""
     present = tf.cast(present, tf.float32)
     for step, driven in enumerate(tf.unstack(dense(weights, "gru_input", codes), axis=1)):
         x_reset, x_update, x_new = tf.split(driven, 3, -1)
@@ -79,19 +81,19 @@ def gru(weights: Parameters, codes: Tensor, present: Tensor, state: Tensor) -> T
 
 
 def standardise(spec: NetworkSpec, weights: Parameters, inputs: Batch) -> Batch:
-    """Normalised inputs, in deviations from their running mean."""
+    """Standardise and clip the inputs in `spec.normalised`, by their running mean and std."""
     for name in (name for name in spec.normalised if name in spec.inputs):
-        mean, deviation = (tf.reshape(x, spec.inputs[name]) for x in _statistics(weights, name))
-        scaled = (inputs[name] - mean) / deviation
+        mean, std = (tf.reshape(x, spec.inputs[name]) for x in _statistics(weights, name))
+        scaled = (inputs[name] - mean) / std
         inputs = inputs | {name: tf.clip_by_value(scaled, -MAX_STANDARDISED, MAX_STANDARDISED)}
     return inputs
 
 
 def complete(spec: NetworkSpec, weights: Parameters, outputs: Batch) -> dict[str, Tensor]:
-    """With the shared outputs, and with normalised ones back in their own units."""
+    """Denormalise the outputs in `spec.normalised`, and add the state-independent outputs."""
     for name in (name for name in spec.normalised if name in spec.outputs):
-        mean, deviation = _statistics(weights, name)
-        outputs[name] = mean + deviation * outputs[name]
+        mean, std = _statistics(weights, name)
+        outputs[name] = mean + std * outputs[name]
     for name in spec.shared_outputs:
         outputs[name] = weights[f"shared/{name}"] + tf.zeros_like(
             next(iter(outputs.values()))[:, :1]
@@ -100,5 +102,5 @@ def complete(spec: NetworkSpec, weights: Parameters, outputs: Batch) -> dict[str
 
 
 def _statistics(weights: Parameters, name: str) -> tuple[Tensor, Tensor]:
-    mean, log_deviation = (weights[f"{STATISTICS}/{name}/{n}"] for n in ("mean", "log_deviation"))
-    return tf.stop_gradient(mean), tf.stop_gradient(tf.exp(log_deviation))
+    mean, log_std = (weights[f"{STATISTICS}/{name}/{n}"] for n in ("mean", "log_deviation"))
+    return tf.stop_gradient(mean), tf.stop_gradient(tf.exp(log_std))

@@ -1,4 +1,4 @@
-"""The update step, for every loss: weight, sum over replicas, clip each network, and Adam."""
+"""The gradient update for any loss: weight rows, sum over replicas, clip, and step with Adam."""
 
 import math
 from collections.abc import Callable
@@ -22,6 +22,8 @@ from marl.tensorflow.tensors import densify
 
 
 class Learner:
+    """Trains the `online` networks on `loss` with Adam, and keeps their `target` copies."""
+
     def __init__(
         self, online: Model, target: Model, loss: Loss, optimizer: OptimizerSpec, seed: int
     ) -> None:
@@ -33,7 +35,7 @@ class Learner:
                 kind: {n: tf.Variable(np.zeros(s, np.float32)) for n, s in self._shapes.items()}
                 for kind in MOMENTS
             }
-        self._figures: list[str] = []
+        self._metric_names: list[str] = []
         self._updates = 0
         self._is_capturable = is_capturable(loss) and online.capturable
         self._compiled_step = Compiled(self._step, self._cluster, self._is_capturable)
@@ -45,6 +47,7 @@ class Learner:
         return self.submit(batch, learning_rate)()
 
     def submit(self, batch: Batch, learning_rate: float) -> Callable[[], Update]:
+        """Start one gradient update, and return a function that waits for its result."""
         # TensorFlow's kernel adds epsilon before bias correction. Folding the correction into the
         # rate and into epsilon gives the published update, which is torch's.
         first, second = (1 - beta ** (self._updates + 1) for beta in ADAM_BETAS)
@@ -58,8 +61,8 @@ class Learner:
             shards = split(batch, self._cluster.devices)
             report = self._compiled_step(adam, *shards)
         self._updates += 1
-        figures = self._figures
-        return lambda: Update.of(report.numpy(), figures)
+        metric_names = self._metric_names
+        return lambda: Update.of(report.numpy(), metric_names)
 
     def _step(self, adam: Batch, *shards: Batch) -> Tensor:
         for name, values in shards[0].pop(STATISTICS, {}).items():
@@ -78,7 +81,7 @@ class Learner:
         return tf.concat([norm[None], means, errors], 0)
 
     def _local_sums(self, batch: Batch) -> tuple[list[Tensor], Tensor]:
-        """This replica's summed gradients, loss, metrics and weight, and its errors."""
+        """This replica's summed gradients, loss, metrics and row weight, and each row's error."""
         online, weights = self.network, batch["weight"]
         batch = hide_sparsity(
             batch, partial(densify, shape=online.spec.inputs.get("observation", ()))
@@ -86,7 +89,7 @@ class Learner:
         with blaming("the loss"):
             with tf.GradientTape() as tape:
                 returned = self._loss(online, Target(self._target), batch)
-                losses, errors, figures = read_loss(returned, None, Tensor)
+                losses, errors, metrics = read_loss(returned, None, Tensor)
                 if online.members[0].code.estimator_loss:
                     losses += online.estimator_loss(batch["now"])
                 for module in (network.module for network in online.parts.values()):
@@ -103,25 +106,27 @@ class Learner:
                 else tf.ensure_shape(tf.convert_to_tensor(g), x.shape)
                 for g, x in zip(found, parameters, strict=True)
             ]
-            means = [tf.reduce_mean(tf.cast(x, tf.float32)) for x in figures.values()]
-        self._figures = list(figures)
+            means = [tf.reduce_mean(tf.cast(x, tf.float32)) for x in metrics.values()]
+        self._metric_names = list(metrics)
         parts = [*gradients, loss, *(mean * weight for mean in means), weight]
         return parts, tf.cast(errors, tf.float32)
 
     def _descend(
         self, prefix: str, part: SubSpec, divisor: Tensor, gradients: Batch, adam: Batch
     ) -> Tensor:
-        """Clip one network's summed gradient, decay its weights and step. Returns the norm."""
+        """Clip, apply weight decay and step Adam for one network. Returns its gradient's norm."""
         network = self.network.parts[prefix]
-        own = {name: gradients[prefix + name] for name in network.parameters}
-        norm = tf.linalg.global_norm(list(own.values())) / divisor
+        summed = {name: gradients[prefix + name] for name in network.parameters}
+        norm = tf.linalg.global_norm(list(summed.values())) / divisor
         if (limit := part.max_grad_norm or self._optimizer.max_grad_norm) is not None:
             divisor = divisor * tf.maximum(norm / limit, 1.0)
-        for parameter in network.parameters.values() if self._optimizer.weight_decay else ():
-            for (copy,) in self._cluster.copies(parameter) if len(parameter.shape) > 1 else ():
-                copy.assign(copy * (1 - part.rate * adam["decay"]))
-        own = {name: gradient * (1 / divisor) for name, gradient in own.items()}
-        self._adam(prefix, own, adam["rate"] * part.rate, adam["epsilon"])
+        if self._optimizer.weight_decay:
+            for parameter in network.parameters.values():
+                if len(parameter.shape) > 1:
+                    for (copy,) in self._cluster.copies(parameter):
+                        copy.assign(copy * (1 - part.rate * adam["decay"]))
+        clipped = {name: gradient * (1 / divisor) for name, gradient in summed.items()}
+        self._adam(prefix, clipped, adam["rate"] * part.rate, adam["epsilon"])
         return norm
 
     def _adam(self, prefix: str, gradients: Batch, rate: Tensor, epsilon: Tensor) -> None:

@@ -16,7 +16,7 @@ def q_loss(
 ) -> tuple[Tensor, Tensor]:
     """MF-Q's loss and TD error for each row of a replayed batch. -> [B], [B].
 
-    The target is the next state's Boltzmann value, or if `greedy` that of double Q-learning.
+    The target is the next state's Boltzmann value, or if `greedy` its double Q-learning value.
     """
     after = batch["next"]
     next_q = target(after)["values"]

@@ -1,4 +1,4 @@
-"""A user's own `keras.Model`."""
+"""Wraps a user's `keras.Model` as a network."""
 
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
@@ -23,6 +23,8 @@ _IN_USE: WeakValueDictionary[int, Any] = WeakValueDictionary()
 
 
 class Module:
+    """Builds a user's `keras.Model` from `factory`, checks it, and calls it on batches."""
+
     ADVICE = "make them with add_weight, in a layer that the model holds"
 
     def __init__(
@@ -37,7 +39,7 @@ class Module:
 
         self._spec, self._activity, self._cluster = spec, f"the network {spec.factory}", cluster
         self._is_plain, self._layer = "plain_module" in spec.quirks, keras.Layer
-        # Those of its regularizers and `add_loss`, when it last learned.
+        # The losses from the model's regularizers and `add_loss`, at its last training call.
         self.penalties: list[Tensor] = []
         if (framework := keras.backend.backend()) != "tensorflow":
             raise MarlError(f"Keras is set to run on {framework}; set KERAS_BACKEND=tensorflow")
@@ -58,16 +60,16 @@ class Module:
             # This also builds the layers.
             checks.check_outputs(spec, probe, self(probe, training=False), Tensor)
         # Numbered, since Keras names a layer by how many the process has made.
-        own = {f"{index}/{v.name}": v for index, v in enumerate(self._module.variables)}
+        variables = {f"{index}/{v.name}": v for index, v in enumerate(self._module.variables)}
         trained = set(map(id, self._module.trainable_variables))
-        self._variables = {name: variable.value for name, variable in own.items()}
-        self.parameters = {name: v.value for name, v in own.items() if id(v) in trained}
+        self._variables = {name: variable.value for name, variable in variables.items()}
+        self.parameters = {name: v.value for name, v in variables.items() if id(v) in trained}
         self.constraints = {
             name: v.constraint
-            for name, v in own.items()
+            for name, v in variables.items()
             if name in self.parameters and v.constraint and not self._is_plain
         }
-        self.shapes: Shapes = {name: tuple(variable.shape) for name, variable in own.items()}
+        self.shapes: Shapes = {name: tuple(variable.shape) for name, variable in variables.items()}
         if {p.dtype for p in self.parameters.values()} != {tf.float32}:
             raise MarlError(f"{self._activity} must have weights to train, all of them float32")
         if any(id(parameter) in _IN_USE for parameter in self.parameters.values()):
@@ -76,24 +78,29 @@ class Module:
 
     def __call__(self, inputs: Batch, training: bool, frozen: bool = False) -> dict[str, Tensor]:
         mode = training and (self._is_plain or not self._spec.is_on_policy)
-        own = {name: inputs[name] for name in self._spec.all_inputs}
+        given = {name: inputs[name] for name in self._spec.all_inputs}
         with blaming(self._activity):
             if frozen:
                 module = self._module
                 held = [tf.stop_gradient(variable.value) for variable in module.trainable_variables]
                 rest = [variable.value for variable in module.non_trainable_variables]
-                return checks.as_outputs(module.stateless_call(held, rest, own, training=False)[0])
-            outputs = checks.as_outputs(self._module(own, training=mode))
+                return checks.as_outputs(
+                    module.stateless_call(held, rest, given, training=False)[0]
+                )
+            outputs = checks.as_outputs(self._module(given, training=mode))
             if training and not self._is_plain:  # now, since its next call clears them
                 self.penalties = [tf.reduce_sum(penalty) for penalty in self._module.losses]
         return outputs
 
     def evaluate(self, inputs: Batch) -> Weights:
+        """The module's outputs in acting mode and with fixed seeds, from and to numpy arrays."""
         with self._cluster.seeded(0), seeded_globals(0):
             outputs = self({name: tf.constant(x) for name, x in inputs.items()}, training=False)
         return {name: x.numpy() for name, x in outputs.items()}
 
     def unlisted(self) -> dict[str, Unlisted]:
+        """The numbers and arrays that the module holds outside its saved state, by attribute."""
+
         def read(x: Any) -> Unlisted | None:
             if not (tf.is_tensor(x) and hasattr(x, "numpy")):
                 return None
@@ -103,11 +110,11 @@ class Module:
         return find_unlisted(self._module, self._layer, listed, read)
 
     def follow(self, other: "Module", tau: Tensor) -> None:
-        """Move a share of the way to the other's state. Counters are copied."""
+        """Move the module's state a fraction `tau` towards `other`'s. Counters are copied."""
         for name, variable in self._variables.items():
-            for own, x in self._cluster.copies(variable, other._variables[name]):
-                share = tf.cast(1 - tau, x.dtype) if x.dtype.is_floating else None
-                own.assign(x if share is None else tf.where(own == x, x, x - share * (x - own)))
+            for copy, x in self._cluster.copies(variable, other._variables[name]):
+                kept = tf.cast(1 - tau, x.dtype) if x.dtype.is_floating else None
+                copy.assign(x if kept is None else tf.where(copy == x, x, x - kept * (x - copy)))
 
     def get_weights(self) -> Weights:
         return {name: np.array(variable.numpy()) for name, variable in self._variables.items()}

@@ -1,6 +1,6 @@
-"""A network with its weights: the built-in layers or a user's module, after any estimator's.
+"""A network and its weights: any estimator's layer, then built-in layers or a user's module.
 
-The built-in layers are on plain variables, so that Keras has no say.
+The built-in layers use plain variables, so that Keras's settings do not affect them.
 """
 
 from collections.abc import Mapping
@@ -31,7 +31,10 @@ from marl.tensorflow.modules import Module
 
 
 class Network:
-    """Only a learner's networks are replicated, so a process can make others on its own."""
+    """One network and its weights, which are given or else initialised from a generator.
+
+    Only a learner's networks set `is_replicated`, so a process can make others without its peers.
+    """
 
     def __init__(
         self,
@@ -47,15 +50,15 @@ class Network:
         first = spec.initial_weights(rng) if rng else zeros
         with cluster.on_device():
             with cluster.scope() if is_replicated else nullcontext():
-                self._own = {name: tf.Variable(array) for name, array in first.items()}
+                self._variables = {name: tf.Variable(array) for name, array in first.items()}
             self.module, self.shapes = None, spec.shapes
-            self.parameters = dict(self._own)
+            self.parameters = dict(self._variables)
             if code.factory:
                 seed = int(rng.integers(2**31)) if rng else 0
                 self.module = Module(code.factory, spec, seed, cluster, is_replicated)
                 if rng and "plain_module" not in spec.quirks:
-                    twin = Module(code.factory, spec, seed + 1, cluster, is_replicated)
-                    check_copies(spec, self.module, twin, Module.ADVICE)
+                    second_copy = Module(code.factory, spec, seed + 1, cluster, is_replicated)
+                    check_copies(spec, self.module, second_copy, Module.ADVICE)
                 self.parameters |= self.module.parameters
                 self.shapes = spec.shapes | self.module.shapes
             if code.function and spec.inputs:
@@ -77,7 +80,10 @@ class Network:
     def __call__(
         self, inputs: Batch, training: bool = True, frozen: bool = False
     ) -> dict[str, Tensor]:
-        """If `frozen`, the gradient reaches the inputs and not the weights."""
+        """The network's outputs for `inputs` by name, each [rows, width].
+
+        If `frozen`, the gradient reaches the inputs and not the weights.
+        """
         spec, weights = self.spec, self.parameters
         inputs = inputs.data if isinstance(inputs, Inputs) else inputs
         if frozen:
@@ -94,6 +100,7 @@ class Network:
         return complete(spec, weights, outputs)
 
     def predict(self, inputs: Batch) -> dict[str, np.ndarray]:
+        """The outputs for acting, without dropout or gradients, from and to numpy arrays."""
         with self.cluster.on_device(), seeded_from_globals(self):
             inputs, rows = pad(inputs) if self._predict.fixes_shapes else (inputs, None)
             return {name: x.numpy()[:rows] for name, x in self._predict(inputs).items()}
@@ -102,32 +109,36 @@ class Network:
         return self(inputs, training=False)
 
     def follow(self, other: "Network", tau: Tensor) -> None:
-        """Move a share `tau` of the way to the other's weights."""
-        for name, variable in self._own.items():
-            for own, x in self.cluster.copies(variable, other._own[name]):
-                own.assign(x - (1 - tau) * (x - own))
+        """Move this network's weights a fraction `tau` of the way to `other`'s."""
+        for name, variable in self._variables.items():
+            for copy, x in self.cluster.copies(variable, other._variables[name]):
+                copy.assign(x - (1 - tau) * (x - copy))
         if self.module and other.module:
             self.module.follow(other.module, tau)
 
     def get_weights(self) -> Weights:
         with self.cluster.on_device():
             weights = (
-                unflatten(self.spec.shapes, self._read({"_": 0.0}).numpy()) if self._own else {}
+                unflatten(self.spec.shapes, self._read({"_": 0.0}).numpy())
+                if self._variables
+                else {}
             )
             return weights | self.module.get_weights() if self.module else weights
 
     def set_weights(self, weights: Mapping[str, np.ndarray]) -> None:
         check_weights(self.shapes, weights)
         with self.cluster.on_device():
-            if self._own:
-                self._write({name: np.asarray(weights[name], np.float32) for name in self._own})
+            if self._variables:
+                self._write(
+                    {name: np.asarray(weights[name], np.float32) for name in self._variables}
+                )
             if self.module:
                 self.module.set_weights(weights)
 
     def _flatten(self, _: Batch) -> Tensor:
-        return tf.concat([tf.reshape(variable, [-1]) for variable in self._own.values()], 0)
+        return tf.concat([tf.reshape(variable, [-1]) for variable in self._variables.values()], 0)
 
     def _assign(self, weights: Batch) -> None:
-        for name, variable in self._own.items():
+        for name, variable in self._variables.items():
             for (copy,) in self.cluster.copies(variable):
                 copy.assign(weights[name])

@@ -1,4 +1,4 @@
-"""Batches as tensors."""
+"""Turns batches into tensors, and multiplies them by a layer's weights."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -13,7 +13,7 @@ sparse_form = SparseRows.listed
 
 
 def to_batch(layout: Layout, tensors: Iterator[Tensor]) -> Batch:
-    """Takes one tensor for each leaf."""
+    """Rebuild a nested batch from `tensors`, which has one tensor for each leaf of `layout`."""
     return nest(layout, [next(tensors) for _ in layout], _look_up)
 
 
@@ -21,17 +21,18 @@ def _look_up(table: Tensor, codes: Tensor) -> Tensor:
     return tf.gather(table, tf.cast(codes, tf.int32))
 
 
-def restore(leaf: Leaf, piece: Tensor) -> Tensor:
-    """An array from its share of the words that reached the device in one transfer."""
-    if leaf.kind == "byte":  # less the padding
-        piece, row = tf.reshape(tf.bitcast(piece, tf.uint8), [-1]), math.prod(leaf.shape[1:])
-        return tf.reshape(piece[: tf.size(piece) // row * row], leaf.shape)
+def restore(leaf: Leaf, chunk: Tensor) -> Tensor:
+    """Recover the type and shape of the array `leaf` from its `chunk` of a packed batch."""
+    if leaf.kind == "byte":  # drop the padding to whole float32 words
+        chunk, row = tf.reshape(tf.bitcast(chunk, tf.uint8), [-1]), math.prod(leaf.shape[1:])
+        return tf.reshape(chunk[: tf.size(chunk) // row * row], leaf.shape)
     if leaf.kind == "integer":
-        piece = tf.bitcast(piece, tf.int32)
-    return tf.reshape(piece > 0 if leaf.kind == "bool" else piece, leaf.shape)
+        chunk = tf.bitcast(chunk, tf.int32)
+    return tf.reshape(chunk > 0 if leaf.kind == "bool" else chunk, leaf.shape)
 
 
 def densify(matrix: Batch, shape: Shape) -> Tensor:
+    """Expand a sparse `matrix` into a dense tensor of [rows, *shape]."""
     size = [tf.size(matrix["offsets"]) - 1, math.prod(shape)]
     return tf.reshape(tf.scatter_nd(matrix["places"], matrix["values"], size), (-1, *shape))
 
@@ -40,7 +41,7 @@ def sparse_matmul(matrix: Batch, kernel: Tensor) -> Tensor:
     """matrix @ kernel. Sparse [B, D], [D, H] -> [B, H]."""
 
     @tf.custom_gradient
-    def product(kernel: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+    def matmul(kernel: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
         def backward(gradient: Tensor) -> Tensor:
             if "transposed" not in matrix:
                 return tf.matmul(densify(matrix, kernel.shape[:1]), gradient, transpose_a=True)
@@ -48,15 +49,15 @@ def sparse_matmul(matrix: Batch, kernel: Tensor) -> Tensor:
 
         return _multiply(matrix, kernel), backward
 
-    return product(tf.convert_to_tensor(kernel))
+    return matmul(tf.convert_to_tensor(kernel))
 
 
 def _multiply(matrix: Batch, dense: Tensor) -> Tensor:
-    # tf.sparse's own product is several times slower than a dense one; the CSR kernel is faster.
+    # tf.sparse's matmul is several times slower than a dense one; the CSR kernel is faster.
     compressed = tf.raw_ops.SparseTensorToCSRSparseMatrix(
         indices=tf.cast(matrix["places"], tf.int64),
         values=matrix["values"],
         dense_shape=tf.cast([tf.size(matrix["offsets"]) - 1, tf.shape(dense)[0]], tf.int64),
     )
-    product = tf.raw_ops.SparseMatrixMatMul(a=compressed, b=dense)
-    return tf.ensure_shape(product, [None, dense.shape[1]])
+    result = tf.raw_ops.SparseMatrixMatMul(a=compressed, b=dense)
+    return tf.ensure_shape(result, [None, dense.shape[1]])

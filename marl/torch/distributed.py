@@ -22,6 +22,8 @@ from marl.system.launch import STORE_FILE
 
 
 class Cluster:
+    """This process's device, and its link to the other processes that train with it, if any."""
+
     def __init__(self, placement: Placement) -> None:
         if placement.threads is not None and owns_process():
             torch.set_num_threads(placement.threads)
@@ -44,7 +46,10 @@ class Cluster:
 
     @contextmanager
     def on_device(self) -> Iterator[None]:
-        """Every computation runs in this block, which gives the caller's settings back after it."""
+        """A context that applies this run's device and framework settings, and then restores them.
+
+        Every computation runs inside it.
+        """
         is_inferring = torch.is_inference_mode_enabled()
         with (
             applied(*self._settings),
@@ -54,7 +59,7 @@ class Cluster:
 
     @contextmanager
     def seeded(self, seed: int) -> Iterator[None]:
-        """Inside, torch's random numbers follow from the seed. The caller's stream is kept."""
+        """A context that seeds torch's global generators, and afterwards restores their state."""
         on_gpu = [] if self.is_on_cpu else [torch.cuda.default_generators[self.device.index]]
         states = {source: source.get_state() for source in (torch.default_generator, *on_gpu)}
         try:
@@ -66,6 +71,7 @@ class Cluster:
                 generator.set_state(state)
 
     def all_reduce(self, tensor: Tensor) -> Tensor:
+        """Sum `tensor` over all processes in place, and return it."""
         if self.size > 1:
             try:
                 dist.all_reduce(tensor)
@@ -86,12 +92,15 @@ class Cluster:
 
 
 def worker_variables() -> dict[str, str]:
-    """None are needed, since `on_device` sets the threads in every process."""
+    """The environment variables that a worker process needs: none, as `on_device` sets threads."""
     return {}
 
 
 def _rendezvous() -> dict[str, Any]:
-    """Replicas on one machine meet in a file, since torch's TCP store listens on all interfaces."""
+    """The arguments by which `init_process_group` finds the other replicas.
+
+    Replicas on one machine meet in a file, since torch's TCP store listens on all interfaces.
+    """
     if not (path := os.environ.get(STORE_FILE)):
         return {}
     rank, size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
@@ -116,7 +125,10 @@ def _choose_device(placement: Placement) -> torch.device:
 
 
 def _gpu_fault(index: int) -> str | None:
-    """A GPU is counted even if its driver is too old, or this build has no code for it."""
+    """Try a small computation on the GPU, and return the error's first line, or None if it works.
+
+    A GPU is listed even if its driver is too old, or this build has no code for it.
+    """
     try:
         torch.ones(1, device=torch.device("cuda", index)).item()
     except (RuntimeError, AssertionError) as error:
@@ -145,7 +157,10 @@ def _settings(device: torch.device, threads: int | None) -> list[Setting]:
 
 
 def _in_full_precision(device: torch.device) -> list[Setting]:
-    """TF32 keeps 10 bits of a float32 and bfloat16 keeps 7, which would break parity."""
+    """The settings that keep matrix multiplications and convolutions in full float32.
+
+    TF32 keeps 10 bits of a float32 and bfloat16 keeps 7, which would break parity.
+    """
     backends: Any = torch.backends
     on_gpu = (backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn)
     kinds = on_gpu if device.type == "cuda" else (backends.mkldnn.matmul,)
@@ -153,5 +168,8 @@ def _in_full_precision(device: torch.device) -> list[Setting]:
 
 
 def _flushes_denormals() -> bool:
-    """torch cannot be asked, but the mode is the processor's, so Python's floats show it."""
+    """Whether the processor flushes denormal floats to zero.
+
+    torch cannot be asked, but the mode is the processor's, so Python's floats show it.
+    """
     return sys.float_info.min / 2 == 0

@@ -1,4 +1,4 @@
-"""The layers of the estimators that have weights."""
+"""The learned layers of the mean-field estimators `Types`, `Predicted` and `Attention`."""
 
 import torch
 from torch import Tensor
@@ -11,7 +11,7 @@ from marl.torch.loss_functions import mask
 
 @capturable
 def types_layer(weights: Parameters, inputs: Batch) -> Tensor:
-    """Each type's mean through its own layers, side by side."""
+    """Pass each type's mean action through its dense layers, and concatenate. -> [B, width]."""
     branches: dict[str, Tensor] = {}
     for layer in (name.removesuffix("/bias") for name in weights if name.endswith("bias")):
         branches.setdefault(kind := layer.partition("/")[0], inputs[kind])
@@ -21,11 +21,13 @@ def types_layer(weights: Parameters, inputs: Batch) -> Tensor:
 
 @capturable
 def predicted_layer(weights: Parameters, inputs: Batch) -> Tensor:
+    """Predict this step's mean action from `clues`, with no gradient. [B, D] -> [B, A]."""
     return _predict(weights, inputs["clues"]).detach()
 
 
 @capturable
 def prediction_loss(weights: Parameters, inputs: Batch) -> Tensor:
+    """The squared error in predicting the last step's mean action, where it is known. -> [B]."""
     error = _predict(weights, inputs["last_clues"]) - inputs["last_mean"]
     return (error * error).sum(-1) * inputs["known"]
 
@@ -36,9 +38,13 @@ def _predict(weights: Parameters, clues: Tensor) -> Tensor:
 
 @capturable
 def attention_layer(weights: Parameters, inputs: Batch) -> Tensor:
-    """[B, D], [B, K, D], [B, K, A] -> [B, A]. With no neighbour, zeros."""
+    """The attention-weighted mean of K neighbours' actions, or zeros with no neighbour. -> [B, A].
+
+    `inputs` has the agent's observation `own` [B, D], the neighbours' observations `others`
+    [B, K, D], their `actions` [B, K, A], and the mask `counted` [B, K].
+    """
     query = dense(weights, "query", inputs["own"])
     keys = torch.relu(dense(weights, "key", inputs["others"]))
     scores = (query[:, None] * keys).sum(-1)
-    shares = mask(scores, inputs["counted"] > 0).softmax(-1) * inputs["counted"]
-    return (shares[..., None] * inputs["actions"]).sum(1)
+    attention = mask(scores, inputs["counted"] > 0).softmax(-1) * inputs["counted"]
+    return (attention[..., None] * inputs["actions"]).sum(1)

@@ -1,4 +1,4 @@
-"""Functions of batches. On request, each is captured as a CUDA graph for each size of batch."""
+"""Runs functions on numpy batches, on request as a CUDA graph for each size of batch."""
 
 import warnings
 from collections.abc import Callable, Iterator
@@ -21,7 +21,7 @@ Outputs = dict[str, Tensor]
 
 @dataclass(eq=False)
 class _Graph:
-    inputs: list[Tensor]  # where it reads its batches
+    inputs: list[Tensor]  # the fixed buffers from which the graph reads its batch
     calls: int = 0
 
 
@@ -31,10 +31,11 @@ _REPLAYS: dict[ref[_Graph], Callable[[], Outputs]] = {}
 
 
 class Compiled:
-    """Calls a method, which returns a dict of tensors. It is captured only if `may_capture`.
+    """Calls `method` on a batch as tensors, either eagerly or by replaying a CUDA graph.
 
-    `state` gives the tensors that the method may change. A graph would go on using one that the
-    method has replaced, so such a method is not captured.
+    `method` returns a dict of tensors. It is captured only if `may_capture` and the cluster fixes
+    shapes. `state` gives the tensors that the method may change. A graph would go on using one that
+    the method has replaced, so such a method is not captured.
     """
 
     def __init__(
@@ -72,11 +73,11 @@ class Compiled:
             )
         given = [words, *held.values()]
         if key not in self._graphs:
-            rooms = [torch.empty(x.shape, dtype=x.dtype, device=self._device) for x in given]
-            self._graphs[key] = _Graph(rooms)
+            buffers = [torch.empty(x.shape, dtype=x.dtype, device=self._device) for x in given]
+            self._graphs[key] = _Graph(buffers)
         graph = self._graphs[key]
-        for room, x in zip(graph.inputs, given, strict=True):
-            room.copy_(x, non_blocking=True)
+        for buffer, x in zip(graph.inputs, given, strict=True):
+            buffer.copy_(x, non_blocking=True)
         graph.calls += 1
         if graph.calls <= WARM_UPS:
             return self._warm_up(partial(run, graph.inputs))
@@ -101,7 +102,7 @@ class Compiled:
         return outputs
 
     def _destroy_graphs(self) -> None:
-        """Those that are still wanted are captured again at their next call."""
+        """Destroy all CUDA graphs. Any that is still used is captured again at its next call."""
         if not self._is_on_cpu:
             torch.cuda.synchronize()
         _REPLAYS.clear()
@@ -109,9 +110,16 @@ class Compiled:
     def _run(
         self, layout: Layout, sizes: list[int], held: list[int], inputs: list[Tensor]
     ) -> Outputs:
-        """`inputs` are the words, and then the leaves that were `held` on the device."""
-        own, pieces = dict(zip(held, inputs[1:], strict=True)), inputs[0].split_with_sizes(sizes)
-        tensors = (own[i] if i in own else restore(x, pieces[i]) for i, x in enumerate(layout))
+        """Rebuild the batch from `inputs`, and call the method on it.
+
+        `inputs` are the vector from `Packed.words`, and then the arrays that were already on the
+        device, whose indices in `layout` are `held`.
+        """
+        on_device = dict(zip(held, inputs[1:], strict=True))
+        chunks = inputs[0].split_with_sizes(sizes)
+        tensors = (
+            on_device[i] if i in on_device else restore(x, chunks[i]) for i, x in enumerate(layout)
+        )
         return self._method()(to_batch(layout, tensors))
 
 
@@ -127,7 +135,10 @@ def _own_stream(device: int) -> Any:
 
 @contextmanager
 def _side_stream(device: torch.device) -> Iterator[None]:
-    """Libraries set themselves up at their first calls, which must not be on the main stream."""
+    """A context that runs a graph's warm-up on the capture stream.
+
+    CUDA libraries set themselves up at their first calls, which must not be on the main stream.
+    """
     if device.type == "cpu":
         yield
         return

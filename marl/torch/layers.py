@@ -15,6 +15,8 @@ ACTIVATIONS = {"relu": torch.relu_, "tanh": torch.tanh_}
 
 
 def forward(spec: NetworkSpec, weights: Parameters, inputs: Batch) -> dict[str, Tensor]:
+    """Run the built-in network on `inputs`, and return its outputs by name, each [B, width]."""
+
     def flat(name: str, axes: int = 2 if spec.gru_units else 1) -> Any:
         x = inputs[name]
         is_flat = isinstance(x, dict) or x.shape[axes:] == (spec.widths[name],)
@@ -59,7 +61,7 @@ def dense(weights: Parameters, name: str, x: Tensor | Batch) -> Tensor:
 
 
 def convolve(spec: NetworkSpec, weights: Parameters, view: Tensor) -> Tensor:
-    """Unpadded convolutions, from images to flat images."""
+    """Apply the unpadded convolutions to the images in `view`, and flatten. -> [images, width]."""
     x = view.reshape(-1, *spec.inputs["observation"]).permute(0, 3, 1, 2)
     for index in range(len(spec.conv_channels)):
         kernel = weights[f"conv{index}/kernel"].permute(3, 2, 0, 1)
@@ -68,7 +70,7 @@ def convolve(spec: NetworkSpec, weights: Parameters, view: Tensor) -> Tensor:
 
 
 def gru(weights: Parameters, codes: Tensor, present: Tensor, state: Tensor) -> Tensor:
-    """The state after a sequence, skipping its padding. [B, T, D], [B, T], [B, H] -> [B, H]."""
+    """The GRU's state after a sequence, skipping padding. [B, T, D], [B, T], [B, H] -> [B, H]."""
     for step, driven in enumerate(dense(weights, "gru_input", codes).unbind(1)):
         x_reset, x_update, x_new = driven.chunk(3, -1)
         h_reset, h_update, h_new = dense(weights, "gru_state", state).chunk(3, -1)
@@ -79,19 +81,19 @@ def gru(weights: Parameters, codes: Tensor, present: Tensor, state: Tensor) -> T
 
 
 def standardise(spec: NetworkSpec, weights: Parameters, inputs: Batch) -> Batch:
-    """Normalised inputs, in deviations from their running mean."""
+    """Standardise and clip the inputs in `spec.normalised`, by their running mean and std."""
     for name in (name for name in spec.normalised if name in spec.inputs):
-        mean, deviation = (x.view(spec.inputs[name]) for x in _statistics(weights, name))
-        scaled = (inputs[name] - mean) / deviation
+        mean, std = (x.view(spec.inputs[name]) for x in _statistics(weights, name))
+        scaled = (inputs[name] - mean) / std
         inputs = inputs | {name: scaled.clamp(-MAX_STANDARDISED, MAX_STANDARDISED)}
     return inputs
 
 
 def complete(spec: NetworkSpec, weights: Parameters, outputs: Batch) -> dict[str, Tensor]:
-    """With the shared outputs, and with normalised ones back in their own units."""
+    """Denormalise the outputs in `spec.normalised`, and add the state-independent outputs."""
     for name in (name for name in spec.normalised if name in spec.outputs):
-        mean, deviation = _statistics(weights, name)
-        outputs[name] = mean + deviation * outputs[name]
+        mean, std = _statistics(weights, name)
+        outputs[name] = mean + std * outputs[name]
     for name in spec.shared_outputs:
         outputs[name] = weights[f"shared/{name}"] + torch.zeros_like(
             next(iter(outputs.values()))[:, :1]
@@ -100,5 +102,5 @@ def complete(spec: NetworkSpec, weights: Parameters, outputs: Batch) -> dict[str
 
 
 def _statistics(weights: Parameters, name: str) -> tuple[Tensor, Tensor]:
-    mean, log_deviation = (weights[f"{STATISTICS}/{name}/{n}"] for n in ("mean", "log_deviation"))
-    return mean.detach(), log_deviation.detach().exp()
+    mean, log_std = (weights[f"{STATISTICS}/{name}/{n}"] for n in ("mean", "log_deviation"))
+    return mean.detach(), log_std.detach().exp()

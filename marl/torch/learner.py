@@ -1,4 +1,4 @@
-"""The update step, for every loss: weight, sum over replicas, clip each network, and Adam."""
+"""The gradient update for any loss: weight rows, sum over replicas, clip, and step with Adam."""
 
 from collections.abc import Callable
 from functools import partial
@@ -31,31 +31,33 @@ from marl.torch.networks import Network
 from marl.torch.tensors import densify
 
 
-class _Share(NamedTuple):
-    """One network's part of a learner's flat vectors."""
+class _Segment(NamedTuple):
+    """One network's segment of the learner's flat vectors of gradients and Adam moments."""
 
     network: Network
     part: SubSpec
     gradient: Tensor
-    vectors: list[list[Tensor]]  # the gradient and both moments, cut as `_flat_weights` is
+    vectors: list[list[Tensor]]  # the gradient and both moments, split to match `_flat_weights`
 
 
 def _flat_weights(network: Network) -> list[Tensor]:
-    own = network.module.parameters.values() if network.module else ()
-    return [x for x in (network.vector, *(x.detach().view(-1) for x in own)) if x.numel()]
+    in_module = network.module.parameters.values() if network.module else ()
+    return [x for x in (network.vector, *(x.detach().view(-1) for x in in_module)) if x.numel()]
 
 
-def _shares(model: Model, *vectors: Tensor) -> list[_Share]:
+def _segments(model: Model, *vectors: Tensor) -> list[_Segment]:
     sizes = [list(map(len, _flat_weights(network))) for network in model.parts.values()]
     cuts = (vector.split_with_sizes(list(map(sum, sizes))) for vector in vectors)
     each = zip(model.parts.values(), model.model_spec.parts.values(), sizes, *cuts, strict=True)
     return [
-        _Share(network, part, own[0], [list(x.split_with_sizes(blocks)) for x in own])
-        for network, part, blocks, *own in each
+        _Segment(network, part, slices[0], [list(x.split_with_sizes(blocks)) for x in slices])
+        for network, part, blocks, *slices in each
     ]
 
 
 class Learner:
+    """Trains the `online` networks on `loss` with Adam, and keeps their `target` copies."""
+
     def __init__(
         self, online: Model, target: Model, loss: Loss, optimizer: OptimizerSpec, seed: int
     ) -> None:
@@ -68,9 +70,9 @@ class Learner:
             zeros = online.members[0].vector.new_zeros
             self._moments = {name: zeros(self._size) for name in MOMENTS}
             self._sums = zeros(0)  # kept, since fresh pages cost more than a copy
-            self._rate, self._count = zeros(2)  # where a graph can read them
-        self._shares: list[_Share] = []
-        self._figures: list[str] = []
+            self._rate, self._count = zeros(2)  # tensors, so that a CUDA graph can read them
+        self._segments: list[_Segment] = []
+        self._metric_names: list[str] = []
         self._updates = 0
         self._is_capturable = is_capturable(loss) and online.capturable
         self._compiled_step = Compiled(
@@ -84,14 +86,15 @@ class Learner:
         return self.submit(batch, learning_rate)()
 
     def submit(self, batch: Batch, learning_rate: float) -> Callable[[], Update]:
+        """Start one gradient update, and return a function that waits for its result."""
         seeding = seeded_update(self.network, self._is_capturable, self._seed, self._updates)
         with self._cluster.on_device(), seeding:
             self._rate.fill_(learning_rate)
             self._count.fill_(self._updates)
             report = self._compiled_step(batch)["report"]
         self._updates += 1
-        figures = self._figures
-        return lambda: Update.of(report.cpu().numpy(), figures)
+        metric_names = self._metric_names
+        return lambda: Update.of(report.cpu().numpy(), metric_names)
 
     def _step(self, batch: Batch) -> dict[str, Tensor]:
         for name, values in batch.pop(STATISTICS, {}).items():
@@ -99,52 +102,58 @@ class Learner:
         errors = self._local_sums(batch)
         totals = self._cluster.all_reduce(self._sums)[self._size :]
         weight = torch.where(totals[-1] > 0, totals[-1], 1.0)
-        norms = [self._descend(own, weight) for own in self._shares]
+        norms = [self._descend(segment, weight) for segment in self._segments]
         norm = torch.stack(norms).norm() if len(norms) > 1 else norms[0]
         return {"report": torch.cat([norm[None], totals[:-1] / weight, errors])}
 
     def _local_sums(self, batch: Batch) -> Tensor:
-        """Put this replica's summed gradient, loss, metrics and weight in `_sums`. -> errors."""
+        """Write this replica's summed gradient, loss, metrics and row weight into `_sums`.
+
+        Returns each row's error, as [B].
+        """
         online, weights = self.network, batch["weight"]
         batch = hide_sparsity(
             batch, partial(densify, shape=online.spec.inputs.get("observation", ()))
         )
         with torch.enable_grad(), blaming("the loss"):
             returned = self._loss(online, Target(self._target), batch)
-            losses, errors, figures = read_loss(returned, len(weights), Tensor)
+            losses, errors, metrics = read_loss(returned, len(weights), Tensor)
             if online.members[0].code.estimator_loss:
                 losses = losses + online.estimator_loss(batch["now"])
             loss, weight = losses.dot(weights), weights.sum()
             gradients = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
-            means = [torch.as_tensor(x).to(weight).mean() for x in figures.values()]
-        self._figures = list(figures)
+            means = [torch.as_tensor(x).to(weight).mean() for x in metrics.values()]
+        self._metric_names = list(metrics)
         with torch.no_grad():
             totals = torch.stack([loss, *(mean * weight for mean in means), weight])
             if self._sums.shape[0] != (size := self._size + totals.shape[0]):
                 self._sums = totals.new_zeros(size)
-                self._shares = _shares(online, self._sums[: self._size], *self._moments.values())
+                self._segments = _segments(
+                    online, self._sums[: self._size], *self._moments.values()
+                )
             torch.cat([*map(torch.flatten, gradients), totals], out=self._sums)
             return errors.detach().float()
 
-    def _descend(self, own: _Share, divisor: Tensor) -> Tensor:
-        """Clip one network's summed gradient, decay its weights and step. Returns the norm."""
-        settings, part = self._optimizer, own.part
-        norm = own.gradient.dot(own.gradient).sqrt_() / divisor
+    def _descend(self, segment: _Segment, divisor: Tensor) -> Tensor:
+        """Clip, apply weight decay and step Adam for one network. Returns its gradient's norm."""
+        settings, part = self._optimizer, segment.part
+        norm = segment.gradient.dot(segment.gradient).sqrt_() / divisor
         if (limit := part.max_grad_norm or settings.max_grad_norm) is not None:
             divisor = divisor * (norm / limit).clamp_(min=1.0)
         rate = self._rate if part.rate == 1 else self._rate * part.rate
-        for parameter in own.network.parameters.values() if settings.weight_decay else ():
-            if parameter.dim() > 1:
-                parameter.detach().mul_(1 - rate * settings.weight_decay)
-        if weights := _flat_weights(own.network):
-            gradients, means, variances = own.vectors
+        if settings.weight_decay:
+            for parameter in segment.network.parameters.values():
+                if parameter.dim() > 1:
+                    parameter.detach().mul_(1 - rate * settings.weight_decay)
+        if weights := _flat_weights(segment.network):
+            gradients, means, variances = segment.vectors
             adam(
                 weights,
                 gradients,
                 means,
                 variances,
                 [],
-                list(self._count.repeat(len(weights))),  # it adds one to each
+                list(self._count.repeat(len(weights))),  # step counts, which `adam` increments
                 fused=True,
                 lr=rate,
                 beta1=ADAM_BETAS[0],

@@ -1,4 +1,4 @@
-"""The pieces that losses are made of. Leading axes are rows, or rows and then agents."""
+"""The functions from which losses are built. Leading axes are rows, or rows and then agents."""
 
 import math
 
@@ -52,9 +52,9 @@ def likelihood(
 ) -> tuple[Tensor, Tensor]:
     """The log-probability of each row's action, and the entropy of its policy. -> [...], [...]."""
     if space.kind == "Box":
-        log_deviation = outputs["log_deviation"]
-        z = (actions - outputs["means"]) * torch.exp(-log_deviation)
-        normaliser = log_deviation + LOG_ROOT_TAU
+        log_std = outputs["log_deviation"]
+        z = (actions - outputs["means"]) * torch.exp(-log_std)
+        normaliser = log_std + LOG_ROOT_TAU
         return -torch.sum(z * z / 2 + normaliser, -1), torch.sum(normaliser + 0.5, -1)
     logits = mask(outputs["logits"], legal)
     actions = torch.reshape(actions, (-1, *logits.shape[1:-1], len(space.sizes)))
@@ -68,12 +68,15 @@ def likelihood(
 
 
 def clipped_gain(ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
-    """PPO's objective, from the ratio of an action's probability to what it was when taken."""
+    """PPO's clipped surrogate objective, to be maximised, for each element of `ratio`.
+
+    `ratio` is an action's probability now, divided by its probability when it was taken.
+    """
     return torch.minimum(ratio * advantage, torch.clamp(ratio, 1 - clip, 1 + clip) * advantage)
 
 
 def squashed_draw(outputs: Batch, noise: Tensor) -> tuple[Tensor, Tensor]:
-    """An action from a squashed Gaussian, and its log-probability. [..., W] -> [..., W], [...].
+    """Sample a squashed Gaussian action, with its log-probability. [..., W] -> [..., W], [...].
 
     The action is tanh(locations + exp(log_scales) × noise), where `noise` is standard normal.
     """
@@ -85,5 +88,5 @@ def squashed_draw(outputs: Batch, noise: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def mean_of_living(values: Tensor, alive: Tensor) -> Tensor:
-    """The mean over each team's living agents, or 0 if it has none. [B, N], [B, N] -> [B]."""
+    """The mean of `values` over each team's living agents, or 0 if none. [B, N], [B, N] -> [B]."""
     return torch.sum(values * alive, -1) / torch.sum(alive, -1).clamp(min=1.0)

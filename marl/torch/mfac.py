@@ -25,7 +25,7 @@ def actor_critic_loss(
 
 
 def actor_loss(logits: Tensor, q: Tensor, legal: Tensor | None, temperature: Tensor) -> Tensor:
-    """Minus the policy's expected Q and its entropy bonus. [B, A] -> [B].
+    """MF-AC's actor loss: minus the sum of the expected Q and the entropy bonus. [B, A] -> [B].
 
     Its gradient is that of log π · Q averaged over every action, so replayed rows need no
     importance correction.

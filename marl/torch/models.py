@@ -33,14 +33,14 @@ class Model(Networks[Network]):
         return self.detached(lambda: self(inputs, training=False))
 
     def team(self, inputs: Batch, training: bool = True) -> Outputs:
-        """The policy's outputs for whole teams, from and to [rows, agents, ...].
+        """The policy's outputs for whole teams. Inputs and outputs are [rows, agents, ...].
 
-        If agents share no network, each is given to its own.
+        If agents do not share a network, each agent's inputs go to its network.
         """
-        return self._over_team(lambda network, own: network(own, training), inputs)
+        return self._over_team(lambda network, rows: network(rows, training), inputs)
 
     def sub(self, name: str, inputs: Batch, frozen: bool = False) -> Outputs:
-        """The outputs of the sub-network of that name, as [rows, width].
+        """The outputs of the sub-network `name`, as [rows, width].
 
         If `frozen`, its weights are held constant, and the gradient reaches only its inputs.
         """
@@ -49,8 +49,8 @@ class Model(Networks[Network]):
             mean = self._each(_estimate, inputs)["mean_action"]
             return mean.detach() if frozen else mean
 
-        own = self._sub_inputs(name, inputs, estimate)
-        return self.subs[name](own, training=not frozen, frozen=frozen)
+        sub_inputs = self._sub_inputs(name, inputs, estimate)
+        return self.subs[name](sub_inputs, training=not frozen, frozen=frozen)
 
     def detached(self, compute: Callable[[], Outputs]) -> Outputs:
         """The outputs that `compute` returns, as constants through which no gradient flows."""
@@ -58,7 +58,10 @@ class Model(Networks[Network]):
             return compute()
 
     def estimator_loss(self, inputs: Batch) -> Tensor:
-        """The loss of a learned mean field for each row. A team's is the mean over its living."""
+        """The mean-field estimator's auxiliary loss for each row. -> [B].
+
+        If a row is a whole team, its loss is the mean over the living agents.
+        """
         losses = self._each(_estimator_loss, inputs)["loss"]
         return mean_of_living(losses, inputs[ALIVE]) if self.model_spec.team_size else losses
 
@@ -91,7 +94,7 @@ class Model(Networks[Network]):
             compute(network, {name: x[:, member] for name, x in inputs.items()})
             for member, network in enumerate(self.members)
         ]
-        return {name: torch.stack([own[name] for own in each], 1) for name in each[0]}
+        return {name: torch.stack([result[name] for result in each], 1) for name in each[0]}
 
 
 def _estimate(network: Any, inputs: Batch) -> Outputs:

@@ -1,4 +1,4 @@
-"""A user's own `torch.nn.Module`."""
+"""Wraps a user's `torch.nn.Module` as a network, and exports it to ONNX."""
 
 import logging
 import warnings
@@ -23,10 +23,12 @@ from marl.system.imports import import_extra
 from marl.torch.distributed import Cluster
 
 _IN_USE: WeakValueDictionary[int, Tensor] = WeakValueDictionary()
-_SWITCHED: WeakSet[torch.nn.Module] = WeakSet()  # layers whose mode is ours, not their author's
+_SWITCHED: WeakSet[torch.nn.Module] = WeakSet()  # layers whose train or eval mode marl sets
 
 
 class Module:
+    """Builds a user's `torch.nn.Module` from `factory`, checks it, and calls it on batches."""
+
     ADVICE = "use nn.ModuleList, nn.Parameter or register_buffer"
 
     def __init__(
@@ -71,14 +73,16 @@ class Module:
             for layer in self._frozen:
                 layer.training = False
         # cuDNN has no gradient for a recurrent layer that is not in training mode.
-        needs_own = torch.is_grad_enabled() and not all(rnn.training for rnn in self._rnns)
-        without_cudnn = [Setting.attribute(torch.backends.cudnn, "enabled", False)] * needs_own
+        without_cudnn = []
+        if torch.is_grad_enabled() and not all(rnn.training for rnn in self._rnns):
+            without_cudnn.append(Setting.attribute(torch.backends.cudnn, "enabled", False))
         held = self.parameters.values() if frozen else ()
         constant = (Setting.attribute(parameter, "requires_grad", False) for parameter in held)
         with applied(*without_cudnn, *constant), blaming(self._activity):
             return checks.as_outputs(self._module({n: inputs[n] for n in self._spec.all_inputs}))
 
     def evaluate(self, inputs: Batch) -> Weights:
+        """The module's outputs in acting mode and with fixed seeds, from and to numpy arrays."""
         with torch.no_grad(), self._cluster.seeded(0), seeded_globals(0):
             outputs = self(self._tensors(inputs), training=False)
         return {name: x.detach().to("cpu", copy=True).numpy() for name, x in outputs.items()}
@@ -87,6 +91,8 @@ class Module:
         return list(self._module.buffers())
 
     def unlisted(self) -> dict[str, Unlisted]:
+        """The numbers and arrays that the module holds outside its saved state, by attribute."""
+
         def read(x: Any) -> Unlisted | None:
             if not isinstance(x, Tensor) or torch.nn.parameter.is_lazy(x):
                 return None
@@ -100,11 +106,11 @@ class Module:
         return {name: torch.tensor(x, device=self._cluster.device) for name, x in inputs.items()}
 
     def follow(self, other: "Module", tau: float) -> None:
-        """Move a share of the way to the other's state. Counters are copied."""
-        own = self._module.state_dict()
+        """Move the module's state a fraction `tau` towards `other`'s. Counters are copied."""
+        state = self._module.state_dict()
         self._module.load_state_dict(
             {
-                name: own[name].lerp(x, tau).where(own[name] != x, x)
+                name: state[name].lerp(x, tau).where(state[name] != x, x)
                 if x.is_floating_point()
                 else x
                 for name, x in other._module.state_dict().items()
@@ -119,7 +125,7 @@ class Module:
 
 
 def _frozen_layers(module: torch.nn.Module) -> list[torch.nn.Module]:
-    """Those that their author set to `eval()`, or that are in a part with no weight to train."""
+    """The layers to keep in eval mode: set so by their author, or in a part with frozen weights."""
     frozen = [m for m in module.modules() if not m.training and m not in _SWITCHED]
     for part in module.modules():
         if {parameter.requires_grad for parameter in part.parameters()} == {False}:
@@ -128,7 +134,10 @@ def _frozen_layers(module: torch.nn.Module) -> list[torch.nn.Module]:
 
 
 def to_onnx(module: Module, opset: int) -> Any:
-    """An `onnx.ModelProto` for any number of rows, with the spec's outputs in their order."""
+    """Export a user's module as an `onnx.ModelProto` that takes any number of rows.
+
+    Its outputs are in the order of the network spec's.
+    """
     spec, rows = module._spec, torch.export.Dim("rows")
     import_extra("onnxscript", "onnx")
 
@@ -154,7 +163,7 @@ def to_onnx(module: Module, opset: int) -> Any:
         )
     model = program.model_proto
     # The exporter fixes a size that it cannot leave open, and says nothing.
-    if any(own.type.tensor_type.shape.dim[0].dim_value for own in model.graph.input):
+    if any(value.type.tensor_type.shape.dim[0].dim_value for value in model.graph.input):
         raise MarlError(
             f"{module._activity} turns its number of rows into a constant, as len(x) and int() do; "
             "to export it, use x.shape[0] or -1"
@@ -164,7 +173,7 @@ def to_onnx(module: Module, opset: int) -> Any:
 
 @contextmanager
 def _quiet_exporter() -> Iterator[None]:
-    """It warns of its own internals, and of packages that it could also have used."""
+    """Silence the ONNX exporter's warnings about its internals and about optional packages."""
     log = logging.getLogger("torch.onnx")
     level = Setting(lambda: log.level, log.setLevel, logging.ERROR)
     with applied(level), warnings.catch_warnings(action="ignore"):

@@ -1,4 +1,4 @@
-"""A network with its weights: the built-in layers or a user's module, after any estimator's."""
+"""A network and its weights: any estimator's layer, then built-in layers or a user's module."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -29,13 +29,18 @@ from marl.torch.modules import Module
 
 
 class Network:
+    """One network and its weights, which are given or else initialised from a generator.
+
+    torch's replicas are separate processes, so `is_replicated` changes nothing.
+    """
+
     def __init__(
         self,
         spec: NetworkSpec,
         weights: Weights | np.random.Generator,
         code: NetworkCode,
         cluster: Cluster,
-        is_replicated: bool = False,  # torch's replicas are processes, so it changes nothing
+        is_replicated: bool = False,
     ) -> None:
         self.spec, self.code, self.cluster = spec, code, cluster
         rng = weights if isinstance(weights, np.random.Generator) else None
@@ -52,8 +57,8 @@ class Network:
                 seed = int(rng.integers(2**31)) if rng else 0
                 self.module = Module(code.factory, spec, seed, cluster)
                 if rng and "plain_module" not in spec.quirks:
-                    twin = Module(code.factory, spec, seed + 1, cluster)
-                    check_copies(spec, self.module, twin, Module.ADVICE)
+                    second_copy = Module(code.factory, spec, seed + 1, cluster)
+                    check_copies(spec, self.module, second_copy, Module.ADVICE)
                 self.parameters |= self.module.parameters
                 self.shapes = spec.shapes | self.module.shapes
             if code.function and spec.inputs:
@@ -75,7 +80,10 @@ class Network:
     def __call__(
         self, inputs: Batch, training: bool = True, frozen: bool = False
     ) -> dict[str, Tensor]:
-        """If `frozen`, the gradient reaches the inputs and not the weights."""
+        """The network's outputs for `inputs` by name, each [rows, width].
+
+        If `frozen`, the gradient reaches the inputs and not the weights.
+        """
         spec, weights = self.spec, self.parameters
         inputs = inputs.data if isinstance(inputs, Inputs) else inputs
         if frozen:
@@ -92,10 +100,11 @@ class Network:
         return complete(spec, weights, outputs)
 
     def predict(self, inputs: Batch) -> dict[str, np.ndarray]:
+        """The outputs for acting, without dropout or gradients, from and to numpy arrays."""
         return {name: x.numpy(force=True) for name, x in self.evaluate(inputs).items()}
 
     def evaluate(self, inputs: Batch) -> dict[str, Tensor]:
-        """What `predict` gives, still on the device."""
+        """The outputs for acting, as `predict` gives them, but as tensors still on the device."""
         # Not inference mode: an update cannot use what a user's module has cached in it.
         with self.cluster.on_device(), seeded_from_globals(self), torch.no_grad():
             rows = None
@@ -109,7 +118,7 @@ class Network:
         return self(inputs, training=False)
 
     def follow(self, other: "Network", tau: float) -> None:
-        """Move a share `tau` of the way to the other's weights."""
+        """Move this network's weights a fraction `tau` of the way to `other`'s."""
         self.vector.lerp_(other.vector, tau)
         if self.module and other.module:
             self.module.follow(other.module, tau)
@@ -122,9 +131,9 @@ class Network:
     def set_weights(self, weights: Mapping[str, np.ndarray]) -> None:
         check_weights(self.shapes, weights)
         with self.cluster.on_device():
-            own: list[Any] = [weights[name] for name in self.spec.shapes]
-            if own and isinstance(own[0], OnDevice):
-                torch.cat([x.tensor.flatten() for x in own], out=self.vector)
+            arrays: list[Any] = [weights[name] for name in self.spec.shapes]
+            if arrays and isinstance(arrays[0], OnDevice):
+                torch.cat([x.tensor.flatten() for x in arrays], out=self.vector)
             elif self.cluster.is_on_cpu:  # straight into place, since acting does this often
                 flatten(self.spec.shapes, weights, out=self.vector.numpy())
             else:

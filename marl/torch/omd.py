@@ -17,10 +17,10 @@ def munchausen_loss(
     log_clip: float = 10.0,
     value_weight: float = 0.5,
 ) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
-    """Munchausen's loss, the critic's error and the entropy for each row of a rollout's batch.
+    """Online mirror descent's Munchausen loss, the critic's error, and metrics. -> [B], [B], dict.
 
-    An action's log-probability is fitted to `alpha` times what it was, cut at -`log_clip`, plus
-    its advantage over the `temperature`.
+    The log-probability of each action taken is regressed on `alpha` times its old value, floored at
+    -`log_clip`, plus its advantage divided by `temperature`.
     """
     outputs, legal = online(batch["now"]), batch["now"].get("legal")
     taken, entropy = likelihood(online.spec.action_space, outputs, batch["action"], legal)

@@ -19,10 +19,11 @@ def sac_loss(
     first_temperature: float = 1.0,
     huber_delta: float | None = None,
 ) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
-    """The critics', actor's and temperature's losses summed, the TD error, and metrics. -> [B].
+    """SAC's loss and TD error for each row, and metrics to log. -> [B], [B], dict.
 
-    `batch["noise"]` and `batch["next_noise"]` are standard normal, and shaped like the actions.
-    `target_entropy` is for each dimension of an action.
+    The loss is the sum of the critics', the actor's and the temperature's. `batch["noise"]` and
+    `batch["next_noise"]` are standard normal, and shaped like the actions. `target_entropy` is for
+    each dimension of an action.
     """
     log_ratio = online.sub("temperature", {})["values"]
     temperature = first_temperature * torch.exp(log_ratio).detach()
@@ -53,7 +54,10 @@ def learned_number(weights: Batch, inputs: Batch) -> Tensor:
 def _critics(
     sub: Callable[..., Batch], inputs: Batch, outputs: Batch, action: Tensor
 ) -> list[Tensor]:
-    """Each critic's Q-value of that action. A recurrent actor lends them its memory."""
+    """Both critics' Q-values of `action`, each [B].
+
+    If the actor is recurrent, the critics also get its hidden state from `outputs`.
+    """
     memory = {"state": outputs["state"].detach()} if "state" in outputs else {}
     inputs = inputs | memory | {"action": action}
     return [sub(name, inputs)["values"][:, 0] for name in ("critic1", "critic2")]

@@ -1,4 +1,4 @@
-"""Batches as tensors, and their products with a layer's weights."""
+"""Turns batches into tensors, and multiplies them by a layer's weights."""
 
 import math
 from collections.abc import Iterable
@@ -17,15 +17,15 @@ PREFERS_ONEDNN = (
     "AMD" in _CPU.get("cpu_name", "")
     and _CPU.get("avx512_f", False)
     and torch.backends.mkldnn.is_available()
-    # Both are private. Without either, the product is only slower.
+    # Both are private. Without either, matrix multiplication is only slower.
     and hasattr(torch.ops.mkldnn, "_linear_pointwise")
     and hasattr(torch._C, "_are_functorch_transforms_active")
 )
-ONEDNN_LEAST_WORK = 2**21  # multiplications; below it, the call costs more than it saves
+ONEDNN_LEAST_WORK = 2**21  # multiply-adds; below this, the call costs more than it saves
 
 
 def to_batch(layout: Layout, tensors: Iterable[Tensor]) -> Batch:
-    """Takes one tensor for each leaf."""
+    """Rebuild a nested batch from `tensors`, which has one tensor for each leaf of `layout`."""
     pairs = zip(layout, tensors, strict=True)
     indexing = (
         x.long() if leaf.kind == "integer" and not leaf.is_compact else x for leaf, x in pairs
@@ -33,17 +33,18 @@ def to_batch(layout: Layout, tensors: Iterable[Tensor]) -> Batch:
     return nest(layout, indexing, lambda table, codes: table[codes.int()])
 
 
-def restore(leaf: Leaf, piece: Tensor) -> Tensor:
-    """An array from its share of the words that reached the device in one transfer."""
-    if leaf.kind == "byte":  # less the padding
-        piece, row = piece.view(torch.uint8), math.prod(leaf.shape[1:])
-        return piece[: len(piece) // row * row].view(leaf.shape)
+def restore(leaf: Leaf, chunk: Tensor) -> Tensor:
+    """Recover the type and shape of the array `leaf` from its `chunk` of a packed batch."""
+    if leaf.kind == "byte":  # drop the padding to whole float32 words
+        chunk, row = chunk.view(torch.uint8), math.prod(leaf.shape[1:])
+        return chunk[: len(chunk) // row * row].view(leaf.shape)
     if leaf.kind == "integer":
-        piece = piece.view(torch.int32)
-    return (piece > 0 if leaf.kind == "bool" else piece).view(leaf.shape)
+        chunk = chunk.view(torch.int32)
+    return (chunk > 0 if leaf.kind == "bool" else chunk).view(leaf.shape)
 
 
 def densify(matrix: Batch, shape: Shape) -> Tensor:
+    """Expand a sparse `matrix` into a dense tensor of [rows, *shape]."""
     dense = matrix["values"].new_zeros(len(matrix["offsets"]) - 1, math.prod(shape))
     dense[torch.repeat_interleave(matrix["offsets"].diff()), matrix["columns"]] = matrix["values"]
     return dense.view(-1, *shape)
@@ -81,10 +82,10 @@ class _OneDnnMatmul(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         (left, right), needs = ctx.saved_tensors, ctx.needs_input_grad
-        product: Any = _OneDnnMatmul.apply
+        matmul: Any = _OneDnnMatmul.apply
         return (
-            product(gradient, right.t(), None) if needs[0] else None,
-            product(left.t(), gradient, None) if needs[1] else None,
+            matmul(gradient, right.t(), None) if needs[0] else None,
+            matmul(left.t(), gradient, None) if needs[1] else None,
             gradient.sum(0) if needs[2] else None,
         )
 
@@ -103,7 +104,10 @@ def sparse_matmul(matrix: Batch, kernel: Tensor) -> Tensor:
 
 
 class _SparseMatmul(torch.autograd.Function):
-    """The product with the transposed matrix is much faster than embedding_bag's own gradient."""
+    """A sparse matrix multiplication whose backward pass multiplies by the stored transpose.
+
+    That is much faster than `embedding_bag`'s gradient.
+    """
 
     @staticmethod
     def forward(ctx: Any, matrix: Batch, kernel: Tensor) -> Tensor:
