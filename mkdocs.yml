@@ -13,11 +13,12 @@ nav:
   - tutorial.md
   - How to:
       - Install: install.md
+      - Fix common errors: errors.md
       - Use your own environment: environments.md
       - Write a batched simulator: batched.md
       - Train traffic signals: traffic.md
       - Score and watch a run: evaluation.md
-      - Find an equilibrium: equilibria.md
+      - Find a Nash equilibrium: equilibria.md
       - Play the champion: champion.md
       - Export a policy: export.md
       - Track a run: trackers.md
@@ -27,6 +28,7 @@ nav:
       - Train on several devices: distributed.md
       - Learn an auction: auctions.md
   - Reference:
+      - commands.md
       - configuration.md
       - api.md
       - algorithms.md
