@@ -65,7 +65,7 @@ def test_code_that_a_second_process_would_find_changed_is_run_here(train, monkey
     [
         (lambda losses, errors: losses, "must return \\(loss of each row, error of each row\\)"),
         (lambda losses, errors: (losses[0], errors), r"loss of each row.*returned shape \(\)"),
-        (lambda losses, errors: 1 / 0, r"the loss raised ZeroDivisionError.*test_own_parts"),
+        (lambda losses, errors: 1 / 0, r"the loss raised ZeroDivisionError.*test_registry"),
     ],
     ids=["one value", "a scalar", "raises"],
 )

@@ -56,7 +56,7 @@ def _read_part(graph: Graph, part: Part, name: str, history: tuple[int, ...]) ->
     pairs = zip(part.starts, part.categories, strict=True)
     choices = np.concatenate([start + np.arange(count, dtype=float) for start, count in pairs])
     is_chosen = graph.op("Equal", graph.op("Gather", values, sources, axis=1), choices)
-    return graph.op("Players", is_chosen, to=FLOAT)
+    return graph.op("Cast", is_chosen, to=FLOAT)
 
 
 def network_inputs(

@@ -74,7 +74,7 @@ def _declare_inputs(graph: Graph, team: TeamSpec, spec: PolicySpec, parts: Parts
     if spec.agent_ids:
         numbers = graph.reshape(graph.input("agent_id", (), np.int64), 1)
         one_hot = graph.op("Equal", numbers, np.arange(spec.agent_ids))
-        inputs["agent_id"] = graph.op("Players", one_hot, to=FLOAT)
+        inputs["agent_id"] = graph.op("Cast", one_hot, to=FLOAT)
     if network.gru_units:
         inputs["state"] = graph.input("state", (network.gru_units,))
     return inputs

@@ -124,7 +124,10 @@ def test_a_full_disk_keeps_the_last_checkpoint(battle_run, copied, monkeypatch):
 @pytest.mark.parametrize(
     ("fault", "message"),
     [
-        ("raises", r"step raised RuntimeError: the simulator fell over \(.*games.py:\d+\)"),
+        (
+            "raises",
+            r"step raised RuntimeError: the simulator fell over \(.*games/__init__.py:\d+\)",
+        ),
         ("observation", "observation of agent_0 holds NaN"),
         ("reward", "reward of agent_0 is NaN"),
         ("huge", r"reward of agent_0 holds 1e\+30"),

@@ -112,8 +112,10 @@ def _import_game(env: EnvConfig) -> Any:
         else:
             found = import_part(path, "env.id", partial(_is_game, path))
     except MarlError as error:
-        if path.isidentifier() and not isinstance(error, UntrustedError):
-            raise MarlError(f"{error}. For a built-in one, {suggest(name, GAMES)}") from error
+        word = path.removeprefix("marl.envs:")
+        if word.isidentifier() and not isinstance(error, UntrustedError):
+            hint = suggest(word.lower(), GAMES)
+            raise MarlError(f"{error}. For a built-in one, {hint}") from error
         raise
     if isinstance(found, ModuleType):
         offered = (getattr(found, own, None) for own in ("parallel_env", "env", "Scenario"))

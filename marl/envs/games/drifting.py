@@ -20,6 +20,7 @@ class DriftingGame(StatelessGame):
     """
 
     regulars = 2
+    spot: np.ndarray  # its place in each game
 
     def __init__(self, games: int, agents: int, places: int, drift: float, max_cycles: int) -> None:
         if places < 3 or not 0 <= drift <= 1:

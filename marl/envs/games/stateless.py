@@ -20,6 +20,8 @@ class StatelessGame(BatchedEnv):
 
     independent_games = True
     regulars: ClassVar[int] = 0  # the agents of a second team, `regular`
+    render_mode: str | None = None
+    choices: np.ndarray  # the latest actions, as [games, agents]
 
     def __init__(self, games: int, agents: int, actions: int, max_cycles: int) -> None:
         if not (1 <= agents <= MAX_AGENTS and max_cycles >= 1):
@@ -30,7 +32,7 @@ class StatelessGame(BatchedEnv):
         sizes = {"agent": agents} | ({"regular": self.regulars} if self.regulars else {})
         spaces = Box(0.0, 1.0, (1,)), Discrete(actions)
         self.teams = {name: Team(size, *spaces) for name, size in sizes.items()}
-        self.choices: np.ndarray = np.broadcast_to(0, (games, agents + self.regulars))
+        self.choices = np.broadcast_to(0, (games, agents + self.regulars))
         self._cycles = np.zeros(games, np.int64)
 
     def rewards(self, choices: np.ndarray) -> np.ndarray:

@@ -77,5 +77,5 @@ def test_a_stored_run_that_named_a_pettingzoo_class_still_makes_its_game(train):
     (run / "config.yaml").write_text(text.replace("id: ising", "id: marl.envs:Ising"))
     assert "marl.envs:Ising" in (run / "config.yaml").read_text()
     assert marl.evaluate(run, games=1) == before
-    with pytest.raises(marl.MarlError, match="BatchedIsing"):
+    with pytest.raises(marl.MarlError, match="did you mean 'ising'"):
         train(marl.load_config("ising", "env.id=marl.envs:Ising"))

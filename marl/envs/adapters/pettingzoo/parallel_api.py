@@ -1,5 +1,6 @@
 """`to_pettingzoo`: one game of any `BatchedEnv`, with PettingZoo's parallel API."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -122,13 +123,14 @@ class BatchedAsParallel(ParallelEnv):
                 rewards[agent] = float(checked["reward"][0, member])
                 terminations[agent] = bool(checked["terminated"][0, member])
                 truncations[agent] = bool(checked["truncated"][0, member])
-                infos[agent] = {name: column[member] for name, column in columns.items()}
+                info = {name: column[member] for name, column in columns.items()}
+                infos[agent] = {name: x for name, x in info.items() if x is not None}
         acting = np.flatnonzero(self._reader.status[0] == ACTING).tolist()
         self.agents = [self.possible_agents[number] for number in acting]
         return dicts
 
     def _infos(self, team: TeamSpec, result: Mapping[str, Any]) -> dict[str, Any]:
-        """Each entry of the team's infos, with a value for every member."""
+        """Each entry of the team's infos, with a value or None for every member."""
         checker, names = TeamChecker(team, result, _GAME, "the result"), self.possible_agents
         kept: dict[str, Any] = self._surroundings[team.name]
         if (positions := checker.positions()) is not None:
@@ -136,10 +138,10 @@ class BatchedAsParallel(ParallelEnv):
         if (lists := checker.neighbours(len(names))) is not None:
             rows = lists[0].tolist()
             kept["neighbours"] = [[names[n] for n in row if 0 <= n < len(names)] for row in rows]
-        columns = {
-            name: np.broadcast_to(values[0], len(team.agents)).tolist()
-            for name, values in checker.infos().items()
-        }
+        columns: dict[str, Any] = {}
+        for name, values in checker.infos().items():  # NaN stands for no value
+            row = np.broadcast_to(values[0], len(team.agents)).tolist()
+            columns[name] = [None if math.isnan(value) else value for value in row]
         seen = result["observation"]
         if result.get("legal") is not None or (isinstance(seen, Mapping) and MASK_KEY in seen):
             masks = self._legal[team.name].astype(np.int8)
