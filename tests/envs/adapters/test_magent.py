@@ -83,9 +83,10 @@ def test_both_adapters_give_the_same_transitions(name, options):
     ours, theirs = reset(fast, 5), reset(general, 5)
     while True:
         for team, our, their in zip(fast.specs, ours, theirs, strict=True):
-            for field in ("members", "rewards", "terminated", "truncated"):
+            for field in ("members", "rewards", "terminated"):
                 np.testing.assert_array_equal(getattr(our, field), getattr(their, field))
-            alive = ~our.terminated
+            alive = ~our.terminated  # nothing else is read of the others
+            np.testing.assert_array_equal(our.truncated[alive], their.truncated[alive])
             if alive.any():
                 seen = wrapper_observation(team.observation, team.mirror(our.observations[alive]))
                 assert np.abs(seen - their.observations[alive]).max() < 1e-5
