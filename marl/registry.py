@@ -32,10 +32,11 @@ _BUILT_INS = {"loss": ALGORITHMS, "mean_field": ESTIMATORS, "algorithm": ALGORIT
 
 
 class Parts:
-    """Finds a run's network, loss, estimator and algorithm, whether built in or the user's.
+    """Finds a run's parts (network, loss, estimator and algorithm), built in or the user's.
 
-    `given` holds the objects that the caller passed, by their kind and their name. `trust` says
-    whether the caller trusts the names in run folders.
+    `given` holds the objects that the caller passed, by their kind and their name. `may_import`
+    says whether the user's other parts may be imported by name, and `trust` whether the caller
+    trusts the names in run folders.
     """
 
     def __init__(
@@ -49,7 +50,10 @@ class Parts:
 
     @classmethod
     def for_new(cls, parts: Mapping[str, Part], trust: bool = False) -> Self:
-        """For a new run with those parts, by kind. `config.layers.with_parts` names them in it."""
+        """The Parts of a new run, given the caller's objects or names by kind in `parts`.
+
+        `config.layers.with_parts` then writes their names into the run's config.
+        """
         given: dict[tuple[str, str], Any] = {}
         settings: dict[str, Any] = {}
         for kind, part in parts.items():
@@ -67,7 +71,7 @@ class Parts:
     def for_saved(
         cls, config: Config, parts: Mapping[str, Part], may_import: bool = True, trust: bool = False
     ) -> Self:
-        """For a saved run, in which those parts stand in for the ones that it names."""
+        """The Parts of a saved run, where the given `parts` replace those that `config` names."""
         given = {}
         for kind, part in parts.items():
             if part is None:
@@ -98,7 +102,7 @@ class Parts:
         return {name: code for (kind, name), code in self._given.items() if kind == "algorithm"}
 
     def unsendable(self, config: Config, kinds: tuple[str, ...] = tuple(KEYS)) -> list[str]:
-        """Descriptions of the config's parts that another process could not import."""
+        """Descriptions of the user's parts in `config` that another process could not import."""
         return [
             f"the {kind} {name}"
             for kind, name in user_parts(config, kinds).items()
@@ -107,22 +111,27 @@ class Parts:
         ]
 
     def users_code(self, config: Config) -> dict[str, Any]:
-        """The config's parts that are the user's, by key: each as it was passed, or its name."""
-        own = user_parts(config).items()
-        return {KEYS[kind]: self._given.get((kind, name), name) for kind, name in own}
+        """The user's parts by config key: the object if one was passed, and otherwise its name."""
+        named = user_parts(config).items()
+        return {KEYS[kind]: self._given.get((kind, name), name) for kind, name in named}
 
     def algorithm(self, name: str, options: Mapping[str, Any]) -> Algorithm:
+        """An instance of the algorithm called `name`, with `options`."""
         found = self._find("algorithm", name)
         if not (isinstance(found, type) and issubclass(found, Algorithm)):
             raise MarlError(f"the algorithm {name} must be a subclass of marl.Algorithm")
         return _with_options(found, options, "algorithm")
 
     def require_space(self, name: str, space: ActionSpace, team: str) -> None:
-        if space.kind not in (own := self._find("algorithm", name)).spaces:
+        """Raise an UnsuitedError if the algorithm `name` cannot act in `team`'s action `space`.
+
+        The error suggests a built-in algorithm that can.
+        """
+        if space.kind not in (requested := self._find("algorithm", name)).spaces:
             known = {n: self._find("algorithm", n) for n in ALGORITHMS}
             able = min(
                 (n for n in known if space.kind in known[n].spaces),
-                key=lambda n: known[n].experience.is_joint != own.experience.is_joint,
+                key=lambda n: known[n].experience.is_joint != requested.experience.is_joint,
             )
             kind = "continuous (Box)" if space.kind == "Box" else space.kind
             raise UnsuitedError(
@@ -130,6 +139,7 @@ class Parts:
             )
 
     def mean_field(self, settings: MeanActionConfig) -> MeanField:
+        """An instance of the mean-field estimator that `settings` names, with its options."""
         found = self._find("mean_field", settings.estimator)
         if not (isinstance(found, type) and issubclass(found, MeanField)):
             found = _as_mean_field(found)
@@ -138,15 +148,17 @@ class Parts:
     def loss(
         self, algorithm: str, options: Mapping[str, Any], settings: LearnerConfig, backend: str
     ) -> Loss:
+        """The loss function on `backend`: `settings.objective` if set, or else `algorithm`'s."""
         if is_user_code(name := settings.objective):
             return self._find("loss", str(name))
-        own = self.algorithm(name, {}) if name else self.algorithm(algorithm, options)
+        source = self.algorithm(name, {}) if name else self.algorithm(algorithm, options)
         with blaming(f"the algorithm {algorithm}"):
-            return own.loss(backend, settings)
+            return source.loss(backend, settings)
 
     def network_code(
         self, spec: NetworkSpec, mean_action: MeanActionConfig | None, backend: str
     ) -> NetworkCode:
+        """The code that `spec` refers to: a user's network, and a learned estimator's functions."""
         if spec.factory and spec.backend != backend:
             raise MarlError(
                 f"the network {spec.factory} is a {spec.backend} module, "
@@ -218,7 +230,7 @@ def _with_options(part: Any, options: Mapping[str, Any], kind: str) -> Any:
 
 
 def _is_module_class(found: Any) -> bool:
-    """Whether it is a subclass of torch's `Module` or Keras's `Layer`. Neither is imported."""
+    """Whether `found` subclasses torch's `Module` or Keras's `Layer`. Imports neither."""
     bases = found.__mro__ if isinstance(found, type) else ()
     names = {(base.__module__.partition(".")[0], base.__name__) for base in bases}
     return bool(names & {("torch", "Module"), ("keras", "Layer")})

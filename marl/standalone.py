@@ -1,4 +1,4 @@
-"""A learner alone, to feed from a loop of your own."""
+"""A learner with no environment or replay buffer, to train from a loop of your own."""
 
 from collections.abc import Mapping
 from contextlib import nullcontext
@@ -49,19 +49,21 @@ def make_learner(
 ) -> "StandaloneLearner":
     """Build a network, its target network and Adam, to train on batches of your own.
 
-    `inputs` gives the shape of one row of each input. `actions` is their number, or a Gymnasium
-    space. `loss` is a function or a built-in's name, and by default that of `algorithm`, which is
-    "mfq" by default. `settings` go by their config names: `target`, `huber_delta`, `learning_rate`,
-    `sync_tau`, `max_grad_norm`, `adam_epsilon`, `weight_decay`, the network's `encoder`,
-    `gru_units` and layers, `network_options`, `options`, `device` and `threads`.
+    `inputs` gives the shape of one row of each input. `actions` is the number of actions, or a
+    Gymnasium space. `loss` is a function or a built-in's name, and by default the loss of
+    `algorithm`, which is "mfq" by default. `settings` go by their config names: `target`,
+    `huber_delta`, `learning_rate`, `sync_tau`, `max_grad_norm`, `adam_epsilon`, `weight_decay`, the
+    network's `encoder`, `gru_units` and layers, `network_options`, `options`, `device` and
+    `threads`.
 
-    `inputs` must also have the algorithm's training-only inputs, and `alive`, of (agents,), if it
-    learns from whole teams.
+    `inputs` must also have the algorithm's training-only inputs, and `alive`, of shape (agents,),
+    if the algorithm learns from whole teams.
     """
-    for name in settings.keys() - _SECTIONS.keys():
+    if unknown := settings.keys() - _SECTIONS.keys():
+        name = unknown.pop()
         why = "the batch or your loop decides it" if name in LearnerConfig.model_fields else ""
         raise MarlError(
-            f"a learner alone has no setting '{name}': {why or suggest(name, _SECTIONS)}"
+            f"a standalone learner has no setting '{name}': {why or suggest(name, _SECTIONS)}"
         )
     keyed = {_SECTIONS[name]: value for name, value in settings.items()}
     if "huber_delta" in settings:
@@ -71,20 +73,20 @@ def make_learner(
     config = load_config(backend=choose_backend(backend), seed=seed, **keyed)
     parts = Parts.for_new({"network": network, "loss": loss, "algorithm": algorithm})
     config = with_parts(config, parts)
-    own = parts.algorithm(config.algorithm, config.options)
+    algo = parts.algorithm(config.algorithm, config.options)
     space = describe_actions(actions) if isinstance(actions, Space) else None
     shapes = check_shapes(inputs, space.width if space else actions, is_built_in=network is None)
-    own = own.for_space(space or ActionSpace(sizes=(int(actions),)))
-    parts.require_space(config.algorithm, own.space, "the learner")
-    if not own.uses_mean_field:
+    algo = algo.for_space(space or ActionSpace(sizes=(int(actions),)))
+    parts.require_space(config.algorithm, algo.space, "the learner")
+    if not algo.uses_mean_field:
         shapes.pop("mean_action", None)
-    names = (*own.training_inputs, *[ALIVE] * own.experience.is_joint)
+    names = (*algo.training_inputs, ALIVE) if algo.experience.is_joint else algo.training_inputs
     if missing := [name for name in names if len(shapes.get(name, ())) != 1]:
         raise MarlError(f"{config.algorithm} needs an input '{missing[0]}' of one dimension")
     extras = {name: shapes.pop(name) for name in names}
-    spec = network_spec(config.network, own, shapes, config.backend)
+    spec = network_spec(config.network, algo, shapes, config.backend)
     plain = ModelSpec(spec, team_size=extras.pop(ALIVE, (0,))[0], training_inputs=extras)
-    model = model_spec(config.network, own, plain, config.backend)
+    model = model_spec(config.network, algo, plain, config.backend)
 
     engine = load_backend(config.backend, Placement(device=config.device, threads=config.threads))
     code = parts.model_code(model, config.algorithm, config.options, None, engine.name)
@@ -93,21 +95,22 @@ def make_learner(
     learner = engine.learner(model, weights, function, optimizer_of(config.learner), code, seed)
     needed: tuple[str, ...] = ("now",)
     if loss is None and not is_user_code(config.algorithm):
-        needed += own.experience.batch_keys
+        needed += algo.experience.batch_keys
         is_soft = spec.outputs and (config.learner.target == "boltzmann" or spec.actor_outputs)
-        needed += ("temperature",) * bool("next" in needed and is_soft)
+        if "next" in needed and is_soft:
+            needed += ("temperature",)
     return StandaloneLearner(learner, config.learner, needed)
 
 
 class StandaloneNetwork:
-    """A learner's online network."""
+    """The online network of a `StandaloneLearner`, to predict with and to copy weights from."""
 
     def __init__(self, network: Model) -> None:
         self._network, self.spec, self.model_spec = network, network.spec, network.model_spec
         self._calls = 0
 
     def predict(self, inputs: Batch) -> dict[str, np.ndarray]:
-        """The network's outputs by name, as [rows, width], for those inputs. Dropout is off."""
+        """The network's outputs for `inputs`, by name, as [rows, width]. Dropout is off."""
         self._calls += 1
         with seeded_globals(self._calls) if self.spec.factory else nullcontext():
             return self._network.members[0].predict(check_inputs(self.spec, inputs, "inputs"))
@@ -117,7 +120,7 @@ class StandaloneNetwork:
         return self._network.get_weights()
 
     def set_weights(self, weights: Weights) -> None:
-        """Take weights of the names and shapes that `get_weights` gives."""
+        """Load `weights`, which must have the names and shapes that `get_weights` gives."""
         self._network.set_weights(weights)
 
 
@@ -138,7 +141,7 @@ class StandaloneLearner:
         )
 
     def sync_target(self, tau: float | None = None) -> None:
-        """Move the target network a share `tau` of the way to the online one."""
+        """Move the target network a fraction `tau` of the way to the online one."""
         tau = self._settings.sync_tau if tau is None else tau
         if not 0 <= tau <= 1:
             raise MarlError(f"tau must be from 0 to 1, not {tau}")

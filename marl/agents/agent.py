@@ -1,4 +1,4 @@
-"""A policy that explores, and hands what comes of it to its networks' experience."""
+"""The learning agent: it acts for a team with exploration, and stores the transitions."""
 
 from collections.abc import Callable, Iterable, Sequence
 
@@ -14,9 +14,11 @@ from marl.errors import MarlError
 
 
 class Agent:
-    """`experiences` has one for each of the policy's networks, or a joint one for them all.
+    """Acts for one learning team with exploration, and stores what happens as experience.
 
-    `training_inputs` gives the columns that frames hold for training alone.
+    `experiences` holds one store (a replay buffer or rollout) for each of the policy's networks, or
+    one joint store for them all. `training_inputs` computes the inputs that are stored for training
+    only, such as the global state.
     """
 
     def __init__(
@@ -32,10 +34,11 @@ class Agent:
         self._exploration, self._total_steps = exploration, total_steps
         is_summed = "summed_reward" in policy.spec.network.quirks
         self._divides_rewards = experiences[0].is_joint and not is_summed
-        self.steps = 0  # where its schedules stand
+        self.steps = 0  # the run's step count, at which the schedules are read
         self._acted: tuple[TeamView, Decision]
 
     def act(self, view: TeamView, rng: np.random.Generator) -> np.ndarray:
+        """Choose an action for each agent in `view`, with the exploration that is due now."""
         self._check_observations(view)
         settings, now = self._exploration, (self.steps, self._total_steps)
         scale = settings.temperature.at(*now)
@@ -47,7 +50,7 @@ class Agent:
         return decision.actions
 
     def observe(self, outcome: Outcome, rng: np.random.Generator) -> None:
-        """Take in what came of the latest `act`."""
+        """Store the transitions of the latest `act`, whose rewards and endings are in `outcome`."""
         view, decision = self._acted
         games = view.scene.games[view.rows]
         advice = "lower learner.reward_scale, or bound the reward"
@@ -101,7 +104,10 @@ class Agent:
 
 
 def _refuse_beyond(limit: float, rows: np.ndarray, view: TeamView, what: str, advice: str) -> None:
-    """Once stored, such a number would make the loss NaN, and again after every resume."""
+    """Raise a MarlError that names the agent, if a value in `rows` exceeds `limit` in magnitude.
+
+    Once stored, such a value would make the loss NaN, and again after every resume.
+    """
     if max(rows.max(), -rows.min()) > limit:
         rows = np.asarray(rows)
         place = np.unravel_index(np.abs(rows).argmax(), rows.shape)

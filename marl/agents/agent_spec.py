@@ -44,7 +44,7 @@ class AgentSpec(NamedTuple):
         threads: int = 1,
         device: Device | None = None,
     ) -> Agent:
-        """The agent that acts and learns with those models, one for each of its experiences."""
+        """Build the agent, with one experience store for each of `models`."""
         cluster = models[0].cluster
         fixed = cluster.fixes_shapes or device is not None
         kind = device.experience if device else self.algorithm.experience
@@ -68,10 +68,11 @@ def agent_spec(
     quirks: tuple[Quirk, ...],
     state_width: Callable[[], int | None],
 ) -> AgentSpec:
-    """The spec of the agent for `teams[index]`, which in self-play has two `sides` to play.
+    """Work out the spec of the agent that learns for `teams[index]`.
 
-    `quirks` keep an older run's behaviour. `state_width` gives the size of the environment's global
-    state, and is called only if the algorithm reads that.
+    `sides` is the number of teams that the agent plays: 2 in self-play, and otherwise 1. `quirks`
+    keep an older run's behaviour. `state_width` gives the size of the environment's global state,
+    and is called only if the algorithm reads that state.
     """
     team, network, is_recurrent = teams[index], config.network, config.network.encoder == "gru"
     algorithm = algorithm.for_space(team.action_space)
@@ -97,7 +98,7 @@ def agent_spec(
     spec = network_spec(
         network, algorithm, inputs, config.backend, is_sparse, quirks=quirks, **estimator
     )
-    has_units = any(own.action_space.kind == "Box" for own in teams) and "raw_actions" not in quirks
+    has_units = any(t.action_space.kind == "Box" for t in teams) and "raw_actions" not in quirks
     is_unknown = has_units and is_user_code(config.mean_action.estimator)
     is_unscaled = mean_field is not None and (is_unknown or mean_field.in_raw_units)
     if is_unscaled and not weights and "observation" in spec.normalised:
@@ -115,14 +116,15 @@ def agent_spec(
     )
     is_joint = algorithm.experience.is_joint
     extras = TrainingInputs(algorithm.training_inputs, teams, sides, state_width, is_joint)
-    if taken := columns.keys() & {*extras.shapes, *[ALIVE] * is_joint}:
+    reserved = {*extras.shapes, ALIVE} if is_joint else set(extras.shapes)
+    if taken := columns.keys() & reserved:
         raise MarlError(
             f"under {config.algorithm}, an estimator cannot call an input '{taken.pop()}'"
         )
     model = ModelSpec(
         spec,
         members=policy.networks if is_joint else 1,
-        team_size=len(team.agents) * is_joint,
+        team_size=len(team.agents) if is_joint else 0,
         training_inputs=extras.shapes,
     )
     floats = sum(map(math.prod, columns.values())) + policy.network.gru_units

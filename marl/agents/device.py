@@ -24,22 +24,25 @@ class Device(Protocol):
     def admit(
         self, spec: PolicySpec, experience: ExperienceSpec, mean_field: MeanField | None
     ) -> tuple[bool, str]:
-        """Whether such a team can be kept on the device, and a note on that for the user."""
+        """Whether the team with these specs can use the device, and a note to show the user."""
 
     def estimator(self, spec: PolicySpec, mean_field: MeanField) -> RunningEstimator | None:
-        """The estimator's on-device version, if it has one."""
+        """The on-device version of the estimator `mean_field`, or None if it has none."""
 
     def keep(self, rows: Any) -> Any:
-        """Those observations as an array on the device."""
+        """Return the observations `rows` as an array on the device, copying them if need be."""
 
     def share(self, given: Any, dtype: str) -> Any:
-        """A simulator's observations without a copy if they are on the device, or else None."""
+        """Wrap a simulator's observations, `given`, as a device array without copying them.
+
+        Returns None unless they are already on the device, of type `dtype`, and finite.
+        """
 
     def zeros(self, shape: tuple[int, int]) -> Any:
-        """A float32 array on the device."""
+        """A float32 array of zeros on the device."""
 
     def predict(self, network: Network, inputs: Batch) -> dict[str, Any]:
-        """The network's outputs, left on the device."""
+        """Run `network` on `inputs`, and return its outputs by name, left on the device."""
 
     def is_finite(self, rows: Any) -> bool:
         """Whether an array on the device holds no NaN or infinity."""
@@ -52,7 +55,7 @@ class Device(Protocol):
         exploration: Exploration,
         rng: np.random.Generator,
     ) -> np.ndarray:
-        """What `algorithm.act` would return, for outputs that are on the device."""
+        """Sample one action per row as `algorithm.act` would, from `outputs` on the device."""
 
     def weights(self, model: Model) -> Weights:
         """A copy of a learner's weights on the device, for its agents to act with."""

@@ -1,4 +1,4 @@
-"""Trained, frozen, random and scripted players are interchangeable."""
+"""The interface that trained, frozen, random and scripted policies share."""
 
 from typing import Protocol
 
@@ -9,10 +9,12 @@ from marl.envs.spec.teams import TeamView
 
 
 class Policy(Protocol):
+    """Anything that chooses actions for the agents of a team."""
+
     def act(self, view: TeamView, rng: np.random.Generator) -> np.ndarray:
-        """One action for each row of the view."""
+        """Choose one action for each agent in `view`, in the order of its rows."""
 
     def get_state(self) -> State:
-        """What it remembers of the episodes in progress."""
+        """The policy's memory of the episodes in progress, for a checkpoint."""
 
     def set_state(self, state: State) -> None: ...

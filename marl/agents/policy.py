@@ -1,4 +1,4 @@
-"""Acting with networks."""
+"""The policy that chooses a team's actions with neural networks."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
@@ -22,11 +22,11 @@ from marl.mean_fields.running import RunningEstimator
 from marl.system.threads import for_each
 
 Columns = dict[str, np.ndarray]
-ROWS_AT_ONCE = 2048  # through a network on the CPU, so that its activations stay in the cache
+ROWS_AT_ONCE = 2048  # per forward pass on the CPU, so that the activations stay in the cache
 
 
 class NoProbabilitiesError(MarlError):
-    """A policy's action probabilities cannot be computed, for that `reason`."""
+    """Raised when a policy's action probabilities cannot be computed. `reason` says why."""
 
     def __init__(self, reason: str) -> None:
         super().__init__(f"this policy has no probabilities: {reason}")
@@ -34,13 +34,18 @@ class NoProbabilitiesError(MarlError):
 
 
 class Decision(NamedTuple):
+    """One step's actions, with the inputs and network outputs behind them. A row is an agent."""
+
     actions: np.ndarray
-    frame: Columns  # to replay them from
+    frame: Columns  # the inputs that the actions were chosen from, to store for training
     outputs: Columns
 
 
 class NetworkPolicy:
-    """Acts for a team with its networks. A large crowd is shared out among `threads`."""
+    """Chooses a team's actions with one shared network, or with one network per agent.
+
+    On the CPU, the forward pass of a large team is split among `threads` threads.
+    """
 
     def __init__(
         self,
@@ -75,6 +80,11 @@ class NetworkPolicy:
     def decide(
         self, view: TeamView, rng: np.random.Generator, exploration: Exploration, herding: float = 0
     ) -> Decision:
+        """Choose an action for each agent in `view`, and advance the policy's memory by a step.
+
+        With `mean_action.rounds`, the actions and the mean action are recomputed from each other in
+        turn. `herding` scales exploration noise that all the agents of a game share.
+        """
         frame = self.frame(view, rng)
         history = self._history(view, frame, remember=True)
         rounds = self.spec.mean_action.rounds if self.spec.mean_action else 0
@@ -85,8 +95,8 @@ class NetworkPolicy:
         refinements = rounds - self.algorithm.experience.is_on_policy
         for turn in range(max(rounds, 1)):
             outputs = self._predict(view, frame, history)
-            drawn = self._choose(view, outputs, exploration, rng)
-            actions = sticky(drawn, actions, view.legal, inertia, rng) if inertia else drawn
+            sampled = self._choose(view, outputs, exploration, rng)
+            actions = sticky(sampled, actions, view.legal, inertia, rng) if inertia else sampled
             if self._estimator and turn < refinements:
                 frame |= self._estimator.estimate(view.after(actions), rng)
         if self._estimator:
@@ -96,13 +106,17 @@ class NetworkPolicy:
         return Decision(actions, frame, outputs)
 
     def q_values(self, view: TeamView) -> np.ndarray:
-        """What `act` would start from. It changes nothing."""
+        """Each agent's action values, as [agents, actions]. The policy's state does not change."""
         outputs = self._peek(view, self.frame(view, np.random.default_rng(0)), seed=0)
         with blaming(self._activity):
             return self.algorithm.values(outputs)
 
     def probabilities(self, view: TeamView) -> np.ndarray:
-        """The chance that `act` takes each action. It changes nothing."""
+        """The probability that `act` takes each action, as [agents, actions].
+
+        The policy's state does not change. Raises NoProbabilitiesError if they cannot be computed,
+        as when the mean field is itself sampled.
+        """
         frame, again = (self.frame(view, np.random.default_rng(seed)) for seed in range(2))
         is_refined = self.spec.mean_action and self.spec.mean_action.rounds > 1
         if is_refined or not all(np.array_equal(frame[name], again[name]) for name in frame):
@@ -110,15 +124,15 @@ class NetworkPolicy:
                 "its mean field is drawn at random, by its estimator or by mean_action.rounds "
                 "above 1"
             )
-        own = self.probabilities_at(view, frame)
+        probs = self.probabilities_at(view, frame)
         if inertia := self.spec.inertia:
-            latest = view.scene.actions[view.rows, None] == np.arange(own.shape[1])
+            latest = view.scene.actions[view.rows, None] == np.arange(probs.shape[1])
             latest &= True if view.legal is None else view.legal
-            own = own * (1 - inertia * latest.any(axis=1, keepdims=True)) + inertia * latest
-        return own
+            probs = probs * (1 - inertia * latest.any(axis=1, keepdims=True)) + inertia * latest
+        return probs
 
     def probabilities_at(self, view: TeamView, frame: Columns) -> np.ndarray:
-        """The chance of each action in one draw from that frame."""
+        """The action probabilities given the inputs `frame`, before inertia. [agents, actions]."""
         if obstacle := self._why_no_probabilities():
             raise NoProbabilitiesError(obstacle)
         outputs = self._peek(view, frame, seed=0)
@@ -126,12 +140,12 @@ class NetworkPolicy:
         if not all(np.array_equal(outputs[name], again[name]) for name in outputs):
             raise NoProbabilitiesError("its network samples random numbers as it acts")
         with blaming(self._activity):
-            own = np.asarray(self.algorithm.probabilities(outputs, view.legal, self._play), float)
-        fits = own.shape == (len(view), view.team.actions) and own.min() >= 0
+            probs = np.asarray(self.algorithm.probabilities(outputs, view.legal, self._play), float)
+        fits = probs.shape == (len(view), view.team.actions) and probs.min() >= 0
         choices = view.team.action_space.choices
-        if not (fits and all(np.allclose(own[:, choice].sum(axis=1), 1) for choice in choices)):
+        if not (fits and all(np.allclose(probs[:, choice].sum(axis=1), 1) for choice in choices)):
             raise MarlError(f"{self._activity} must give each agent probabilities that sum to 1")
-        return own
+        return probs
 
     def _why_no_probabilities(self) -> str | None:
         if self.algorithm.space.kind == "Box":
@@ -144,7 +158,11 @@ class NetworkPolicy:
         return None
 
     def frame(self, view: TeamView, rng: np.random.Generator) -> Columns:
-        """What a network needs to know of this moment."""
+        """The policy's inputs for the current step, by name. Each is [agents, ...].
+
+        They are the observation and, where they apply, the mean field, the legal actions, the
+        agent's index in its team and its recurrent state.
+        """
         keep = self.device.keep if self.device else np.asarray
         frame = {"observation": keep(view.observations)}
         if self._estimator:
@@ -158,7 +176,7 @@ class NetworkPolicy:
         return frame
 
     def shares(self, view: TeamView) -> Iterator[tuple[int, np.ndarray | slice]]:
-        """Each network that has agents in the view, and their rows."""
+        """Yield the index of each network that acts in `view`, with the rows of its agents."""
         if len(self.networks) == 1:
             yield 0, slice(None)
             return
@@ -167,11 +185,11 @@ class NetworkPolicy:
             yield number, np.flatnonzero(numbers == number)
 
     def network_numbers(self, view: TeamView) -> np.ndarray:
-        """Which network plays each row."""
+        """For each agent in `view`, the index of the network that acts for it. [agents]."""
         return view.members % self.spec.networks
 
     def _peek(self, view: TeamView, frame: Columns, seed: int) -> Columns:
-        """The network's outputs for a frame that is not remembered."""
+        """The networks' outputs for `frame`, without adding it to the stack of recent frames."""
         with seeded_globals(seed) if self.spec.has_users_code else nullcontext():
             return self._predict(view, frame, self._history(view, frame, remember=False))
 
@@ -190,21 +208,21 @@ class NetworkPolicy:
         outputs = {name: allocate((len(view), width)) for name, width in widths.items()}
 
         def fill(network: Network, rows: np.ndarray | slice) -> None:
-            own = {name: column[rows] for name, column in frames.items()}
+            selected = {name: column[rows] for name, column in frames.items()}
             fixed = network.cluster.fixes_shapes or device is not None
-            inputs = self.spec.inputs(view.team.observation, own, fixed)
+            inputs = self.spec.inputs(view.team.observation, selected, fixed)
             found = device.predict(network, inputs) if device else network.predict(inputs)
             for name, output in outputs.items():
                 output[rows] = found[name]
 
         for index, share in self.shares(view):
             network = self.networks[index]
-            most = ROWS_AT_ONCE if network.cluster.is_on_cpu else len(view)
-            if len(pieces := _pieces(share, len(view), most)) == 1:
+            chunk_size = ROWS_AT_ONCE if network.cluster.is_on_cpu else len(view)
+            if len(chunks := _chunks(share, len(view), chunk_size)) == 1:
                 fill(network, share)
                 continue
-            with network.cluster.on_device():  # held here, so that no thread undoes another's
-                for_each(partial(fill, network), pieces, self._threads)
+            with network.cluster.on_device():  # entered once, so no thread resets another's device
+                for_each(partial(fill, network), chunks, self._threads)
         if not all(
             device.is_finite(x) if device else np.isfinite(x).all() for x in outputs.values()
         ):
@@ -237,8 +255,8 @@ class NetworkPolicy:
             self._estimator.set_state(state["memory"])
 
 
-def _pieces(rows: np.ndarray | slice, total: int, most: int) -> list[np.ndarray | slice]:
-    """Those rows, where a slice stands for all `total`, in runs of at `most` so many."""
+def _chunks(rows: np.ndarray | slice, total: int, size: int) -> list[np.ndarray | slice]:
+    """Split `rows` into chunks of at most `size`. A slice stands for all `total` rows."""
     if isinstance(rows, slice):
-        return [slice(start, start + most) for start in range(0, total, most)]
-    return [rows[start : start + most] for start in range(0, len(rows), most)]
+        return [slice(start, start + size) for start in range(0, total, size)]
+    return [rows[start : start + size] for start in range(0, len(rows), size)]

@@ -18,7 +18,7 @@ from marl.errors import MarlError, blaming
 
 @dataclass(frozen=True, kw_only=True)
 class PolicySpec:
-    """With its weights and the code that it names, all that a policy needs to play."""
+    """Describes a policy. With the weights and the code that it names, it is enough to act."""
 
     algorithm: str
     options: dict[str, Any] = field(default_factory=dict)
@@ -28,27 +28,27 @@ class PolicySpec:
     mean_action: MeanActionConfig | None  # None for an algorithm without a mean field
     inertia: float
     play: PlayConfig
-    temperature: float  # the last of training
+    temperature: float  # the exploration temperature at the end of training
 
     @property
     def agent_ids(self) -> int:
-        """The width of the one-hot id; 0 for none."""
+        """The width of the one-hot agent id that the network reads, or 0 if it reads none."""
         return self.network.widths.get("agent_id", 0)
 
     @property
     def team_size(self) -> int | None:
-        """The most agents that it can play, if it tells them apart."""
+        """The most agents that the policy can play, or None if it does not tell agents apart."""
         size = max(self.networks, self.agent_ids)
         return size if self.networks > 1 or self.agent_ids else None
 
     @property
     def has_users_code(self) -> bool:
-        """Whether its network, algorithm or estimator is not a built-in one."""
+        """Whether the policy's network, algorithm or mean-field estimator is the user's code."""
         estimator = self.mean_action.estimator if self.mean_action else ""
         return bool(self.network.factory) or ":" in self.algorithm + estimator
 
     def dense_width(self, observation: ObservationSpec) -> int:
-        """How many numbers of a row its first layer multiplies. A sparse row counts as none."""
+        """The width of the observation that the first layer multiplies, or 0 if it is sparse."""
         is_sparse = observation.compact(observation.blank(1), fixed=True) is not None
         return 0 if is_sparse and not self._needs_dense else self.network.widths["observation"]
 
@@ -63,7 +63,11 @@ class PolicySpec:
         fixed: bool,
         is_dense: bool = False,
     ) -> Batch:
-        """Network inputs from columns of [rows, history, ...]: one path for acting and replay."""
+        """Build the network's inputs from `frames`, whose columns are [rows, history, ...].
+
+        Acting and training both use this. `fixed` asks for compact observations of a constant size,
+        as compiled graphs need, and `is_dense` for observations that are fully decoded.
+        """
         network, stored = self.network, frames["observation"]
         latest = (*(network.estimator_inputs or ["mean_action"]), "legal")
         inputs: Batch = {name: frames[name][:, -1] for name in latest if name in frames}
@@ -90,14 +94,20 @@ class PolicySpec:
         fixed: bool,
         frames: Mapping[str, np.ndarray],
     ) -> Batch:
-        """`inputs` for training: with the training-only ones, and for whole teams if rows are."""
+        """Build the inputs of a training batch: the network's, and the training-only ones.
+
+        If `model` learns from whole teams, the network's inputs are [rows, agents, ...], and the
+        mask `alive` is added, as [rows, agents].
+        """
         shared = {name: frames[name][:, -1] for name in model.training_inputs}
         if not model.team_size:
             subs = (sub.network for sub in model.subs.values())
-            is_dense = not all(own.takes_sparse for own in subs if "observation" in own.inputs)
+            is_dense = not all(net.takes_sparse for net in subs if "observation" in net.inputs)
             return self.inputs(observation, frames, fixed, is_dense and not fixed) | shared
-        alive, own = frames[ALIVE], frames.keys() - {ALIVE, *shared}
-        rows = {name: frames[name].reshape(alive.size, *frames[name].shape[2:]) for name in own}
+        alive, per_agent = frames[ALIVE], frames.keys() - {ALIVE, *shared}
+        rows = {
+            name: frames[name].reshape(alive.size, *frames[name].shape[2:]) for name in per_agent
+        }
         inputs = self.inputs(observation, rows, fixed, is_dense=True)
         by_team = {name: x.reshape(*alive.shape, *x.shape[1:]) for name, x in inputs.items()}
         return by_team | shared | {ALIVE: np.float32(alive)}
@@ -111,11 +121,15 @@ def network_spec(
     is_sparse: bool = False,
     **more: Any,
 ) -> NetworkSpec:
-    """`algorithm` knows its action space."""
+    """The spec of a policy network that reads `inputs` and has the outputs `algorithm` needs.
+
+    `algorithm` must already be bound to its action space, by `for_space`. `more` holds further
+    fields of the NetworkSpec.
+    """
     space, actions = algorithm.space, algorithm.space.width
     with blaming("the algorithm"):
         outputs = dict(algorithm.outputs(actions))
-        own: dict[str, Any] = {
+        algorithm_fields: dict[str, Any] = {
             "actor_outputs": dict(algorithm.actor_outputs(actions)),
             "actor_sees_mean": algorithm.actor_sees_mean_field(),
             "shared_outputs": dict(algorithm.shared_outputs(actions)),
@@ -133,7 +147,7 @@ def network_spec(
         actions=actions,
         outputs=outputs,
         space=None if space.kind == "Discrete" else space,
-        **own,
+        **algorithm_fields,
         gru_units=settings.gru_units if settings.encoder == "gru" else 0,
         **(module if settings.factory else _layers(settings)),
         is_on_policy=algorithm.experience.is_on_policy,
@@ -144,10 +158,10 @@ def network_spec(
 def model_spec(
     settings: NetworkConfig, algorithm: Algorithm, plain: ModelSpec, backend: str | None
 ) -> ModelSpec:
-    """A model that has none yet, with the algorithm's sub-networks."""
+    """A copy of the model spec `plain`, with the algorithm's sub-networks added."""
     subs = {}
     for name, sub in sub_networks_of(algorithm, plain).items():
-        # Its features, such as a global state, may be all that it has to go by.
+        # A sub-network's only inputs may be features, such as a global state.
         form: dict[str, Any] = _layers(settings) | {"feature_layers": settings.view_layers}
         if settings.factory or len(sub.inputs.get("observation", ())) != 3:
             form["conv_channels"] = ()
@@ -168,6 +182,7 @@ def model_spec(
 
 
 def sub_networks_of(algorithm: Algorithm, model: ModelSpec) -> dict[str, SubNetwork]:
+    """The sub-networks that `algorithm` declares for `model`, by name, after checking them."""
     with blaming("the algorithm's sub_networks"):
         subs = dict(algorithm.for_space(model.policy.action_space).sub_networks(model.available))
     for name, sub in subs.items():
@@ -197,10 +212,11 @@ def dense_inputs(
     is_recurrent: bool,
     is_module: bool,
 ) -> Batch:
-    """The observation and any features, from [rows, history, ...].
+    """Decode observations `stored` as [rows, history, ...] into a network's dense inputs.
 
-    A sequence keeps its axis, and so does a stack that a user's module reads. The built-in network
-    takes a stack's frames side by side, as channels.
+    The result has "observation" and, if there are any, "features". A recurrent network's sequence
+    keeps the history axis, and so does a frame stack that a user's module reads. The built-in
+    network takes a stack's frames side by side, as channels.
     """
     rows = spec.decode(stored)
     is_stack = not is_recurrent and frames.view == "stack" and frames.count > 1

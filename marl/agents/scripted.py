@@ -1,4 +1,4 @@
-"""Players that follow rules."""
+"""Policies that follow a fixed rule: the random policy, and the user's scripts."""
 
 from collections.abc import Callable
 
@@ -17,13 +17,14 @@ Rule = Callable[[np.ndarray, np.ndarray, np.random.Generator], np.ndarray]
 
 
 def is_script(name: str) -> bool:
+    """Whether `name` is a built-in script or a "module:function", and not a run's path."""
     module, colon, function = name.partition(":")
     is_import = bool(colon) and all(p.isidentifier() for p in [*module.split("."), function])
     return is_import or name.lower() in SCRIPTS
 
 
 def load_script(name: str, team: TeamSpec) -> Policy:
-    """A built-in script or the user's function, as a player of that team."""
+    """Load `name`, a built-in script or the user's function, as a policy for `team`."""
     if built_in := SCRIPTS.get(name.lower()):
         return import_named(built_in, "script")(team)
     return Scripted(name, import_part(name, "script"))
@@ -34,7 +35,7 @@ def _legal(view: TeamView) -> np.ndarray:
 
 
 class Random:
-    """Takes a uniformly random legal action."""
+    """A policy that takes a uniformly random legal action."""
 
     def __init__(self, team: TeamSpec) -> None:
         self._space = team.action_space
@@ -46,11 +47,14 @@ class Random:
         return {}
 
     def set_state(self, state: State) -> None:
-        """There is nothing to restore."""
+        """Do nothing, since a random policy has no state to restore."""
 
 
 class Scripted:
-    """The user's `rule(observations, legal, rng) -> actions`, with a row for each agent."""
+    """A policy that calls the user's `rule(observations, legal, rng) -> actions`.
+
+    Each array has a row for each agent, and `legal` is a mask of [agents, actions].
+    """
 
     def __init__(self, name: str, rule: Rule) -> None:
         self._name, self._rule, self._seeds = name, rule, CallSeeds(is_users=True)
@@ -66,7 +70,9 @@ class Scripted:
             actions = np.asarray(self._rule(observations, legal, rng))
         if not view.allows(actions):
             raise MarlError(f"{self._name} must return one legal action for each agent")
-        if (space := view.team.action_space).kind == "Box":  # a rule speaks in the Box's own units
+        if (
+            space := view.team.action_space
+        ).kind == "Box":  # a rule's actions are in the Box's units
             centre, reach = space.scaling
             return (actions - centre) / np.where(reach > 0, reach, 1)
         return actions

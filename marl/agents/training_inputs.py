@@ -1,4 +1,4 @@
-"""What training may know of a whole game, and acting may not."""
+"""Inputs for centralised training only: the global state and the joint observation."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,7 +13,7 @@ from marl.errors import MarlError, suggest
 
 
 class RepeatedRows(NDArrayOperatorsMixin):
-    """Stands for `table[rows]`, which is not made unless all of it is read.
+    """A lazy `table[rows]`, which is built in full only if all of it is read.
 
     A global state grows with the team, so a copy for each agent would grow as the team's square.
     """
@@ -45,10 +45,12 @@ class RepeatedRows(NDArrayOperatorsMixin):
 
 
 class TrainingInputs:
-    """Makes the columns of those names. `state_width` is that of the environment's own state.
+    """Computes the training-only inputs in `names`, such as the global state, for each agent.
 
-    Where one policy plays both of two `sides`, each column ends in a 1 for the second side's rows.
-    A joint experience stores one row for a whole team, and so is given `RepeatedRows`.
+    `state_width` returns the size of the environment's `state()`. Without one, the global state is
+    the joint observation. Where one policy plays both of two `sides`, each input ends in a flag
+    that is 1 for the second side's rows. A joint experience (`is_joint`) stores one row for a whole
+    team, and so is given `RepeatedRows`.
     """
 
     def __init__(
@@ -60,9 +62,9 @@ class TrainingInputs:
         is_joint: bool = False,
     ) -> None:
         self._is_joint = is_joint
-        for name in (name for name in names if name not in TRAINING_INPUTS):
+        if unknown := [name for name in names if name not in TRAINING_INPUTS]:
             raise MarlError(
-                f"there is no training input '{name}': {suggest(name, TRAINING_INPUTS)}"
+                f"there is no training input '{unknown[0]}': {suggest(unknown[0], TRAINING_INPUTS)}"
             )
         is_second = np.array([bool(team.twin) for team in teams])
         self._is_second = is_second if sides > 1 else None
@@ -74,20 +76,20 @@ class TrainingInputs:
         self.shapes: Shapes = {name: (widths[name] + (sides > 1),) for name in names}
 
     def __call__(self, view: TeamView) -> dict[str, np.ndarray]:
-        """Each column as [rows, width], at the view's moment."""
+        """The training-only inputs of the agents in `view`, by name. Each is [agents, width]."""
         return {name: self._column(name, view) for name in self.shapes}
 
     def _column(self, name: str, view: TeamView) -> Any:
         scene, width = view.scene, self._state_width
         games, rows = np.unique(scene.games[view.rows], return_inverse=True)
         if name == "global_state" and width:
-            if (own := scene.states(games)) is None or own.shape[1] != width:
-                now = "none" if own is None else own.shape[1]
+            if (table := scene.states(games)) is None or table.shape[1] != width:
+                now = "none" if table is None else table.shape[1]
                 raise MarlError(f"the environment's state() had {width} numbers, and now has {now}")
         else:
-            own = scene.observations(games)
+            table = scene.observations(games)
         if self._is_second is not None:
-            sides = np.tile(np.arange(2, dtype=own.dtype), len(own))
-            own = np.column_stack([own.repeat(2, axis=0), sides])
+            sides = np.tile(np.arange(2, dtype=table.dtype), len(table))
+            table = np.column_stack([table.repeat(2, axis=0), sides])
             rows = 2 * rows + self._is_second[scene.teams[view.rows]]
-        return RepeatedRows(own, rows) if self._is_joint else own[rows]
+        return RepeatedRows(table, rows) if self._is_joint else table[rows]

@@ -1,7 +1,8 @@
 """Lets acting and learning overlap, without letting timing change the result.
 
-Updates are sent off several at a time. Their effects, any new weights to act with and the rows'
-errors, always arrive when the next ones leave, wherever and however fast they were computed.
+Gradient updates are sent off several at a time. Their effects (any new weights to act with, and
+each row's error, for replay priorities) are always applied when the next updates are sent, wherever
+and however fast they were computed.
 """
 
 from collections.abc import Callable
@@ -35,17 +36,20 @@ class LearnerGroup:
 
     def __init__(self, executor: Executor, settings: LearnerConfig) -> None:
         self._executor, self.work = executor, executor.work
-        # A crowd's updates are few for its steps. In one message, acting need not wait for them.
-        self._most = max(MAX_JOBS, (settings.steps_per_update or 1) // settings.batch_size)
+        # A large team makes few updates for its steps. If they fit one message, acting never waits.
+        self._max_jobs = max(MAX_JOBS, (settings.steps_per_update or 1) // settings.batch_size)
         self._networks: dict[str, Model] = {}
         self._reports: dict[str, Report] = {}
         self._jobs: list[Job] = []
         self._rows: list[State] = []  # for each job, its learner and its rows' keys
-        self._sent: list[State] = []  # the same, of the jobs that are under way
+        self._sent: list[State] = []  # as `_rows`, for the jobs that are under way
         self._effects: State | None = None  # of finished jobs, yet to be applied
 
     def add(self, name: str, network: Model, report: Report) -> None:
-        """Train a copy of `network`, and keep the original, which acts, up to date with it."""
+        """Add a learner `name` that trains a copy of `network`. The original acts, and is synced.
+
+        `report(keys, errors)` is called with the error of each row of each batch.
+        """
         self._networks[name], self._reports[name] = network, report
         self._ask(
             Add(
@@ -54,8 +58,11 @@ class LearnerGroup:
         )
 
     def update(self, name: str, batch: Batch, keys: np.ndarray, steps: int) -> None:
-        """Queue one update of that learner. The rows' errors are later reported by `keys`."""
-        if len(self._jobs) == self._most:
+        """Queue one update of the learner `name` on `batch`.
+
+        `keys` identify the batch's rows when their errors are reported later.
+        """
+        if len(self._jobs) == self._max_jobs:
             self.dispatch()
         self._jobs.append(Job(name, batch, steps))
         self._rows.append({"learner": name, "keys": keys})
@@ -73,20 +80,21 @@ class LearnerGroup:
         self._sent, self._effects, self._jobs, self._rows = self._rows, None, [], []
 
     def wait(self) -> None:
-        """Let the updates under way finish and be reported. Their effects still wait their turn."""
+        """Wait for the updates under way. Their effects are applied only at the next `dispatch`."""
         self._collect()
-        self._effects = deepcopy(self._effects)  # their arrays are on loan from the executor
+        self._effects = deepcopy(self._effects)  # the executor may reuse their arrays
 
     def newest_weights(self, name: str) -> Weights:
-        """A learner's latest weights. Those that its agents act with are a few updates older."""
+        """The latest weights of the learner `name`. Its agents act with slightly older ones."""
         weights: Weights = self._ask(GetWeights(name))
         return weights
 
     def get_state(self) -> State:
         learners = self._ask(GetState())
         acting = {name: network.get_weights() for name, network in self._networks.items()}
-        for weights in self._effects["weights"].values() if self._effects else ():
-            weights |= {name: np.asarray(x) for name, x in weights.items()}  # from any device
+        if self._effects:
+            for weights in self._effects["weights"].values():
+                weights |= {name: np.asarray(x) for name, x in weights.items()}  # from any device
         return {"learners": learners, "acting": acting, "effects": self._effects}
 
     def set_state(self, state: State) -> None:

@@ -1,4 +1,4 @@
-"""The executor that makes updates in its own process."""
+"""The executor that makes gradient updates in the process that calls it."""
 
 import zlib
 from collections import deque
@@ -28,9 +28,10 @@ from marl.registry import Parts
 
 
 class Inline:
-    """Holds a run's learners, and answers a LearnerGroup's messages with them.
+    """Holds a run's learners in this process, and carries out a LearnerGroup's messages with them.
 
-    One that `defers` starts updates at `work`, and waits for the device only for its answer.
+    With `defers`, updates start only when `work` is called, and nothing waits for the device until
+    their answer is needed.
     """
 
     def __init__(
@@ -66,7 +67,7 @@ class Inline:
         return self._answers.popleft()
 
     def answer(self, message: Message) -> Any:
-        """Carry a message out at once."""
+        """Carry out `message` at once, and return its answer, or None if it has none."""
         match message:
             case Train(jobs):
                 return self._submit(jobs, waits=True)()
@@ -94,7 +95,10 @@ class Inline:
         return self._device.weights(model) if self._device else model.get_weights()
 
     def _submit(self, jobs: list[Job], waits: bool) -> Callable[[], Trained]:
-        """Start the updates, each after the last has been reported if it `waits`."""
+        """Start the updates in `jobs`, and return a function that waits for their results.
+
+        With `waits`, each update is finished and reported before the next one starts.
+        """
         results, due = [], set()
         for name, batch, steps in jobs:
             learner = self._learners[name]

@@ -1,4 +1,4 @@
-"""What a LearnerGroup asks of its executor."""
+"""The messages between a LearnerGroup and the executor that makes its gradient updates."""
 
 from typing import Any, NamedTuple, Protocol, Self
 
@@ -31,43 +31,57 @@ class UpdateSettings(Section):
 
 
 class Open(NamedTuple):
-    """The first message to a second process."""
+    """The first message to the update process, which says what backend and settings to use."""
 
     backend: str
     settings: State  # UpdateSettings
 
 
 class Add(NamedTuple):
+    """Asks the executor to create a learner with this name, model spec and initial weights."""
+
     learner: str
     spec: State  # a ModelSpec
     weights: Weights
 
 
 class Job(NamedTuple):
+    """One gradient update: the learner's name, its batch, and the run's step count."""
+
     learner: str
     batch: Any  # a Batch, or Packed
     steps: int
 
 
 class Train(NamedTuple):
+    """Asks the executor to make the gradient updates in `jobs`, in order."""
+
     jobs: list[Job]
 
 
 class Trained(NamedTuple):
+    """The executor's answer to a `Train` message."""
+
     errors: list[np.ndarray]  # of each job's rows
     weights: dict[str, Weights]  # of the learners whose acting network is due a refresh
     events: list[State]  # each job's UpdateEvent
 
 
 class GetWeights(NamedTuple):
+    """Asks the executor for a learner's latest weights."""
+
     learner: str
 
 
 class GetState(NamedTuple):
+    """Asks the executor for the state of every learner, by name."""
+
     pass
 
 
 class SetState(NamedTuple):
+    """Asks the executor to restore every learner from an answer to `GetState`."""
+
     state: State
 
 
@@ -81,6 +95,6 @@ class Executor(Protocol):
     def send(self, message: Message) -> None: ...
 
     def work(self) -> None:
-        """Now is a good time to compute: the games are being stepped."""
+        """Start any deferred updates. It is called while the games are being stepped."""
 
     def receive(self) -> Any: ...

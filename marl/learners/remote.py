@@ -22,7 +22,10 @@ from marl.system.worker import Worker, serve
 
 
 def spawn(settings: UpdateSettings, backend: str, timeout: float) -> Worker:
-    """Start the process, which loads its backend meanwhile. Its first answer says it is ready."""
+    """Start the update process, and return while it loads `backend`.
+
+    The worker's first answer says that it is ready.
+    """
     job = "makes the updates"
     worker = Worker(__name__, lambda _: job, TYPES, worker_variables(backend), timeout)
     worker.send(Open(backend, revealed(settings.model_dump(mode="json"))))
@@ -30,10 +33,11 @@ def spawn(settings: UpdateSettings, backend: str, timeout: float) -> Worker:
 
 
 class Remote:
-    """Passes a LearnerGroup's messages to the second process.
+    """Passes a LearnerGroup's messages to a second process, which makes the gradient updates.
 
-    That imports a user's code afresh, and may not find it or find it changed. So a `witness` in
-    this process answers too until the first updates, and takes over unless the two agree.
+    That process imports a user's code afresh, and may not find it, or may find it changed. So
+    `witness`, an executor in this process, also answers every message up to the first updates, and
+    takes over if the two disagree.
     """
 
     def __init__(
@@ -52,21 +56,22 @@ class Remote:
             self._compare(message, self._answers[-1])
 
     def work(self) -> None:
-        """The other process needs no prompting."""
+        """Do nothing, since the second process starts each update as soon as it arrives."""
 
     def receive(self) -> Any:
         if self._answers:
             return self._answers.popleft()
         answer = self._worker.receive()
-        for event in answer.events if isinstance(answer, Trained) else ():
-            self._callback.on_update_end(UpdateEvent(**event))
+        if isinstance(answer, Trained):
+            for event in answer.events:
+                self._callback.on_update_end(UpdateEvent(**event))
         return answer
 
-    def _compare(self, message: Message, ours: Any) -> None:
+    def _compare(self, message: Message, local: Any) -> None:
         try:
-            theirs = self._worker.receive()
+            remote = self._worker.receive()
             if isinstance(message, Train):
-                if not _agree(ours, theirs):
+                if not _agree(local, remote):
                     raise MarlError("your code gives other results when it is imported afresh")
                 self._witness, self._is_on_trial = None, False
         except MarlError as error:
@@ -84,15 +89,18 @@ def warn_of_no_overlap(reason: str) -> None:
 
 
 def _packed(message: Message, form: SparseForm) -> Message:
-    """Batches are packed by the sender, since the other process is the busier of the two."""
+    """Return `message` with any batches packed for sending to the update process.
+
+    The sender packs them, since the update process is the busier of the two.
+    """
     if not isinstance(message, Train):
         return message
     return Train([job._replace(batch=pack(job.batch, form)) for job in message.jobs])
 
 
-def _agree(ours: Trained, theirs: Trained) -> bool:
-    pairs = zip(ours.errors, theirs.errors, strict=True)
-    losses = [[list(e["metrics"].values())[:2] for e in side.events] for side in (ours, theirs)]
+def _agree(local: Trained, remote: Trained) -> bool:
+    pairs = zip(local.errors, remote.errors, strict=True)
+    losses = [[list(e["metrics"].values())[:2] for e in side.events] for side in (local, remote)]
     return losses[0] == losses[1] and all(np.array_equal(*pair, equal_nan=True) for pair in pairs)
 
 

@@ -21,7 +21,10 @@ def optimizer_of(settings: LearnerConfig) -> OptimizerSpec:
 
 
 class ScheduledLearner:
-    """Sets a learner's rate, syncs its target, calls callbacks, and refuses a NaN loss."""
+    """Wraps a backend's learner with the learning-rate schedule, target syncs and callbacks.
+
+    It raises a MarlError if the loss or the gradient's norm is not finite.
+    """
 
     def __init__(
         self,
@@ -39,7 +42,7 @@ class ScheduledLearner:
         return self.submit(batch, steps)()
 
     def submit(self, batch: Batch, steps: int) -> Callable[[], tuple[Update, UpdateEvent]]:
-        """Start an update. What it returns waits for the device, and reports."""
+        """Start one update, and return a function that waits for its result and reports it."""
         settings = self.settings
         self._callback.on_update_start(
             UpdateEvent(learner=self.name, steps=steps, updates=self.updates)

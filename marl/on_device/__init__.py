@@ -1,1 +1,1 @@
-"""The optional path that keeps replay, the plain mean and the draw of actions on torch's device."""
+"""The optional path that keeps replay, the mean action and action sampling on torch's device."""

@@ -1,4 +1,7 @@
-"""The plain mean and the built-in draw in torch. They take the same random numbers as numpy's."""
+"""The team's mean action and action sampling, in torch.
+
+They consume the same random numbers as the numpy versions.
+"""
 
 from typing import Any
 
@@ -30,16 +33,20 @@ class DeviceMean(RunningEstimator):
         ones = torch.ones(len(scene.games), device=device)
         counts.index_add_(0, everyone[0] * width + everyone[1], ones)
         groups, actions = everyone[:, upload(view.rows, device)]
-        own = actions[:, None] == torch.arange(width, device=device)
-        others = counts.view(-1, width)[groups] - own.float()
-        sums = others[:, 1 : 1 + view.team.actions]  # the first counts those who are yet to act
+        one_hot = actions[:, None] == torch.arange(width, device=device)
+        others = counts.view(-1, width)[groups] - one_hot.float()
+        sums = others[:, 1 : 1 + view.team.actions]  # column 0 counts agents that have yet to act
         return {"mean_action": DeviceArray(sums / sums.sum(1, keepdim=True).clamp(min=1))}
 
 
 def choose(
     scores: Tensor, legal: np.ndarray | None, exploration: Exploration, rng: np.random.Generator
 ) -> np.ndarray:
-    """An action for each row of scores. Only the actions come to the host."""
+    """Sample an action for each row of `scores`, on their device. [rows, actions] -> [rows].
+
+    Sampling is Boltzmann, or greedy at temperature 0, and then epsilon-greedy. Only the actions are
+    copied to the host.
+    """
     device, (temperature, epsilon, _, noise) = scores.device, exploration
     if noise is not None:
         scores = scores + upload(noise, device)
@@ -47,7 +54,7 @@ def choose(
         scores = torch.where(upload(legal, device), scores, -torch.inf)
     if temperature > 0:
         odds = torch.exp((scores - scores.amax(1, keepdim=True)) / temperature)
-        # A GPU adds in any order, which in float32 could give an illegal action a sliver.
+        # A GPU adds in any order, which in float32 could give an illegal action a tiny probability.
         running = odds.double().cumsum(1)
         thresholds = upload(rng.random(len(scores)), device) * running[:, -1]
         actions = (running <= thresholds[:, None]).sum(1)

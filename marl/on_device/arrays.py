@@ -1,4 +1,4 @@
-"""Tensors with enough of numpy's interface that tables and replay need not know of them."""
+"""A numpy-like wrapper of torch tensors, so that code written for numpy can hold device arrays."""
 
 from typing import Any, Self
 
@@ -11,13 +11,13 @@ from marl.core.batches import OnDevice
 
 
 def upload(array: np.ndarray, device: torch.device) -> Tensor:
-    """A copy on the device. From pinned memory, it does not make this process wait."""
+    """Copy `array` to `device`. A GPU copy goes through pinned memory, and does not block."""
     tensor = torch.from_numpy(np.array(array, _signed(array.dtype), order="C"))
     return tensor if device.type == "cpu" else tensor.pin_memory().to(device, non_blocking=True)
 
 
 def _signed(dtype: DTypeLike) -> DTypeLike:
-    """torch cannot index 16-bit unsigned numbers, so they are kept as their bits."""
+    """Map uint16, which torch cannot index, to int16 with the same bits. Other dtypes stay."""
     return np.int16 if dtype == np.uint16 else dtype
 
 
@@ -26,7 +26,7 @@ def _torch_type(dtype: DTypeLike) -> torch.dtype:
 
 
 class DeviceArray(OnDevice):
-    """`np.asarray` brings it to the host."""
+    """A torch tensor with part of numpy's array interface. `np.asarray` copies it to the host."""
 
     def __init__(self, tensor: Tensor, dtype: DTypeLike = np.float32) -> None:
         self.tensor, self.dtype, self.shape = tensor, np.dtype(dtype), tuple(tensor.shape)
@@ -43,7 +43,10 @@ class DeviceArray(OnDevice):
 
     @classmethod
     def sharing(cls, given: Any, dtype: DTypeLike, device: torch.device) -> Self | None:
-        """A simulator's tensor as it is, if it is on the device, of that type, and finite."""
+        """Wrap a simulator's tensor `given` without copying it.
+
+        Returns None unless it is a tensor on `device`, of type `dtype`, and finite.
+        """
         fits = isinstance(given, Tensor) and (given.device, given.dtype) == (
             device,
             _torch_type(dtype),

@@ -1,4 +1,4 @@
-"""Decides which of a team's parts can live on the device, and stands in for numpy in those."""
+"""Decides which of a team's replay, mean action and action sampling can run on torch's device."""
 
 from typing import Any
 
@@ -20,25 +20,28 @@ REPLAY_SHARE = 0.5  # of a GPU's free memory, the rest being for networks and ba
 
 
 class TorchDevice:
-    """Implements `marl.agents.device.Device`, whose docstrings say what each method does."""
+    """Keeps the replay buffer, the mean action and action sampling on a torch device.
+
+    It implements `marl.agents.device.Device`, whose docstrings say what each method does.
+    """
 
     experience: type[Experience] = DeviceReplay
 
     def __init__(self, device: torch.device) -> None:
-        self._device, self._granted = device, 0  # the bytes of the replays settled so far
+        self._device, self._granted = device, 0  # bytes, of the replay buffers admitted so far
 
     def admit(
         self, spec: PolicySpec, experience: ExperienceSpec, mean_field: MeanField | None
     ) -> tuple[bool, str]:
         if obstacle := self._obstacle(spec, experience):
-            return False, f"replay, any mean field and the draw use numpy, since {obstacle}"
-        parts = {"replay": True, "the draw": _has_built_in_draw(experience.algorithm)}
+            return False, f"replay, any mean field and action sampling use numpy, since {obstacle}"
+        parts = {"replay": True, "action sampling": _has_built_in_sampling(experience.algorithm)}
         if mean_field is not None:
             parts["the mean field"] = _has_plain_mean(spec, mean_field)
         if experience.replay.prioritized:
             parts["priorities"] = False
         here, there = ([name for name in parts if parts[name] == side] for side in (True, False))
-        rest = f"; in numpy: {', '.join(there)}" * bool(there)
+        rest = f"; in numpy: {', '.join(there)}" if there else ""
         return True, f"on {self._device}: {', '.join(here)}{rest}"
 
     def _obstacle(self, spec: PolicySpec, experience: ExperienceSpec) -> str | None:
@@ -85,7 +88,7 @@ class TorchDevice:
         exploration: Exploration,
         rng: np.random.Generator,
     ) -> np.ndarray:
-        if _has_built_in_draw(algorithm):
+        if _has_built_in_sampling(algorithm):
             scores: Any = algorithm.scores(outputs, exploration.scale)
             return choose(scores.tensor, legal, exploration, rng)
         on_host = {name: np.asarray(x) for name, x in outputs.items()}
@@ -95,20 +98,22 @@ class TorchDevice:
         weights: dict[str, Any] = {}
         for prefix, network in model.parts.items():
             if network.module:
-                own = network.get_weights()
+                copied = network.get_weights()
             else:
-                own = unflatten(network.shapes, network.vector.clone())
-                own = {name: DeviceArray(x) for name, x in own.items()}
-            weights |= {prefix + name: x for name, x in own.items()}
+                copied = unflatten(network.shapes, network.vector.clone())
+                copied = {name: DeviceArray(x) for name, x in copied.items()}
+            weights |= {prefix + name: x for name, x in copied.items()}
         return weights
 
 
-def _has_built_in_draw(algorithm: Algorithm) -> bool:
+def _has_built_in_sampling(algorithm: Algorithm) -> bool:
     kind = type(algorithm)
     return all(getattr(kind, n) is getattr(Algorithm, n) for n in ("act", "scores", "values"))
 
 
 def _has_plain_mean(spec: PolicySpec, mean_field: MeanField) -> bool:
-    own = spec.mean_action
-    is_of_team = own is not None and own.neighbourhood == "team" and not own.all_teams
+    settings = spec.mean_action
+    is_of_team = (
+        settings is not None and settings.neighbourhood == "team" and not settings.all_teams
+    )
     return is_of_team and type(mean_field) is Mean

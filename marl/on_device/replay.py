@@ -1,6 +1,7 @@
-"""Replay whose frames lie on the device, and are gathered into batches there.
+"""A replay buffer that keeps observations and mean actions on the device, and batches them there.
 
-Their links, actions and rewards, a tenth of a battle's bytes, stay with the host, which picks rows.
+The links between steps, the actions and the rewards, which are a tenth of a battle's bytes, stay on
+the host, which samples the rows.
 """
 
 from typing import Any
@@ -17,6 +18,8 @@ FRAME_COLUMNS = ("observation", "mean_action")
 
 
 class DeviceRing(Ring):
+    """A ring buffer that allocates the columns in `FRAME_COLUMNS` on the device."""
+
     def __init__(self, capacity: int, expected: int | None, device: Any) -> None:
         super().__init__(capacity, expected)
         self._device = device
@@ -28,12 +31,16 @@ class DeviceRing(Ring):
 
 
 class DeviceTrajectories(TrajectoryReplay):
+    """A TrajectoryReplay whose observations and mean actions are stored on the device."""
+
     def __init__(self, capacity: int, device: Any, **settings: Any) -> None:
         super().__init__(capacity, **settings)
         self._ring = DeviceRing(capacity, settings["expected"], device)
 
 
 class DeviceReplay(Replay):
+    """The Replay experience, with its observations and mean actions stored on the device."""
+
     def _trajectories(self, capacity: int, **settings: Any) -> TrajectoryReplay:
         cluster: Any = self.cluster
         return DeviceTrajectories(capacity, cluster.device, **settings)

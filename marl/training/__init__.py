@@ -1,1 +1,1 @@
-"""The training loop and what it drives."""
+"""The Trainer, the training loop, and the code that builds and records a run."""

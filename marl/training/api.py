@@ -1,4 +1,4 @@
-"""A whole run in one call."""
+"""`train` and `resume`, which each carry out a whole run in one call."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -44,7 +44,7 @@ def resume(
     trust: bool = False,
     accept_changes: bool = False,
 ) -> Path:
-    """Carry a run on to its end, and return its folder. See `Trainer.resume` for the arguments."""
+    """Train a saved run to its end, and return its folder. `Trainer.resume` has the arguments."""
     return _to_the_end(Trainer.resume(**locals()))
 
 

@@ -27,18 +27,18 @@ from marl.training.provenance import Provenance
 class Task(Protocol):
     """The start-up of one kind of run, a game or an auction. `assemble` calls it in this order."""
 
-    device: str  # the config's, with "auto" left only where a GPU would be faster
-    advice: str  # for a run that does not fit in memory
-    evaluation_games: Simulator | None  # if periodic evaluation must not make its own
+    device: str  # config.device, which stays "auto" only where a GPU would be faster
+    advice: str  # ends the error message if the run does not fit in memory
+    evaluation_games: Simulator | None  # for periodic evaluation, or None to let it make games
     made: str  # a checksum of the first environment as it was made, if the run has any
-    notes: list[str]  # to print once it has started
+    notes: list[str]  # lines to print once the run has started
     slice: Callable[[], AbstractContextManager[None]]  # surrounds each call of Trainer.train
 
     def memory(self, callbacks: Dispatcher) -> Counter[str]:
         """The bytes that one process and its helpers will take, by the setting behind them."""
 
     def describe(self) -> str:
-        """A line to print before training, or nothing."""
+        """A line about the run to print before training, or an empty string."""
 
     def prepare(self, callbacks: Dispatcher, spare_bytes: float) -> None:
         """Start any helper processes, so that they load while this one loads its backend."""
@@ -48,6 +48,7 @@ class Task(Protocol):
 
 
 def has_local_replicas(config: Config) -> bool:
+    """Whether the run's torch replicas are started by marl itself, and not by a launcher."""
     return config.backend == "torch" and config.replicas > 1 and not detect_launch()
 
 
@@ -66,8 +67,10 @@ def assemble(
     if has_local_replicas(config):
         if factory:
             raise MarlError("torch's replicas are processes: name the environment in env.id")
-        for part in parts.unsendable(config):
-            raise MarlError(f"torch's replicas are processes: move {part} to a module of its own")
+        if unsendable := parts.unsendable(config):
+            raise MarlError(
+                f"torch's replicas are processes: move {unsendable[0]} to a module of its own"
+            )
     tasks: dict[str, Callable[[], Task]] = {
         "game": partial(GameTask, config, parts, factory, resuming, stack),
         "auction": partial(AuctionTask, config, is_resumed=checkpoint is not None),
@@ -87,15 +90,17 @@ def assemble(
         say(description)
 
     task.prepare(callbacks, spare / processes)
-    # A replica opens the run as a stranger's, though a new one's own names are the caller's.
+    # A replica reopens the run's folder, and so would distrust the code that it names. But in a new
+    # run that names no other runs, all those names came from the caller.
     is_trusted = parts.trust or not (resuming or names_other_runs(config))
     flags = ["--trust"] if is_trusted else []
     backend = _join_cluster(config, task.device, [str(folder.path), *flags], stack)
     loop = task.start(backend, callbacks)
-    for note in task.notes * progress:
-        say(note)
+    if progress:
+        for note in task.notes:
+            say(note)
     try:
-        if checkpoint:  # popped, so that a second replay is not kept
+        if checkpoint:  # popped, so that no second copy of the replay buffer is kept
             loop.set_state(checkpoint["state"].pop("trainer"))
     except (KeyError, ValueError, WeightsError) as error:
         detail = f" ({error})" if isinstance(error, WeightsError) else ""
@@ -109,7 +114,10 @@ def assemble(
 
 
 def _join_cluster(config: Config, device: str, run: list[str], stack: ExitStack) -> Backend:
-    """`run` is what `marl resume` is given in any replicas that this process starts."""
+    """Start any local replicas, and load the backend, which connects this process to them.
+
+    `run` holds the arguments of `marl resume` in the replicas that this process starts.
+    """
     with ExitStack() as replicas:
         joined = None
         if has_local_replicas(config):
@@ -126,6 +134,6 @@ def _join_cluster(config: Config, device: str, run: list[str], stack: ExitStack)
         if joined:
             joined()
         stack.enter_context(closing(backend.cluster))
-        # They end before this process leaves, or they would report it lost.
+        # The replicas end before this process leaves the cluster, or they would report it lost.
         stack.enter_context(replicas.pop_all())
     return backend

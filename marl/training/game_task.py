@@ -47,14 +47,21 @@ from marl.training.warm_start import warm_start
 
 
 class Resuming(NamedTuple):
-    """How a stored run is reopened. `checkpoint` is its last, if it has one."""
+    """How a saved run is resumed.
+
+    `checkpoint` is the run's last checkpoint, if it has one. `accepts_changes` allows its game or
+    code to have changed since.
+    """
 
     checkpoint: State | None
     accepts_changes: bool
 
 
 def device_path(config: Config, backend: Backend) -> Device | None:
-    """What keeps replay and action sampling on the backend's device, if the config asks."""
+    """The Device that keeps replay and action sampling on the GPU, or None to use numpy.
+
+    `config.on_device` decides. Its "auto" means a Device on torch, on a GPU, with `capture` on.
+    """
     cluster: Any = backend.cluster
     is_apt = config.capture and backend.name == "torch" and not cluster.is_on_cpu
     if is_apt if config.on_device == "auto" else config.on_device:
@@ -112,7 +119,7 @@ class GameTask:
         self.slice: Callable[[], AbstractContextManager[None]] = nullcontext
 
     def _first_look(self) -> tuple[TeamSpec, ...]:
-        """The game's teams, from as few games as will tell whether the run fits in memory."""
+        """Find the game's teams and check that the games fit in memory, making as few as it can."""
         env, games = self._config.env, self._games
         # A user's simulator may be slow to make, so the one that will train is made at once.
         is_final = games.is_batched and not games.is_built_in and env.workers in (0, "auto")
@@ -129,11 +136,13 @@ class GameTask:
 
     def prepare(self, callbacks: Dispatcher, spare_bytes: float) -> None:
         config, specs, stack = self._config, self._specs, self._stack
-        needed = ("network", "loss" if config.learner.objective else "algorithm")
-        own = ("mean_field",) * any(agent.policy.network.estimator_weights for agent in specs)
-        own += ("algorithm",) * any(agent.model.subs for agent in specs)
-        self._updating = Updating(config, self.device, self._parts, needed + own, callbacks, stack)
-        # The games that `auto` times here stay, beside the workers' own.
+        needed: tuple[str, ...] = ("network", "loss" if config.learner.objective else "algorithm")
+        if any(agent.policy.network.estimator_weights for agent in specs):
+            needed += ("mean_field",)
+        if any(agent.model.subs for agent in specs):
+            needed += ("algorithm",)
+        self._updating = Updating(config, self.device, self._parts, needed, callbacks, stack)
+        # The games that env.workers=auto times in this process stay open beside the workers' games.
         spare_bytes -= footprint.of_games(self._teams, config.env.games).total()
         is_watched, timeout = callbacks.has_callers, config.worker_timeout
         stepping = Stepping(config.env, self._games, self._factory, is_watched, timeout, stack)
@@ -154,7 +163,7 @@ class GameTask:
             self._simulator.share_observations(device.share)
         checkpointer = GameCheckpointer(self._simulator, self._accepts_changes)
         envs = VectorEnv(self._simulator, rng, config.env.time_limit, trial=self._trial)
-        envs.get_state()  # one that no checkpoint can hold is refused before any work is at stake
+        envs.get_state()  # fails now, before any training, if no checkpoint could hold the state
         weights_rng = np.random.default_rng(config.seed)  # the same in every process
         agents = {
             agent.team.name: self._agent(agent, backend, device, weights_rng, rng)
@@ -189,7 +198,10 @@ class GameTask:
         return agent.build(models, rng, self._acting_threads(), device)
 
     def _acting_threads(self) -> int:
-        """The cores, if the run may use spare ones and has no user's layer, which may not share."""
+        """The number of threads to act with: all usable cores if the run may use them, or else 1.
+
+        A user's network or estimator gets one thread, since it may not be thread-safe.
+        """
         config = self._config
         is_alone = config.threads == config.replicas == 1 and not detect_launch()
         is_built_in = not user_parts(config, ("network", "mean_field"))

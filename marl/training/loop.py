@@ -1,4 +1,4 @@
-"""One round of training in games: act, step, remember, learn."""
+"""The training loop for games. Each round acts, steps the games, stores transitions and learns."""
 
 import numpy as np
 
@@ -46,7 +46,10 @@ class GameLoop:
         envs.log_infos(self._callbacks.averages)
 
     def advance(self, steps: int) -> int:
-        """Play one round after that many steps, and return how many steps learning agents took."""
+        """Play one round, `steps` into the run. Returns the number of steps that learners took.
+
+        Every game moves by one step, and each learning agent that acts counts as one step.
+        """
         envs, rng = self._envs, self._rng
         moves = {
             name: (view, player.act(view, rng))
@@ -80,17 +83,19 @@ class GameLoop:
         returns, survivors = (
             dict(zip(names, x.T, strict=True)) for x in (ended.returns, ended.survivors)
         )
-        figures = episode_metrics(ended.lengths, returns, survivors)
+        metrics = episode_metrics(ended.lengths, returns, survivors)
         if len(self._agents) > 1:
-            figures[TOTAL_RETURN] = sum(returns[name] for name in self._agents)
-        for name, values in figures.items():
+            metrics[TOTAL_RETURN] = sum(returns[name] for name in self._agents)
+        for name, values in metrics.items():
             averages.add(name, float(values.sum()), len(values))
-        for row in range(len(ended.games)) if self._callbacks.overrides("on_episode_end") else ():
+        if not self._callbacks.overrides("on_episode_end"):
+            return
+        for row in range(len(ended.games)):
             event = EpisodeEvent(
                 steps=steps,
                 length=int(ended.lengths[row]),
-                returns={name: float(own[row]) for name, own in returns.items()},
-                survivors={name: int(own[row]) for name, own in survivors.items()},
+                returns={name: float(column[row]) for name, column in returns.items()},
+                survivors={name: int(column[row]) for name, column in survivors.items()},
             )
             self._callbacks.on_episode_end(event)
 
@@ -110,9 +115,9 @@ class GameLoop:
         policies = {}
         for name, agent in self._agents.items():
             model = agent.experiences[0].network.model_spec
-            own = [model.split(self._group.newest_weights(n)) for n in self._learners[name]]
-            weights = [each for members, _ in own for each in members]
-            policies[name] = SavedPolicy(agent.policy.spec, weights, [s for _, s in own if s])
+            splits = [model.split(self._group.newest_weights(n)) for n in self._learners[name]]
+            weights = [each for members, _ in splits for each in members]
+            policies[name] = SavedPolicy(agent.policy.spec, weights, [s for _, s in splits if s])
         return SavedPolicies(
             self._envs.teams, policies, frozen=self._mapping.frozen_teams
         ).to_state()
@@ -136,7 +141,7 @@ class GameLoop:
         restore_rng(self._rng, state["rng"], rank)
         if rank == 0:
             restarted = self._checkpointer.set_state(self._envs, state)
-        else:  # a checkpoint holds the first process's games only: these take over what they keep
+        else:  # a checkpoint holds only the first process's games: load them, then restart them
             self._envs.set_state(state["envs"])
             self._envs.restart(restarted := np.arange(self._envs.count))
         if len(restarted):

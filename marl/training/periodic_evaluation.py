@@ -31,16 +31,20 @@ BEST = "best"
 
 
 def has_lost_opponent(config: Config, state: State | None) -> bool:
-    """Whether a resumed run's opponent is gone, with no copy, as before format 3."""
+    """Whether a resumed run's evaluation opponent is gone, with no copy in the checkpoint `state`.
+
+    Checkpoints from before run format 3 hold no such copy.
+    """
     against = config.evaluation.against
     is_at_hand = is_script(against) or is_champion(against) or RunFolder(against).path.exists()
     return bool(state and not is_at_hand and "opponent" not in state)
 
 
 class PeriodicEvaluation:
-    """It has games and random numbers of its own, so it changes nothing in training.
+    """Scores the policy every `evaluation.steps` steps, and saves the best so far in best/.
 
-    `state` is the checkpoint that the run resumes from, and `worker` any process to play in.
+    It has its own games and random numbers, so it changes nothing in training. `state` is the
+    checkpoint that the run resumes from, and `worker` any worker process to play the games in.
     """
 
     def __init__(
@@ -70,7 +74,10 @@ class PeriodicEvaluation:
             evaluator.prepare(cast, 1)
 
     def _cast(self, evaluator: Evaluator, is_duel: bool = False) -> Players:
-        """The opponent has the teams that the run has not learned, and in a duel meets them all."""
+        """Assign a player to each team: the run where it has a policy, and elsewhere the opponent.
+
+        With `is_duel` the opponent gets every team, since a duel has it play both sides.
+        """
         ours = own_contestant(self._run)
         return {
             t.name: ours if ours.plays(t) and not is_duel else self._opponent
@@ -86,15 +93,20 @@ class PeriodicEvaluation:
         return steps // self._period > self._last // self._period or steps >= self._run.config.steps
 
     def evaluate(self, steps: int, result: State) -> Line:
+        """Evaluate the exported policies `result`, and return the metrics to log.
+
+        They are saved as the run's best if they beat every earlier evaluation: in exploitability,
+        if that is exact and the algorithm seeks an equilibrium, and otherwise in score.
+        """
         self._run.show(result)
         with self._evaluator() as evaluator:
-            figures = self._play(evaluator) | evaluator.infos.take()
-            figures |= self._exploitability(evaluator)
+            metrics = self._play(evaluator) | evaluator.infos.take()
+            metrics |= self._exploitability(evaluator)
         self._last = steps
-        line = {f"evaluation/{name}": value for name, value in figures.items()}
+        line = {f"evaluation/{name}": value for name, value in metrics.items()}
         metric = EXPLOITABILITY if EXPLOITABILITY in line and self._seeks_equilibrium else SCORE
         sign = SIGNS[direction_of(metric)]
-        if all(sign * line[metric] > sign * own[metric] for own in self._earlier if metric in own):
+        if all(sign * line[metric] > sign * old[metric] for old in self._earlier if metric in old):
             best = RunFolder(self._run.folder.path / BEST)
             best.write_format()
             best.write_config(without_secrets(self._run.config))
@@ -103,7 +115,11 @@ class PeriodicEvaluation:
         return line
 
     def _exploitability(self, evaluator: Evaluator) -> Line:
-        """The exact figure costs next to nothing, and a learned one must be asked for."""
+        """The policy's exploitability as a metric, or no metric if it cannot be measured.
+
+        The exact value costs next to nothing. A lower bound from a learned best response is
+        computed only if `evaluation.reply_steps` asks for it.
+        """
         steps = self._run.config.evaluation.reply_steps
         try:
             found = measure(self._run, evaluator, None, "auto" if steps else "exact", steps or 0)

@@ -22,7 +22,11 @@ from marl.training.teams import owners
 
 
 class PolicyMapping:
-    """A run's players and their seats. `frozen` is a checkpoint's copy of other runs' policies."""
+    """Holds a run's players, and says which of them controls each team in each game.
+
+    A player is a learning agent, a script, another run's frozen policy or a pool of past selves.
+    `frozen` is a checkpoint's copy of the other runs' policies.
+    """
 
     def __init__(
         self,
@@ -77,24 +81,25 @@ class PolicyMapping:
 
     @property
     def frozen_teams(self) -> dict[str, SavedPolicy]:
-        """The policy of each team that another run plays."""
+        """The frozen policy of each team that is played by another run, by team name."""
         return {t.name: self._frozen[t.name] for t in self._teams if t.name in self._frozen}
 
     def __iter__(self) -> Iterator[tuple[str, Policy, np.ndarray]]:
-        """Each player's name, the player, and its seats as [games, teams] booleans."""
+        """Yield each player's name, its policy, and a [games, teams] mask of where it plays."""
         return (
             (n, player, self._mapping == self._numbers[n]) for n, player in self._players.items()
         )
 
     def assign(self, games: np.ndarray, steps: int, rng: np.random.Generator) -> np.ndarray:
-        """Seat the players of those games' next episodes, and return a seed for each.
+        """Assign the players of the next episode of each of `games`, and return a seed for each.
 
-        The first games draw a past self and the last ones a rival. The others keep their players.
+        In self-play, the first `pool_games` games sample a past self as the opponent, and the last
+        `rival_games` a rival. The other games keep their players.
         """
         has_rival = games >= (self._rival_games[0] if self._rival_games else np.inf)
-        redrawn = np.flatnonzero(has_rival | (games < self._pool_games * bool(self._pools)))
-        seeds = [sample_seeds(rng, redrawn[0] if len(redrawn) else len(games))]
-        for row, next_row in pairwise([*redrawn.tolist(), len(games)]):
+        resampled = np.flatnonzero(has_rival | (games < self._pool_games * bool(self._pools)))
+        seeds = [sample_seeds(rng, resampled[0] if len(resampled) else len(games))]
+        for row, next_row in pairwise([*resampled.tolist(), len(games)]):
             if has_rival[row]:
                 self._give_a_side(games[row], f"rival {rng.integers(self._rivals)}", rng)
             else:
@@ -114,7 +119,7 @@ class PolicyMapping:
 
     def get_state(self) -> State:
         return {
-            "seats": self._mapping,  # each a place in "players"
+            "seats": self._mapping,  # [games, teams], each an index into "players"
             "players": {name: player.get_state() for name, player in self._players.items()},
             "frozen": {name: policy.to_state() for name, policy in self._frozen.items()},
             "pools": {name: pool.get_copies() for name, pool in self._pools.items()},
@@ -125,7 +130,7 @@ class PolicyMapping:
             state["seats"]
         ]
         if (self._mapping < 0).any():
-            raise KeyError("the checkpoint seats a player that the config lacks")
+            raise KeyError("the checkpoint has a player that the config lacks")
         for name, player in self._players.items():
             player.set_state(state["players"][name])
         for name, pool in self._pools.items():
@@ -133,10 +138,10 @@ class PolicyMapping:
 
 
 class OpponentPool(NetworkPolicy):
-    """Copies a policy at even intervals over the run, and plays one copy for a whole episode.
+    """A self-play opponent that plays past copies of `policy`, one copy for a whole episode.
 
-    The first game draws a copy and the others take it up as they restart, so that they mostly
-    share one forward pass.
+    A copy is added every `interval` steps. The first game samples a copy, and the other games take
+    it up as they restart, so that they mostly share one forward pass.
     """
 
     def __init__(
@@ -145,25 +150,30 @@ class OpponentPool(NetworkPolicy):
         super().__init__(policy.spec, [], policy.algorithm, policy.mean_field, device=policy.device)
         self._policy, self._interval, self._backend, self._parts = policy, interval, backend, parts
         self._copies = [SavedPolicy.of(policy)]
-        self._drawn = np.zeros(games, np.int64)  # each game's copy
+        self._sampled = np.zeros(games, np.int64)  # the index of each game's copy
         self._loaded: dict[int, list[Network]] = {}
         self._spare: list[list[Network]] = []
         self._load()
 
     def choose_copy(self, game: int, steps: int, rng: np.random.Generator) -> None:
-        """Choose the copy for the episode that this game is about to begin."""
+        """Choose the past copy that plays the next episode of `game`. Game 0 may first add one."""
         if game == 0:
             if steps >= len(self._copies) * self._interval:
                 self._copies.append(SavedPolicy.of(self._policy))
-            self._drawn[0] = rng.integers(len(self._copies))
-        self._drawn[game] = self._drawn[0]
+            self._sampled[0] = rng.integers(len(self._copies))
+        self._sampled[game] = self._sampled[0]
         self._load()
 
     def _load(self) -> None:
-        """Networks are reused, since each new one is compiled afresh."""
-        wanted = np.unique(self._drawn).tolist()
+        """Load the weights of the copies that are in play into networks.
+
+        Networks are reused, since each new one is compiled afresh.
+        """
+        wanted = np.unique(self._sampled).tolist()
         self._spare += [self._loaded.pop(copy) for copy in self._loaded.keys() - wanted]
-        for copy in (copy for copy in wanted if copy not in self._loaded):
+        for copy in wanted:
+            if copy in self._loaded:
+                continue
             saved = replace(self._copies[copy], spec=self.spec)  # whose names have been checked
             networks = (
                 self._spare.pop()
@@ -176,14 +186,17 @@ class OpponentPool(NetworkPolicy):
         self.networks = [network for copy in wanted for network in self._loaded[copy]]
 
     def network_numbers(self, view: TeamView) -> np.ndarray:
-        place = np.unique(self._drawn, return_inverse=True)[1][view.scene.games[view.rows]]
+        place = np.unique(self._sampled, return_inverse=True)[1][view.scene.games[view.rows]]
         return place * self.spec.networks + super().network_numbers(view)
 
     def get_copies(self) -> State:
-        return {"copies": [copy.to_state() for copy in self._copies], "drawn": self._drawn.tolist()}
+        return {
+            "copies": [copy.to_state() for copy in self._copies],
+            "drawn": self._sampled.tolist(),
+        }
 
     def set_copies(self, state: State) -> None:
         self._copies = [SavedPolicy.from_state(copy) for copy in state["copies"]]
-        self._drawn[:] = state["drawn"]
+        self._sampled[:] = state["drawn"]
         self._spare += [self._loaded.pop(copy) for copy in list(self._loaded)]
         self._load()

@@ -24,15 +24,16 @@ def sources_of(config: Config, parts: Parts, factory: Factory | None = None) -> 
 
 
 class Provenance:
-    """Checksums of a run's game and parts.
+    """Checksums of a run's game and of the user's code, to detect a change when the run resumes.
 
-    Each has the `source` of its code, and the `arguments` of a partial or closure. The game has one
-    more, `made`, by which two factories that make the same environment count as one.
+    Each entry has a checksum of its `source` code, and of the `arguments` of a partial or closure.
+    The game has one more, `made`, of the environment itself, so that two factories that make the
+    same environment count as one.
     """
 
     def __init__(self, config: Config, parts: Parts, factory: Factory | None, made: str) -> None:
-        own = parts.users_code(config).items()
-        self._given = {k: x for k, x in own if not isinstance(x, str) and "<" in name_of(x)}
+        code_by_key = parts.users_code(config).items()
+        self._given = {k: x for k, x in code_by_key if not isinstance(x, str) and "<" in name_of(x)}
         self._given |= {GAME: factory} if factory else {}
         self._names = {key: fingerprint(code) for key, code in self._given.items()}
         self._checksums = {k: {"source": x} for k, x in sources_of(config, parts, factory).items()}
@@ -47,7 +48,7 @@ class Provenance:
         folder.write_code(self._names, self._checksums)
 
     def require_unchanged(self, folder: RunFolder) -> None:
-        """Refuse to resume that run, if it was trained with other code or other arguments."""
+        """Refuse to resume the run in `folder` if it was trained with other code or arguments."""
         names, checksums = folder.read_code(), folder.read_checksums()
         for key in self._checksums:
             if change := self._change(key, names.get(key, ""), checksums.get(key, {})):

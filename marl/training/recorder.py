@@ -20,7 +20,10 @@ SECONDS_BETWEEN_LINES = 10
 
 
 class Recorder:
-    """Records a run in its first process. `state` is the checkpoint that it resumes from."""
+    """Writes a run's metrics and checkpoints, and shows progress. Only the first process has one.
+
+    `state` is the checkpoint that the run resumes from, if any.
+    """
 
     def __init__(
         self,
@@ -47,7 +50,7 @@ class Recorder:
 
     @contextmanager
     def timing(self) -> Iterator[None]:
-        """A run's seconds count only inside, and not while its caller does something else."""
+        """Count the time spent in this block as training time. Time outside it is not counted."""
         self._began = time.monotonic()
         try:
             yield
@@ -55,6 +58,7 @@ class Recorder:
             self._seconds_before, self._began = self._seconds(), None
 
     def write_line(self, steps: int) -> None:
+        """Log the metrics averaged since the last line, and any evaluation that is due."""
         averages = self._callbacks.averages
         self._loop.catch_up()
         line = {"steps": steps, "seconds": self._seconds(), **averages.take()}
@@ -69,12 +73,14 @@ class Recorder:
         self._progress.note(line)
 
     def end_round(self, steps: int, must_save: bool) -> None:
+        """Save a checkpoint if one is due or `must_save` is set, and update the progress bar."""
         self._open_log()
         if must_save or time.monotonic() - self._saved_at >= self._interval:
             self.save(steps)
         self._progress.move_to(steps)
 
     def save(self, steps: int) -> None:
+        """Write a checkpoint at `steps`, unless the latest one is already at that step."""
         if steps == self._saved_steps:
             return
         self._open_log().sync()
@@ -98,7 +104,11 @@ class Recorder:
             self._log.close()
 
     def _open_log(self) -> MetricsLog:
-        """Not before the first round is over, so that a run refused in it leaves no files."""
+        """The metrics log, opened on first use.
+
+        It is not opened before the first round is over, so that a run that is refused in that round
+        leaves no files.
+        """
         self._log = self._log or MetricsLog(self._folder.path, self._first)
         return self._log
 
@@ -108,7 +118,7 @@ class Recorder:
 
 
 class TrainingProgress:
-    """A bar on a terminal, and elsewhere a line every few seconds."""
+    """Shows training progress: a bar on a terminal, and elsewhere a line every few seconds."""
 
     def __init__(self, steps: int, total: int, shown: bool) -> None:
         self._first, self._total = steps, total

@@ -14,7 +14,7 @@ _WIDTHS = [
 
 
 def with_backend(config: Config) -> Config:
-    """The config with its backend named."""
+    """A copy of `config` with `backend` filled in: the launcher's, the config's or the default."""
     launch = detect_launch()
     if launch and config.backend not in (None, launch.backend):
         launcher = "torchrun" if launch.backend == "torch" else "TF_CONFIG"
@@ -27,10 +27,10 @@ def with_inherited_layers(config: Config) -> Config:
     if not config.init or config.network.factory:
         return config
     try:
-        theirs = RunFolder.open(config.init).read_config().network
-    except MarlError:  # a sweep's finished runs no longer need it, and a new run will say so
+        inherited = RunFolder.open(config.init).read_config().network
+    except MarlError:  # a sweep's finished runs need no init run, and a new run reports it later
         return config
-    if theirs.encoder != config.network.encoder:
+    if inherited.encoder != config.network.encoder:
         return config
-    unsaid = (key for key in _WIDTHS if not was_given(config, "network", key))
-    return load_config(config, network={key: getattr(theirs, key) for key in unsaid})
+    unset = (key for key in _WIDTHS if not was_given(config, "network", key))
+    return load_config(config, network={key: getattr(inherited, key) for key in unset})

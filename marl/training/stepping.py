@@ -18,9 +18,10 @@ from marl.system.variables import Checksums, changed
 
 
 class Stepping:
-    """Makes a run's simulator, in this process or in workers, which `stack` ends.
+    """Makes a run's simulator, in this process or in worker processes, which `stack` closes.
 
-    A run `is_watched` if it has callbacks, which may well change the user's own game from outside.
+    `is_watched` says that the run has callbacks. They may change a user's game from outside, and
+    workers would not see that.
     """
 
     def __init__(
@@ -33,7 +34,7 @@ class Stepping:
         stack: ExitStack,
     ) -> None:
         self._is_watched = is_watched and not games.is_built_in
-        self._left: Checksums = {}  # as they were when the program last took over
+        self._left: Checksums = {}  # of the game's variables, when `Trainer.train` last returned
         self._advice = ""  # how to do without workers
         self._pools: list[WorkerPool] = []
         self._games, self._factory, self._timeout, self._stack = games, factory, timeout, stack
@@ -45,10 +46,10 @@ class Stepping:
     def for_training(
         self, steps: int, cores: int, most: int, shares: int = 0
     ) -> tuple[Simulator, WorkerTrial | None]:
-        """The simulator for a run of that many steps, and any trial of `env.workers=auto`.
+        """The simulator for a run of `steps` steps, and any trial that decides `env.workers=auto`.
 
-        The trial takes at `most` so many workers. `shares` is the number of processes whose
-        environment states a resumed run's checkpoint holds.
+        The trial tests whether workers are faster, and starts no more than `most` of them. `shares`
+        is the number of processes whose environment states a resumed run's checkpoint holds.
         """
         env, games = self._env, self._games
         workers = env.workers if env.workers != "auto" else (shares if shares > 1 else 0)
@@ -74,7 +75,11 @@ class Stepping:
         return local, WorkerTrial(local, steps, cores, most, start, self._stack)
 
     def for_evaluation(self) -> Simulator | None:
-        """A worker with one game, if the user's simulator may allow this process no second one."""
+        """A worker process with one game for evaluation, or None to evaluate in this process.
+
+        A worker is used when training has a single game of the user's, since that simulator may not
+        allow a second instance in one process.
+        """
         env, games = self._env, self._games
         has_workers = env.workers not in (0, "auto") and not self._obstacle
         if env.games > 1 or has_workers or games.is_built_in or games.is_batched:

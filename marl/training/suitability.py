@@ -17,9 +17,10 @@ def may_change_algorithm(config: Config) -> bool:
 
 
 def require_suited_default(config: Config, game: object) -> None:
-    """A mean-field game's equilibrium is a mixed policy, which Q-learning circles around.
+    """Raise an UnsuitedError if a MeanFieldGame would be trained by the default algorithm.
 
-    `game` is the environment's class, or its factory.
+    A mean-field game's equilibrium is a mixed policy, which Q-learning circles around. `game` is
+    the environment's class, or its factory.
     """
     is_modelled = isinstance(game, type) and issubclass(game, MeanFieldGame)
     has_q_network = config.network.factory or config.init
@@ -28,7 +29,11 @@ def require_suited_default(config: Config, game: object) -> None:
 
 
 def check_axes(config: Config, games: GameFactory) -> None:
-    """With as many games as agents, a batched array's shape does not show which axis is which."""
+    """Check that a user's batched environment does not swap its game and agent axes.
+
+    With as many games as agents, an array's shape does not show which axis is which. So in that
+    case, one step is checked with one game fewer.
+    """
     count = config.env.games
     is_square = count > 1 and any(len(team.agents) == count for team in games.sources)
     if is_square and not games.is_built_in:
@@ -36,7 +41,11 @@ def check_axes(config: Config, games: GameFactory) -> None:
 
 
 def require_whole_teams(config: Config, games: GameFactory, specs: Sequence[AgentSpec]) -> None:
-    """Refuse to learn each team's summed reward, if names have split agents who cooperate."""
+    """Refuse a team-reward algorithm if agents who seem to cooperate fall into separate teams.
+
+    Teams are formed from the agents' names by default, and each would learn from its own summed
+    reward alone.
+    """
     teams = [p.team for p in specs if p.model.team_size and p.team.name not in config.teams]
     if len(teams) < 2 or games.is_batched or games.is_built_in:
         return
@@ -55,7 +64,7 @@ def require_whole_teams(config: Config, games: GameFactory, specs: Sequence[Agen
 
 
 def require_known_channels(config: Config, specs: Sequence[AgentSpec]) -> None:
-    """Refuse to convolve an image whose channels seem to come first, until the user has said."""
+    """Refuse to convolve an image that looks channels-first, unless `env.channels_first` is set."""
     if config.network.encoder != "conv" or config.env.channels_first is not None:
         return
     for team in (spec.team for spec in specs):

@@ -21,6 +21,7 @@ def agent_specs(
     quirks: tuple[Quirk, ...],
     state_width: Callable[[], int | None],
 ) -> list[AgentSpec]:
+    """The spec of each learning agent: one per learning team, or per mirrored pair in self-play."""
     algorithm, settings = parts.algorithm(config.algorithm, config.options), config.mean_action
     if is_user_code(settings.estimator) and not algorithm.uses_mean_field:
         raise MarlError(
@@ -63,7 +64,11 @@ def agent_specs(
 
 
 def owners(config: Config, teams: Sequence[TeamSpec]) -> list[str]:
-    """The name of each team's player. In self-play, twins that both learn share one."""
+    """For each of `teams`, the name of the player that controls it, usually the team's own name.
+
+    In self-play, a team and its twin (the mirrored team on the other side) share one player if both
+    learn.
+    """
     for name in config.teams:
         team_named(name, teams)
     learning = {team.name for team in teams if config.team(team.name).learns}
@@ -74,15 +79,22 @@ def owners(config: Config, teams: Sequence[TeamSpec]) -> list[str]:
 
 
 def advise_on_size(config: Config, specs: Sequence[AgentSpec]) -> str:
-    """For a run that does not fit in memory, what could take its teams."""
+    """Advice for a run that does not fit in memory: an algorithm that scales to large teams.
+
+    It is empty unless the run's algorithm names such an alternative in `for_crowds`.
+    """
     size, other = max((len(spec.team.agents), spec.algorithm.for_crowds) for spec in specs)
+    if not other:
+        return ""
     return (
         f"{config.algorithm} learns from a whole team at once, here of {size:,} agents; "
         f"algorithm={other} learns from single agents, and can take a crowd"
-    ) * bool(other)
+    )
 
 
 def describe_teams(config: Config, teams: Sequence[TeamSpec]) -> str:
+    """The start-up line that lists each team, its size and who plays it."""
+
     def role(team: TeamSpec, owner: str) -> str:
         if not (settings := config.team(team.name)).learns:
             return f"played by {settings.play}"
@@ -90,6 +102,7 @@ def describe_teams(config: Config, teams: Sequence[TeamSpec]) -> str:
 
     pairs = zip(teams, owners(config, teams), strict=True)
     parts = [f"{team.name} ({len(team.agents):,}, {role(team, owner)})" for team, owner in pairs]
-    more = [f"and {len(parts) - MAX_TEAMS_SHOWN:,} more"] * (len(parts) > MAX_TEAMS_SHOWN)
-    by = f", by {config.algorithm}" * any(team.space for team in teams)  # it may have been chosen
+    more = [f"and {len(parts) - MAX_TEAMS_SHOWN:,} more"] if len(parts) > MAX_TEAMS_SHOWN else []
+    # For actions that are not Discrete, the algorithm may have been chosen automatically.
+    by = f", by {config.algorithm}" if any(team.space for team in teams) else ""
     return f"Teams: {', '.join(parts[:MAX_TEAMS_SHOWN] + more)}{by}"

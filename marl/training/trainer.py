@@ -1,4 +1,4 @@
-"""A run in progress: started or resumed, trained in slices, and closed."""
+"""The Trainer, which starts or resumes a run, trains it in one or more calls, and closes it."""
 
 import math
 import os
@@ -50,13 +50,13 @@ class Trainer:
     config: Config
     """The run's config, with every default filled in."""
     path: Path
-    """The run folder."""
+    """The path of the run's folder."""
     steps: int
-    """The steps taken so far."""
+    """The number of training steps that the run has taken so far."""
     stopped: bool
     """Whether a callback ended the latest call of `train`."""
     _is_open = False
-    _has_failed = False  # in the caller's own `with` block
+    _has_failed = False  # whether the caller's `with` block raised an exception
     _callbacks: Dispatcher
     _policy: Any
 
@@ -165,7 +165,7 @@ class Trainer:
 
     @property
     def policy(self) -> Any:
-        """What `marl.load_policy` would return now, or for an auction `load_mechanism`."""
+        """The current policy, as from `marl.load_policy`, or for an auction `load_mechanism`."""
         if self._policy is None:
             result = self._loop.export() if self._is_open else self._folder.read_result()
             with nullcontext() if self._is_open else self._importing():
@@ -268,7 +268,10 @@ class Trainer:
                 self._recorder.save(self.steps)
 
     def _release(self, failure: BaseException | None = None) -> None:
-        """Tell the callbacks, and then give everything back. That is told of any `failure`."""
+        """Call `on_run_end`, release the run's resources, and re-raise any `failure`.
+
+        The failure is raised inside the exit stack, so that its context managers see it.
+        """
         self._is_open = False
         with self._stack:
             failed = self._has_failed or failure is not None
@@ -277,7 +280,7 @@ class Trainer:
                 raise failure
 
     def _round(self, signals: list[int]) -> bool:
-        """Returns whether any process has been signalled."""
+        """Train one round, and log and save if due. Returns whether any process got a signal."""
         self._policy, total = None, self.config.steps
         periods = filter(None, (self.config.log_steps, self.config.evaluation.steps))
         before, taken = self.steps, self._loop.advance(self.steps)
@@ -297,8 +300,8 @@ class Trainer:
         if self._recorder:
             self._recorder.end_round(self.steps, self.steps >= total or signalled or self.stopped)
         if self.steps >= total or signalled or asked:
-            # Nobody leaves before the checkpoint is written. One who then leaves at once may seem
-            # lost to another, whose sum has yet to return.
+            # A barrier: no process exits before the checkpoint is written. One that then exits at
+            # once may seem lost to another, whose sum has yet to return.
             with suppress(ProcessLostError):
                 self._cluster.sum(np.zeros(1, int))
         return bool(signalled)
@@ -315,7 +318,7 @@ class Trainer:
 
     @contextmanager
     def _closing_on_failure(self) -> Iterator[None]:
-        """A round that was broken off is not saved: the last checkpoint stays."""
+        """Close the trainer if the block raises, without saving: the last checkpoint stays."""
         try:
             yield
         except BaseException as failure:

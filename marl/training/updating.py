@@ -22,22 +22,23 @@ from marl.system.worker import Worker
 
 
 def overlaps(config: Config, callbacks: Dispatcher) -> bool:
-    """Whether updates may be made while the games step."""
-    # Such a callback must run just before the update, and replicas must update in step.
+    """Whether gradient updates may run while the games are being stepped."""
+    # `on_update_start` must run just before its update, and replicas must update in step.
     is_free = not (callbacks.overrides("on_update_start") or detect_launch())
     return config.overlap and config.replicas == 1 and is_free
 
 
 def wants_process(config: Config, callbacks: Dispatcher) -> bool:
-    """Whether updates on the CPU go to a second process."""
+    """Whether gradient updates on the CPU should run in a second process."""
     has_spare_core = os.name == "posix" and usable_cores() > 1 and config.threads == 1
     return overlaps(config, callbacks) and has_spare_core and config.on_device is not True
 
 
 class Updating:
-    """Starts a second process early if a core is spare, and makes the run's executor.
+    """Chooses where a run's gradient updates are made, and builds the executor that makes them.
 
-    `needed` names the kinds of part that an update uses, which that process must be able to import.
+    If a core is spare, it starts the second process early. `needed` names the kinds of part, such
+    as "network" or "loss", that an update uses, which that process must be able to import.
     """
 
     def __init__(
@@ -53,7 +54,7 @@ class Updating:
         self._was_loaded = config.backend == "tensorflow" and "tensorflow" in sys.modules
         self._callbacks, self._stack = callbacks, stack
         self._wants_worker = wants_process(config, callbacks)
-        self._stranded = parts.unsendable(config, needed)
+        self._unsendable = parts.unsendable(config, needed)
         self._is_built_in = not user_parts(config, needed)
         is_sure = self._wants_worker and device == "cpu" and self._is_built_in
         self._worker = self._spawn() if is_sure else None
@@ -61,10 +62,10 @@ class Updating:
     def executor(
         self, backend: Backend, device: Device | None, models: Sequence[Model]
     ) -> Executor:
-        """The executor for learners of those models.
+        """The executor that trains `models`: `Remote` in a second process, or `Inline` in this one.
 
         Code that is not marked as `capturable` may read what a callback or the caller changes. So
-        its updates are made here and at once.
+        its updates are made in this process, without delay.
         """
         config, callbacks, worker = self._config, self._callbacks, self._worker
         loss = self._parts.loss(config.algorithm, config.options, config.learner, backend.name)
@@ -72,17 +73,17 @@ class Updating:
         defers = is_marked and overlaps(config, callbacks)
         inline = Inline(UpdateSettings.of(config), self._parts, backend, callbacks, defers, device)
         wants_worker = is_marked and self._wants_worker and backend.cluster.is_on_cpu
-        if wants_worker and self._stranded:
-            why = f"it cannot import {self._stranded[0]}, as it could from a module of its own"
+        if wants_worker and self._unsendable:
+            why = f"it cannot import {self._unsendable[0]}, as it could from a module of its own"
             warn_of_no_overlap(why)
-        if not wants_worker or self._stranded:
+        if not wants_worker or self._unsendable:
             return inline
         if worker and worker.variables != worker_variables(backend.name):
-            worker.close()  # it was started on a wrong guess
+            worker.close()  # it was started early, with the wrong environment variables
             worker = None
         worker = worker or self._spawn()
         worker.receive()
-        # A program may have changed TensorFlow's variables after it had read them.
+        # A program may have changed environment variables after TensorFlow had read them.
         is_alike = self._is_built_in and (owns_process() or not self._was_loaded)
         witness = None if is_alike else inline
         return Remote(

@@ -23,7 +23,7 @@ def warm_start(
         warnings.warn(f"init has no policy for {team.name}, which starts afresh", stacklevel=1)
         return
     saved = init.of_like_team(team)
-    weights, networks = saved.weights, [network for own in models for network in own.members]
+    weights, networks = saved.weights, [network for model in models for network in model.members]
     if len(weights) > 1 and agent.policy.networks == 1 < len(team.agents):
         raise MarlError(
             f"init: {init.source} has a network for each agent; set network.sharing=none"
@@ -33,11 +33,13 @@ def warm_start(
             network.set_weights(weights[index % len(weights)])
     except WeightsError as error:
         raise MarlError(f"init={init.source}: {error}") from error
-    for index, model in enumerate(models if agent.model.subs else ()):
+    if not agent.model.subs:
+        return
+    for index, model in enumerate(models):
         subs = saved.subs[index % len(saved.subs)] if saved.subs else {}
-        own = model.get_weights()
-        if shapes_of(agent.model.split(own)[1]) == shapes_of(subs):
-            model.set_weights(own | subs)
+        current = model.get_weights()
+        if shapes_of(agent.model.split(current)[1]) == shapes_of(subs):
+            model.set_weights(current | subs)
         else:  # as for a mixer of another number of agents
             names = ", ".join(agent.model.subs)
             warnings.warn(f"init has no weights that fit {names}, which start afresh", stacklevel=1)
