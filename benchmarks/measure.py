@@ -117,10 +117,11 @@ if __name__ == "__main__":
     out, profiled, *settings = sys.argv[1:]
     own_process()  # as the `marl` command does
     profile = _Profile()
+    arguments = [None, *settings] if "=" in settings[0] else settings
     marl.train(
-        marl.load_config(*[None] * ("=" in settings[0]), *settings),
+        marl.load_config(*arguments),
         out,
-        callbacks=[profile] * int(profiled),
+        callbacks=[profile] if int(profiled) else [],
         progress=False,
     )
     signal.setitimer(signal.ITIMER_REAL, 0)

@@ -67,7 +67,7 @@ def main(python: str) -> None:
             # TensorFlow fixes its threads once it has started, so each run has a new process.
             with ProcessPoolExecutor(1, get_context("spawn"), own_process) as pool:
                 results[backend, threads].append(pool.submit(ours, backend, seed, threads).result())
-        latest = {name: rows[-1] for (name, own), rows in results.items() if own == threads}
+        latest = {name: rows[-1] for (name, count), rows in results.items() if count == threads}
         print(f"Seed {seed}, {threads} thread(s): {latest}", file=sys.stderr, flush=True)
     rates = {key: median(row[0] for row in rows) for key, rows in results.items()}
     best = max(rates["BenchMARL", threads] for threads in THREADS)
@@ -76,7 +76,10 @@ def main(python: str) -> None:
         print(
             f"{name}, {threads} thread(s): {[round(rate) for rate in each]} steps/s, "
             f"{rates[name, threads] / best:.2f} times BenchMARL's best",
-            *(f"{what} {np.round(own, 2)}" for what, own in zip(RETURNS, returns, strict=False)),
+            *(
+                f"{what} {np.round(values, 2)}"
+                for what, values in zip(RETURNS, returns, strict=False)
+            ),
             sep="; ",
         )
 

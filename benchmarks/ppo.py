@@ -51,8 +51,9 @@ def main(python: str) -> None:
             words = map(str, (factory, json.dumps(kwargs), steps, seed, GAMES, episodes))
             command = [python, "-m", "benchmarks.sb3_ppo", *words]
             with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as peer:
-                own = ours(factory, kwargs, steps, seed, episodes)
-                rows.append([own, [*json.loads(peer.communicate()[0].splitlines()[-1]).values()]])
+                result = ours(factory, kwargs, steps, seed, episodes)
+                printed = peer.communicate()[0].splitlines()[-1]
+                rows.append([result, [*json.loads(printed).values()]])
         print(factory, kwargs, f"{steps:,} steps")
         for name, (returns, seconds) in zip(("marl", "SB3"), np.moveaxis(rows, 0, 2), strict=True):
             print(f"  {name:<5}returns {returns.round(1)}, seconds {seconds.round()}", flush=True)

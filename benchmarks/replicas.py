@@ -26,7 +26,7 @@ if __name__ == "__main__":
         one, two = (median(run["steps_per_second"] for run in runs) for runs in (ones, twos))
         talking = median(run["shares"].get("communication", 0) for run in twos)
         # TensorFlow sums gradients inside its graph, where a Python profile cannot see.
-        caveat = " outside the update" * (backend == "tensorflow")
+        caveat = " outside the update" if backend == "tensorflow" else ""
         print(
             f"{backend}: {one:,.0f} steps/s alone, {two:,.0f} with two, {two / one:.2f} times; "
             f"{talking:.0%} of the time communicating or waiting{caveat}",

@@ -26,9 +26,9 @@ def rates(runs: Sequence[Run], steps: int, turns: int) -> list[float]:
     """Each run's steps a second, over turns of that many steps. A fifth as many warm it up."""
     with ExitStack() as stack:
         trainers = [stack.enter_context(_start(run)) for run in runs]
-        timed = [[_turn(own, steps) for own in trainers] for _ in range(turns + turns // 5)]
+        timed = [[_turn(trainer, steps) for trainer in trainers] for _ in range(turns + turns // 5)]
     by_run = zip(*timed[-turns:], strict=True)
-    return [sum(taken for taken, _ in own) / sum(spent for _, spent in own) for own in by_run]
+    return [sum(taken for taken, _ in times) / sum(spent for _, spent in times) for times in by_run]
 
 
 def _start(run: Run) -> subprocess.Popen[str]:
@@ -49,7 +49,8 @@ def _turn(trainer: subprocess.Popen[str], steps: int) -> tuple[float, float]:
 
 if __name__ == "__main__":
     own_process()  # as the `marl` command does
-    config = marl.load_config(*[None] * ("=" in sys.argv[1]), *sys.argv[1:])
+    arguments = [None, *sys.argv[1:]] if "=" in sys.argv[1] else sys.argv[1:]
+    config = marl.load_config(*arguments)
     with (
         tempfile.TemporaryDirectory() as folder,
         marl.Trainer(config, Path(folder, "run"), progress=False) as trainer,

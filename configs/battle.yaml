@@ -1,4 +1,4 @@
-# 64 v 64 by self-play: a capable army in a minute or two.
+# 64 v 64 by self-play: a capable army in about a minute.
 steps: 2_000_000
 log_steps: 50_000
 env:

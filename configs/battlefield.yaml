@@ -13,7 +13,7 @@ env:
   games: 24
   time_limit: 130
 self_play:
-  rivals: [rush]  # which brings the fight; in self-play, so few agents seldom meet
+  rivals: [rush]  # rush seeks a fight, whereas in self-play so few agents seldom meet
   rival_games: 24
 exploration:
   temperature: 0.01

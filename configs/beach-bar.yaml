@@ -4,11 +4,11 @@ env:
   id: beach_bar
   games: 4
 teams:
-  regular: random  # their masks leave them one choice
+  regular: random  # their action masks leave them one legal action
 network: {view_layers: [1], head_layers: [64]}
 mean_action: {all_teams: true}
 exploration: {temperature: {start: 1.5, end: 0.15, fraction: 0.5}, epsilon: 0}
-play: {temperature: 0.15}  # the equilibrium is a mixture
+play: {temperature: 0.15}  # the equilibrium is a mixed strategy
 replay: {capacity: 20_000}
 learner:
   gamma: 0

@@ -1,7 +1,7 @@
 """A mixer of your own: python examples/custom_mixer.py BACKEND.
 
-VDN adds the agents' Q-values, and so misses the best plan of the two-step game. This mixer bends
-their sum, which is enough to find it.
+VDN adds the agents' Q-values, and so misses the best joint policy of the two-step game. This mixer
+bends their sum, which is enough to find it.
 """
 
 import sys

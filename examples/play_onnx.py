@@ -44,12 +44,12 @@ class Army:
             "state": np.float32([self.states.get(agent, blank) for agent in agents]),
             "agent_id": np.int64([agent.rpartition("_")[2] for agent in agents]),
         }
-        feed = {own.name: inputs[own.name] for own in self.session.get_inputs()}
+        feed = {node.name: inputs[node.name] for node in self.session.get_inputs()}
         wanted = [play["output"], "next_state"] if self.facts["state"] else [play["output"]]
         scores, *states = self.session.run(wanted, feed)
         self.states = dict(zip(agents, states[0], strict=True)) if states else {}
 
-        noise = self.rng.gumbel(size=scores.shape)  # which turns an argmax into a softmax draw
+        noise = self.rng.gumbel(size=scores.shape)  # which turns an argmax into a softmax sample
         strays = self.rng.random((len(agents), 1)) < play["epsilon"]
         scores = np.where(strays, noise, scores + play["temperature"] * noise)
         if masks:  # a battle has none

@@ -62,13 +62,13 @@ class Signals(ParallelEnv):
 
     def step(self, actions):
         observations, rewards, done, info = self.city.step(actions)
-        figures = {"stopped": info["system_total_stopped"], "speed": info["system_mean_speed"]}
+        metrics = {"stopped": info["system_total_stopped"], "speed": info["system_mean_speed"]}
         ends = dict.fromkeys(self.agents, False), dict.fromkeys(self.agents, done["__all__"])
         self.agents = [] if done["__all__"] else self.agents
-        return observations, rewards, *ends, self.infos() | figures
+        return observations, rewards, *ends, self.infos() | metrics
 
     def infos(self):
-        return {signal: {"neighbours": own} for signal, own in self.neighbours.items()}
+        return {signal: {"neighbours": nearby} for signal, nearby in self.neighbours.items()}
 
     def close(self):
         self.city.close()
@@ -76,16 +76,16 @@ class Signals(ParallelEnv):
 
 def score(policy, hours=3):
     """The mean number of standing cars, and the cars' mean speed. None is the fixed plan."""
-    env, figures = Signals(fixed_time=policy is None), []
+    env, metrics = Signals(fixed_time=policy is None), []
     for hour in range(hours):
         observations, infos = env.reset(seed=hour)
         if policy:
             policy.reset()
         while env.agents:
             observations, *_, infos = env.step(policy.act(observations, infos) if policy else {})
-            figures.append((infos["stopped"], infos["speed"]))
+            metrics.append((infos["stopped"], infos["speed"]))
     env.close()
-    return "{:.1f} cars stand still, and the mean speed is {:.1f} m/s".format(*np.mean(figures, 0))
+    return "{:.1f} cars stand still, and the mean speed is {:.1f} m/s".format(*np.mean(metrics, 0))
 
 
 def main(*overrides):

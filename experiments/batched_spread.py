@@ -1,6 +1,6 @@
 """mpe2's `simple_spread` as a batched game, whose step is far quicker among many agents.
 
-A test holds it to mpe2's, step by step from the same seeds.
+A test checks that it matches mpe2's, step by step from the same seeds.
 """
 
 from collections.abc import Mapping
@@ -26,8 +26,8 @@ class Spread(marl.BatchedEnv):
 
     def reset(self, games: np.ndarray, seeds: np.ndarray) -> dict[str, dict[str, Any]]:
         for game, seed in zip(games, seeds, strict=True):
-            drawn = np.random.default_rng(seed).uniform(-1, 1, (2, *self.place.shape[1:]))
-            self.place[game], self.landmarks[game] = drawn
+            sampled = np.random.default_rng(seed).uniform(-1, 1, (2, *self.place.shape[1:]))
+            self.place[game], self.landmarks[game] = sampled
         self.velocity[games], self.time[games] = 0, 0
         return {"agent": {"observation": self.observe()[games]}}
 
@@ -52,7 +52,7 @@ class Spread(marl.BatchedEnv):
         return self.landmarks[:, None] - self.place[:, :, None]
 
     def observe(self) -> np.ndarray:
-        own, others = np.stack([self.velocity, self.place], axis=2), self.to_others()
+        motion, others = np.stack([self.velocity, self.place], axis=2), self.to_others()
         messages = np.zeros_like(others)  # the agents are silent
-        parts = np.concatenate([own, self.to_landmarks(), others, messages], axis=2)
+        parts = np.concatenate([motion, self.to_landmarks(), others, messages], axis=2)
         return parts.reshape(*self.place.shape[:2], -1)

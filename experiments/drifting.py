@@ -34,10 +34,10 @@ if __name__ == "__main__":
         print(f"{preset}: {env.equilibrium(0)[1]:.3f} in the limit; {play_the_equilibrium(env)}")
         learners = [{"algorithm": "iql"}, {"mean_action.estimator": list(ESTIMATORS)}]
         common = {"seed": FRESH_SEED, **AT_THE_END}
-        runs = [experiment.sweep(preset, preset, own | common, seeds=5) for own in learners]
+        runs = [experiment.sweep(preset, preset, grid | common, seeds=5) for grid in learners]
         by_estimator = {n: runs[1][i :: len(ESTIMATORS)] for i, n in enumerate(ESTIMATORS)}
-        for name, own in {"iql": runs[0], **by_estimator}.items():
-            print(f"  {name}: reward {summary(own, 'evaluation/score', AGENT_STEPS)}")
+        for name, seeds in {"iql": runs[0], **by_estimator}.items():
+            print(f"  {name}: reward {summary(seeds, 'evaluation/score', AGENT_STEPS)}")
             print(
-                f"    exploitability {summary(own, 'evaluation/info/exploitability')}", flush=True
+                f"    exploitability {summary(seeds, 'evaluation/info/exploitability')}", flush=True
             )

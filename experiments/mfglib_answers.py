@@ -25,8 +25,8 @@ STEP_SIZES, ITERATIONS = (0.01, 0.1, 1.0), 300
 
 def policies(game: marl.MeanFieldGame) -> list[np.ndarray]:
     """Uniform play, and three random policies of rising sharpness. [time, place, action]."""
-    draws = np.random.default_rng(0).random((4, game.horizon, game.places, game.actions))
-    odds = draws ** np.array([0, 1, 3, 9])[:, None, None, None]
+    samples = np.random.default_rng(0).random((4, game.horizon, game.places, game.actions))
+    odds = samples ** np.array([0, 1, 3, 9])[:, None, None, None]
     return list(odds / odds.sum(axis=-1, keepdims=True))
 
 
@@ -53,7 +53,7 @@ def main() -> None:
     torch.set_default_dtype(torch.float64)
     torch.set_num_threads(1)
     # Where MFGLib has the game itself, its own model checks ours too.
-    own = {
+    mfglib_games = {
         "epidemic": Environment.susceptible_infected(T=49),
         "left_right": Environment.left_right(),
         "linear_quadratic": Environment.linear_quadratic(T=9, el=10, m=3, sigma=1, delta=1, k=0),
@@ -61,7 +61,7 @@ def main() -> None:
     record = {}
     for name, kind in GAMES.items():
         env = environment(kind(1))  # on which its solver is far faster than on its own line
-        judged = own.get(name, env)
+        judged = mfglib_games.get(name, env)
         record[name] = [exploitability_score(judged, torch.tensor(p)) for p in policies(kind(1))]
         solvers = map(mfglib.alg.OnlineMirrorDescent, STEP_SIZES)
         least = [min(s.solve(env, max_iter=ITERATIONS, atol=None, rtol=None)[1]) for s in solvers]

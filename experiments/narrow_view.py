@@ -49,8 +49,8 @@ def main() -> None:
     experiment = Experiment(__doc__, "narrow-view")
     for view, network in VIEWS.items():
         runs = []
-        for algorithm, own in {"iql": {}, "mfq": NEARBY}.items():
-            grid = SETTINGS | network | own | {"algorithm": algorithm, "backend": "torch"}
+        for algorithm, extra in {"iql": {}, "mfq": NEARBY}.items():
+            grid = SETTINGS | network | extra | {"algorithm": algorithm, "backend": "torch"}
             runs += experiment.sweep(f"{view}/{algorithm}", "battle", grid, SEEDS)
             print(f"{view} view, {algorithm}: {lopsided(runs[-SEEDS:])} pairs", flush=True)
         print(describe_comparison(marl.compare(runs, "tournament", games=GAMES)), flush=True)

@@ -25,7 +25,7 @@ def score(run: Path, opponents: list[str]) -> str:
         form = "{wins} of {games} against {opponent} ({own_survivors:.1f} to {enemy_survivors:.1f})"
         return "; ".join(form.format(**result) for result in results)
     form = "{} {return:.1f}, where random play earns {opponent_return:.1f}"
-    return "; ".join(form.format(name, **own) for name, own in results[0]["teams"].items())
+    return "; ".join(form.format(name, **team) for name, team in results[0]["teams"].items())
 
 
 if __name__ == "__main__":

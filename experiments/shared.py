@@ -33,6 +33,7 @@ class Experiment:
 
 def summary(runs: list[Path], metric: str, unit: float = 1.0) -> str:
     """The interquartile mean of one setting's seeds, its interval, and the seeds."""
-    (own,) = marl.compare(runs, lambda run: marl.read_metrics(run)[metric][-1] / unit)["settings"]
-    seeds = ", ".join(f"{value:.3f}" for value in own["values"])
-    return "{:.3f} ({:.3f} to {:.3f}) of ".format(own["iqm"], *own["interval"]) + seeds
+    result = marl.compare(runs, lambda run: marl.read_metrics(run)[metric][-1] / unit)
+    (setting,) = result["settings"]
+    seeds = ", ".join(f"{value:.3f}" for value in setting["values"])
+    return "{:.3f} ({:.3f} to {:.3f}) of ".format(setting["iqm"], *setting["interval"]) + seeds

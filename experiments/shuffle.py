@@ -23,16 +23,14 @@ def main(run: str) -> None:
     rows = rng.integers(len(columns["action"]), size=ROWS)
     frames = {name: columns[name][rows, None] for name in ("observation", "mean_action")}
     inputs = policy.spec.inputs(saved.teams[0].observation, frames, fixed=False)
-    own, other = (
+    q, other = (
         policy.networks[0].predict(inputs | {"mean_action": mean})["values"]
         for mean in (inputs["mean_action"], rng.permutation(inputs["mean_action"]))
     )
-    change, best = other - own, own.max(axis=1)
+    change, best = other - q, q.max(axis=1)
     print(f"{change.mean(axis=1).var() / change.var():.0%} of the change is common to all actions")
-    lost = (best - own[np.arange(ROWS), other.argmax(axis=1)]).mean()
-    print(
-        f"The other mean's choice loses {lost:.3f}, a random one {(best - own.mean(1)).mean():.2f}"
-    )
+    lost = (best - q[np.arange(ROWS), other.argmax(axis=1)]).mean()
+    print(f"The other mean's choice loses {lost:.3f}, a random one {(best - q.mean(1)).mean():.2f}")
 
 
 if __name__ == "__main__":

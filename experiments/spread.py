@@ -28,9 +28,9 @@ if __name__ == "__main__":
         config = marl.load_config(algorithm=algorithm, **SETTINGS, **settings)
         runs = experiment.sweep(algorithm, config, {"env.kwargs.agents": SIZES}, seeds=3)
         for index, agents in enumerate(SIZES):
-            own = runs[index :: len(SIZES)]
-            print(f"{algorithm}, {agents} agents: {summary(own, 'evaluation/score', agents)}")
-            print(f"  seconds: {summary(own, 'seconds')}", flush=True)
+            seeds = runs[index :: len(SIZES)]
+            print(f"{algorithm}, {agents} agents: {summary(seeds, 'evaluation/score', agents)}")
+            print(f"  seconds: {summary(seeds, 'seconds')}", flush=True)
     for agents, run in zip(SIZES, runs, strict=False):
         team = marl.evaluate(run, games=200)["results"][0]["teams"]["agent"]
         print(f"random play, {agents} agents: {team['opponent_return'] / agents:.1f}")

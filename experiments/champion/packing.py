@@ -14,7 +14,7 @@ from marl.runs.policies import SavedPolicies
 def pack(runs: Sequence[Path], steps: int, out: Path) -> None:
     """The mean of their weights. Its config names no code and no other run."""
     saved = [SavedPolicies.load(run) for run in runs]
-    each = [own.policies["red"].weights[0] for own in saved]
+    each = [member.policies["red"].weights[0] for member in saved]
     mean = {name: np.mean([weights[name] for weights in each], axis=0) for name in each[0]}
     result = replace(
         saved[-1], policies={"red": replace(saved[-1].policies["red"], weights=[mean])}

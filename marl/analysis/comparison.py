@@ -33,12 +33,12 @@ NEARLY_AS_FAR = 0.9
 
 
 class _Scores(NamedTuple):
-    """One setting's results."""
+    """One setting's results: a value for each run, and the 95% interval of their IQM."""
 
     values: Mapping[LoggedRun, float]
     games: Mapping[str, np.ndarray]  # those values, by game
     interval: list[float] | None
-    shared_error: float = 0.0  # how far the luck of its opponents may have shifted all of them
+    shared_error: float = 0.0  # how far the opponents' seeds may have shifted all the values
 
 
 def compare(
@@ -99,7 +99,7 @@ def compare(
     direction = direction or direction_of(heading["metric"])
     result = heading | {
         "direction": direction,
-        "settings": [_describe(names[own], own, scores[own]) for own in scores],
+        "settings": [_describe(names[setting], setting, scores[setting]) for setting in scores],
         "beats": [
             {"setting": names[ours], "other": names[theirs]}
             | _beats(scores[ours], scores[theirs], SIGNS[direction])
@@ -113,7 +113,7 @@ def compare(
 
 
 def _labels(labels: Labels | None, settings: Sequence[Setting]) -> dict[Setting, str]:
-    names = {own: own.name.label for own in settings} | assign_labels(labels, settings)
+    names = {setting: setting.name.label for setting in settings} | assign_labels(labels, settings)
     if len(set(names.values())) < len(names):
         raise MarlError(f"each setting needs a label of its own, got {list(names.values())}")
     return names
@@ -137,13 +137,13 @@ def _describe(label: str, setting: Setting, scores: _Scores) -> Record:
 
 def _beats(ours: _Scores, theirs: _Scores, sign: int) -> Record:
     pairs = [(sign * values, sign * theirs.games[game]) for game, values in ours.games.items()]
-    chance = float(np.mean([statistics.probability_of_improvement(*pair) for pair in pairs]))
+    probability = float(np.mean([statistics.probability_of_improvement(*pair) for pair in pairs]))
     if ours.interval is None or theirs.interval is None:
-        return {"probability": chance, "interval": None, "note": ONE_SEED}
+        return {"probability": probability, "interval": None, "note": ONE_SEED}
     interval = statistics.improvement_interval(
         pairs, math.hypot(ours.shared_error, theirs.shared_error)
     )
-    return {"probability": chance, "interval": interval, "note": None}
+    return {"probability": probability, "interval": interval, "note": None}
 
 
 def _measure(
@@ -151,7 +151,7 @@ def _measure(
 ) -> tuple[str, dict[LoggedRun, float]]:
     if callable(metric):
         name = getattr(metric, "__name__", "value")
-        values = {run: float(metric(run.path)) for own in settings for run in own.runs}
+        values = {run: float(metric(run.path)) for setting in settings for run in setting.runs}
     else:
         (name, curves), values = curves_of(settings, metric), {}
         for run, curve in curves.items():
@@ -166,17 +166,22 @@ def _measure(
 
 
 def _having(settings: Sequence[Setting], values: Mapping[LoggedRun, float]) -> list[Setting]:
-    kept = (replace(own, runs=[run for run in own.runs if run in values]) for own in settings)
-    return [own for own in kept if own.runs]
+    kept = (
+        replace(setting, runs=[run for run in setting.runs if run in values])
+        for setting in settings
+    )
+    return [setting for setting in kept if setting.runs]
 
 
 def _ranges(
     settings: Sequence[Setting], values: Mapping[LoggedRun, float]
 ) -> dict[str, list[float]]:
-    """Each game's lowest and highest value."""
+    """The lowest and the highest of the runs' `values` in each game."""
     games = by_game(settings).items()
-    found = {game: [values[run] for own in part for run in own.runs] for game, part in games}
-    return {game: [min(own), max(own)] for game, own in found.items()}
+    found = {
+        game: [values[run] for setting in part for run in setting.runs] for game, part in games
+    }
+    return {game: [min(scores), max(scores)] for game, scores in found.items()}
 
 
 def _score(
@@ -184,20 +189,22 @@ def _score(
     values: Mapping[LoggedRun, float],
     ranges: Mapping[str, Sequence[float]],
 ) -> dict[Setting, _Scores]:
-    """Summarise one setting's values. A game that has a range is normalised by it."""
+    """Summarise each setting's `values`. A game in `ranges` is min-max normalised by its range."""
     games, scaled = {}, dict(values)
     for game, part in by_game(settings).items():
-        for run in (run for own in part for run in own.runs if run in values):
+        for run in (run for setting in part for run in setting.runs if run in values):
             games[run] = game
             if ranges:
                 low, high = ranges[game]
                 scaled[run] = (values[run] - low) / (high - low) if high > low else 0.5
     scores = {}
     for setting in settings:
-        if own := {run: scaled[run] for run in setting.runs if run in values}:
-            played = dict.fromkeys(games[run] for run in own)
-            split = {g: np.array([own[run] for run in own if games[run] == g]) for g in played}
-            scores[setting] = _Scores(own, split, _interval(list(split.values())))
+        if by_run := {run: scaled[run] for run in setting.runs if run in values}:
+            played = dict.fromkeys(games[run] for run in by_run)
+            split = {
+                g: np.array([by_run[run] for run in by_run if games[run] == g]) for g in played
+            }
+            scores[setting] = _Scores(by_run, split, _interval(list(split.values())))
     return scores
 
 
@@ -216,13 +223,13 @@ def _notes(settings: Sequence[Setting], pooled: Sequence[Setting] | None) -> lis
             "every game needs runs of the same two or more settings"
         )
     if keys := sorted(
-        {key for own in pooled or () for key in differing_keys(own.runs)} - {"env.id"}
+        {key for setting in pooled or () for key in differing_keys(setting.runs)} - {"env.id"}
     ):
         notes.append(f"these differ from game to game within a setting: {', '.join(keys)}")
     varied = {key for part in games.values() for key in differing_keys([s.runs[0] for s in part])}
     if keys := sorted(key for key in varied if key.startswith("env.") and key != "env.games"):
         notes.append(f"the settings differ in {', '.join(keys)}, which may change the scale")
-    pairs = combinations([own.runs[0] for own in settings], 2)
+    pairs = combinations([setting.runs[0] for setting in settings], 2)
     if any(a.settings == b.settings and not is_same_source(a.sources, b.sources) for a, b in pairs):
         notes.append("the game or a part was edited between runs, so those runs are kept apart")
     return notes
@@ -231,14 +238,21 @@ def _notes(settings: Sequence[Setting], pooled: Sequence[Setting] | None) -> lis
 def _tournament(
     settings: Sequence[Setting], games: int, progress: bool, trust: bool
 ) -> dict[Setting, _Scores]:
-    """Every run plays in the first one's game. The opponents' seeds count in the intervals too."""
+    """Score each setting by playing its runs against every other setting's, `games` games a pair.
+
+    All play in the first run's game. The intervals include the variance over the opponents' seeds.
+    """
     if len(settings) < 2:
         raise MarlError("a tournament needs runs of two settings or more")
     first = settings[0].runs[0]
-    host, tables = OpenRun(first.folder, trust=trust), {own: list[np.ndarray]() for own in settings}
+    host = OpenRun(first.folder, trust=trust)
+    tables = {setting: list[np.ndarray]() for setting in settings}
     with Evaluator(host, 0, progress=progress) as evaluator:
         require_sides(evaluator)
-        players = {own: [find_contestant(host, run.path) for run in own.runs] for own in settings}
+        players = {
+            setting: [find_contestant(host, run.path) for run in setting.runs]
+            for setting in settings
+        }
         for ours, theirs in combinations(settings, 2):
             records = [
                 duel(evaluator, *pair, games) for pair in product(players[ours], players[theirs])
@@ -247,12 +261,12 @@ def _tournament(
             tables[ours].append(table := points.reshape(len(ours.runs), -1))
             tables[theirs].append(1 - table.T)
     scores = {}
-    for own, against in tables.items():
+    for setting, against in tables.items():
         values = statistics.tournament_values(against)
-        by_run = dict(zip(own.runs, values.tolist(), strict=True))
-        scores[own] = _Scores(by_run, {first.game: values}, None)
+        by_run = dict(zip(setting.runs, values.tolist(), strict=True))
+        scores[setting] = _Scores(by_run, {first.game: values}, None)
         if all(len(other.runs) > 1 for other in settings):
-            scores[own] = scores[own]._replace(
+            scores[setting] = scores[setting]._replace(
                 interval=statistics.tournament_interval(against),
                 shared_error=statistics.opponents_margin(against),
             )
@@ -260,9 +274,9 @@ def _tournament(
 
 
 def finished_runs(runs: Sequence[LoggedRun]) -> tuple[list[LoggedRun], list[str]]:
-    """The runs that have taken all their steps, and a note on each other one.
+    """The runs that have taken all their steps, and a note on each run that is left out.
 
-    If none has, those that are nearly as far as the furthest are compared.
+    If no run has finished, it keeps those that are nearly as far as the furthest.
     """
     progress = {run: run.progress for run in runs}
     furthest = max(progress.values())
@@ -280,11 +294,14 @@ def finished_runs(runs: Sequence[LoggedRun]) -> tuple[list[LoggedRun], list[str]
 
 
 def default_metric(settings: Sequence[Setting]) -> tuple[str | None, list[str]]:
-    """The best measure of skill that the runs allow, and any notes. None is the training return."""
-    runs = [run for own in settings for run in own.runs]
+    """The metric that best measures skill among those that all the runs allow, and any notes.
+
+    It is the evaluated score, a tournament, or None, which stands for the training return.
+    """
+    runs = [run for setting in settings for run in setting.runs]
     games = by_game(settings)
     have_one_opponent = all(
-        len({run.settings["evaluation.against"] for own in game for run in own.runs}) == 1
+        len({run.settings["evaluation.against"] for setting in game for run in setting.runs}) == 1
         for game in games.values()
     )
     if have_one_opponent and all(SCORE in run.metrics for run in runs):

@@ -46,16 +46,16 @@ def read_metrics(run: PathLike) -> dict[str, np.ndarray]:
 def curves_of(
     settings: Sequence[Setting], metric: str | None
 ) -> tuple[str, dict[LoggedRun, np.ndarray]]:
-    """The metric's name, and [2, lines] of steps and values for each run that has logged it.
+    """The metric's name, and its curve for each run that logged it: steps and values, [2, lines].
 
-    By default it is the return of the team that learns, or the total of those that do.
+    If `metric` is None, it is the return of the team that learns, or the total of those that do.
     """
-    runs = [run for own in settings for run in own.runs]
+    runs = [run for setting in settings for run in setting.runs]
     if not any(run.lines for run in runs):
         raise MarlError(_why_no_metrics(runs[0]))
     if metric is None:
         teams = _scored_teams(settings)
-        metric = _name_of_return([own for own in teams.values() if own])
+        metric = _name_of_return([scored for scored in teams.values() if scored])
     else:
         teams = {run: run.learners for run in runs if metric == TOTAL_RETURN}
     curves = {run: _return(run, teams[run]) if teams else _sum(run, [metric]) for run in runs}
@@ -75,7 +75,7 @@ def _scored_teams(settings: Sequence[Setting]) -> dict[LoggedRun, list[str]]:
     """Each run's learning teams, less any that another run of the game does not train."""
     teams = {}
     for game in by_game(settings).values():
-        runs = [run for own in game for run in own.runs]
+        runs = [run for setting in game for run in setting.runs]
         idle = {team for run in runs for team in run.teams if team not in run.learners}
         for run in runs:
             teams[run] = [team for team in run.learners if team not in idle]
@@ -89,14 +89,14 @@ def _scored_teams(settings: Sequence[Setting]) -> dict[LoggedRun, list[str]]:
 
 
 def _name_of_return(teams: Sequence[Sequence[str]]) -> str:
-    if any(len(own) > 1 for own in teams):
+    if any(len(scored) > 1 for scored in teams):
         return TOTAL_RETURN
-    names = {RETURN + own[0] for own in teams}
+    names = {RETURN + scored[0] for scored in teams}
     return names.pop() if len(names) == 1 else "return"
 
 
 def _return(run: LoggedRun, teams: Sequence[str]) -> np.ndarray:
-    """The learners' total return as it was logged, or else the sum of their returns."""
+    """The curve of the total return of `teams`: as logged, or else summed from each team's."""
     summed, logged = _sum(run, [RETURN + team for team in teams]), _sum(run, [TOTAL_RETURN])
     return logged if teams == run.learners and logged.size >= summed.size else summed
 
@@ -104,7 +104,8 @@ def _return(run: LoggedRun, teams: Sequence[str]) -> np.ndarray:
 def _sum(run: LoggedRun, names: Sequence[str]) -> np.ndarray:
     points = [
         (line["steps"], sum(line.get(name, np.nan) for name in names))
-        for line in (run.lines if names else ())
+        for line in run.lines
+        if names
     ]
     curve = np.array(points, float).reshape(-1, 2).T
     return curve[:, ~np.isnan(curve[1])]
@@ -137,9 +138,9 @@ def plot(
     """Draw learning curves: the interquartile mean over seeds in a 95% band, with a panel a game.
 
     `labels` maps a setting's automatic label or value to its name in the legend, as {"mfq": "MF-Q"}
-    does, or lists the names in the order of `runs`. `progress` prints which went to which.
-    `smooth` averages each run's last so many lines. `size` is the width and height in inches, and
-    `csv` a file for the plotted numbers.
+    does, or lists the names in the order of `runs`. `progress` prints each curve's label and
+    setting. `smooth` is the number of logged points in each run's moving average. `size` is the
+    width and height in inches, and `csv` a file for the plotted numbers.
     """
     check_figure(out, size)
     if smooth < 1:
@@ -148,29 +149,32 @@ def plot(
     metric, curves = curves_of(settings, metric)
     if labels is None or isinstance(labels, Mapping) or len(labels) != len(settings):
         settings = pool_games(settings) or settings
-    given = {own.name: label for own, label in assign_labels(labels, settings).items()}
-    styles = {own.name: _style(index) for index, own in enumerate(settings)}
+    given = {setting.name: label for setting, label in assign_labels(labels, settings).items()}
+    styles = {setting.name: _style(index) for index, setting in enumerate(settings)}
     games = {
         game: part
         for game, part in by_game(settings).items()
-        if any(run in curves for own in part for run in own.runs)
+        if any(run in curves for setting in part for run in setting.runs)
     }
     figure, rows, room = Figure(layout="constrained"), list[Any](), np.zeros(2)
     shape = (math.ceil(len(games) / COLUMNS), min(len(games), COLUMNS))
     for index, (game, part) in enumerate(games.items(), 1):
         axes, lines = figure.add_subplot(*shape, index), {}
-        where = (game,) * (len(games) > 1)
-        for own in part:
-            if not (seeds := [_smoothed(curves[run], smooth) for run in own.runs if run in curves]):
+        where = (game,) if len(games) > 1 else ()
+        for setting in part:
+            seeds = [_smoothed(curves[run], smooth) for run in setting.runs if run in curves]
+            if not seeds:
                 continue
-            label = given.get(own.name, f"{own.name.label} (n={len(seeds)})")
+            label = given.get(setting.name, f"{setting.name.label} (n={len(seeds)})")
             summary = _summarise(seeds)
-            lines[_draw(axes, summary, label, styles[own.name])] = own.name in given
+            lines[_draw(axes, summary, label, styles[setting.name])] = setting.name in given
             rows += [(label, *row, *where) for row in summary.T.tolist()]
             if progress:
-                words = _describe([own.name.label, *where], len(seeds), summary)
-                print(f"  {label}: {words}" if own.name in given else f"  {words}")
-        _limit_view(axes, [curves[run][1] for own in part for run in own.runs if run in curves])
+                words = _describe([setting.name.label, *where], len(seeds), summary)
+                print(f"  {label}: {words}" if setting.name in given else f"  {words}")
+        _limit_view(
+            axes, [curves[run][1] for setting in part for run in setting.runs if run in curves]
+        )
         axes.set_title(game if where else "", parse_math=False)
         axes.xaxis.label.set(**as_text(xlabel or "steps", bool(xlabel)))
         axes.yaxis.label.set(**as_text(ylabel or metric, bool(ylabel)))
@@ -180,7 +184,8 @@ def plot(
     fitting = shape[1] * ((5 if where else 7) + room[0]), shape[0] * max(4, room[1] + 1)
     figure.set_size_inches(fitting if size is None else size)
     save_figure(figure, out)
-    save_table([("setting", "steps", metric, "low", "high", *["game"] * len(where)), *rows], csv)
+    game_column = ["game"] if where else []
+    save_table([("setting", "steps", metric, "low", "high", *game_column), *rows], csv)
     return figure
 
 
@@ -191,9 +196,12 @@ def _smoothed(curve: np.ndarray, lines: int) -> np.ndarray:
 
 
 def _summarise(curves: Sequence[np.ndarray]) -> np.ndarray:
-    """Steps, centres, lows and highs. The last two are NaN where there can be no band."""
+    """Summarise several seeds' curves as steps, interquartile means, lows and highs. [4, points].
+
+    The lows and highs bound the 95% band, and are NaN where there can be none.
+    """
     first, last = max(c[0, 0] for c in curves), min(c[0, -1] for c in curves)
-    if first >= last:  # they share no stretch of steps to average over
+    if first >= last:  # they share no range of steps to average over
         points = np.concatenate(curves, axis=1)
         return np.concatenate([points, np.full_like(points, np.nan)])
     steps = np.linspace(first, last, POINTS)
@@ -204,11 +212,12 @@ def _summarise(curves: Sequence[np.ndarray]) -> np.ndarray:
 
 def _describe(names: Sequence[str], seeds: int, summary: np.ndarray) -> str:
     why = "it has one seed" if seeds == 1 else "its seeds share no steps"
-    return f"{', '.join(names)}, n={seeds}" + f"; no band, since {why}" * math.isnan(summary[2, 0])
+    caveat = f"; no band, since {why}" if math.isnan(summary[2, 0]) else ""
+    return f"{', '.join(names)}, n={seeds}{caveat}"
 
 
 def _style(index: int) -> dict[str, Any]:
-    """Dashes and markers tell 36 curves apart in print, without their colours."""
+    """The line style of curve `index`. Dashes and markers tell 36 curves apart without colour."""
     return {
         "color": f"C{index}",
         "linestyle": DASHES[index % len(DASHES)],
@@ -233,7 +242,10 @@ def _limit_view(axes: Axes, values: Sequence[np.ndarray]) -> None:
 
 
 def _add_legend(axes: Axes, lines: Mapping[Line2D, bool]) -> Size:
-    """Returns the room that it needs beside the axes. `lines` says whose labels were given."""
+    """Add a legend to `axes`, and return the room in inches that it needs beside them.
+
+    `lines` maps each line to whether the caller gave its label.
+    """
     labels, place = [str(line.get_label()) for line in lines], dict[str, Any]()
     if len(labels) > MAX_INSIDE[0] or max(map(len, labels)) > MAX_INSIDE[1]:
         place = {"loc": "upper left", "bbox_to_anchor": (1, 1)}

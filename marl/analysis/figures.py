@@ -35,13 +35,17 @@ _FORMULA = re.compile(
 def plot_comparison(
     result: Record, out: PathLike | None, csv: PathLike | None, size: Size | None
 ) -> None:
-    """Each setting's seeds and interval, and beside them the chance that it beats each other."""
+    """Draw the `result` of `marl.compare` to `out`, and write its numbers to `csv`.
+
+    The figure shows each setting's seeds and interval, and the probability that it beats each other
+    setting.
+    """
     if out:
         save_figure(_comparison_figure(result, size), out)
     rows = [
-        (own["label"], "", own["iqm"], *(own["interval"] or (math.nan, math.nan)))
+        (setting["label"], "", setting["iqm"], *(setting["interval"] or (math.nan, math.nan)))
         for game in ranked(result).values()
-        for own in game[::-1]
+        for setting in game[::-1]
     ]
     for pair in result["beats"]:
         numbers = (
@@ -52,51 +56,52 @@ def plot_comparison(
 
 
 def ranked(result: Record) -> dict[str, list[Record]]:
-    """A comparison's settings, best first, by the game or the pooled games that rank them."""
+    """A comparison's settings, best first, grouped by the game or pooled games that they share."""
     games: dict[str, list[Record]] = {}
-    for own in result["settings"]:
-        games.setdefault(", ".join(sorted(own["games"])), []).append(own)
+    for setting in result["settings"]:
+        games.setdefault(", ".join(sorted(setting["games"])), []).append(setting)
     sign = -SIGNS[result["direction"]]
-    return {game: sorted(own, key=lambda s: sign * s["iqm"]) for game, own in games.items()}
+    return {game: sorted(part, key=lambda s: sign * s["iqm"]) for game, part in games.items()}
 
 
 def _comparison_figure(result: Record, size: Size | None) -> Figure:
-    """Games that are not pooled each get a row of panels, since their scales differ."""
+    """Draw a comparison. Games that are not pooled each get a row of panels, as scales differ."""
     games, figure = ranked(result), Figure(layout="constrained")
     counts = list(map(len, games.values()))
     widths = (4, max(2, 0.42 * max(counts)))
     panels = figure.subplots(
         len(games), 2, sharey="row", squeeze=False, width_ratios=widths, height_ratios=counts
     )
-    chances = {
+    probabilities = {
         (p["setting"], p["other"]): p["probability"] for p in result["beats"] if p["interval"]
     }
-    metric, texts = result["metric"] + ", normalised by game" * bool(result["normalisation"]), []
+    metric, texts = result["metric"], []
+    metric += ", normalised by game" if result["normalisation"] else ""
     metric += ", lower is better" if result["direction"] == "min" else ""
     for (left, right), settings in zip(panels, games.values(), strict=True):
         places = range(1, len(settings) + 1)
         names = [
-            as_text(f"{place}. {own['label']}", own["label"] != own["automatic_label"])
-            for place, own in enumerate(settings, 1)
+            as_text(f"{place}. {setting['label']}", setting["label"] != setting["automatic_label"])
+            for place, setting in enumerate(settings, 1)
         ]
         left.set_yticks(places, [name["text"] for name in names])
         for tick, name in zip(left.yaxis.get_major_ticks(), names, strict=True):
             texts.append(tick.label1)
             tick.label1.set(**name)
-        for row, own in enumerate(settings, 1):
-            if own["interval"]:
-                left.barh(row, np.ptp(own["interval"]), 0.6, own["interval"][0], alpha=0.3, fc="C0")
-            left.plot(own["values"], [row] * len(own["values"]), "C0.")
-            left.plot(own["iqm"], row, "k|", markersize=18)
+        for row, setting in enumerate(settings, 1):
+            if interval := setting["interval"]:
+                left.barh(row, np.ptp(interval), 0.6, interval[0], alpha=0.3, fc="C0")
+            left.plot(setting["values"], [row] * len(setting["values"]), "C0.")
+            left.plot(setting["iqm"], row, "k|", markersize=18)
             for column, other in enumerate(settings, 1):
-                if other is not own:
-                    chance = chances.get((own["label"], other["label"]))
-                    cell = "?" if chance is None else f"{chance:.2f}"
+                if other is not setting:
+                    probability = probabilities.get((setting["label"], other["label"]))
+                    cell = "?" if probability is None else f"{probability:.2f}"
                     right.text(column, row, cell, ha="center", va="center", in_layout=False)
         left.use_sticky_edges = False
         left.set_ylim(len(settings) + 0.5, 0.5)
         left.set_xlabel(f"{metric}:\ninterquartile mean, 95% interval", parse_math=False)
-        caveat = "\n(?: a single seed)" * (len(chances) < len(result["beats"]))
+        caveat = "\n(?: a single seed)" if len(probabilities) < len(result["beats"]) else ""
         right.set(xticks=places, xlim=(0.5, len(settings) + 0.5))
         right.set(xlabel="probability of beating" + caveat, visible=len(settings) > 1)
     width, height = largest_size(texts, figure.dpi)
@@ -106,6 +111,7 @@ def _comparison_figure(result: Record, size: Size | None) -> Figure:
 
 
 def plot_tournament(result: Record, out: Path) -> None:
+    """Save a tournament's `result` to `out` as a heat map of scores, with the best run first."""
     order = np.argsort(result["ratings"])[::-1]
     rates = np.array(result["win_rates"])[np.ix_(order, order)]
     names = [Path(result["runs"][index]).name for index in order]
@@ -136,7 +142,10 @@ def check_figure(out: PathLike | None, size: Size | None = None) -> None:
 
 
 def as_text(words: str, is_given: bool) -> dict[str, Any]:
-    """Matplotlib's properties for showing words. Only those that the caller gave can be maths."""
+    """Matplotlib's text properties for showing `words`, wrapped to `LINE_LENGTH` unless maths.
+
+    Only text that the user gave (`is_given`) may be parsed as maths.
+    """
     if is_given and _is_math(words):
         return {"text": words, "parse_math": True}
     lines = (textwrap.fill(line, LINE_LENGTH, break_on_hyphens=False) for line in words.split("\n"))
@@ -155,12 +164,12 @@ def _is_math(words: str) -> bool:
 
 
 def largest_size(parts: Iterable[Artist], dpi: float) -> Size:
-    """The largest width and the largest height among parts of a figure."""
-    return tuple(np.max([own.get_window_extent().size for own in parts], axis=0) / dpi)
+    """The largest width and the largest height among `parts` of a figure, in inches."""
+    return tuple(np.max([part.get_window_extent().size for part in parts], axis=0) / dpi)
 
 
 def save_figure(figure: Figure, out: PathLike | None) -> None:
-    """Write the image. Where its text does not fit, it grows rather than cut any off."""
+    """Write `figure` to `out`, if given. The image is enlarged if its text would be cut off."""
     if not out:
         return
     # Each file type measures text in its own way, so the check needs the renderer that drew it.

@@ -14,15 +14,16 @@ def group(runs: Sequence[LoggedRun]) -> list[Setting]:
     """Group runs into settings, in the order of their first runs. No seed counts twice in one."""
     groups: list[list[LoggedRun]] = []
     for run in runs:
-        alike = [own for own in groups if all(map(run.is_like, own))]
-        if any(run.repeats(other) for own in alike for other in own):
+        alike = [members for members in groups if all(map(run.is_like, members))]
+        if any(run.repeats(other) for members in alike for other in members):
             continue
-        if free := [own for own in alike if all(run.seed != other.seed for other in own)]:
+        free = [members for members in alike if all(run.seed != other.seed for other in members)]
+        if free:
             free[0].append(run)
         else:
             groups.append([run])
-    _warn_of_unknown_code([own[0] for own in groups if len(own) > 1])
-    firsts = [own[0] for own in groups]
+    _warn_of_unknown_code([members[0] for members in groups if len(members) > 1])
+    firsts = [members[0] for members in groups]
     return list(map(Setting, name_settings(firsts, differing_keys(firsts)), groups))
 
 
@@ -43,30 +44,31 @@ def _warn_of_unknown_code(runs: Sequence[LoggedRun]) -> None:
 
 
 def by_game(settings: Sequence[Setting]) -> dict[str, list[Setting]]:
-    """Each game's settings, with the runs that they have in it."""
-    names = dict.fromkeys(run.game for own in settings for run in own.runs)
+    """Split `settings` by game: for each game's name, the settings with only their runs in it."""
+    names = dict.fromkeys(run.game for setting in settings for run in setting.runs)
     # A partial records only its function's name, where `env.id` has the module's too.
     whole = {name: next((n for n in names if n.endswith(f":{name}")), name) for name in names}
     games: dict[str, list[Setting]] = {}
     for game in dict.fromkeys(whole.values()):
         parts = (replace(s, runs=[r for r in s.runs if whole[r.game] == game]) for s in settings)
-        games[game] = [own for own in parts if own.runs]
+        games[game] = [setting for setting in parts if setting.runs]
     return games
 
 
 def pool_games(settings: Sequence[Setting]) -> list[Setting] | None:
-    """Settings over all games, if there are several games and each has the same several settings.
+    """Merge each setting's runs over games, or return None if the games cannot be pooled.
 
-    Keys that are not needed to tell a game's settings apart may differ by game, as presets do.
+    Pooling needs several games, each with the same two or more settings. Config keys that are not
+    needed to tell a game's settings apart may differ by game, as presets do.
     """
     games = list(by_game(settings).values())
     if len(games) < 2 or len(games[0]) < 2:
         return None
-    firsts = [[own.runs[0] for own in game] for game in games]
+    firsts = [[setting.runs[0] for setting in game] for game in games]
     keys = fewest_keys(firsts, list(dict.fromkeys(chain(*map(differing_keys, firsts)))))
     pools: dict[tuple[str | None, ...], list[LoggedRun]] = {}
-    for own in settings:
-        pools.setdefault(tuple(map(own.runs[0].settings.get, keys)), []).extend(own.runs)
+    for setting in settings:
+        pools.setdefault(tuple(map(setting.runs[0].settings.get, keys)), []).extend(setting.runs)
     for runs in firsts:
         if not len({tuple(map(run.settings.get, keys)) for run in runs}) == len(runs) == len(pools):
             return None

@@ -1,4 +1,4 @@
-"""Labels settings: automatically by the config values that tell them apart, or as told."""
+"""Labels groups of runs: by the config values that tell them apart, or as the user asks."""
 
 import math
 import os
@@ -27,7 +27,11 @@ def differing_keys(runs: Sequence[LoggedRun]) -> list[str]:
 
 
 def fewest_keys(sets: Sequence[Sequence[LoggedRun]], keys: Sequence[str]) -> Sequence[str]:
-    """Drop the keys whose values follow from earlier ones, as options do from an algorithm."""
+    """Drop from `keys` those that are not needed to tell apart the runs in each of `sets`.
+
+    Later keys go first, since their values follow from earlier ones, as options do from an
+    algorithm.
+    """
     for key in keys[::-1]:
         rest = [other for other in keys if other != key]
         if rest and all(_count_apart(runs, rest) == _count_apart(runs, keys) for runs in sets):
@@ -36,15 +40,18 @@ def fewest_keys(sets: Sequence[Sequence[LoggedRun]], keys: Sequence[str]) -> Seq
 
 
 def name_settings(runs: Sequence[LoggedRun], keys: Sequence[str]) -> list[Name]:
-    """A distinct name for each run: by those keys, or else its teams, weights or folder."""
+    """A distinct name for each run, from its values of the config `keys`.
+
+    Where those do not suffice, it uses the run's team sizes, its number of weights or its folder.
+    """
     keys = (fewest_keys([runs], keys) if len(keys) > MAX_KEYS else keys) or ["algorithm"]
     exact = [[str(run.settings.get(key)).replace("'", "") for run in runs] for key in keys]
     brief = list(map(_shortened, exact))
     tails = _tails(keys, ".")
     # Only a tuner's values and code make labels so long that their keys must shrink too.
     shown = [
-        ", ".join(_pairs(keys if brief == exact else tails, own))
-        for own in zip(*brief, strict=True)
+        ", ".join(_pairs(keys if brief == exact else tails, run_values))
+        for run_values in zip(*brief, strict=True)
     ]
     weights = [f"{sum(map(math.prod, run.shapes)):,} weights" for run in runs]
     for more in ([""] * len(runs), [run.sizes for run in runs], weights):
@@ -89,7 +96,7 @@ def _rounded(text: str, digits: int) -> str:
 
 
 def _tails(paths: Sequence[str], separator: str) -> list[str]:
-    """The last parts of dotted keys or of paths: as few as tell them apart and mean something."""
+    """Shorten dotted keys or paths to the fewest last parts that are distinct and meaningful."""
     split = [path.split(separator) for path in paths]
     vague = ("start", "end", "fraction", "steps", "factory", "id")
     for count in range(1, max(map(len, split))):
@@ -100,18 +107,18 @@ def _tails(paths: Sequence[str], separator: str) -> list[str]:
 
 
 def assign_labels(labels: Labels | None, settings: Sequence[Setting]) -> dict[Setting, str]:
-    """The caller's label for each setting that is given one.
+    """Match the user's `labels` to `settings`, and return the label of each that is given one.
 
-    A dict's keys name settings. A list goes by name if each label names a setting, and otherwise
-    in the order in which the caller listed the runs.
+    A dict's keys name settings. A list is matched by name if each label names a setting, and
+    otherwise in the order in which the user listed the runs.
     """
     if labels is None:
         return {}
-    names = {own: set(map(_plain, own.name.aliases)) for own in settings}
+    names = {setting: set(map(_plain, setting.name.aliases)) for setting in settings}
 
     def named_by(text: str) -> list[Setting]:
-        exact = [own for own in settings if own.name.label == text]
-        return exact or [own for own in settings if _plain(text) in names[own]]
+        exact = [setting for setting in settings if setting.name.label == text]
+        return exact or [setting for setting in settings if _plain(text) in names[setting]]
 
     if isinstance(labels, Mapping):
         given: dict[Setting, str] = {}
@@ -123,9 +130,9 @@ def assign_labels(labels: Labels | None, settings: Sequence[Setting]) -> dict[Se
         return given
     texts = [labels] if isinstance(labels, str) else list(map(str, labels))
     if len(texts) != len(settings):
-        known = "; ".join(own.name.label for own in settings)
+        known = "; ".join(setting.name.label for setting in settings)
         raise MarlError(f"give one label for each of {len(settings)}: {known}")
-    # In "N=100" the value does the naming.
+    # In a label such as "N=100", the value is what names the setting.
     matches = [named_by(text) or named_by(text.partition("=")[2]) for text in texts]
     named = [found[0] if len(found) == 1 else None for found in matches]
     return dict(zip(_order(texts, named, settings), texts, strict=True))
@@ -154,12 +161,12 @@ def _order(
 
 
 def _plain(text: str) -> str:
-    """Without case and punctuation, and with each number in one spelling."""
+    """Normalise `text` for matching: no case or punctuation, and one spelling of each number."""
     words = _WORD.findall(text.casefold().replace("−", "-"))
     return "".join(letters or f" {float(number)} " for number, letters in words) or text
 
 
 def _advice(settings: Sequence[Setting]) -> str:
-    keys = [own.name.label for own in settings]
+    keys = [setting.name.label for setting in settings]
     options = " ".join(f"--rename {shlex.quote(key)} ..." for key in keys)
     return f"name each label's setting, as labels={dict.fromkeys(keys, '...')} or {options}"

@@ -21,7 +21,10 @@ RETURN = "return/"  # and then a team's name
 
 
 class LoggedRun:
-    """What `compare` and `plot` know of a run. `source` is the folder of runs that held it."""
+    """A run's config, teams and logged metrics, as `compare` and `plot` read them.
+
+    `source` is the folder of runs, such as a sweep's, in which it was found, or None.
+    """
 
     def __init__(self, folder: RunFolder, source: Path | None) -> None:
         self.folder, self.path, self.source = folder, folder.path, source
@@ -32,31 +35,32 @@ class LoggedRun:
         self.lines = read_metrics(folder.path)
         self.metrics = dict.fromkeys(name for line in self.lines for name in line)
         self.teams = [name.removeprefix(RETURN) for name in self.metrics if name.startswith(RETURN)]
-        # What code chose is in no config, but much of it shows in the teams and the weights.
+        # Choices made in code are in no config, but many show in the teams and the weights.
         self.sizes, self.spaces, self.shapes = "", list[object](), list[tuple[int, ...]]()
         trained, self.is_self_play = list[str](), False
         with suppress(MarlError):  # an auction, or no checkpoint yet
             saved = SavedPolicies.load(folder)
             self.sizes = ", ".join(f"{len(team.agents)} of {team.name}" for team in saved.teams)
             self.spaces = [(team.observation, team.actions) for team in saved.teams]
-            networks = [own for policy in saved.policies.values() for own in policy.weights]
-            self.shapes = sorted(array.shape for own in networks for array in own.values())
+            networks = [weights for policy in saved.policies.values() for weights in policy.weights]
+            self.shapes = sorted(array.shape for weights in networks for array in weights.values())
             trained = [team for team in self.teams if team in saved.policies]
             teams = [self.config.team(team.name) for team in saved.teams]
             has_sides = len(teams) == 2 and any(team.twin for team in saved.teams)
             self.is_self_play = has_sides and all(team.learns for team in teams)
-        self.learners = trained or self._teams_with_losses()  # of twins in self-play, the first
+        # In self-play a team and its twin, the mirrored enemy, share a policy. The first counts.
+        self.learners = trained or self._teams_with_losses()
 
     @property
     def game(self) -> str:
-        """Its `env.id`, or the name of its factory without the arguments."""
+        """The name of the run's game: its `env.id`, or its factory's name without arguments."""
         if not self.config.reads("env"):
             return self.config.task
         name = self.settings["env.id"].strip("'").partition("(")[0].removesuffix(":parallel_env")
         return "unnamed" if name == "None" else name
 
     def is_like(self, other: "LoggedRun") -> bool:
-        """Whether the two could be seeds of one setting."""
+        """Whether this run and `other` could be seeds of one setting."""
         ours, theirs = ((run.sizes, run.spaces, run.shapes) for run in (self, other))
         is_unknown = not (self.sizes and other.sizes)
         is_same_code = is_same_source(self.sources, other.sources)
@@ -64,7 +68,7 @@ class LoggedRun:
 
     @property
     def progress(self) -> float:
-        """The fraction of its steps that it has taken. A policy saved without metrics has all."""
+        """The fraction of its steps that the run has taken: 1 for a policy with no metrics."""
         saved = self.folder.checkpoints.newest_steps()
         if saved and not self.lines:
             return 1.0
@@ -76,7 +80,7 @@ class LoggedRun:
         return self.settings | {key: checksum_in(name) for key, name in self.code.items()}
 
     def repeats(self, other: "LoggedRun") -> bool:
-        """Whether it has the other's seed and, but for the time taken, its metrics."""
+        """Whether this run duplicates `other`: the same seed and metrics, but for time taken."""
         if self.seed != other.seed:
             return False
         ours, theirs = ([line | {"seconds": 0} for line in run.lines] for run in (self, other))
@@ -88,27 +92,29 @@ class LoggedRun:
         names = {name.removeprefix("loss/") for name in self.metrics if name.startswith("loss/")}
         names |= set(map(stem, names))
         teams = {team: self.config.team(team) for team in self.teams}
-        learning = [team for team, own in teams.items() if own.learns]
+        learning = [team for team, settings in teams.items() if settings.learns]
         return [
             team for team in learning if names & {team, *(teams[team].agents or ())}
         ] or learning
 
 
 class Name(NamedTuple):
+    """A setting's automatic label, and the aliases by which a user may refer to it."""
+
     label: str
     aliases: frozenset[str]  # other ways to write it, such as its values alone
 
 
 @dataclass(frozen=True, eq=False)
 class Setting:
-    """Runs that differ only in their seeds or, once pooled, in their games too."""
+    """A named group of runs that differ only in seed or, once pooled, in their games too."""
 
     name: Name
     runs: Sequence[LoggedRun]
 
 
 def open_runs(paths: Runs) -> list[LoggedRun]:
-    """Read those runs. A folder of runs, such as a sweep's, stands for them all in name order."""
+    """Read the runs at `paths`. A folder of runs, such as a sweep's, gives all in name order."""
     runs: dict[str, LoggedRun] = {}
     for path in [paths] if isinstance(paths, str | os.PathLike) else paths:
         place = Path(path).expanduser()

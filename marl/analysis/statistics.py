@@ -53,9 +53,12 @@ def margin_of_error(*games: np.ndarray) -> np.ndarray:
 
 
 def _winsorised(games: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """All values in order, the trimmed ones moved to the nearest kept, and the weight of each."""
+    """Pool and sort the games' values, and return them winsorised, with a weight for each.
+
+    The lowest and the highest quarter are moved to the nearest kept value, and weigh nothing.
+    """
     values = np.concatenate(games, axis=-1)
-    count, sizes = values.shape[-1], [own.shape[-1] for own in games]
+    count, sizes = values.shape[-1], [game.shape[-1] for game in games]
     weights = np.repeat(count / len(games) / np.array(sizes), sizes)[np.argsort(values)]
     ends = weights.cumsum(axis=-1).round(12).clip(count // 4, count - count // 4)
     weights, ranked = np.diff(ends, prepend=count // 4), np.sort(values)
@@ -65,9 +68,14 @@ def _winsorised(games: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _noise_of_means(samples: Sequence[np.ndarray]) -> _Noise:
-    """For the average of independent samples' means, with Welch's degrees of freedom."""
-    sizes = [own.shape[-1] for own in samples]
-    parts = [own.var(axis=-1, ddof=1) / size for own, size in zip(samples, sizes, strict=True)]
+    """The sampling variance of the average of independent `samples`' means.
+
+    Its degrees of freedom are Welch's.
+    """
+    sizes = [sample.shape[-1] for sample in samples]
+    parts = [
+        sample.var(axis=-1, ddof=1) / size for sample, size in zip(samples, sizes, strict=True)
+    ]
     total = np.sum(parts, axis=0)
     shares = np.array(parts) / np.where(total, total, 1)
     inverse = sum(share**2 / (size - 1) for share, size in zip(shares, sizes, strict=True))
@@ -75,7 +83,7 @@ def _noise_of_means(samples: Sequence[np.ndarray]) -> _Noise:
 
 
 def probability_of_improvement(ours: np.ndarray, theirs: np.ndarray) -> float:
-    """The probability that a seed of ours has a higher value than one of theirs. A tie is half."""
+    """The probability that a value from `ours` exceeds one from `theirs`. A tie counts half."""
     return float(_wins(ours, theirs).mean())
 
 
@@ -85,16 +93,16 @@ def improvement_interval(
     """A 95% interval for `probability_of_improvement`, averaged over the games' pairs of samples.
 
     It is Newcombe's score interval (2006, method 5) with a correction for continuity, widened where
-    the samples differ in size or spread. `slack` is how far all of ours may be shifted by an error
-    that they share.
+    the samples differ in size or spread. `slack` is how far all values of a pair's first sample
+    may be shifted by an error that they share.
     """
     wins = [_wins(*pair) for pair in games]
-    seen = float(np.mean([own.mean() for own in wins]))
+    seen = float(np.mean([table.mean() for table in wins]))
     overlap = (1 - _RATES) / (2 - _RATES) + _RATES / (1 + _RATES)
-    modelled = sum((1 + (max(own.shape) - 1) * overlap) / own.size for own in wins)
+    modelled = sum((1 + (max(table.shape) - 1) * overlap) / table.size for table in wins)
     measured = sum(w.mean(a).var() / w.shape[1 - a] for w in wins for a in (0, 1))
     scale = np.maximum(modelled, measured / (seen * (1 - seen) or 1)) / len(games) ** 2
-    reach = Z_95 * np.sqrt(_RATES * (1 - _RATES) * scale) + 0.5 / sum(own.size for own in wins)
+    reach = Z_95 * np.sqrt(_RATES * (1 - _RATES) * scale) + 0.5 / sum(table.size for table in wins)
     low, high = (
         np.mean([probability_of_improvement(ours + shift, theirs) for ours, theirs in games])
         for shift in (-slack, slack)
@@ -107,15 +115,18 @@ def _wins(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
 
 
 def tournament_values(scores: Sequence[np.ndarray]) -> np.ndarray:
-    """Each seed's mean score, from an array of [our seeds, theirs] for each other setting."""
-    return np.mean([own.mean(axis=1) for own in scores], axis=0)
+    """The mean tournament score of each of one setting's seeds. [seeds].
+
+    `scores` has an array of [seeds, opponent's seeds] for each other setting.
+    """
+    return np.mean([table.mean(axis=1) for table in scores], axis=0)
 
 
 def opponents_margin(scores: Sequence[np.ndarray]) -> float:
-    """How far the draw of the opponents' seeds may shift `tournament_values`, at 95%."""
+    """The 95% margin of error in `tournament_values` from sampling the opponents' seeds."""
     order = np.argsort(tournament_values(scores))
     kept = order[len(order) // 4 : len(order) - len(order) // 4]
-    return float(_noise_of_means([own[kept].mean(axis=0) for own in scores]).margin)
+    return float(_noise_of_means([table[kept].mean(axis=0) for table in scores]).margin)
 
 
 def tournament_interval(scores: Sequence[np.ndarray]) -> list[float]:
@@ -124,6 +135,6 @@ def tournament_interval(scores: Sequence[np.ndarray]) -> list[float]:
     centre = float(interquartile_mean(values))
     margin = float(np.hypot(margin_of_error(values), opponents_margin(scores)))
     # A clean sweep shows no spread, yet the next seed may lose, so it gets Wilson's interval.
-    seeds = min(min(own.shape) for own in scores)
+    seeds = min(min(table.shape) for table in scores)
     unseen = Z_95**2 / (seeds + Z_95**2)
     return [max(min(centre - margin, 1 - unseen), 0.0), min(max(centre + margin, unseen), 1.0)]

@@ -13,9 +13,11 @@ from marl.process import guarded_output, own_process
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the `marl` command with the arguments `argv`, and return its exit status."""
     own_process()
     arguments = parse(argv)
-    is_long = arguments.command in ("train", "resume", "sweep")  # their work outweighs output
+    # These commands carry on if their output cannot be written, since their work matters more.
+    is_long = arguments.command in ("train", "resume", "sweep")
     try:
         with warnings.catch_warnings(), guarded_output(is_forgiving=is_long):
             warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")

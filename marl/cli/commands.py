@@ -20,7 +20,7 @@ def _train(arguments: Arguments) -> None:
     if not (arguments.config or arguments.overrides):
         raise MarlError("name a preset (`marl config` lists them), a YAML file, or env.id=GAME")
     run = marl.train(_load(arguments), arguments.out, trust=arguments.trust)
-    _conclude(run, arguments, trust=True)  # its names are the caller's own
+    _conclude(run, arguments, trust=True)  # any code that it names came from the caller
 
 
 def _resume(arguments: Arguments) -> None:
@@ -29,6 +29,7 @@ def _resume(arguments: Arguments) -> None:
 
 
 def _conclude(run: Path, arguments: Arguments, trust: bool) -> None:
+    """After training, print where the run is, a quick score, and commands to try next."""
     from marl.cli.reports import describe_evaluation, describe_gains
     from marl.equilibria.exact import NotExactError
     from marl.evaluation.scores import scorer_of
@@ -95,9 +96,9 @@ def _report(arguments: Arguments, compute: Callable[[], Any], words: Callable[[A
 def _render(arguments: Arguments) -> None:
     from marl.evaluation.video import render
 
-    cast = render(**_pick(arguments, "run against out team"), **_play_options(arguments))
+    players = render(**_pick(arguments, "run against out team"), **_play_options(arguments))
     print(f"Wrote {arguments.out}")
-    for team, player in cast.items():
+    for team, player in players.items():
         print(f"  {team}: {player}")
 
 

@@ -6,39 +6,41 @@ from marl.evaluation.scores import Record
 
 
 def _heading(result: Record) -> str:
-    unfinished = f" of {result['total_steps']:,}" * (result["steps"] < result["total_steps"])
+    unfinished = f" of {result['total_steps']:,}" if result["steps"] < result["total_steps"] else ""
     return f"{result['run']} at step {result['steps']:,}{unfinished}"
 
 
 def describe_exploitability(result: Record) -> str:
+    """The result of `marl.exploit` as text: a heading, a line for each team, and any notes."""
     notes = (f"note: {note}" for note in result["notes"])
     return "\n".join([_heading(result), describe_gains(result), *notes])
 
 
 def describe_gains(result: Record) -> str:
-    """A line for each team's exploitability."""
+    """A line of text for each team's exploitability in the `result` of `marl.exploit`."""
     lines = []
-    for name, own in result["teams"].items():
-        figure = f"{own['exploitability']:.3g}"
+    for name, team in result["teams"].items():
+        text = f"{team['exploitability']:.3g}"
         if result["method"] == "exact":
-            figure += f", exact for an infinite crowd; uniform play's is {own['uniform']:.3g}"
-        elif not own["conclusive"]:
-            figure = (
-                f"inconclusive: a best response that learned for {own['reply_steps']:,} steps "
-                f"gained {own['gain']:.3g} (95% interval {{:.3g}} to {{:.3g}}) over "
-                f"{own['games']:,} games. The lower bound is 0, and the truth may be far higher"
-            ).format(*own["interval"])
+            text += f", exact for an infinite crowd; uniform play's is {team['uniform']:.3g}"
+        elif not team["conclusive"]:
+            text = (
+                f"inconclusive: a best response that learned for {team['reply_steps']:,} steps "
+                f"gained {team['gain']:.3g} (95% interval {{:.3g}} to {{:.3g}}) over "
+                f"{team['games']:,} games. The lower bound is 0, and the truth may be far higher"
+            ).format(*team["interval"])
         else:
-            figure = (
-                f"at least {figure} (95% interval {{:.3g}} to {{:.3g}}). It is a lower bound: one "
-                f"agent's gain over {own['games']:,} games, by a reply that learned for "
-                f"{own['reply_steps']:,} steps"
-            ).format(*own["interval"])
-        lines.append(f"{name}'s exploitability is {figure}")
+            text = (
+                f"at least {text} (95% interval {{:.3g}} to {{:.3g}}). It is a lower bound: one "
+                f"agent's gain over {team['games']:,} games, by a best response that learned "
+                f"for {team['reply_steps']:,} steps"
+            ).format(*team["interval"])
+        lines.append(f"{name}'s exploitability is {text}")
     return "\n".join(lines)
 
 
 def describe_evaluation(evaluation: Record) -> str:
+    """The result of `marl.evaluate` as text: wins, returns or revenue, and any notes."""
     lines = [_heading(evaluation)]
     if "revenue" in evaluation:
         return "\n".join([*lines, _describe_revenue(evaluation)])
@@ -84,7 +86,10 @@ def _describe_revenue(evaluation: Record) -> str:
 
 
 def describe_tournament(result: Record) -> str:
-    """A table, best first, of each row's score against each column. A draw is half a win."""
+    """A tournament as a text table of each row's score against each column, best first.
+
+    A draw is half a win.
+    """
     order = sorted(range(len(result["runs"])), key=lambda index: -result["ratings"][index])
     names = list(map(_at_step, result["runs"], result["steps"]))
     width = max(map(len, names))
@@ -105,7 +110,10 @@ def describe_tournament(result: Record) -> str:
 
 
 def describe_comparison(result: Record) -> str:
-    """A table of settings, best first, and each pair's probability of improvement."""
+    """The result of `marl.compare` as text.
+
+    It has a table of settings, best first, and each pair's probability of improvement.
+    """
     from marl.analysis.figures import ranked  # matplotlib is slow to import
 
     lines = [f"{result['metric']}: interquartile mean over seeds (95% interval)"]
@@ -115,23 +123,27 @@ def describe_comparison(result: Record) -> str:
             "Normalised by game, from its lowest run (0) to its highest (1), and then pooled: "
             + ", ".join(game + _between(ends, ".4g") for game, ends in ranges)
         )
-    games, width = ranked(result), max(len(own["label"]) for own in result["settings"])
+    games, width = ranked(result), max(len(setting["label"]) for setting in result["settings"])
     for game, settings in games.items():
-        lines += [f"In {game}:"] * (len(games) > 1)
-        for own in settings:
-            interval = _between(own["interval"], ".4g") or " (no interval)"
-            meant = f"  [{own['automatic_label']}]" * (own["label"] != own["automatic_label"])
-            figures = f"{own['iqm']:.4g}{interval}, n={len(own['runs'])}"
-            lines.append(f"  {own['label']:{width}}  {figures}{meant}")
+        if len(games) > 1:
+            lines.append(f"In {game}:")
+        for setting in settings:
+            interval = _between(setting["interval"], ".4g") or " (no interval)"
+            is_renamed = setting["label"] != setting["automatic_label"]
+            meant = f"  [{setting['automatic_label']}]" if is_renamed else ""
+            summary = f"{setting['iqm']:.4g}{interval}, n={len(setting['runs'])}"
+            lines.append(f"  {setting['label']:{width}}  {summary}{meant}")
     beats = {(pair["setting"], pair["other"]): pair for pair in result["beats"]}
     better = "higher" if result["direction"] == "max" else "lower"
-    lines += [f"The probability that a run of one has the {better} value:"] * bool(beats)
+    if beats:
+        lines.append(f"The probability that a run of one has the {better} value:")
     for settings in games.values():
-        for ours, theirs in combinations([own["label"] for own in settings], 2):
+        for ours, theirs in combinations([setting["label"] for setting in settings], 2):
             pair = beats[ours, theirs]
-            chance = f"{pair['probability']:.2f}{_between(pair['interval'], '.2f')}"
-            lines.append(f"  {ours} over {theirs}: {chance if pair['interval'] else 'unknown'}")
-    notes = dict.fromkeys([*(own["note"] for own in result["settings"]), *result["notes"]])
+            probability = f"{pair['probability']:.2f}{_between(pair['interval'], '.2f')}"
+            shown = probability if pair["interval"] else "unknown"
+            lines.append(f"  {ours} over {theirs}: {shown}")
+    notes = dict.fromkeys([*(setting["note"] for setting in result["settings"]), *result["notes"]])
     return "\n".join([*lines, *(f"note: {note}" for note in notes if note)])
 
 

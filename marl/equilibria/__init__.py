@@ -1,1 +1,1 @@
-"""How far a run is from an equilibrium."""
+"""Exploitability: how far a run's policy is from a Nash equilibrium."""

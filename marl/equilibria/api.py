@@ -1,4 +1,4 @@
-"""`marl.exploit`."""
+"""`marl.exploit`: measures a run's exploitability, exactly or by a learned best response."""
 
 import math
 from collections.abc import Sequence
@@ -49,12 +49,15 @@ def exploit(
     algorithm: Part = None,
     trust: bool = False,
 ) -> Record:
-    """What one agent gains in an episode by its best policy, while the others keep the run's.
+    """Measure a run's exploitability, which is 0 at a Nash equilibrium.
 
-    The result is what `marl exploit --json` prints. The method "exact" needs a `MeanFieldGame`.
-    "learned" gives a lower bound in any game: a reply learns for `steps` of its own, and is scored
-    in `games` other games. "auto" is exact if it can be. Without a `team`, each that learned is
-    measured, and the one that gains most is reported. The other arguments are as for `evaluate`.
+    Exploitability is the return that one agent gains in an episode by a best response, while the
+    others keep the run's policy. The result is what `marl exploit --json` prints.
+
+    The method "exact" needs a `MeanFieldGame`. "learned" gives a lower bound in any game: a best
+    response trains for `steps` steps, and is scored in `games` other games. "auto" is exact if it
+    can be. Without a `team`, each team that learned is measured, and the one that gains most is
+    reported. The other arguments are as for `evaluate`.
     """
     if (method := str(method).lower()) not in METHODS:
         raise MarlError(f"there is no method '{method}': {suggest(method, METHODS)}")
@@ -79,10 +82,10 @@ def measure(
     seed: int = 0,
     progress: bool = False,
 ) -> Record:
-    """`exploit`'s result for a run that is open, less the heading."""
+    """Measure an open run's exploitability: `exploit`'s result, less the run's name and steps."""
     teams, notes = evaluator.teams, list[str]()
-    if team is not None and not (own := run.config.team(team_named(team, teams).name)).learns:
-        raise MarlError(f"{team} did not learn, but was played by {own.play}")
+    if team is not None and not (settings := run.config.team(team_named(team, teams).name)).learns:
+        raise MarlError(f"{team} did not learn, but was played by {settings.play}")
     found: Record = {}
     if method != "learned":
         try:
@@ -90,14 +93,15 @@ def measure(
         except NotExactError as error:
             if method == "exact":
                 raise
-            notes += [str(error)] * bool(evaluator.model)
+            if evaluator.model:
+                notes.append(str(error))
     if method != "exact":
         method, players = "learned", _as_in_training(run, evaluator, notes)
         wanted, shown = [team] if team else own_contestant(run).saved.policies, Progress(progress)
         trials = {
-            own.name: learned_returns(run, evaluator, players, index, steps, games, seed, shown)
-            for index, own in enumerate(teams)
-            if own.name in wanted
+            spec.name: learned_returns(run, evaluator, players, index, steps, games, seed, shown)
+            for index, spec in enumerate(teams)
+            if spec.name in wanted
         }
         if not trials:
             raise MarlError(f"this game has none of the run's teams: {', '.join(wanted)}")
@@ -106,8 +110,8 @@ def measure(
             f"the result for {name} is inconclusive: no sure gain was found, but that does not "
             "prove an equilibrium. A best response with more --steps, or more --games to score "
             "it, may show a gain"
-            for name, own in found.items()
-            if not own["conclusive"]
+            for name, record in found.items()
+            if not record["conclusive"]
         ]
     worst = max(found, key=lambda name: found[name]["exploitability"])
     return {"method": method, "team": worst, **found[worst], "teams": found, "notes": notes}
@@ -134,6 +138,7 @@ def _exact(run: OpenRun, evaluator: Evaluator) -> Record:
 
 
 def _as_in_training(run: OpenRun, evaluator: Evaluator, notes: list[str]) -> Players:
+    """The contestant for each team, as in training. Any caveats are appended to `notes`."""
     ours, players = own_contestant(run), dict[str, Contestant]()
     for team in evaluator.teams:
         if (settings := run.config.team(team.name)).learns:
@@ -150,7 +155,11 @@ def _as_in_training(run: OpenRun, evaluator: Evaluator, notes: list[str]) -> Pla
 
 
 def _describe(trial: Trial, among: int) -> Record:
-    """The largest of several teams' gains is reported, so their intervals must hold together."""
+    """One team's learned exploitability as a record, with an interval for its gain.
+
+    The largest gain of `among` teams is reported, so the teams' intervals are widened to hold
+    jointly.
+    """
     gains = trial.deviant - trial.usual
     interval = mean_interval(gains.tolist(), among) or [-math.inf, math.inf]
     return {

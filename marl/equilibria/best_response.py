@@ -1,4 +1,4 @@
-"""An agent that learns its best reply to a frozen crowd."""
+"""An agent that learns a best response to a crowd whose policy is frozen."""
 
 import math
 from dataclasses import replace
@@ -22,11 +22,11 @@ from marl.learners.messages import UpdateSettings
 from marl.mean_fields import Crowd, MeanField
 from marl.registry import Parts
 
-NAME = "reply"
+NAME = "reply"  # of the learner, whose seed is derived from it
 
 
 class Hints(MeanField):
-    """Hands a network what has been worked out for its agents already."""
+    """A mean-field estimator that returns the rows last given to `show`, as a network's input."""
 
     in_raw_units: ClassVar[bool] = True
     _rows: np.ndarray = PrivateAttr()
@@ -39,10 +39,11 @@ class Hints(MeanField):
 
 
 class BestResponse:
-    """It learns for `steps`, as `agents` agents in each of `games` games, and then plays.
+    """Learns a best response to the `frozen` policy for `steps` steps, and then plays it.
 
-    It knows what the frozen policy knows, and the time, and what that policy would do in its place.
-    So it can soon do as well, and is left to find where it can do better.
+    It learns as `agents` agents in each of `games` games. Its inputs are those of the frozen
+    policy, the time, and the action that the frozen policy would take in its place. So it soon does
+    as well as that policy, and only has to find where it can do better.
     """
 
     def __init__(
@@ -88,7 +89,10 @@ class BestResponse:
         self.steps = 0
 
     def look(self, view: TeamView, rows: np.ndarray) -> list[np.ndarray]:
-        """The frozen policy's mean field for those rows of its view, before it has acted."""
+        """The frozen policy's mean-field inputs for `rows` of `view`, each as [rows, width].
+
+        Call it before the frozen policy acts.
+        """
         frame = self._frozen.frame(view, self._rng)
         return [frame[name][rows].reshape(len(rows), -1) for name in self._columns]
 
@@ -100,14 +104,22 @@ class BestResponse:
         times: np.ndarray,
         learns: bool,
     ) -> np.ndarray:
-        """`seen` is from `look`, and `usual` the actions that the frozen policy drew."""
+        """The best response's action for each agent in `view`. It explores only if it `learns`.
+
+        `seen` is what `look` returned, `usual` holds the actions that the frozen policy sampled for
+        these agents, and `times` holds each one's step in its episode.
+        """
         space = view.team.action_space
         usual = usual if space.kind == "Box" else space.vectors(usual)
         self._hints.show(np.column_stack([*seen, usual, np.log1p(times), times / 100]))
         return (self._agent if learns else self._agent.policy).act(view, self._rng)
 
     def learn(self, view: TeamView, outcome: Outcome, ended: np.ndarray) -> None:
-        """Only the episode's return counts, so `ended` includes those whom a time limit stopped."""
+        """Record the `outcome` of the latest step of `view`'s agents, and run the updates due.
+
+        `ended` marks the agents whose episode is over. Only the episode's return counts, so it
+        includes those whom a time limit stopped.
+        """
         nobody = view.take(np.zeros(0, np.int64))
         self._agent.observe(replace(outcome, terminated=ended, truncated=nobody), self._rng)
         self.steps += len(view)

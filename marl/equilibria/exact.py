@@ -12,21 +12,24 @@ from marl.envs.games.mean_field_game import MeanFieldGame, Model
 from marl.errors import MarlError
 from marl.system.variables import GENERATORS, game_variables, generator_state
 
-# From the time, each place's share of the crowd, and each action's share at the step before,
-# to the chance of each action at each place.
+# Maps the time, the crowd's distribution over places, [places], and its distribution over actions
+# at the step before, [actions], to action probabilities, [places, actions].
 Strategy = Callable[[int, np.ndarray, np.ndarray], np.ndarray]
 REPEATS = 8  # calls that must give the same table
 
 
 class NotExactError(MarlError):
-    """The run has no exact exploitability, for this reason."""
+    """A run's exploitability cannot be computed exactly, for the given `reason`."""
 
     def __init__(self, reason: str) -> None:
         super().__init__(f"exploitability cannot be exact here, since {reason}")
 
 
 class Values(NamedTuple):
-    """What one agent earns in an episode, among a crowd that follows a strategy."""
+    """One agent's expected return in an episode, among a crowd that follows a strategy.
+
+    `own` is its return if it follows that strategy too, and `best` that of a best response.
+    """
 
     own: float
     best: float
@@ -37,12 +40,13 @@ class Values(NamedTuple):
 
 
 class DeterministicModel(Model):
-    """A game's model, which refuses a table that is sampled at random."""
+    """A game's model that raises `NotExactError` if the game samples its tables at random."""
 
     def __init__(self, game: MeanFieldGame) -> None:
         super().__init__(game)
-        own = (value for value in game_variables(game).values() if isinstance(value, GENERATORS))
-        self._generators = [random, np.random, *own]
+        variables = game_variables(game).values()
+        game_generators = (value for value in variables if isinstance(value, GENERATORS))
+        self._generators = [random, np.random, *game_generators]
 
     def _table(self, name: str, *arguments: Any) -> np.ndarray:
         first, states = super()._table(name, *deepcopy(arguments)).copy(), [self._states()]
@@ -64,13 +68,19 @@ class DeterministicModel(Model):
 
 
 def judge(model: Model, strategy: Strategy, time_limit: int | None = None) -> Values:
+    """The expected returns of `strategy` and of a best response to it, in an infinite crowd.
+
+    The crowd's distribution is pushed forward through `model`, and the best response is then found
+    by backward induction.
+    """
     start = shares = model.start()
     is_reachable, latest, earned = start > 0, np.zeros(model.actions), 0.0
     moments = []
     for time in range(min(model.horizon, time_limit or model.horizon)):
         crowd = shares[:, None] * strategy(time, shares, latest)
         rewards = np.where(is_reachable[:, None], model.rewards(time, crowd), 0)
-        for place, action in np.argwhere(~np.isfinite(rewards)):
+        if len(not_finite := np.argwhere(~np.isfinite(rewards))):
+            place, action = not_finite[0]
             raise NotExactError(
                 f"the reward at time {time}, place {place} and action {action} is "
                 f"{rewards[place, action]}, where the crowd's share is {shares[place]:.3g}; an "
@@ -83,9 +93,11 @@ def judge(model: Model, strategy: Strategy, time_limit: int | None = None) -> Va
         is_reachable = moves[is_reachable].sum(axis=(0, 1)) > 0
     best = np.zeros(model.places)
     for time, (crowd, rewards) in reversed(list(enumerate(moments))):
-        best = (rewards + model.moves(time, crowd) @ best).max(axis=1)  # too large to have kept
+        # The transition tables are computed again, since they are too large to keep.
+        best = (rewards + model.moves(time, crowd) @ best).max(axis=1)
     return Values(earned, float(start @ best))
 
 
 def uniform_play(model: Model) -> Strategy:
+    """The strategy that takes every action with equal probability."""
     return lambda *_: np.full((model.places, model.actions), 1 / model.actions)

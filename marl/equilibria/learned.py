@@ -1,4 +1,4 @@
-"""A lower bound on exploitability: what one agent gains by a reply that it has learned."""
+"""A lower bound on exploitability: what one agent gains by a learned best response."""
 
 import math
 from collections.abc import Callable
@@ -17,22 +17,22 @@ from marl.evaluation.scores import GAMES
 from marl.runs.opening import OpenRun
 from marl.system.progress import Progress
 
-SHARE = 0.01  # of a team learn the reply. More would change the crowd that they reply to.
-ROWS = 256  # that they should give a round, over all games
+SHARE = 0.01  # of a team learns the best response. More would change the crowd that it responds to.
+ROWS = 256  # transitions that the learning agents should give at each step, over all games
 MOST_GAMES = 10_000
-PATIENCE = 1000  # episodes in which no learner may have joined
+PATIENCE = 1000  # episodes to wait for a learning agent's first action
 
 
 class Trial(NamedTuple):
-    """One agent's return in each game, by the run's policy and then by the reply."""
+    """One agent's return in each game, by the run's policy and by the best response. [games]."""
 
-    usual: np.ndarray
-    deviant: np.ndarray
-    steps: int  # for which the reply learned
+    usual: np.ndarray  # by the run's policy
+    deviant: np.ndarray  # by the best response
+    steps: int  # for which the best response learned
 
 
 class DeviationGames:
-    """`count` games side by side, in each of which `agents` of one team are picked to deviate."""
+    """`count` games side by side, in each of which `agents` random agents of `team` deviate."""
 
     def __init__(
         self, evaluator: Evaluator, players: Players, team: int, count: int, agents: int, seed: Any
@@ -49,26 +49,27 @@ class DeviationGames:
         self.envs.restart(games)
         self._pick(games)
 
-    def step(self, reply: BestResponse | None, learns: bool = False) -> None:
-        """Move every game. Without a reply, those who were picked play like the others."""
-        moves, own = [], None
+    def step(self, best_response: BestResponse | None, learns: bool = False) -> None:
+        """Step every game. Deviators use `best_response` if given, and else their team's policy."""
+        moves, deviators = [], None
         for team, player in enumerate(self.players):
             if not len(view := self.envs.view(self._teams == team)):
                 continue
             rows = np.flatnonzero(self.is_picked.take(view.keys))
-            seen = reply.look(view, rows) if reply and len(rows) else None
+            seen = best_response.look(view, rows) if best_response and len(rows) else None
             moves.append((view, usual := player.act(view, self._rng)))
-            if reply and seen is not None:
-                own = view.take(rows)
-                times = self.envs.lengths[own.scene.games[own.rows]]
-                moves.append((own, reply.act(own, seen, usual[rows], times, learns)))
+            if best_response and seen is not None:
+                deviators = view.take(rows)
+                times = self.envs.lengths[deviators.scene.games[deviators.rows]]
+                actions = best_response.act(deviators, seen, usual[rows], times, learns)
+                moves.append((deviators, actions))
         self.envs.step(moves)
-        if reply and own and learns:
-            outcome = self.envs.outcome(own)
+        if best_response and deviators and learns:
+            outcome = self.envs.outcome(deviators)
             stopped = outcome.truncated.keys if outcome.truncated else ()
-            ended = outcome.terminated | np.isin(own.keys, stopped)
-            reply.learn(own, outcome, ended)
-            self.is_picked.put(own.keys[ended], False)
+            ended = outcome.terminated | np.isin(deviators.keys, stopped)
+            best_response.learn(deviators, outcome, ended)
+            self.is_picked.put(deviators.keys[ended], False)
 
     def _pick(self, games: np.ndarray) -> None:
         self.is_picked[games], team = False, self.is_picked[:, self._span]
@@ -86,7 +87,11 @@ def learned_returns(
     seed: int,
     progress: Progress,
 ) -> Trial:
-    """Learn a reply for that many steps, and try it in that many other games."""
+    """Train a best response in team number `team` for `steps` steps, and score it.
+
+    It is scored in `games` new games, each played once with and once without the deviation. By
+    default these are half as many as it trained in, from `GAMES` to `MOST_GAMES`.
+    """
     rng, spec = np.random.default_rng(seed), evaluator.teams[team]
     agents, make = (
         math.ceil(SHARE * len(spec.agents)),
@@ -95,41 +100,44 @@ def learned_returns(
     count = min(evaluator.at_once, math.ceil(ROWS / agents))
     practice = make(count, agents, sample_seeds(rng, 1))
     frozen, backend = cast(NetworkPolicy, practice.players[team]), run.load_backend(threads=None)
-    reply = BestResponse(
+    best_response = BestResponse(
         frozen, practice.envs.teams[team], run.config, backend, count, agents, steps, rng
     )
     with progress.counting(steps, "steps") as move_to:
-        episodes = _practise(practice, reply, steps, move_to)
+        episodes = _practise(practice, best_response, steps, move_to)
     games, returns = games or int(np.clip(episodes // 2, GAMES, MOST_GAMES)), []
     with progress.counting(games, "games") as move_to:
         for done in range(0, games, count):
             again = partial(make, min(count, games - done), 1, sample_seeds(rng, 1))
-            returns.append([_play_out(again(), own) for own in (None, reply)])
+            returns.append([_play_out(again(), policy) for policy in (None, best_response)])
             move_to(min(done + count, games), f"one of {spec.name} deviates")
     usual, deviant = np.concatenate(returns, axis=1)
-    return Trial(usual, deviant, reply.steps)
+    return Trial(usual, deviant, best_response.steps)
 
 
 def _practise(
-    deviation: DeviationGames, reply: BestResponse, steps: int, move_to: Callable[[int, str], None]
+    deviation: DeviationGames,
+    best_response: BestResponse,
+    steps: int,
+    move_to: Callable[[int, str], None],
 ) -> int:
-    """Returns the number of episodes that it took."""
+    """Train `best_response` for `steps` steps, and return the number of episodes it took."""
     episodes = 0
-    while reply.steps < steps:
-        deviation.step(reply, learns=True)
+    while best_response.steps < steps:
+        deviation.step(best_response, learns=True)
         is_over = deviation.is_picked.sum(axis=1) == 0  # the rest of such a game teaches nothing
         if ended := deviation.envs.settle():
             is_over[ended.games] = True
         deviation.restart(np.flatnonzero(is_over))
         episodes += int(is_over.sum())
-        if episodes > PATIENCE and not reply.steps:
+        if episodes > PATIENCE and not best_response.steps:
             raise MarlError(f"in {episodes:,} episodes, none of the team's agents came to act")
-        move_to(min(reply.steps, steps), "learning a reply")
+        move_to(min(best_response.steps, steps), "learning a best response")
     return episodes
 
 
-def _play_out(deviation: DeviationGames, reply: BestResponse | None) -> np.ndarray:
-    """For each game, the return of the agent who was picked."""
+def _play_out(deviation: DeviationGames, best_response: BestResponse | None) -> np.ndarray:
+    """Play every game to its end, and return the deviating agent's return in each. [games]."""
     while not ((ended := deviation.envs.settle()) and len(ended.games) == deviation.envs.count):
-        deviation.step(reply)
+        deviation.step(best_response)
     return ended.agent_returns[deviation.is_picked]

@@ -15,10 +15,14 @@ from marl.mean_fields.running import RunningEstimator
 
 
 class InfiniteCrowd:
-    """Stands for a `Crowd`, with a row for each place. Only its means have a limit."""
+    """A stand-in for `Crowd` with infinitely many agents, and a row for each place.
+
+    Only the mean action and the mean observation have a limit, so reading anything else raises
+    `NotExactError`.
+    """
 
     def __init__(self, places: int, action: np.ndarray, observation: np.ndarray) -> None:
-        self._action, self._seen = (np.tile(own, (places, 1)) for own in (action, observation))
+        self._action, self._seen = (np.tile(mean, (places, 1)) for mean in (action, observation))
         self.widths = action.shape
 
     def mean(self) -> np.ndarray:
@@ -41,7 +45,10 @@ class InfiniteCrowd:
 
 
 class LimitStrategy:
-    """A policy as a `Strategy`: it is shown each place, and the mean field of an infinite crowd."""
+    """A trained policy as a `Strategy`, which gives action probabilities as [places, actions].
+
+    The policy is shown each place's observation, and the mean field of an infinite crowd.
+    """
 
     def __init__(self, policy: NetworkPolicy, team: TeamSpec, model: Model) -> None:
         spec = policy.spec
@@ -49,10 +56,10 @@ class LimitStrategy:
             raise NotExactError("the policy has memory: a GRU, frames or inertia")
         if spec.team_size:
             raise NotExactError("the policy tells its agents apart")
-        self._policy, self._model, self._estimator, self._draws = policy, model, None, 1
+        self._policy, self._model, self._estimator, self._rounds = policy, model, None, 1
         if policy.mean_field is not None and spec.mean_action:
             self._estimator = RunningEstimator(policy.mean_field, spec.mean_action)
-            self._draws = max(spec.mean_action.rounds, 1)
+            self._rounds = max(spec.mean_action.rounds, 1)
         self._team = replace(team, agents=Numbered("place", model.places))
         self._places = Population.of_games([self._team], 1, lambda: np.zeros(0), lambda: None)
 
@@ -63,13 +70,13 @@ class LimitStrategy:
         self._places.show(np.arange(model.places), 0, seen, legal)
         view = self._places.view(np.ones((1, 1), bool))
         frame = {"observation": seen}
-        for _ in range(self._draws):
+        for _ in range(self._rounds):
             if self._estimator:
                 crowd = InfiniteCrowd(model.places, latest, shares @ team.observation.decode(seen))
                 frame |= self._estimator.columns(cast(Crowd, crowd), model.places)
             try:
-                chances = self._policy.probabilities_at(view, frame)
+                probabilities = self._policy.probabilities_at(view, frame)
             except NoProbabilitiesError as error:
                 raise NotExactError(error.reason) from error
-            latest = shares @ chances
-        return chances
+            latest = shares @ probabilities
+        return probabilities

@@ -1,1 +1,1 @@
-"""Using a trained run: playing it, scoring it and drawing it."""
+"""Using a trained run: playing it, scoring it and rendering its games."""

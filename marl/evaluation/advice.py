@@ -13,7 +13,11 @@ FAR_BELOW = 0.2  # as a share of the training return's size
 
 
 def greedy_notes(run: OpenRun, results: Sequence[Mapping[str, Any]]) -> list[str]:
-    """Only a result with training's own line-up is compared with training."""
+    """A note for each team that earns far less by greedy play than it did in training.
+
+    `results` has an evaluation's record for each opponent. A record is compared with training only
+    if its opponent is the one that played the non-learning teams in training.
+    """
     config, steps = run.config, run.folder.result_steps or 0
     scripts = {team.play.lower() for team in config.teams.values() if not team.learns}
     alike = [r for r in results if "teams" in r and scripts <= {r["opponent"].lower()}]
@@ -38,7 +42,7 @@ def _is_far_below(team: Mapping[str, Any], trained: float) -> bool:
 
 
 def _exploring(config: Config, steps: int) -> str:
-    """The overrides that make play as random as training was at that step."""
+    """The `play.*` overrides that make play as random as training was after `steps` steps."""
     exploration = config.exploration
     levels = {"epsilon": exploration.epsilon.at(steps, config.steps)}
     if exploration.strategy == "boltzmann":

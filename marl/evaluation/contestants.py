@@ -23,9 +23,10 @@ Entrant = PathLike | Rule  # a run, a checkpoint, a script's name or a function
 
 
 class Contestant:
-    """A script. It plays any team, and sees what the game shows.
+    """A scripted player in an evaluation, and the base class of trained players.
 
-    `named_by` is the run whose config names it, if the caller did not.
+    A script can play any team, and sees the game's observations as they are. `named_by` is the run
+    whose config names the script, or None if the caller named it.
     """
 
     steps: int | None = None
@@ -33,13 +34,13 @@ class Contestant:
     def __init__(self, script: str | Rule, named_by: OpenRun | None = None) -> None:
         self._script, self._named_by = script, named_by
         self.name = script if isinstance(script, str) else getattr(script, "__name__", repr(script))
-        self.options: dict[str, Any] = {}  # of a MAgent game, that it needs to see
+        self.options: dict[str, Any] = {}  # the MAgent observation options that it needs
 
     def plays(self, team: TeamSpec) -> bool:
         return True
 
     def view(self, team: TeamSpec) -> ObservationSpec | None:
-        """How it must be shown that team's observations, if it was trained on some."""
+        """The observation spec that this player was trained on for `team`, or None."""
         return None
 
     def policy(self, team: TeamSpec) -> Policy:
@@ -50,7 +51,7 @@ class Contestant:
 
 
 class TrainedContestant(Contestant):
-    """One checkpoint of a run."""
+    """A player in an evaluation that acts with the policies of one checkpoint of a run."""
 
     def __init__(
         self,
@@ -62,7 +63,7 @@ class TrainedContestant(Contestant):
     ) -> None:
         self.name, self.steps, self.saved, self.options = name, steps, saved, options
         self._backend, self._parts, self.trust = run.backend, run.parts, run.parts.trust
-        self._holder = run.folder  # which may have kept this policy as a copy
+        self._holder = run.folder  # this policy may be a copy that is stored in that folder
         self._policies: dict[str, tuple[TeamSpec, NetworkPolicy]] = {}
 
     def to_state(self) -> State:
@@ -79,7 +80,7 @@ class TrainedContestant(Contestant):
         return cls(state["name"], state["steps"], saved, state["options"], run)
 
     def advance_to(self, saved: SavedPolicies) -> None:
-        """Take later weights of the same run, in the networks that are already built."""
+        """Load later weights of the same run into the networks that are already built."""
         self.saved = saved
         for team, policy in self._policies.values():
             for network, weights in zip(policy.networks, saved.for_team(team).weights, strict=True):
@@ -100,7 +101,7 @@ class TrainedContestant(Contestant):
 
 
 class LiveRun(OpenRun):
-    """A run in training, whose policies are shown to it and not read from a checkpoint."""
+    """A run that is still training. Its policies come from `show`, not from a checkpoint."""
 
     def __init__(
         self, folder: RunFolder, config: Config, backend: Backend, parts: Parts, result: State
@@ -113,20 +114,21 @@ class LiveRun(OpenRun):
         self._trust = self.contestant.trust = True  # training has checked its own names
 
     def show(self, result: State) -> None:
+        """Update the run's policies to those in `result`, the trainer's latest export."""
         self.contestant.advance_to(SavedPolicies.from_state(result))
 
 
 def own_contestant(run: OpenRun) -> TrainedContestant:
-    """The run itself as a player, with the caller's overrides of how it plays."""
+    """`run`'s policies as a player, with the caller's `play` and `inertia` overrides applied."""
     if isinstance(run, LiveRun):
         return run.contestant
     return _trained(run, run.name, run.folder, overridden=True)
 
 
 def find_contestant(run: OpenRun, entrant: Entrant, overridden: bool = False) -> Contestant:
-    """A script or another run, as a player in this run's game.
+    """Turn `entrant`, a script or the path of a run, into a player for `run`'s game.
 
-    `overridden` applies the caller's overrides of how a run plays to this entrant too.
+    If `overridden` is true, the caller's overrides of `play` and `inertia` apply to it too.
     """
     if callable(entrant) or (isinstance(entrant, str) and is_script(entrant)):
         return Contestant(entrant)

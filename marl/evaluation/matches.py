@@ -1,4 +1,4 @@
-"""Games between runs and scripts."""
+"""Plays evaluation episodes between trained runs and scripted players."""
 
 import math
 from collections import Counter
@@ -25,23 +25,26 @@ from marl.system.memory import require_memory
 from marl.system.progress import Progress
 
 GAMES_AT_ONCE, AGENTS_AT_ONCE = 20, 1_000_000
-MAX_NAMED_RETURNS = 100_000  # agents of a batched game whose returns are given unasked
+MAX_NAMED_RETURNS = 100_000  # in a larger batched game, per-agent returns must be asked for
 TIME_LIMIT = 10_000  # so that an environment with no end of its own still gives a score
 Players = Mapping[str, Contestant]  # by team
 
 
 class Episode(NamedTuple):
+    """The result of one evaluation episode."""
+
     length: int
-    returns: dict[str, float]  # by team, as the next is
-    survivors: dict[str, int]
-    agent_returns: np.ndarray | None  # team after team
+    returns: dict[str, float]  # by team
+    survivors: dict[str, int]  # by team
+    agent_returns: np.ndarray | None  # [agents], in the order of the teams
 
 
 class Evaluator:
-    """One run's environment, in which anyone can play. Use it in a `with`, which closes it.
+    """Plays episodes between any contestants in one run's environment.
 
-    Given a `worker` with one game, it plays there and makes none of its own. `agent_returns` says
-    whether episodes have each agent's return; by default all have but those of a huge crowd.
+    Use it in a `with`, which closes the environment. Given a `worker`, a simulator of one game, it
+    plays there and creates no environment. `agent_returns` says whether episodes include each
+    agent's return. By default they do, except in a batched game of over `MAX_NAMED_RETURNS` agents.
     """
 
     def __init__(
@@ -55,7 +58,7 @@ class Evaluator:
     ) -> None:
         self._run, self._seed, self._factory, self._worker = run, seed, factory, worker
         self._progress, self._closers = Progress(progress), ExitStack()
-        self.infos = Averages()  # the numbers in the infos of all that has been played
+        self.infos = Averages()  # of the numbers in the infos, over all steps played
         self._stocked: list[tuple[dict[str, Any], Sequence[TeamSpec]]] = []
         self._agent_returns, self._is_batched, self._is_built_in = agent_returns, False, False
         self.model: Model | None = None
@@ -80,11 +83,12 @@ class Evaluator:
 
     @property
     def is_mirrored(self) -> bool:
+        """Whether this is a battle in which a team has a twin: its mirror image as the enemy."""
         return any(team.twin for team in self.teams)
 
     @property
     def sides(self) -> list[list[str]]:
-        """The teams of each of two equal sides. Empty if the game has no such sides."""
+        """The team names on each of the game's two equal sides, or [] if it has no such sides."""
         if self.is_mirrored:
             return [[t.name for t in self.teams if bool(t.twin) == on] for on in (False, True)]
         kinds = {(len(team.agents), team.observation, team.actions) for team in self.teams}
@@ -93,7 +97,10 @@ class Evaluator:
         )
 
     def is_as_trained(self, teams: Sequence[TeamSpec]) -> bool:
-        """Whether an episode here is like training's, which had those teams."""
+        """Whether evaluation has the same environment, team sizes and time limit as training.
+
+        `teams` are the teams that training had.
+        """
         env = self._run.config.env
         is_replaced = self._factory is not None and env.id is not None
         is_changed = is_replaced or any(key.startswith("env.") for key in self._run.changed)
@@ -106,7 +113,11 @@ class Evaluator:
 
     @property
     def at_once(self) -> int:
-        """A user's simulator may allow a process no more instances than training gave it."""
+        """The number of games to play side by side.
+
+        A user's simulator may limit its instances in a process, so it gets no more than one process
+        had in training.
+        """
         env = self._run.config.env
         if "env.games" in self._run.changed:
             return env.games
@@ -123,25 +134,25 @@ class Evaluator:
         return None if is_played_out else self._run.config.env.time_limit
 
     def play(
-        self, cast: Players, games: int, on_frame: Callable[[Any], None] | None = None
+        self, players: Players, games: int, on_frame: Callable[[Any], None] | None = None
     ) -> list[Episode]:
-        """That many episodes, with `cast` naming the contestant for each team.
+        """Play `games` episodes, with `players` giving the contestant for each team.
 
-        `on_frame` is given a picture of the first game at each step.
+        `on_frame` is called with a rendered frame of the first game at each step.
         """
         rng, episodes = np.random.default_rng(self._seed), list[Episode]()
-        names = " v ".join(cast[team.name].name for team in self.teams)
+        names = " v ".join(players[team.name].name for team in self.teams)
         kwargs = {"render_mode": "rgb_array"} if on_frame and not self._is_batched else {}
         seeds = np.zeros(0, np.int64)
         with self._progress.counting(games, "games") as move_to:
             while len(episodes) < games:
-                # Drawn ahead, so that the episodes do not depend on how many are played at once.
+                # Sampled ahead, so that episodes do not depend on how many are played at once.
                 if not len(seeds):
                     seeds = sample_seeds(rng, min(GAMES_AT_ONCE, games - len(episodes)))
                 now, seeds = seeds[: self.at_once], seeds[self.at_once :]
-                simulator, players = self.prepare(cast, len(now), **kwargs)
+                simulator, policies = self.prepare(players, len(now), **kwargs)
                 envs = VectorEnv(simulator, rng, self.time_limit or TIME_LIMIT, now)
-                for step, ended in enumerate(_play_out(envs, players, rng)):
+                for step, ended in enumerate(_play_out(envs, policies, rng)):
                     envs.log_infos(self.infos)
                     if on_frame:
                         with blaming("the environment's render"):
@@ -151,10 +162,12 @@ class Evaluator:
                 episodes += self._episodes(ended) if ended else []
         return episodes
 
-    def prepare(self, cast: Players, count: int, **kwargs: Any) -> tuple[Simulator, list[Policy]]:
-        """A simulator of that many games, and a player for each team."""
-        simulator = self._worker or self._open(cast, count, kwargs)
-        return simulator, [self._policy(cast[team.name], team) for team in simulator.specs]
+    def prepare(
+        self, players: Players, count: int, **kwargs: Any
+    ) -> tuple[Simulator, list[Policy]]:
+        """A simulator of `count` games, and the policy of each team's contestant in `players`."""
+        simulator = self._worker or self._open(players, count, kwargs)
+        return simulator, [self._policy(players[team.name], team) for team in simulator.specs]
 
     def describe(self, episode: Episode, ours: Sequence[str]) -> dict[str, Any]:
         """An episode as plain data. `ours` are the teams that the run played."""
@@ -179,18 +192,24 @@ class Evaluator:
         ]
 
     def _policy(self, contestant: Contestant, team: TeamSpec) -> Policy:
-        """A run that learned only one of two like teams plays the other with the same policy."""
+        """The policy with which `contestant` plays `team`.
+
+        A run that learned only one of two identical teams plays the other with the same policy.
+        """
         if self.sides and not self.is_mirrored and not contestant.plays(team):
             team = next((other for other in self.teams if contestant.plays(other)), team)
         return contestant.policy(team)
 
-    def _open(self, cast: Players, count: int, kwargs: dict[str, Any]) -> Simulator:
-        views = {t.name: view for t in self.teams if (view := cast[t.name].view(t))}
+    def _open(self, players: Players, count: int, kwargs: dict[str, Any]) -> Simulator:
+        views = {t.name: view for t in self.teams if (view := players[t.name].view(t))}
         teams = self.teams
         if options := teams[0].view_options:
-            # The game shows all that anyone was trained on, and each team is given its own part.
+            # Turn on every observation option that a player needs. Each team sees only its part.
             kwargs |= {
-                k: v for own in cast.values() for k, v in own.options.items() if k in options
+                k: v
+                for player in players.values()
+                for k, v in player.options.items()
+                if k in options
             }
         else:
             teams = tuple(replace(t, observation=views.get(t.name, t.observation)) for t in teams)
@@ -198,7 +217,7 @@ class Evaluator:
         return self._supply(kwargs, teams).open(count, views)
 
     def _memory(self, teams: Sequence[TeamSpec], games: int) -> Counter[str]:
-        """The bytes needed to play that many games at once, with the run's policies."""
+        """The bytes needed to play `games` games at once with the run's policies, by setting."""
         needs, saved = footprint.of_games(teams, games), own_contestant(self._run).saved
         (setting,) = needs
         for team in filter(saved.plays, teams):
@@ -207,7 +226,7 @@ class Evaluator:
         return needs
 
     def _supply(self, kwargs: dict[str, Any], teams: Sequence[TeamSpec]) -> GameFactory:
-        """Games with those arguments and teams, which serve again for as long as those stay."""
+        """A factory of games with these `kwargs` and `teams`, reused until either changes."""
         config = self._run.config
         kwargs = {k: value for k, value in kwargs.items() if config.env.kwargs.get(k) != value}
         if (kwargs, tuple(teams)) not in self._stocked:
@@ -224,13 +243,16 @@ class Evaluator:
 
 
 def _play_out(
-    envs: VectorEnv, players: Sequence[Policy], rng: np.random.Generator
+    envs: VectorEnv, policies: Sequence[Policy], rng: np.random.Generator
 ) -> Iterator[Episodes | None]:
-    """Yields the episodes that are over, at the start and after each step, until all are."""
-    teams = np.tile(np.arange(len(players)), (envs.count, 1))
+    """Step all games to their end, with one of `policies` for each team.
+
+    At the start and after each step, it yields the episodes that are over so far, or None.
+    """
+    teams = np.tile(np.arange(len(policies)), (envs.count, 1))
     while True:
         yield (ended := envs.settle())
         if ended and len(ended.games) == envs.count:
             return
-        views = [(player, envs.view(teams == index)) for index, player in enumerate(players)]
-        envs.step([(view, player.act(view, rng)) for player, view in views if len(view)])
+        views = [(policy, envs.view(teams == index)) for index, policy in enumerate(policies)]
+        envs.step([(view, policy.act(view, rng)) for policy, view in views if len(view)])

@@ -1,4 +1,4 @@
-"""A trained run as a player of games that the user steps, given as dicts or as arrays."""
+"""`marl.load_policy`: a trained policy that acts in an environment which the user steps."""
 
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
@@ -42,8 +42,9 @@ def load_policy(
 ) -> "Player":
     """Load the policy of a run, or of one of its checkpoints, on either backend.
 
-    `env` is the live environment, which tells who is alive, and MAgent's positions and map size.
-    Nothing that the folder names is imported, so a run's own parts must be passed again.
+    `env` is the live environment, from which the policy reads who is alive, and MAgent's positions
+    and map size. No code that the run folder names is imported, so a custom `network`,
+    `mean_field` or `algorithm` must be passed again.
     """
     parts = {"network": network, "mean_field": mean_field, "algorithm": algorithm}
     opened = OpenRun(run, backend, device, parts=parts, may_import=False)
@@ -69,15 +70,16 @@ class Player:
         self._saved, self._env = saved, env
         self._policies = {name: p.build(backend, parts) for name, p in saved.policies.items()}
         self._teams = [team.live(env) for team in saved.teams]
-        self._random = {n for n, own in (teams or {}).items() if own.play.lower() == "random"}
+        self._random = {n for n, team in (teams or {}).items() if team.play.lower() == "random"}
         self._batch: LiveGames[BatchSource] | None = None
         self.reset()
-        self._was_reset = False  # a new policy may join in mid-episode, where flags count
+        self._was_reset = False  # a new policy may join in mid-episode, where done flags count
 
     def reset(self, seed: int | None = None, games: ArrayLike | None = None) -> None:
         """Forget the last episode. Call it before each new one.
 
-        With `games`, numbers or a mask, it forgets only those rows of `act_batch`'s arrays.
+        `games` is a list of game indices or a mask. If it is given, only those games of
+        `act_batch` are forgotten.
         """
         if seed is not None or games is None:
             self._rng = np.random.default_rng(seed)
@@ -93,7 +95,7 @@ class Player:
     def act(self, observations: ByAgent | Sequence[Any], infos: ByAgent | None = None) -> Any:
         """Actions for the living agents of one or more whole teams, from PettingZoo's dicts.
 
-        For a Gymnasium game's tuple of observations, and its info, they are a tuple too.
+        Given a Gymnasium game's tuple of observations and its info, it returns a tuple of actions.
         """
         if isinstance(observations, Sequence):
             return self._act_in_order(observations, infos)
@@ -109,8 +111,9 @@ class Player:
     def act_batch(self, results: Mapping[str, Mapping[str, Any]]) -> dict[str, np.ndarray]:
         """Actions for all games of a `BatchedEnv`, from what its `reset` or `step` returned.
 
-        They are [games, agents, ...] by team, as `step` takes them. A team that played at random
-        in training does so here, and any other that the run did not learn is left out.
+        Returns an array of [games, agents, ...] for each team, as `step` takes them. A team that
+        played at random in training does so here, and any other team that the run did not learn is
+        left out.
         """
         self._batch = live = self._batch_for(results)
         self._was_reset, source = False, live.source
@@ -153,7 +156,9 @@ class Player:
     def _act_in_order(self, observations: Sequence[Any], info: Any) -> tuple[Any, ...]:
         named, infos = by_agent(observations, info)
         agents = {agent for team in self._teams for agent in team.agents}
-        is_a_reset = any(isinstance(own, Mapping) and agents & set(own) for own in observations)
+        is_a_reset = any(
+            isinstance(entry, Mapping) and agents & set(entry) for entry in observations
+        )
         if is_a_reset or named.keys() != agents:
             raise MarlError(
                 "observations must be a dict by agent or, for a Gymnasium game, a tuple with one "
@@ -191,12 +196,12 @@ class Player:
         return answers
 
     def _answer(self, query: Query, view: TeamView) -> np.ndarray:
-        """The policy's answer for each row, in the environment's order of actions."""
+        """Apply `query` to each agent in `view`, with actions in the environment's order."""
         rows = query(self._policy(view), view)
         return rows[:, view.team.action_order] if rows.shape[1] == view.team.actions else rows
 
     def _batch_for(self, results: Any) -> LiveGames[BatchSource]:
-        """The games of the latest `act_batch`, or new ones if these results have other sizes."""
+        """The state of the games that `act_batch` plays, or a new one if `results` changed size."""
         sizes = sizes_of(results)
         if self._batch and self._batch.source.sizes == sizes:
             return self._batch
@@ -225,7 +230,7 @@ class Player:
 
     @cached_property
     def _named(self) -> LiveGames[DictSource]:
-        """Not made until it is needed, since it holds every agent's name."""
+        """The state of the game that `act` plays. It holds every agent's name, so it is lazy."""
         return LiveGames(DictSource(self._teams, self._env, self._saved.for_team))
 
 

@@ -1,4 +1,4 @@
-"""What an auction earns when fresh buyers make hard choices."""
+"""Scores an auction run by its revenue from newly sampled buyers who make hard choices."""
 
 import math
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ EPISODES, EPISODES_AT_ONCE = 200_000, 4096
 
 
 class AuctionScorer:
-    """Scores a seller by her mean revenue, beside the classical mechanisms."""
+    """Scores a trained seller by its mean revenue, beside that of the classical mechanisms."""
 
     quick_games, careful_games = 20_000, EPISODES
     can_render = has_agents = has_model = False

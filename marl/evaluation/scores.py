@@ -1,4 +1,4 @@
-"""How good a run is: wins where a game has two sides, and returns where it has not."""
+"""`marl.evaluate`: scores a run by its wins in a two-sided battle, and else by its returns."""
 
 import math
 import os
@@ -43,10 +43,11 @@ def evaluate(
     """Play a run against scripts or other runs. The result is what `marl evaluate --json` prints.
 
     `overrides` change the environment or how the run plays, as in "env.kwargs.map_size=80".
-    `agent_returns` asks for each agent's return, or declines it. By default every episode has it,
-    but those of a batched game of over 100,000 agents.
-    The run's own parts are imported by their names, unless they are passed again. A name that is
-    not plainly a game, a part or your own code is refused, unless you `trust` the runs.
+    `agent_returns` says whether episodes include each agent's return. By default they do, except
+    in a batched game of over 100,000 agents.
+    A custom `network`, `mean_field` or `algorithm` is imported by the name that the run saved,
+    unless it is passed again. A name that is not plainly a game, a part or your own code is
+    refused, unless you `trust` the runs.
     """
     if (games is not None and games < 1) or seed < 0:
         raise MarlError("games must be at least 1, and the seed at least 0")
@@ -92,7 +93,7 @@ def scorer_of(
     env: Factory | None = None,
     agent_returns: bool | None = None,
 ) -> GameScorer | AuctionScorer:
-    """What scores that run's task."""
+    """The scorer for `run`'s task, which is a game or an auction."""
     evaluator = partial(Evaluator, run, seed, env, progress, agent_returns=agent_returns)
     scorers: dict[str, GameScorer | AuctionScorer] = {
         "game": GameScorer(run, evaluator),
@@ -102,28 +103,30 @@ def scorer_of(
 
 
 def duel(evaluator: Evaluator, ours: Contestant, theirs: Contestant, games: int) -> Record:
-    """Half the games on each side, since sides are not equal.
+    """Play `ours` against `theirs` for `games` games, and count wins, draws and losses.
 
-    In a mirrored battle more survivors wins, and between other like teams the higher return.
+    Each plays half the games on each side, since one side may have an advantage. In a mirrored
+    battle the side with more survivors wins, and between other identical teams the one with the
+    higher return.
     """
     (left, right), as_left = evaluator.sides, games - games // 2
     rows, played = [], []
     for side, count in ((left, as_left), (right, games // 2)):
-        cast = {team.name: ours if team.name in side else theirs for team in evaluator.teams}
-        for episode in evaluator.play(cast, count):
+        players = {team.name: ours if team.name in side else theirs for team in evaluator.teams}
+        for episode in evaluator.play(players, count):
             played.append(evaluator.describe(episode, side))
             rows.append(
                 [
-                    sum(value for name, value in figures.items() if (name in side) == is_ours)
-                    for figures in (episode.survivors, episode.returns)
+                    sum(value for name, value in by_team.items() if (name in side) == is_ours)
+                    for by_team in (episode.survivors, episode.returns)
                     for is_ours in (True, False)
                 ]
             )
-    own, other, own_return, other_return = np.array(rows).T
-    lead = own - other
+    our_survivors, their_survivors, our_return, their_return = np.array(rows).T
+    lead = our_survivors - their_survivors
     if not evaluator.is_mirrored:  # equal returns may differ in the order of their sums
-        is_tie = np.isclose(own_return, other_return, rtol=1e-12, atol=1e-12)
-        lead = np.where(is_tie, 0, own_return - other_return)
+        is_tie = np.isclose(our_return, their_return, rtol=1e-12, atol=1e-12)
+        lead = np.where(is_tie, 0, our_return - their_return)
     wins = int((lead > 0).sum())
     return {
         "games": games,
@@ -133,16 +136,17 @@ def duel(evaluator: Evaluator, ours: Contestant, theirs: Contestant, games: int)
         "wins_as_red": int((lead > 0)[:as_left].sum()),
         "win_rate": wins / games,
         "interval": wilson_interval(wins, games),
-        "own_survivors": float(own.mean()),
-        "enemy_survivors": float(other.mean()),
+        "own_survivors": float(our_survivors.mean()),
+        "enemy_survivors": float(their_survivors.mean()),
         "episodes": played,
     }
 
 
 def team_returns(evaluator: Evaluator, ours: Contestant, theirs: Contestant, games: int) -> Record:
-    """Each trained team's return among the opponent's teams, beside the opponent's in its place.
+    """The return of each team that `ours` learned, while `theirs` plays the other teams.
 
-    Several trained teams also play together, which is what counts where they cooperate.
+    The baseline beside it is that team's return when `theirs` plays every team. If `ours` learned
+    several teams, they also play together, which is what counts where they cooperate.
     """
     all_theirs = {team.name: theirs for team in evaluator.teams}
     baseline, played = evaluator.play(all_theirs, games), list[Record]()
@@ -169,15 +173,18 @@ def _team_record(name: str, episodes: Sequence[Episode], baseline: Sequence[Epis
 
 
 def wilson_interval(wins: float, games: int) -> list[float]:
-    """A 95% interval for a rate, which stays sensible at none and at all."""
+    """Wilson's 95% interval for the rate `wins / games`, which stays sensible at 0 and at 1."""
     centre = wins + Z_95**2 / 2
     spread = Z_95 * math.sqrt(wins * (games - wins) / games + Z_95**2 / 4)
     return [round(max(centre + sign * spread, 0) / (games + Z_95**2), 4) for sign in (-1, 1)]
 
 
 def mean_interval(values: Sequence[float], among: int = 1) -> list[float] | None:
-    """An interval for a mean, by Student's t. So many of them all hold with a chance of 95%."""
-    # It is slow to import, and a battle has no use for it.
+    """Student's t interval for the mean of `values`, or None for fewer than two values.
+
+    It is widened (Bonferroni) so that `among` such intervals all hold with a probability of 95%.
+    """
+    # SciPy is slow to import, and scoring a battle does not need it.
     from scipy.special import stdtrit  # type: ignore[import-untyped]
 
     if len(values) < 2:

@@ -1,4 +1,4 @@
-"""Everyone against everyone, on both sides."""
+"""A round-robin tournament between runs and scripts, in which each pair plays on both sides."""
 
 from collections.abc import Sequence
 from itertools import combinations
@@ -23,9 +23,11 @@ def tournament(
     progress: bool = False,
     **opening: Any,
 ) -> Record:
-    """Played in the first run's environment. Matrices give the row's result against the column.
+    """Play every pair of `runs` for `games` games, and return their scores and Elo ratings.
 
-    `opening` is that run's `backend`, `device` and `overrides`, and `trust`.
+    The games are played in the first run's environment. Each matrix in the result gives the row's
+    result against the column. `opening` holds `backend`, `device`, `overrides` and `trust`, with
+    which the first run is opened.
     """
     games = GAMES if games is None else games
     if len(runs) < 2 or games < 1 or seed < 0:
@@ -59,6 +61,7 @@ def tournament(
 
 
 def require_sides(evaluator: Evaluator) -> None:
+    """Raise a `MarlError` unless the evaluator's game has two equal sides."""
     if not evaluator.sides:
         teams = ", ".join(f"{team.name} ({len(team.agents)})" for team in evaluator.teams)
         raise MarlError(
@@ -68,9 +71,10 @@ def require_sides(evaluator: Evaluator) -> None:
 
 
 def ratings(points: np.ndarray) -> np.ndarray:
-    """Bradley-Terry strengths on the Elo scale, with a mean of 0.
+    """Bradley-Terry strengths on the Elo scale, with a mean of 0. [runs, runs] -> [runs].
 
-    Each pair is given one extra draw, which keeps an unbeaten run's rating finite.
+    `points` holds each row's wins against each column, with a draw as half a win. Each pair is
+    given one extra draw, which keeps an unbeaten run's rating finite.
     """
     points = (points + 0.5) * (1 - np.eye(len(points)))
     played, strength = points + points.T, np.ones(len(points))

@@ -1,4 +1,4 @@
-"""One game as an animated GIF."""
+"""`marl.render`: records one game as an animated GIF."""
 
 import warnings
 from collections.abc import Sequence
@@ -43,7 +43,7 @@ def render(
 ) -> dict[str, str]:
     """Record one game as a GIF, and return who played each team.
 
-    `team` is the run's, and `against` plays the others.
+    `team` is the team that the run plays, and `against` plays the others.
     """
     out = Path(out)
     if out.suffix.lower() != ".gif":
@@ -57,21 +57,21 @@ def render(
                 "or as a BatchedEnv it has no render(game)"
             )
         ours, theirs = own_contestant(opened), find_contestant(opened, against or "random")
-        own = _own_teams(evaluator, ours, theirs if against else None, team)
-        cast = {t.name: ours if t.name in own else theirs for t in evaluator.teams}
-        if theirs not in cast.values() and theirs.name != "random":
+        our_teams = _our_teams(evaluator, ours, theirs if against else None, team)
+        players = {t.name: ours if t.name in our_teams else theirs for t in evaluator.teams}
+        if theirs not in players.values() and theirs.name != "random":
             warnings.warn(f"the game has no team left for {theirs.name} to play", stacklevel=2)
-        evaluator.play(cast, 1, film.shoot)
+        evaluator.play(players, 1, film.shoot)
     first, *rest = film.frames()
     durations = [FRAME_MILLISECONDS] * len(rest) + [LAST_FRAME_MILLISECONDS]
     first.save(
         gif := BytesIO(), "GIF", save_all=True, append_images=rest, duration=durations, loop=0
     )
     replace_bytes(out, gif.getvalue())
-    return {name: contestant.name for name, contestant in cast.items()}
+    return {name: contestant.name for name, contestant in players.items()}
 
 
-def _own_teams(
+def _our_teams(
     evaluator: Evaluator, ours: Contestant, theirs: Contestant | None, chosen: str | None
 ) -> list[str]:
     """The teams that the run plays. A named opponent is left at least one, where there are two."""
@@ -88,6 +88,8 @@ def _own_teams(
 
 
 class _Film:
+    """Collects a game's frames, and thins them out evenly to keep about `MAX_FRAMES` at most."""
+
     def __init__(self) -> None:
         self._kept: list[Image.Image] = []
         self._shots, self._stride = 0, 1
@@ -109,7 +111,7 @@ class _Film:
 
 
 def _picture(frame: Any) -> Image.Image:
-    """An RGB copy, on white: the environment may draw its next frame in the same buffer."""
+    """A rendered frame as an RGB image on white. It is a copy, as the buffer may be reused."""
     frame = frame.detach().cpu() if hasattr(frame, "detach") else frame
     pixels = np.asarray(frame.convert("RGBA") if isinstance(frame, Image.Image) else frame)
     is_image = pixels.ndim == 2 or (pixels.ndim == 3 and pixels.shape[2] in (1, 3, 4))
@@ -121,7 +123,7 @@ def _picture(frame: Any) -> Image.Image:
         )
     if pixels.dtype != np.uint8:
         values = np.nan_to_num(pixels.astype(np.float32))
-        # Below 2, so that shares which overshoot 1 a little do not turn the frame black.
+        # Below 2, so that fractions which overshoot 1 a little do not turn the frame black.
         is_share = pixels.dtype.kind in "bf" and values.max() < 2
         pixels = (values * 255 if is_share else values).clip(0, 255).round().astype(np.uint8)
     image = Image.fromarray(pixels[..., 0] if pixels.shape[2:] == (1,) else pixels).convert("RGBA")
