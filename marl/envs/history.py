@@ -14,14 +14,21 @@ Round = dict[str, np.ndarray]  # `actions`, and any action `vectors`, as [games,
 
 
 class History:
-    """The latest rounds of all games, as far back as the longest episode that is kept."""
+    """The seeds and the recent actions of all games, from which their episodes can be replayed.
+
+    A round is one step of all games. Rounds are kept back to the start of the longest episode in
+    progress that is within `limit` steps.
+    """
 
     def __init__(self, games: int, time_limit: int | None) -> None:
         self.seeds, self.limit = np.zeros(games, np.int64), time_limit or MAX_HISTORY
         self._rounds = deque[Round]()
 
     def add(self, moves: Round, lengths: np.ndarray) -> None:
-        """`lengths` are those of the games' episodes, with this round."""
+        """Record one step's actions, and drop the steps that no episode in progress needs.
+
+        `lengths`, [games], are the lengths of the games' episodes, including this step.
+        """
         self._rounds.append(
             {n: x.astype(np.int32 if n == "actions" else x.dtype) for n, x in moves.items()}
         )
@@ -30,22 +37,23 @@ class History:
             self._rounds.popleft()
 
     def of_game(self, game: int, length: int, names: Sequence[str]) -> State:
-        """One game's episode so far, for a checkpoint."""
+        """Return the seed and actions of one game's episode of `length` steps, for a checkpoint."""
         is_too_long = bool(length > self.limit)
         rounds = list(islice(reversed(self._rounds), 0 if is_too_long else length))[::-1]
-        moves = {name: np.array([own[name][game] for own in rounds]) for name in names}
+        moves = {name: np.array([step[name][game] for step in rounds]) for name in names}
         return {"seed": int(self.seeds[game]), **moves, "is_too_long": is_too_long}
 
 
 def rounds_of(
     saved: Sequence[State], like: Mapping[str, np.ndarray]
 ) -> Iterator[tuple[np.ndarray, Round | None]]:
-    """Each round of a replay: the games that begin before it, and its moves. The last has none.
+    """Yield each step of a replay of the `saved` episodes: the games to reset first, and actions.
 
-    The episodes begin at different times so as to end together, since a batched simulator moves
-    all its games at once.
+    The actions are shaped as the tables in `like`, and are None in the last item. The episodes
+    begin at different times so as to end together, since a batched simulator steps all its games at
+    once.
     """
-    lengths = np.array([len(own["actions"]) for own in saved])
+    lengths = np.array([len(episode["actions"]) for episode in saved])
     for left in range(lengths.max(), 0, -1):
         moves = {name: np.zeros_like(table) for name, table in like.items()}
         moves["actions"][:] = NO_ACTION

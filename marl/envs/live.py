@@ -10,21 +10,21 @@ from marl.envs.spec.teams import NO_ACTION, TeamSpec, TeamView, spans_of
 
 
 class Acting(NamedTuple):
-    """The agents of one team who are to act."""
+    """The agents of one team who are to act, with their observations and action masks."""
 
     mask: np.ndarray  # [games, agents]
-    observations: np.ndarray  # an encoded row for each of them, as the next has
-    legal: np.ndarray  # in the environment's order of actions
+    observations: np.ndarray  # an encoded row for each agent in `mask`
+    legal: np.ndarray  # [acting agents, actions], in the environment's order of actions
 
 
 class Source(Protocol):
-    """Turns what the user passes into arrays. It numbers agents as a `Simulator` keys them."""
+    """Reads what a user passes to a `Player` into arrays, numbering agents as `Simulator` does."""
 
     games: int
 
     @property
     def teams(self) -> Sequence[TeamSpec]:
-        """The teams, which may gain agents from one call to the next."""
+        """The game's teams, which may gain agents from one call to the next."""
 
     def positions(self) -> np.ndarray: ...
 
@@ -35,7 +35,7 @@ _Source = TypeVar("_Source", bound=Source)
 
 
 class LiveGames(Generic[_Source]):
-    """Makes each team's view for its policy, and remembers the agents' latest actions.
+    """Makes each team's view of games that the user steps, and remembers the latest actions.
 
     An agent keeps its key when a team grows, since a policy's memory goes by key.
     """
@@ -46,9 +46,9 @@ class LiveGames(Generic[_Source]):
         self._keys = [np.zeros((source.games, 0), np.int64) for _ in source.teams]
 
     def views(self, acting: Mapping[int, Acting], to_act: bool) -> dict[int, TeamView]:
-        """A view for each team that has agents acting, by its index. All others are absent.
+        """Return a view for each team with agents in `acting`, by team index.
 
-        If they are `to_act`, an agent with no legal action is an error.
+        All other agents count as absent. With `to_act`, an agent with no legal action is an error.
         """
         self._add_newcomers()
         population = self._population
@@ -64,14 +64,14 @@ class LiveGames(Generic[_Source]):
         }
 
     def record(self, teams: Iterable[int], moves: Iterable[tuple[TeamView, np.ndarray]]) -> None:
-        """Replace the latest actions of those teams by the moves. Other teams keep theirs."""
+        """Replace the latest actions of `teams` (indices) with `moves`, and leave other teams'."""
         for index in teams:
             self._population.actions[self._keys[index]] = NO_ACTION
         for view, actions in moves:
             self._population.act(view, actions)
 
     def latest_actions(self) -> dict[str, np.ndarray]:
-        """By team, [games, agents] choices or [games, agents, width] action vectors."""
+        """Return each team's latest actions: [games, agents], or [games, agents, width] vectors."""
         choices, vectors = self._population.actions, self._population.vectors
         return {
             team.name: vectors[keys, : team.actions]
@@ -81,7 +81,7 @@ class LiveGames(Generic[_Source]):
         }
 
     def forget(self, games: np.ndarray | slice) -> None:
-        """Forget the latest actions in those games, since new episodes begin there."""
+        """Forget the agents' latest actions in `games`, where new episodes begin."""
         for keys in self._keys:
             self._population.remove(keys[games].ravel())
 
@@ -102,7 +102,7 @@ class LiveGames(Generic[_Source]):
         )
 
     def _numbers(self, keys: np.ndarray) -> np.ndarray:
-        """The source's numbers for the agents with those keys."""
+        """Convert the population's `keys` to the numbers that `source` gives the same agents."""
         population, spans = self._population, spans_of(self._population.teams)
         starts = np.array([span.start for span in spans])[population.team_of[keys]]
         return population.game_of[keys] * spans[-1].stop + starts + population.member_of[keys]

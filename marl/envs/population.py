@@ -1,4 +1,4 @@
-"""The agents of some games as tables, from which every policy's view is made."""
+"""`Population`: tables of the agents of many games, from which every policy's view is made."""
 
 from collections.abc import Callable, Sequence
 from functools import cache, partial
@@ -16,9 +16,10 @@ def _no_states(games: np.ndarray) -> None:
 
 
 class Population:
-    """An agent's key is its row in each table.
+    """Tables of each agent's latest observation, action mask and action, and whether it is alive.
 
-    `positions` and `edges` are asked, with the keys of the living, only if a policy needs them.
+    An agent's key is its row in each table. `positions` and `edges` are called with the keys of the
+    living agents, and only if a policy needs them.
     """
 
     def __init__(
@@ -32,7 +33,7 @@ class Population:
         self.teams, self._positions, self._edges = list(teams), positions, edges
         self.game_of, self.team_of, self.member_of, self.actions = np.zeros((4, 0), np.int64)
         self.alive = np.zeros(0, bool)
-        # Twins share a table, so that one lookup serves the policy that plays both.
+        # A team and its mirrored twin share a table, so one lookup serves a policy that plays both.
         self._tables = {team.observation: team.observation.blank(0) for team in teams}
         self.observations = [self._tables[team.observation] for team in teams]
         width, has_vectors = max(t.actions for t in teams), any(t.space for t in teams)
@@ -49,7 +50,10 @@ class Population:
         edges: Callable[[], np.ndarray | None],
         states: Callable[[np.ndarray], np.ndarray | None] = _no_states,
     ) -> Self:
-        """All agents of that many games, keyed game by game. The functions go by those keys."""
+        """Make the population of all agents of `games` games, keyed game by game.
+
+        `positions` and `edges` cover all agents by those keys, as a `Simulator`'s methods do.
+        """
         sizes = [len(team.agents) for team in teams]
         everyone = games * sum(sizes)
 
@@ -73,14 +77,14 @@ class Population:
         return population
 
     def tables(self) -> dict[str, np.ndarray]:
-        """All that changes as the games go on, by name."""
-        tables = {f"observations {i}": own for i, own in enumerate(self._tables.values())}
+        """Return the tables that change as the games are played, by name, for a checkpoint."""
+        tables = {f"observations {i}": table for i, table in enumerate(self._tables.values())}
         optional = {"vectors": self.vectors, "legal": self._legal}
-        tables |= {name: own for name, own in optional.items() if own is not None}
+        tables |= {name: table for name, table in optional.items() if table is not None}
         return tables | {"alive": self.alive, "actions": self.actions}
 
     def extend(self, games: np.ndarray, teams: np.ndarray, members: np.ndarray) -> None:
-        """Give these agents the next keys."""
+        """Add agents under the next free keys, given each one's game, team and member index."""
         self.game_of, self.team_of = np.append(self.game_of, games), np.append(self.team_of, teams)
         self.member_of = np.append(self.member_of, members)
         size = len(self.game_of)
@@ -94,16 +98,17 @@ class Population:
         self.vectors = None if self.vectors is None else _grown(self.vectors, size, 0)
 
     def act(self, view: TeamView, actions: np.ndarray) -> None:
+        """Record `actions` as the latest actions of the agents of `view`."""
         note_actions(view.team, actions, view.keys, self.actions, self.vectors)
 
     def show(
         self, keys: np.ndarray, team: int, observations: np.ndarray, legal: np.ndarray | None
     ) -> None:
-        """These agents of one team, in rising order, are alive and see this."""
+        """Mark one team's agents at `keys` (ascending) alive, and store observations and masks."""
         rows, table = _as_slice(keys), self.observations[team]
         if isinstance(observations, OnDevice) and not isinstance(table, OnDevice):
             self._tables[self.teams[team].observation] = observations.beside(table)
-            self.observations = [self._tables[own.observation] for own in self.teams]
+            self.observations = [self._tables[spec.observation] for spec in self.teams]
         self.alive[rows], self.observations[team][rows], self._scene = True, observations, None
         if self._legal is None and legal is not None:
             self._legal = np.ones((len(self.alive), max(t.actions for t in self.teams)), bool)
@@ -111,15 +116,19 @@ class Population:
             self._legal[rows, : self.teams[team].actions] = True if legal is None else legal
 
     def hide(self, keys: np.ndarray | slice) -> None:
+        """Mark the agents at `keys` as not alive, but keep their latest actions."""
         self.alive[keys], self._scene = False, None
 
     def remove(self, keys: np.ndarray | slice) -> None:
-        """Hide them, and forget their last actions."""
+        """Mark the agents at `keys` as not alive, and forget their latest actions."""
         self.hide(keys)
         self.actions[keys] = NO_ACTION
 
     def view(self, played: np.ndarray, to_act: bool = True) -> TeamView:
-        """The living agents of the teams that one policy plays, given as a [games, teams] mask."""
+        """Return a view of the living agents that one policy plays.
+
+        `played` is a [games, teams] mask. With `to_act`, an agent with no legal action is an error.
+        """
         living, scene = self._living()
         rows = np.flatnonzero(played[scene.games, scene.teams])
         view = self._view(living[rows], rows, int(played.any(axis=0).argmax()))
@@ -130,6 +139,7 @@ class Population:
         return view
 
     def view_of(self, keys: np.ndarray, team: int) -> TeamView:
+        """Return a view of the living agents at `keys`, who belong to the team of index `team`."""
         return self._view(keys, np.searchsorted(self._living()[0], keys), team)
 
     def name(self, key: int) -> str:
@@ -165,7 +175,7 @@ class Population:
         return seen
 
     def _joined(self, games: np.ndarray) -> np.ndarray:
-        """The observations of all agents of each game, end to end, with zeros for the absent."""
+        """Concatenate all agents' observations in each of `games`, with zeros for absent agents."""
         spans, parts = spans_of(self.teams), []
         for team, table, span in zip(self.teams, self.observations, spans, strict=True):
             keys = (games[:, None] * spans[-1].stop + np.arange(span.start, span.stop)).ravel()
@@ -188,13 +198,16 @@ class Population:
 
 
 def _as_slice(keys: np.ndarray) -> np.ndarray | slice:
-    """Rising keys as a slice if they have no gaps, which is several times faster to write to."""
+    """Turn ascending `keys` into a slice if they have no gaps: writing is several times faster."""
     is_unbroken = len(keys) and keys[-1] - keys[0] + 1 == len(keys)
     return slice(keys[0], keys[-1] + 1) if is_unbroken else keys
 
 
 def edges_among(keys: np.ndarray, edges: np.ndarray, everyone: int) -> np.ndarray:
-    """The edges whose two ends have these keys, as pairs of places in `keys`."""
+    """Keep the `edges` ([2, E] keys) with both ends in `keys`, renumbered as indices into `keys`.
+
+    `everyone` is the total number of agents, living or not.
+    """
     rows = np.full(everyone, -1)
     rows[keys] = np.arange(len(keys))
     pairs = rows[edges]

@@ -12,28 +12,38 @@ MAX_STEPS = 200
 
 
 def random_episode(envs: VectorEnv) -> Iterator[list[TeamView]]:
-    """Play an episode in each game, the same at every call. Yields who acted after each step."""
+    """Play up to `MAX_STEPS` of an episode in each game, with random actions from a fixed seed.
+
+    After each step, yields the views of the teams that acted.
+    """
     rng, games = np.random.default_rng(0), np.arange(envs.count)
     teams = np.tile(np.arange(len(envs.teams)), (envs.count, 1))
     envs.restart(games, games + 1)
     for _ in range(MAX_STEPS):
         views = [view for n in range(len(envs.teams)) if len(view := envs.view(teams == n))]
-        envs.step([(own, own.team.action_space.random(len(own), own.legal, rng)) for own in views])
+        envs.step(
+            [
+                (acting, acting.team.action_space.random(len(acting), acting.legal, rng))
+                for acting in views
+            ]
+        )
         yield views
         if (ended := envs.settle()) and len(ended.games) == envs.count:
             return
 
 
 def check_one_step(simulator: Simulator) -> None:
-    """Reset and step the simulator once, which refuses any array of the wrong shape."""
+    """Reset and step `simulator` once, so that an array of the wrong shape raises an error."""
     next(random_episode(VectorEnv(simulator, np.random.default_rng(0))))
 
 
 def share_their_reward(simulator: Simulator, teams: list[str]) -> bool:
-    """Whether the agents of those teams all earn the same at each step, and not a constant."""
+    """Whether, in random play, all agents of `teams` get one common reward that is not constant."""
     envs, levels = VectorEnv(simulator, np.random.default_rng(0)), set[float]()
     for views in random_episode(envs):
-        rewards = {x for own in views if own.team.name in teams for x in envs.outcome(own).rewards}
+        rewards = {
+            x for view in views if view.team.name in teams for x in envs.outcome(view).rewards
+        }
         if len(rewards) > 1:
             return False
         levels |= rewards

@@ -1,4 +1,4 @@
-"""Saves and restores a run's games, and notices what they remember that no checkpoint holds."""
+"""Saves and restores a run's games, and detects state of theirs that no checkpoint holds."""
 
 import warnings
 
@@ -14,7 +14,7 @@ CONSENT = "add --accept-changes, or accept_changes=True"
 
 
 class GameCheckpointer:
-    """The part of a checkpoint that holds the games. Make it before the games' first reset.
+    """Saves and restores the games' part of a checkpoint. Make it before the games' first reset.
 
     A game may remember something from one episode to the next, as for a curriculum. So this saves
     checksums of the variables that the game's code reads and that training has changed. A resumed
@@ -27,11 +27,11 @@ class GameCheckpointer:
 
     def get_state(self, envs: VectorEnv) -> State:
         now = self._simulator.variables()
-        changed = {name: own for name, own in now.items() if own != self._fresh.get(name)}
+        changed = {name: sums for name, sums in now.items() if sums != self._fresh.get(name)}
         return {"envs": envs.get_state(), "variables": changed}
 
     def set_state(self, envs: VectorEnv, state: State) -> np.ndarray:
-        """Restore the games. Returns those that have had to begin new episodes."""
+        """Restore the games, and return the indices of any that had to begin new episodes."""
         lost = envs.set_state(state["envs"])
         # A checkpoint from before format 4 has no checksums, and must go on opening.
         if "variables" in state and not self._accepts_changes:
@@ -47,9 +47,12 @@ class GameCheckpointer:
 
     def _require_exact(self, envs: VectorEnv, state: State, lost: Unrestored) -> Unrestored:
         now = self._simulator.variables()
-        if differing := [name for name, own in state["variables"].items() if own != now.get(name)]:
+        if differing := [
+            name for name, sums in state["variables"].items() if sums != now.get(name)
+        ]:
             first, second = self._probe(envs), self._probe(envs)
-            # What an episode sets afresh is changed by one, and the same after its repetition.
+            # A variable that every episode sets afresh is harmless: the first probe changes it,
+            # and the second, identical probe leaves it the same.
             if lasting := [n for n in differing if not now.get(n) != first.get(n) == second.get(n)]:
                 raise _refusal(
                     f"the environment keeps {', '.join(lasting[:3])} from one episode to the "
@@ -61,7 +64,7 @@ class GameCheckpointer:
         return lost
 
     def _probe(self, envs: VectorEnv) -> dict[str, list[int]]:
-        """Play the same random episode as at every call, and return the variables after it."""
+        """Play a fixed random episode, and return checksums of the games' variables after it."""
         for _ in random_episode(envs):
             pass
         return self._simulator.variables()

@@ -19,7 +19,7 @@ UNCOUNTED = -1  # the survivors of a game whose episode goes on
 
 
 class Episodes(NamedTuple):
-    """The episodes that have ended, a row each."""
+    """The statistics of the episodes that have ended, with one row for each episode."""
 
     games: np.ndarray
     lengths: np.ndarray
@@ -33,11 +33,14 @@ class Unrestored(NamedTuple):
 
     games: np.ndarray
     reason: str = ""
-    has_strayed: bool = False  # whether one was replayed, and went another way
+    has_strayed: bool = False  # whether a replayed episode diverged from the saved one
 
 
 def sample_seeds(rng: np.random.Generator, count: int) -> np.ndarray:
-    """For episodes. MAgent gives seeds 0 and 1 the same one, and drops bits above 31."""
+    """Sample `count` episode seeds, from 1 to below 2**31 - 1.
+
+    MAgent treats seeds 0 and 1 alike, and drops bits above 31.
+    """
     return rng.integers(1, 2**31 - 1, count)
 
 
@@ -80,7 +83,7 @@ class VectorEnv:
         self.restart(np.arange(self.count), seeds)
 
     def restart(self, games: np.ndarray, seeds: np.ndarray | None = None) -> None:
-        """Begin new episodes in those games, which are in rising order."""
+        """Begin new episodes in `games` (ascending indices), from `seeds` or from sampled ones."""
         if not len(games):
             return
         seeds = sample_seeds(self._rng, len(games)) if seeds is None else seeds
@@ -104,12 +107,12 @@ class VectorEnv:
         self._take(arrays, self._stepped, self._stepped)
 
     def step(self, moves: Iterable[tuple[TeamView, np.ndarray]]) -> None:
-        """A whole step, for a caller who has nothing to do while it runs."""
+        """Step the games with each view's actions and wait: `step_async`, then `step_wait`."""
         self.step_async(moves)
         self.step_wait()
 
     def outcome(self, view: TeamView) -> Outcome:
-        """What the latest step did to the agents of a view that acted in it."""
+        """Return the latest step's rewards and episode ends for the agents of `view`."""
         team, stopped = int(self._agents.team_of[view.keys[0]]), self._truncated[view.keys]
         return Outcome(
             rewards=self._rewards.take(view.keys),
@@ -119,7 +122,7 @@ class VectorEnv:
         )
 
     def settle(self) -> Episodes | None:
-        """Remove those whom a time limit stopped. Returns any episodes that await a restart."""
+        """Remove truncated agents, and return the ended episodes that await a restart, if any."""
         self._remove(np.flatnonzero(self._truncated))
         if not len(over := np.flatnonzero(~self._is_playing())):
             return None
@@ -130,7 +133,7 @@ class VectorEnv:
         return Episodes(over, *(table[over] for table in tables))
 
     def log_infos(self, averages: Averages) -> None:
-        """Add the numbers in the infos of the latest step, and of the resets since."""
+        """Add to `averages` the info metrics of the latest step, and of any resets since."""
         for name, total, count in self._metrics:
             averages.add(name, total, int(count))
 
@@ -138,7 +141,7 @@ class VectorEnv:
         return np.asarray(self._agents.alive.reshape(self.count, -1).any(axis=1))
 
     def _moves(self) -> Round:
-        """The tables of the latest actions, by game."""
+        """Return the latest `actions`, and any action `vectors`, as [games, agents, ...] views."""
         agents = self._agents
         moves: Round = {"actions": agents.actions.reshape(self._keys.shape)}
         if agents.vectors is not None:
@@ -163,24 +166,24 @@ class VectorEnv:
         (self._trial or self._simulator).step_async(actions, None if is_all else playing)
 
     def _take(self, arrays: Arrays, games: np.ndarray | slice, rows: np.ndarray | slice) -> None:
-        """Enter what those rows of the simulator's arrays say about those games."""
+        """Record the observations, rewards and flags in `rows` of `arrays` as those of `games`."""
         out_of_time = (self.lengths[games] == (self._time_limit or -1))[:, None]
         for index, (team, span) in enumerate(zip(self.teams, self._spans, strict=True)):
-            own, keys = arrays[team.name], self._keys[games, span]
-            rewards, alive = own["reward"][rows], own["alive"][rows]
+            result, keys = arrays[team.name], self._keys[games, span]
+            rewards, alive = result["reward"][rows], result["alive"][rows]
             earned = rewards.sum(axis=1)
             if not np.isfinite(earned).all() and not (finite := np.isfinite(rewards)).all():
                 culprit = self._agents.name(keys[~finite][0])
                 raise MarlError(f"the reward of {culprit} is NaN or infinite")
             self._rewards[games, span] = rewards
-            self._shares_reward[games, span] = own["shares_reward"][rows]
+            self._shares_reward[games, span] = result["shares_reward"][rows]
             self._agent_returns[games, span] += rewards
             self._returns[games, index] += earned
             pick = _picker(alive)
-            keys, legal = pick(keys), pick(own["legal"][rows]) if "legal" in own else None
-            self._truncated[keys] = pick(own["truncated"][rows] | out_of_time)
-            self._agents.show(keys, index, pick(own["observation"][rows]), legal)
-            self._remove(keys[pick(own["terminated"][rows])])
+            keys, legal = pick(keys), pick(result["legal"][rows]) if "legal" in result else None
+            self._truncated[keys] = pick(result["truncated"][rows] | out_of_time)
+            self._agents.show(keys, index, pick(result["observation"][rows]), legal)
+            self._remove(keys[pick(result["terminated"][rows])])
         for name, by_game in self._simulator.metrics.items():
             total, count = by_game[rows].sum(axis=0).tolist()
             if count > 0:
@@ -192,7 +195,11 @@ class VectorEnv:
             self._truncated[keys] = False
 
     def get_state(self) -> list[State] | State:
-        """For each game its seed and actions, or else the simulator's state and these tables."""
+        """Return what a checkpoint needs to restore the episodes in progress.
+
+        That is each game's seed and actions, or the simulator's state and the agents' tables,
+        according to the simulator's `restored_by`.
+        """
         if self._simulator.restored_by == "actions":
             return [
                 self._history.of_game(game, int(self.lengths[game]), list(self._moves()))
@@ -201,12 +208,15 @@ class VectorEnv:
                 for game, snapshot in enumerate(self._simulator.snapshots())
             ]
         if self._simulator.restored_by == "nothing":
-            return {"shares": []}
+            return {"shares": []}  # "shares" has a state for each process that steps games
         tables = {name: np.asarray(table) for name, table in self._tables().items()}
         return {"shares": self._simulator.get_state(), "tables": tables}
 
     def set_state(self, state: list[State] | State) -> Unrestored:
-        """Bring back the episodes of `get_state`. Those that it cannot must be restarted."""
+        """Restore the episodes that `get_state` saved, and return the games where that failed.
+
+        The caller must restart those games.
+        """
         everyone = np.arange(self.count)
         if isinstance(state, list):
             return self._replay(state)
@@ -225,15 +235,15 @@ class VectorEnv:
         return Unrestored(everyone[:0])
 
     def _tables(self) -> dict[str, np.ndarray]:
-        own = {"lengths": self.lengths, "returns": self._returns}
-        return own | {"agent_returns": self._agent_returns} | self._agents.tables()
+        totals = {"lengths": self.lengths, "returns": self._returns}
+        return totals | {"agent_returns": self._agent_returns} | self._agents.tables()
 
     def _replay(self, saved: list[State]) -> Unrestored:
         if len(saved) != self.count:
             raise ValueError("the checkpoint has another number of games")
         if any("now" in game for game in saved):
             self._trial = None  # as in `set_state`
-        seeds, tables = np.array([own["seed"] for own in saved]), self._moves()
+        seeds, tables = np.array([episode["seed"] for episode in saved]), self._moves()
         self._remove(self._keys.ravel())
         for beginning, moves in rounds_of(saved, tables):
             if len(beginning):
@@ -249,8 +259,8 @@ class VectorEnv:
                 self._start_step()
                 self.step_wait()
                 self._remove(np.flatnonzero(self._truncated))
-        self._simulator.restore([own.get("now") for own in saved])
-        is_too_long = np.array([own.get("is_too_long", False) for own in saved])
+        self._simulator.restore([episode.get("now") for episode in saved])
+        is_too_long = np.array([episode.get("is_too_long", False) for episode in saved])
         is_unlike = ~self._is_playing() | [not self._is_at(*pair) for pair in enumerate(saved)]
         if has_strayed := (is_unlike & ~is_too_long).any():
             why = "the environment did not repeat itself from its seed and the same actions"
@@ -271,7 +281,7 @@ class VectorEnv:
 
 
 def _picker(chosen: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-    """A function from [games, agents, ...] to a row for each of the chosen agents."""
+    """Return a function that selects the `chosen` agents: [games, agents, ...] -> [chosen, ...]."""
     rows = None if chosen.all() else np.flatnonzero(chosen)
 
     def pick(array: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""From a factory to a simulator that can be stepped."""
+"""`GameFactory`: makes a config's environments, and wraps them in the right `Simulator`."""
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -44,8 +44,8 @@ _BATCHED_HINT = (
 class GameFactory:
     """Makes a config's environments as they are needed, and closes each once.
 
-    Teams in `saved` keep their agents and their reading of observations, as their policies need.
-    `quirks` are those of the run that they come from.
+    Teams in `saved`, from a checkpoint, keep their agents and their encoding of observations, as
+    their policies need. `quirks` are the old behaviours that the saved run was trained with.
     """
 
     specs: tuple[TeamSpec, ...]  # these are known once `make` has been called
@@ -84,11 +84,15 @@ class GameFactory:
         self._closers = ExitStack()
 
     def read_variables(self) -> Checksums:
-        """The class attributes and global variables that the game's code reads, as they are now."""
+        """Return checksums of the class attributes and globals that the game's code reads."""
         return checksums(shared_variables(self.factory))
 
     def make(self, count: int, begin: Callable[[int], None] = lambda game: None) -> None:
-        """Have that many games at hand. `begin` is told which is about to be made."""
+        """Ensure that `count` games exist, making any that are missing.
+
+        For an environment that is not batched, `begin` is called with each game's index before that
+        game is made.
+        """
         with blaming("making the environment"):
             if self.is_batched and not (self._batch and self._batch[0] == count):
                 self._make_batch(count)
@@ -103,9 +107,11 @@ class GameFactory:
         first: int = 0,
         begin: Callable[[int], None] = lambda game: None,
     ) -> Simulator:
-        """A simulator of that many games, which messages count from `first`.
+        """Return a simulator of `count` games, which error messages number from `first`.
 
-        `views` are what each team's player was trained on, where a game can show less than it has.
+        `views` are the observation specs that each team's player was trained on, so that a MAgent
+        game can leave out what the player does not expect. `begin` is called with a game's index
+        before that game is made, or before a PettingZoo game is called.
         """
         self.make(count, begin)
         if self._batch:
@@ -118,11 +124,11 @@ class GameFactory:
 
     @property
     def model(self) -> Model | None:
-        """The model of the games at hand, if they offer one."""
+        """The tabular model of the environment, if it is a plain `MeanFieldGame`, or else None."""
         return model_of(self._batch[1]) if self._batch else None
 
     def state_width(self) -> int | None:
-        """How many numbers the environment's `state()` has, if it has one. It resets the games."""
+        """Return the size of the environment's `state()`, or None if absent. Resets the games."""
         games = np.arange(self._batch[0] if self._batch else 1)
         simulator = self.open(len(games))
         simulator.reset(games, games + 1)
@@ -130,7 +136,7 @@ class GameFactory:
         return None if states is None else states.shape[1]
 
     def close(self) -> None:
-        """Close those that have been made."""
+        """Close all the environments that have been made."""
         self._games, self._batch, self._cores = [], None, {}
         self._closers.close()
 
@@ -198,14 +204,14 @@ class GameFactory:
 
 
 def _sizes(game: PettingZooGame | MAgentGame) -> list[Any]:
-    """What games that are stepped together must have in common."""
+    """Return each team's sizes and spaces, which must match among games stepped together."""
     if isinstance(game, MAgentGame):  # the engine is trusted to fill the same arrays for each
         return [(len(t.agents), t.observation, t.actions) for t in game.teams]
     return [(t.name, len(t.agents), t.observation.view_size, t.actions) for t in game.teams]
 
 
 def _close(env: Any, failure: type[BaseException] | None, *_: object) -> None:
-    # After a failure, that is the one to report.
+    # An error in closing must not hide an earlier failure.
     with suppress(Exception) if failure else blaming("closing the environment"):
         if callable(getattr(env, "close", None)):  # a duck-typed environment may have none
             env.close()

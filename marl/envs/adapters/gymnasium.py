@@ -54,7 +54,11 @@ def _make(spec: registration.EnvSpec, /, **kwargs: Any) -> Any:
 
 
 def _as_member(key: str, given: Any, declared: Any, usual: Any) -> Any:
-    """A config has no enums, so where a game takes one, it goes by its name or its value."""
+    """Convert the setting `given` to an enum member, by name or value, if the game takes an enum.
+
+    A config cannot hold enums. The enum is the parameter's `declared` type, or the type of its
+    `usual` value.
+    """
     if isinstance(given, list) and isinstance(usual, list) and usual:
         return [_as_member(key, child, None, usual[0]) for child in given]
     kind = declared if isinstance(declared, EnumType) else type(usual)
@@ -69,15 +73,16 @@ def _as_member(key: str, given: Any, declared: Any, usual: Any) -> Any:
 
 
 def by_agent(observations: Sequence[Any], info: Any) -> tuple[ByAgent, ByAgent]:
-    """A tuple game's observations and info, as PettingZoo's dicts."""
+    """Convert a Gymnasium game's tuple of observations, and its info, to dicts by agent."""
     agents = _names(len(observations))
     return dict(zip(agents, observations, strict=True)), _split_info(agents, info)
 
 
 class TupleEnv(ParallelEnv):
-    """Such a game as a PettingZoo one, whose agents are agent_0, agent_1 and so on.
+    """Wraps a Gymnasium game with Tuple spaces as a PettingZoo parallel environment.
 
-    A reward or a flag that is one value is given to each agent.
+    The agents are agent_0, agent_1 and so on. A reward or a flag that is one value is given to each
+    agent.
     """
 
     def __init__(self, env: gymnasium.Env[Any, Any]) -> None:
@@ -134,8 +139,8 @@ class TupleEnv(ParallelEnv):
         )
 
     def state(self) -> Any:
-        own = getattr(self._env.unwrapped, "state", None)
-        return own() if callable(own) else None
+        method = getattr(self._env.unwrapped, "state", None)
+        return method() if callable(method) else None
 
     def render(self) -> Any:
         core: Any = self._env.unwrapped
@@ -160,7 +165,10 @@ class TupleEnv(ParallelEnv):
 
 
 class _Foragers:
-    """Foraging's state between episodes: its `reset` avoids the cells where the last one ended."""
+    """Saves the players' positions in Level-Based Foraging, which carry over between episodes.
+
+    The game's `reset` avoids the cells where the previous episode ended.
+    """
 
     def __init__(self, game: Any) -> None:
         self._players = game.players
@@ -183,12 +191,18 @@ def _is_for_each(agents: Sequence[str], values: Any) -> bool:
 
 
 def _split_info(agents: Sequence[str], info: Any) -> ByAgent:
-    """An entry with a value for each agent goes to their infos, and the rest is the game's."""
+    """Split a Gymnasium `info` into infos by agent.
+
+    An entry with a value for each agent goes into the agents' infos. Any other stays at the top
+    level, and is about the whole game.
+    """
     if _is_for_each(agents, info):
         return dict(zip(agents, info, strict=True))
     infos: ByAgent = {agent: {} for agent in agents}
-    for key, values in info.items() if isinstance(info, Mapping) else ():
-        # One mask for all may have as many actions as there are agents.
+    if not isinstance(info, Mapping):
+        return infos
+    for key, values in info.items():
+        # A mask that all agents share may happen to have as many entries as there are agents.
         if _is_for_each(agents, values) and not (key == MASK_KEY and np.isscalar(values[0])):
             for agent, value in zip(agents, values, strict=True):
                 infos[agent][key] = value

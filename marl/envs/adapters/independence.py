@@ -11,9 +11,10 @@ _LIBRARIES = ("marl", "magent2", "mpe2", "pettingzoo")  # each game follows from
 
 
 def is_independent(env: Any) -> bool:
-    """Whether each of its episodes follows from its own seed and actions alone.
+    """Whether each episode of `env` depends only on that episode's seed and actions.
 
-    A subclass of a game that ships must say so itself, since it may have added state.
+    A subclass of a built-in game must set `independent_games` itself, since it may have added
+    state.
     """
     for owner in (env, *type(env).__mro__):
         is_ours = isinstance(owner, type) and _package(owner) == "marl" != _package(type(env))
@@ -28,7 +29,10 @@ def is_independent(env: Any) -> bool:
 
 
 def unsaved_variables(env: Any) -> Checksums:
-    """Checksums of what a game may remember between episodes, unless it says that it does not."""
+    """Return checksums of the variables that `env` may carry from one episode to the next.
+
+    The result is empty if the environment's episodes are independent.
+    """
     if is_independent(env):
         return {}
     return checksums(game_variables(env), type(getattr(env, "unwrapped", env)).__module__)

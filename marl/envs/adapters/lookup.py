@@ -29,7 +29,7 @@ _MAKERS = ("parallel_env", "env", "raw_env")  # what the module of a PettingZoo 
 
 
 def find_factory(env: EnvConfig, given: Factory | None = None) -> Factory:
-    """The factory that the caller has `given`, or else the one that `env.id` names."""
+    """Return the environment factory that the caller has `given`, or the one `env.id` names."""
     found: Any = given or _import_game(env)
     if isinstance(found, str) or vmas.is_scenario(found):
         # The run's own limit takes the place of the scenario's usual length.
@@ -39,7 +39,7 @@ def find_factory(env: EnvConfig, given: Factory | None = None) -> Factory:
 
 
 def keywords_for(factory: Factory, kwargs: Mapping[str, Any]) -> dict[str, Any]:
-    """`env.kwargs`, with a number such as 1e3 as an `int` where the factory declares one."""
+    """Return `kwargs` for `factory`, with a float such as 1e3 as an `int` where it expects one."""
     inner, counts = factory.func if isinstance(factory, partial) else factory, set[str]()
     makers = [base.__init__ for base in inner.__mro__] if isinstance(inner, type) else [inner]  # type: ignore[misc]
     for maker in makers:
@@ -53,7 +53,7 @@ def keywords_for(factory: Factory, kwargs: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def is_built_in(name: str | None) -> bool:
-    """Whether `env.id` names a game that ships."""
+    """Whether `name`, a value of `env.id`, is one of the built-in games."""
     return short_name(str(name), GAMES) in GAMES
 
 
@@ -65,13 +65,13 @@ def game_source(name: str | None, given: Factory | None) -> str:
     if library == "vmas" and game.endswith(".py"):
         return file_checksum(Path(game).expanduser())
     if library in ("vmas", "gymnasium") and game:
-        own_code = game if library == "vmas" else game.rpartition(":")[0]
-        return source_checksum(own_code) if ":" in game else ""
+        user_code = game if library == "vmas" else game.rpartition(":")[0]
+        return source_checksum(user_code) if ":" in game else ""
     return source_checksum(name if game else f"{name}:parallel_env") or source_checksum(name)
 
 
 def is_batched(factory: Factory) -> bool:
-    """Whether it makes a BatchedEnv, by its class or its annotation, without calling it."""
+    """Whether `factory` makes a `BatchedEnv`, judged by its class or its return annotation."""
     while isinstance(factory, partial):
         factory = factory.func
     made: Any = factory
@@ -90,7 +90,7 @@ def is_batched(factory: Factory) -> bool:
 
 
 def _import_game(env: EnvConfig) -> Any:
-    """A factory, a VMAS scenario's class, or the name of a scenario that VMAS has."""
+    """Return what `env.id` names: a factory, a VMAS scenario's class, or a VMAS scenario's name."""
     if (name := env.id) is None:
         raise MarlError("env.id is not set; name an environment, or pass a factory as `env`")
     library, _, game = name.partition(":")
@@ -118,7 +118,7 @@ def _import_game(env: EnvConfig) -> Any:
             raise MarlError(f"{error}. For a built-in one, {hint}") from error
         raise
     if isinstance(found, ModuleType):
-        offered = (getattr(found, own, None) for own in ("parallel_env", "env", "Scenario"))
+        offered = (getattr(found, maker, None) for maker in ("parallel_env", "env", "Scenario"))
         found = next(filter(None, offered), None)
     if not callable(found):
         raise MarlError(f"env.id: '{name}' is no factory of environments; write module:function")
@@ -126,9 +126,11 @@ def _import_game(env: EnvConfig) -> Any:
 
 
 def _is_game(name: str, found: Any) -> bool:
-    """Whether what was imported by that name is plainly an environment's class or factory."""
+    """Whether `found`, imported as `name`, is clearly an environment's class or factory."""
     module, _, attribute = name.partition(":")
-    is_game_module = any(hasattr(sys.modules[module], own) for own in ("parallel_env", "raw_env"))
+    is_game_module = any(
+        hasattr(sys.modules[module], maker) for maker in ("parallel_env", "raw_env")
+    )
     if is_game_module and attribute in ("", *_MAKERS):
         return True
     if isinstance(found, type) and issubclass(found, ParallelEnv | AECEnv | gymnasium.Env):

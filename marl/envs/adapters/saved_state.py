@@ -11,7 +11,11 @@ from marl.errors import MarlError
 
 
 def to_plain(node: Any, path: str = "") -> Any:
-    """A copy in which each container and array is a pair of its kind and its contents."""
+    """Convert an environment's state to JSON values and numpy arrays, for a checkpoint.
+
+    Each container, array or tensor becomes a pair of its kind and a copy of its contents. `path`
+    locates `node` in the whole state, for error messages.
+    """
     if isinstance(node, np.ndarray | np.generic) and node.dtype.kind in "biuf":
         return ["array" if isinstance(node, np.ndarray) else "scalar", np.array(node)]
     if node is None or isinstance(node, str | int | float):
@@ -19,27 +23,30 @@ def to_plain(node: Any, path: str = "") -> Any:
     if isinstance(node, bytes):
         return ["bytes", np.frombuffer(node, np.uint8)]
     if isinstance(node, Mapping):
-        pairs = [[to_plain(k, path), to_plain(own, f"{path}[{k!r}]")] for k, own in node.items()]
+        pairs = [
+            [to_plain(k, path), to_plain(child, f"{path}[{k!r}]")] for k, child in node.items()
+        ]
         return ["dict", pairs]
     if isinstance(node, list | tuple):
         kind = "list" if isinstance(node, list) else "tuple"
-        return [kind, [to_plain(own, f"{path}[{index}]") for index, own in enumerate(node)]]
+        return [kind, [to_plain(child, f"{path}[{index}]") for index, child in enumerate(node)]]
     if hasattr(node, "numpy") and (array := as_numbers(node)) is not None:
         if hasattr(node, "detach"):
             dtype = str(node.dtype).removeprefix("torch.")
             return ["torch", [array.copy(), dtype, node.device.type]]
         return ["tensorflow", array.copy()]
-    is_generator = isinstance(node, np.random.Generator)
+    hint = "; return its bit_generator.state" if isinstance(node, np.random.Generator) else ""
     raise MarlError(
         f"the environment's get_state(){path} is a {type(node).__name__}, and a checkpoint holds "
-        "only dicts, lists, strings, numbers and arrays of numbers"
-        + "; return its bit_generator.state"
-        * is_generator
+        f"only dicts, lists, strings, numbers and arrays of numbers{hint}"
     )
 
 
 def from_plain(node: Any) -> Any:
-    """What `to_plain` was given. A simulator that had tensors has imported their framework."""
+    """Rebuild the state that `to_plain` converted.
+
+    Tensors use the framework in `sys.modules`, which a simulator that had them has imported.
+    """
     match node:
         case ["array", array]:
             return array.copy()
@@ -48,7 +55,7 @@ def from_plain(node: Any) -> Any:
         case ["bytes", array]:
             return array.tobytes()
         case ["dict", pairs]:
-            return {from_plain(key): from_plain(own) for key, own in pairs}
+            return {from_plain(key): from_plain(child) for key, child in pairs}
         case ["list", children]:
             return list(map(from_plain, children))
         case ["tuple", children]:

@@ -12,7 +12,7 @@ DEAD = 3
 
 
 class StatusChange(NamedTuple):
-    """What a reset or a step did to each agent. All arrays have the shape of the flags."""
+    """What a reset or a step did to each agent, as arrays with one entry for each agent."""
 
     status: np.ndarray  # from now on
     involved: np.ndarray  # it has just acted or joined; the environment's other entries are unread
@@ -21,7 +21,7 @@ class StatusChange(NamedTuple):
 
     @property
     def observing(self) -> np.ndarray:
-        """The agents whose observation of this step is read."""
+        """A mask of the agents whose observation of this step is read: involved, not terminated."""
         return self.involved & ~self.terminated
 
 

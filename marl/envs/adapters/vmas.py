@@ -18,17 +18,20 @@ from marl.errors import MarlError, blaming, suggest
 from marl.system.imports import import_extra
 from marl.system.trust import import_part, require_trusted_file
 
-OWN_SETTINGS = ("num_envs", "seed", "wrapper", "dict_spaces", "terminated_truncated")
+RESERVED_SETTINGS = ("num_envs", "seed", "wrapper", "dict_spaces", "terminated_truncated")
 
 
 def is_scenario(found: Any) -> bool:
-    """Whether it is a subclass of VMAS's `BaseScenario`. VMAS need not be installed."""
+    """Whether `found` is a subclass of VMAS's `BaseScenario`. VMAS need not be installed."""
     bases = found.__mro__ if isinstance(found, type) else ()
     return any(base.__module__ == "vmas.simulator.scenario" for base in bases)
 
 
 def find_scenario(name: str) -> Any:
-    """The class that FILE.py or module:Class names, or else the name of one of VMAS's scenarios."""
+    """Import the VMAS scenario class that `name` gives as FILE.py or module:Class.
+
+    Any other `name` is taken for one of VMAS's built-in scenarios, and is returned unchanged.
+    """
     if name.endswith(".py"):
         require_trusted_file(path := Path(name).expanduser(), name, "env.id")
         if not path.is_file():
@@ -47,9 +50,10 @@ def find_scenario(name: str) -> Any:
 
 
 class Vmas(BatchedEnv):
-    """A scenario, by name or as a class, in that many worlds. `settings` go to `vmas.make_env`.
+    """A VMAS scenario, given by name or as a class, as a `BatchedEnv` of `games` worlds.
 
-    Agents whose names have one stem and whose spaces are the same make a team.
+    `settings` go to `vmas.make_env`. Agents make a team if they have the same spaces, and the same
+    name apart from its number.
     """
 
     def __init__(self, scenario: str | type, /, games: int, **settings: Any) -> None:
@@ -59,7 +63,8 @@ class Vmas(BatchedEnv):
             raise MarlError(
                 f"env.id: VMAS has no scenario '{scenario}': {suggest(scenario, known)}"
             )
-        for key in settings.keys() & set(OWN_SETTINGS):
+        if reserved := settings.keys() & set(RESERVED_SETTINGS):
+            key = next(iter(reserved))
             raise MarlError(f"env.kwargs cannot set VMAS's {key}; see env.games and seed")
         settings = {"max_steps": VMAS_LONGER_STEPS.get(str(scenario), VMAS_STEPS)} | settings
         self._generators = vmas.simulator.environment.Environment.vmas_random_state
@@ -80,7 +85,9 @@ class Vmas(BatchedEnv):
                 copies += 1
                 name = f"{stem(agent.name)}{copies}"
             self._members.setdefault(name, []).append(index)
-        self.teams = {name: Team(len(own), *kinds[name]) for name, own in self._members.items()}
+        self.teams = {
+            name: Team(len(indices), *kinds[name]) for name, indices in self._members.items()
+        }
         self._rng = np.random.default_rng(0)
 
     def reset(self, games: np.ndarray, seeds: np.ndarray) -> dict[str, dict[str, Any]]:
@@ -109,7 +116,7 @@ class Vmas(BatchedEnv):
                 "reward": _stacked([rewards[index] for index in indices], slice(None)),
                 "terminated": terminated.reshape(-1),
                 "truncated": truncated.reshape(-1),
-                "info": _figures([infos[index] for index in indices], self._env.num_envs),
+                "info": _info_metrics([infos[index] for index in indices], self._env.num_envs),
             }
         return results
 
@@ -148,28 +155,34 @@ class Vmas(BatchedEnv):
 
 
 def _stacked(each: Sequence[Any], games: Any) -> Any:
-    """Each agent's tensor of [worlds, ...], or dict of them, as [games, agents, ...]."""
+    """Stack the agents' [worlds, ...] tensors, or dicts of them, into [games, agents, ...].
+
+    `games` selects the worlds to keep.
+    """
     if isinstance(each[0], Mapping):
-        return {key: _stacked([own[key] for own in each], games) for key in each[0]}
-    return np.stack([own.detach().cpu().numpy()[games] for own in each], axis=1)
+        return {key: _stacked([value[key] for value in each], games) for key in each[0]}
+    return np.stack([value.detach().cpu().numpy()[games] for value in each], axis=1)
 
 
-def _figures(infos: Sequence[Mapping[str, Any]], games: int) -> dict[str, np.ndarray]:
-    """The entries in which every teammate has one number for each world."""
-    figures = {}
+def _info_metrics(infos: Sequence[Mapping[str, Any]], games: int) -> dict[str, np.ndarray]:
+    """Return the entries of a team's `infos` that are metrics, each as [games, agents].
+
+    An entry is a metric if every teammate has one number for each world in it.
+    """
+    metrics = {}
     for key in infos[0]:
         arrays = [as_numbers(info.get(key)) for info in infos]
-        columns = [own.ravel() for own in arrays if own is not None and own.size == games]
+        columns = [array.ravel() for array in arrays if array is not None and array.size == games]
         if len(columns) == len(infos):
-            figures[key] = np.stack(columns, axis=1)
-    return figures
+            metrics[key] = np.stack(columns, axis=1)
+    return metrics
 
 
 def _space(old: Any) -> spaces.Space[Any]:
     """Gymnasium's form of one of the old gym's spaces, which VMAS still uses."""
     match type(old).__name__:
         case "Dict":
-            return spaces.Dict({key: _space(own) for key, own in old.items()})
+            return spaces.Dict({key: _space(child) for key, child in old.items()})
         case "Discrete":
             return spaces.Discrete(old.n)
         case "MultiDiscrete":

@@ -1,4 +1,4 @@
-"""Two games whose state drifts unseen, and shows only in what some of the crowd do."""
+"""Two games with a hidden, drifting state that shows only in the actions of a few agents."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -20,7 +20,7 @@ class DriftingGame(StatelessGame):
     """
 
     regulars = 2
-    spot: np.ndarray  # its place in each game
+    spot: np.ndarray  # [games]: the hidden spot's place
 
     def __init__(self, games: int, agents: int, places: int, drift: float, max_cycles: int) -> None:
         if places < 3 or not 0 <= drift <= 1:
@@ -33,15 +33,18 @@ class DriftingGame(StatelessGame):
         self._generators: dict[int, np.random.Generator] = {}
 
     def appeal(self) -> np.ndarray:
-        """[spot, place]: what a place pays, apart from its crowd."""
+        """Return each place's reward before crowding costs, given the spot, as [spot, place]."""
         raise NotImplementedError
 
     def crowding(self, shares: np.ndarray) -> np.ndarray:
-        """What it costs to be among that share of the agents."""
+        """Return the cost of being at a place that holds the fraction `shares` of the agents."""
         raise NotImplementedError
 
     def equilibrium(self, last_spot: int) -> tuple[np.ndarray, float]:
-        """In the limit of many agents who know that: their shares by place, and what each earns."""
+        """Return the mean-field equilibrium: the distribution over places, and an agent's reward.
+
+        It is for infinitely many agents who know that the spot was last at `last_spot`.
+        """
         raise NotImplementedError
 
     def rewards(self, choices: np.ndarray) -> np.ndarray:
@@ -49,8 +52,8 @@ class DriftingGame(StatelessGame):
         cost = self.crowding(np.maximum(heads, 1) / self._free)
         expected = (self.moves @ appeal)[self._last_spot]
         staying, moving = expected - cost, expected - self.crowding((heads + 1) / self._free)
-        is_own = np.eye(self.places, dtype=bool)
-        best = np.where(is_own, staying[..., None, :], moving[..., None, :]).max(axis=-1)
+        is_same_place = np.eye(self.places, dtype=bool)
+        best = np.where(is_same_place, staying[..., None, :], moving[..., None, :]).max(axis=-1)
         gain = ((best - staying) * heads).sum(axis=-1) / self._free
         self._gain = np.where(self._last_spot == UNKNOWN, np.nan, gain)
         earned = np.take_along_axis(appeal[self.spot] - cost, choices, axis=-1)
@@ -68,8 +71,8 @@ class DriftingGame(StatelessGame):
         return results
 
     def get_state(self) -> dict[str, Any]:
-        own = {"spot": self.spot, "last_spot": self._last_spot, "seeds": self._seeds}
-        return super().get_state() | own
+        hidden = {"spot": self.spot, "last_spot": self._last_spot, "seeds": self._seeds}
+        return super().get_state() | hidden
 
     def set_state(self, state: dict[str, Any]) -> None:
         super().set_state(state)
@@ -95,7 +98,7 @@ class DriftingGame(StatelessGame):
 
 
 def _headcounts(choices: np.ndarray, places: int) -> np.ndarray:
-    """[..., agents] -> [..., places]."""
+    """Count the agents who chose each place. [..., agents] -> [..., places]."""
     rows = choices.reshape(-1, choices.shape[-1])
     cells = rows + places * np.arange(len(rows))[:, None]
     heads = np.bincount(cells.ravel(), minlength=len(rows) * places)
@@ -129,7 +132,7 @@ class BatchedCongestion(DriftingGame):
         return (1 - self.freight) * shares
 
     def equilibrium(self, last_spot: int) -> tuple[np.ndarray, float]:
-        # Wardrop's: drivers fill the emptiest roads to one level.
+        # Wardrop equilibrium: drivers fill the emptiest roads to one level.
         load, drivers = self.freight * self.moves[last_spot], 1 - self.freight
         level = ((np.sort(load).cumsum() + drivers) / np.arange(1, self.places + 1)).min()
         return np.maximum(level - load, 0) / drivers, float(-level)
@@ -138,7 +141,8 @@ class BatchedCongestion(DriftingGame):
 class BatchedBeachBar(DriftingGame):
     """The beach bar game, with a bar that drifts along a circular beach.
 
-    Each bather picks a place, and pays its distance to the bar plus the log of its share of them.
+    Each bather picks a place, and pays its distance to the bar plus the log of the share of
+    bathers who are there.
     """
 
     def __init__(

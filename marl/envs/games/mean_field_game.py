@@ -1,4 +1,4 @@
-"""A mean-field game that is given by its model, and the simulator that follows from that."""
+"""`MeanFieldGame`: a game defined by transition and reward tables, and simulated from them."""
 
 from collections.abc import Mapping
 from numbers import Integral
@@ -16,25 +16,26 @@ from marl.system.memory import require_memory
 
 TEAM = "agent"
 TABLE_COPIES = 3  # of `moves`, while it is made and checked and the observations are made
-AGENT_BYTES = 32  # its place, its reward, and what a step makes of them
+AGENT_BYTES = 32  # for an agent's place and reward, and a step's temporary arrays
 TOLERANCE = 1e-5  # of a sum of probabilities, which may have been float32
 
 
 class MeanFieldGame(BatchedEnv):
-    """A game of like agents, each at one of a few places, who meet only as a crowd.
+    """A finite mean-field game: identical agents who interact only through their distribution.
 
-    A subclass sets `places`, `actions` and `horizon`, and defines `moves` and `rewards`. It is then
-    a simulator of `agents` agents, and `marl.exploit` can judge a policy in it exactly. Both are
-    given the time, from 0, and `crowd`: the share of all agents who are at each place and take
-    each action now, as [places, actions]. They must depend on nothing else that changes.
+    A subclass sets `places` (the number of states), `actions` and `horizon`, and defines `moves`
+    and `rewards`. It is then a simulator of `agents` agents, and `marl.exploit` can compute a
+    policy's exploitability in it exactly. Both methods are given the time, from 0, and `crowd`: the
+    share of all agents who are at each place and take each action now, as [places, actions]. They
+    must depend on nothing else that changes.
     """
 
     places: int
     """How many places, or states, an agent can be in."""
     actions: int
-    """How many actions it has."""
+    """How many actions an agent can choose from."""
     horizon: int
-    """The steps in an episode."""
+    """The number of steps in an episode."""
     agents: int = 500
     """How many agents a simulated game has, unless the constructor is given another number."""
     independent_games = True
@@ -63,21 +64,21 @@ class MeanFieldGame(BatchedEnv):
         self._times, self._seeds = np.zeros((2, games), np.int64)
 
     def start(self) -> ArrayLike:
-        """The chance of starting at each place, by default the same. [places]."""
+        """Return the probability of starting at each place, as [places]. Uniform by default."""
         return np.full(self.places, 1 / self.places)
 
     def moves(self, time: int, crowd: np.ndarray) -> ArrayLike:
-        """The chance of each next place, by place and action. [places, actions, places]."""
+        """Return the transition probabilities, as [places, actions, next places]."""
         raise NotImplementedError("a MeanFieldGame must define moves(self, time, crowd)")
 
     def rewards(self, time: int, crowd: np.ndarray) -> ArrayLike:
-        """What an agent earns, as [places, actions], or as [places, 1] whatever its action."""
+        """Return an agent's reward, as [places, actions], or [places, 1] for all actions alike."""
         raise NotImplementedError("a MeanFieldGame must define rewards(self, time, crowd)")
 
     def observations(self, time: int) -> ArrayLike:
-        """What an agent at each place sees, by default the place and then the time, both one-hot.
+        """Return the observation of an agent at each place, as [places, width].
 
-        It is [places, width].
+        By default it is the place and then the time, both one-hot.
         """
         now = np.arange(self.horizon) == time
         return np.hstack([np.eye(self.places), np.tile(now, (self.places, 1))])
@@ -86,7 +87,7 @@ class MeanFieldGame(BatchedEnv):
         self._times[games], self._seeds[games] = 0, seeds
         start = self._model.start()[None]
         for game in games:
-            self._where[game] = self._draw(game, start, np.zeros(self.agents, np.int64))
+            self._where[game] = self._sample_places(game, start, np.zeros(self.agents, np.int64))
         return {TEAM: {"observation": self._observe(games)}}
 
     def step(self, actions: Mapping[str, np.ndarray]) -> dict[str, dict[str, Any]]:
@@ -98,7 +99,7 @@ class MeanFieldGame(BatchedEnv):
             rewards[game] = self._model.rewards(time, crowd).take(cells)
             self._times[game] += 1
             moves = self._model.moves(time, crowd).reshape(-1, self.places)
-            self._where[game] = self._draw(game, moves, cells)
+            self._where[game] = self._sample_places(game, moves, cells)
         is_over = self._times == self.horizon
         ends = {"terminated": is_over, "truncated": np.zeros_like(is_over)}
         seen = self._observe(np.arange(len(is_over)))
@@ -110,45 +111,55 @@ class MeanFieldGame(BatchedEnv):
     def set_state(self, state: dict[str, np.ndarray]) -> None:
         self._where, self._times, self._seeds = state["where"], state["times"], state["seeds"]
 
-    def _draw(self, game: int, chances: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """A place from each agent's row of chances. The seed and the time decide the draws."""
+    def _sample_places(self, game: int, probabilities: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """Sample each agent's place from its row of `probabilities`, which `rows` selects.
+
+        The game's seed and time determine the random numbers.
+        """
         rng = np.random.default_rng([self._seeds[game], self._times[game]])
-        return sample_columns(chances, rows, rng.random(self.agents))
+        return sample_columns(probabilities, rows, rng.random(self.agents))
 
     def _observe(self, games: np.ndarray) -> np.ndarray:
-        times, own = np.unique(self._times[games].clip(max=self.horizon - 1), return_inverse=True)
+        times, time_index = np.unique(
+            self._times[games].clip(max=self.horizon - 1), return_inverse=True
+        )
         tables = np.concatenate([self._model.observations(time) for time in times.tolist()])
-        return tables.take(own[:, None] * self.places + self._where[games], axis=0)
+        return tables.take(time_index[:, None] * self.places + self._where[games], axis=0)
 
 
 @jit
-def sample_columns(chances: np.ndarray, rows: np.ndarray, draws: np.ndarray) -> np.ndarray:
-    """For each of those rows, the column whose chance a uniform draw falls in."""
+def sample_columns(probabilities: np.ndarray, rows: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
+    """Sample a column of `probabilities` for each index in `rows`, by inverse transform sampling.
+
+    `uniforms` has a number from 0 to 1 for each index. Returns [len(rows)].
+    """
     columns = np.zeros(len(rows), np.int64)
     for agent, row in enumerate(rows):
-        left = draws[agent]
-        for column in range(chances.shape[1]):
-            if chances[row, column] > 0 and left >= 0:
+        left = uniforms[agent]
+        for column in range(probabilities.shape[1]):
+            if probabilities[row, column] > 0 and left >= 0:
                 columns[agent] = column
-                left -= chances[row, column]
+                left -= probabilities[row, column]
     return columns
 
 
 class Model:
-    """A game's tables, checked."""
+    """Reads a `MeanFieldGame`'s tables as arrays, and checks their shapes and probabilities."""
 
     def __init__(self, game: MeanFieldGame) -> None:
         self.game = game
         self.places, self.actions, self.horizon = game.places, game.actions, game.horizon
 
     def start(self) -> np.ndarray:
-        return self._chances("start", (self.places,))
+        return self._probabilities("start", (self.places,))
 
     def moves(self, time: int, crowd: np.ndarray) -> np.ndarray:
-        return self._chances("moves", (self.places, self.actions, self.places), time, crowd.copy())
+        return self._probabilities(
+            "moves", (self.places, self.actions, self.places), time, crowd.copy()
+        )
 
     def rewards(self, time: int, crowd: np.ndarray) -> np.ndarray:
-        """They need not be finite where nobody can be."""
+        """Return the rewards as [places, actions]. They may be non-finite where no agent can be."""
         with np.errstate(divide="ignore", invalid="ignore"):
             table = self._table("rewards", time, crowd.copy())
         if table.shape not in (crowd.shape, (self.places, 1)):
@@ -161,7 +172,7 @@ class Model:
             raise self._fault("observations", f"{self.places} rows, not the shape {table.shape}")
         return table.astype(np.float32)
 
-    def _chances(self, name: str, shape: tuple[int, ...], *arguments: Any) -> np.ndarray:
+    def _probabilities(self, name: str, shape: tuple[int, ...], *arguments: Any) -> np.ndarray:
         table = self._table(name, *arguments)
         if table.shape != shape:
             raise self._fault(name, f"the shape {shape}, not {table.shape}")
@@ -185,6 +196,8 @@ class Model:
 
 
 def model_of(env: BatchedEnv) -> Model | None:
-    """The model of a simulator that does just what its model says."""
-    own = (getattr(type(env), name) is getattr(MeanFieldGame, name) for name in ("reset", "step"))
-    return Model(env) if isinstance(env, MeanFieldGame) and all(own) else None
+    """Return `env`'s `Model` if it is a `MeanFieldGame` with the inherited `reset` and `step`."""
+    inherited = (
+        getattr(type(env), name) is getattr(MeanFieldGame, name) for name in ("reset", "step")
+    )
+    return Model(env) if isinstance(env, MeanFieldGame) and all(inherited) else None

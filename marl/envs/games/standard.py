@@ -9,19 +9,23 @@ COMPASS = np.array([[0, 0], [-1, 0], [1, 0], [0, -1], [0, 1]])
 
 
 def room_to_move(crowd: np.ndarray) -> np.ndarray:
-    """Minus the log of each place's share of the crowd. [places, 1]."""
+    """Return the crowd-aversion reward, minus the log of each place's share, as [places, 1]."""
     return -np.log(crowd.sum(axis=1, keepdims=True) + LEAST_SHARE)
 
 
 def moves_to(ends: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
-    """[places, actions, places], from each outcome's place as [places, actions, outcomes]."""
+    """Build transition probabilities, [places, actions, places], from a list of random outcomes.
+
+    `ends`, [places, actions, outcomes], is the place that each outcome leads to, and
+    `probabilities`, [outcomes], is how likely each is.
+    """
     moves = np.zeros((*ends.shape[:2], len(ends)))
     np.add.at(moves, (*np.indices(ends.shape)[:2], ends), probabilities)
     return moves
 
 
 class CrowdModelling(MeanFieldGame):
-    """Agents on a ring like its middle, and dislike a crowd (Perrin et al. 2020)."""
+    """Crowd modelling: agents on a ring seek its middle, and avoid crowds (Perrin et al. 2020)."""
 
     actions = 3
     STEPS = np.array([-1, 0, 1])
@@ -132,7 +136,7 @@ class LinearQuadratic(MeanFieldGame):
 
 
 class LeftRight(MeanFieldGame):
-    """Agents go left or right, where a crowd costs twice as much (Cui and Koeppl 2021)."""
+    """Agents go left or right, and a crowd costs double on the right (Cui and Koeppl 2021)."""
 
     places, actions, horizon = 3, 2, 2  # the centre, the left and the right
 

@@ -19,7 +19,7 @@ class StatelessGame(BatchedEnv):
     """
 
     independent_games = True
-    regulars: ClassVar[int] = 0  # the agents of a second team, `regular`
+    regulars: ClassVar[int] = 0  # the number of agents in a second team, `regular`
     render_mode: str | None = None
     choices: np.ndarray  # the latest actions, as [games, agents]
 
@@ -36,7 +36,7 @@ class StatelessGame(BatchedEnv):
         self._cycles = np.zeros(games, np.int64)
 
     def rewards(self, choices: np.ndarray) -> np.ndarray:
-        """What each agent earns for a step's actions. Both are [games, agents]."""
+        """Return each agent's reward for the actions `choices`. Both are [games, agents]."""
         raise NotImplementedError
 
     def reset(self, games: np.ndarray, seeds: np.ndarray) -> dict[str, dict[str, Any]]:

@@ -15,7 +15,7 @@ class Team:
     """Agents of a `BatchedEnv` who have the same spaces, and by default share one policy."""
 
     agents: int
-    """How many there are in each game."""
+    """The number of the team's agents in each game."""
     observation_space: "Space[Any]"
     """The Gymnasium space of one agent's observation."""
     action_space: "Space[Any]"
@@ -31,13 +31,13 @@ class BatchedEnv:
     """
 
     teams: Mapping[str, Team]
-    """Each team, by name. Its agents are called NAME_0, NAME_1 and so on."""
+    """The simulator's teams, by name. The agents of team NAME are NAME_0, NAME_1 and so on."""
     independent_games: bool = False
     """Whether each episode follows from its own seed and actions alone, and so may be stepped in a
     worker. A PettingZoo environment may have the same attribute."""
 
     def reset(self, games: np.ndarray, seeds: np.ndarray) -> Mapping[str, Mapping[str, Any]]:
-        """Start a new episode in each of those games, from its seed.
+        """Start a new episode in each game whose index is in `games`, from its entry in `seeds`.
 
         Returns, for each team, a dict with `observation`, of [len(games), agents, ...]. It may
         also hold `legal`, `alive`, `position`, `neighbours` and `info`.
@@ -45,7 +45,7 @@ class BatchedEnv:
         raise NotImplementedError("a BatchedEnv must define reset(self, games, seeds)")
 
     def step(self, actions: Mapping[str, np.ndarray]) -> Mapping[str, Mapping[str, Any]]:
-        """Move every game, given each team's actions as [games, agents, ...].
+        """Step every game, given each team's actions as [games, agents, ...].
 
         Returns what `reset` does for all games, with `reward`, `terminated` and `truncated`, each
         [games, agents] or [games]. A game that ends is left as it is until `reset` names it.
@@ -64,14 +64,15 @@ class BatchedEnv:
         raise NotImplementedError("this BatchedEnv does not define render(self, game)")
 
     def get_state(self) -> Any:
-        """All that the games' future depends on, as nested dicts and lists of arrays and numbers.
+        """Return the games' full state, as nested dicts and lists of arrays and numbers.
 
-        With this and `set_state`, a resumed run equals an unbroken one.
+        It must hold all that the games' future depends on. With this and `set_state`, a resumed run
+        equals an uninterrupted one.
         """
         raise NotImplementedError("this BatchedEnv does not define get_state(self)")
 
     def set_state(self, state: Any) -> None:
-        """Carry on from what `get_state` returned."""
+        """Restore the games from the `state` that `get_state` returned."""
         raise NotImplementedError("this BatchedEnv does not define set_state(self, state)")
 
     def close(self) -> None:
@@ -79,6 +80,6 @@ class BatchedEnv:
 
 
 def defines(env: BatchedEnv, method: str) -> bool:
-    """Whether a simulator has its own version of one of the optional methods."""
-    own = getattr(env, method, None)  # an attribute of that name, such as an array, is no method
-    return callable(own) and getattr(own, "__func__", own) is not getattr(BatchedEnv, method)
+    """Whether `env` overrides the optional `BatchedEnv` method named `method`."""
+    found = getattr(env, method, None)  # an attribute of that name, such as an array, is no method
+    return callable(found) and getattr(found, "__func__", found) is not getattr(BatchedEnv, method)

@@ -14,7 +14,7 @@ MASK_KEY = "action_mask"  # in an observation or an info
 
 
 def as_numbers(given: Any) -> np.ndarray | None:
-    """None for anything but a regular array or tensor of real numbers."""
+    """Convert an array, tensor or nested list to numpy. None if ragged or not real numbers."""
     if hasattr(given, "detach"):  # a torch tensor, which may have a gradient or be on a GPU
         is_unknown_to_numpy = given.is_floating_point() and given.element_size() < 4
         given = (given.float() if is_unknown_to_numpy else given).detach().cpu().numpy()
@@ -31,17 +31,23 @@ def as_numbers(given: Any) -> np.ndarray | None:
 
 
 def as_whole(value: Any) -> Any:
-    """A float such as 1e3 as an `int`, and anything else as it is."""
+    """Convert a whole float such as 1e3 to an `int`, and return any other value unchanged."""
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def is_mask(numbers: np.ndarray) -> np.ndarray:
-    """Which entries are 0 or 1. Others are indices of legal actions, or terms to add to logits."""
+    """Return which entries of `numbers` are 0 or 1, as all those of an action mask must be.
+
+    Other values suggest indices of legal actions, or terms to add to logits.
+    """
     return np.asarray((numbers == 0) | (numbers == 1))
 
 
 def read_states(given: Any, games: int) -> np.ndarray:
-    """What `state()` returned for that many games, as float32 rows. Pixels are scaled to 0 to 1."""
+    """Check what an environment's `state()` returned, and flatten it to float32 [games, width].
+
+    uint8 images are scaled to the range 0 to 1.
+    """
     states = as_numbers(given)
     if states is None or states.shape[:1] != (games,) or not states.size:
         found = f"{given!r:.80}" if states is None else f"the shape {states.shape}"
@@ -56,7 +62,7 @@ def read_states(given: Any, games: int) -> np.ndarray:
 
 
 def same_layout(given: Shape, declared: Shape) -> bool:
-    """Axes of length one, and flattening, leave every number in its place."""
+    """Whether two shapes differ only by axes of length one, or by one being the other flattened."""
     if given == declared:
         return True
     ours, theirs = ([length for length in shape if length != 1] for shape in (given, declared))
@@ -67,7 +73,11 @@ def same_layout(given: Shape, declared: Shape) -> bool:
 def cast(
     agents: Sequence[Any], rows: np.ndarray, dtype: str, what: str, strict: bool
 ) -> np.ndarray:
-    """Floats may lose digits. Whole numbers must be kept exactly."""
+    """Cast observation `rows`, [agents, size], to the storage `dtype`.
+
+    Floats may lose precision. A value that an integer `dtype` cannot hold exactly is an error if
+    `strict`, and otherwise a warning. `agents` and `what` name the culprit in the message.
+    """
     if rows.dtype == dtype:
         return rows
     with np.errstate(invalid="ignore", over="ignore"):
@@ -80,7 +90,10 @@ def cast(
 
 
 def misfit(agent: Any, what: str, problem: str, strict: bool) -> None:
-    """Refuse an observation that does not fit its space, unless the run was trained on such."""
+    """Report an observation that does not fit its space: an error if `strict`, else a warning.
+
+    `strict` is False for a run that was trained on observations coerced to fit.
+    """
     if strict:
         raise MarlError(f"the {what} of {agent} {problem}")
     warnings.warn(

@@ -1,4 +1,4 @@
-"""Observations as flat rows: how they are read, kept, and handed to a network.
+"""Observations as flat rows: how they are encoded, stored, and decoded for a network.
 
 A spec is plain data, so a saved policy reads observations without the environment's code.
 """
@@ -18,7 +18,7 @@ from marl.core.specs import Shape
 from marl.envs.spec.conversion import cast
 from marl.errors import MarlError
 
-INNER_KEY = "observation"  # beside a mask; many environments declare the space of this alone
+INNER_KEY = "observation"  # key beside an action mask; often only its space is declared
 
 
 def plain_key(key: Any) -> Any:
@@ -35,27 +35,27 @@ def plain_key(key: Any) -> Any:
 
 
 def original_key(branch: Any, key: Any) -> Any:
-    """The key of that dict which a spec's plain key stands for."""
+    """Return the key of the dict `branch` whose `plain_key` is `key`, or else `key` itself."""
     if isinstance(branch, Mapping) and key not in branch:
         return next((other for other in branch if plain_key(other) == key), key)
     return key
 
 
 def leaf_name(path: Sequence[Any]) -> str:
-    """What a message calls that part of an observation."""
+    """Name the observation leaf at `path` for an error message, such as observation['image']."""
     return "observation" + "".join(f"[{key!r}]" for key in path)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Part:
-    """One leaf of an observation space."""
+    """One leaf of a possibly nested observation space: a single array or discrete value."""
 
     path: tuple[Any, ...]
     shape: Shape
     categories: Shape = ()  # for discrete leaves, which become one-hot
     starts: Shape = ()
     scale: float = 1.0  # applied as it is read, to pixels that the view's scale does not cover
-    channels_first: bool = False  # `shape` is then [channels, height, width], and is kept turned
+    channels_first: bool = False  # `shape` is [channels, height, width]; stored channels last
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "path", plain_key(self.path))
@@ -67,15 +67,15 @@ class Part:
 
 @dataclass(frozen=True, kw_only=True)
 class ObservationSpec:
-    """An observation is one flat row: a view, which may be an image, and then features."""
+    """The layout of a team's observation as a flat row: a view (often an image), then features."""
 
     view_shape: Shape
     features: int = 0
     dtype: str = "float32"
     scale: float = 1.0  # applied to the view on its way into a network
     parts: tuple[Part, ...] = ()
-    # Whether what does not fit the parts is refused. A run saved without it learnt from such
-    # observations forced to fit, and so must go on seeing them that way.
+    # Whether an observation that does not fit its space is an error. A run saved with False was
+    # trained on observations that were coerced to fit, and so must go on seeing them that way.
     strict: bool = False
 
     @cached_property
@@ -84,12 +84,12 @@ class ObservationSpec:
 
     @property
     def width(self) -> int:
-        """The numbers in a decoded row."""
+        """The length of one decoded observation: the view's size plus the features."""
         return self.view_size + self.features
 
     @cached_property
     def images(self) -> int:
-        """How many of the first parts make up the view's channels."""
+        """How many leading `parts` are images stacked as the view's channels; 0 if it is flat."""
         ends = accumulate(part.size for part in self.parts)
         return sum(end <= self.view_size for end in ends) if len(self.view_shape) == 3 else 0
 
@@ -100,12 +100,15 @@ class ObservationSpec:
 
     @cached_property
     def plain_part(self) -> Part | None:
-        """The one leaf, if it is stored just as the environment gives it."""
+        """The observation's only leaf, if it is stored as the environment gives it, else None."""
         is_plain = [not (p.categories or p.channels_first) and p.scale == 1 for p in self.parts]
         return self.parts[0] if is_plain == [True] else None
 
     def encode(self, agents: Sequence[Any], leaves: Sequence[np.ndarray]) -> np.ndarray:
-        """The agents' stored rows, from each leaf as [agents, size]. Errors name an agent."""
+        """Join `leaves`, each [agents, size], into one stored observation row for each agent.
+
+        `agents` are used only to name the culprit in an error, such as for NaN or infinity.
+        """
         rows = self._join(agents, leaves)
         if rows.dtype.kind == "f" and not (finite := np.isfinite(rows)).all():
             culprit = agents[finite.all(axis=1).argmin()]
@@ -113,32 +116,39 @@ class ObservationSpec:
         return rows
 
     def blank(self, rows: int) -> np.ndarray:
-        """Zeroed storage for that many observations."""
+        """Allocate zeroed storage for `rows` observations, as [rows, stored width]."""
         return np.zeros((rows, self.width), self.dtype)
 
     def decode(self, stored: np.ndarray) -> np.ndarray:
-        """Flat float32 rows. Leading axes are kept."""
+        """Turn stored observations into scaled float32 network inputs, as [..., width]."""
         rows = stored.astype(np.float32, copy=self.scale != 1)
         if self.scale != 1:
             rows[..., : self.view_size] *= self.scale
         return rows
 
     def compact(self, stored: np.ndarray, fixed: bool) -> SparseRows | CodedRows | None:
-        """The same rows in fewer bytes, if they are kept so. `fixed` asks for a constant size."""
+        """Return `stored` observations in a sparse or coded form, or None if the spec has neither.
+
+        `fixed` asks for a form whose size does not depend on the values.
+        """
         return None
 
     def unflatten(self, rows: np.ndarray) -> dict[str, np.ndarray]:
-        """Decoded rows in the space's own shape. Of several parts, those beside a view are flat."""
+        """Reshape decoded rows [..., width] into a dict of `observation` and any `features`.
+
+        `observation` has the shape of the space if that is one array, and otherwise of the view.
+        `features` stay flat.
+        """
         is_array = len(self.parts) == 1 and not self.parts[0].categories
         shape = self.parts[0].shape if is_array else self.view_shape
-        is_turned = any(part.channels_first for part in self.parts[: self.images])
-        shape = self.view_shape if is_turned else shape
+        is_channels_first = any(part.channels_first for part in self.parts[: self.images])
+        shape = self.view_shape if is_channels_first else shape
         image = rows[..., : self.view_size].reshape(*rows.shape[:-1], *shape)
-        view = {"observation": np.moveaxis(image, -1, -3) if is_turned else image}
+        view = {"observation": np.moveaxis(image, -1, -3) if is_channels_first else image}
         return view | {"features": rows[..., self.view_size :]} if self.features else view
 
     def meaning(self) -> Self:
-        """Equal for two specs that give a network the same inputs."""
+        """Return the spec normalised, so that two that give a network the same inputs are equal."""
         return replace(self, strict=False)
 
     def _join(self, agents: Sequence[Any], leaves: Sequence[np.ndarray]) -> np.ndarray:

@@ -10,11 +10,11 @@ from marl.envs.spec.observations import ObservationSpec
 from marl.envs.spec.teams import Size, TeamSpec
 from marl.errors import MarlError
 
-UNLISTED = "agent"  # the team of all those whom no roster lists
+UNLISTED = "agent"  # the name of the team of all agents that no roster lists
 
 
 def with_unlisted(rosters: dict[str, list[str]], unlisted: list[str]) -> dict[str, list[str]]:
-    """The rosters, and one more of the agents who are in none."""
+    """Return `rosters` (agents by team name), plus a team of the `unlisted` agents, if any."""
     if unlisted and UNLISTED in rosters:
         raise MarlError(
             f"under env.pad, {unlisted[0]} and all others whom `teams` does not list form the team "
@@ -24,7 +24,10 @@ def with_unlisted(rosters: dict[str, list[str]], unlisted: list[str]) -> dict[st
 
 
 def padded(name: str, agents: Sequence[str], kinds: Sequence[TeamSpec]) -> TeamSpec:
-    """The team of those agents, each of whom has the spaces of its entry in `kinds`."""
+    """Make one team of `agents`, padded to the widest observation and the most actions.
+
+    `kinds` has an entry for each agent, which gives that agent's spaces.
+    """
     first = kinds[0]
     for agent, kind in zip(agents, kinds, strict=True):
         what = ""
@@ -36,7 +39,7 @@ def padded(name: str, agents: Sequence[str], kinds: Sequence[TeamSpec]) -> TeamS
             what = "actions, and only Discrete ones with the same start can be padded"
         if what:
             raise MarlError(f"env.pad: {agents[0]} and {agent} have different {what}")
-    widest = max((kind.observation for kind in kinds), key=lambda own: own.view_size)
+    widest = max((kind.observation for kind in kinds), key=lambda spec: spec.view_size)
     if any(kind.observation.dtype != widest.dtype for kind in kinds):
         widest = replace(widest, dtype="float32")
     return replace(
@@ -50,7 +53,7 @@ def padded(name: str, agents: Sequence[str], kinds: Sequence[TeamSpec]) -> TeamS
 
 
 def unpadded(team: TeamSpec, size: Size) -> TeamSpec:
-    """The spaces of those agents of a padded team who have that size."""
+    """Return the spec of a padded `team` cut down to one agent's observation and action `size`."""
     seen = team.observation
     if size.observation != seen.view_size:
         shape = (size.observation,)
@@ -59,16 +62,16 @@ def unpadded(team: TeamSpec, size: Size) -> TeamSpec:
 
 
 def by_size(team: TeamSpec, agents: Sequence[Any]) -> Iterator[tuple[TeamSpec, list[int]]]:
-    """The unpadded spaces among those agents, each with the places of the agents who have them."""
+    """Group `agents` of a padded team by size, giving each group's unpadded spec and indices."""
     rows: dict[Size, list[int]] = {}
-    whole = Size(team.observation.view_size, team.actions)  # for one whom training never met
+    whole = Size(team.observation.view_size, team.actions)  # for an agent unseen in training
     for row, agent in enumerate(agents):
         rows.setdefault(team.unpadded.get(str(agent), whole), []).append(row)
-    return ((unpadded(team, size), own) for size, own in rows.items())
+    return ((unpadded(team, size), indices) for size, indices in rows.items())
 
 
 def widened(array: np.ndarray, width: int) -> np.ndarray:
-    """With zeros after the entries of its last axis, up to that many."""
+    """Pad the end of `array`'s last axis with zeros, to the length `width`."""
     more = width - array.shape[-1]
     return np.pad(array, [(0, 0)] * (array.ndim - 1) + [(0, more)]) if more else array
 

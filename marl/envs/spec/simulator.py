@@ -8,19 +8,20 @@ import numpy as np
 from marl.core.interfaces import State
 from marl.envs.spec.teams import TeamSpec
 
-Metrics = dict[str, np.ndarray]  # by name, [games, 2]: a sum, and how many numbers went into it
-Share = Callable[[Any, str], Any]  # from a tensor and its stored type to an array, or None
+Metrics = dict[str, np.ndarray]  # by name, [games, 2]: the sum of the values, and their count
+# Takes a tensor and its storage dtype. Returns an on-device array, or None if it must be copied.
+Share = Callable[[Any, str], Any]
 
 
 class TeamArrays(TypedDict):
-    """One team after a reset or a step, as [games, agents, ...]."""
+    """One team's results after a reset or a step, each as [games, agents, ...]."""
 
     alive: np.ndarray  # who has just acted or joined; the other agents' entries mean nothing
     observation: np.ndarray  # flat rows, as the team's ObservationSpec stores them
-    reward: np.ndarray  # 0 for the others
+    reward: np.ndarray  # 0 for agents that did not act
     terminated: np.ndarray
     truncated: np.ndarray
-    shares_reward: np.ndarray  # whose reward is one number for its whole game
+    shares_reward: np.ndarray  # True where the game gave one reward for the whole team
     legal: NotRequired[np.ndarray]
 
 
@@ -28,10 +29,11 @@ Arrays = dict[str, TeamArrays]
 
 
 def blank_arrays(teams: Sequence[TeamSpec], games: int) -> Arrays:
+    """Allocate zeroed `TeamArrays` for `games` games, by team name."""
     arrays = {}
     for team in teams:
         shape = games, len(team.agents)
-        arrays[team.name] = own = TeamArrays(
+        arrays[team.name] = team_arrays = TeamArrays(
             alive=np.zeros(shape, bool),
             observation=team.observation.blank(shape[0] * shape[1]).reshape(*shape, -1),
             reward=np.zeros(shape),
@@ -40,15 +42,17 @@ def blank_arrays(teams: Sequence[TeamSpec], games: int) -> Arrays:
             shares_reward=np.zeros(shape, bool),
         )
         if team.has_masks:
-            own["legal"] = np.zeros((*shape, team.actions), bool)
+            team_arrays["legal"] = np.zeros((*shape, team.actions), bool)
     return arrays
 
 
 def cleared(buffers: Any, games: int) -> Arrays:
-    """The buffers' first so many games, in which nobody is now alive."""
-    arrays: Any = {team: {n: x[:games] for n, x in own.items()} for team, own in buffers.items()}
-    for own in arrays.values():
-        own["alive"][:] = own["reward"][:] = 0
+    """Return views of the first `games` rows of `buffers`, with `alive` and `reward` zeroed."""
+    arrays: Any = {
+        team: {n: x[:games] for n, x in buffer.items()} for team, buffer in buffers.items()
+    }
+    for team_arrays in arrays.values():
+        team_arrays["alive"][:] = team_arrays["reward"][:] = 0
     return arrays
 
 
@@ -72,7 +76,10 @@ class Simulator:
     shares: int = 1  # the number of processes among which the games are divided
 
     def reset(self, games: np.ndarray, seeds: np.ndarray) -> Arrays:
-        """The games are in rising order. The arrays are valid until the next call."""
+        """Start a new episode in each of `games` (ascending indices), from its entry in `seeds`.
+
+        Returns each team's arrays as [len(games), agents, ...], valid until the next call.
+        """
         raise NotImplementedError
 
     def step_async(self, actions: Mapping[str, np.ndarray], playing: np.ndarray | None) -> None:
@@ -85,34 +92,37 @@ class Simulator:
         self._actions, self._playing = actions, playing
 
     def step_wait(self) -> Arrays:
-        """Finish the step. The rows of games that are not playing mean nothing."""
+        """Finish the step and return each team's arrays. Ignore the rows of games not playing."""
         raise NotImplementedError
 
     def share_observations(self, share: Share) -> None:
-        """From now on, leave a simulator's observations on their device if `share` takes them."""
+        """From now on, leave observation tensors on their device whenever `share` accepts them."""
 
     def positions(self) -> np.ndarray:
-        """Each agent's (x, y), by key. The dead may have NaN."""
+        """Return each agent's (x, y) as [games × agents, 2], by key. Dead agents may have NaN."""
         raise NotImplementedError
 
     def edges(self) -> np.ndarray | None:
-        """[2, edges]: the keys of agents and of their neighbours. None if there is no graph."""
+        """Return [2, edges] keys of agents and their neighbours, or None if there is no graph."""
         raise NotImplementedError
 
     def states(self, games: np.ndarray) -> np.ndarray | None:
-        """[len(games), width]: each game's `state()` as float32, or None if it has none."""
+        """Return the global state of `games` as float32 [len(games), width], or None if absent."""
         raise NotImplementedError
 
     def survivors(self, games: np.ndarray) -> np.ndarray:
-        """[len(games), teams]: how many agents have joined and not died."""
+        """Count the agents of `games` that have joined and not died, as [len(games), teams]."""
         raise NotImplementedError
 
     def render(self, game: int) -> Any:
-        """A picture of one game, if the simulator `can_render`."""
+        """Return a picture of one game. Call this only if the simulator `can_render`."""
         raise NotImplementedError
 
     def get_state(self) -> list[State]:
-        """For a simulator that is restored by state, one entry for each of its `shares`."""
+        """Return the games' state for a checkpoint, with an entry for each process that steps them.
+
+        Only a simulator whose `restored_by` is "state" needs this.
+        """
         raise NotImplementedError
 
     def set_state(self, state: list[State]) -> None:
@@ -120,15 +130,16 @@ class Simulator:
         raise NotImplementedError
 
     def snapshots(self) -> list[State | None]:
-        """For each game that is restored by its actions, what its own `get_state` gave, if any.
+        """Return each environment's `get_state()`, for games restored by replaying their actions.
 
-        That is its state `before` the latest reset, and `now`.
+        A game's entry has its state `before` the latest reset and its state `now`. It is None if
+        the environment has no `get_state`.
         """
         return [None] * self.games
 
     def restore(self, states: Sequence[Any]) -> None:
-        """Give each game's own `set_state` its entry, unless that is None."""
+        """Pass each game's entry in `states` to its environment's `set_state`, skipping None."""
 
     def variables(self) -> dict[str, list[int]]:
-        """By name, checksums of the variables that the games' code reads and nothing saves."""
+        """Return, by name, checksums of variables that the games read and no checkpoint saves."""
         return {}

@@ -38,7 +38,11 @@ class _Leaf(NamedTuple):
 
 
 def describe_space(space: spaces.Space[Any], channels_first: bool = False) -> ObservationSpec:
-    """The largest images are the view and the rest are features. With no image, all is view."""
+    """Make the `ObservationSpec` of a Gymnasium observation space.
+
+    The largest images become the view, and the other leaves the features. If the space has no
+    image, the whole observation is a flat view.
+    """
     leaves = list(_leaves(space, (), channels_first))
     images = [
         leaf
@@ -51,6 +55,7 @@ def describe_space(space: spaces.Space[Any], channels_first: bool = False) -> Ob
 
 
 def describe_actions(space: spaces.Space[Any]) -> ActionSpace:
+    """Convert a Gymnasium Discrete, MultiDiscrete or Box space to an `ActionSpace`."""
     _refuse_old_gym(space)
     if isinstance(space, spaces.Discrete):
         return ActionSpace(sizes=(int(space.n),), starts=(int(space.start),))
@@ -62,7 +67,7 @@ def describe_actions(space: spaces.Space[Any]) -> ActionSpace:
         return ActionSpace(
             kind="MultiDiscrete", sizes=sizes, starts=starts, shape=shape, dtype=dtype
         )
-    # Some spaces stand their type's largest number in for no bound.
+    # Some spaces use their dtype's largest number to mean unbounded.
     low, high = (
         tuple(float(end) if abs(end) < 1e18 else None for end in array.ravel().tolist())
         for array in (space.low, space.high)
@@ -71,7 +76,7 @@ def describe_actions(space: spaces.Space[Any]) -> ActionSpace:
 
 
 def describes(spec: ObservationSpec, space: spaces.Space[Any]) -> bool:
-    """Whether a saved spec was made from such a space."""
+    """Whether the saved observation `spec` matches the Gymnasium observation `space`."""
     if spec.strict:
         return spec == describe_space(space, any(part.channels_first for part in spec.parts))
     # Runs without `strict` take only the first three-dimensional Box for an image.
@@ -97,12 +102,12 @@ def _lay_out(
     view_size = sum(part.size for part in parts[: len(view)])
     area = images[0].area if images else ()
     # Networks compute in float32, so a wider type would store digits that nothing reads.
-    own = np.dtype(leaves[0].space.dtype)
-    is_narrow = len(parts) == 1 and not parts[0].categories and own.itemsize < 4
+    dtype = np.dtype(leaves[0].space.dtype)
+    is_narrow = len(parts) == 1 and not parts[0].categories and dtype.itemsize < 4
     return ObservationSpec(
         view_shape=(*area, view_size // math.prod(area)),
         features=size - view_size,
-        dtype=own.name if is_narrow else "float32",
+        dtype=dtype.name if is_narrow else "float32",
         scale=PIXEL_SCALE if scaled_late else 1.0,
         parts=parts,
         strict=strict,

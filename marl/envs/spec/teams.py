@@ -19,15 +19,15 @@ NO_ACTION = -1
 
 @dataclass(frozen=True)
 class Numbered(Sequence[str]):
-    """The names PREFIX_0, PREFIX_1 and so on, each made only when it is asked for."""
+    """Agent names PREFIX_0, PREFIX_1 and so on, as a sequence that makes each name on demand."""
 
     prefix: str
     total: int
-    without: tuple[int, ...] = ()  # the numbers of those who were given to other teams
+    without: tuple[int, ...] = ()  # the numbers of agents that were moved to other teams
 
     @cached_property
     def numbers(self) -> Any:
-        """A range or an array."""
+        """The numbers in the agents' names: 0 to `total` - 1, except those in `without`."""
         return np.delete(np.arange(self.total), self.without) if self.without else range(self.total)
 
     def __len__(self) -> int:
@@ -40,7 +40,7 @@ class Numbered(Sequence[str]):
 
 
 class Size(NamedTuple):
-    """One agent's own numbers of observations and of actions, in a padded team."""
+    """One agent's observation width and number of actions before its team was padded."""
 
     observation: int
     actions: int
@@ -50,26 +50,28 @@ class Size(NamedTuple):
 class TeamSpec:
     """A team's agents, observations and actions, as plain data that a checkpoint can hold."""
 
-    view_options: ClassVar[tuple[str, ...]] = ()  # env.kwargs that only add to what it sees
+    view_options: ClassVar[tuple[str, ...]] = ()  # env.kwargs that only add to its observations
     has_masks: ClassVar[bool] = True  # whether its game may forbid actions
     ends_by_itself: ClassVar[bool] = False  # whether its game is known to need no time limit
 
     name: str
     agents: tuple[str, ...] | Numbered
     observation: ObservationSpec
-    actions: int  # how many, or the width of their vectors
-    space: ActionSpace | None = None  # of actions that are no single choice
+    actions: int  # the number of discrete actions, or the width of an action vector
+    space: ActionSpace | None = None  # for MultiDiscrete and Box actions; None for Discrete
     first_action: int = 0  # the environment's number for action 0
-    twin: str | None = None  # the team on the other side, which sees the game as this one does
+    # In a symmetric battle, the opposing team that this one mirrors, so one policy can play both.
+    twin: str | None = None
     sizes: tuple[Size, ...] = ()  # of each agent, under env.pad
 
     @cached_property
     def unpadded(self) -> dict[str, Size]:
+        """Each agent's sizes before padding, by agent name. Empty if the team is not padded."""
         return dict(zip(self.agents if self.sizes else (), self.sizes, strict=False))
 
     @property
     def role(self) -> str:
-        """Twins can be played by one policy, which goes by the first twin's name."""
+        """The name of the team's policy: that of the team it mirrors (`twin`), or else its name."""
         return self.twin or self.name
 
     @cached_property
@@ -78,32 +80,35 @@ class TeamSpec:
 
     @property
     def action_order(self) -> np.ndarray:
-        """For each of the policy's actions, its place in the environment's space, and back."""
+        """The permutation from the policy's action indices to the environment's, as [actions].
+
+        It is its own inverse, and is the identity unless the team is mirrored.
+        """
         return np.arange(self.actions)
 
     def encode(self, agents: Sequence[Any], leaves: Sequence[np.ndarray]) -> np.ndarray:
-        """The leaves of the agents' observations, as the rows that the team's policy sees."""
+        """Encode observation `leaves`, each [agents, size], as the rows the team's policy sees."""
         return self.observation.encode(agents, leaves)
 
     def live(self, env: Any) -> Self:
-        """The team as it is in an environment that the user steps, which may be None."""
+        """Return the team's spec adapted to the environment that the user steps (`env`, if any)."""
         return self
 
 
 def spans_of(teams: Sequence[TeamSpec]) -> list[slice]:
-    """Each team's numbers among the agents of a game, who are counted team after team."""
+    """Return each team's slice of a game's agents, which are numbered team after team."""
     return [slice(*ends) for ends in pairwise([0, *accumulate(len(t.agents) for t in teams)])]
 
 
 def action_fields(space: ActionSpace) -> dict[str, Any]:
-    """The fields of a TeamSpec that describe those actions."""
+    """Return the `TeamSpec` fields that describe the action space `space`, as keyword arguments."""
     if space.kind == "Discrete":
         return {"actions": space.width, "first_action": space.starts[0], "space": None}
     return {"actions": space.width, "first_action": 0, "space": space}
 
 
 def team_named(name: str, teams: Sequence[TeamSpec]) -> TeamSpec:
-    """The team of that name, or an error that suggests one."""
+    """Return the team called `name`, or raise an error that suggests a similar name."""
     by_name = {team.name: team for team in teams}
     if name not in by_name:
         raise MarlError(f"the environment has no team '{name}': {suggest(name, by_name)}")
@@ -113,62 +118,66 @@ def team_named(name: str, teams: Sequence[TeamSpec]) -> TeamSpec:
 def stem(agent: str) -> str:
     """An agent's name without its number: red_12 -> red, and ('car', 0) -> car."""
     if agent.endswith((")", "]")):
-        words = re.findall(r"\w+", re.sub(r"np\.\w+|\w+=", "", agent))  # less types and fields
+        words = re.findall(r"\w+", re.sub(r"np\.\w+|\w+=", "", agent))  # drop types and fields
         return "_".join(word for word in words if not word.isdigit()) or "agent"
     return re.sub(r"[\W_]*\d+$", "", agent) or "agent"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Scene:
-    """Every living agent of every team and game: what neighbourhoods are made from.
+    """Every living agent of every team and game, a row each, from which neighbourhoods are made.
 
-    Its functions must be called before the games move on. They read only what a policy needs.
+    The callable fields are lazy, so that only what a policy needs is read. They must be called
+    before the games take another step.
     """
 
     action_counts: Shape  # by team
-    keys: np.ndarray  # tell apart all agents of all games
+    keys: np.ndarray  # unique among all agents of all games
     games: np.ndarray
     teams: np.ndarray
     actions: np.ndarray  # the latest; NO_ACTION before an agent's first
     positions: Callable[[], np.ndarray]
     edges: Callable[[], np.ndarray | None]  # [2, E]: rows, and their neighbours' rows
-    # For those games, as [games, width]: the environment's state, and everyone's observations.
+    # Given game indices, these return [games, width]: the global state, and the joint observation.
     states: Callable[[np.ndarray], np.ndarray | None]
     observations: Callable[[np.ndarray], np.ndarray]
     seen: Callable[[], np.ndarray]  # each agent's flat observation, padded with zeros
-    observation_widths: Shape  # by team, as the next is
+    observation_widths: Shape  # by team, as `spaces` is
     spaces: tuple[ActionSpace, ...] = ()
-    vectors: np.ndarray | None = None  # the latest actions, if any team's are no single choice
+    vectors: np.ndarray | None = None  # the latest action vectors, if any team's are not Discrete
 
 
 @dataclass(frozen=True, kw_only=True)
 class TeamView:
-    """The living agents of one team, or of twins, in any number of games."""
+    """What a policy acts on: a row for each living agent of a team, in any number of games.
+
+    A view also covers the mirrored team of a battle (its `twin`) if one policy plays both.
+    """
 
     team: TeamSpec = field(repr=False)
-    keys: np.ndarray  # tell apart all agents of all games
-    members: np.ndarray
-    observations: np.ndarray  # as the spec keeps them
-    legal: np.ndarray | None  # None: every action is
+    keys: np.ndarray  # unique among all agents of all games
+    members: np.ndarray  # indices into the team's `agents`
+    observations: np.ndarray  # in stored form; the observation spec's `decode` reads them
+    legal: np.ndarray | None  # [agents, actions], or None if every action is legal
     scene: Scene = field(repr=False)
-    rows: np.ndarray  # in the scene
-    first: np.ndarray  # who has yet to act in this episode, and so has nothing to remember
+    rows: np.ndarray  # each agent's row in `scene`
+    first: np.ndarray  # True for an agent that has yet to act in this episode, so has no memory
 
     def __len__(self) -> int:
         return len(self.keys)
 
     def allows(self, actions: np.ndarray) -> bool:
-        """Whether these are one legal action for each row."""
+        """Whether `actions` holds one legal action for each agent of the view."""
         return self.team.action_space.allows(actions, len(self), self.legal)
 
     def take(self, rows: np.ndarray) -> Self:
-        """The same moment, for those of its agents alone."""
-        own = ("keys", "members", "observations", "rows", "first")
+        """Return the view restricted to the agents at `rows`. The scene is unchanged."""
+        per_agent = ("keys", "members", "observations", "rows", "first")
         legal = None if self.legal is None else self.legal[rows]
-        return replace(self, legal=legal, **{name: getattr(self, name)[rows] for name in own})
+        return replace(self, legal=legal, **{name: getattr(self, name)[rows] for name in per_agent})
 
     def after(self, actions: np.ndarray) -> Self:
-        """The same moment, as if these had been the agents' latest actions."""
+        """Return a copy of the view whose scene has `actions` as its agents' latest actions."""
         latest, vectors = self.scene.actions.copy(), self.scene.vectors
         vectors = None if vectors is None else vectors.copy()
         note_actions(self.team, actions, self.rows, latest, vectors)
@@ -182,7 +191,10 @@ def note_actions(
     latest: np.ndarray,
     vectors: np.ndarray | None,
 ) -> None:
-    """Where an action is no single choice, `latest` says only that there has been one."""
+    """Write a team's `actions` into `rows` of the tables `latest` and `vectors`, in place.
+
+    For actions that are not Discrete, `latest` gets 0, which says only that the agent has acted.
+    """
     latest[rows] = 0 if team.space else actions
     if vectors is not None:
         vectors[rows, : team.actions] = team.action_space.vectors(actions)
@@ -190,9 +202,9 @@ def note_actions(
 
 @dataclass(frozen=True, kw_only=True)
 class Outcome:
-    """What became of the agents of a view."""
+    """The rewards and episode ends that one step brought the agents of a `TeamView`, a row each."""
 
     rewards: np.ndarray
-    shares_reward: np.ndarray  # whose reward is one number for its whole game
+    shares_reward: np.ndarray  # True where the game gave one reward for the whole team
     terminated: np.ndarray
-    truncated: TeamView | None  # any whom a time limit stopped, with their final observations
+    truncated: TeamView | None  # agents that a time limit stopped, with their final observations

@@ -10,16 +10,18 @@ from marl.envs.spec.simulator import Arrays, Metrics
 
 
 class Make(NamedTuple):
+    """Asks a worker to make `games` games, numbered from `first` among those of the run."""
+
     env: State  # an EnvConfig
     rosters: dict[str, Any]
     teams: list[State]
     quirks: list[Quirk]
-    first: int  # of its games
+    first: int  # the index of the worker's first game
     games: int
 
 
 class Reset(NamedTuple):
-    games: np.ndarray  # counted from the worker's first, as in every other message
+    games: np.ndarray  # counted from the worker's first game, as in every other message
     seeds: np.ndarray
 
 
@@ -29,7 +31,7 @@ class Step(NamedTuple):
 
 
 class Moved(NamedTuple):
-    """The answer to a Reset or a Step."""
+    """A worker's answer to `Reset` or `Step`: its games' arrays and info metrics."""
 
     arrays: Arrays
     metrics: Metrics

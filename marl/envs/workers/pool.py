@@ -41,9 +41,10 @@ ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_
 
 
 class WorkerPool(Simulator):
-    """Steps `env.games` games in that many workers, each with a run of consecutive games.
+    """Steps `env.games` games in `workers` processes, each with a block of consecutive games.
 
-    `games` is this process's own supply. `on_doubt` is told why workers may play otherwise.
+    `games` is this process's factory of the same environment. `on_doubt` is called with the reason
+    if the workers' environment may differ from this process's.
     """
 
     def __init__(
@@ -62,12 +63,12 @@ class WorkerPool(Simulator):
         settings, teams = revealed(env.model_dump(), "env"), list(map(write_team, self.specs))
         make = partial(Make, settings, games.rosters, teams, list(games.quirks))
         with ExitStack() as self._stack:
-            for index, own in enumerate(self._shares):
-                job = partial(_job, own, games.is_batched)
+            for index, share in enumerate(self._shares):
+                job = partial(_job, share, games.is_batched)
                 worker = Worker("marl.envs.workers.server", job, TYPES, ONE_THREAD, timeout)
                 worker.pin(index, workers)
                 self._workers.append(self._stack.enter_context(closing(worker)))
-                worker.send(make(own.start, own.stop - own.start))
+                worker.send(make(share.start, share.stop - share.start))
             (fresh, self.restored_by), *_ = [worker.receive() for worker in self._workers]
             self._stack = self._stack.pop_all()
         with ExitStack() as on_refusal:
@@ -77,7 +78,9 @@ class WorkerPool(Simulator):
             on_refusal.pop_all()
 
     def reset(self, games: np.ndarray, seeds: np.ndarray) -> Arrays:
-        messages = [Reset(own, seeds[rows]) if len(own) else None for own, rows in self._cut(games)]
+        messages = [
+            Reset(local, seeds[rows]) if len(local) else None for local, rows in self._cut(games)
+        ]
         return self._joined(self._ask(messages))
 
     def step_async(self, actions: Mapping[str, np.ndarray], playing: np.ndarray | None) -> None:
@@ -94,15 +97,15 @@ class WorkerPool(Simulator):
     def edges(self) -> np.ndarray | None:
         size = spans_of(self.specs)[-1].stop
         found = zip(self._ask([Edges()] * self.shares), self._shares, strict=True)
-        graphs = [edges + own.start * size for edges, own in found if edges is not None]
+        graphs = [edges + share.start * size for edges, share in found if edges is not None]
         return np.concatenate(graphs, axis=1) if graphs else None
 
     def states(self, games: np.ndarray) -> np.ndarray | None:
-        found = self._ask([States(own) if len(own) else None for own, _ in self._cut(games)])
+        found = self._ask([States(local) if len(local) else None for local, _ in self._cut(games)])
         return None if found[0] is None else np.concatenate(found)
 
     def survivors(self, games: np.ndarray) -> np.ndarray:
-        messages = [Survivors(own) if len(own) else None for own, _ in self._cut(games)]
+        messages = [Survivors(local) if len(local) else None for local, _ in self._cut(games)]
         return np.concatenate(self._ask(messages))
 
     def get_state(self) -> list[State]:
@@ -112,10 +115,10 @@ class WorkerPool(Simulator):
         self._ask(list(map(SetState, state)))
 
     def snapshots(self) -> list[State | None]:
-        return [own for share in self._ask([Snapshots()] * self.shares) for own in share]
+        return [snapshot for share in self._ask([Snapshots()] * self.shares) for snapshot in share]
 
     def restore(self, states: Sequence[Any]) -> None:
-        self._ask([Restore(list(states[own])) for own in self._shares])
+        self._ask([Restore(list(states[share])) for share in self._shares])
 
     def variables(self) -> dict[str, list[int]]:
         found: dict[str, list[int]] = {}
@@ -128,16 +131,16 @@ class WorkerPool(Simulator):
         return self
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
-        """Games are closed by their workers, but for those that are busy, stuck or gone."""
+        """Ask each idle worker to close its games, and then stop all the workers."""
         self.is_open = False
         with self._stack, suppress(MarlError) if failure else ExitStack():
             self._ask([Close() if worker.is_idle else None for worker in self._workers])
 
     def _cut(self, games: np.ndarray) -> list[tuple[np.ndarray, slice]]:
-        """For each worker, its own numbers for those of the games that it has, and their rows."""
+        """Split `games` (ascending) into each worker's local indices and slice of `games`."""
         cuts = pairwise(np.searchsorted(games, self._bounds).tolist())
         pairs = zip(self._shares, (slice(*ends) for ends in cuts), strict=True)
-        return [(games[rows] - own.start, rows) for own, rows in pairs]
+        return [(games[rows] - share.start, rows) for share, rows in pairs]
 
     def _ask(self, messages: Sequence[Any]) -> list[Any]:
         """Send each worker its message, unless that is None, and gather the answers."""
@@ -147,22 +150,23 @@ class WorkerPool(Simulator):
         return [worker.receive() for worker, _ in asked]
 
     def _joined(self, answers: list[Moved]) -> Arrays:
-        shares: list[Any] = [own.arrays for own in answers]
-        blanks = [np.zeros((len(own[self.specs[0].name]["alive"]), 2)) for own in shares]
+        shares: list[Any] = [answer.arrays for answer in answers]
+        blanks = [np.zeros((len(share[self.specs[0].name]["alive"]), 2)) for share in shares]
         self.metrics = {
             name: np.concatenate(
                 [a.metrics.get(name, b) for a, b in zip(answers, blanks, strict=True)]
             )
-            for name in dict.fromkeys(name for own in answers for name in own.metrics)
+            for name in dict.fromkeys(name for answer in answers for name in answer.metrics)
         }
         joined: Any = {
-            team: {key: np.concatenate([own[team][key] for own in shares]) for key in arrays}
+            team: {key: np.concatenate([share[team][key] for share in shares]) for key in arrays}
             for team, arrays in shares[0].items()
         }
         return joined
 
 
 def unseen_change(names: Sequence[str]) -> str:
+    """Return the message that workers will not see this process's changes to variables `names`."""
     return (
         f"workers import the environment afresh, without the change that this process has to "
         f"{', '.join(names[:3])}; if your program made it, pass that in env.kwargs"

@@ -1,4 +1,4 @@
-"""Decides `env.workers=auto`: times a run's first steps, and tries whether workers beat that."""
+"""Decides `env.workers=auto`: times a run's first steps, and tests whether workers are faster."""
 
 import time
 import zlib
@@ -17,14 +17,19 @@ from marl.errors import MarlError
 
 TRIAL_STEPS = 8
 WORTH_SECONDS = 10.0  # of stepping in the whole run; starting workers takes one or two
-WORTH_ROUND_SECONDS = 6e-3  # a shorter round may spend its gain on messages
-WORTH_SHARE = 0.8  # of the time that the trial took here, within which workers must repeat it
-WORTH_AGENT_SECONDS = 0.5e-6  # and so would a shorter step of one agent
+WORTH_ROUND_SECONDS = 6e-3  # for a shorter step of all games, messages may cost the gain
+WORTH_SHARE = 0.8  # workers must repeat the trial in this fraction of this process's time
+WORTH_AGENT_SECONDS = 0.5e-6  # messages also cost the gain if an agent's step is shorter
 HEAVY_AGENT_SECONDS = 40e-6  # about what acting and learning cost for one agent's step
 
 
 def count_workers(round_seconds: float, games: int, agents: int, steps: int, cores: int) -> int:
-    """Games that outweigh learning get every core, and others those that learning leaves idle."""
+    """Return how many worker processes to try, or 0 if workers are unlikely to be faster.
+
+    `round_seconds` is the time of one step of all `games`, of `agents` agents each, and `steps` is
+    the run's length in agent steps. Games that cost more than learning get every core, and others
+    get the cores that learning leaves idle.
+    """
     each = round_seconds / (games * agents)
     workers = min(games, cores if each >= HEAVY_AGENT_SECONDS else cores - 2)
     is_worth_it = round_seconds >= WORTH_ROUND_SECONDS and each * steps >= WORTH_SECONDS
@@ -35,18 +40,18 @@ class _Call(NamedTuple):
     """A reset or a step that was made in this process, for workers to repeat."""
 
     call: Callable[[Simulator], Arrays]
-    rows: Any  # the games in its result that mean something
+    rows: Any  # selects the rows of its result that are valid
     digest: int
     seconds: float
 
 
 class WorkerTrial:
-    """Makes the first resets and steps of the `local` simulator, and records them.
+    """Runs and records the `local` simulator's first resets and steps, to decide on workers.
 
     `choose` then starts workers if the steps were slow. They take over only if they repeat those
-    steps faster and with the same results, so a game that a new process would find changed stays
-    here. `steps` is the run's length, `start` makes a pool of at `most` so many workers, and
-    `stack` closes the one that is kept.
+    steps faster and with the same results, so a game that behaves differently in a new process
+    stays in this one. `steps` is the run's length, `start` makes a pool of a given number of
+    workers, `most` limits that number, and `stack` closes the pool if it is kept.
     """
 
     def __init__(
@@ -65,7 +70,7 @@ class WorkerTrial:
 
     @property
     def is_over(self) -> bool:
-        """Whether it has timed enough steps to choose."""
+        """Whether the trial has timed enough steps for `choose` to be called."""
         return len(self._step_seconds) == TRIAL_STEPS
 
     def reset(self, games: np.ndarray, seeds: np.ndarray) -> Arrays:
@@ -88,7 +93,10 @@ class WorkerTrial:
         return arrays
 
     def choose(self) -> Simulator:
-        """The simulator for the rest of the run, in the state that the trial has reached."""
+        """Return the simulator for the rest of the run: workers if faster, else the local one.
+
+        Either is in the state that the trial has reached.
+        """
         local, seconds = self._local, median(self._step_seconds)
         agents = spans_of(local.specs)[-1].stop
         workers = count_workers(seconds, local.games, agents, self._steps, self._cores)
@@ -118,10 +126,10 @@ def _timed(call: Callable[[Simulator], Arrays], simulator: Simulator) -> tuple[A
 
 
 def _digest(arrays: Mapping[str, Any], rows: Any) -> int:
-    """A checksum of all that those games' rows say about the living."""
+    """Return a checksum of the living agents' entries in `rows` of every team's `arrays`."""
     digest = 0
     for team in arrays.values():
         alive = team["alive"][rows]
-        for array in (alive, *(own[rows][alive] for own in team.values())):
+        for array in (alive, *(values[rows][alive] for values in team.values())):
             digest = zlib.crc32(np.asarray(array).tobytes(), digest)
     return digest

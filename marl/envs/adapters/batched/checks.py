@@ -1,6 +1,6 @@
-"""One team's dict from a batched simulator, checked array by array.
+"""Checks one team's dict from a `BatchedEnv`, array by array.
 
-Nothing is changed to make it fit, and single agents are looked at only to name a culprit.
+Nothing is coerced to fit, and single agents are looked at only to name one in an error.
 """
 
 import math
@@ -22,28 +22,35 @@ _SPELLINGS = {"neighbors": "neighbours"}
 
 
 def by_team(returned: Any, source: str) -> Mapping[str, Mapping[str, Any]]:
-    """What `source` returned, if it is a dict of dicts."""
+    """Return `returned` after checking that it has a dict for each team. Errors name `source`."""
     if not isinstance(returned, Mapping):
         raise MarlError(f"{source} must be a dict by team, not a {type(returned).__name__}")
-    for name, own in returned.items():
-        if not isinstance(own, Mapping):
+    for name, result in returned.items():
+        if not isinstance(result, Mapping):
             raise MarlError(
                 f"{source} must have a dict for each team, such as {{'observation': ...}}, "
-                f"and for {name!r} it has a {type(own).__name__}"
+                f"and for {name!r} it has a {type(result).__name__}"
             )
     return returned
 
 
 class TeamChecker:
-    """`given` is the team's dict, `games` are the numbers of its rows, and `source` made it."""
+    """Checks and reads the arrays in one team's dict from a `BatchedEnv`'s `reset` or `step`.
+
+    `given` is the dict. For error messages, `games` has the game number of each row, and `source`
+    says where the dict came from.
+    """
 
     def __init__(
         self, team: TeamSpec, given: Mapping[str, Any], games: np.ndarray, source: str
     ) -> None:
         self._team, self._games, self._source = team, games, source
         self._shape = len(games), len(team.agents)
-        self._given = {_SPELLINGS.get(k, k): own for k, own in given.items() if own is not None}
-        for key in self._given.keys() - set(KEYS):
+        self._given = {
+            _SPELLINGS.get(k, k): value for k, value in given.items() if value is not None
+        }
+        if unknown := self._given.keys() - set(KEYS):
+            key = next(iter(unknown))
             hint = "did you mean 'legal'?" if key == MASK_KEY else suggest(str(key), KEYS)
             raise MarlError(f"{source} has the unknown key {key!r} for {team.name}: {hint}")
 
@@ -55,7 +62,10 @@ class TeamChecker:
             )
 
     def flags(self, key: str, matter: np.ndarray, default: bool) -> np.ndarray:
-        """[games, agents] booleans. Only those that `matter` are checked."""
+        """Return the entry `key` as [games, agents] booleans, or `default` throughout if absent.
+
+        Only the values that the mask `matter` selects must be 0 or 1.
+        """
         if key not in self._given:
             return np.broadcast_to(default, self._shape)
         values = self._for_each_agent(key)
@@ -65,19 +75,22 @@ class TeamChecker:
         return values.astype(bool, copy=False)
 
     def rewards(self, acted: np.ndarray) -> np.ndarray:
-        """[games, agents], with 0 for those who did not act."""
+        """Return the rewards as [games, agents], with 0 for agents outside the mask `acted`."""
         rewards = np.where(acted, self._for_each_agent("reward"), 0).astype(np.float64, copy=False)
         self._refuse_any(~np.isfinite(rewards), "reward", rewards, "is NaN or infinite")
         return rewards
 
     def shares_reward(self) -> np.ndarray:
-        """[games, agents] booleans: whether the reward is one number for each game."""
+        """Return a [games, agents] mask, all True if the reward was given as one for each game."""
         reward = self._given.get("reward", ())
         shape = getattr(reward if hasattr(reward, "shape") else as_numbers(reward), "shape", ())
         return np.full(self._shape, tuple(shape) == self._shape[:1])
 
     def observations(self, observing: np.ndarray, share: Share | None = None) -> np.ndarray:
-        """[games, agents, width] stored rows, of those who are `observing`."""
+        """Return the encoded observations as [games, agents, width], valid where `observing`.
+
+        A tensor that needs no encoding stays on its device if `share` accepts it.
+        """
         spec, count = self._team.observation, observing.size
         if share and (part := spec.plain_part):
             shared = share(self._leaf(part.path), spec.dtype)
@@ -99,7 +112,7 @@ class TeamChecker:
         return stored.reshape(*self._shape, -1)
 
     def legal(self, observing: np.ndarray) -> np.ndarray:
-        """[games, agents, actions] booleans, from `legal` or the observation's `action_mask`."""
+        """Return [games, agents, actions] masks from `legal` or the observation's `action_mask`."""
         seen, shape = self._given["observation"], (*self._shape, self._team.actions)
         what, given = "'legal'", self._given.get("legal")
         if given is None and isinstance(seen, Mapping):
@@ -113,13 +126,16 @@ class TeamChecker:
         return mask.astype(bool, copy=False)
 
     def positions(self) -> np.ndarray | None:
-        """[games, agents, 2]."""
+        """Return the team's `position` entry as [games, agents, 2], or None if it has none."""
         if (given := self._given.get("position")) is None:
             return None
         return self._shaped("'position'", given, (2,)).reshape(*self._shape, 2)
 
     def neighbours(self, everyone: int) -> np.ndarray | None:
-        """[games, agents, k], in a game of `everyone` agents."""
+        """Return each agent's neighbours as [games, agents, k] padded with -1, or None if absent.
+
+        `everyone` is the number of agents in a game, by which an adjacency matrix is detected.
+        """
         if (given := self._given.get("neighbours")) is None:
             return None
         lists, (games, agents) = self._numbers("'neighbours'", given), self._shape
@@ -139,21 +155,21 @@ class TeamChecker:
         return np.broadcast_to(lists, (*self._shape, lists.shape[-1]))
 
     def infos(self) -> dict[str, np.ndarray]:
-        """Each metric, as [games] or [games, agents]."""
+        """Return the metrics in the team's `info`, by name, each as [games] or [games, agents]."""
         if not isinstance(info := self._given.get("info", {}), Mapping):
             raise MarlError(
                 f"in {self._source}, {self._team.name}'s 'info' must be a dict of arrays, "
                 f"not a {type(info).__name__}"
             )
-        figures = {}
+        metrics = {}
         for name, given in info.items():
-            figures[str(name)] = values = self._numbers(what := f"info[{name!r}]", given)
+            metrics[str(name)] = values = self._numbers(what := f"info[{name!r}]", given)
             if values.shape not in (self._shape, self._shape[:1]):
                 self._refuse_shape(what, values, self._either)
-        return figures
+        return metrics
 
     def name(self, place: int) -> str:
-        """The agent at that place of a flattened [games, agents] array."""
+        """Name the agent and game at index `place` of a flattened [games, agents] array."""
         row, member = divmod(int(place), self._shape[1])
         return f"{self._team.agents[member]} in game {self._games[row]}"
 
@@ -166,14 +182,14 @@ class TeamChecker:
         if isinstance(node, Mapping) and INNER_KEY in node and not (path and path[0] in node):
             node = node[INNER_KEY]
         for depth, key in enumerate(path):
-            own = original_key(node, key)
-            is_in_tuple = isinstance(node, tuple | list) and own in range(len(node))
-            if not (is_in_tuple or (isinstance(node, Mapping) and own in node)):
+            env_key = original_key(node, key)
+            is_in_tuple = isinstance(node, tuple | list) and env_key in range(len(node))
+            if not (is_in_tuple or (isinstance(node, Mapping) and env_key in node)):
                 raise MarlError(
                     f"in {self._source}, {self._team.name}'s {leaf_name(path[:depth])} lacks the "
                     f"{key!r} of its space; it is a {type(node).__name__}"
                 )
-            node = node[own]
+            node = node[env_key]
         return node
 
     def _for_each_agent(self, key: str) -> np.ndarray:
@@ -210,14 +226,14 @@ class TeamChecker:
 
 
 def _is_adjacency_matrix(lists: np.ndarray) -> bool:
-    """Whether rows with an entry for every agent hold flags or weights, and not agents' numbers."""
+    """Whether neighbour `lists` look like an adjacency matrix's flags or weights, not indices."""
     if lists.shape[-1] < 3 or lists.min() < 0:
         return False
     return bool(lists.max() <= 1 or ((lists == 0).sum(axis=-1) > 1).all())
 
 
 class _Names(Sequence[str]):
-    """The agents at some places of a team's arrays, named only if a message needs one."""
+    """The names of the agents at flat indices `places`, each made only if an error needs it."""
 
     def __init__(self, result: TeamChecker, places: range | np.ndarray) -> None:
         self._result, self._places = result, places

@@ -17,11 +17,11 @@ from marl.envs.spec.teams import Numbered, TeamSpec
 from marl.errors import MarlError
 
 SOURCE = "what act_batch was given"
-Sizes = tuple[int, dict[str, int]]  # the games, and by team the agents in each
+Sizes = tuple[int, dict[str, int]]  # the number of games, and each team's agents in a game
 
 
 def is_batch(given: Any, saved: Sequence[TeamSpec]) -> bool:
-    """Whether that is a `BatchedEnv`'s result by team, and not PettingZoo's dict by agent."""
+    """Whether `given` is a `BatchedEnv`'s result by team, and not PettingZoo's dict by agent."""
     if not (isinstance(given, Mapping) and given):
         return False
     agents = {agent for team in saved if isinstance(team.agents, tuple) for agent in team.agents}
@@ -35,8 +35,8 @@ def is_batch(given: Any, saved: Sequence[TeamSpec]) -> bool:
 def sizes_of(results: Any) -> Sizes:
     """The numbers of games and of agents, from the first two axes of each team's observations."""
     shapes: dict[str, Any] = {}
-    for name, own in by_team(results, SOURCE).items():
-        seen = own.get("observation")
+    for name, result in by_team(results, SOURCE).items():
+        seen = result.get("observation")
         while isinstance(seen, Mapping | tuple) and len(seen):
             seen = next(iter(seen.values() if isinstance(seen, Mapping) else seen))
         shape = getattr(seen if hasattr(seen, "shape") else as_numbers(seen), "shape", ())
@@ -52,7 +52,10 @@ def sizes_of(results: Any) -> Sizes:
 
 
 class BatchSource:
-    """Follows who is alive in games of those `sizes`, for a run with the `saved` teams."""
+    """Reads the results of a `BatchedEnv` that the user steps, and tracks who is alive.
+
+    `saved` are the trained run's teams, and `sizes` the numbers of games and of agents.
+    """
 
     def __init__(self, saved: Sequence[TeamSpec], sizes: Sizes) -> None:
         self.sizes, (self.games, agents) = sizes, sizes
@@ -73,7 +76,7 @@ class BatchSource:
         self._is_new, self._has_graph = np.zeros((2, self.games), bool)
 
     def forget(self, games: np.ndarray) -> None:
-        """Note that those games have been reset, so any flags that their rows hold are stale."""
+        """Note that `games` were reset, so their done flags in the next result are stale."""
         self._is_new[games] = True
         self.reader.clear(games)
 
@@ -108,7 +111,7 @@ class BatchSource:
 
 
 def _source(saved: Sequence[TeamSpec], name: str, agents: int) -> TeamSpec:
-    """The simulator's team of that name, with the spaces that its agents had in training."""
+    """Describe the simulator's team `name`, with `agents` agents and the `saved` spaces."""
 
     def has_its_agents(team: TeamSpec) -> bool:
         if isinstance(team.agents, Numbered):

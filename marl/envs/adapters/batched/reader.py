@@ -19,7 +19,7 @@ NO_NEIGHBOUR = -1
 
 
 class BatchedReader:
-    """Checks the results of that many games of a `BatchedEnv`, and encodes them for the policies.
+    """Checks the results of a `BatchedEnv` of `games` games, and encodes them for the policies.
 
     `sources` are the environment's own teams, and `teams` are the run's: the same ones, unless a
     `regrouping` changes them. Error messages count games from `first`. An agent's position or list
@@ -44,7 +44,7 @@ class BatchedReader:
         self._neighbours: np.ndarray | None = None
 
     def clear(self, games: Rows) -> None:
-        """Forget those games' agents, since new episodes begin there."""
+        """Forget the agents' status, positions and neighbours in `games`, which have been reset."""
         self.status[games], self._observing[games] = WAITING, False
         if self._positions is not None:
             self._positions[games] = np.nan
@@ -54,7 +54,7 @@ class BatchedReader:
     def read(
         self, returned: Any, source: str, games: Rows, may_end: bool | np.ndarray, is_step: bool
     ) -> Arrays:
-        """Check what `reset` or `step` returned for those games, and give it by the run's teams.
+        """Check what `reset` or `step` returned for `games`, and return arrays by the run's teams.
 
         `source` names the result in error messages. The flags `terminated` and `truncated` count
         only in games whose agents `may_end`, and only a step has rewards.
@@ -74,7 +74,7 @@ class BatchedReader:
         return self._regrouping.to_specs(arrays) if self._regrouping else arrays
 
     def for_environment(self, actions: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """The run's teams' actions as new arrays that `step` takes.
+        """Convert the run's `actions` by team to new arrays that the environment's `step` takes.
 
         Every agent gets a member of its action space, even one that has not acted.
         """
@@ -87,11 +87,14 @@ class BatchedReader:
         }
 
     def share_observations(self, share: Share) -> None:
-        """As `Simulator.share_observations`. Observations that are regrouped must be copied."""
+        """Leave observation tensors on their device whenever `share` accepts them.
+
+        This has no effect if teams are regrouped, since their observations must then be copied.
+        """
         self._share = None if self._regrouping else share
 
     def survivors(self, games: np.ndarray) -> np.ndarray:
-        """[len(games), teams]: how many agents have joined and not died."""
+        """Count the agents of `games` that have joined and not died, as [len(games), teams]."""
         masks = self.of_teams(has_survived(self.status[games]))
         return np.stack([alive.sum(axis=1) for alive in masks], axis=1)
 
@@ -101,7 +104,7 @@ class BatchedReader:
         return [table[:, span] for span in spans_of(self.teams)]
 
     def positions(self) -> np.ndarray:
-        """[games × agents, 2]: each agent's (x, y), by key."""
+        """Return each agent's (x, y) as [games × agents, 2], by key. A missing one is an error."""
         need = "mean_action.neighbourhood=radius needs a 'position' of [games, agents, 2]"
         if self._positions is None:
             raise MarlError(f"{need} for each team")
@@ -110,7 +113,7 @@ class BatchedReader:
         return self._by_key(self._positions.reshape(-1, 2))
 
     def edges(self) -> np.ndarray:
-        """[2, edges]: the keys of agents and of their neighbours."""
+        """Return the neighbour graph as [2, edges]: the keys of agents and of their neighbours."""
         if (lists := self._neighbours) is None:
             raise MarlError(
                 "mean_action.neighbourhood=graph needs 'neighbours' in each team's results: "
@@ -130,8 +133,8 @@ class BatchedReader:
 
     def get_state(self) -> State:
         return {
-            "fates": self.status,
-            "seeing": self._observing,
+            "fates": self.status,  # each agent's status: WAITING, ACTING, STOPPED or DEAD
+            "seeing": self._observing,  # which agents have an observation of this step
             "positions": self._positions,
             "neighbours": self._neighbours,
         }
@@ -193,11 +196,16 @@ class BatchedReader:
 
 
 def _metrics(infos: dict[str, dict[str, np.ndarray]], arrays: Arrays) -> Metrics:
-    """The infos as metrics. One of whole games is named after its team only if several give it."""
-    givers = Counter(name for own in infos.values() for name, x in own.items() if x.ndim == 1)
+    """Convert each team's info arrays to metrics, each [games, 2]: a sum and a count.
+
+    An entry with one value for each game has its team in its name only if several teams give it.
+    """
+    givers = Counter(
+        name for team_info in infos.values() for name, x in team_info.items() if x.ndim == 1
+    )
     metrics = {}
-    for team, own in infos.items():
-        for name, values in own.items():
+    for team, team_info in infos.items():
+        for name, values in team_info.items():
             is_of_games = values.ndim == 1
             values = values.reshape(len(values), -1)
             counted = np.isfinite(values) & (is_of_games or arrays[team]["alive"])

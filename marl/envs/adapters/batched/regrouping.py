@@ -31,17 +31,19 @@ class Regrouping:
         self.sources, self._spans, self._pad = tuple(sources), spans_of(sources), pad
         self._by_name = {team.name: index for index, team in enumerate(sources)}
         self._taken: list[set[int]] = [set() for _ in sources]
-        self._picks: list[list[tuple[int, Any]]] = []  # each spec's runs of one source's members
+        self._picks: list[list[tuple[int, Any]]] = []  # for each spec: (source index, members)
         specs = [self._roster(name, agents) for name, agents in rosters.items()]
         names = {team.name for team in saved}
         for team in saved:
-            # What a roster leaves of its namesake is NAME2. Without that, NAME is what was left.
+            # If a roster takes a source's NAME, the source's remaining agents are called NAME2.
+            # So where no NAME2 was saved, the saved NAME is itself such a remainder.
             is_rest = team.name in self._by_name and f"{team.name}2" not in names
             is_rest = team.name == UNLISTED if pad else is_rest
             is_new = all(team.name != spec.name for spec in specs)
             if is_new and not is_rest and isinstance(team.agents, tuple):
                 free = [agent for agent in team.agents if self._is_free(agent)]
-                specs += [self._roster(team.name, free)] if free else []
+                if free:
+                    specs.append(self._roster(team.name, free))
         if pad:
             free = [agent for team in sources for agent in team.agents if self._is_free(agent)]
             rest = with_unlisted({spec.name: [] for spec in specs}, free)
@@ -58,19 +60,19 @@ class Regrouping:
         self.specs = tuple(specs)
 
     def to_specs(self, arrays: Arrays) -> Arrays:
-        """The arrays of the environment's teams, as those of the run's teams."""
-        own: list[Any] = list(arrays.values())
+        """Regroup `arrays` from the environment's teams into the run's teams, padding if needed."""
+        by_source: list[Any] = list(arrays.values())
         regrouped: Any = {spec.name: {} for spec in self.specs}
         for spec, picks in zip(self.specs, self._picks, strict=True):
             widths = {"observation": spec.observation.blank(0).shape[1], "legal": spec.actions}
-            for key in own[0]:
-                pieces = [own[index][key][:, members] for index, members in picks]
-                pieces = [widened(x, widths[key]) for x in pieces] if key in widths else pieces
-                regrouped[spec.name][key] = np.concatenate(pieces, axis=1)
+            for key in by_source[0]:
+                blocks = [by_source[index][key][:, members] for index, members in picks]
+                blocks = [widened(x, widths[key]) for x in blocks] if key in widths else blocks
+                regrouped[spec.name][key] = np.concatenate(blocks, axis=1)
         return regrouped
 
     def to_sources(self, actions: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
-        """The actions of the run's teams, as those of the environment's teams."""
+        """Regroup `actions`, [games, agents, ...], from the run's teams into the environment's."""
         found: dict[int, np.ndarray] = {}
         for spec, picks in zip(self.specs, self._picks, strict=True):
             given, start = actions[spec.name], 0
@@ -82,20 +84,22 @@ class Regrouping:
         return {team.name: found[index] for index, team in enumerate(self.sources)}
 
     def by_key(self, table: np.ndarray) -> np.ndarray:
-        """A row for each agent of each game, from the sources' order to the specs'."""
+        """Reorder `table`, [games × agents, ...], from the environment's order to the run's."""
         order = self._order()
         return table.reshape(-1, len(order), *table.shape[1:])[:, order].reshape(table.shape)
 
     def renumbered(self, keys: np.ndarray) -> np.ndarray:
-        """Agents' keys, from the sources' numbering to the specs'."""
+        """Convert agent `keys` from the environment's numbering to the run's."""
         numbers = self._order().argsort()
-        own = keys % len(numbers)
-        return keys - own + numbers[own]
+        in_game = keys % len(numbers)
+        return keys - in_game + numbers[in_game]
 
     def _order(self) -> np.ndarray:
-        """For each agent of the specs, its number among the sources'."""
+        """Return the environment's number for each agent of a game, in the run's order."""
         numbers = [np.arange(span.start, span.stop) for span in self._spans]
-        return np.concatenate([numbers[i][members] for own in self._picks for i, members in own])
+        return np.concatenate(
+            [numbers[i][members] for picks in self._picks for i, members in picks]
+        )
 
     def _find(self, agent: str) -> tuple[int, int] | None:
         name, _, number = agent.rpartition("_")

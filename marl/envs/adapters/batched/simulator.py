@@ -24,7 +24,7 @@ SEED_MULTIPLIER, SEED_MODULUS = 48_271, 2**31 - 1  # Lehmer's generator
 class BatchedSimulator(Simulator):
     """Steps a `BatchedEnv`, whose results the `reader` checks.
 
-    A `BatchedEnv` moves all its games at each step. So a game that is not playing, as when it has
+    A `BatchedEnv` steps all its games at each step. So a game that is not playing, as when it has
     ended before the others of an evaluation, is given legal actions and is reset whenever it ends.
     """
 
@@ -86,14 +86,17 @@ class BatchedSimulator(Simulator):
             self._env.set_state(from_plain(state[0]["simulator"]))
 
     def variables(self) -> dict[str, list[int]]:
-        # A subclass of a game that ships inherits a `get_state` that leaves out its own state.
+        # A subclass of a built-in game inherits a `get_state` that omits any state it has added.
         is_saved = self.restored_by == "state" and not self._env.get_state.__module__.startswith(
             "marl."
         )
         return {} if is_saved else {n: [x] for n, x in unsaved_variables(self._env).items()}
 
     def _with_idle(self, is_idle: np.ndarray) -> dict[str, np.ndarray]:
-        """Reset the idle games that have ended, and return the actions with legal ones for them."""
+        """Return the pending actions, with legal placeholders in the games that `is_idle` marks.
+
+        Idle games that have ended are reset first.
+        """
         if len(ended := np.flatnonzero(is_idle & ~(self._reader.status == ACTING).any(axis=1))):
             self.reset(ended, self._seeds[ended] * SEED_MULTIPLIER % SEED_MODULUS)
         actions = {name: chosen.copy() for name, chosen in self._actions.items()}
@@ -114,9 +117,9 @@ class BatchedSimulator(Simulator):
 def describe_teams(
     env: BatchedEnv, saved: Sequence[TeamSpec], channels_first: bool
 ) -> tuple[TeamSpec, ...]:
-    """Check a `BatchedEnv`'s `teams`, and describe each.
+    """Check a `BatchedEnv`'s `teams`, and return a `TeamSpec` for each.
 
-    Where a `saved` team of the same name encoded such observations, its encoding is kept.
+    A `saved` team of the same name keeps its observation spec, if that still matches the space.
     """
     teams = getattr(env, "teams", None)
     if not (isinstance(teams, Mapping) and teams):
@@ -133,8 +136,8 @@ def describe_teams(
             raise MarlError(f"`teams` must map names to marl.Team, not {name!r} to {team!r:.80}")
         if not isinstance(as_whole(team.agents), Integral) or team.agents < 1:
             raise MarlError(f"team {name} needs a number of agents from 1 up: {team.agents!r:.80}")
-        kept = (own.observation for own in saved if own.name == name)
-        observation = next((own for own in kept if describes(own, team.observation_space)), None)
+        kept = (old.observation for old in saved if old.name == name)
+        observation = next((spec for spec in kept if describes(spec, team.observation_space)), None)
         specs.append(
             TeamSpec(
                 name=name,

@@ -1,1 +1,1 @@
-"""All that is particular to MAgent2: its engine, its compact views and its mirror."""
+"""The adapter for MAgent2: direct calls to its engine, compact observations, and mirrored teams."""

@@ -1,7 +1,7 @@
-"""A MAgent view as one code a cell.
+"""Stores a MAgent view compactly, as one integer code for each cell.
 
-A cell holds nothing, a wall, or one agent whose health lies on a grid of known `levels`, so one
-small integer says it all.
+A cell holds nothing, a wall, or one agent whose health is a multiple of 1 / `levels`, so one small
+integer describes it exactly.
 """
 
 import math
@@ -17,35 +17,44 @@ EMPTY, WALL, FIRST_AGENT = 0, 1, 2
 
 
 def blank(view: Shape, levels: int, rows: int) -> np.ndarray:
+    """Allocate zeroed codes as [rows, height × width], in the smallest dtype that holds them."""
     height, width, channels = view
     highest = FIRST_AGENT + channels // 2 * (levels + 1) - 1
     return np.zeros((rows, height * width), np.min_scalar_type(highest))
 
 
 def weights(channels: int, levels: int) -> np.ndarray:
-    """What each channel adds to a cell's code: wall, then presence and health for each team."""
+    """Return the [channels] weights whose dot product with a cell's channels is the cell's code.
+
+    The channels are the wall, then presence and health for each team.
+    """
     lowest = FIRST_AGENT + np.arange(channels // 2) * (levels + 1)
-    return np.array([WALL, *(weight for own in lowest for weight in (own, levels))], np.float32)
+    return np.array([WALL, *(weight for base in lowest for weight in (base, levels))], np.float32)
 
 
 def decode(view: Shape, levels: int, codes: np.ndarray) -> np.ndarray:
+    """Expand cell codes to flat float32 views. [..., cells] -> [..., cells × channels]."""
     cells = _palette(view[2], levels).take(codes, axis=0)
     return cells.reshape(*codes.shape[:-1], math.prod(view))
 
 
 def coded(view: Shape, levels: int, codes: np.ndarray) -> CodedRows:
+    """Pair cell `codes`, [rows, cells], with the lookup table that decodes them."""
     return CodedRows(codes.reshape(-1, *view[:2]), _palette(view[2], levels))
 
 
 def decode_sparse(view: Shape, levels: int, codes: np.ndarray) -> SparseRows:
-    """The same rows without their zeros, which are some 95% of a battle's."""
+    """Decode cell `codes`, [rows, cells], to sparse rows. A battle's views are some 95% zeros."""
     offsets, columns, values = _sparse(codes, view[2], *_entries(view[2], levels))
     return SparseRows(offsets, columns, values, math.prod(view))
 
 
 @cache
 def _palette(channels: int, levels: int) -> np.ndarray:
-    """The channels that each code stands for: wall, then presence and health for each team."""
+    """Return the table from a cell's code to its channels, as [codes, channels].
+
+    The channels are the wall, then presence and health for each team.
+    """
     agents = np.zeros((channels // 2, levels + 1, channels), np.float32)
     for team, cells in enumerate(agents):
         cells[:, 1 + 2 * team], cells[:, 2 + 2 * team] = 1, np.arange(levels + 1) / levels
@@ -55,7 +64,7 @@ def _palette(channels: int, levels: int) -> np.ndarray:
 
 @cache
 def _entries(channels: int, levels: int) -> tuple[np.ndarray, np.ndarray]:
-    """The channel that each code sets to 1, and the health that it puts in the next."""
+    """Return, for each cell code, the channel that it sets to 1 and the health in the next one."""
     palette = _palette(channels, levels)
     presence = palette.argmax(axis=1)
     return presence.astype(np.uint32), palette[np.arange(len(palette)), presence + 1]
@@ -63,7 +72,10 @@ def _entries(channels: int, levels: int) -> tuple[np.ndarray, np.ndarray]:
 
 @jit
 def encode_cells(channels: np.ndarray, weights: tuple[float, ...], codes: np.ndarray) -> None:
-    """Fill `codes` from the channels of as many cells. A tuple's length is known when compiling."""
+    """Fill `codes`, [cells], with the code of each cell of the flat `channels`.
+
+    `weights` is a tuple so that the number of channels is known at compile time.
+    """
     for cell in range(len(codes)):
         code = np.float32(0.5)  # which rounds to the nearest
         for channel in range(len(weights)):

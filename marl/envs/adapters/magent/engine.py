@@ -1,4 +1,4 @@
-"""Telling a MAgent2 environment, and asking its engine what the wrapper gets wrong."""
+"""Recognises MAgent2 environments, and asks their engine for what the Python wrapper gets wrong."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,37 +6,43 @@ from typing import Any
 import numpy as np
 
 _PACKAGE = "magent2.environments."
-HEALTH = 2  # the channel of a view that shows one's own team's
+HEALTH = 2  # the channel of a view that shows the health of the observer's team
 
 
 def is_magent(env: Any) -> bool:
-    """True for MAgent2's own environments, and False for a wrapper or subclass.
+    """Whether `env` is one of MAgent2's environments, and not a wrapper or subclass of one.
 
-    Those may change what `step` and `reset` do, which the array API would pass by.
+    A wrapper or subclass may change `step` and `reset`, which direct calls to the engine would
+    bypass.
     """
     return type(env).__module__.startswith(_PACKAGE)
 
 
 def has_engine(env: Any) -> bool:
-    """True for MAgent2's own environments and their subclasses."""
+    """Whether `env` is one of MAgent2's environments, or a subclass of one."""
     return any(base.__module__.startswith(_PACKAGE) for base in type(env).__mro__)
 
 
 def headcount(env: Any) -> list[int]:
-    """From the engine: at a wipe-out the wrapper marks the winners terminated too."""
+    """Return the number of living agents in each team of a MAgent2 game.
+
+    It asks the engine, since the wrapper marks the winners terminated too when a team is wiped out.
+    """
     return [env.env.get_num(handle) for handle in env.handles]
 
 
 def mend_team_sizes(env: Any) -> None:
-    """MAgent2's `reset` leaves these at zero, so every team would take the first team's actions.
+    """Restore a MAgent2 environment's `team_sizes`, which its `reset` leaves at zero.
 
-    `env` may be wrapped, or no MAgent2 game at all.
+    Otherwise every team would take the first team's actions. `env` may be wrapped, or not a MAgent2
+    game at all.
     """
     if has_engine(core := getattr(env, "unwrapped", env)) and not any(core.team_sizes):
         core.team_sizes = headcount(core)
 
 
 def positions(env: Any) -> dict[str, np.ndarray]:
+    """Return the (x, y) of each living agent of a MAgent2 game, by agent name."""
     engine = env.env
     return {
         env.possible_agents[index]: position
@@ -46,15 +52,19 @@ def positions(env: Any) -> dict[str, np.ndarray]:
 
 
 def positions_of(env: Any, agents: Sequence[Any], given: list[Any]) -> list[Any]:
-    """From the engine, if `env` has one, unless a subclass has `given` positions of its own."""
+    """Return the positions of `agents` from MAgent2's engine, or else the `given` ones.
+
+    `given` comes from the infos. It is used if `env` has no engine, or is a subclass that reports
+    positions itself.
+    """
     core = getattr(env, "unwrapped", env)
-    if is_magent(core) or (has_engine(core) and all(own is None for own in given)):
+    if is_magent(core) or (has_engine(core) and all(position is None for position in given)):
         return list(map(positions(core).get, agents))
     return given
 
 
 def state(env: Any) -> np.ndarray:
-    """The map as [x, y, 2 × teams]: each team's presence and health.
+    """Return a MAgent2 game's global state as [x, y, 2 × teams]: each team's presence and health.
 
     The wrapper's own `state()` raises once a team is empty.
     """
@@ -71,6 +81,6 @@ def state(env: Any) -> np.ndarray:
 def render(env: Any) -> Any:
     """A picture of the game. `env` may be wrapped."""
     if is_magent(core := getattr(env, "unwrapped", env)) and core._renderer:
-        # Left alone, it draws the same positions three times, those who have died included.
+        # Otherwise the renderer shows the same positions three times, dead agents included.
         core._renderer.new_data = None
     return env.render()

@@ -1,4 +1,4 @@
-"""Shows a MAgent team on the right the world as its twin on the left sees it.
+"""Mirrors a MAgent team on the right, so it sees the map as its opponent (its twin) does.
 
 A policy then always has its enemy to the east, and one network can play both sides.
 """
@@ -16,13 +16,14 @@ MINIMAPS = np.s_[3::3]  # among the channels, one follows each team's presence a
 
 
 def offsets(reach: float, with_centre: bool) -> np.ndarray:
-    """The (dx, dy) of each move or attack of that reach, in the engine's order."""
+    """Return the (dx, dy) of each move or attack within `reach`, as [n, 2] in engine order."""
     span = range(-int(reach), int(reach) + 1)
     disc = [(dx, dy) for dy in span for dx in span if math.hypot(dx, dy) <= reach]
     return np.array([cell for cell in disc if with_centre or cell != (0, 0)])
 
 
 def mirrored_actions(speed: float, attack_range: float) -> Shape:
+    """Return, for each MAgent action (moves, then attacks), the index of its left-right mirror."""
     moves, attacks = offsets(speed, True).tolist(), offsets(attack_range, False).tolist()
     return (
         *(moves.index([-dx, dy]) for dx, dy in moves),
@@ -35,7 +36,11 @@ def has_minimap(spec: ObservationSpec, actions: int) -> bool:
 
 
 def mirrored_columns(spec: ObservationSpec, actions: Shape, map_size: int) -> np.ndarray:
-    """The column of a stored row that each takes its number from."""
+    """Return the column indices that mirror a stored observation row from left to right.
+
+    They flip the view and any minimap, and permute the one-hot last action by `actions`, the result
+    of `mirrored_actions`.
+    """
     height, width, _ = spec.view_shape
     columns = np.arange(spec.blank(0).shape[1])
     edge = len(columns) - spec.features

@@ -1,7 +1,8 @@
 """Compiled loops over many MAgent2 games, which call the engine's C interface.
 
-Its Python wrappers cost twice what the engine does. `engines` are addresses, and `games` pick
-among them. A team's `group` is its handle, and `start` the id of its first agent.
+MAgent2's Python wrappers cost twice what the engine does. In every function, `engines` holds the
+address of each game's engine, and `games` are indices into it. A team's `group` is its handle, and
+`start` is the id of its first agent.
 """
 
 import ctypes
@@ -25,7 +26,7 @@ _COUNT, _IDS, _ALIVE = (np.frombuffer(name + b"\0", np.uint8) for name in (b"num
 
 @cache
 def link() -> None:
-    """Tell the compiler where the engine's functions are. It must come before any call here."""
+    """Tell numba where the engine's C functions are. Call this before any compiled loop here."""
     from magent2.c_lib import _LIB
 
     for function in (_set_action, _step, _get_info, _get_reward, _get_observation, _clear_dead):
@@ -35,7 +36,7 @@ def link() -> None:
 
 @jit
 def _members(engine: int, group: int, start: int) -> np.ndarray:
-    """The team's agents, the newly dead too, in the engine's order."""
+    """Return a team's agents as member indices, newly dead included, in the engine's order."""
     count = np.empty(1, np.int32)
     _get_info(engine, group, _COUNT.ctypes.data, count.ctypes.data)
     ids = np.empty(count[0], np.int32)
@@ -55,7 +56,10 @@ def translate(
     actions: np.ndarray,
     chosen: np.ndarray,
 ) -> bool:
-    """Fill `chosen` with the living's `actions`, as the engine takes them. False if one is none."""
+    """Fill `chosen` with the living agents' `actions`, both [games, agents], in the engine's order.
+
+    `order` maps each action to the engine's number. Returns False if an action is out of range.
+    """
     for game in games:
         for place, member in enumerate(_members(engines[game], group, start)):
             if not 0 <= actions[game, member] < len(order):
@@ -66,12 +70,14 @@ def translate(
 
 @jit
 def act(engines: np.ndarray, games: np.ndarray, group: int, chosen: np.ndarray) -> None:
+    """Give the engine of each of `games` one team's `chosen` actions, as `translate` wrote them."""
     for game in games:
         _set_action(engines[game], group, chosen[game].ctypes.data)
 
 
 @jit
 def step(engines: np.ndarray, games: np.ndarray, wiped_out: np.ndarray) -> None:
+    """Step the engine of each of `games`, and set its entry of `wiped_out` if the game ended."""
     for game in games:
         _step(engines[game], wiped_out[game:].ctypes.data)
 
@@ -93,16 +99,18 @@ def read(
     weights: tuple[float, ...],
     out: tuple[np.ndarray, ...],
 ) -> None:
-    """Fill a team's `alive`, `observation`, `reward` and `terminated`, by row and member.
+    """Read one team's results in `games` from the engine into `rows` of the arrays in `out`.
 
-    An observation is those `columns` of the codes, if there is room for any, or else of the view
-    and the features, end to end. The rest of `reading` is room for the engine to write in.
+    `out` is `alive`, `observation`, `reward` and `terminated`, each [rows, members, ...]. `reading`
+    begins with `columns`, which select each game's observations from the cell codes or, if the
+    codes' buffer is empty, from the flat view followed by the features. The rest of `reading` is
+    scratch buffers. `weights` turn a cell's channels into its code.
     """
     columns, views, features, codes, rewards, lives, places = reading
     alive, observation, reward, terminated = out
     places[0], places[1] = views.ctypes.data, features.ctypes.data
     for game, row in zip(games, rows):  # noqa: B905 (numba has no `strict`)
-        own = columns[game]
+        game_columns = columns[game]
         members = _members(engines[game], group, start)
         if not len(members):
             continue
@@ -115,10 +123,10 @@ def read(
             terminated[row, member] = not lives[place]
             if codes.size:
                 found, stored = codes[place], observation[row, member]
-                for index in range(len(own)):
-                    stored[index] = found[own[index]]
+                for index in range(len(game_columns)):
+                    stored[index] = found[game_columns[index]]
                 continue
-            for index, column in enumerate(own):
+            for index, column in enumerate(game_columns):
                 past = column - views.shape[1]
                 seen = views[place, column] if past < 0 else features[place, past]
                 observation[row, member, index] = seen

@@ -10,7 +10,7 @@ from marl.errors import MarlError
 
 
 class Rush:
-    """Hits the weakest enemy in reach, else runs at the nearest in sight, else roams."""
+    """A scripted battle policy: hit the weakest enemy in reach, else chase one, else roam."""
 
     MOVES, ATTACKS = offsets(2, with_centre=True), offsets(1.5, with_centre=False)
     SIGHT = 6
@@ -42,7 +42,7 @@ class Rush:
         return np.where(targets.any(axis=1), len(self.MOVES) + weakest, moves)
 
     def _roam(self, view: TeamView, images: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Towards the enemy's side at first, and in a new direction at each wall."""
+        """Return each agent's heading, [agents, 2]: east at first, then random at each wall."""
         headings = np.where(view.first[:, None], self.EAST, self._headings[view.keys])
         ahead = np.stack([np.sign(headings), headings]) + self.SIGHT
         at_wall = images[np.arange(len(view)), ahead[..., 1], ahead[..., 0], 0].any(0)

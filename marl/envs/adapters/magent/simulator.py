@@ -1,4 +1,4 @@
-"""MAgent2 through its engine, with no Python for each agent or game.
+"""The `Simulator` that calls MAgent2's C++ engine directly, bypassing its dicts by agent.
 
 The engine checks nothing and aborts the process on an error, so every call is guarded here.
 """
@@ -20,14 +20,17 @@ from marl.errors import MarlError, blaming
 
 
 class MAgentGame(NamedTuple):
+    """One unwrapped MAgent2 environment, and the specs of its teams."""
+
     env: Any
     teams: tuple[MAgentTeam, ...]
 
 
 class MAgentSimulator(Simulator):
-    """Steps MAgent2's own environments.
+    """Steps unwrapped MAgent2 environments through their engine.
 
-    `views` may give a team less than the environment shows: no minimap, or no extra features.
+    `views` are observation specs by team name. They may give a team less than the environment
+    shows: no minimap, or no extra features.
     """
 
     can_render = True
@@ -45,7 +48,7 @@ class MAgentSimulator(Simulator):
         ]
         self._engines = np.array([env.env.game.value for env in self.envs], np.intp)
         self._buffers = blank_arrays(self.specs, self.games)
-        self._cycles_left = np.zeros(self.games, np.int64)  # none in a game that is over
+        self._cycles_left = np.zeros(self.games, np.int64)  # 0 in a game that is over
 
     def reset(self, games: np.ndarray, seeds: np.ndarray) -> Arrays:
         with blaming("the environment's reset"):
@@ -60,9 +63,9 @@ class MAgentSimulator(Simulator):
                         raise MarlError("the environment has other agents than when it was made")
                 self._cycles_left[game] = max(1, min(env.max_cycles, 2**62))
         arrays = cleared(self._buffers, len(games))
-        for team, own in zip(self._teams, arrays.values(), strict=True):
-            team.read(self._engines, games.astype(np.int64), np.arange(len(games)), own)
-            own["reward"][:] = own["truncated"][:] = 0
+        for team, team_arrays in zip(self._teams, arrays.values(), strict=True):
+            team.read(self._engines, games.astype(np.int64), np.arange(len(games)), team_arrays)
+            team_arrays["reward"][:] = team_arrays["truncated"][:] = 0
         return arrays
 
     def step_wait(self) -> Arrays:
@@ -79,25 +82,25 @@ class MAgentSimulator(Simulator):
         native.step(engines, rows, wiped_out)
         left[rows] -= 1
         is_out_of_time = (left == 0)[:, None]
-        for team, own in zip(self._teams, arrays.values(), strict=True):
-            team.read(engines, rows, rows, own)
-            own["truncated"][:] = is_out_of_time
+        for team, team_arrays in zip(self._teams, arrays.values(), strict=True):
+            team.read(engines, rows, rows, team_arrays)
+            team_arrays["truncated"][:] = is_out_of_time
         for row in wiped_out.nonzero()[0]:  # which ends the game for the winners too
             left[row] = 0
-            for own in arrays.values():
-                own["terminated"][row] = True
+            for team_arrays in arrays.values():
+                team_arrays["terminated"][row] = True
         native.clear_dead(engines, rows)  # only now: a minimap of an emptied team is NaN
         return arrays
 
     def positions(self) -> np.ndarray:
         positions = np.full((self.games, spans_of(self.specs)[-1].stop, 2), np.nan)
-        for env, own in zip(self.envs, positions, strict=True):
+        for env, game_positions in zip(self.envs, positions, strict=True):
             for handle in env.handles:
-                own[env.env.get_agent_id(handle)] = env.env.get_pos(handle)
+                game_positions[env.env.get_agent_id(handle)] = env.env.get_pos(handle)
         return positions.reshape(-1, 2)
 
     def edges(self) -> None:
-        """MAgent has no graph."""
+        """Return None, since MAgent games have no neighbour graph."""
 
     def states(self, games: np.ndarray) -> np.ndarray:
         return np.array([state(self.envs[game]).ravel() for game in games])
@@ -110,32 +113,41 @@ class MAgentSimulator(Simulator):
 
 
 class _Team:
-    """One team in every game. All use the same room for the engine's views, which stays cached."""
+    """Passes one team's actions to the engine and reads its results, in every game.
+
+    All games reuse one buffer for the engine's observations, so that it stays in the CPU's cache.
+    """
 
     def __init__(self, specs: Sequence[MAgentTeam], engine: Any, handle: Any, start: int) -> None:
         self._specs = specs  # one for each game, since a mirror depends on the size of the map
         self.spec = spec = specs[0]
         self.group, self._start = handle.value, start
         view, (features,) = engine.get_view_space(handle), engine.get_feature_space(handle)
-        agents, own = len(spec.agents), spec.observation
-        columns = _columns(own, view, features)
+        agents, observation = len(spec.agents), spec.observation
+        columns = _columns(observation, view, features)
         weights = np.zeros(view[2], np.float32)
-        if own.health_levels:
-            weights[_channels(own, view)] = codes.weights(own.view_shape[2], own.health_levels)
+        if observation.health_levels:
+            weights[_channels(observation, view)] = codes.weights(
+                observation.view_shape[2], observation.health_levels
+            )
         self._weights = tuple(weights)
         self._order = spec.action_order.astype(np.int32)
         self._reading = (
             np.array([columns[each.mirrored_columns] for each in specs], np.uint32),
             np.empty((agents, np.prod(view)), np.float32),
             np.empty((agents, features), np.float32),
-            own.blank(agents if own.health_levels else 0),
+            observation.blank(agents if observation.health_levels else 0),
             np.empty(agents, np.float32),
             np.empty(agents, bool),
             np.empty(2, np.intp),
         )
 
     def translate(self, engines: np.ndarray, games: np.ndarray, actions: np.ndarray) -> np.ndarray:
-        """The living's actions, in the engine's order and by its numbers. [games, agents]."""
+        """Convert `actions`, [games, agents], to the engine's action numbers and order of agents.
+
+        Each row of the result begins with the living agents' actions. An action out of range is an
+        error.
+        """
         actions, team = np.array(actions, np.int64), (self.group, self._start)
         chosen = np.empty((len(engines), len(self.spec.agents)), np.int32)
         if actions.shape != chosen.shape or not native.translate(
@@ -145,24 +157,29 @@ class _Team:
         return chosen
 
     def read(
-        self, engines: np.ndarray, games: np.ndarray, rows: np.ndarray, own: TeamArrays
+        self, engines: np.ndarray, games: np.ndarray, rows: np.ndarray, arrays: TeamArrays
     ) -> None:
-        """Fill those rows from those games."""
-        out = own["alive"], own["observation"], own["reward"], own["terminated"]
+        """Read the team's results in `games` from the engine into `rows` of `arrays`."""
+        out = arrays["alive"], arrays["observation"], arrays["reward"], arrays["terminated"]
         team = self.group, self._start
         native.read(engines, games, rows, *team, self._reading, self._weights, out)
-        for game, row in zip(games, rows, strict=True) if self.spec.observation.features else ():
-            self._specs[game].mirror_position(own["observation"][row])
+        if self.spec.observation.features:
+            for game, row in zip(games, rows, strict=True):
+                self._specs[game].mirror_position(arrays["observation"][row])
 
 
 def _channels(spec: MAgentObservation, view: Sequence[int]) -> np.ndarray:
-    """Those of the engine's channels that the team sees."""
+    """Return the indices of the channels of the engine's `view` shape that `spec` keeps."""
     channels = np.arange(view[2])
     return np.delete(channels, MINIMAPS) if view[2] > spec.view_shape[2] else channels
 
 
 def _columns(spec: MAgentObservation, view: Sequence[int], features: int) -> np.ndarray:
-    """Where each stored number lies among the codes, or in the engine's view and then features."""
+    """Return, for each column of a stored observation, its index in the engine's output.
+
+    That output is the cell codes if `spec` uses them, and otherwise the flat view followed by the
+    features.
+    """
     if spec.health_levels:
         return np.arange(view[0] * view[1])
     cells = np.arange(np.prod(view)).reshape(view)
@@ -173,7 +190,10 @@ def _columns(spec: MAgentObservation, view: Sequence[int], features: int) -> np.
 
 
 def _seeing(team: MAgentTeam, view: ObservationSpec | None) -> MAgentTeam:
-    """The team with that view, if it differs from the game's only in the options."""
+    """Return `team` with `view` as its observation spec, if that has the same height and width.
+
+    The two then differ only in options such as the minimap. Otherwise `team` is unchanged.
+    """
     if (
         isinstance(view, MAgentObservation)
         and view.view_shape[:2] == team.observation.view_shape[:2]

@@ -29,7 +29,7 @@ HEALTH_LEVELS = {
     "adversarial_pursuit_v4": 1,
     "gather_v5": 75,
 }
-# Each team on the right: its twin on the left, its speed and its attack range.
+# For each team on the right: its twin (the team on the left that it mirrors), speed and range.
 TWINS: dict[str, dict[str, tuple[str, float, float]]] = {
     "battle_v4": {"blue": ("red", 2, 1.5)},
     "battlefield_v5": {"blue": ("red", 2, 1.5)},
@@ -39,10 +39,13 @@ TWINS: dict[str, dict[str, tuple[str, float, float]]] = {
 
 @dataclass(frozen=True, kw_only=True)
 class MAgentObservation(ObservationSpec):
-    """The wrapper repeats the features in every cell of the view. Here they are kept once."""
+    """The observation spec of a MAgent2 team: a [height, width, channels] view, then features.
+
+    MAgent2's wrapper repeats the features in every cell of the view, and this stores them once.
+    """
 
     source: Literal["magent"] = "magent"  # tells it from other specs in a checkpoint
-    health_levels: int = 0  # above 0, the view is kept as one code a cell
+    health_levels: int = 0  # if above 0, the view is stored as one integer code for each cell
 
     @property
     def leaves(self) -> tuple[Part, ...]:
@@ -85,7 +88,11 @@ class MAgentObservation(ObservationSpec):
 
 @dataclass(frozen=True, kw_only=True)
 class MAgentTeam(TeamSpec):
-    """One that has a twin sees and acts through a mirror."""
+    """The spec of a MAgent2 team.
+
+    A team with a `twin`, the same army on the other side of the map, has its observations and
+    actions mirrored left to right, so that one policy can play both.
+    """
 
     view_options: ClassVar[tuple[str, ...]] = MAGENT_VIEW_OPTIONS
     has_masks: ClassVar[bool] = False
@@ -103,6 +110,7 @@ class MAgentTeam(TeamSpec):
         return self.mirror(super().encode(agents, leaves))
 
     def mirror(self, stored: np.ndarray) -> np.ndarray:
+        """Mirror stored observations, [agents, width], left to right if the team has a `twin`."""
         if not self.twin:
             return stored
         return self.mirror_position(np.ascontiguousarray(stored[:, self.mirrored_columns]))
@@ -114,19 +122,20 @@ class MAgentTeam(TeamSpec):
         return mirrored_columns(self.observation, self.mirrored_actions, self.map_size)
 
     def mirror_position(self, stored: np.ndarray) -> np.ndarray:
-        """Measure x from the other side, in place, if rows hold it."""
+        """Flip the x feature of `stored` observations in place, if mirrored and they have one."""
         if self.twin and has_minimap(self.observation, self.actions):
             x = stored[..., -POSITION_FEATURES]
             x[:] = 1 - 1 / self.map_size - x
         return stored
 
     def live(self, env: Any) -> Self:
-        # Whatever comes in is used as it is, so that no compact code can round it.
+        # The user's observations are kept as floats, since cell codes might round them.
         size = getattr(getattr(env, "unwrapped", env), "map_size", self.map_size)
         return replace(self, observation=self.observation.meaning(), map_size=size)
 
 
 def describe(env: Any) -> tuple[MAgentTeam, ...]:
+    """Return the specs of the teams of an unwrapped MAgent2 environment."""
     game, rosters = env.metadata["name"], dict[str, list[str]]()
     for agent in env.possible_agents:
         rosters.setdefault(stem(agent), []).append(agent)

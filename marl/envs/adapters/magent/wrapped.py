@@ -9,15 +9,18 @@ from marl.envs.adapters.pettingzoo.game import PettingZooGame
 
 
 class WrappedMAgentGame(PettingZooGame):
-    """Asks the engine for what MAgent2's PettingZoo interface leaves out or gets wrong."""
+    """A MAgent2 game that is stepped through PettingZoo's dicts, as a wrapped one must be.
+
+    It asks the engine for what MAgent2's PettingZoo interface leaves out or gets wrong.
+    """
 
     def survivors(self) -> list[int]:
         alive = set(engine.positions(self._core))
         return [len(alive.intersection(roster)) for roster in self._rosters]
 
     def state(self) -> Any:
-        is_own = not type(self._core).state.__module__.startswith("magent2.")
-        return super().state() if is_own else engine.state(self._core)
+        is_overridden = not type(self._core).state.__module__.startswith("magent2.")
+        return super().state() if is_overridden else engine.state(self._core)
 
     def render(self) -> Any:
         return engine.render(self.env)

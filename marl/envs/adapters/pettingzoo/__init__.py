@@ -1,1 +1,1 @@
-"""The adapter for PettingZoo's parallel environments, which speak in dicts by agent."""
+"""The adapter for PettingZoo's parallel environments, which take and return dicts by agent."""

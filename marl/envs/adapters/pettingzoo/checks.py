@@ -1,7 +1,7 @@
-"""What an environment returns, checked as it is read. Training and `load_policy` both come here.
+"""Checks the dicts of a PettingZoo environment and reads them into arrays.
 
-Nothing is changed to make it fit. Each reader tries a whole team at once, and looks at single
-agents only when that fails.
+Training and `load_policy` both use these readers. Nothing is coerced to fit. Each reader tries a
+whole team at once, and looks at single agents only when that fails.
 """
 
 import math
@@ -18,7 +18,7 @@ from marl.envs.spec.teams import TeamSpec
 from marl.errors import MarlError
 
 ByAgent = Mapping[Any, Any]
-InfoMetrics = dict[str, tuple[float, int]]  # by name, a sum and how many numbers went into it
+InfoMetrics = dict[str, tuple[float, int]]  # by name, the sum of the values and their count
 
 POSITION_KEY = "position"
 NEIGHBOUR_KEYS = ("neighbours", "neighbors")
@@ -32,7 +32,7 @@ _RETURNED = {
 
 
 def unpack(method: str, returned: Any) -> list[ByAgent]:
-    """The dicts that `reset` or `step` returned."""
+    """Check what an environment's `method`, "reset" or "step", returned, and list its dicts."""
     names = _RETURNED[method]
     is_sequence = isinstance(returned, tuple | list)
     if not is_sequence or len(returned) != len(names):
@@ -53,7 +53,11 @@ def as_dict(name: str, value: Any) -> ByAgent:
 
 
 def check_keys(name: str, values: ByAgent, expected: Set[Any], known: Iterable[Any]) -> None:
-    """An agent may be left out, and a key may be no agent's. Both at once is a mix-up."""
+    """Raise an error if the dict `values` seems to be keyed by something other than agent ids.
+
+    It may lack an `expected` agent, and it may have a key that is no `known` agent. Only both at
+    once is an error. `name` says which dict it is, such as "rewards".
+    """
     if values.keys() >= expected:
         return
     missing = sorted(expected - values.keys(), key=str)
@@ -72,28 +76,33 @@ def check_keys(name: str, values: ByAgent, expected: Set[Any], known: Iterable[A
 
 
 def read_rewards(agents: Sequence[Any], rewards: ByAgent) -> np.ndarray:
+    """Return the rewards of `agents` as float64 [agents], with 0 for any that `rewards` omits."""
     given = [rewards.get(agent, 0.0) for agent in agents]
     if (together := as_numbers(given)) is not None and together.size == len(agents):
         return together.reshape(-1).astype(np.float64, copy=False)
     earned = np.zeros(len(agents))
     for row, reward in enumerate(given):
-        if (own := as_numbers(reward)) is None or own.size != 1:
+        if (number := as_numbers(reward)) is None or number.size != 1:
             raise MarlError(f"the reward of {agents[row]} must be one number, got {reward!r}")
-        earned[row] = own.item()
+        earned[row] = number.item()
     return earned
 
 
 def read_team(
     team: TeamSpec, agents: Sequence[Any], observations: Sequence[Any], infos: Sequence[ByAgent]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """A row of observation and a mask for each agent, padded if the team is."""
+    """Return the encoded observations, [agents, width], and action masks, [agents, actions].
+
+    `observations` and `infos` have an entry for each of `agents`. Both results are padded if the
+    team is.
+    """
     if not team.sizes:
         rows = read_observations(team, agents, observations)
         return rows, read_masks(team.actions, agents, observations, infos)
     rows, legal = team.observation.blank(len(agents)), np.zeros((len(agents), team.actions), bool)
     for kind, places in by_size(team, agents):
-        own = ([column[place] for place in places] for column in (agents, observations, infos))
-        seen, allowed = read_team(kind, *own)
+        group = ([column[place] for place in places] for column in (agents, observations, infos))
+        seen, allowed = read_team(kind, *group)
         rows[places, : seen.shape[1]], legal[places, : kind.actions] = seen, allowed
     return rows, legal
 
@@ -101,7 +110,7 @@ def read_team(
 def read_observations(
     team: TeamSpec, agents: Sequence[Any], observations: Sequence[Any]
 ) -> np.ndarray:
-    """One row for each agent, as the team's policy sees it."""
+    """Check and encode the `observations` of `agents`, as one stored row for each agent."""
     spec, leaves = team.observation, []
     if not agents:
         return spec.blank(0)
@@ -125,33 +134,36 @@ def _read_leaf(
         return together.reshape(len(agents), size)
     rows = []
     for agent, value in zip(agents, given, strict=True):
-        if (own := as_numbers(value)) is None:
+        if (array := as_numbers(value)) is None:
             raise MarlError(
                 f"the {what} of {agent} must be numbers of shape {shape}: {value!r:.80}"
             )
-        if not same_layout(own.shape, shape):
-            problem = f"has the shape {own.shape}, and its space has {shape}"
-            misfit(agent, what, problem, strict or own.size != size)
-        rows.append(own.reshape(size))
+        if not same_layout(array.shape, shape):
+            problem = f"has the shape {array.shape}, and its space has {shape}"
+            misfit(agent, what, problem, strict or array.size != size)
+        rows.append(array.reshape(size))
     return np.stack(rows)
 
 
 def read_infos(agents: Sequence[Any], infos: ByAgent) -> list[ByAgent]:
-    """Each agent's info, with any action mask that `infos` gives for the whole game.
+    """Return each agent's info, with any action mask that `infos` gives for the whole game.
 
-    An info that is no dict holds nothing that is read here.
+    An info that is not a dict is treated as empty.
     """
     given: list[Any] = [info if _is_dict(info) else {} for info in map(infos.get, agents)]
     if (mask := infos.get(MASK_KEY)) is None:
         return given
     masks = map(mask.get, agents) if _is_dict(mask) else [mask] * len(agents)
-    return [{MASK_KEY: own, **info} for own, info in zip(masks, given, strict=True)]
+    return [{MASK_KEY: agent_mask, **info} for agent_mask, info in zip(masks, given, strict=True)]
 
 
 def read_masks(
     actions: int, agents: Sequence[Any], observations: Sequence[Any], infos: Sequence[ByAgent]
 ) -> np.ndarray:
-    """Each agent's legal actions, from its observation or its info. With no mask, all are."""
+    """Return boolean [agents, actions] masks, from each agent's observation or else its info.
+
+    Every action is legal for an agent that has no mask.
+    """
     legal, masks = np.ones((len(agents), actions), bool), {}
     for row, (observation, info) in enumerate(zip(observations, infos, strict=True)):
         mask = observation.get(MASK_KEY) if _is_dict(observation) else None
@@ -173,7 +185,7 @@ def read_masks(
 
 
 def read_positions(agents: Sequence[Any], given: Sequence[Any]) -> np.ndarray:
-    """[agents, 2], from each agent's (x, y)."""
+    """Check the (x, y) that is `given` for each of `agents`, and return them as [agents, 2]."""
 
     def fits(numbers: np.ndarray | None, *shape: int) -> bool:
         return numbers is not None and numbers.shape == shape and bool(np.isfinite(numbers).all())
@@ -195,9 +207,12 @@ def lists_neighbours(infos: Sequence[ByAgent]) -> bool:
 def read_edges(
     agents: Sequence[Any], infos: Sequence[ByAgent], numbers: Mapping[Any, int]
 ) -> np.ndarray:
-    """[2, E] pairs of an agent's number and a neighbour's. Neighbours without one are left out."""
+    """Read the neighbours in the agents' `infos` as [2, E] pairs of an agent and a neighbour.
+
+    `numbers` maps agent ids to the numbers in the result. A neighbour that it lacks is left out.
+    """
     british, american = NEIGHBOUR_KEYS
-    own: list[int] = []
+    listers: list[int] = []
     others: list[int] = []
     strays = set()
     for agent, info in zip(agents, infos, strict=True):
@@ -210,7 +225,7 @@ def read_edges(
                 raise TypeError("a row of an adjacency matrix is no list of agents")
             for other in listed:
                 if other in numbers:
-                    own.append(numbers[agent])
+                    listers.append(numbers[agent])
                     others.append(numbers[other])
                 else:
                     strays.add(other)
@@ -223,7 +238,7 @@ def read_edges(
         raise MarlError(
             f"the neighbour {min(mistyped)} is not of the same type as that id in `possible_agents`"
         )
-    return np.array([own, others], np.int64)
+    return np.array([listers, others], np.int64)
 
 
 def add_metrics(metrics: InfoMetrics, prefix: str, info: ByAgent) -> None:
@@ -238,7 +253,10 @@ def add_metrics(metrics: InfoMetrics, prefix: str, info: ByAgent) -> None:
 
 
 def _is_adjacency_row(listed: list[Any], agents: Mapping[Any, int]) -> bool:
-    """Whether a list is of numbers where agents go by name, or has a 0 or 1 for every agent."""
+    """Whether `listed` looks like a row of an adjacency matrix, and not a list of agent ids.
+
+    It does if it holds numbers though the agents have names, or has a 0 or 1 for every agent.
+    """
     if not listed or not all(isinstance(entry, _NUMBERS) for entry in listed):
         return False
     if not any(isinstance(agent, _NUMBERS) for agent in agents):
@@ -247,9 +265,9 @@ def _is_adjacency_row(listed: list[Any], agents: Mapping[Any, int]) -> bool:
 
 
 def _end_to_end(mask: Any) -> Any:
-    """Gymnasium masks a MultiDiscrete with an array for each choice, in tuples of its shape."""
+    """Flatten a MultiDiscrete action mask, which Gymnasium gives as nested tuples of arrays."""
     is_nested = isinstance(mask, tuple | list) and mask and not isinstance(mask[0], _NUMBERS)
-    return np.hstack([_end_to_end(own) for own in mask]) if is_nested else mask
+    return np.hstack([_end_to_end(part) for part in mask]) if is_nested else mask
 
 
 def _is_number(array: np.ndarray) -> bool:
@@ -266,10 +284,10 @@ def _unwrap(path: tuple[Any, ...], seen: Any) -> Any:
 
 
 def _descend(agents: Sequence[Any], branches: Sequence[Any], key: Any, what: str) -> list[Any]:
-    own, children = original_key(branches[0], key), []
+    env_key, children = original_key(branches[0], key), []
     try:
         for branch in branches:
-            children.append(branch[own])
+            children.append(branch[env_key])
     except (KeyError, IndexError, TypeError) as error:
         culprit = agents[len(children)]
         raise MarlError(f"the {what} of {culprit} lacks the {key!r} of its space") from error

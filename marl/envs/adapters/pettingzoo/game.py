@@ -1,4 +1,4 @@
-"""Any PettingZoo parallel environment: the place where dicts become arrays."""
+"""`PettingZooGame`: steps one PettingZoo parallel environment, and turns its dicts into arrays."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -19,9 +19,9 @@ from marl.errors import MarlError
 
 
 class TimeStep(NamedTuple):
-    """What a game says about the agents of one team who have just acted or joined."""
+    """One team's results of a reset or a step, with a row for each agent that acted or joined."""
 
-    members: np.ndarray  # places in TeamSpec.agents
+    members: np.ndarray  # indices into TeamSpec.agents
     observations: np.ndarray
     rewards: np.ndarray
     terminated: np.ndarray
@@ -55,7 +55,7 @@ class PettingZooGame:
         self._infos: list[ByAgent] = []  # those agents' infos
         self._all_infos: ByAgent = {}  # this step's infos, those of the dead included
         pairs = zip(self.teams, self._rosters, strict=True)
-        self._team_of = {agent: team for team, own in pairs for agent in own}
+        self._team_of = {agent: team for team, members in pairs for agent in members}
         self._placed: dict[Any, ByAgent] = {}  # each agent's latest info that gave a position
         self._has_graph = False
 
@@ -68,16 +68,20 @@ class PettingZooGame:
         return steps
 
     def step(self, actions: Sequence[np.ndarray]) -> list[TimeStep]:
-        """Play each team's actions, which have a row for every member. The living's are read."""
+        """Step the game, and return each team's results.
+
+        `actions` has an array for each team, with a row for every member. Only the rows of living
+        agents are read.
+        """
         if not self._living:
             raise MarlError("the game is over or has not begun: reset it before stepping")
         chosen: list[Any] = []
-        for team, own in zip(self.teams, actions, strict=True):
+        for team, team_actions in zip(self.teams, actions, strict=True):
             if team.space:
-                values = team.space.for_environment(own)
+                values = team.space.for_environment(team_actions)
                 chosen += (values[member, ...] for member in range(len(values)))
             else:
-                chosen += (own + team.first_action).tolist()
+                chosen += (team_actions + team.first_action).tolist()
         orders = {agent: chosen[self._numbers[agent]] for agent in self._living}
         returned, acted = checks.unpack("step", self.env.step(orders)), set(self._living)
         for name, values in zip(
@@ -87,7 +91,7 @@ class PettingZooGame:
         return self._time_steps(*returned)
 
     def positions(self) -> np.ndarray:
-        """[agents, 2]: each agent's (x, y) at this step, team after team. The dead have NaN."""
+        """Return each agent's (x, y) as [agents, 2], team after team. Dead agents have NaN."""
         positions = np.full((len(self._numbers), 2), np.nan)
         numbers = [self._numbers[agent] for agent in self._observing]
         infos = [self._placed.get(agent, {}) for agent in self._observing]
@@ -97,7 +101,7 @@ class PettingZooGame:
         return positions
 
     def edges(self) -> np.ndarray | None:
-        """[2, edges]: agents and their neighbours at this step. None if there is no graph."""
+        """Return [2, edges] numbers of agents and their neighbours, or None without a graph."""
         self._has_graph = self._has_graph or checks.lists_neighbours(self._infos)
         if not self._has_graph:
             return None
@@ -110,7 +114,7 @@ class PettingZooGame:
         return None
 
     def metrics(self) -> InfoMetrics:
-        """The numbers in this step's infos."""
+        """Return the sum and count of each numeric entry in this step's infos, by metric name."""
         metrics: InfoMetrics = {}
         for key, info in self._all_infos.items():
             if key not in self._team_of:  # about the game as a whole
@@ -202,7 +206,7 @@ class PettingZooGame:
 
 
 def _spread(rows: np.ndarray, terminated: np.ndarray) -> np.ndarray:
-    """The dead get rows of zeros, since nothing reads theirs."""
+    """Expand `rows`, one for each agent not `terminated`, with rows of zeros for those that are."""
     if len(rows) == len(terminated):
         return rows
     full = np.zeros((len(terminated), *rows.shape[1:]), rows.dtype)

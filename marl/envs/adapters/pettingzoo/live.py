@@ -17,10 +17,11 @@ Place = tuple[int, int]  # a team's index, and an agent's index in that team
 
 
 class DictSource:
-    """Finds each named agent's team in one game. `env` is the live game, if it is known.
+    """Reads the dicts by agent of one game that the user steps into arrays by team.
 
-    An agent that training never met joins the team whose names have its stem. `admit` is then
-    called with the larger team, and may refuse it.
+    `env` is the live environment, or None. An agent unseen in training joins the team whose agents
+    have the same name apart from its number. `admit` is then called with the larger team, and may
+    refuse it.
     """
 
     games = 1
@@ -40,7 +41,10 @@ class DictSource:
         self._has_infos = self._has_graph = False
 
     def read(self, observations: ByAgent, infos: ByAgent | None) -> dict[int, Acting]:
-        """Check the dicts, and give the agents who are to act, for each team that they mention."""
+        """Check `observations` and `infos`, and return the agents who are to act, by team index.
+
+        Only the teams that `observations` mentions are included.
+        """
         observations = checks.as_dict("observations", observations)
         given = checks.as_dict("infos", infos)
         # A Gymnasium game's `agents`, such as RWARE's, are its own objects and not names.
@@ -64,13 +68,16 @@ class DictSource:
         return {index: self._acting(index, members[index], observations) for index in mentioned}
 
     def agents(self, team: int, view: TeamView) -> list[Any]:
-        """The environment's id for each row of that team's view."""
+        """Return the environment's agent id for each row of `view`, of the team of index `team`."""
         return [self._present[team, member][0] for member in view.members.tolist()]
 
     def for_environment(
         self, moves: Iterable[tuple[int, TeamView, np.ndarray]], order: Iterable[Any]
     ) -> dict[Any, Any]:
-        """The dict that `step` takes, in that order, from each team's view and actions."""
+        """Build the dict of actions by agent that the environment's `step` takes.
+
+        `moves` has each team's index, view and actions. The dict's keys follow `order`.
+        """
         mend_team_sizes(self._env)
         chosen: dict[Any, Any] = {}
         for index, view, actions in moves:
@@ -110,7 +117,7 @@ class DictSource:
         return Acting(mask, *checks.read_team(team, agents, seen, infos))
 
     def _welcome(self, names: list[str]) -> None:
-        """Add agents that training never met, as on a larger map."""
+        """Add the agents `names`, unseen in training, to their teams, as on a larger map."""
         teams, places = list(self.teams), {}
         for name in names:
             kin = [i for i, team in enumerate(teams) if stem(name) == stem(team.agents[0])]

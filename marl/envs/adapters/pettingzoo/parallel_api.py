@@ -56,7 +56,7 @@ class BatchedAsParallel(ParallelEnv):
         self.independent_games = is_independent(batched)
         self._reader, self._rng = BatchedReader(self._teams, games=1), np.random.default_rng()
         self._legal: dict[str, np.ndarray] = {}  # by team, [agents, actions]
-        self._surroundings: dict[str, dict[str, np.ndarray]] = {}  # they hold until given again
+        self._surroundings: dict[str, dict[str, np.ndarray]] = {}  # latest positions, neighbours
 
     def observation_space(self, agent: str) -> spaces.Space[Any]:
         return self._team_of[agent].observation_space
@@ -95,7 +95,10 @@ class BatchedAsParallel(ParallelEnv):
         self.batched.close()
 
     def _actions_of(self, team: TeamSpec, given: ByAgent) -> np.ndarray:
-        """[1, agents, ...]. A `BatchedEnv` expects a valid action for the absent too."""
+        """Gather a team's actions from the dict `given` into [1, agents, ...].
+
+        Absent agents get a placeholder, since a `BatchedEnv` expects a valid action for them too.
+        """
         legal = self._legal[team.name]
         if team.space:
             actions = team.space.for_environment(legal.astype(np.float32))
@@ -107,7 +110,7 @@ class BatchedAsParallel(ParallelEnv):
         return np.asarray(actions[None])
 
     def _read(self, results: Any, is_step: bool = False) -> tuple[ByAgent, ...]:
-        """PettingZoo's five dicts, for the agents who have just acted or joined."""
+        """Convert batched `results` to PettingZoo's five dicts, for agents that acted or joined."""
         source = f"the result of the environment's {'step' if is_step else 'reset'}"
         arrays = self._reader.read(results, source, _GAME, may_end=is_step, is_step=is_step)
         dicts: tuple[ByAgent, ...] = {}, {}, {}, {}, {}

@@ -12,7 +12,7 @@ from marl.errors import MarlError, suggest
 
 
 class _Kind(NamedTuple):
-    """What teammates must have in common."""
+    """The observation and action spaces of an agent, which teammates must have in common."""
 
     observation: ObservationSpec
     actions: int
@@ -27,10 +27,12 @@ def describe(
     channels_first: bool,
     pad: bool,
 ) -> tuple[TeamSpec, ...]:
-    """The given teams, then one for each name and pair of spaces among the other agents.
+    """Group a PettingZoo environment's agents into teams, and return the teams' specs.
 
-    A saved team keeps its agents and its reading of observations, wherever the spaces still fit.
-    With `pad`, the other agents are one team, and teammates' spaces may differ in size.
+    The teams in `rosters` come first. Other agents make a team if they have the same spaces, and
+    the same name apart from its number. A `saved` team keeps its agents and its encoding of
+    observations, wherever the spaces still fit. With `pad`, the other agents are one team, and
+    teammates' spaces may differ in size.
     """
     if not getattr(env, "possible_agents", None):
         raise MarlError("the environment must list its agents in `possible_agents`")
@@ -51,7 +53,8 @@ def describe(
         teams = with_unlisted(teams, [agent for agent in kinds if agent not in listed])
         each = {agent: TeamSpec(name=agent, agents=(), **kinds[agent]._asdict()) for agent in kinds}
         return tuple(
-            padded(name, own, [each[agent] for agent in own]) for name, own in teams.items()
+            padded(name, members, [each[agent] for agent in members])
+            for name, members in teams.items()
         )
     kept = {
         agent: team.name

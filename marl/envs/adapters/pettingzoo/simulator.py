@@ -18,7 +18,10 @@ from marl.errors import MarlError, blaming
 
 
 class PettingZooSimulator(Simulator):
-    """Steps its games one after another. `begin` is told which is about to be called."""
+    """Steps several PettingZoo games one after another, in this process.
+
+    `begin` is called with a game's index before that game is used, so a failure can name it.
+    """
 
     def __init__(
         self, games: Sequence[PettingZooGame], begin: Callable[[int], None] = lambda game: None
@@ -61,7 +64,7 @@ class PettingZooSimulator(Simulator):
     def edges(self) -> np.ndarray | None:
         with blaming("the environment's edges"):
             found = [game.edges() for game in self._each(range(self.games))]
-        graphs = [own + row * self._size for row, own in enumerate(found) if own is not None]
+        graphs = [edges + row * self._size for row, edges in enumerate(found) if edges is not None]
         return np.concatenate(graphs, axis=1) if graphs else None
 
     def states(self, games: np.ndarray) -> np.ndarray | None:
@@ -91,8 +94,9 @@ class PettingZooSimulator(Simulator):
     def variables(self) -> dict[str, list[int]]:
         found: dict[str, list[int]] = {}
         for game, keeper in zip(self._games, self._keepers, strict=True):
-            for name, checksum in {} if keeper else unsaved_variables(game.env).items():
-                found.setdefault(name, []).append(checksum)
+            if not keeper:
+                for name, checksum in unsaved_variables(game.env).items():
+                    found.setdefault(name, []).append(checksum)
         return found
 
     def _state_of(self, game: int) -> Any:
@@ -105,28 +109,28 @@ class PettingZooSimulator(Simulator):
             yield self._games[number]
 
     def _cleared(self, games: int) -> Arrays:
-        """Arrays for that many games in which nobody is alive."""
+        """Clear the metrics, and return reused arrays for `games` games with no agent alive."""
         self.metrics, self._buffers = {}, self._buffers or blank_arrays(self.specs, self.games)
         return cleared(self._buffers, games)
 
     def _keep(self, arrays: Arrays, row: int, steps: list[TimeStep], metrics: InfoMetrics) -> None:
-        for own, step in zip(arrays.values(), steps, strict=True):
+        for team, step in zip(arrays.values(), steps, strict=True):
             members = step.members
-            own["alive"][row][members], own["observation"][row][members] = True, step.observations
-            own["reward"][row][members] = step.rewards
-            own["terminated"][row][members] = step.terminated
-            own["truncated"][row][members] = step.truncated
-            own["shares_reward"][row] = step.shares_reward
+            team["alive"][row][members], team["observation"][row][members] = True, step.observations
+            team["reward"][row][members] = step.rewards
+            team["terminated"][row][members] = step.terminated
+            team["truncated"][row][members] = step.truncated
+            team["shares_reward"][row] = step.shares_reward
             if step.legal is not None:
-                own["legal"][row][members] = step.legal
+                team["legal"][row][members] = step.legal
         for name, sum_and_count in metrics.items():
             if name not in self.metrics:
-                self.metrics[name] = np.zeros((len(own["alive"]), 2))
+                self.metrics[name] = np.zeros((len(team["alive"]), 2))
             self.metrics[name][row] = sum_and_count
 
 
 def _keeper_of_state(env: Any) -> Any:
-    """The environment, or the one that it wraps, if that has `get_state` and `set_state`."""
+    """Return `env` or its unwrapped core, whichever has `get_state` and `set_state`, or None."""
     for layer in (env, getattr(env, "unwrapped", None)):
         if all(callable(getattr(layer, name, None)) for name in ("get_state", "set_state")):
             return layer
