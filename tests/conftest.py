@@ -73,6 +73,8 @@ def pytest_collection_finish():
     gc.set_threshold(20_000)
     forks.open_server()
     subprocess.Popen = forks.Forked
+    # A test that used TensorFlow first would give it more threads than a fork, and other rounding.
+    on_one_core("tensorflow")
 
 
 @pytest.fixture

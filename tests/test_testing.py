@@ -1,4 +1,4 @@
-"""`marl.testing.assert_parity`, on our own twins and on a user's."""
+"""`marl.testing.assert_parity`, on our own losses and on a user's."""
 
 import pytest
 
@@ -16,7 +16,7 @@ def test_the_built_in_losses(name, target, delta):
     assert_parity(*(built_in_loss(b, name, target, delta) for b in BACKENDS), algorithm=name)
 
 
-def test_the_examples_twins():
+def test_the_examples_agree_on_both_backends():
     algorithm = QuantileQ()
     assert_parity(*LOSSES.values())
     assert_parity(*NETWORKS.values())

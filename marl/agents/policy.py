@@ -121,7 +121,7 @@ class NetworkPolicy:
         is_refined = self.spec.mean_action and self.spec.mean_action.rounds > 1
         if is_refined or not all(np.array_equal(frame[name], again[name]) for name in frame):
             raise NoProbabilitiesError(
-                "its mean field is drawn at random, by its estimator or by mean_action.rounds "
+                "its mean field is sampled at random, by its estimator or by mean_action.rounds "
                 "above 1"
             )
         probs = self.probabilities_at(view, frame)

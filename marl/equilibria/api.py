@@ -131,7 +131,7 @@ def _exact(run: OpenRun, evaluator: Evaluator) -> Record:
             "exploitability": values.exploitability,
             "interval": [values.exploitability] * 2,
             "conclusive": True,
-            "return": values.own,
+            "return": values.policy,
             "uniform": judge(model, uniform_play(model), limit).exploitability,
         }
     }

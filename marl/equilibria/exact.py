@@ -28,15 +28,15 @@ class NotExactError(MarlError):
 class Values(NamedTuple):
     """One agent's expected return in an episode, among a crowd that follows a strategy.
 
-    `own` is its return if it follows that strategy too, and `best` that of a best response.
+    `policy` is its return if it follows that strategy too, and `best` that of a best response.
     """
 
-    own: float
+    policy: float
     best: float
 
     @property
     def exploitability(self) -> float:
-        return max(self.best - self.own, 0.0)  # rounding may leave it just below
+        return max(self.best - self.policy, 0.0)  # rounding may leave it just below
 
 
 class DeterministicModel(Model):

@@ -156,5 +156,5 @@ def test_the_mean_observation_shows_where_the_crowd_is(train):
 @pytest.mark.parametrize("setting", ["estimator=dirichlet", "rounds=2"])
 def test_a_mean_field_that_is_drawn_leaves_no_probabilities(train, setting):
     policy = marl.load_policy(train(toy("Toy", f"mean_action.{setting}", steps=200)))
-    with pytest.raises(marl.MarlError, match="drawn at random"):
+    with pytest.raises(marl.MarlError, match="sampled at random"):
         policy.probabilities(Toy().reset(seed=1)[0])

@@ -77,31 +77,37 @@ def test_the_mark_does_not_pass_to_a_wrapper_or_a_partial(train, backend_name):
 
 
 class Stateful(torch.nn.Module):
-    """Does what no replay of its operations could repeat."""
+    """Does one thing that no replay of its operations could repeat."""
 
-    def __init__(self, inputs, actions):
+    def __init__(self, inputs, actions, kind):
         super().__init__()
-        self.memory, self.layer = torch.nn.LSTM(2, 4), torch.nn.Linear(4, actions)
-        self.register_buffer("assigned", torch.zeros(2))
-        self.register_buffer("by_data", torch.zeros(2))
-        self.shift = 0.0
-        self.memory.register_forward_hook(self.note)
-
-    def note(self, module, inputs, outputs):
-        self.shift = float(inputs[0].detach().numpy().mean())
+        self.kind, self.shift = kind, 0.0
+        self.memory, self.layer = torch.nn.LSTM(2, 2), torch.nn.Linear(2, actions)
+        self.register_buffer("mean", torch.zeros(2))
+        self.memory.requires_grad_(kind == "lstm")
 
     def forward(self, rows):
         seen = rows["observation"]
-        if self.training:
-            self.assigned = 0.9 * self.assigned + 0.1 * seen.mean(0)
-            self.by_data.data = 0.9 * self.by_data + 0.1 * seen.mean(0)
-        hidden = self.memory((seen - self.assigned - self.by_data)[None])[0][0]
-        return self.layer(hidden + self.shift if bool(seen[0, 1] > 1) else hidden)
+        if self.training and self.kind == "assigned":
+            self.mean = 0.9 * self.mean + 0.1 * seen.mean(0)
+        if self.training and self.kind == "data":
+            self.mean.data = 0.9 * self.mean + 0.1 * seen.mean(0)
+        if self.kind == "lstm":
+            seen = self.memory(seen[None])[0][0]
+        if self.kind == "bool":
+            with torch.inference_mode():
+                self.shift = float(bool(seen[0, 1] > 1))
+        values = self.layer(seen - self.mean) + self.shift
+        if self.kind == "hook" and values.requires_grad:
+            values.register_hook(lambda gradient: gradient / float(abs(gradient.numpy()).max()))
+        return values
 
 
-def test_on_a_cpu_a_marked_torch_module_gives_the_unmarked_result(train):
+@pytest.mark.parametrize("kind", ["assigned", "data", "lstm", "hook", "bool"])
+def test_on_a_cpu_a_marked_torch_module_gives_the_unmarked_result(train, kind):
     marked = marl.torch.capturable(type("Marked", (Stateful,), {}))
-    runs = [train(toy("Toy", steps=900), network=own) for own in (Stateful, marked)]
+    config = toy("Toy", f"network.options.kind={kind}", steps=900)
+    runs = [train(config, network=module) for module in (Stateful, marked)]
     assert_same_weights(*map(weights_of, runs))
 
 

@@ -117,7 +117,7 @@ def test_render_writes_a_moving_gif(capsys, battle_run, tmp_path):
         assert film.n_frames > 10
 
 
-def test_tensorboard_holds_the_same_figures(battle_run):
+def test_tensorboard_holds_the_same_metrics(battle_run):
     events = EventAccumulator(str(battle_run)).Reload().Scalars("loss/red")
     lines = [line for line in read_metrics(battle_run) if "loss/red" in line]
     assert [event.step for event in events] == [line["steps"] for line in lines]

@@ -269,7 +269,7 @@ def test_the_greedy_strategy_takes_the_best_action(train):
     assert (actions == q.argmax()).all()
 
 
-def test_inertia_is_the_chance_of_keeping_an_action(train):
+def test_inertia_is_the_probability_of_keeping_an_action(train):
     actions, _ = actions_under(train, "exploration.epsilon=1", "inertia=0.4")
     assert (actions[1:] == actions[:-1]).mean() == pytest.approx(0.4 + 0.6 / 3, abs=0.01)
 

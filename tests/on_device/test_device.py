@@ -135,8 +135,11 @@ def test_graphs_read_the_devices_arrays_from_their_own_room(train, as_on_a_gpu):
 @pytest.mark.parametrize(
     ("settings", "words"),
     [
-        ((), "For red, on cpu: replay, the draw, the mean field\n"),
-        (("algorithm=mfac", "mean_action.all_teams=true"), "in numpy: the draw, the mean field"),
+        ((), "For red, on cpu: replay, action sampling, the mean field\n"),
+        (
+            ("algorithm=mfac", "mean_action.all_teams=true"),
+            "in numpy: action sampling, the mean field",
+        ),
         (("network.encoder=gru",), "use numpy, since it reads several frames"),
         (("algorithm=vdn",), "use numpy, since it learns from TeamReplay"),
     ],
@@ -158,7 +161,7 @@ def test_tensorflow_has_no_such_path(train):
 
 
 @pytest.mark.parametrize("temperature", [0.0, 0.5])
-def test_the_draw_is_numpys_and_takes_the_same_random_numbers(temperature):
+def test_action_sampling_is_numpys_and_takes_the_same_random_numbers(temperature):
     rng, ours, theirs = (np.random.default_rng(seed) for seed in (0, 1, 1))
     scores, legal = rng.normal(size=(500, 6)).astype(np.float32), rng.random((500, 6)) < 0.5
     legal[:, 2] = True

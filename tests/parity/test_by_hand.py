@@ -1,4 +1,4 @@
-"""Twins can agree and both be wrong, so these answers were worked out from the equations."""
+"""The two backends can agree and both be wrong, so these answers were worked out from the equations."""
 
 import math
 

@@ -11,7 +11,7 @@ from marl.core.backends import BACKENDS
 from marl.testing import assert_parity
 
 
-def test_the_twins_agree():
+def test_the_backends_agree():
     options = {"temperature": 2.0, "alpha": 0.9, "log_clip": 1.1}
     losses = (partial(backend_module(name).munchausen_loss, **options) for name in BACKENDS)
     assert_parity(*losses, algorithm="omd")

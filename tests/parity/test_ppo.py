@@ -15,7 +15,7 @@ SPACES = [Discrete(3), MultiDiscrete([2, 3]), Box(-2, 2, (2,))]
 
 
 @pytest.mark.parametrize("space", SPACES, ids=lambda space: type(space).__name__)
-def test_the_twins_agree(space):
+def test_the_backends_agree(space):
     losses = (partial(backend_function(name, "ppo:ppo_loss"), clip=0.5) for name in BACKENDS)
     assert_parity(*losses, actions=space, algorithm=MeanFieldPPO(normalise_observations=True))
 

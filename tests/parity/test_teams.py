@@ -29,7 +29,7 @@ LAYERS = ("view_layers", "feature_layers", "mean_layers", "head_layers")
     ],
     ids=["vdn", "qmix", "own mixer", "mappo", "mappo on a Box", "mfsac"],
 )
-def test_the_twins_agree(algorithm, learner, settings):
+def test_the_backends_agree(algorithm, learner, settings):
     losses = (algorithm.loss(backend, LearnerConfig(**learner)) for backend in BACKENDS)
     layers = {name: [6] for name in LAYERS}
     assert_parity(*losses, algorithm=algorithm, **layers, **settings)

@@ -27,7 +27,7 @@ def test_the_judge_agrees_with_mfglib(name):
     assert ours == pytest.approx(json.loads(RECORD.read_text())[name], abs=1e-4)
 
 
-def test_figures_known_from_elsewhere():
+def test_values_known_from_elsewhere():
     crowd, sides = Model(CrowdModelling(1)), Model(LeftRight(1))
     assert judge(crowd, uniform_play(crowd)).exploitability == pytest.approx(2.78668, abs=1e-5)
     # Halves pay 1/2 and 1, and shares of 2/3 and 1/3 both pay 2/3.
@@ -64,7 +64,7 @@ def test_a_large_simulated_crowd_earns_what_the_judge_says(name):
         result = game.step({"agent": actions[None]})["agent"]
         earned += result["reward"].mean()
         assert result["terminated"].all() == (time == game.horizon - 1)
-    assert earned == pytest.approx(judge(Model(game), following(policy)).own, rel=0.015)
+    assert earned == pytest.approx(judge(Model(game), following(policy)).policy, rel=0.015)
 
 
 def test_workers_change_nothing(train):
