@@ -32,9 +32,7 @@ def migrate(part: str, tree: State, version: int) -> State:
             earlier = get_args(QuirkBefore3) if version < 3 else network["quirks"]
             network["quirks"] = [*earlier, *get_args(QuirkBefore4)]
     mapping = tree.get("trainer", {}).get("mapping", {})
-    if isinstance(
-        mapping.get("seats"), list
-    ):  # an older policy mapping, which lists players' names
+    if isinstance(mapping.get("seats"), list):  # an older policy mapping, by players' names
         numbers = {name: number for number, name in enumerate(mapping["players"])}
         mapping["seats"] = np.array([[numbers[name] for name in row] for row in mapping["seats"]])
     return tree
