@@ -12,8 +12,9 @@ LARGEST_TABLE = 2**15  # states
 class Critic:
     """Estimates the revenue still to come, given the next buyer's number and the unsold items.
 
-    The network gives the value per unsold item, so a state with none is worth exactly 0. A Critic
-    may cache its values: make a new one after the network has been updated.
+    The critic network outputs revenue per unsold item, which is multiplied by their number, so a
+    state with none is worth exactly 0. A Critic may cache its values: make a new one after the
+    network has been updated.
     """
 
     def __init__(self, market: Market, network: Network) -> None:
@@ -34,6 +35,11 @@ class Critic:
 
 
 def regression_batch(features: np.ndarray, unsold: np.ndarray, targets: np.ndarray) -> Batch:
-    """A batch that fits the critic to `targets` per unsold item, weighted by the number unsold."""
+    """Make a batch for regressing the critic network, which predicts revenue per unsold item.
+
+    For each state, `features` is the network's input, `unsold` the bit mask of items left, and
+    `targets` the revenue still to come. Each target is divided by the number of items left, and its
+    squared error is weighted by that number.
+    """
     left = np.bitwise_count(unsold).astype(np.float32)
     return {"now": {"observation": features}, "target": targets / left, "weight": left}

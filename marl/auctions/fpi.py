@@ -1,4 +1,8 @@
-"""Fitted policy iteration: roll out, fit the critic twice, then improve the prices."""
+"""Fitted policy iteration, which trains a seller's prices in a sequential auction.
+
+Each iteration plays episodes, fits the critic to their TD(λ) returns and then to one-step
+model-based targets, and updates the actor that sets the prices.
+"""
 
 import math
 from collections import Counter
@@ -37,7 +41,7 @@ REACH = 10  # in units of 1 / beta: an option further behind the best weighs und
 
 
 class AuctionTask:
-    """The start-up of an auction run: the `Task` that estimates its memory and makes its loop."""
+    """Sets up an auction run: estimates the memory that it needs, and makes its training loop."""
 
     advice = made = ""
 
@@ -62,7 +66,7 @@ class AuctionTask:
         )
 
     def prepare(self, callbacks: Dispatcher, spare_bytes: float) -> None:
-        """Do nothing, since an auction has no helper processes to start."""
+        """Do nothing: this hook is for starting helper processes, and an auction run needs none."""
 
     def start(self, backend: Backend, callback: Dispatcher) -> "AuctionLoop":
         return AuctionLoop(self._config, backend, callback, self._init)
@@ -71,7 +75,8 @@ class AuctionTask:
 class AuctionLoop:
     """The training loop of fitted policy iteration, which learns a seller's prices.
 
-    `init`, if given, is an earlier run's result, whose actor weights training starts from.
+    The constructor's `init` argument is what an earlier auction run exported, and training starts
+    from the actor weights in it. If `init` is None, the actor starts from random weights.
     """
 
     def __init__(
@@ -112,7 +117,11 @@ class AuctionLoop:
             self._actor.network.set_weights(init["weights"])
 
     def advance(self, steps: int) -> int:
-        """Run one iteration, starting at step `steps`. Returns the steps that this process took."""
+        """Run one iteration: play episodes, fit the critic, then update the actor's prices.
+
+        A step is one buyer's visit, and `steps` is the run's count so far, which sets the
+        exploration noise. Returns the number of steps that this process played.
+        """
         settings, market = self._settings, self._market
         noise = settings.noise * settings.noise_decay ** (steps / settings.iteration_steps)
         sales = market.sell(self._actor.network, self._valuations, self._rng, self._episodes, noise)
@@ -146,7 +155,11 @@ class AuctionLoop:
         count: int,
         steps: int,
     ) -> None:
-        """Make `count` critic updates towards `targets`, on minibatches of the visited states."""
+        """Make `count` gradient updates of the critic, on minibatches of the states in `visits`.
+
+        `features` and `targets` hold each state's network input and target revenue. `steps` is the
+        run's step count so far, for the learning-rate schedule.
+        """
         for _ in range(count):
             rows = self._rng.integers(len(visits), size=self._batch_size)
             batch = regression_batch(features[rows], visits.unsold[rows], targets[rows])
@@ -166,7 +179,12 @@ class AuctionLoop:
         return np.concatenate(targets)
 
     def _improve(self, visits: RolloutBuffer, features: np.ndarray, steps: int) -> None:
-        """Update the actor to raise each payment plus the critic's value of the items left."""
+        """Update the actor to raise a buyer's expected payment plus the value of the items left.
+
+        It trains on minibatches of the states in `visits`, whose network inputs are `features`,
+        with the critic fixed. `steps` is the run's step count so far, for the learning-rate
+        schedule.
+        """
         critic = self._freeze_critic()
         for step in range(self._settings.actor_steps):
             if step % STEPS_PER_POOL == 0:
@@ -179,10 +197,11 @@ class AuctionLoop:
     def _look_ahead(
         self, visits: RolloutBuffer, rows: np.ndarray, pool: np.ndarray, critic: Critic, keep: int
     ) -> tuple[Options, np.ndarray]:
-        """Sample buyers at the states `rows` of `visits`, and find each one's `keep` best options.
+        """Simulate buyers at some visited states, and find the `keep` bundles that each likes best.
 
-        Returns the options, and the critic's value of the state after each. [states, samples,
-        keep].
+        `rows` indexes the states in `visits`. Buyers are drawn from `pool`, which holds one sampled
+        buyer's values per row, and face the actor's current prices. Returns their `Options`, and
+        `critic`'s value of the state after each purchase, [states, sampled buyers, keep].
         """
         market, settings = self._market, self._settings
         buyer, unsold = visits.buyer[rows], visits.unsold[rows]
@@ -196,7 +215,7 @@ class AuctionLoop:
         return options, critic(buyer[:, None, None] + 1, left)
 
     def catch_up(self) -> None:
-        """Do nothing, since an auction leaves no update pending between iterations."""
+        """Do nothing: this hook finishes background updates, and an auction run has none."""
 
     def export(self) -> State:
         return {"market": asdict(self._market), "weights": self._actor.network.get_weights()}
@@ -217,10 +236,13 @@ class AuctionLoop:
 def revenue_batch(
     features: np.ndarray, options: Options, futures: np.ndarray, beta: float
 ) -> Batch:
-    """The batch for the actor's revenue loss. `futures` is the critic's value after each option.
+    """Make the batch for the actor's loss, which is minus the payment plus future revenue.
 
-    Arrays of [states, samples, options] become [states, options, samples], since sums over so few
-    options vectorise better on the middle axis.
+    `features` are the states' network inputs. `options` are the bundles that each sampled buyer
+    likes best, and `futures` the critic's value of the state after each purchase. The loss has her
+    choose by a softmax of utility, with inverse temperature `beta`. Arrays of
+    [states, buyers, options] become [states, options, buyers], since sums over so few options
+    vectorise better on the middle axis.
     """
     offered = np.isfinite(options.utilities)
     columns = {

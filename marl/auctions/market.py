@@ -19,7 +19,10 @@ ROWS_AT_ONCE = 2048  # keeps a forward pass within the processor's cache
 
 
 class Sale(NamedTuple):
-    """One buyer's visit in each of many episodes: what was unsold and what she paid. [episodes]."""
+    """One buyer's visit, in many parallel episodes: the items on offer and what she paid.
+
+    Each field has one entry per episode.
+    """
 
     unsold: np.ndarray  # bit masks, before the visit
     payments: np.ndarray
@@ -27,9 +30,11 @@ class Sale(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Market:
-    """An auction's size, kind of menu and network shape. With actor weights, it is a mechanism.
+    """Describes a sequential auction and the seller's networks, and simulates sales in it.
 
-    The networks measure prices and values in multiples of `unit`.
+    `kind` is the type of price menu: "bundle" (a price per bundle) or "entry_fee" (item prices and
+    a fee). `demand` is the most items that a buyer has use for, or None for no limit. `layers` are
+    the networks' hidden widths, and the networks measure money in multiples of `unit`.
     """
 
     buyers: int
@@ -63,9 +68,10 @@ class Market:
         )
 
     def features(self, buyer: np.ndarray, unsold: np.ndarray) -> np.ndarray:
-        """Encode states as network inputs. `buyer` and `unsold`, [B] -> [B, features].
+        """Encode B auction states as network inputs, [B, features].
 
-        The features say which items are left, how many, and how far along the queue the buyer is.
+        A state is the next `buyer`'s number and the bit mask of `unsold` items, each [B]. The
+        features say which items are left, how many, and how far along the queue the buyer is.
         """
         left = members(unsold, self.items)
         share = left.mean(axis=1, keepdims=True)
@@ -81,7 +87,11 @@ class Market:
         return np.concatenate([4 * place / self.buyers - 2, waves], axis=1, dtype=np.float32)
 
     def prices(self, actor: Network, buyer: np.ndarray, unsold: np.ndarray) -> np.ndarray:
-        """The actor's menu prices in each state, in multiples of `unit`. [B] -> [B, prices]."""
+        """The prices that `actor` puts on the menu in each of B auction states, [B, prices].
+
+        A state is the next `buyer`'s number and the bit mask of `unsold` items, each [B]. Prices
+        are in multiples of `self.unit`, the networks' unit of money.
+        """
         return self.predict(actor, buyer, unsold, self.head.prices)
 
     def predict(
@@ -91,9 +101,10 @@ class Market:
         unsold: np.ndarray,
         finish: Callable[[np.ndarray], np.ndarray] = np.asarray,
     ) -> np.ndarray:
-        """Evaluate `network` in each state, and apply `finish` to its outputs. [B] -> [B, width].
+        """Evaluate `network` in B auction states, and return `finish` of its outputs, [B, width].
 
-        Repeated states are evaluated once.
+        A state is the next `buyer`'s number and the bit mask of `unsold` items, each [B]. Repeated
+        states are evaluated once.
         """
         states, back = np.unique(buyer << self.items | unsold, return_inverse=True)
         parts = np.split(states, range(ROWS_AT_ONCE, len(states), ROWS_AT_ONCE))
@@ -104,7 +115,10 @@ class Market:
     def sample_values(
         self, valuations: Valuations, rng: np.random.Generator, count: int
     ) -> np.ndarray:
-        """Sample `count` buyers' values, a row each, in multiples of `unit`."""
+        """Sample what `count` buyers would pay for each bundle or item that the menu prices.
+
+        There is one row per buyer, in multiples of `self.unit`, the networks' unit of money.
+        """
         values = self.menu.sample_values(valuations, rng, count)
         values *= 1 / self.unit
         return values
@@ -117,9 +131,10 @@ class Market:
         episodes: int,
         noise: float = 0.0,
     ) -> Iterator[Sale]:
-        """Play `episodes` episodes side by side, and yield a `Sale` for each buyer in turn.
+        """Simulate `episodes` auctions side by side, and yield a `Sale` for each buyer in turn.
 
-        Each buyer takes her best option. `noise` is the standard deviation of noise on the prices.
+        `actor` sets the prices, and each buyer takes the bundle with the highest value minus price.
+        `noise` is the standard deviation of Gaussian exploration noise on the prices.
         """
         unsold, value_rows = np.full(episodes, 2**self.items - 1), np.arange(episodes)[:, None]
         for buyer in range(self.buyers):
@@ -137,6 +152,9 @@ class Market:
 
 
 def load_seller(result: State, backend: Backend) -> tuple[Market, Network]:
-    """The market and the actor that a run exported."""
+    """Rebuild the `Market` and the price-setting actor network that an auction run saved.
+
+    `result` is the dict from `AuctionLoop.export`: the market's fields and the actor's weights.
+    """
     market = Market(**result["market"])
     return market, backend.network(market.network_spec(is_actor=True), result["weights"])

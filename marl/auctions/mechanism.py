@@ -1,4 +1,4 @@
-"""`Mechanism`, which lists a trained seller's menus and applies them to buyers."""
+"""`Mechanism`, a trained auction seller: the prices it offers, and what a buyer would buy."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -18,7 +18,12 @@ from marl.runs.opening import playback_backend
 def load_mechanism(
     run: PathLike, backend: str | None = None, *, device: str | None = None
 ) -> "Mechanism":
-    """Load an auction run's newest menus, or one checkpoint's. It imports nothing the run names."""
+    """Load the trained seller of an auction run, to look up the prices that it offers.
+
+    `run` is a run folder, whose newest weights are used, or one checkpoint in it. `backend`
+    ("torch" or "tensorflow") and `device` default to the run's own, where available. No code that
+    the run's config names is imported.
+    """
     folder = RunFolder.open(run)
     if "market" not in (result := folder.read_result()):
         raise MarlError(f"{run} is not an auction; use marl.load_policy")
@@ -26,14 +31,20 @@ def load_mechanism(
 
 
 class Mechanism:
-    """A trained seller's menus, as `load_mechanism` returns them. Buyers and items count from 0."""
+    """A trained auction seller, which offers each buyer in turn a menu of prices for unsold items.
+
+    Get one from `load_mechanism`. Buyers and items are numbered from 0.
+    """
 
     def __init__(self, result: State, backend: Backend) -> None:
         self._market, self._actor = load_seller(result, backend)
         self.buyers, self.items = self._market.buyers, self._market.items
 
     def price(self, buyer: int, unsold: Iterable[int], bundle: Iterable[int]) -> float:
-        """What `buyer` pays for `bundle`: 0 if it is empty, and inf if it is not offered."""
+        """The price of the items in `bundle` to buyer number `buyer`, while `unsold` items remain.
+
+        It is 0 for an empty bundle, and inf for one that is not offered.
+        """
         shelf, wanted = self._mask(unsold), self._mask(bundle)
         prices = self._prices(buyer, shelf)
         if wanted & ~shelf:
@@ -51,7 +62,11 @@ class Mechanism:
     def choose(
         self, buyer: int, unsold: Iterable[int], item_values: Sequence[float]
     ) -> tuple[tuple[int, ...], float]:
-        """The items that an additive buyer takes, and what she pays."""
+        """The items that buyer number `buyer` takes from those `unsold`, and what she pays.
+
+        `item_values` gives her value for every item, sold or not. She values a bundle at the sum of
+        its items' values, and maximises value minus price.
+        """
         menu, shelf = self._market.menu, self._mask(unsold)
         values = np.array([item_values], np.float32)
         if values.shape != (1, self.items) or not np.isfinite(values).all():

@@ -14,7 +14,11 @@ INITIAL_ITEM_PRICE = 0.15  # low, since an option that nobody takes gives no gra
 
 
 class Offers(NamedTuple):
-    """The menu prices in each of B auction states, and the L buyers who are shown each menu."""
+    """The prices on offer in each of B auction states, and L sampled buyers to face each menu.
+
+    `prices` is [B, prices], and `unsold`, [B], holds bit masks of the items left. `values` has one
+    row of valuations per sampled buyer, and `buyers`, [B, L], holds indices of those rows.
+    """
 
     prices: np.ndarray
     unsold: np.ndarray
@@ -24,7 +28,10 @@ class Offers(NamedTuple):
 
 @dataclass(frozen=True)
 class Options:
-    """The K best options, best first, of each of L buyers in each of B states. [B, L, K]."""
+    """The K bundles that each buyer likes best, in descending order of utility (value - price).
+
+    The arrays are [B, L, K], for L sampled buyers in each of B auction states.
+    """
 
     bundles: np.ndarray
     utilities: np.ndarray  # -inf where she has fewer than K options within `reach` of her best
@@ -33,7 +40,10 @@ class Options:
 
 
 class Menu(Protocol):
-    """A kind of auction menu: how its prices set each bundle's cost, and how buyers choose."""
+    """The interface of a way to price bundles, such as a price for each, or item prices and a fee.
+
+    It gives a bundle's cost from a vector of prices, and finds the bundles that buyers like best.
+    """
 
     basis: np.ndarray  # [shared terms, prices]: see PriceHead
     initial_terms: np.ndarray
@@ -41,12 +51,16 @@ class Menu(Protocol):
     def sample_values(
         self, valuations: Valuations, rng: np.random.Generator, count: int
     ) -> np.ndarray:
-        """Sample `count` buyers' values, a row each, in the form that `options` reads."""
+        """Sample what `count` buyers would pay for each bundle or item that this menu prices.
+
+        The array has one row per buyer, and is used as `Offers.values`.
+        """
 
     def options(self, offers: Offers, keep: int, reach: float) -> Options:
-        """Each buyer's `keep` best options, among those within `reach` of her highest utility.
+        """Find each buyer's `keep` best bundles by utility, which is value minus price.
 
-        A tie goes to the larger bundle.
+        A bundle whose utility is more than `reach` below her best is left out, and unfilled places
+        have utility -inf. A tie goes to the larger bundle.
         """
 
     def price(self, prices: np.ndarray, bundle: int) -> float:
@@ -64,7 +78,10 @@ def item_numbers(bundle: int) -> tuple[int, ...]:
 
 
 class BundleMenu:
-    """A menu with a price for each bundle of at most `demand` items. The empty bundle is first."""
+    """A menu with a separate price for each bundle of items. The empty bundle is listed first.
+
+    The constructor's `demand` argument is the size of the largest bundle, or None for no limit.
+    """
 
     def __init__(self, items: int, demand: int | None) -> None:
         listed = (bundle for bundle in range(2**items) if bundle.bit_count() <= (demand or items))
@@ -93,7 +110,10 @@ class BundleMenu:
 
 
 class EntryFeeMenu:
-    """A menu with a price for each item, and last an entry fee that is paid with any purchase."""
+    """A menu with a price for each item, and an entry fee that is paid once with any purchase.
+
+    Its price vector holds the item prices, followed by the fee.
+    """
 
     def __init__(self, items: int) -> None:
         is_item = np.arange(items + 1) < items
@@ -135,7 +155,12 @@ def _insert(scores: np.ndarray, labels: np.ndarray, last: int, score: float, lab
 def _best_bundles(
     bundles: np.ndarray, offers: Offers, keep: int, reach: float
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each buyer's `keep` best bundles: their indices in `bundles`, and utilities. [B, L, keep]."""
+    """Find each buyer's `keep` best bundles by utility, which is value minus price.
+
+    Returns their indices in `bundles` (the menu's bit masks) and their utilities, each
+    [states, buyers, keep]. A bundle more than `reach` below her best is left out, and unfilled
+    places have utility -inf.
+    """
     prices, unsold, values, buyers = offers
     places = np.zeros((*buyers.shape, keep), np.int32)
     utilities = np.full(places.shape, -np.inf, np.float32)
@@ -162,10 +187,12 @@ def _best_bundles(
 def _best_prefixes(
     offers: Offers, keep: int, reach: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Each buyer's `keep` best options on an entry-fee menu.
+    """Find each buyer's `keep` best bundles on a menu of item prices and an entry fee.
 
-    With items ranked by value minus price, the best bundle of each size is a prefix. Returns the
-    ranking, [B, L, items], and the options' lengths, utilities, bundles and payments, [B, L, keep].
+    With items ranked by value minus price, the best bundle of each size is a prefix of the ranking.
+    One whose utility is more than `reach` below her best is left out. Returns the ranking,
+    [states, buyers, items], and the bundles' sizes, utilities, bit masks and payments,
+    [states, buyers, keep].
     """
     prices, unsold, values, buyers = offers
     items, shape = values.shape[1], (*buyers.shape, keep)

@@ -7,10 +7,10 @@ import numpy as np
 
 @dataclass(frozen=True)
 class PriceHead:
-    """Turns the actor's outputs into positive menu prices.
+    """Turns the actor network's outputs into the positive prices of an auction's menu.
 
-    The first outputs are terms that several prices share, through `basis`. The rest are one term
-    for each price.
+    The first outputs each add to several prices, such as those of all bundles that hold one item,
+    and the matrix `basis` says which. The remaining outputs each adjust a single price.
     """
 
     basis: np.ndarray  # [shared terms, prices]
@@ -22,7 +22,11 @@ class PriceHead:
         return sum(self.basis.shape)
 
     def prices(self, outputs: np.ndarray) -> np.ndarray:
-        """The softplus of each price's summed terms. [B, width] -> [B, prices]."""
+        """Turn the actor's `outputs` in B states, [B, width], into positive prices, [B, prices].
+
+        A price is the softplus of a weighted sum: of the outputs that it shares with other prices,
+        and of one output of its own.
+        """
         terms = len(self.basis)
         linear = outputs[:, :terms] @ self.basis + self.own_scale * outputs[:, terms:]
         curve = np.log1p(np.exp(-self.sharpness * np.abs(linear)))

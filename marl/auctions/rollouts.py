@@ -1,4 +1,4 @@
-"""The states of one iteration's episodes, and their TD(λ) returns."""
+"""A buffer of the auction states visited in one training iteration, and their TD(λ) returns."""
 
 from collections.abc import Callable, Iterable
 
@@ -8,9 +8,10 @@ from marl.auctions.market import Sale
 
 
 class RolloutBuffer:
-    """The states of auction episodes and their TD(λ) returns, bootstrapped from `value`.
+    """The states visited in a batch of auction episodes, and the TD(λ) return from each.
 
-    It has a row for each buyer's visit at which something was left to sell.
+    It has one entry for each buyer's visit at which something was left to sell. The constructor's
+    `value(buyer, unsold)` argument is the critic from which the returns are bootstrapped.
     """
 
     def __init__(

@@ -13,7 +13,10 @@ Sampler = Callable[[np.random.Generator, int, int], np.ndarray]
 
 
 def members(bundles: np.ndarray, items: int) -> np.ndarray:
-    """Bit masks as rows of zeros and ones. [...] -> [..., items]."""
+    """Expand bit masks of items into vectors with 1 for each item in the bundle, and 0 elsewhere.
+
+    `items` is the number of items in the auction, and the length of the result's new last axis.
+    """
     return ((bundles[..., None] >> np.arange(items)) & 1).astype(np.float32)
 
 
@@ -21,7 +24,9 @@ def members(bundles: np.ndarray, items: int) -> np.ndarray:
 class Valuations:
     """A distribution of buyers' values for bundles of items.
 
-    A bundle is worth the sum of its `demand` best items, plus its term from `bundle_terms`.
+    To a buyer, a bundle is worth the sum of her values for its `demand` best items, or for all of
+    them if `demand` is None. `item_values` samples those values. `bundle_terms`, if given, samples
+    an extra amount for each whole bundle, such as a synergy between its items.
     """
 
     items: int
@@ -53,7 +58,10 @@ class Valuations:
 
 
 def make_valuations(config: AuctionConfig) -> Valuations:
-    """The distribution that `config.valuations` names: a built-in one, or module:function."""
+    """Make the distribution of buyers' values that `config.valuations` names.
+
+    The name is a built-in one, such as "additive", or the user's sampler as `module:function`.
+    """
     name, items = config.valuations, config.items
     if ":" in name:
         return _from_sampler(name, items)

@@ -26,11 +26,13 @@ def export(
     mean_field: Part = None,
     trust: bool = False,
 ) -> Path:
-    """Write a team's policy as the ONNX file `out`, and return its path.
+    """Write a team's policy from the run folder `run` as the ONNX file `out`. Returns its path.
 
-    `team` is needed only if the run learned several policies. `overrides` may change the `play`
-    settings that the file's metadata records. `network` and `mean_field` are the custom parts that
-    the run was trained with, if they cannot be imported by name. `trust` is as for `evaluate`.
+    `team` is needed only if the run learned several policies. `overrides`, such as
+    "play.temperature=1", change how the file's metadata says to choose actions. `network` and
+    `mean_field` are the custom network and mean-action estimator that the run was trained with,
+    needed only if they cannot be imported by name. `trust` allows any code that the run's config
+    names to be imported and called.
     """
     out = Path(out).expanduser()
     if out.suffix.lower() != ".onnx":

@@ -15,9 +15,10 @@ ROWS = "rows"
 
 
 class Graph:
-    """An ONNX graph under construction. Its methods take and return values by name, as strings.
+    """An ONNX graph under construction. Its methods take and return tensors by name, as strings.
 
-    `spaces` are the teams' action spaces, which `scale` needs, with the exported team's first.
+    The constructor's `spaces` argument holds every team's action space, with the exported team's
+    first. Only the `scale` method uses it.
     """
 
     def __init__(self, spaces: Sequence[ActionSpace] = ()) -> None:
@@ -27,40 +28,51 @@ class Graph:
         self._constants: dict[tuple[Shape, str, bytes], str] = {}
 
     def input(self, name: str, shape: Shape, dtype: type = np.float32) -> str:
-        """Declare an input of [rows, *shape]. Asking for a name again gives the same input."""
+        """Declare a graph input of shape [batch, *shape], and return its name.
+
+        Declaring the same name again adds nothing.
+        """
         if all(declared.name != name for declared in self._graph.input):
             self._graph.input.append(self._describe(name, shape, dtype))
         return name
 
     def op(self, kind: str, *operands: Any, **attributes: Any) -> str:
-        """Apply the ONNX operator `kind`, of opset 18. Numbers and arrays become constants."""
+        """Add a node of the ONNX operator `kind`, such as "MatMul", and return its output's name.
+
+        An operand is a tensor's name, or a number or array, which becomes a constant. Operators and
+        their `attributes` are those of opset 18.
+        """
         names = [x if isinstance(x, str) else self._constant(x) for x in operands]
         result = f"{kind.lower()}_{next(self._numbers)}"
         self._graph.node.append(self._onnx.helper.make_node(kind, names, [result], **attributes))
         return result
 
     def dense(self, weights: Weights, name: str, x: str) -> str:
-        """Apply the dense layer whose weights are `name`/kernel and `name`/bias."""
+        """Apply a dense layer to the tensor named `x`, and return the name of the result.
+
+        The layer's parameters are the entries "<name>/kernel" and "<name>/bias" of `weights`.
+        """
         matmul = self.op("MatMul", x, weights[f"{name}/kernel"])
         return self.op("Add", matmul, weights[f"{name}/bias"])
 
     def reshape(self, x: str, *shape: int) -> str:
-        """Reshape a value to [rows, *shape]."""
+        """Reshape the tensor named `x` to [-1, *shape], and return the name of the result."""
         return self.op("Reshape", x, [-1, *shape])
 
     def columns(self, x: str, start: int, stop: int) -> str:
-        """Slice a value's last axis from `start` up to `stop`."""
+        """Take `x[..., start:stop]` of the tensor named `x`, and return the name of the result."""
         return self.op("Slice", x, [start], [stop], [-1])
 
     def join(self, values: Sequence[str], axis: int = -1) -> str:
-        """Concatenate values along an axis."""
+        """Concatenate the tensors named in `values` along `axis`, and return the result's name."""
         return values[0] if len(values) == 1 else self.op("Concat", *values, axis=axis)
 
     def scale(self, x: str, width: int, team: int = 0) -> str:
-        """Rescale action vectors or their means so that a Box's bounds are -1 and 1. [rows, width].
+        """Clip continuous actions or mean actions to their Box's bounds, and rescale to [-1, 1].
 
-        As in `Crowd.scale`, columns go team after team, starting `team` places after the exported
-        team. One-hot actions are unchanged.
+        `x` names a [batch, width] tensor that holds one action vector per team, concatenated.
+        `team` says whose comes first: 0 for the exported team, 1 for the next, and so on. One-hot
+        actions are unchanged. This is the ONNX version of `Crowd.scale`.
         """
         if all(space.kind != "Box" for space in self._spaces):
             return x
@@ -69,9 +81,9 @@ class Graph:
         return self.op("Div", self.op("Sub", within, centre), reach)
 
     def include(self, model: Any, inputs: Mapping[str, str]) -> dict[str, str]:
-        """Add the nodes of another ONNX `model`, and return its output values by output name.
+        """Add the nodes of another ONNX `model`, and map its output names to tensors of this graph.
 
-        `inputs` maps each of the model's input names to a value of this graph.
+        `inputs` maps each of the model's input names to the tensor of this graph that feeds it.
         """
         prefix = f"module_{next(self._numbers)}/"
         inner = self._onnx.compose.add_prefix(model, prefix).graph
@@ -83,7 +95,10 @@ class Graph:
         return {port.name.removeprefix(prefix): port.name for port in inner.output}
 
     def finish(self, outputs: Mapping[str, tuple[str, int]], metadata: Mapping[str, str]) -> bytes:
-        """The bytes of the ONNX file. `outputs` gives each output's value and width, by name."""
+        """Declare the graph's outputs, attach `metadata`, and return the bytes of the ONNX file.
+
+        `outputs` maps each output's name to the name of a [batch, width] tensor, and that width.
+        """
         helper = self._onnx.helper
         for name, (value, width) in outputs.items():
             self._graph.node.append(helper.make_node("Identity", [value], [name]))

@@ -12,9 +12,10 @@ FLOAT = 1  # ONNX's number for float32
 
 
 def observed_rows(graph: Graph, spec: ObservationSpec, frames: int) -> str:
-    """Declare the graph's observation inputs, and flatten them to [rows, frames, width].
+    """Declare the graph's observation inputs, and add nodes that flatten them as training does.
 
-    The nodes encode and decode observations as `spec` does in training.
+    `spec` is the observation's layout, and `frames` is how many consecutive observations the policy
+    reads. Returns the name of a tensor of [batch, frames, length of a flat observation].
     """
     history = (frames,) if frames > 1 else ()
     if not spec.parts:  # MAgent, which repeats its features in every cell
@@ -44,7 +45,11 @@ def _name(spec: ObservationSpec, part: Part) -> str:
 
 
 def _read_part(graph: Graph, part: Part, name: str, history: tuple[int, ...]) -> str:
-    """Declare one part of the observation as an input, flattened and with categories one-hot."""
+    """Declare the graph input `name` for one array of the observation, and return it flattened.
+
+    `part` describes the array, such as one entry of a Dict space. Discrete values become one-hot.
+    `history` is (n,) if the policy reads its last n observations, and () if only the newest.
+    """
     shape = () if len(part.categories) == 1 else part.shape
     values = graph.input(name, (*history, *shape))
     if part.channels_first:
@@ -62,9 +67,11 @@ def _read_part(graph: Graph, part: Part, name: str, history: tuple[int, ...]) ->
 def network_inputs(
     graph: Graph, policy: PolicySpec, spec: ObservationSpec, rows: str
 ) -> dict[str, str]:
-    """Turn flat observations, [rows, frames, width], into the network's inputs, by name.
+    """Add nodes that turn flat observations into the network's inputs, and return those by name.
 
-    This is the ONNX version of `dense_inputs`. Each input has the shape that the network declares.
+    `rows` names a tensor of [batch, recent time steps, length of a flat observation], laid out as
+    `spec` says. The steps are stacked, averaged or differenced as `policy` says, and each input
+    gets the shape that the network declares. This is the ONNX version of `dense_inputs`.
     """
     frames, shapes = policy.frames, policy.network.inputs
     if frames.view == "mean":

@@ -1,4 +1,7 @@
-"""One step of the built-in network as ONNX nodes, in the same order as the backends' `layers`."""
+"""The built-in network's forward pass for one time step, as ONNX nodes.
+
+It applies the same operations, in order, as `marl.torch.layers` and `marl.tensorflow.layers`.
+"""
 
 import math
 from collections.abc import Mapping
@@ -43,7 +46,10 @@ def forward(graph: Graph, spec: NetworkSpec, weights: Weights, inputs: Values) -
 
 
 def convolve(graph: Graph, spec: NetworkSpec, weights: Weights, view: str) -> str:
-    """Apply the convolutional layers, and flatten. [rows, height, width, channels] -> [rows, n]."""
+    """Add the network's convolutional layers to `graph`, and return their flattened output's name.
+
+    `view` names the image input, a tensor of [batch, height, width, channels].
+    """
     x = graph.op("Transpose", view, perm=[0, 3, 1, 2])
     for index in range(len(spec.conv_channels)):
         kernel = weights[f"conv{index}/kernel"].transpose(3, 2, 0, 1)
@@ -56,7 +62,10 @@ def convolve(graph: Graph, spec: NetworkSpec, weights: Weights, view: str) -> st
 
 
 def gru(graph: Graph, weights: Weights, code: str, state: str, units: int) -> str:
-    """Apply one GRU step to the input `code`, from `state`. Returns the new state."""
+    """Add one step of a GRU with `units` hidden units to `graph`, and return the new state's name.
+
+    `code` names the GRU's input, the encoded observation, and `state` its previous hidden state.
+    """
 
     def gates(name: str, x: str) -> list[str]:
         x = graph.dense(weights, name, x)
@@ -72,7 +81,11 @@ def gru(graph: Graph, weights: Weights, code: str, state: str, units: int) -> st
 
 
 def standardise(graph: Graph, spec: NetworkSpec, weights: Weights, inputs: Values) -> Values:
-    """Standardise and clip the inputs that the network normalises, using its saved statistics."""
+    """Add nodes that standardise and clip the inputs listed in `spec.normalised`.
+
+    The means and standard deviations are those saved in `weights`. Returns all of `inputs` by name,
+    with the others unchanged.
+    """
     for name in (name for name in spec.normalised if name in spec.inputs):
         mean, std = (x.reshape(spec.inputs[name]) for x in _statistics(weights, name))
         scaled = graph.op("Div", graph.op("Sub", inputs[name], mean), std)
@@ -81,7 +94,12 @@ def standardise(graph: Graph, spec: NetworkSpec, weights: Weights, inputs: Value
 
 
 def complete(graph: Graph, spec: NetworkSpec, weights: Weights, outputs: Values) -> Values:
-    """Denormalise the network's outputs, and add the state-independent ones."""
+    """Add the nodes that follow the network's last layer, and return all its outputs by name.
+
+    Outputs that were learned in standardised form are mapped back, with the mean and standard
+    deviation saved in `weights`. Learned parameters that depend on no input, such as a Gaussian
+    policy's log standard deviation, become outputs too.
+    """
     for name in (name for name in spec.normalised if name in spec.outputs):
         mean, std = _statistics(weights, name)
         outputs[name] = graph.op("Add", mean, graph.op("Mul", std, outputs[name]))

@@ -12,7 +12,11 @@ from marl.envs.spec.teams import TeamSpec
 
 
 def describe(teams: Sequence[TeamSpec], team: TeamSpec, spec: PolicySpec) -> dict[str, Any]:
-    """The metadata of `team`'s exported policy: how to prepare inputs and choose actions."""
+    """The metadata of `team`'s exported policy: how to prepare inputs and choose actions.
+
+    `spec` describes the policy. `teams` are all the game's teams, among which may be an opponent
+    that can use the same policy by mirroring its observations and actions.
+    """
     network, space, frames = spec.network, team.action_space, spec.frames.count
     # In a battle, the opposing team has this one as its `twin`, and sees the game mirrored.
     mirrored = next((other for other in teams if other.twin == team.role), None)
@@ -53,10 +57,11 @@ def describe(teams: Sequence[TeamSpec], team: TeamSpec, spec: PolicySpec) -> dic
 
 
 def _mirror(team: TeamSpec) -> dict[str, Any]:
-    """How a battle's mirrored `team` must flip its observations and actions to use the policy.
+    """The metadata that lets `team` use its opponent's policy in a mirror-symmetric battle game.
 
-    For a flattened observation, mirrored = offset + sign × flat[source]. The three arrays are found
-    by encoding an observation whose cells are numbered.
+    `team` must flip its flattened observation, as offset + sign × observation[source], and map the
+    policy's chosen action through the "actions" table. The offset, sign and source arrays are found
+    by applying training's own flip to an observation whose cells are numbered.
     """
     team = team.live(None)
     numbers = np.arange(1.0, 1 + np.prod(team.observation.leaves[0].shape))

@@ -1,4 +1,4 @@
-"""One team's policy as an ONNX graph: inputs, a shared network or one per agent, and outputs."""
+"""Builds the ONNX graph of a team's policy, whether its agents share a network or have one each."""
 
 from collections.abc import Callable
 from functools import partial
@@ -24,7 +24,10 @@ from marl.runs.policies import SavedPolicy
 def build(
     graph: Graph, team: TeamSpec, policy: SavedPolicy, parts: Parts
 ) -> dict[str, tuple[str, int]]:
-    """Add `team`'s policy to `graph`. Returns each output's value and width, by output name."""
+    """Add `team`'s policy to `graph`, and map each output's name to its tensor's name and width.
+
+    `parts` finds the code of the run's mean-action estimator and of any custom network.
+    """
     spec, network = policy.spec, policy.spec.network
     if network.backend == "tensorflow":
         raise MarlError(
@@ -83,7 +86,11 @@ def _declare_inputs(graph: Graph, team: TeamSpec, spec: PolicySpec, parts: Parts
 def _network(
     graph: Graph, spec: PolicySpec, parts: Parts, weights: Weights, inputs: Values
 ) -> Values:
-    """Add one network to `graph`, with its normalisation and any learned mean-field layer."""
+    """Add the policy network with these `weights` to `graph`, and return its outputs by name.
+
+    This includes its input and output normalisation, and the mean-action estimator if that has
+    learned weights. `parts` finds the code of the estimator and of any custom network.
+    """
     network = spec.network
     if network.estimator_weights and spec.mean_action:
         estimator_weights = {name: weights[ESTIMATOR + name] for name in network.estimator_weights}
@@ -101,7 +108,10 @@ def _network(
 def _module(
     graph: Graph, spec: PolicySpec, parts: Parts, weights: Weights, inputs: Values
 ) -> Values:
-    """Trace the user's torch module into `graph`, and return its outputs by name."""
+    """Trace the user's custom torch network into `graph`, and return its outputs by name.
+
+    `parts` finds the code that makes the network, which is then given `weights`.
+    """
     network, backend = spec.network, load_backend("torch", Placement(device="cpu"))
     if network.gru_units:  # a recurrent module reads sequences, here of one step
         ones = graph.op("Shape", graph.columns(inputs["state"], 0, 1))
@@ -120,7 +130,11 @@ def _module(
 def _per_agent_networks(
     graph: Graph, policy: SavedPolicy, inputs: Values, run: Callable[[Weights, Values], Values]
 ) -> Values:
-    """Run each agent's network on that agent's rows, and put the outputs back in row order."""
+    """Add one network per agent to `graph`, for a policy whose agents do not share weights.
+
+    Each sample in the batch goes through the network that its "agent_id" input selects, and the
+    outputs keep the batch's order. `run(weights, inputs)` adds one network and returns its outputs.
+    """
     numbers, places, results = graph.input("agent_id", (), np.int64), [], []
     for number, weights in enumerate(policy.weights):
         rows = graph.op("Reshape", graph.op("NonZero", graph.op("Equal", numbers, number)), [-1])

@@ -1,1 +1,1 @@
-"""The machine: its cores and memory, imports, the JIT, the terminal and helper processes."""
+"""Utilities for cores and memory, imports, numba compilation, terminals and helper processes."""

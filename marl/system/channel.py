@@ -23,7 +23,10 @@ _TYPE, _ARRAY = "\0type", "\0array"  # keys that no team or setting is named
 
 @contextmanager
 def within_limits() -> Iterator[None]:
-    """Turn an OSError from making a helper process or shared memory into a helpful MarlError."""
+    """In this block, turn an OSError into a MarlError that says which system limit to raise.
+
+    It surrounds the creation of helper processes and shared memory, which `ulimit` may prevent.
+    """
     try:
         yield
     except OSError as error:
@@ -36,7 +39,10 @@ def within_limits() -> Iterator[None]:
 
 
 def anonymous_file() -> int:
-    """Open a nameless file and return its descriptor. The file vanishes with its last process."""
+    """Open a nameless file to use as shared memory, and return its descriptor.
+
+    The system deletes the file once no process has it open.
+    """
     if hasattr(os, "memfd_create"):
         return os.memfd_create("marl")
     with tempfile.TemporaryFile() as file:
@@ -44,11 +50,12 @@ def anonymous_file() -> int:
 
 
 class Channel:
-    """A one-way channel between two processes: JSON over a pipe, and arrays in shared `files`.
+    """A one-way channel between two processes: JSON goes over a pipe, and arrays in shared memory.
 
-    A message is made of JSON values, arrays, and named tuples of the given `types`. Its arrays stay
-    valid until the second message after it is sent. `wait(pipe, event)` is called before a read and
-    when the pipe is full, and may raise.
+    A message is made of JSON values, arrays, and named tuples of the classes in the constructor's
+    `types` argument. Messages take turns in two shared-memory files, so the arrays of message n are
+    overwritten when message n + 2 is sent. The constructor's `wait(pipe, event)` argument is called
+    before a read and when the pipe is full, and may raise to give up waiting.
     """
 
     def __init__(

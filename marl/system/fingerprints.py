@@ -1,4 +1,7 @@
-"""Checksums of code that has no importable name, and of the values that it holds."""
+"""Checksums of code with no importable name, such as a lambda, and of the values that it uses.
+
+They let a resumed run check that it was given the same code as before.
+"""
 
 import dis
 import inspect
@@ -28,11 +31,13 @@ PRINTED = (PurePath, range, Enum, Space)  # whose repr says what they are
 
 
 def fingerprint(code: Callable[..., Any]) -> str:
-    """Identify code by its importable name, or by words such as "Net(width=2)" and a checksum.
+    """A string that identifies a callable, so that a resumed run can tell if it has changed.
 
-    The checksum covers its instructions and the values that it holds or reads, apart from seeds
-    and secrets. It is the same in every process of one version of Python. Any of those values may
-    be private, so the words show only the numbers that a `partial` was given by keyword.
+    It is the callable's `module:name` if it has one, or else a label and a checksum, such as
+    "Net(width=2) #1a2b3c4d". The checksum covers the bytecode and the values that the callable
+    holds or reads, apart from seeds and secrets, and is the same in every process of one version of
+    Python. Those values may be private, so the label shows only a `partial`'s numeric keyword
+    arguments.
     """
     if "<" not in (name := name_of(code)):
         return name
@@ -45,9 +50,10 @@ def fingerprint(code: Callable[..., Any]) -> str:
 
 
 def checksum_in(fingerprint: str) -> str:
-    """The checksum or importable name in a fingerprint, without the readable words before it.
+    """The checksum in a fingerprint such as "Net(width=2) #1a2b3c4d", without the label before it.
 
-    Earlier run formats chose other words, so only this part is compared.
+    A fingerprint that is an importable name is returned whole. Labels are left out of comparisons
+    because they differ between versions of the run folder's format.
     """
     return fingerprint.rpartition(" #")[2]
 
@@ -70,7 +76,11 @@ def _checksum(value: Any) -> int:
 
 
 def _essence(value: Any, depth: int) -> Any:
-    """Reduce `value` to plain data, `depth` levels deep, equal for values that behave alike."""
+    """Reduce `value` to plain data whose repr can be checksummed, the same in every process.
+
+    Importable code becomes its name, and other code its bytecode and the values that it reads.
+    Containers and objects are opened `depth` levels deep.
+    """
     if isinstance(value, PLAIN + PRINTED):
         return value
     if isinstance(value, ModuleType):
@@ -94,7 +104,11 @@ def _essence(value: Any, depth: int) -> Any:
 
 
 def _held(value: Any) -> Iterator[tuple[Any, Any]]:
-    """The names and values on which a callable's or an object's behaviour depends."""
+    """The (name, value) pairs that determine how `value` behaves, apart from seeds and secrets.
+
+    Examples are a partial's function and arguments, a function's bytecode and the variables that it
+    reads, and an object's attributes.
+    """
     held: dict[Any, Any]
     if isinstance(value, partial):
         held = {
@@ -115,7 +129,7 @@ def _held(value: Any) -> Iterator[tuple[Any, Any]]:
 
 
 def read_by(function: FunctionType) -> dict[str, Any]:
-    """A function's default arguments, and the variables outside it that it reads."""
+    """A function's default arguments, and the globals and closure variables it reads, by name."""
     parameters = inspect.signature(function, follow_wrapped=False).parameters.values()
     found = {p.name: p.default for p in parameters if p.default is not p.empty}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):

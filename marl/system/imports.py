@@ -17,9 +17,10 @@ SHIPPED = ("marl", "magent2")  # the packages that hold the built-in parts and g
 
 
 def import_named(name: str, setting: str) -> Any:
-    """Import `name`, a module or module:attribute. An error names the config key `setting`.
+    """Import and return `name`, given as `module` or `module:attribute`.
 
-    For a name that may come from a run folder, use `trust.import_part`.
+    `setting` is the config key that gave the name, such as "env.id", for the error message. For a
+    name read from a run folder, which may be someone else's, use `trust.import_part`.
     """
     path, _, attribute = name.partition(":")
     try:
@@ -56,7 +57,11 @@ def is_installed_file(path: Path) -> bool:
 
 
 def is_users(module: str, named: str) -> bool:
-    """Whether `module` is the user's code: in the same package as `named`, or in no library."""
+    """Whether `module` is the user's own code, and not marl's, Python's or an installed library's.
+
+    `named` is a module that the user pointed to, such as their environment's. Its package counts as
+    the user's even if it is installed.
+    """
     package = module.partition(".")[0]
     if package in SHIPPED or package in sys.stdlib_module_names:
         return False
@@ -66,7 +71,10 @@ def is_users(module: str, named: str) -> bool:
 
 
 def import_extra(module: str, extra: str) -> Any:
-    """Import an optional dependency, or raise a MarlError that says to install the `extra`."""
+    """Import the optional dependency `module`, or raise a MarlError that says how to install it.
+
+    `extra` is the pip extra that provides it, such as "onnx" in `pip install ".[onnx]"`.
+    """
     try:
         return importlib.import_module(module)
     except ImportError as error:
@@ -75,7 +83,7 @@ def import_extra(module: str, extra: str) -> Any:
 
 
 def name_of(code: Any) -> str:
-    """The module:name that imports an object, or else a description of it in angle brackets."""
+    """The `module:name` that imports `code`, or `module:<name>` if none does, as for a lambda."""
     module = getattr(code, "__module__", "")
     qualname = getattr(code, "__qualname__", type(code).__name__)
     if loaded(name := f"{module}:{qualname}") is code:
@@ -100,7 +108,8 @@ def loaded(name: str) -> Any:
 def _working_directory_on_path(module: str, briefly: bool = False) -> Iterator[None]:
     """Put the working directory on `sys.path` to import `module`, as `python -m marl` does.
 
-    It stays there after the block only if marl owns the process and `briefly` is False.
+    The directory is removed after the block if `briefly` is True, or if marl is being used as a
+    library in someone else's program. Otherwise it stays.
     """
     folder = os.getcwd()
     is_needed = module.partition(".")[0] not in SHIPPED

@@ -15,7 +15,10 @@ class _OptionalCache(FunctionCache):
 
 
 def jit(function: Callable[..., Any], **options: Any) -> Any:
-    """Compile `function` with numba at its first call, and cache it on disk if there is room."""
+    """Compile `function` with numba at its first call, and cache it on disk if that is possible.
+
+    `options` go to `numba.njit`. The compiled function releases the GIL.
+    """
     compiled = numba.njit(function, nogil=True, **options)
     with suppress(RuntimeError):  # a read-only install, and no writable home directory
         compiled._cache = _OptionalCache(function)  # as `cache=True` does with numba's own

@@ -1,4 +1,4 @@
-"""Notices a launch under torchrun or TF_CONFIG, and starts local torch replicas."""
+"""Detects distributed training under torchrun or TF_CONFIG, and starts local torch processes."""
 
 import json
 import os
@@ -17,14 +17,21 @@ STORE_FILE = "MARL_STORE_FILE"  # where the torch replicas of one machine meet
 
 
 class Launch(NamedTuple):
-    """A launch of several processes: its backend, and whether this process is the first."""
+    """Describes the distributed training job, of several processes, that this process belongs to.
+
+    `backend` is "torch" or "tensorflow". `is_first` is whether this process is rank 0, or the
+    chief.
+    """
 
     backend: str
     is_first: bool
 
 
 def detect_launch() -> Launch | None:
-    """The torchrun or TF_CONFIG launch that this process is part of, or None if it runs alone."""
+    """Read from environment variables which distributed training job this process belongs to.
+
+    It recognises torchrun's variables and TF_CONFIG, and returns None if the process runs alone.
+    """
     return _torch_launch() or _tensorflow_launch()
 
 
@@ -77,10 +84,11 @@ def _whole_number(variable: str, below: int | None = None) -> int | None:
 
 @contextmanager
 def local_workers(run: Sequence[str], replicas: int) -> Iterator[Callable[[], None]]:
-    """Make this process the first of `replicas`, with the variables that torchrun would set.
+    """Start a torch job of `replicas` processes on this machine, with this one as rank 0.
 
-    The others run `marl resume` with the arguments in `run`. This yields a function that takes the
-    variables back, to call once the cluster has been joined.
+    The others run `marl resume` with the command-line arguments in `run`, and are killed when the
+    block ends. Each process gets environment variables like those that torchrun sets. Call the
+    yielded function after joining the process group, to restore this process's variables.
     """
     folder, loopback = tempfile.TemporaryDirectory(), "lo" if sys.platform == "linux" else "lo0"
     shared = {STORE_FILE: os.path.join(folder.name, "store"), "WORLD_SIZE": str(replicas)}

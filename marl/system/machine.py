@@ -11,7 +11,10 @@ _SELF = Path("/proc/self")
 
 
 def available_memory() -> int:
-    """The bytes that this process and its children may hold, whatever is in use at present."""
+    """The memory limit in bytes for this process and its children: the machine's or container's.
+
+    Memory that is in use at present is not subtracted.
+    """
     limits = [psutil.virtual_memory().total]
     for group in _control_groups("memory"):
         limits += _numbers(group / "memory.max", group / "memory.limit_in_bytes")
@@ -37,7 +40,10 @@ def usable_cores() -> int:
 
 
 def _control_groups(controller: str) -> Iterator[Path]:
-    """The folders of this process's cgroup and of all above it, in versions 1 and 2."""
+    """The folders of this process's Linux cgroup and its ancestors, which hold resource limits.
+
+    `controller` is the resource, "memory" or "cpu". Both cgroup v1 and v2 are searched.
+    """
     paths = {}
     for line in _read(_SELF / "cgroup").splitlines():
         _, controllers, path = line.split(":", 2)

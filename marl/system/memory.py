@@ -12,7 +12,8 @@ JOBS_ON_MACHINE = "MARL_JOBS_ON_MACHINE"  # set by a sweep: how many runs share 
 def require_memory(needs: Mapping[str, float], advice: str = "") -> float:
     """Raise a MarlError if a run needs more memory than it may use, or return the bytes to spare.
 
-    `needs` gives the bytes that each setting accounts for. `advice` ends the error message.
+    `needs` maps each use of memory, usually named by the config key that sizes it, to its bytes.
+    The error message names the largest use, and ends with `advice`.
     """
     text = os.environ.get(JOBS_ON_MACHINE, "")
     jobs = max(int(text), 1) if text.isdecimal() else 1

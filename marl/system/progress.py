@@ -13,7 +13,10 @@ SECONDS_BETWEEN_LINES = 5
 
 
 class Progress:
-    """Reports an evaluation's progress on stderr if `shown`: a bar on a terminal, else lines."""
+    """Reports an evaluation's progress on stderr: a bar on a terminal, else occasional messages.
+
+    It prints nothing if the constructor's `shown` argument is False.
+    """
 
     def __init__(self, shown: bool) -> None:
         self._has_bar = shown and sys.stderr.isatty()
@@ -22,7 +25,7 @@ class Progress:
 
     @contextmanager
     def counting(self, total: int, unit: str) -> Iterator[Callable[[int, str], None]]:
-        """Show progress towards `total` inside the block.
+        """Show progress inside the block, towards `total` of the things `unit` names, like "games".
 
         Yields a function to call with the number done and a few words on what is under way.
         """

@@ -1,7 +1,7 @@
-"""Keeps keys, tokens and passwords among a run's settings out of its folder and its trackers.
+"""Keeps API keys, tokens and passwords in a config out of the run folder and experiment trackers.
 
-Where a secret stood, `HIDDEN` is saved. Whatever needs the value later takes it from an environment
-variable, or from this process if it has seen the value.
+Each is saved as the placeholder "<secret>" (`HIDDEN`). Code that needs the real value later gets it
+from this process's memory, if the process had the original config, or from an environment variable.
 """
 
 import os
@@ -22,22 +22,26 @@ _Path = tuple[str, ...]  # the keys that lead to a value
 
 
 def is_secret_name(name: str) -> bool:
-    """Whether a setting's name is like `api_key`, `accessToken` or `DB_PASSWORD`."""
+    """Whether `name` suggests a credential, as `api_key`, `accessToken` and `DB_PASSWORD` do."""
     return bool(_NAME.search(_words(name)))
 
 
 def is_secret(name: str, value: str) -> bool:
-    """Whether `value` is a secret, by its `name` or as a URL that holds a password or key."""
+    """Whether `value` is a credential: its `name` is like `api_key`, or it is a URL holding one."""
     return is_secret_name(name) or bool(_IN_ADDRESS.match(value))
 
 
 def hidden(settings: Any) -> Any:
-    """A copy of nested settings, with `HIDDEN` for each secret."""
+    """A copy of nested config values, with each API key, token or password set to "<secret>"."""
     return _replaced(settings, (), lambda path, x: HIDDEN if _holds_secret(path, x) else x)
 
 
 def variables_for(config: Mapping[str, Any]) -> dict[str, str]:
-    """The environment variables from which another process would get a config's secrets."""
+    """Map environment variable names to the API keys, tokens and passwords in `config`.
+
+    A process with these variables set can restore the values, which saved configs leave out. For
+    example, `env.kwargs.token` is read from MARL_SECRET_ENV_KWARGS_TOKEN.
+    """
     variables: dict[str, str] = {}
 
     def note(path: _Path, value: Any) -> None:
@@ -49,18 +53,20 @@ def variables_for(config: Mapping[str, Any]) -> dict[str, str]:
 
 
 def remember(config: Mapping[str, Any]) -> None:
-    """Keep `config`'s secrets in memory, for this process and those that it starts.
+    """Keep the API keys, tokens and passwords in `config` in memory.
 
-    They can then open the run, although its saved config has the secrets hidden.
+    This process, and those that it starts, can then reopen the run, although its saved config has
+    placeholders for those values.
     """
     _SEEN.update(variables_for(config))
 
 
 def revealed(settings: Any, key: str = "") -> Any:
-    """A copy of `settings` with each `HIDDEN` placeholder replaced by its secret.
+    """A copy of saved config values, with each "<secret>" placeholder replaced by the real value.
 
-    `key` is the dotted path of `settings` in the config. A secret comes from `remember` or from its
-    environment variable, and a MarlError is raised if neither has it.
+    `key` is the dotted path of `settings` in the config, such as "env.kwargs", or "" for the whole
+    config. A value comes from an earlier call of `remember`, or else from its MARL_SECRET_*
+    environment variable. A MarlError is raised if neither has it.
     """
 
     def find(path: _Path, value: Any) -> Any:
@@ -77,22 +83,23 @@ def revealed(settings: Any, key: str = "") -> Any:
 
 
 def without_seen(text: str) -> str:
-    """Replace with `HIDDEN` each secret in `text` that this process has seen."""
+    """Replace with "<secret>" any API key, token or password in `text` that `remember` stored."""
     for secret in _SEEN.values():
         text = text.replace(secret, HIDDEN)
     return text
 
 
 def seen_variables() -> dict[str, str]:
-    """The secrets that this process has seen, as environment variables for its child processes."""
+    """The credentials that `remember` has stored, as environment variables for child processes."""
     return dict(_SEEN)
 
 
 def _holds_secret(path: _Path, value: Any) -> bool:
-    """Whether the config's `value` at `path` is a secret. Only text in kwargs or options can be.
+    """Whether `value`, which the keys in `path` lead to in a config, is a credential to hide.
 
-    It is one if any key on its path is named like a secret, as in `credentials: {user: ...}`, or if
-    it is a URL with a password or key.
+    Only a string within a `kwargs` or `options` section can be. Such a string is a credential if
+    any key in `path` is named like one, as in `credentials: {user: ...}`, or if the string is a URL
+    with a password or API key.
     """
     if not (isinstance(value, str) and value and _FREE_FORM.intersection(path)):
         return False

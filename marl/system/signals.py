@@ -1,4 +1,4 @@
-"""Signal handlers that hold for this process alone, and not for one that an environment forks."""
+"""Temporary signal handlers, which are undone in any child process that an RL environment forks."""
 
 import os
 import signal
@@ -27,7 +27,10 @@ def handling(numbers: Iterable[int], handler: Callable[[int, Any], object] | int
 
 @contextmanager
 def held_back(numbers: Iterable[int]) -> Iterator[None]:
-    """Block the signals `numbers` inside the `with`. A process started there inherits the mask."""
+    """Delay delivery of the signals `numbers` until the `with` block ends.
+
+    A process started inside the block begins with those signals blocked too.
+    """
     before = signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
     try:
         yield

@@ -1,7 +1,8 @@
-"""Checksums of the source of a user's game or part, to tell when it has been edited.
+"""Checksums of the user's source code, such as an environment or network, to detect edits.
 
-A checksum covers the statements that define a name, and those that define what they read in turn,
-through all of the user's modules. Comments, docstrings, layout and unrelated code do not count.
+The checksum of a class or function covers its definition and, recursively, the definitions of the
+names that it uses, in all of the user's modules. Comments, docstrings, layout and unrelated code do
+not count.
 """
 
 import ast
@@ -31,9 +32,10 @@ class _Statement(NamedTuple):
 
 
 def source_checksum(code: Any) -> str:
-    """A checksum of the source of `code`: a class, a function, or a name as module:name.
+    """A checksum of the source of `code`: a class, a function, or a "module:name" string.
 
-    It covers the user's code that `code` depends on too, and is empty if none of it is the user's.
+    It also covers the user's own code that `code` depends on, but no library's. The result is an
+    empty string if none of the source is the user's.
     """
     if isinstance(code, str):
         module, _, attribute = code.partition(":")
@@ -60,7 +62,11 @@ def source_checksum(code: Any) -> str:
 
 
 def is_same_source(ours: Mapping[str, str], theirs: Mapping[str, str]) -> bool:
-    """Whether two dicts of source checksums agree. A key that only one of them has is ignored."""
+    """Whether two runs used the same user code, judged by checksums of its source.
+
+    Each dict maps a config key, such as "env.id", to a checksum of the code that the key names. A
+    key that only one of them has is ignored.
+    """
     return all(ours[key] == theirs[key] for key in ours.keys() & theirs.keys())
 
 
@@ -75,9 +81,10 @@ def _checksum(texts: Iterable[str]) -> str:
 
 
 def _texts(waiting: list[tuple[str, str]], named: str) -> set[str]:
-    """The source of the statements that define each (module, name) in `waiting`, and all they read.
+    """The source text of the statements that define some names and, recursively, all they use.
 
-    Only the user's modules count, which include the package of the module `named`.
+    `waiting` lists the (module, name) pairs to start from, and is emptied. Only the user's own
+    modules are read. The package of the module `named` counts as the user's even if installed.
     """
     texts, seen = set[str](), set[tuple[str, str]]()
     while waiting:

@@ -11,7 +11,7 @@ _Item = TypeVar("_Item")
 def for_each(function: Callable[[_Item], None], items: Sequence[_Item], threads: int) -> None:
     """Call `function` on each of `items`, in no set order, on up to `threads` threads.
 
-    No thread outlives the call, so forking stays safe.
+    All the threads have ended when this returns, so the process can safely fork afterwards.
     """
 
     def work() -> None:

@@ -1,7 +1,8 @@
-"""Decides which of the names in a run folder may be imported and called.
+"""Decides which code that a saved run's config names may be imported and called.
 
-A run folder is data, and may be a stranger's. It may name the package's own parts, whatever is
-plainly a game or a part of the kind that the name fills, and the code of the user who opens it.
+A run folder may come from a stranger, so opening one must not run arbitrary code. Unless the user
+trusts it, it may name only marl's built-in components, the user's own code, and objects that
+clearly suit their config key, such as a `Tracker` subclass for `trackers`.
 """
 
 import os
@@ -21,7 +22,7 @@ from marl.system.launch import is_first_process
 
 
 class UntrustedError(MarlError):
-    """A run names code that may not be imported or called without the user's consent."""
+    """Raised when a saved run's config names code that may not run without the user's `--trust`."""
 
 
 class _Opened(NamedTuple):
@@ -35,9 +36,10 @@ _OPENED = ContextVar("the run whose names are being imported", default=_Opened()
 
 @contextmanager
 def importing_for(run: str | os.PathLike[str], trust: bool) -> Iterator[None]:
-    """A block in which `import_part` treats names as coming from `run`, and checks them.
+    """In this block, `import_part` checks that names from the saved `run` are safe to import.
 
-    `run` is the path of a run folder, a checkpoint or `best`. With `trust`, nothing is checked.
+    `run` is the path of a run folder, or of a checkpoint in one, such as its `best` folder. With
+    `trust`, nothing is checked.
     """
     path = Path(run).expanduser().resolve()
     folders = (folder for folder in (path, *path.parents[:3]) if (folder / "run.json").is_file())
@@ -49,11 +51,11 @@ def importing_for(run: str | os.PathLike[str], trust: bool) -> Iterator[None]:
 
 
 def import_part(name: str, setting: str, fits: Callable[[Any], bool] = lambda _: False) -> Any:
-    """Import `name`, the value of the config key `setting`, which may come from a run folder.
+    """Import and return `name`, the `module:attribute` value of the config key `setting`.
 
-    If the run is not trusted, this raises UntrustedError unless the object is the user's own code
-    or `fits(object)` is true, which means that it is clearly the kind of thing that `setting`
-    takes.
+    While a saved run is open that the user has not chosen to trust, this raises UntrustedError
+    unless the object is the user's own code or `fits(object)` is true. `fits` tests that the object
+    clearly suits `setting`, such as by being a subclass of the expected class.
     """
     module, _, attribute = name.partition(":")
     if is_checked := not _OPENED.get().trust:
@@ -72,12 +74,16 @@ def import_part(name: str, setting: str, fits: Callable[[Any], bool] = lambda _:
 
 
 def subclass_of(*bases: type) -> Callable[[Any], bool]:
-    """A `fits` test for `import_part`, which accepts a subclass of any of `bases`."""
+    """Make a test of whether an object is a subclass of any of `bases`, for `import_part`."""
     return lambda found: isinstance(found, type) and issubclass(found, bases)
 
 
 def require_trusted_file(path: Path, name: str, setting: str) -> None:
-    """Raise UntrustedError if an untrusted run names a file to run that is not the user's own."""
+    """Raise UntrustedError if a saved run, opened without `trust`, may not run the file `path`.
+
+    Python files in the run folder, the standard library or installed packages are refused. For the
+    error message, `setting` is the config key that named the file, and `name` is its value.
+    """
     if not _OPENED.get().trust and (
         _is_in_run(path) or _is_standard(path) or is_installed_file(path)
     ):
@@ -85,10 +91,10 @@ def require_trusted_file(path: Path, name: str, setting: str) -> None:
 
 
 def _may_import(module: str) -> bool:
-    """Whether an untrusted run may have `module` imported, which runs the module's code.
+    """Whether `module` may be imported when a saved run that the user does not trust names it.
 
-    Modules inside the run folder are refused. So is the standard library, which has no games or
-    parts.
+    Importing runs the module's code, so modules inside the run folder are refused. So is the
+    standard library, which holds no environment, network or other component that a run could need.
     """
     if (path := module_path(module)) is None:
         return module.partition(".")[0] not in sys.stdlib_module_names

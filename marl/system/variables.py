@@ -1,4 +1,4 @@
-"""Checksums of the variables that a game's own code reads, to tell when they have changed."""
+"""Checksums of the variables that a user's environment code reads, to tell when they change."""
 
 import dis
 import random
@@ -28,15 +28,16 @@ Checksums = dict[str, int]
 def shared_variables(*roots: Any) -> dict[str, Any]:
     """The global variables and class attributes that the classes or functions in `roots` read.
 
-    The user's code that they refer to is followed too. Each value is keyed by module:name.
+    The user's own functions and classes that `roots` refer to are searched too, recursively.
+    Returns each variable's value, keyed by `module:name`.
     """
     return _Reach(roots).variables()
 
 
 def game_variables(env: Any) -> dict[str, Any]:
-    """The variables that the code of `env`, and of all that it wraps, reads, by name.
+    """The variables read by the user's code in `env` and the environments it wraps, by name.
 
-    They are its `shared_variables` (globals and class attributes) and its instance attributes.
+    They include globals, class attributes and instance attributes.
     """
     layers = list(_layers(env))
     reach = _Reach(map(type, layers))
@@ -49,7 +50,11 @@ def game_variables(env: Any) -> dict[str, Any]:
 
 
 def made_checksum(env: Any) -> int:
-    """A checksum of a new environment's classes and attributes, which shows its arguments."""
+    """A checksum of a newly made `env`, to tell whether two factories make the same environment.
+
+    It covers the classes and instance attributes of `env` and the environments that it wraps, which
+    reflect the constructor's arguments, and the simple constants that its code reads.
+    """
     made = [
         (name_of(type(layer)), {n: x for n, x in vars(layer).items() if n not in _WRAPPED})
         for layer in _layers(env)
@@ -59,9 +64,11 @@ def made_checksum(env: Any) -> int:
 
 
 def checksums(variables: Mapping[str, Any], module: str = "") -> Checksums:
-    """A checksum of each value in `variables`, by name.
+    """A checksum of each value in `variables`, by name, to detect later changes to the values.
 
-    An object from a library counts only by its type, unless it is from `module`'s package.
+    Objects of the user's own classes are checksummed by their attributes, and most library objects
+    only by their type. `module` names a module, such as the environment's, whose package counts as
+    the user's even if it is installed. The default, "", adds no such package.
     """
     return {
         name: zlib.crc32(repr(_essence(value, MAX_DEPTH, module, True)).encode())
@@ -75,7 +82,10 @@ def changed(before: Checksums, after: Checksums) -> list[str]:
 
 
 class _Reach:
-    """The user's functions and classes that `roots` refer to, and the attributes that they read."""
+    """Finds the user's code that some classes or functions depend on, and the variables it reads.
+
+    The search starts from the constructor's `roots` argument, and follows references recursively.
+    """
 
     def __init__(self, roots: Iterable[Any]) -> None:
         self.attributes: set[str] = set()
@@ -124,7 +134,7 @@ class _Reach:
 
 @cache
 def _names_read(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
-    """The names of the attributes, and of the global or enclosing variables, that `code` reads.
+    """Two sets of names that `code` reads: attributes, and global or enclosing variables.
 
     A read that only counts up or appends, as in `self.resets += 1`, is left out.
     """
@@ -167,7 +177,12 @@ def _is_inspected(module: str, named: str) -> bool:
 
 
 def _essence(value: Any, depth: int, named: str, has_generators: bool) -> Any:
-    """Reduce `value` to plain data, `depth` levels deep, that is equal for equal contents."""
+    """Reduce `value` to plain data whose repr can be checksummed, equal for equal contents.
+
+    Containers and the user's own objects are opened `depth` levels deep. The package of the module
+    `named` counts as the user's even if installed. The state of a random generator is included only
+    if `has_generators` is True.
+    """
     inner = partial(_essence, depth=depth - 1, named=named, has_generators=has_generators)
     if isinstance(value, PLAIN + PRINTED):
         return value
@@ -192,9 +207,10 @@ def _essence(value: Any, depth: int, named: str, has_generators: bool) -> Any:
 
 
 def generator_state(generator: Any) -> Any:
-    """The state of a random generator, as plain data that changes whenever it is sampled.
+    """The state of a random generator, as plain data that changes with every sample drawn.
 
-    `generator` is an instance of one of `GENERATORS`, or the module `random` or `np.random`.
+    `generator` is a NumPy Generator or RandomState, a `random.Random`, or the module `random` or
+    `np.random`. A `random.SystemRandom` has no state, and gives None.
     """
     if isinstance(generator, random.SystemRandom):
         return None

@@ -1,6 +1,7 @@
-"""A helper process that answers messages in order. It is a new Python, and never a fork.
+"""Helper processes that answer their parent's messages in order, such as to step environments.
 
-It runs a module of marl's, so the user's script needs no `__main__` guard.
+Each is a fresh Python interpreter, never a fork. It runs one of marl's modules and does not import
+the user's script, which therefore needs no `__main__` guard.
 """
 
 import mmap
@@ -31,13 +32,17 @@ _OPEN: WeakSet["Worker"] = WeakSet()
 
 
 class Refusal(NamedTuple):
-    """A MarlError raised in a worker, as the message that carries it to the first process."""
+    """The message that a helper process sends its parent to report a MarlError."""
 
     message: str
 
 
 class Tasks:
-    """Which task a worker is at, in memory that the first process can read if the worker hangs."""
+    """Records, in shared memory, which numbered task a helper process is working on.
+
+    A task is, for example, stepping one environment. If the helper hangs, its parent reads this to
+    notice, and to say where.
+    """
 
     def __init__(self, file: int) -> None:
         os.ftruncate(file, 16)
@@ -48,16 +53,21 @@ class Tasks:
         self._cells[1] = 0 if task is None else task + 1
 
     def read(self) -> tuple[int, int | None]:
-        """The number of tasks begun so far, and the current task, or None between tasks."""
+        """A count that rises when the helper begins or ends a task, and its current task's number.
+
+        The number is, for example, the index of the environment being stepped, or None between
+        tasks.
+        """
         begun, task = self._cells.tolist()
         return begun, task - 1 if task else None
 
 
 class Worker:
-    """The handle of a helper process that runs `module`. At most two messages may await answers.
+    """Starts a helper process that runs a Python module, and exchanges messages with it.
 
-    For error messages, `job(task)` completes "the process that ...", where `task` is the helper's
-    current task, or None.
+    At most two messages may await answers. The constructor's `job` argument words error messages:
+    `job(task)` completes "the process that ...", given the number of the helper's current task
+    (such as the index of an environment), or None between tasks.
     """
 
     def __init__(
@@ -116,9 +126,11 @@ class Worker:
         return answer
 
     def pin(self, index: int, count: int) -> None:
-        """Pin this helper, number `index` of `count`, to its share of the cores, where possible.
+        """Restrict this helper process to every `count`-th CPU core, starting at core `index`.
 
-        Left alone, Linux wakes all helpers on the sender's core, and ahead of the sender.
+        `count` is the number of helpers. Without this, Linux tends to wake them all on the core of
+        the process that sent them a message, and to run them ahead of it. Where the system does not
+        allow pinning, nothing happens.
         """
         with suppress(AttributeError, OSError):
             cores = sorted(os.sched_getaffinity(0))
@@ -126,7 +138,10 @@ class Worker:
             os.sched_setscheduler(self._process.pid, os.SCHED_BATCH, os.sched_param(0))
 
     def interrupt(self) -> None:
-        """Send the helper SIGTERM, which asks any run in it to save and stop. Safe to repeat."""
+        """Send the helper process SIGTERM, so that any training in it saves and stops.
+
+        It is safe to call this more than once.
+        """
         self._process.terminate()
 
     def close(self) -> None:
@@ -142,10 +157,11 @@ class Worker:
             os.close(self._files.pop())
 
     def _wait(self, pipe: int, event: int) -> None:
-        """Wait until `pipe` is ready for `event`. Raises if the helper makes no progress in time.
+        """Wait until `pipe` is ready for the poll `event`, or raise if the helper process hangs.
 
-        Progress is beginning a task or, outside tasks, using the CPU. The timeout counts polls and
-        not the clock, which runs on while a whole run is suspended.
+        The helper hangs if, for the whole timeout, it stays in one task (such as an environment's
+        step), or is between tasks and uses no CPU. Time is measured by counting polls, so a
+        suspension of the whole run, as by Ctrl-Z, does not count.
         """
         poll, idle, progress = select.poll(), 0.0, None
         poll.register(pipe, event)
@@ -175,7 +191,11 @@ def _allow_files(count: int) -> None:
 
 
 def _disown_in_child() -> None:
-    """Close the helpers' descriptors in a forked child, which must not end or keep them alive."""
+    """After a fork, close the child's copies of the pipes and files that lead to helper processes.
+
+    Otherwise the child could kill the helpers when it cleans up, or keep them alive after the
+    parent has gone.
+    """
     for worker in list(_OPEN):
         worker._close_files()
 
@@ -185,7 +205,12 @@ if hasattr(os, "register_at_fork"):
 
 
 def serve(start: Callable[[Tasks], Callable[[Any], Any]], types: Sequence[type]) -> NoReturn:
-    """The main loop of a Worker's process. `start` returns the function that answers messages."""
+    """Run a helper process's main loop, answering each message from its parent until that ends.
+
+    `start` is called once, with the `Tasks` record in which to note progress, and returns the
+    function from a message to its answer. `types` are the named tuple classes that messages may
+    hold.
+    """
     own_process()
     inbox, outbox, lifeline, *files, status = map(int, sys.argv[1:])
     for pipe in (inbox, outbox):  # a process of the user's must not keep them open
@@ -211,7 +236,10 @@ def serve(start: Callable[[Tasks], Callable[[Any], Any]], types: Sequence[type])
 
 
 def _end_with(lifeline: int) -> None:
-    """End this helper as soon as the first process ends, which closes the pipe `lifeline`."""
+    """Arrange for this helper process to be killed as soon as its parent ends.
+
+    `lifeline` is the reading end of a pipe that the parent holds open for as long as it lives.
+    """
     import fcntl  # which Windows lacks
 
     if hasattr(fcntl, "F_SETSIG"):  # Linux then ends it, even if C code holds the interpreter
@@ -222,6 +250,9 @@ def _end_with(lifeline: int) -> None:
 
 
 def _end() -> NoReturn:
-    """Kill this helper's process group at once: nothing needs saving, and unloading is slow."""
+    """Kill this helper process and its children at once, skipping Python's slow shutdown.
+
+    A helper has nothing to save.
+    """
     os.killpg(0, signal.SIGKILL)
     os._exit(0)

@@ -19,23 +19,28 @@ from marl.runs.metrics import Line, read_metrics
 class Tracker(Callback):
     """Sends a run's metrics to an experiment tracker. A subclass defines `open`, `send`, `close`.
 
-    These methods run in a separate thread, so a service that fails or hangs costs one warning and
-    no training. After a failure they are tried again at the next line of metrics, and at the next
-    resume.
+    These methods run in a separate thread, so if the service fails or hangs, there is one warning
+    and training carries on. Whatever was not sent is tried again when metrics are next logged, and
+    when the run is resumed.
     """
 
     library: ClassVar[str | None] = None
     """The name of a module that the tracker needs, which is checked before training."""
 
     def open(self, config: Config, path: Path, run_id: str | None) -> str:
-        """Start a run in the service, or continue the one with `run_id`, and return its id.
+        """Start a run in the tracking service, or continue the one with `run_id`. Returns its id.
 
-        A run with a new id is sent every line of metrics from the first.
+        `path` is the local run folder, and `run_id` is what this returned before, or None the first
+        time. If the returned id is new, `send` then gets all the metrics logged since training
+        began.
         """
         raise NotImplementedError("a tracker must define open(self, config, path, run_id)")
 
     def send(self, steps: int, metrics: Mapping[str, float]) -> None:
-        """Record one line of metrics. Lines come in order, and never again after this returns."""
+        """Record in the tracking service the `metrics` that were logged at training step `steps`.
+
+        Calls come in order of `steps`. Once one has returned, that step is never sent again.
+        """
         raise NotImplementedError("a tracker must define send(self, steps, metrics)")
 
     def close(self, failed: bool) -> None:
@@ -52,7 +57,7 @@ class Tracker(Callback):
 
 
 def lacks_lines(run: RunFolder, trackers: Sequence[Tracker]) -> bool:
-    """Whether any of `trackers` has yet to be sent the finished `run`'s last line of metrics."""
+    """Whether any of `trackers` has yet to be sent the last metrics of the finished `run`."""
     counts, steps = Counter[str](), run.checkpoints.newest_steps()
     notes = (_progress_file(tracker, run.path, counts) for tracker in trackers)
     try:
@@ -62,9 +67,10 @@ def lacks_lines(run: RunFolder, trackers: Sequence[Tracker]) -> bool:
 
 
 def catch_up(run: RunFolder, trackers: Sequence[Tracker]) -> bool:
-    """Send `trackers` the metrics that they lack from a finished `run`, loading no networks.
+    """Send `trackers` the logged metrics of a finished `run` that they have not yet received.
 
-    Returns False if a tracker hangs.
+    No network is loaded. Returns False if a tracker is still busy after `worker_timeout` seconds,
+    and True otherwise.
     """
     callbacks, steps = Dispatcher((), trackers), run.checkpoints.newest_steps()
     with run.locked():
@@ -76,10 +82,10 @@ def catch_up(run: RunFolder, trackers: Sequence[Tracker]) -> bool:
 
 
 def _progress_file(tracker: Tracker, run: Path, counts: Counter[str]) -> Path:
-    """The path of the file in `run` that records `tracker`'s run id and the last step sent.
+    """The path of the file in the folder `run` that records `tracker`'s run id and last step sent.
 
-    `counts` counts the trackers seen so far by class name, so that two of one class get a file
-    each.
+    `counts` tallies by class name the trackers that already have a path, and this call adds to it,
+    so that two trackers of one class get different files.
     """
     counts[name := type(tracker).__name__.lower()] += 1
     suffix = f"-{counts[name]}" if counts[name] > 1 else ""
@@ -87,9 +93,10 @@ def _progress_file(tracker: Tracker, run: Path, counts: Counter[str]) -> Path:
 
 
 class _Courier:
-    """Sends lines of metrics to one tracker from a background thread.
+    """Sends a run's logged metrics to one experiment tracker, in order, from a background thread.
 
-    It records the service's run id, and the last step sent, in the file `note`.
+    It saves the service's run id and the last step sent to a file, the constructor's `note`
+    argument, so that a resumed run carries on from there.
     """
 
     def __init__(self, tracker: Tracker, run: RunStartEvent, note: Path) -> None:

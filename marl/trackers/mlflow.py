@@ -24,7 +24,11 @@ MAX_KEY = 250  # characters
 
 
 class Mlflow(Tracker):
-    """Tracks a run in MLflow. Arguments left out are taken from MLflow's environment variables."""
+    """Sends a run's config and metrics to MLflow.
+
+    If the constructor's `experiment` name or `tracking_uri` is left out, it is taken from MLflow's
+    environment variables, such as MLFLOW_TRACKING_URI.
+    """
 
     library = "mlflow"
     _last_step = 0
@@ -54,9 +58,9 @@ class Mlflow(Tracker):
         return self._id
 
     def _find(self, run_id: str) -> Any:
-        """The MLflow run with `run_id`, or None if it is deleted or unknown.
+        """The MLflow run with `run_id`, or None if MLflow has deleted it or does not know the id.
 
-        It may be unknown because the run folder came from a machine with another store.
+        The id may be unknown because training began on a machine with another MLflow database.
         """
         from mlflow.exceptions import MlflowException
 
@@ -113,7 +117,10 @@ class Mlflow(Tracker):
 
 @contextmanager
 def _store_locked(uri: str) -> Iterator[None]:
-    """Lock a store on disk, since MLflow fails if two processes create one at once."""
+    """In this block, hold a file lock on the MLflow database or folder at the tracking `uri`.
+
+    MLflow fails if two processes create one at once. A remote server is not locked.
+    """
     address = urlparse(str(uri))
     place = unquote(address.path)
     if is_database := address.scheme.startswith("sqlite"):
@@ -127,7 +134,7 @@ def _store_locked(uri: str) -> Iterator[None]:
 
 
 def _settings(config: Config) -> dict[str, str]:
-    """The config as MLflow's parameters."""
+    """Flatten `config` into MLflow parameters: strings under dotted keys such as "env.id"."""
     leaves = dict(assignments(config.model_dump(mode="json"), None, ()))
     uses = Counter(".".join(path) for path in leaves)  # a key of env.kwargs may hold a dot
     named = {
@@ -139,7 +146,11 @@ def _settings(config: Config) -> dict[str, str]:
 
 
 def _add_keys(keys: dict[str, str], names: Collection[str]) -> None:
-    """Add to `keys` a unique MLflow key for each new name, ending in a checksum only on a clash."""
+    """Add each new one of `names` to `keys`, which maps names to the keys used for them in MLflow.
+
+    A metric's or parameter's key is its name, with the characters that MLflow refuses replaced. If
+    two names would get the same key, a checksum is appended to tell them apart.
+    """
     new = {name: _allowed(name) for name in names if name not in keys}
     taken, wanted = set(keys.values()), Counter(new.values())
     for name, key in new.items():

@@ -13,10 +13,11 @@ from marl.trackers.base import Tracker
 def make_trackers(
     names: Sequence[str], passed: Sequence[object], is_resumed: bool
 ) -> list[Tracker]:
-    """Make the trackers in `names`, except those whose class is among the `passed` callbacks.
+    """Make the experiment trackers in `names`, such as "mlflow" or a `module:Class`.
 
-    A tracker that cannot be made is an error for a new run. For a resumed run it is only a warning,
-    since a run must resume on any machine.
+    `passed` are the callbacks that the user passed in, and a tracker of the same class as one of
+    them is left out. A tracker that cannot be made is an error for a new run. If `is_resumed`, it
+    is only a warning, since a run must resume on any machine.
     """
     trackers = []
     for name in dict.fromkeys(names):

@@ -13,7 +13,10 @@ from marl.trackers.base import Tracker
 
 
 class Wandb(Tracker):
-    """Tracks a run in Weights & Biases. `options`, such as `project`, go to `wandb.init`."""
+    """Sends a run's config and metrics to Weights & Biases.
+
+    The constructor's keyword arguments, such as `project`, go to `wandb.init`.
+    """
 
     library = "wandb"
 
