@@ -14,11 +14,12 @@ from marl.errors import MarlError
 
 
 class Agent:
-    """Acts for one learning team with exploration, and stores what happens as experience.
+    """Acts for one learning team with exploration, and stores the transitions for training.
 
-    `experiences` holds one store (a replay buffer or rollout) for each of the policy's networks, or
-    one joint store for them all. `training_inputs` computes the inputs that are stored for training
-    only, such as the global state.
+    The constructor's `experiences` argument holds one replay buffer or rollout buffer for each of
+    the policy's networks, or a single one if the team learns jointly, as in QMIX. Its
+    `training_inputs` argument computes the inputs that only training reads, such as the global
+    state. The `exploration` schedules are spread over `total_steps`.
     """
 
     def __init__(
@@ -38,7 +39,10 @@ class Agent:
         self._acted: tuple[TeamView, Decision]
 
     def act(self, view: TeamView, rng: np.random.Generator) -> np.ndarray:
-        """Choose an action for each agent in `view`, with the exploration that is due now."""
+        """Choose an action for each of a team's living agents, whose observations are in `view`.
+
+        The temperature and epsilon are read from their schedules at the run's present step count.
+        """
         self._check_observations(view)
         settings, now = self._exploration, (self.steps, self._total_steps)
         scale = settings.temperature.at(*now)
@@ -50,7 +54,11 @@ class Agent:
         return decision.actions
 
     def observe(self, outcome: Outcome, rng: np.random.Generator) -> None:
-        """Store the transitions of the latest `act`, whose rewards and endings are in `outcome`."""
+        """Store each agent's transition from the latest call of `act`.
+
+        `outcome` holds the rewards for those actions, and says whose episodes terminated or were
+        truncated. `rng` is for any sampling in the mean field at a truncated episode's end.
+        """
         view, decision = self._acted
         games = view.scene.games[view.rows]
         advice = "lower learner.reward_scale, or bound the reward"
@@ -106,7 +114,9 @@ class Agent:
 def _refuse_beyond(limit: float, rows: np.ndarray, view: TeamView, what: str, advice: str) -> None:
     """Raise a MarlError that names the agent, if a value in `rows` exceeds `limit` in magnitude.
 
-    Once stored, such a value would make the loss NaN, and again after every resume.
+    `rows` holds the reward or observation of each agent in `view`, and `what` says which of the
+    two. `advice` ends the error message. In a replay buffer, so large a value would make the loss
+    NaN, and again after every resume.
     """
     if max(rows.max(), -rows.min()) > limit:
         rows = np.asarray(rows)

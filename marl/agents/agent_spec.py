@@ -1,4 +1,4 @@
-"""The spec of a learning team's agent: its policy, its experience and the model it trains."""
+"""Works out from a config how to build a team's learning agent: its networks and its buffers."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -26,7 +26,11 @@ from marl.mean_fields.running import RunningEstimator
 
 
 class AgentSpec(NamedTuple):
-    """All that is needed to build the agent of one team, worked out before a backend loads."""
+    """The settings and array shapes from which one team's learning `Agent` is built.
+
+    They describe its policy, its networks and its storage of transitions, and are worked out before
+    PyTorch or TensorFlow is imported.
+    """
 
     team: TeamSpec
     policy: PolicySpec
@@ -44,7 +48,12 @@ class AgentSpec(NamedTuple):
         threads: int = 1,
         device: Device | None = None,
     ) -> Agent:
-        """Build the agent, with one experience store for each of `models`."""
+        """Build the learning agent, with a replay or rollout buffer for each of `models`.
+
+        `models` holds the networks to act with: one model for the team, or one for each agent if
+        they learn separately. `threads` CPU threads run the forward pass. With a `device`, the
+        replay buffer is kept on that device (a GPU) instead of in numpy.
+        """
         cluster = models[0].cluster
         fixed = cluster.fixes_shapes or device is not None
         kind = device.experience if device else self.algorithm.experience
@@ -68,11 +77,13 @@ def agent_spec(
     quirks: tuple[Quirk, ...],
     state_width: Callable[[], int | None],
 ) -> AgentSpec:
-    """Work out the spec of the agent that learns for `teams[index]`.
+    """Work out the settings and array shapes of the agent that learns for `teams[index]`.
 
-    `sides` is the number of teams that the agent plays: 2 in self-play, and otherwise 1. `quirks`
-    keep an older run's behaviour. `state_width` gives the size of the environment's global state,
-    and is called only if the algorithm reads that state.
+    `sides` is the number of teams that the agent plays: 2 in self-play, and otherwise 1.
+    `mean_field` is the mean-field estimator, or None if the algorithm uses none. `quirks` names
+    behaviours of older versions of the package that a run saved by one must keep. `state_width`
+    returns the size of the environment's global state, and is called only if the algorithm reads
+    that state.
     """
     team, network, is_recurrent = teams[index], config.network, config.network.encoder == "gru"
     algorithm = algorithm.for_space(team.action_space)

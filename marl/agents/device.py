@@ -1,4 +1,4 @@
-"""The interface of the optional path that keeps a team's arrays on a GPU."""
+"""The interface for optionally keeping a team's replay buffer and action sampling on a GPU."""
 
 from typing import Any, Protocol
 
@@ -14,9 +14,10 @@ from marl.mean_fields.running import RunningEstimator
 
 
 class Device(Protocol):
-    """Keeps the replay buffer, the mean action and action sampling on the backend's device.
+    """An interface that moves the replay buffer, the mean action and action sampling to a GPU.
 
-    `marl.on_device` implements it for torch. By default there is none, and all three use numpy.
+    `marl.on_device` implements it for torch. It is optional: without a `Device`, all three use
+    numpy on the CPU.
     """
 
     experience: type[Experience]  # takes the place of the algorithm's replay buffer
@@ -24,13 +25,20 @@ class Device(Protocol):
     def admit(
         self, spec: PolicySpec, experience: ExperienceSpec, mean_field: MeanField | None
     ) -> tuple[bool, str]:
-        """Whether the team with these specs can use the device, and a note to show the user."""
+        """Return whether a team can keep its replay buffer on the GPU, and a message for the user.
+
+        The arguments describe the team's policy, its buffer and its mean-field estimator (None if
+        it has none). The message lists what will run on the GPU, or says why nothing can.
+        """
 
     def estimator(self, spec: PolicySpec, mean_field: MeanField) -> RunningEstimator | None:
-        """The on-device version of the estimator `mean_field`, or None if it has none."""
+        """A GPU implementation of the estimator `mean_field`, for the policy that `spec` describes.
+
+        Returns None if there is no such implementation, and the caller then uses the numpy one.
+        """
 
     def keep(self, rows: Any) -> Any:
-        """Return the observations `rows` as an array on the device, copying them if need be."""
+        """Return the observations `rows`, one per agent, as a GPU array, copying only if needed."""
 
     def share(self, given: Any, dtype: str) -> Any:
         """Wrap a simulator's observations, `given`, as a device array without copying them.
@@ -55,7 +63,13 @@ class Device(Protocol):
         exploration: Exploration,
         rng: np.random.Generator,
     ) -> np.ndarray:
-        """Sample one action per row as `algorithm.act` would, from `outputs` on the device."""
+        """Sample one action per agent as `algorithm.act` would, from network `outputs` on the GPU.
+
+        `legal` is a mask of [agents, actions], or None if every action is legal.
+        """
 
     def weights(self, model: Model) -> Weights:
-        """A copy of a learner's weights on the device, for its agents to act with."""
+        """Copy the weights of `model`, by name, without moving them off the GPU.
+
+        This is how newly trained weights reach the copy of the networks that chooses actions.
+        """

@@ -12,9 +12,15 @@ class Policy(Protocol):
     """Anything that chooses actions for the agents of a team."""
 
     def act(self, view: TeamView, rng: np.random.Generator) -> np.ndarray:
-        """Choose one action for each agent in `view`, in the order of its rows."""
+        """Choose an action for each of a team's living agents, whose observations are in `view`.
+
+        The actions are in the same order as the observations.
+        """
 
     def get_state(self) -> State:
-        """The policy's memory of the episodes in progress, for a checkpoint."""
+        """What the policy remembers of the episodes in progress, to be saved in a checkpoint.
+
+        Examples are each agent's recent observations and recurrent state. Weights are not included.
+        """
 
     def set_state(self, state: State) -> None: ...

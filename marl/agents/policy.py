@@ -26,7 +26,10 @@ ROWS_AT_ONCE = 2048  # per forward pass on the CPU, so that the activations stay
 
 
 class NoProbabilitiesError(MarlError):
-    """Raised when a policy's action probabilities cannot be computed. `reason` says why."""
+    """Raised when a policy's action probabilities cannot be computed.
+
+    The attribute `reason` says why, for example "its actions are a Box".
+    """
 
     def __init__(self, reason: str) -> None:
         super().__init__(f"this policy has no probabilities: {reason}")
@@ -34,7 +37,11 @@ class NoProbabilitiesError(MarlError):
 
 
 class Decision(NamedTuple):
-    """One step's actions, with the inputs and network outputs behind them. A row is an agent."""
+    """The actions that a policy chose at one step, with the network's inputs and outputs.
+
+    `frame` holds the inputs by name, such as the observation and the mean action, and `outputs`
+    holds the Q-values or logits. Every array has one row per agent.
+    """
 
     actions: np.ndarray
     frame: Columns  # the inputs that the actions were chosen from, to store for training
@@ -44,7 +51,8 @@ class Decision(NamedTuple):
 class NetworkPolicy:
     """Chooses a team's actions with one shared network, or with one network per agent.
 
-    On the CPU, the forward pass of a large team is split among `threads` threads.
+    On the CPU, a large team's forward pass is split among as many threads as the constructor's
+    `threads` argument gives.
     """
 
     def __init__(
@@ -80,10 +88,13 @@ class NetworkPolicy:
     def decide(
         self, view: TeamView, rng: np.random.Generator, exploration: Exploration, herding: float = 0
     ) -> Decision:
-        """Choose an action for each agent in `view`, and advance the policy's memory by a step.
+        """Choose an action for each living agent of a team, whose observations are in `view`.
 
-        With `mean_action.rounds`, the actions and the mean action are recomputed from each other in
-        turn. `herding` scales exploration noise that all the agents of a game share.
+        Returns the actions with the network's inputs and outputs, and advances each agent's
+        observation history and recurrent state by a step. If the config sets `mean_action.rounds`,
+        the actions and the mean action are recomputed from each other that many times. `herding` is
+        the standard deviation of noise on the action scores that is the same for all agents of a
+        game, so that they explore together.
         """
         frame = self.frame(view, rng)
         history = self._history(view, frame, remember=True)
@@ -106,16 +117,21 @@ class NetworkPolicy:
         return Decision(actions, frame, outputs)
 
     def q_values(self, view: TeamView) -> np.ndarray:
-        """Each agent's action values, as [agents, actions]. The policy's state does not change."""
+        """The Q-values of a team's living agents, given their observations in `view`.
+
+        The result is [agents, actions]. Unlike `act`, this does not advance the agents' observation
+        histories or recurrent states.
+        """
         outputs = self._peek(view, self.frame(view, np.random.default_rng(0)), seed=0)
         with blaming(self._activity):
             return self.algorithm.values(outputs)
 
     def probabilities(self, view: TeamView) -> np.ndarray:
-        """The probability that `act` takes each action, as [agents, actions].
+        """The probability that `act` takes each action, given a team's observations in `view`.
 
-        The policy's state does not change. Raises NoProbabilitiesError if they cannot be computed,
-        as when the mean field is itself sampled.
+        The result is [agents, actions]. Unlike `act`, this does not advance the agents' observation
+        histories or recurrent states. Raises NoProbabilitiesError if the probabilities cannot be
+        computed, as when the mean field is itself sampled.
         """
         frame, again = (self.frame(view, np.random.default_rng(seed)) for seed in range(2))
         is_refined = self.spec.mean_action and self.spec.mean_action.rounds > 1
@@ -132,7 +148,12 @@ class NetworkPolicy:
         return probs
 
     def probabilities_at(self, view: TeamView, frame: Columns) -> np.ndarray:
-        """The action probabilities given the inputs `frame`, before inertia. [agents, actions]."""
+        """The action probabilities of the agents in `view`, for network inputs the caller supplies.
+
+        `frame` holds those inputs by name, such as each agent's observation and mean action. The
+        result is [agents, actions]. It ignores the config's `inertia`, the probability that an
+        agent just repeats its last action.
+        """
         if obstacle := self._why_no_probabilities():
             raise NoProbabilitiesError(obstacle)
         outputs = self._peek(view, frame, seed=0)
@@ -158,10 +179,11 @@ class NetworkPolicy:
         return None
 
     def frame(self, view: TeamView, rng: np.random.Generator) -> Columns:
-        """The policy's inputs for the current step, by name. Each is [agents, ...].
+        """Gather the policy's inputs at this step for a team's living agents, which `view` holds.
 
-        They are the observation and, where they apply, the mean field, the legal actions, the
-        agent's index in its team and its recurrent state.
+        The result maps names to arrays of [agents, ...]: the observation and, where they apply, the
+        mean field, the legal actions, the agent's index in its team and its recurrent state. `rng`
+        is for mean-field estimators that sample.
         """
         keep = self.device.keep if self.device else np.asarray
         frame = {"observation": keep(view.observations)}
@@ -176,7 +198,11 @@ class NetworkPolicy:
         return frame
 
     def shares(self, view: TeamView) -> Iterator[tuple[int, np.ndarray | slice]]:
-        """Yield the index of each network that acts in `view`, with the rows of its agents."""
+        """Group a team's living agents, which `view` holds, by the network that acts for them.
+
+        Yields each network's index with its agents' positions in `view`. If the whole team uses one
+        network, that is the single pair `(0, slice(None))`.
+        """
         if len(self.networks) == 1:
             yield 0, slice(None)
             return
@@ -185,11 +211,18 @@ class NetworkPolicy:
             yield number, np.flatnonzero(numbers == number)
 
     def network_numbers(self, view: TeamView) -> np.ndarray:
-        """For each agent in `view`, the index of the network that acts for it. [agents]."""
+        """The index of the network that acts for each of a team's living agents, in `view`.
+
+        It is 0 for all if they share one network, and otherwise the agent's index in its team.
+        """
         return view.members % self.spec.networks
 
     def _peek(self, view: TeamView, frame: Columns, seed: int) -> Columns:
-        """The networks' outputs for `frame`, without adding it to the stack of recent frames."""
+        """Run the networks for the agents in `view`, leaving their observation histories unchanged.
+
+        `frame` holds this step's inputs by name, such as the observation and the mean action.
+        `seed` seeds the global random generators, in case a user's network samples from them.
+        """
         with seeded_globals(seed) if self.spec.has_users_code else nullcontext():
             return self._predict(view, frame, self._history(view, frame, remember=False))
 
@@ -256,7 +289,11 @@ class NetworkPolicy:
 
 
 def _chunks(rows: np.ndarray | slice, total: int, size: int) -> list[np.ndarray | slice]:
-    """Split `rows` into chunks of at most `size`. A slice stands for all `total` rows."""
+    """Split the array indices `rows` into chunks of at most `size` indices.
+
+    If `rows` is a slice, it stands for all indices from 0 to `total` - 1, and the chunks are
+    slices.
+    """
     if isinstance(rows, slice):
         return [slice(start, start + size) for start in range(0, total, size)]
     return [rows[start : start + size] for start in range(0, len(rows), size)]

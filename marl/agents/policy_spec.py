@@ -1,4 +1,4 @@
-"""What a team's policy is made of, and how its network's inputs are built."""
+"""Describes a team's policy and networks, and builds network inputs from stored observations."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -18,7 +18,10 @@ from marl.errors import MarlError, blaming
 
 @dataclass(frozen=True, kw_only=True)
 class PolicySpec:
-    """Describes a policy. With the weights and the code that it names, it is enough to act."""
+    """The settings of a policy: its algorithm, network shape, mean field and exploration.
+
+    A saved policy is rebuilt from these settings, its weights and any user's code that they name.
+    """
 
     algorithm: str
     options: dict[str, Any] = field(default_factory=dict)
@@ -37,7 +40,10 @@ class PolicySpec:
 
     @property
     def team_size(self) -> int | None:
-        """The most agents that the policy can play, or None if it does not tell agents apart."""
+        """The size of the largest team that the policy can control, or None if there is no limit.
+
+        There is a limit if each agent has its own network, or if the network reads a one-hot id.
+        """
         size = max(self.networks, self.agent_ids)
         return size if self.networks > 1 or self.agent_ids else None
 
@@ -48,7 +54,10 @@ class PolicySpec:
         return bool(self.network.factory) or ":" in self.algorithm + estimator
 
     def dense_width(self, observation: ObservationSpec) -> int:
-        """The width of the observation that the first layer multiplies, or 0 if it is sparse."""
+        """The width of the observation that the network's first layer reads as a dense array.
+
+        It is 0 if observations with the layout `observation` reach the network as sparse arrays.
+        """
         is_sparse = observation.compact(observation.blank(1), fixed=True) is not None
         return 0 if is_sparse and not self._needs_dense else self.network.widths["observation"]
 
@@ -63,10 +72,13 @@ class PolicySpec:
         fixed: bool,
         is_dense: bool = False,
     ) -> Batch:
-        """Build the network's inputs from `frames`, whose columns are [rows, history, ...].
+        """Build the network's inputs from stored per-step data, for both acting and training.
 
-        Acting and training both use this. `fixed` asks for compact observations of a constant size,
-        as compiled graphs need, and `is_dense` for observations that are fully decoded.
+        `frames` maps names, such as "observation" and "mean_action", to arrays of
+        [samples, recent steps, ...], and `observation` says how the stored observations are
+        encoded. They stay in a sparse or compressed form if the network can read one. `fixed` asks
+        for a form of constant size, as compiled graphs need, and `is_dense` for fully decoded
+        arrays.
         """
         network, stored = self.network, frames["observation"]
         latest = (*(network.estimator_inputs or ["mean_action"]), "legal")
@@ -94,10 +106,13 @@ class PolicySpec:
         fixed: bool,
         frames: Mapping[str, np.ndarray],
     ) -> Batch:
-        """Build the inputs of a training batch: the network's, and the training-only ones.
+        """Build a training batch's inputs: the policy network's, and any such as the global state.
 
-        If `model` learns from whole teams, the network's inputs are [rows, agents, ...], and the
-        mask `alive` is added, as [rows, agents].
+        `frames` maps names, such as "mean_action", to stored arrays of each sample's recent steps.
+        `observation` says how stored observations are encoded, and `fixed` asks for arrays of a
+        constant size, as compiled graphs need. If `model` learns from whole teams, as in QMIX, the
+        policy network's inputs are [samples, agents, ...], and the mask `alive` is added, as
+        [samples, agents].
         """
         shared = {name: frames[name][:, -1] for name in model.training_inputs}
         if not model.team_size:
@@ -121,10 +136,12 @@ def network_spec(
     is_sparse: bool = False,
     **more: Any,
 ) -> NetworkSpec:
-    """The spec of a policy network that reads `inputs` and has the outputs `algorithm` needs.
+    """Describe a policy network with the input shapes `inputs` and the outputs `algorithm` needs.
 
-    `algorithm` must already be bound to its action space, by `for_space`. `more` holds further
-    fields of the NetworkSpec.
+    `settings` gives its layers, or names a user's module written for `backend` ("torch" or
+    "tensorflow"). `algorithm` must know its action space, by `Algorithm.for_space`. `is_sparse`
+    says that observations are sparse, which affects whether they are normalised. `more` holds
+    further fields of the NetworkSpec.
     """
     space, actions = algorithm.space, algorithm.space.width
     with blaming("the algorithm"):
@@ -158,7 +175,12 @@ def network_spec(
 def model_spec(
     settings: NetworkConfig, algorithm: Algorithm, plain: ModelSpec, backend: str | None
 ) -> ModelSpec:
-    """A copy of the model spec `plain`, with the algorithm's sub-networks added."""
+    """Add the algorithm's extra networks, such as a critic or a mixer, to a model's description.
+
+    `plain` describes the policy networks alone, and an extended copy is returned. `settings` gives
+    the extra networks' default layer sizes, and `backend` ("torch" or "tensorflow") is recorded for
+    any that is a user's module.
+    """
     subs = {}
     for name, sub in sub_networks_of(algorithm, plain).items():
         # A sub-network's only inputs may be features, such as a global state.
@@ -182,7 +204,11 @@ def model_spec(
 
 
 def sub_networks_of(algorithm: Algorithm, model: ModelSpec) -> dict[str, SubNetwork]:
-    """The sub-networks that `algorithm` declares for `model`, by name, after checking them."""
+    """The networks that `algorithm` trains beside the policy, such as a critic or mixer, by name.
+
+    `model` gives the shapes of the inputs that they can read. Raises a MarlError if the algorithm
+    declares one wrongly.
+    """
     with blaming("the algorithm's sub_networks"):
         subs = dict(algorithm.for_space(model.policy.action_space).sub_networks(model.available))
     for name, sub in subs.items():
@@ -212,11 +238,13 @@ def dense_inputs(
     is_recurrent: bool,
     is_module: bool,
 ) -> Batch:
-    """Decode observations `stored` as [rows, history, ...] into a network's dense inputs.
+    """Decode the observations `stored`, [samples, recent steps, ...], into a network's inputs.
 
-    The result has "observation" and, if there are any, "features". A recurrent network's sequence
-    keeps the history axis, and so does a frame stack that a user's module reads. The built-in
-    network takes a stack's frames side by side, as channels.
+    `spec` says how they are encoded. The result has "observation" and, if a flat vector accompanies
+    that (as with MAgent's images), "features". `frames` says whether recent steps are stacked,
+    averaged or differenced. The axis of steps is kept for a recurrent network (`is_recurrent`), and
+    for a stack that a user's own network (`is_module`) reads. The built-in network takes a stack's
+    observations side by side, as channels.
     """
     rows = spec.decode(stored)
     is_stack = not is_recurrent and frames.view == "stack" and frames.count > 1

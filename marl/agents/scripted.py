@@ -17,14 +17,20 @@ Rule = Callable[[np.ndarray, np.ndarray, np.random.Generator], np.ndarray]
 
 
 def is_script(name: str) -> bool:
-    """Whether `name` is a built-in script or a "module:function", and not a run's path."""
+    """Whether `name` names a rule-based policy, as opposed to the directory of a trained run.
+
+    A rule-based policy is a built-in one, such as "random", or a user's "module:function".
+    """
     module, colon, function = name.partition(":")
     is_import = bool(colon) and all(p.isidentifier() for p in [*module.split("."), function])
     return is_import or name.lower() in SCRIPTS
 
 
 def load_script(name: str, team: TeamSpec) -> Policy:
-    """Load `name`, a built-in script or the user's function, as a policy for `team`."""
+    """Load the rule-based policy `name` to control `team`.
+
+    `name` is a built-in one, such as "random", or a user's function as "module:function".
+    """
     if built_in := SCRIPTS.get(name.lower()):
         return import_named(built_in, "script")(team)
     return Scripted(name, import_part(name, "script"))
@@ -51,9 +57,10 @@ class Random:
 
 
 class Scripted:
-    """A policy that calls the user's `rule(observations, legal, rng) -> actions`.
+    """A policy that gets its actions from a user's function, `rule(observations, legal, rng)`.
 
-    Each array has a row for each agent, and `legal` is a mask of [agents, actions].
+    The observations and the returned actions have one row per agent, and `legal` is a mask of
+    [agents, actions]. The constructor takes the function, and its `name` for error messages.
     """
 
     def __init__(self, name: str, rule: Rule) -> None:

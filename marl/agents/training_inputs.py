@@ -13,9 +13,11 @@ from marl.errors import MarlError, suggest
 
 
 class RepeatedRows(NDArrayOperatorsMixin):
-    """A lazy `table[rows]`, which is built in full only if all of it is read.
+    """An array-like stand-in for `table[rows]`, which copies only the rows that are read.
 
-    A global state grows with the team, so a copy for each agent would grow as the team's square.
+    Of the constructor's arguments, `table` holds, say, each game's global state, and `rows` each
+    agent's index into it. A global state grows with the team, so a real copy for each agent would
+    take memory quadratic in the team's size.
     """
 
     def __init__(self, table: np.ndarray, rows: np.ndarray) -> None:
@@ -45,12 +47,13 @@ class RepeatedRows(NDArrayOperatorsMixin):
 
 
 class TrainingInputs:
-    """Computes the training-only inputs in `names`, such as the global state, for each agent.
+    """Computes the inputs that only centralised training reads, such as a critic's global state.
 
-    `state_width` returns the size of the environment's `state()`. Without one, the global state is
-    the joint observation. Where one policy plays both of two `sides`, each input ends in a flag
-    that is 1 for the second side's rows. A joint experience (`is_joint`) stores one row for a whole
-    team, and so is given `RepeatedRows`.
+    The constructor's `names` argument chooses among "global_state" and "joint_observation" (all
+    agents' observations, concatenated). Its `state_width` returns the size of the environment's
+    `state()`, or None if there is none, and the global state is then the joint observation. In
+    self-play (`sides` is 2), each input ends in a flag that is 1 for the second team's agents. With
+    `is_joint`, the buffer stores each input once per team, so the per-agent copies are made lazily.
     """
 
     def __init__(
@@ -76,7 +79,10 @@ class TrainingInputs:
         self.shapes: Shapes = {name: (widths[name] + (sides > 1),) for name in names}
 
     def __call__(self, view: TeamView) -> dict[str, np.ndarray]:
-        """The training-only inputs of the agents in `view`, by name. Each is [agents, width]."""
+        """The global state or joint observation, or both, for each living agent of a team.
+
+        `view` holds those agents. The result maps each input's name to an array of [agents, width].
+        """
         return {name: self._column(name, view) for name in self.shapes}
 
     def _column(self, name: str, view: TeamView) -> Any:

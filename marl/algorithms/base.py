@@ -20,10 +20,11 @@ from marl.errors import MarlError
 
 
 class Algorithm(Section):
-    """Defines a learning algorithm: its network's outputs, loss, choice of actions and storage.
+    """The base class of algorithms: it defines network outputs, a loss, acting and data storage.
 
-    A subclass must define `loss`, and the other members default to Q-learning's. Its annotated
-    fields are its settings, which a config holds under `options`.
+    A subclass must define `loss`, and everything else defaults to Q-learning with a replay buffer.
+    A subclass's annotated fields, such as `clip: float = 0.2`, are its hyperparameters, which a
+    config sets under `options`.
     """
 
     uses_mean_field: ClassVar[bool] = True
@@ -48,7 +49,8 @@ class Algorithm(Section):
     def space(self) -> ActionSpace:
         """The action space of the team that this algorithm controls.
 
-        A loss finds it in `online.spec.action_space`.
+        A loss function, which is not given the algorithm, can read the same space from its first
+        argument, the model being trained, as `online.spec.action_space`.
         """
         return self._space
 
@@ -59,70 +61,86 @@ class Algorithm(Section):
         return copy
 
     def outputs(self, actions: int) -> dict[str, int]:
-        """The name and width of each output of the network's main head, such as Q-values.
+        """The name and width of each output of the network's value head: by default, Q-values.
 
-        `actions` is the number of actions, or the width of an action vector. This head sees the
-        mean action.
+        `actions` is the number of actions, or the width of an action vector. Unlike the actor head
+        (see `actor_outputs`), this head always gets the mean action, if the algorithm uses one.
         """
         return {"values": actions}
 
     def actor_outputs(self, actions: int) -> dict[str, int]:
-        """The name and width of each output of a separate actor head, such as logits."""
+        """The name and width of each output of the actor head, such as `{"logits": actions}`.
+
+        `actions` is the number of actions, or the width of an action vector. The default is empty,
+        which means that the network has no actor head, as in Q-learning.
+        """
         return {}
 
     def actor_sees_mean_field(self) -> bool:
-        """Whether the actor head gets the mean action as an input too."""
+        """Whether the actor, like the critic, gets the neighbours' mean action as an input."""
         return False
 
     def shared_outputs(self, actions: int) -> dict[str, int]:
-        """The name and width of each output that is a learned vector, the same for every row.
+        """The name and width of each output that is a learned vector, independent of the input.
 
-        Such an output starts at zero. PPO's log standard deviation is an example.
+        PPO's log standard deviation is an example. Such an output starts at zero. `actions` is the
+        number of actions, or the width of an action vector.
         """
         return {}
 
     def normalised(self, is_sparse: bool) -> tuple[str, ...]:
-        """The inputs and outputs that the network scales by a running mean and standard deviation.
+        """The names of the network's inputs and outputs to normalise, such as "observation".
 
-        The algorithm's batches must supply those statistics. `is_sparse` says that the observation
-        is sparse, as MAgent's are: normalising it would make it dense, and slow.
+        The network scales them by a running mean and standard deviation, which the algorithm's
+        training batches must supply, as those of `Rollouts` do. `is_sparse` says that the
+        observation is sparse, as MAgent's are: normalising would make it dense, and slow.
         """
         return ()
 
     def sub_networks(self, inputs: Shapes) -> dict[str, SubNetwork]:
         """The networks to train beside the policy, such as a critic or a mixer, by name.
 
-        `inputs` gives the shape of one row of each input that a batch has: the policy's, for one
-        agent; the training-only ones; and `alive`, of (agents,), if rows are whole teams.
+        `inputs` gives the shape, without the batch axis, of each input that they can read: one
+        agent's policy inputs, such as "observation"; any training-only ones, such as
+        "global_state"; and, if a sample is a whole team's step, the mask "alive", of (agents,).
         """
         return {}
 
     def loss(self, backend: str, settings: LearnerConfig) -> Loss:
-        """The loss function for "torch" or "tensorflow", given the config's `learner` section.
+        """Return the loss function for `backend`, which is "torch" or "tensorflow".
 
-        It is called as `loss(online, target, batch)`, and returns each row's loss and error.
+        `settings` is the config's `learner` section. The function is called as
+        `loss(online, target, batch)`, with the networks being trained and their target copies. It
+        returns each sample's loss and its error, such as the TD error, which sets replay
+        priorities.
         """
         raise NotImplementedError("an algorithm must define loss(self, backend, settings)")
 
     def values(self, outputs: Columns) -> np.ndarray:
-        """The Q-values in a network's outputs, for `policy.q_values`. [rows, actions]."""
+        """Pick the Q-values, [agents, actions], out of a network's `outputs`, a dict of arrays.
+
+        Raises a MarlError if there are none, because the network is an actor alone.
+        """
         if "values" not in outputs:
             raise MarlError("this policy is an actor alone, so it has no Q-values")
         return outputs["values"]
 
     def scores(self, outputs: Columns, scale: float) -> np.ndarray:
-        """The scores from which `act` samples actions: by default Q-values. [rows, actions].
+        """The scores, [agents, actions], to which `act` applies a softmax or an argmax.
 
-        `scale` is the training temperature, by which logits can be put on the scale of Q-values.
+        By default they are the Q-values in the network's `outputs`. `scale` is the Boltzmann
+        temperature of training. An actor-critic returns its logits times `scale`, so that sampling
+        at that temperature follows the actor's policy.
         """
         return self.values(outputs)
 
     def act(
         self, outputs: Columns, legal: np.ndarray | None, exploration: Exploration, rng: Generator
     ) -> np.ndarray:
-        """Choose an action for each agent from the network's outputs, each of [rows, width].
+        """Choose an action for each agent: by default, Boltzmann and epsilon-greedy on Q-values.
 
-        `legal` is a mask of [rows, actions], or None if every action is legal.
+        `outputs` holds the network's outputs by name, each [agents, width]. `legal` is a mask of
+        [agents, actions], or None if every action is legal.
         """
         temperature, epsilon, scale, noise = exploration
         scores = self.scores(outputs, scale)
@@ -132,9 +150,11 @@ class Algorithm(Section):
     def probabilities(
         self, outputs: Columns, legal: np.ndarray | None, exploration: Exploration
     ) -> np.ndarray:
-        """The probability with which `act` chooses each action. [rows, actions].
+        """The probability with which `act` chooses each action, as [agents, actions].
 
-        A subclass that changes `act` must change this too, or its policy has no probabilities.
+        `outputs` holds the network's outputs by name, and `legal` masks the actions (None allows
+        all). A subclass that overrides `act` must override this too, or asking its policy for
+        probabilities raises an error.
         """
         temperature, epsilon, scale, _ = exploration
         return chances(self.scores(outputs, scale), legal, temperature=temperature, epsilon=epsilon)

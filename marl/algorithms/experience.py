@@ -21,10 +21,11 @@ LARGEST_SQUARED, LARGEST_SUMMED = 1e15, 1e32
 
 
 class Step(NamedTuple):
-    """One environment step of all the living agents that a network plays, with a row for each.
+    """One environment step's data for all the living agents that one network controls.
 
-    Rows are ordered by game, and within a game by agent. Agents die and join, so the number of rows
-    varies: follow an agent by its number in `agents`, and not by its row.
+    Each array has one row per agent, ordered by game (a parallel copy of the environment) and then
+    by agent. Agents die and join, so the number of rows varies: follow an agent from step to step
+    by its id in the field `agents`, and not by its row.
     """
 
     agents: np.ndarray
@@ -51,7 +52,11 @@ class Step(NamedTuple):
 
 
 def store(step: Step, buffer: TrajectoryReplay | TeamTrajectories, reward_scale: float) -> None:
-    """Add a step to a buffer of agents' or of teams' trajectories."""
+    """Add the transitions of one environment `step` to `buffer`, with rewards times `reward_scale`.
+
+    For an agent that starts a new episode, any unfinished trajectory in the buffer is cut off
+    first.
+    """
     columns: Any = {"action": step.action, "reward": step.reward * reward_scale}
     if isinstance(buffer, TeamTrajectories):
         columns |= {"games": step.games, "members": step.members}
@@ -61,7 +66,7 @@ def store(step: Step, buffer: TrajectoryReplay | TeamTrajectories, reward_scale:
 
 @dataclass(frozen=True, kw_only=True)
 class ExperienceSpec:
-    """The settings and sizes from which an `Experience` is built."""
+    """The settings and sizes from which an `Experience` (a replay or rollout buffer) is built."""
 
     algorithm: Any
     """The `Algorithm` that is being trained, with its options."""
@@ -88,15 +93,17 @@ class ExperienceSpec:
 
     @property
     def training_bytes(self) -> int:
-        """The bytes that one row of the training-only inputs takes."""
+        """The bytes for one copy of the inputs that only training reads, such as a global state."""
         return 4 * sum(map(math.prod, self.training_inputs.values()))
 
 
 class Experience(ABC):
-    """Stores one network's transitions, and decides when to make training batches from them.
+    """The base class of replay and rollout buffers: it stores transitions and yields batches.
 
-    `network` is the copy that acts. `inputs` turns stored frames, as columns of [rows, history,
-    ...], into its inputs. `cluster` sums over the processes that train together.
+    Each network that learns separately has its own. Of the constructor's arguments, `network` is
+    the copy of the network that chooses actions. `inputs` is a function that turns stored
+    observations and mean actions, as arrays of [samples, recent steps, ...] by name, into that
+    network's inputs. `cluster` sums arrays over the processes that train together.
     """
 
     batch_keys: ClassVar[tuple[str, ...]] = ()
@@ -121,7 +128,11 @@ class Experience(ABC):
 
     @classmethod
     def memory(cls, spec: ExperienceSpec) -> dict[str, int]:
-        """The bytes that a whole team's storage will need, by the setting that causes them."""
+        """Estimate the bytes of memory that a team's buffers will need, if built from `spec`.
+
+        Each key of the result names, for messages to the user, the config setting responsible for
+        those bytes, such as "replay.capacity=80,000". By default the result is empty.
+        """
         return {}
 
     @abstractmethod
@@ -130,28 +141,38 @@ class Experience(ABC):
 
     @abstractmethod
     def truncate(self, agents: np.ndarray, frame: Columns) -> None:
-        """End the episodes of `agents` at a time limit, with the last `frame` to bootstrap from."""
+        """End the episodes of the agents with the ids `agents`, which a time limit has cut off.
+
+        `frame` holds their final network inputs by name, such as the observation and the mean
+        action, from which values are bootstrapped.
+        """
 
     def end_episodes(self, games: np.ndarray) -> None:  # noqa: B027
-        """Note that the episodes of `games` are over, after their last `add` and `truncate`."""
+        """Mark the episodes as over in `games`, the indices of parallel copies of the environment.
+
+        It is called after those episodes' last `add` and `truncate`, and by default does nothing.
+        """
 
     @abstractmethod
     def batches(self, steps: int) -> Iterator[tuple[Batch, np.ndarray]]:
-        """Yield the training batches that are due after `steps` steps, each with keys for `report`.
+        """Yield the training batches that are due, now that the run has taken `steps` agent steps.
 
-        It is called after every round. With replicas, each process must yield the same number of
-        batches, and each batch holds that process's share of the rows.
+        It is called each time the parallel environments have all stepped. Each batch is paired with
+        the ids of its samples, which are later passed to `report`. If several processes train
+        together, each must yield the same number of batches, and the batch size is divided among
+        the processes.
         """
 
     def report(self, keys: np.ndarray, errors: np.ndarray) -> None:  # noqa: B027
-        """Receive the errors of an earlier batch's rows, for example to update priorities.
+        """Receive the errors (such as TD errors) of an earlier batch, to update replay priorities.
 
-        `keys` are those that `batches` yielded. The errors arrive a round after the batch was made.
+        `keys` are the ids of the batch's samples, as `batches` yielded them. The errors arrive one
+        step of the environments after the batch was made. By default they are ignored.
         """
 
     @abstractmethod
     def get_state(self) -> State:
-        """All that a resumed run needs, as nested dicts of arrays and JSON values."""
+        """The buffer's contents and counters, for a checkpoint: nested dicts of arrays and JSON."""
 
     @abstractmethod
     def set_state(self, state: State) -> None:

@@ -1,4 +1,4 @@
-"""Turns a network's scores into exploring actions."""
+"""Boltzmann and epsilon-greedy exploration: sampling actions from Q-values or logits."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -10,7 +10,10 @@ from marl.envs.spec.teams import NO_ACTION
 
 
 class Exploration(NamedTuple):
-    """The exploration settings at the present step, which `Algorithm.act` is given."""
+    """The exploration settings in force at one step, such as temperature and epsilon.
+
+    `Algorithm.act` receives them.
+    """
 
     temperature: float
     """The Boltzmann temperature. At 0 the best action is taken."""
@@ -23,7 +26,10 @@ class Exploration(NamedTuple):
 
 
 def masked(scores: np.ndarray, legal: np.ndarray | None) -> np.ndarray:
-    """Set the scores of illegal actions to minus infinity. [rows, actions] -> [rows, actions]."""
+    """Return `scores`, [agents, actions], with minus infinity wherever `legal` is False.
+
+    If `legal` is None, every action is legal, and `scores` is returned unchanged.
+    """
     return scores if legal is None else np.where(legal, scores, -np.inf)
 
 
@@ -35,9 +41,11 @@ def choose(
     temperature: float,
     epsilon: float,
 ) -> np.ndarray:
-    """Sample a legal action for each row from softmax(scores / temperature), or the best at 0.
+    """Sample a legal action for each agent from softmax(scores / temperature).
 
-    With probability `epsilon` the action is uniformly random. [rows, actions] -> [rows].
+    At temperature 0 the action with the highest score is taken. With probability `epsilon` the
+    action is uniformly random instead. `scores` (Q-values or logits) and the mask `legal` are
+    [agents, actions], and `legal` is None if every action is legal.
     """
     scores = scores if legal is None or legal.all() else masked(scores, legal)
     if temperature > 0:
@@ -56,8 +64,8 @@ def explored(
 ) -> np.ndarray:
     """Replace each of `actions`, with probability `epsilon`, by a uniformly random legal one.
 
-    `allowed` maps row indices to their mask of legal actions. `actions` is changed in place, and
-    returned.
+    `actions` has one entry per agent, and is changed in place and returned. `allowed` is a function
+    that, given indices into `actions`, returns those agents' masks of legal actions.
     """
     if len(explorers := np.flatnonzero(rng.random(len(actions)) < epsilon)):
         actions[explorers] = sample(allowed(explorers), rng)
@@ -67,7 +75,12 @@ def explored(
 def chances(
     scores: np.ndarray, legal: np.ndarray | None, *, temperature: float, epsilon: float
 ) -> np.ndarray:
-    """The probability with which `choose` samples each action, given `scores`. [rows, actions]."""
+    """The action probabilities of Boltzmann and epsilon-greedy exploration, as `choose` samples.
+
+    They are softmax(scores / temperature), or greedy at temperature 0, mixed with a uniform
+    distribution of weight `epsilon`, all over the actions that the mask `legal` allows (None allows
+    all). `scores` and the result are [agents, actions].
+    """
     scores = masked(scores, legal).astype(float)
     if temperature > 0:
         odds = np.exp((scores - scores.max(axis=1, keepdims=True)) / temperature)
@@ -78,9 +91,11 @@ def chances(
 
 
 def herd_noise(games: np.ndarray, actions: int, rng: np.random.Generator) -> np.ndarray:
-    """Standard normal noise for each action, the same for all agents of a game. [N] -> [N, A].
+    """Sample standard normal noise for each action's score, the same for all agents of a game.
 
-    Independent exploration averages out in a crowd, and so never changes what the crowd does.
+    `games` gives the index of each agent's parallel environment, and `actions` is the number of
+    actions. The result is [agents, actions]. The noise is shared because independent exploration
+    averages out in a large population, and so never changes the mean action.
     """
     return rng.standard_normal((games.max() + 1, actions), np.float32)[games]
 
@@ -92,9 +107,10 @@ def sticky(
     inertia: float,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    """Make each agent repeat its `latest` action with probability `inertia`. [rows] -> [rows].
+    """Make each agent repeat its previous action, `latest`, with probability `inertia`.
 
-    An agent that has not yet acted, or whose latest action is now illegal, takes the new action.
+    Otherwise it takes its newly chosen action in `actions`. So does an agent that has not yet
+    acted, or whose previous action the mask `legal` now forbids (None allows all actions).
     """
     keeps = (rng.random(len(actions)) < inertia) & (latest != NO_ACTION)
     if legal is not None:

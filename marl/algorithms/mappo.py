@@ -19,7 +19,11 @@ from marl.algorithms import (
 
 
 class MAPPO(IndependentPPO):
-    """PPO on a team's summed reward, with an actor π(a | o) and a critic V of the global state."""
+    """Multi-agent PPO on a team's summed reward, with a centralised critic.
+
+    Each actor π(a | o) sees only its agent's observation, and the critic V(s) sees the global
+    state.
+    """
 
     experience: ClassVar[type[Experience]] = TeamRollouts
     training_inputs: ClassVar[tuple[str, ...]] = ("global_state",)

@@ -9,7 +9,10 @@ from marl.algorithms import Algorithm, Columns, LearnerConfig, Loss, backend_mod
 
 
 class MeanFieldActorCritic(Algorithm):
-    """MF-AC: an actor π(a | s) and a critic Q(s, a, ā) of the mean action ā, from replay."""
+    """Mean-field actor-critic (MF-AC): an actor π(a | s) and a critic Q(s, a, ā).
+
+    ā is the neighbours' mean action. Both are trained off-policy, from a replay buffer.
+    """
 
     is_stochastic: ClassVar[bool] = True
 

@@ -12,22 +12,30 @@ ROUNDING = 1e-6  # float32 cannot tell a std below this fraction of the mean fro
 
 
 def moments(chunks: Iterable[np.ndarray], cluster: Cluster) -> tuple[np.ndarray, ...]:
-    """The count, mean and variance by column of all processes' `chunks`, each [rows, width]."""
+    """The count, mean and variance of each column of some data, pooled over training processes.
+
+    `chunks` holds this process's data in pieces, each [samples, width], and `cluster` sums over the
+    processes that train together.
+    """
     powers = (np.array([(x.astype(float) ** n).sum(axis=0) for n in range(3)]) for x in chunks)
     count, total, squares = cluster.sum(np.sum(list(powers), axis=0))
     return count[:1], total / count, np.maximum(squares / count - (total / count) ** 2, 0)
 
 
 def safe_std(mean: np.ndarray, variance: np.ndarray, least: float) -> np.ndarray:
-    """The square root of `variance`, kept above `least` and the rounding error of `mean`."""
+    """A standard deviation that is safe to divide by: the square root of `variance`, with a floor.
+
+    The floor is the larger of `least` and float32's rounding error on `mean` (a millionth of it).
+    """
     return np.maximum(np.sqrt(variance), np.maximum(ROUNDING * np.abs(mean), least))
 
 
 def merged(statistics: Weights, name: str, new: tuple[np.ndarray, ...], least: float) -> Weights:
-    """Update the running statistics stored under `name` with new data (Chan et al. 1979).
+    """Merge new data into a running count, mean and standard deviation (Chan et al. 1979).
 
-    `new` is the data's count, mean and variance. Returns the new count, mean and log standard
-    deviation by their weights' names. The standard deviation is at least `least`.
+    `statistics` holds the old values as "NAME/count", "NAME/mean" and "NAME/log_deviation", where
+    NAME is `name`. `new` is the new data's count, mean and variance. Returns a new dict with those
+    three keys, in which the standard deviation is at least `least`.
     """
     keys = [f"{name}/{kind}" for kind in ("count", "mean", "log_deviation")]
     count, mean, log_deviation = (statistics[key].astype(float) for key in keys)

@@ -1,4 +1,8 @@
-"""Deep online mirror descent, by Munchausen's trick (Laurière et al. 2022)."""
+"""Deep online mirror descent for mean-field games (Laurière et al. 2022).
+
+It uses the Munchausen form, in which the previous policy's log-probabilities stand in for the sum
+of all earlier Q-functions, so that those need not be stored.
+"""
 
 from collections.abc import Iterator, Mapping
 from functools import partial
@@ -25,9 +29,9 @@ from marl.algorithms import (
 
 
 class EpisodicRollouts(Rollouts):
-    """Rollouts that treat a time limit as terminal when gamma is 1.
+    """An on-policy rollout buffer that treats a time limit as terminal when the discount is 1.
 
-    An undiscounted return that bootstrapped there would never end.
+    Bootstrapping past the time limit would make the undiscounted return a sum without end.
     """
 
     _latest: Step | None = None  # held back until it is known which agents were truncated
@@ -52,9 +56,10 @@ class EpisodicRollouts(Rollouts):
 
 
 class OnlineMirrorDescent(OnPolicy):
-    """Online mirror descent: the policy is the softmax of the sum of all its earlier Q-values.
+    """Online mirror descent: the policy is the softmax of the summed Q-values of past policies.
 
-    Each rollout is one iteration, which adds its advantages to the last policy's log-probabilities.
+    Each rollout is one iteration. The actor is regressed on the previous policy's log-probabilities
+    plus the advantages estimated from that rollout.
     """
 
     experience: ClassVar[type[Experience]] = EpisodicRollouts

@@ -30,8 +30,8 @@ _OF_Q_LEARNING = "target loss huber_delta sync_period sync_tau"
 class OnPolicy(Algorithm):
     """The base class of on-policy actor-critics, which learn from rollouts.
 
-    It defines the outputs, settings and action sampling of an actor π(a | s, ā) and a critic V(s,
-    ā), where ā is the mean action. A subclass defines `loss`.
+    It defines the network outputs, hyperparameters and action sampling of an actor π(a | s, ā) and
+    a critic V(s, ā), where ā is the neighbours' mean action. A subclass defines `loss`.
     """
 
     is_stochastic: ClassVar[bool] = True
@@ -87,7 +87,12 @@ class OnPolicy(Algorithm):
     def act(
         self, outputs: Columns, legal: np.ndarray | None, exploration: Exploration, rng: Generator
     ) -> np.ndarray:
-        """Sample each agent's action: from the policy at temperature 1, and its mode at 0."""
+        """Sample each agent's action from the actor's categorical or Gaussian distribution.
+
+        `outputs` holds that distribution's parameters, and `legal` masks the actions (None allows
+        all). An `exploration.temperature` of 1 samples the distribution as it is, and 0 takes its
+        mode. With probability `exploration.epsilon` the action is uniformly random instead.
+        """
         space, (temperature, epsilon, *_) = self.space, exploration
         if space.kind == "Box":
             noise = rng.standard_normal(outputs["means"].shape, np.float32)
@@ -107,9 +112,10 @@ class OnPolicy(Algorithm):
     def probabilities(
         self, outputs: Columns, legal: np.ndarray | None, exploration: Exploration
     ) -> np.ndarray:
-        """The probability with which `act` chooses each action. [rows, actions].
+        """The probability with which `act` chooses each action, as [agents, actions].
 
-        For a MultiDiscrete space, the distributions of its components lie side by side.
+        `outputs` holds the actor's logits, and `legal` masks the actions (None allows all). For a
+        MultiDiscrete space, the distributions of the action's components are concatenated.
         """
         logits, (temperature, epsilon, *_) = masked(outputs["logits"], legal), exploration
         distribution = partial(chances, legal=None, temperature=temperature, epsilon=epsilon)
@@ -118,7 +124,11 @@ class OnPolicy(Algorithm):
     def log_probability(
         self, outputs: Columns, legal: np.ndarray | None, actions: np.ndarray
     ) -> np.ndarray:
-        """The log-probability of each row's action under the policy that gave `outputs`. [rows]."""
+        """The log-probability of each agent's action in `actions` under the actor's distribution.
+
+        `outputs` holds that distribution's logits, or its Gaussian means and log standard
+        deviations. `legal` masks the actions (None allows all). The result is [agents].
+        """
         if self.space.kind == "Box":
             log_std = outputs["log_deviation"]
             z = (actions - outputs["means"]) * np.exp(-log_std)

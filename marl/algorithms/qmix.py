@@ -22,7 +22,8 @@ from marl.algorithms import (
 class VDN(Algorithm):
     """VDN: Q-learning of a team's summed reward, with the sum of its living agents' Q-values.
 
-    A subclass combines the Q-values differently by returning another `mixer` from `sub_networks`.
+    A subclass can combine the Q-values in another way, as QMIX does, by overriding `sub_networks`
+    to return a different mixing network under the name "mixer".
     """
 
     uses_mean_field: ClassVar[bool] = False
@@ -54,7 +55,10 @@ class VDN(Algorithm):
 
 
 class QMIX(VDN):
-    """QMIX: VDN with a learned mixer of the global state, monotonic in each agent's Q-value."""
+    """QMIX: the team's Q-value is a learned monotonic mix of its agents' Q-values.
+
+    Hypernetworks compute the mixing weights from the global state. The rest is as in VDN.
+    """
 
     training_inputs: ClassVar[tuple[str, ...]] = ("global_state",)
 

@@ -1,4 +1,4 @@
-"""Experience that is kept in a replay buffer, and learned from at a steady rate."""
+"""Replay buffers for off-policy algorithms, which also decide when a gradient update is due."""
 
 import math
 from collections.abc import Iterator
@@ -24,7 +24,11 @@ BOOKKEEPING_BYTES = 36  # for each row: its action, reward, flags, links and pri
 
 
 class Replay(Experience):
-    """Off-policy experience: a replay buffer, sampled every `learner.steps_per_update` steps."""
+    """A replay buffer of single agents' transitions, for off-policy algorithms.
+
+    After a warm-up, it yields one training batch for every `learner.steps_per_update` (a config
+    setting) transitions that are added.
+    """
 
     batch_keys: ClassVar[tuple[str, ...]] = ("next", "action", "reward", "discount")
 
@@ -83,7 +87,11 @@ class Replay(Experience):
             yield rows | inputs | {"weight": weights, "temperature": temperature}, keys
 
     def _count_due(self, steps: int) -> int:
-        """The number of updates that are due after this round, the same in every process."""
+        """The number of gradient updates that the newly added transitions call for.
+
+        It is 0 while `steps`, the run's step count, is within the warm-up. Transitions are counted
+        over all processes that train together, so that each makes the same number of updates.
+        """
         settings, local = self.spec.learner, np.array([self._new_steps, len(self.buffer) == 0])
         new_steps, empty_shards = self.cluster.sum(local).tolist()
         self._new_steps = 0
@@ -107,11 +115,11 @@ class Replay(Experience):
 
 
 class TeamReplay(Replay):
-    """A replay buffer in which a row is one step of a whole team.
+    """A replay buffer in which one sample is one step of a whole team, as VDN and QMIX need.
 
-    `replay.capacity` and the batch size count such rows. In a batch, each agent's inputs and
-    `action` are [rows, agents, ...], and the input `alive` is 1 for the living and 0 for the
-    absent. `reward` is the sum of the agents' rewards.
+    The config's `replay.capacity` and batch size count such samples. In a batch, the agents' inputs
+    and `action` are [samples, agents, ...], and the input `alive` is 1 for living agents and 0 for
+    dead or absent ones. `reward` is the sum of the agents' rewards.
     """
 
     is_joint = True
@@ -145,9 +153,11 @@ def ranks(values: np.ndarray) -> np.ndarray:
 
 
 def _rows(spec: ExperienceSpec) -> tuple[int, int]:
-    """The rows that a team's replay may hold, and how many of them the run can be expected to fill.
+    """Return the capacity of a team's replay buffer, and how much of it the run is likely to fill.
 
-    Beside the capacity there is room for frames that are not yet or no longer whole transitions.
+    Both count entries of one agent at one step. The capacity exceeds the config's
+    `replay.capacity`, to leave room for observations that are not part of a complete transition,
+    such as each agent's newest.
     """
     spare = spec.agents * (spec.history + 1)
     capacity = spec.replay.capacity + spare
@@ -155,9 +165,10 @@ def _rows(spec: ExperienceSpec) -> tuple[int, int]:
 
 
 def _team_rows(spec: ExperienceSpec) -> tuple[int, int]:
-    """The team steps that a `TeamReplay` may hold, and how many the run can be expected to fill.
+    """Return the capacity of a `TeamReplay` buffer, and how much of it the run is likely to fill.
 
-    The estimate allows for half of a team being dead, or for episodes that are one step long.
+    Both count entries of one whole team at one step. The second is twice what the run's length
+    implies, to allow for half of a team being dead, or for episodes that are one step long.
     """
     spare = 2 * spec.agents // spec.team_size
     capacity = spec.replay.capacity + spare

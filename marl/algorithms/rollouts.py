@@ -33,11 +33,12 @@ _ROLLOUT = "a rollout (see options.horizon, options.rollout_steps and env.games)
 
 
 class Rollouts(Experience):
-    """On-policy experience: collects a rollout, computes GAE, and yields epochs of minibatches.
+    """An on-policy buffer: it collects a rollout, computes GAE, and yields epochs of minibatches.
 
-    The algorithm must have the options and the `log_probability` of `OnPolicy`. An agent's
-    newest step has no successor yet, so it only bootstraps this rollout, and is trained on in the
-    next. Values come from the algorithm's sub-network `critic`, or else are the policy's `values`.
+    The algorithm must have the hyperparameters and the `log_probability` method of `OnPolicy`. An
+    agent's newest step has no next observation yet, so it only gives a value to bootstrap from, and
+    is trained on in the next rollout. Values come from the algorithm's separate network named
+    "critic" if it has one, and otherwise from the policy network's output "values".
     """
 
     batch_keys = ("action", "advantage", "return", "log_probability")
@@ -113,11 +114,19 @@ class Rollouts(Experience):
                 yield batch | common | {"now": self._inputs(keys[picked])}, keys[picked]
 
     def _is_full(self) -> bool:
-        """Whether the buffer has no room for a longer rollout."""
+        """Whether the rollout must end early for lack of room in the buffer.
+
+        Always False here, since the buffer is sized for the longest rollout. `TeamRollouts`
+        overrides it.
+        """
         return False
 
     def _collect(self) -> np.ndarray:
-        """The buffer keys of this rollout's rows, with those carried over from the last one."""
+        """The ids in the buffer of the steps that make up this rollout.
+
+        They include each agent's last step of the previous rollout, which could not be trained on
+        then because its next observation was not known.
+        """
         return np.concatenate([self._carried, np.arange(self._first, self.buffer.written)])
 
     def _estimate_values(self, keys: np.ndarray, is_whole: np.ndarray) -> np.ndarray:
@@ -143,10 +152,12 @@ class Rollouts(Experience):
         }
 
     def _normalise(self, keys: np.ndarray, columns: Columns) -> Batch:
-        """Normalise the advantages in `columns`, and update the running statistics.
+        """Standardise a rollout's advantages, and update the running means and standard deviations.
 
-        Returns the entries that every batch of this rollout shares: the statistics and
-        `return_scale`.
+        `keys` are the buffer's ids of the rollout's steps, and `columns` holds their advantages and
+        returns by name. The advantages are replaced there, if `normalise_advantages` is set.
+        Returns the entries to add to each of the rollout's minibatches: the running statistics of
+        inputs and returns, and `return_scale`, the returns' standard deviation.
         """
         if self.spec.algorithm.normalise_advantages:
             _, mean, variance = moments([columns["advantage"][:, None]], self.cluster)
@@ -169,9 +180,11 @@ class Rollouts(Experience):
     def _rows(
         self, name: str, width: int, keys: np.ndarray, columns: Columns
     ) -> Iterator[np.ndarray]:
-        """Yield the data for the running statistics of `name`, in chunks of [rows, width].
+        """Yield a rollout's data for a running mean and variance, in chunks of [samples, width].
 
-        For "values" that is the returns, and otherwise the input `name` of the living agents.
+        If `name` is "values", the data are the returns in `columns`. Otherwise they are the living
+        agents' network input `name`, such as "observation", at the steps whose ids in the buffer
+        are `keys`.
         """
         for chunk in self._chunks(np.arange(len(keys))):
             if name == "values":
@@ -203,9 +216,11 @@ class Rollouts(Experience):
 
 
 class TeamRollouts(Rollouts):
-    """Rollouts of whole teams' steps, with one value, return and advantage for each.
+    """A rollout buffer in which one sample is one step of a whole team, as MAPPO needs.
 
-    Its batches are laid out like `TeamReplay`'s. The algorithm needs a sub-network `critic`.
+    Each sample has one value, return and advantage. In a batch, the agents' inputs and actions are
+    [samples, agents, ...], and the input `alive` masks the agents. The algorithm's `sub_networks`
+    must include one named "critic".
     """
 
     is_joint = True
@@ -253,10 +268,12 @@ def estimate_advantages(
     gamma: float,
     lam: float,
 ) -> np.ndarray:
-    """Generalised advantage estimates (GAE, Schulman et al. 2016). All arrays are [rows].
+    """Generalised advantage estimates (GAE, Schulman et al. 2016), with `lam` as λ.
 
-    `following` is the row of the same agent's next step. A complete transition (`is_whole`) with no
-    successor is terminal. Any other row is used only to bootstrap.
+    Each array has one entry per step of an agent, with the agents interleaved in time order.
+    `following[i]` is the index of the same agent's next step, or -1 if there is none. `is_whole[i]`
+    says that step i is a complete transition, which is terminal if it has no next step. Any other
+    step only gives a value to bootstrap from, and its advantage is 0.
     """
     advantages = np.zeros(len(rewards), np.float32)
     for row in range(len(rewards) - 1, -1, -1):
@@ -268,9 +285,10 @@ def estimate_advantages(
 
 
 def _capacity(spec: ExperienceSpec) -> int:
-    """The number of rows that one network's rollout buffer needs.
+    """The number of entries (one agent at one step) that one network's rollout buffer needs.
 
-    It allows for each step being followed by an episode's last frame.
+    It is about twice a rollout's length, since at worst every step ends an episode at a time limit,
+    and the final observation takes an entry too.
     """
     options, agents = spec.algorithm, math.ceil(spec.agents / spec.networks)
     steps = max(options.horizon * agents, options.rollout_steps)
@@ -278,7 +296,11 @@ def _capacity(spec: ExperienceSpec) -> int:
 
 
 def _team_capacity(spec: ExperienceSpec) -> int:
-    """The team steps that a `TeamRollouts` buffer holds: two rollouts in which no agent dies."""
+    """The number of entries (one whole team at one step) that a `TeamRollouts` buffer needs.
+
+    That is enough for two rollouts in which no agent dies, even if every step is followed by an
+    entry for an episode's final observation.
+    """
     teams = spec.agents // spec.team_size
     steps = max(spec.algorithm.horizon * teams, spec.algorithm.rollout_steps // spec.team_size)
     return 4 * (steps + 3 * teams)

@@ -30,7 +30,10 @@ NOISES = ("noise", "next_noise")
 
 
 class NoisyReplay(Replay):
-    """Replay whose batches hold the SAC loss's Gaussian noise, so both backends sample alike."""
+    """A replay buffer that adds to each batch the Gaussian noise for SAC's reparameterised actions.
+
+    The noise is sampled in numpy, so that the PyTorch and TensorFlow losses use the same numbers.
+    """
 
     batch_keys = (*Replay.batch_keys, *NOISES)
 
@@ -41,9 +44,10 @@ class NoisyReplay(Replay):
 
 
 class MeanFieldSAC(Algorithm):
-    """SAC for Box actions, whose twin critics Q(s, a, ā) see the neighbours' mean action ā.
+    """Soft actor-critic for continuous actions, with the neighbours' mean action ā as an input.
 
-    The actor is a Gaussian squashed by tanh, and the temperature is learned.
+    It has two critics Q(s, a, ā). The actor is a Gaussian squashed by tanh, and the entropy
+    temperature is learned.
     """
 
     is_stochastic: ClassVar[bool] = True
@@ -103,7 +107,12 @@ class MeanFieldSAC(Algorithm):
     def act(
         self, outputs: Columns, legal: np.ndarray | None, exploration: Exploration, rng: Generator
     ) -> np.ndarray:
-        """Sample each agent's action: from the policy at temperature 1, and its median at 0."""
+        """Sample each agent's action from the tanh-squashed Gaussian in the actor's `outputs`.
+
+        `exploration.temperature` multiplies the standard deviation, so 1 samples the policy and 0
+        takes its median. With probability `exploration.epsilon` the action is uniformly random
+        instead. `legal` has no effect on continuous actions.
+        """
         noise = rng.standard_normal(outputs["locations"].shape, np.float32)
         scales = exploration.temperature * np.exp(outputs["log_scales"].clip(*LOG_SCALES))
         actions = np.tanh(outputs["locations"] + scales * noise)

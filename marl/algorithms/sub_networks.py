@@ -11,10 +11,13 @@ from marl.errors import MarlError
 
 @dataclass(frozen=True, kw_only=True)
 class SubNetwork:
-    """A network that only training uses. A loss calls it as `online.sub(name, inputs)`.
+    """Declares a network that only training uses, such as a centralised critic or a mixer.
 
-    By default it has the built-in layers that the config's `network` section describes. With
-    `module` it is a module of your own, and with `function` a function of `weights`.
+    An algorithm returns these by name from `sub_networks`, and its loss runs one with
+    `online.sub(name, inputs)`, where `online` is the model being trained. By default the network
+    has the layers that the config's `network` section describes. Set the field `module` to use a
+    PyTorch or Keras module instead, or `function` and `weights` to use a plain function of learned
+    weights.
     """
 
     inputs: Shapes

@@ -1,4 +1,4 @@
-"""A mean action in which neighbours are weighted by attention, as in GAT-MF."""
+"""A mean action that weights neighbours by attention, as in graph attention mean field (GAT-MF)."""
 
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Annotated, Any
@@ -17,9 +17,10 @@ if TYPE_CHECKING:
 
 
 class Attention(MeanField):
-    """A mean of teammates' actions that is weighted by learned attention, as in GAT-MF.
+    """Estimates the mean action as an attention-weighted mean of neighbouring teammates' actions.
 
-    The query comes from the agent's observation, and the keys from its neighbours' observations.
+    The attention is learned, as in graph attention mean field (GAT-MF). Its query comes from the
+    agent's observation, and its keys from the neighbours' observations.
     """
 
     neighbours: Annotated[Count, Field(le=256)] = 16  # the most that an agent attends to

@@ -14,51 +14,76 @@ if TYPE_CHECKING:
 
 
 class MeanField(Section):
-    """Estimates each agent's mean field, which networks receive as the input `mean_action`.
+    """The base class of estimators of the mean field, a summary of each agent's neighbours.
 
-    An estimator without learned weights defines only `estimate`. One with weights returns its
-    layer's inputs from `estimate`, and defines `weights`, `width` and `layer` too. A subclass's
-    annotated fields are its settings, which a config holds under `mean_action.options`.
+    Networks receive the estimate as the input `mean_action`. An estimator without learned weights
+    defines only `estimate`. One with learned weights also defines `layer` (a differentiable
+    function that runs inside the network), `weights` and `width`, and its `estimate` returns that
+    function's inputs. A subclass's annotated fields are its hyperparameters, which a config sets
+    under `mean_action.options`.
     """
 
     in_raw_units: ClassVar[bool] = False
     """Whether the estimate is in the game's units, and so is normalised if observations are."""
 
     def estimate(self, crowd: Crowd) -> np.ndarray | Mapping[str, np.ndarray]:
-        """Each agent's mean action as [rows, width], or else the inputs of `layer` by name.
+        """Compute the mean field, [agents, width], from the agents and neighbours in `crowd`.
 
-        The result is stored with the transition, so it is computed once.
+        An estimator with learned weights instead returns a dict of arrays, each [agents, ...], from
+        which its `layer` computes the mean field. The result is stored with the transition, and is
+        not recomputed in training.
         """
         raise NotImplementedError("an estimator must define estimate(self, crowd)")
 
     def weights(self, inputs: Shapes) -> Shapes:
-        """The shape of each learned weight by name, given the shape of one row of each input."""
+        """The shape of each of the estimator's learned weights, by name. By default it has none.
+
+        `inputs` gives the shape, for one agent, of each array that `estimate` returns.
+        """
         return {}
 
     def width(self, inputs: Shapes) -> int:
-        """The width of the mean action that `layer` returns."""
+        """The length of the mean-field vector that the estimator's learned `layer` outputs.
+
+        `inputs` gives the shape, for one agent, of each array that `estimate` returns. Only an
+        estimator with learned weights needs this method.
+        """
         raise NotImplementedError("an estimator with weights must define width(self, inputs)")
 
     def layer(self, backend: str) -> Callable[..., Any]:
-        """The estimator's learned layer for the `backend` "torch" or "tensorflow".
+        """Return the differentiable part of the estimator, for `backend` "torch" or "tensorflow".
 
-        It is a function `(weights, inputs) -> [rows, width]` that gives the mean action.
+        It is a function `(weights, inputs)` that gives the mean field as [agents, width]. Its
+        arguments are dicts of tensors: the learned weights, and the arrays that `estimate`
+        returned. Only an estimator with learned weights needs this method.
         """
         raise NotImplementedError("an estimator with weights must define layer(self, backend)")
 
     def loss(self, backend: str) -> Callable[..., Any] | None:
-        """An auxiliary loss `(weights, inputs) -> [rows]` to add to the algorithm's, or None."""
+        """An auxiliary loss that trains the estimator's weights, or None (the default) for none.
+
+        It is a function `(weights, inputs)` for `backend` ("torch" or "tensorflow"), where `inputs`
+        holds what `estimate` returned. It gives one number per sample, such as a prediction error,
+        which is added to the algorithm's loss.
+        """
         return None
 
     def onnx_inputs(self, graph: "Graph", inputs: Shapes, seen: str, width: int) -> dict[str, str]:
-        """Build the inputs of `layer` in an ONNX export. By default each is an input of the graph.
+        """When a policy is exported to ONNX, add the counterpart of `estimate` to `graph`.
 
-        `seen` names the graph's value of `crowd.observations()`, which is [rows, `width`].
+        `inputs` gives the shape, for one agent, of each array that `estimate` returns. The result
+        maps those arrays' names to names of tensors in the graph. By default each becomes an input
+        that the exported model's caller must supply. An override can instead compute them from
+        `seen`, the name of the tensor of flat observations, which is [agents, `width`].
         """
         return {name: graph.input(name, shape) for name, shape in inputs.items()}
 
     def onnx_layer(self, graph: "Graph", weights: Weights, inputs: Mapping[str, str]) -> str:
-        """Build `layer` in an ONNX export, and return its result."""
+        """When a policy is exported to ONNX, add the estimator's learned `layer` to `graph`.
+
+        `weights` holds the trained weights, and `inputs` maps each of the layer's inputs to the
+        name of its tensor in the graph. Returns the name of the tensor that holds the mean field.
+        """
         raise NotImplementedError(
             "to be exported it must define onnx_layer(graph, weights, inputs)"
         )
@@ -84,8 +109,10 @@ class Observations(MeanField):
 
 
 def onnx_projected(graph: "Graph", seen: str, width: int, size: int) -> str:
-    """Project the observations `seen` in an ONNX graph, as `crowd.observations(size)` does.
+    """Add a node to an ONNX graph that shrinks flat observations from `width` to `size` features.
 
-    [rows, width] -> [rows, min(width, size)].
+    It multiplies them by the fixed feature-hashing matrix that `Crowd.observations` uses. `seen`
+    names the observations' tensor, and the result's name is returned. If `width` is at most `size`,
+    nothing is added, and `seen` is returned.
     """
     return seen if width <= size else graph.op("MatMul", seen, projection(width, size))

@@ -13,10 +13,11 @@ _Crowd = tuple[Any, ...]  # the arrays that every neighbourhood needs, as `tally
 
 
 class Groups(NamedTuple):
-    """How `tally` sorts neighbours into groups, such as teams or types, to sum each apart.
+    """Assigns agents to groups, such as teams or types, so that `tally` sums actions per group.
 
-    A neighbour is added to the slot (its group - the row's origin) modulo `kinds`. With teams as
-    groups and each agent's team as its origin, teammates therefore come first.
+    In an agent's list of sums, group g is at position (g - origin) modulo the number of groups,
+    where the origin is that agent's entry in the field `origins`. So if the groups are the teams
+    and each agent's origin is its own team, the sum over its teammates comes first.
     """
 
     of: np.ndarray  # the group of each agent in the scene
@@ -27,10 +28,13 @@ class Groups(NamedTuple):
 
 
 def tally(config: MeanActionConfig, scene: Scene, rows: np.ndarray, groups: Groups) -> np.ndarray:
-    """Sum the neighbours' actions, group by group, for the agents at `rows` of the scene.
+    """Sum the latest actions (one-hot or vectors) of each agent's neighbours, group by group.
 
-    Returns [rows, groups.wanted, groups.width + 1], whose last column counts the neighbours that
-    have acted. The time taken is linear in agents and neighbours.
+    `scene` describes all living agents, and `rows` indexes those to compute sums for. `config`
+    defines the neighbourhood, and `groups` assigns each neighbour to a group, such as its team.
+    Returns [len(rows), groups.wanted, groups.width + 1]: for each agent and group, the summed
+    actions, followed by the number of neighbours that have acted. The time taken is linear in
+    agents and neighbours.
     """
     sums = np.zeros((len(rows), groups.wanted, groups.width + 1), np.float32)
     vectors = np.empty((0, 0), np.float32) if scene.vectors is None else scene.vectors
@@ -45,7 +49,11 @@ def tally(config: MeanActionConfig, scene: Scene, rows: np.ndarray, groups: Grou
 
 
 def edges_of(scene: Scene) -> np.ndarray:
-    """The scene's neighbour graph as (agent, neighbour) pairs, or else an error. [2, edges]."""
+    """The environment's neighbour graph, as (agent, neighbour) index pairs of shape [2, edges].
+
+    The indices refer to `scene`, the table of all living agents. Raises a MarlError if the
+    environment does not report neighbours.
+    """
     if (edges := scene.edges()) is None:
         raise MarlError(
             "mean_action.neighbourhood=graph needs each agent's infos['neighbours'], "
@@ -75,9 +83,9 @@ def _add(
 
 @jit_inline
 def _wrapped(slot: int, count: int) -> int:
-    """`slot % count` for -count <= slot < 2 * count, without dividing.
+    """Compute `slot % count` for an index with -count <= slot < 2 * count, without dividing.
 
-    A division would be most of the cost for each agent.
+    This runs in the inner loop over agents, where a division would take most of the time.
     """
     return slot + count * (slot < 0) - count * (slot >= count)
 
@@ -99,9 +107,12 @@ def _add_everyone(crowd: _Crowd, sums: np.ndarray) -> None:
 
 @jit
 def _add_nearby(crowd: _Crowd, sums: np.ndarray, positions: np.ndarray, radius: float) -> None:
-    """Add to `sums` the actions of each agent's neighbours within `radius`.
+    """Add to `sums`, in place, the latest actions of each agent's neighbours within `radius`.
 
-    Agents are hashed into squares one radius wide, so each looks at nine squares only.
+    `crowd` is the tuple of all living agents' actions and groups (such as teams) that `tally`
+    packs, and `positions` has their coordinates. `sums` is [agents, groups, action width + 1],
+    whose last column counts neighbours. Agents are hashed into grid squares one radius wide, so
+    each searches only nine squares.
     """
     games, actions, vectors, rows, groups, origins, count = crowd
     squares = np.floor(positions / radius).astype(np.int64)

@@ -1,4 +1,4 @@
-"""The agents and neighbourhoods from which a mean field is estimated."""
+"""Defines `Crowd`, which gives a mean-field estimator its agents' neighbours and their actions."""
 
 import zlib
 from collections.abc import Mapping
@@ -18,11 +18,13 @@ from marl.mean_fields.listing import list_neighbours
 
 
 class Crowd:
-    """What an estimator is given: the living agents that one policy plays, and their neighbours.
+    """The input of a mean-field estimator: the living agents of one policy, and their neighbours.
 
-    Results have a row for each of those agents. `scene` describes every living agent of every team
-    and game, by its `games`, `teams` and latest `actions` (-1 before the first), and `rows` are the
-    indices in it of the policy's agents. Take random numbers from `rng`, so that runs reproduce.
+    Its methods, such as `mean`, return arrays with one row for each of the policy's agents. The
+    attribute `scene` describes all living agents of all teams and parallel environments, in its
+    arrays `games` (the environment's index), `teams` and `actions` (the latest, or -1 before the
+    first). The attribute `rows` holds the indices of the policy's agents in those arrays. Take
+    random numbers from the attribute `rng`, so that runs are reproducible.
     """
 
     def __init__(
@@ -43,14 +45,19 @@ class Crowd:
 
     @property
     def widths(self) -> Shape:
-        """The number of actions of each team whose mean action is taken.
+        """The number of actions of each team that contributes to the mean action.
 
-        The agents' team comes first. The others follow only under `mean_action.all_teams`.
+        The policy's own team comes first. The other teams follow only if the config sets
+        `mean_action.all_teams`.
         """
         return self._counted(self.scene.action_counts)
 
     def observations(self, size: int | None = None) -> np.ndarray:
-        """Each agent's flat observation, projected to `size` if it is wider. [rows, width]."""
+        """The flattened observation of each of the policy's agents, as [agents, width].
+
+        If `size` is given and the observations are wider, they are reduced to `size` features by a
+        fixed, not learned, linear map (feature hashing).
+        """
         rows = self._view.team.observation.decode(np.asarray(self._view.observations))
         return (
             rows
@@ -59,29 +66,39 @@ class Crowd:
         )
 
     def actions(self) -> np.ndarray:
-        """The latest action of each agent in `scene`, one-hot or as a vector. Zeros before any."""
+        """The latest action of every living agent of every team, as [all agents, width].
+
+        A discrete action is one-hot, and any other is a vector. An agent that has not yet acted has
+        zeros.
+        """
         scene = self.scene
         if scene.vectors is not None:
             return scene.vectors * (scene.actions != NO_ACTION)[:, None]
         return (scene.actions[:, None] == np.arange(max(scene.action_counts))).astype(np.float32)
 
     def counts(self) -> np.ndarray:
-        """The sum of each agent's neighbours' actions. [rows, sum(widths)]."""
+        """For each of the policy's agents, how many of its neighbours last took each action.
+
+        For continuous actions it is the sum of their vectors. The result is [agents, actions]. If
+        the config sets `mean_action.all_teams`, the other teams' counts follow as further columns.
+        """
         return np.concatenate(
             [sums[:, :-1] for sums in self._by_team(self.scene, self.widths)], axis=1
         )
 
     def mean(self) -> np.ndarray:
-        """The mean of each agent's neighbours' actions, team by team. [rows, sum(widths)].
+        """The mean of the neighbours' latest actions (one-hot or vectors), as [agents, actions].
 
-        It is zero where no neighbour has acted yet.
+        It is zero where no neighbour has acted yet. Only teammates count, unless the config sets
+        `mean_action.all_teams`, which appends each other team's mean as further columns.
         """
         return np.concatenate([*map(_mean, self._by_team(self.scene, self.widths))], axis=1)
 
     def mean_observation(self) -> np.ndarray:
-        """The mean of each agent's neighbours' flat observations, team by team. [rows, width].
+        """The mean of each agent's neighbours' flattened observations, as [agents, width].
 
-        It is zero where an agent has no neighbour.
+        It is zero where an agent has no neighbour. Only teammates count, unless the config sets
+        `mean_action.all_teams`, which appends each other team's mean as further columns.
         """
         scene = self.scene  # everyone counts, whether it has acted or not
         scene = replace(scene, actions=np.zeros_like(scene.actions), vectors=scene.seen())
@@ -89,10 +106,10 @@ class Crowd:
         return np.concatenate([*map(_mean, sums)], axis=1)
 
     def means_by(self, types: np.ndarray | None = None, count: int = 0) -> list[np.ndarray]:
-        """The neighbours' mean action for each type of agent, as a list of [rows, width].
+        """The mean action of each agent's neighbours of each type, as one [agents, width] per type.
 
-        `types` gives every agent in `scene`, enemies too, a type from 0 to `count` - 1. By default
-        the types are the teams, with the agents' own first.
+        `types` gives every living agent, enemies included, a type from 0 to `count` - 1, in the
+        order of `self.scene`. If it is None, the types are the teams, with the policy's own first.
         """
         if types is None:
             return list(map(_mean, self._by_team(self.scene, self._order)))
@@ -103,10 +120,11 @@ class Crowd:
         return list(map(_mean, tally(self._settings, self.scene, self.rows, groups).swapaxes(0, 1)))
 
     def scale(self, vectors: np.ndarray, team: int = 0) -> np.ndarray:
-        """Rescale action vectors or their means so that a Box's bounds are -1 and 1. [..., width].
+        """Rescale continuous actions, or their means, so that the action bounds map to -1 and 1.
 
-        Columns go team after team, starting `team` places after the agents' own. One-hots are
-        unchanged.
+        The last axis of `vectors` holds one team's action, or several teams' concatenated in cyclic
+        order. `team` says which comes first: 0 is the policy's own team, 1 the next, and so on.
+        One-hot actions are unchanged.
         """
         if not self._scales:
             return vectors
@@ -114,17 +132,19 @@ class Crowd:
         return units_of((spaces * 3)[first : first + len(spaces)], vectors.shape[-1]).scale(vectors)
 
     def neighbours(self, limit: int) -> np.ndarray:
-        """Each agent's neighbours in its team, as row indices padded with -1. [rows, limit].
+        """List up to `limit` neighbouring teammates of each agent, as [agents, limit].
 
-        An agent with more than `limit` gets the nearest in a radius, the first listed in a graph,
-        or a random sample of a whole team.
+        Entries are indices among the policy's agents, padded with -1. If an agent has more than
+        `limit` neighbours, the config's `mean_action.neighbourhood` decides which are kept: the
+        nearest for "radius", the first listed for "graph", and a random sample for "team".
         """
         return list_neighbours(self._settings, self.scene, self.rows, limit, self.rng)
 
     def recall(self, name: str, shape: Shape, everyone: bool = False) -> np.ndarray:
-        """What `remember` stored under `name` at the last step, or zeros. [rows, *shape].
+        """The values that `remember` stored under `name` at the last step, as [agents, *shape].
 
-        With `everyone`, there is a row for each agent in `scene`.
+        They are zeros at the start of an agent's episode, or if nothing was stored. The agents are
+        the policy's, or with `everyone` all living agents of all teams.
         """
         rows = slice(None) if everyone else self.rows
         if name not in self._memory:
@@ -134,9 +154,10 @@ class Crowd:
         return values
 
     def remember(self, name: str, values: np.ndarray, everyone: bool = False) -> None:
-        """Store a row of `values` for each agent under `name`, for `recall` at its next step.
+        """Store `values`, one row per agent, under `name`, for `recall` to return at the next step.
 
-        With `everyone`, there is a row for each agent in `scene`. Checkpoints hold what is stored.
+        The agents are the policy's, or with `everyone` all living agents of all teams. What is
+        stored is saved in checkpoints.
         """
         keys = self.scene.keys[slice(None) if everyone else self.rows]
         values = np.asarray(values, np.float32)
@@ -148,7 +169,7 @@ class Crowd:
 
     @property
     def _order(self) -> Shape:
-        """Every team's number of actions, in cyclic order starting from the agents' team."""
+        """Every team's number of actions, in cyclic order from the policy's own team."""
         return self._agents_team_first(self.scene.action_counts)
 
     def _agents_team_first(self, by_team: Shape) -> Shape:
@@ -176,7 +197,8 @@ def _mean(sums: np.ndarray) -> np.ndarray:
 def projection(width: int, size: int) -> np.ndarray:
     """A fixed matrix that projects `width` features to `size` by feature hashing. [width, size].
 
-    Each feature is added to one output with a sign. A checksum of its index chooses both.
+    Each input feature is added to one output feature, with a sign of +1 or -1. A checksum of the
+    input's index chooses the output and the sign, so the matrix is the same in every run.
     """
     sums = np.array([zlib.crc32(str(column).encode()) >> 8 for column in range(width)])
     signs = (sums[:, None] % 2 * 2 - 1).astype(np.float32)

@@ -1,4 +1,7 @@
-"""A belief about the mean action, from the few neighbours in sight (POMFQ, arXiv 2012.15791)."""
+"""Estimates the mean action from a Dirichlet belief, for agents that see only a few neighbours.
+
+This is the estimator of partially observable mean-field Q-learning (POMFQ, arXiv 2012.15791).
+"""
 
 import numpy as np
 
@@ -9,10 +12,11 @@ from marl.mean_fields.crowd import Crowd
 
 
 class Dirichlet(MeanField):
-    """POMFQ's estimator: the mean action is sampled from a Dirichlet belief (arXiv 2012.15791).
+    """Samples the mean action from each agent's Dirichlet belief (POMFQ, arXiv 2012.15791).
 
-    The belief counts the neighbours' actions that the agent has seen in this episode, from a
-    uniform prior. The estimate has the mean and covariance of an average of `draws` samples.
+    The belief is a uniform prior plus the counts of the neighbours' actions that the agent has seen
+    in this episode. POMFQ averages several samples from it, as many as the field `draws` gives.
+    This takes one sample that has the same mean and covariance as that average.
     """
 
     draws: Count = 100

@@ -1,4 +1,4 @@
-"""Lists a bounded number of each agent's neighbours among its teammates."""
+"""Lists up to a fixed number of neighbouring teammates per agent, for attention over neighbours."""
 
 import numpy as np
 
@@ -12,9 +12,11 @@ NOBODY = -1
 def list_neighbours(
     config: MeanActionConfig, scene: Scene, rows: np.ndarray, limit: int, rng: np.random.Generator
 ) -> np.ndarray:
-    """List up to `limit` neighbours in its team for each agent at `rows`. [rows, limit].
+    """List up to `limit` neighbouring teammates of each chosen agent, as [len(rows), limit].
 
-    Entries are indices into `rows`, padded with `NOBODY`.
+    `scene` describes all living agents, and `rows` indexes the chosen ones. Entries of the result
+    are indices into `rows`, padded with -1. `config` defines the neighbourhood: a radius, a graph,
+    or the whole team, from which `rng` samples.
     """
     # A squad is the agents of one team in one game. Its rows are consecutive.
     squads = scene.games[rows] * len(scene.action_counts) + scene.teams[rows]
@@ -28,7 +30,12 @@ def list_neighbours(
 
 
 def _sampled(squads: np.ndarray, limit: int, rng: np.random.Generator) -> np.ndarray:
-    """Each agent's teammates, or `limit` consecutive ones from a random start. [rows, limit]."""
+    """List up to `limit` teammates of each agent, as indices of [agents, limit] padded with -1.
+
+    `squads` gives each agent an id that is shared by its teammates in the same game, who must be
+    adjacent in the array. An agent with more than `limit` teammates gets consecutive ones from a
+    random start.
+    """
     _, starts, squad, sizes = np.unique(squads, True, True, True)
     start, size, turns = starts[squad, None], sizes[squad, None], np.arange(limit)
     others = np.maximum(size - 1, 1)
@@ -38,7 +45,11 @@ def _sampled(squads: np.ndarray, limit: int, rng: np.random.Generator) -> np.nda
 
 
 def _nearest(squads: np.ndarray, positions: np.ndarray, radius: float, limit: int) -> np.ndarray:
-    """Each agent's nearest teammates within `radius`, padded with `NOBODY`. [rows, limit]."""
+    """List each agent's nearest `limit` teammates within `radius`, as [agents, limit].
+
+    `squads` gives each agent an id that is shared by its teammates in the same game. Entries of the
+    result are agents' indices, padded with -1.
+    """
     from scipy.spatial import KDTree  # type: ignore[import-untyped]  # it is slow to import
 
     points = np.column_stack([positions, squads * 2.0 * radius])  # puts squads out of range
@@ -49,7 +60,11 @@ def _nearest(squads: np.ndarray, positions: np.ndarray, radius: float, limit: in
 
 
 def _linked(squads: np.ndarray, pairs: np.ndarray, limit: int) -> np.ndarray:
-    """The first `limit` teammates that each agent lists in `pairs`. [2, edges] -> [rows, limit]."""
+    """List each agent's first `limit` teammates in a neighbour graph, as [agents, limit].
+
+    `pairs` holds the graph's (agent, neighbour) indices as [2, edges]. `squads` gives each agent an
+    id that is shared by its teammates in the same game. The result is padded with -1.
+    """
     agent, other = pairs
     pairs = pairs[:, (pairs >= 0).all(axis=0) & (agent != other) & (squads[agent] == squads[other])]
     agent, other = pairs[:, np.argsort(pairs[0], kind="stable")]

@@ -1,4 +1,7 @@
-"""A prediction of this step's mean action (DMFG, arXiv 2112.09099)."""
+"""An estimator that learns to predict the mean action that the neighbours are about to take.
+
+It follows Decentralized Mean Field Games (DMFG, arXiv 2112.09099).
+"""
 
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
@@ -16,20 +19,24 @@ if TYPE_CHECKING:
 
 
 class Predicted(MeanField):
-    """DMFG's estimator: a learned prediction of this step's mean action (arXiv 2112.09099).
+    """Predicts the neighbours' mean action at this step with a small network.
 
-    The model reads the agent's observation and the last mean action. It is fitted by squared error
-    alone, and not by the algorithm's loss.
+    It follows Decentralized Mean Field Games (DMFG, arXiv 2112.09099). The network reads the
+    agent's observation and the previous step's mean action. It is trained only on the squared error
+    from the mean action that then occurred, and not by the RL loss.
     """
 
     units: Count = 64
     observation_size: Count = 64  # a longer observation is projected to this width
 
     def estimate(self, crowd: Crowd) -> dict[str, np.ndarray]:
-        """The prediction model's inputs at this step, and a training example from the last step.
+        """Gather the inputs of the network that predicts the mean action, and an example to fit.
 
-        `clues` are the inputs now. `last_clues` are the last step's, `last_mean` is the mean action
-        that they should have predicted, and `known` is 1 where that example exists.
+        The result has four arrays with one row per agent of `crowd`. "clues" is the network's input
+        now: the agent's observation joined to its neighbours' latest mean action. "last_clues" is
+        that input one step earlier, and "last_mean" is the mean action that it should have
+        predicted. "known" is 1 where those two form a valid example, and 0 otherwise, as at the
+        start of an episode.
         """
         mean = crowd.scale(raw := crowd.mean())
         clues = np.column_stack([crowd.observations(self.observation_size), mean])

@@ -1,4 +1,4 @@
-"""Runs a mean-field estimator, checks its results, and keeps its memory between steps."""
+"""Runs a mean-field estimator at each step, checks its output, and keeps its per-agent memory."""
 
 from collections.abc import Mapping, Sequence
 
@@ -19,9 +19,11 @@ _TAKEN = {"observation", "features", "agent_id", "legal", "member", "state", "pr
 
 
 class RunningEstimator:
-    """Runs one policy's mean-field estimator, and holds what it remembers about each agent.
+    """Runs one policy's mean-field estimator, and keeps its per-agent memory between steps.
 
-    `scales` says whether `Crowd.scale` rescales Box actions, or leaves them in the game's units.
+    An example of such memory is the count of the actions that an agent has seen. The constructor's
+    `scales` argument says whether continuous actions are rescaled to [-1, 1], or left in the
+    environment's units.
     """
 
     def __init__(
@@ -33,16 +35,22 @@ class RunningEstimator:
         self._latest: dict[str, tuple[np.ndarray, np.ndarray]] = {}
 
     def estimate(self, view: TeamView, rng: np.random.Generator) -> Columns:
-        """The mean-field inputs of the agents in `view`, by name. Each is [rows, ...].
+        """Estimate the mean field for each of a team's living agents, which `view` holds.
 
-        The estimator's memory does not change until `commit`.
+        The result maps names to arrays of [agents, ...]: "mean_action", or for a learned estimator
+        the inputs of its network layer. What the estimator remembers between steps does not change
+        until `commit` is called.
         """
         crowd = Crowd(view, self._settings, self._memory, rng, self._scales)
         columns, self._latest = self.columns(crowd, len(view)), crowd.remembered
         return columns
 
     def columns(self, crowd: Crowd, rows: int) -> Columns:
-        """Call the estimator on `crowd`, and check that each result is `rows` finite rows."""
+        """Run the estimator on the agents in `crowd`, and return its float32 arrays by name.
+
+        A single array is named "mean_action". `rows` is the number of agents: a MarlError is raised
+        unless each array has that many rows, all finite.
+        """
         with blaming(self._name):
             found = self._estimator.estimate(crowd)
             named = found if isinstance(found, Mapping) else {"mean_action": found}
@@ -56,15 +64,19 @@ class RunningEstimator:
         return columns
 
     def commit(self) -> None:
-        """Store what the latest estimate passed to `Crowd.remember`, once it has been acted on."""
+        """Keep the per-agent values that the latest `estimate` asked to remember for the next step.
+
+        This is a separate call, made once the agents have acted, so that a mean field can be
+        estimated several times in one step without advancing the estimator's memory.
+        """
         for name, (keys, values) in self._latest.items():
             blank = np.zeros(values.shape[1:], np.float32)
             self._memory.setdefault(name, AgentTable(blank))[keys] = values
 
     def describe(self, teams: Sequence[TeamSpec], index: int) -> Shapes:
-        """The shape of one row of each of the estimator's results, for the team at `index`.
+        """The shape, for one agent, of each array that the estimator returns for `teams[index]`.
 
-        The shapes come from a trial call on made-up agents who stand in a line.
+        The shapes are found by running the estimator once on dummy agents.
         """
         line = np.arange(sum(len(team.agents) for team in teams))[:, None]
         population = Population.of_games(

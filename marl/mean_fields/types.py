@@ -1,4 +1,4 @@
-"""A separate mean action for each type of agent (MTMFQ, arXiv 2002.02513)."""
+"""A separate mean action for each type of agent (multi-type mean-field Q, arXiv 2002.02513)."""
 
 from collections.abc import Callable, Mapping
 from itertools import accumulate, pairwise
@@ -20,10 +20,11 @@ ITERATIONS = 3
 
 
 class Types(MeanField):
-    """MTMFQ's estimator: a separate mean action for each type of agent (arXiv 2002.02513).
+    """Estimates a separate mean action for each type of agent (MTMFQ, arXiv 2002.02513).
 
-    The types are the teams, enemies included, or with `clusters` the k-means clusters of agents'
-    recent actions. Each type's mean passes through separate dense layers.
+    By default the types are the teams, enemies included. If the field `clusters` is set, they are
+    that many k-means clusters of the agents' recent actions. Each type's mean action passes through
+    its own learned dense layers.
     """
 
     clusters: Annotated[Count, Field(le=64)] | None = None  # None makes each team a type
@@ -39,11 +40,19 @@ class Types(MeanField):
         return {f"type{n}": crowd.scale(mean, self._team(n)) for n, mean in enumerate(means)}
 
     def _team(self, kind: int) -> int:
-        """The team whose action bounds scale the mean of type `kind`; 0 is the agents' team."""
+        """Which team's action bounds to use when rescaling the mean action of agent type `kind`.
+
+        Teams are counted from the policy's own, which is 0. The answer is `kind` if the types are
+        the teams, and 0 if they are k-means clusters.
+        """
         return 0 if self.clusters else kind
 
     def _types(self, crowd: Crowd, clusters: int) -> np.ndarray:
-        """Each agent's type in the scene, by k-means on its mean recent action. [agents]."""
+        """Give every living agent, of any team, a type from 0 to `clusters` - 1.
+
+        The types are k-means clusters of the agents' exponentially weighted mean actions, which
+        this call also updates in the memory of `crowd`. An agent that has not yet acted has type 0.
+        """
         has_acted = crowd.scene.actions >= 0
         latest = crowd.scale(crowd.actions()) * has_acted[:, None]
         latest = np.column_stack([latest, has_acted])  # the last column counts the actions
@@ -84,10 +93,12 @@ class Types(MeanField):
 
 
 def k_means(points: np.ndarray, games: np.ndarray, count: int) -> np.ndarray:
-    """Cluster each game's `points` into `count` clusters. [N, width], [N] -> [N] cluster numbers.
+    """Cluster `points`, [N, width], into `count` clusters by k-means, separately in each game.
 
-    Clusters are numbered by falling norm of their centres, so that a number keeps its meaning from
-    step to step: cluster 0 has the agents that repeat one action most.
+    `games` gives the index of each point's parallel environment, in ascending order. Returns each
+    point's cluster number, as [N]. Clusters are numbered by falling norm of their centres, so that
+    a number keeps its meaning from step to step: if the points are agents' mean one-hot actions,
+    cluster 0 has the agents that repeat one action most.
     """
     starts = np.flatnonzero(np.diff(games, prepend=-1))
     game = np.cumsum(np.diff(games, prepend=games[0]) > 0)

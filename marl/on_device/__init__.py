@@ -1,1 +1,1 @@
-"""The optional path that keeps replay, the mean action and action sampling on torch's device."""
+"""Optional PyTorch code that keeps the replay buffer, mean action and action sampling on a GPU."""

@@ -1,6 +1,6 @@
-"""The team's mean action and action sampling, in torch.
+"""Computes a team's mean action and samples its actions in PyTorch, so that both can use a GPU.
 
-They consume the same random numbers as the numpy versions.
+Sampling uses the same random numbers as the numpy code in `marl.algorithms.exploration`.
 """
 
 from typing import Any
@@ -18,7 +18,7 @@ from marl.on_device.arrays import DeviceArray, upload
 
 
 class DeviceMean(RunningEstimator):
-    """The mean of the latest one-hot actions of an agent's living teammates."""
+    """Computes, on a GPU, the mean of each agent's living teammates' latest one-hot actions."""
 
     def __init__(self, settings: MeanActionConfig, device: torch.device) -> None:
         super().__init__(Mean(), settings)
@@ -42,10 +42,11 @@ class DeviceMean(RunningEstimator):
 def choose(
     scores: Tensor, legal: np.ndarray | None, exploration: Exploration, rng: np.random.Generator
 ) -> np.ndarray:
-    """Sample an action for each row of `scores`, on their device. [rows, actions] -> [rows].
+    """Sample each agent's action from `scores` (Q-values or logits), on their torch device.
 
-    Sampling is Boltzmann, or greedy at temperature 0, and then epsilon-greedy. Only the actions are
-    copied to the host.
+    Sampling is Boltzmann, or greedy at temperature 0, and then epsilon-greedy. `scores` and the
+    mask `legal` are [agents, actions], and `legal` is None if every action is legal. Only the
+    chosen actions are copied to the CPU.
     """
     device, (temperature, epsilon, _, noise) = scores.device, exploration
     if noise is not None:

@@ -26,7 +26,10 @@ def _torch_type(dtype: DTypeLike) -> torch.dtype:
 
 
 class DeviceArray(OnDevice):
-    """A torch tensor with part of numpy's array interface. `np.asarray` copies it to the host."""
+    """Wraps a torch tensor in part of numpy's array interface, so that numpy code can use a GPU.
+
+    Indexing and reshaping stay on the tensor's device, and `np.asarray` copies the data to the CPU.
+    """
 
     def __init__(self, tensor: Tensor, dtype: DTypeLike = np.float32) -> None:
         self.tensor, self.dtype, self.shape = tensor, np.dtype(dtype), tuple(tensor.shape)

@@ -1,4 +1,4 @@
-"""Decides which of a team's replay, mean action and action sampling can run on torch's device."""
+"""Decides which of a team's replay buffer, mean action and action sampling can run on a GPU."""
 
 from typing import Any
 

@@ -1,7 +1,7 @@
-"""A replay buffer that keeps observations and mean actions on the device, and batches them there.
+"""A replay buffer that keeps observations and mean actions on a GPU, and builds batches there.
 
-The links between steps, the actions and the rewards, which are a tenth of a battle's bytes, stay on
-the host, which samples the rows.
+The actions, the rewards and the index of each step's successor stay on the CPU, which chooses the
+transitions to sample. In MAgent's battle they are a tenth of the buffer's bytes.
 """
 
 from typing import Any
@@ -18,7 +18,10 @@ FRAME_COLUMNS = ("observation", "mean_action")
 
 
 class DeviceRing(Ring):
-    """A ring buffer that allocates the columns in `FRAME_COLUMNS` on the device."""
+    """A ring buffer of named arrays, which keeps observations and mean actions on a torch device.
+
+    Its other arrays, such as actions and rewards, stay in numpy.
+    """
 
     def __init__(self, capacity: int, expected: int | None, device: Any) -> None:
         super().__init__(capacity, expected)
@@ -31,7 +34,7 @@ class DeviceRing(Ring):
 
 
 class DeviceTrajectories(TrajectoryReplay):
-    """A TrajectoryReplay whose observations and mean actions are stored on the device."""
+    """Stores agents' trajectories for replay, with observations and mean actions on a GPU."""
 
     def __init__(self, capacity: int, device: Any, **settings: Any) -> None:
         super().__init__(capacity, **settings)
@@ -39,7 +42,10 @@ class DeviceTrajectories(TrajectoryReplay):
 
 
 class DeviceReplay(Replay):
-    """The Replay experience, with its observations and mean actions stored on the device."""
+    """An off-policy algorithm's replay buffer, with observations and mean actions kept on a GPU.
+
+    It schedules and samples training batches just as its base class `Replay` does.
+    """
 
     def _trajectories(self, capacity: int, **settings: Any) -> TrajectoryReplay:
         cluster: Any = self.cluster
