@@ -43,11 +43,14 @@ def assert_parity(
 
     The versions are two losses `(online, target, batch)`, tried on the built-in network, or two
     network factories `(inputs, actions)`, tried with dropout off. Both get the same weights and the
-    same batch, which is random unless it is given. `algorithm` and `settings` are passed to
-    `make_learner`.
+    same `batch`, which is sampled from `seed` unless it is given. `inputs` gives each input's shape
+    for one example, by default a small observation and mean action. `actions` is the number of
+    actions, or a Gymnasium space. `algorithm`, such as "ppo", and `settings`, such as
+    `huber_delta=1.0`, are passed to `make_learner`.
 
-    Networks' weights are paired in order. Where that will not do, `convert` turns torch's
-    `state_dict`, as arrays, into a list in the order of the Keras model's float variables.
+    The two networks' weights are paired in the order in which each lists them. Where that will not
+    do, `convert` turns torch's `state_dict`, as arrays, into a list in the order of the Keras
+    model's float variables.
     """
     rng, is_loss = np.random.default_rng(seed), _takes(torch_version, 3)
     if _takes(torch_version, 2) == is_loss or is_loss != _takes(tensorflow_version, 3):
@@ -97,7 +100,11 @@ def assert_parity(
 
 
 def _default_extras(algorithm: Part) -> Shapes:
-    """Default shapes for an algorithm's training-only inputs, and for `alive` if it needs one."""
+    """Small test shapes for the inputs that `algorithm` needs besides observation and mean action.
+
+    They are those that only training reads, such as the global state, and the mask `alive` of
+    living agents if the algorithm learns from whole teams.
+    """
     parts = Parts.for_new({"algorithm": algorithm})
     config = with_parts(load_config(), parts)
     instance = parts.algorithm(config.algorithm, config.options)
@@ -115,9 +122,10 @@ def _takes(function: Callable[..., Any], count: int) -> bool:
 
 
 def _revealing(loss: Loss) -> Loss:
-    """Wrap `loss` so that it returns each row's loss as its error when `batch["reveal"]` is 1.
+    """Wrap `loss` so that it returns its losses in place of its errors if `batch["reveal"]` is 1.
 
-    A learner reports errors row by row but not losses, so this is how those are compared.
+    A loss gives a loss and an error (such as the TD error) for each example, but an update reports
+    only the errors one by one. This lets a test compare the per-example losses too.
     """
 
     def revealing(online: Any, target: Any, batch: Batch) -> Any:
@@ -133,7 +141,11 @@ def _revealing(loss: Loss) -> Loss:
 
 
 def _of_outputs(online: Any, target: Any, batch: Batch) -> Any:
-    """A loss that depends on every output of the network, and runs on either backend."""
+    """A dummy loss for comparing two networks' gradients, which runs on either backend.
+
+    It sums the squared distance of every output of `online` from an arbitrary constant, so that
+    every output contributes to the gradient.
+    """
     outputs, total = online(batch["now"], training=False), 0
     for name, width in online.spec.all_outputs.items():
         for column in range(width):
@@ -142,7 +154,10 @@ def _of_outputs(online: Any, target: Any, batch: Batch) -> Any:
 
 
 def _random_batch(model: ModelSpec, rng: np.random.Generator) -> Batch:
-    """A random batch of `ROWS` rows, with every key that a built-in loss reads."""
+    """A batch of `ROWS` random transitions, shaped for the networks that `model` describes.
+
+    It has every field that any built-in loss reads, such as "reward", "advantage" and "noise".
+    """
     spec, rows = model.policy, (ROWS, model.team_size) if model.team_size else (ROWS,)
     action = spec.action_space.random(math.prod(rows), None, rng)
     is_taken = spec.action_space.vectors(action).reshape(*rows, -1) > 0
@@ -171,15 +186,19 @@ def _random_batch(model: ModelSpec, rng: np.random.Generator) -> Batch:
 
 
 def _jolt(array: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Add a little noise to a float array, so that no bias is zero and no scale is one."""
+    """Add a little noise to a float `array` of weights. An array of another type is unchanged.
+
+    Initial biases of 0 and scales of 1 could otherwise hide a difference between the backends.
+    """
     is_float = array.dtype.kind == "f"
     return np.asarray(array + rng.normal(0, 0.05, array.shape), array.dtype) if is_float else array
 
 
 def _run(learner: StandaloneLearner, batch: Batch, is_loss: bool) -> tuple[Weights, Weights]:
-    """Update at a learning rate of 0, and return the results and the gradient, each by name.
+    """Run `learner` on `batch` at a learning rate of 0, and return two dicts of arrays to compare.
 
-    The results are the network's outputs and, if `is_loss`, the losses, errors and metrics.
+    The first has the network's outputs and, if a loss is being tested (`is_loss`), the losses,
+    errors and metrics. The second has the gradient of each weight.
     """
     inputs, network = batch["now"], learner.network
     if network.model_spec.team_size:  # a batch of teams: compare the first agent's outputs
@@ -195,7 +214,11 @@ def _run(learner: StandaloneLearner, batch: Batch, is_loss: bool) -> tuple[Weigh
 
 
 def _gaps(on_torch: Weights, on_tf: Weights, tolerance: float) -> Iterator[str]:
-    """Yield a line for each array that is missing, misshapen or off by more than `tolerance`."""
+    """Compare the two backends' arrays by name, and yield a message for each mismatch.
+
+    A mismatch is an array that one lacks, or whose shapes differ, or whose values differ by more
+    than `tolerance`.
+    """
     for name in on_torch | on_tf:
         if name not in on_torch or name not in on_tf or on_torch[name].shape != on_tf[name].shape:
             shapes = [side[name].shape if name in side else "absent" for side in (on_torch, on_tf)]
@@ -211,9 +234,11 @@ def _gaps(on_torch: Weights, on_tf: Weights, tolerance: float) -> Iterator[str]:
 
 
 class _Translation:
-    """Converts a torch network's weights or gradients to TensorFlow's names and layout.
+    """Converts a torch network's weights or gradients to TensorFlow's names and axis order.
 
-    Unless `pairs_all` is set, a weight that has the same name on both backends stays as it is.
+    A weight that has the same name on both backends is passed on unchanged, unless the
+    constructor's `pairs_all` is true. The rest are paired by position, or by the user's `convert`
+    function.
     """
 
     def __init__(
@@ -243,7 +268,11 @@ class _Translation:
         return same | dict(zip(self._shapes, arrays, strict=True))
 
     def label(self, name: str) -> str:
-        """A TensorFlow weight's name for messages, with its torch name if paired in order."""
+        """The text by which an error message refers to the TensorFlow weight `name`.
+
+        It is "torch_name (name)" if the weight was paired with torch's by position, and else
+        `name`.
+        """
         if self._convert or name in self._same:
             return name
         return f"{self._torch_names[list(self._shapes).index(name)]} ({name})"

@@ -1,4 +1,7 @@
-"""The TensorFlow backend. `marl.torch` has the same files, names and order of steps."""
+"""The TensorFlow backend: networks, built-in losses, and helpers for writing a loss of your own.
+
+`marl.torch` mirrors it, with the same files, the same names and the same order of computation.
+"""
 
 from marl.core.batches import Batch
 from marl.core.capture import capturable

@@ -1,4 +1,8 @@
-"""Devices and processes, on tf.distribute: mirrored on one machine, multi-worker across several."""
+"""Chooses the device, and runs data-parallel training on tf.distribute.
+
+It uses `MirroredStrategy` for several devices on one machine, and `MultiWorkerMirroredStrategy` for
+several machines.
+"""
 
 import os
 import random
@@ -61,18 +65,23 @@ class Cluster:
             raise WorkerLostError(self._timeout, error) from error
 
     def scope(self) -> AbstractContextManager[Any]:
-        """A context in which each new variable gets a copy on every replica."""
+        """A context in which each new variable is mirrored on every device that trains."""
         return self._strategy.scope()
 
     def copies(self, *variables: tf.Variable) -> Iterator[tuple[tf.Variable, ...]]:
-        """For each local device, its copies of `variables`. An update must reach every copy."""
+        """Iterate over this process's devices, giving a tuple of each one's copies of `variables`.
+
+        A mirrored variable has a copy on each device, and a caller that assigns to the variable
+        must assign to every copy.
+        """
         return zip(*map(self._strategy.experimental_local_results, variables), strict=True)
 
     @contextmanager
     def on_device(self) -> Iterator[None]:
-        """A context that applies this run's device and framework settings, and then restores them.
+        """A context that applies this run's device and TensorFlow settings, then restores the old.
 
-        Every computation runs inside it.
+        On a GPU, the settings are full float32 precision and deterministic convolutions. All of the
+        backend's computation runs inside this context.
         """
         try:
             with applied(*self._settings), tf.device(self._device):
@@ -108,10 +117,12 @@ class Cluster:
     def all_reduce(
         self, function: Callable[[Batch], tuple[list[Tensor], Tensor]], shards: Sequence[Batch]
     ) -> tuple[list[Tensor], Tensor]:
-        """Run `function` on one of `shards` on each local device, and combine the results.
+        """Run `function` on each of this process's devices, and combine what it returns.
 
-        `function` returns a list of tensors, which are summed over all replicas, and a tensor of
-        rows, which are concatenated over this process's devices.
+        `shards` has one piece of the batch for each device. `function` returns a list of tensors,
+        such as gradients, which are summed over all devices of all processes. It also returns one
+        tensor with an entry per example, such as TD errors, which is concatenated over this
+        process's devices.
         """
         if self.devices == self.size == 1:
             return function(shards[0])
@@ -147,7 +158,8 @@ class Cluster:
 def worker_variables() -> dict[str, str]:
     """The environment variables that make a worker process compute exactly as this one does.
 
-    oneDNN and the number of threads change how sums round, and are fixed in this process.
+    They pass on whether this process uses the oneDNN library, and its number of threads. Both
+    affect floating-point rounding, and neither can be changed once TensorFlow has started.
     """
     return {
         TF_ONEDNN: os.environ.get(TF_ONEDNN, TF_DECIDES),
@@ -156,7 +168,10 @@ def worker_variables() -> dict[str, str]:
 
 
 def _place_in_cluster(resolver: Any) -> tuple[int, int]:
-    """This process's rank, and the number of processes. Any chief comes before the workers."""
+    """This process's rank, and the number of processes, from TensorFlow's cluster `resolver`.
+
+    If TF_CONFIG names a "chief" task, that task has rank 0, and the "worker" tasks follow.
+    """
     jobs = resolver.cluster_spec().as_dict()
     chiefs = len(jobs.get("chief", ()))
     rank = resolver.task_id + (chiefs if resolver.task_type == "worker" else 0)
@@ -190,9 +205,10 @@ def _choose_device(placement: Placement) -> str:
 
 
 def _gpu_fault() -> str | None:
-    """Try a small computation on the GPU, and return the error's first line, or None if it works.
+    """Try a small computation on the GPU. Returns the error's first line, or None if it works.
 
-    A GPU is listed even if its driver is too old, or this build has no code for it.
+    The trial is needed since TensorFlow lists a GPU even if its driver is too old, or if the
+    installed TensorFlow was not compiled for it.
     """
     try:
         with tf.device("/GPU:0"):

@@ -1,4 +1,8 @@
-"""The losses of fitted policy iteration for auctions: the critic's, and smoothed revenue."""
+"""The losses of fitted policy iteration, which learns the prices of a sequential auction.
+
+The critic is regressed on the revenue still to come. The actor sets prices to maximise a revenue
+that is made differentiable by letting buyers choose by softmax.
+"""
 
 from typing import TYPE_CHECKING
 
@@ -15,7 +19,11 @@ if TYPE_CHECKING:
 
 
 def regression_loss(online: Model, target: Target, batch: Batch) -> tuple[Tensor, Tensor]:
-    """The auction critic's squared error against `batch["target"]`, and its error. -> [B], [B]."""
+    """The auction critic's squared error and signed error in each of B states. -> [B], [B].
+
+    The critic, `online`, predicts the revenue still to come per unsold item, and is fitted to
+    `batch["target"]`. The argument `target`, the target network, is not used.
+    """
     error = online(batch["now"])["values"][:, 0] - batch["target"]
     return error * error, error
 
@@ -23,9 +31,11 @@ def regression_loss(online: Model, target: Target, batch: Batch) -> tuple[Tensor
 def bundle_loss(
     online: Model, target: Target, batch: Batch, head: "PriceHead"
 ) -> tuple[Tensor, Tensor]:
-    """Minus the smoothed revenue of a menu of bundle prices, as loss and as error. -> [B], [B].
+    """Minus the expected revenue in each of B auction states, when each bundle has its own price.
 
-    `batch["option"]` holds the index on the menu of each bundle that a buyer considers.
+    `head` turns the outputs of the actor, `online`, into prices. Buyers choose by softmax among the
+    bundles whose indices are in `batch["option"]`, so the revenue is differentiable. The loss, of
+    shape [B], is returned twice, since a learner expects a loss and an error. `target` is not used.
     """
     payments = look_up(price(online(batch["now"])["values"], head), batch["option"])
     loss = -smooth_revenue(payments, batch)
@@ -35,9 +45,13 @@ def bundle_loss(
 def entry_fee_loss(
     online: Model, target: Target, batch: Batch, head: "PriceHead"
 ) -> tuple[Tensor, Tensor]:
-    """Minus the smoothed revenue of an entry fee and item prices, as loss and error. -> [B], [B].
+    """Minus the expected revenue in each of B auction states, from item prices and an entry fee.
 
-    `batch["option"]` holds how many items a buyer takes from the top of her `ranking`.
+    `head` turns the outputs of the actor, `online`, into item prices and a fee that is paid with
+    any purchase. `batch["ranking"]` orders each buyer's items by value minus price, and each entry
+    k of `batch["option"]` is the option of buying her top k. She chooses by softmax, so the revenue
+    is differentiable. The loss, of shape [B], is returned twice, since a learner expects a loss and
+    an error. `target` is not used.
     """
     prices = price(online(batch["now"])["values"], head)
     running = tf.cumsum(look_up(prices, batch["ranking"]), 1)
@@ -49,16 +63,23 @@ def entry_fee_loss(
 
 
 def price(values: Tensor, head: "PriceHead") -> Tensor:
-    """Turn network outputs into prices, as `head.prices` does but with a gradient. -> [B, P]."""
+    """Turn the actor's outputs, `values`, into positive prices, differentiably. -> [B, prices].
+
+    Each price is the softplus of a linear combination of the outputs, with the coefficients in
+    `head`. `head.prices` computes the same in numpy.
+    """
     terms = len(head.basis)
     linear = values[:, :terms] @ head.basis + head.own_scale * values[:, terms:]
     return tf.nn.softplus(linear * head.sharpness) / head.sharpness
 
 
 def smooth_revenue(payments: Tensor, batch: Batch) -> Tensor:
-    """The mean payment plus future value, if buyers chose among their options by softmax.
+    """The seller's expected revenue in each of B auction states, averaged over sampled buyers.
 
-    `payments` is [B, options, buyers], and the result is [B].
+    `payments`, [B, options, buyers], is the price of each bundle that a buyer may choose. She
+    chooses by a softmax of value minus price, at inverse temperature `batch["beta"]`, which makes
+    the revenue differentiable. The revenue is her payment plus `batch["future"]`, the estimated
+    revenue from later buyers (up to a constant). Returns [B].
     """
     payments = payments * tf.cast(batch["option"] > 0, tf.float32)  # option 0 is to walk away
     logits = mask(batch["beta"] * (batch["value"] - payments), batch["offered"])
@@ -69,6 +90,9 @@ def smooth_revenue(payments: Tensor, batch: Batch) -> Tensor:
 
 
 def look_up(table: Tensor, indices: Tensor) -> Tensor:
-    """Select each row's entries of `table` at flat `indices`. [B, ...], [B, K, L] -> [B, K, L]."""
+    """Gather from `table` for each of B auction states: result[b] = flatten(table[b])[indices[b]].
+
+    [B, ...], [B, K, L] -> [B, K, L].
+    """
     starts = tf.range(tf.shape(table)[0]) * table.shape[1:].num_elements()
     return tf.gather(tf.reshape(table, [-1]), indices + starts[:, None, None])

@@ -1,4 +1,7 @@
-"""Runs functions on numpy batches: traced if their code allows, and on request through XLA."""
+"""Calls TensorFlow functions on batches of numpy arrays, eagerly or as `tf.function` graphs.
+
+Code that is marked `capturable` is traced. With the config's `capture` on, XLA also compiles it.
+"""
 
 import threading
 import warnings
@@ -19,10 +22,12 @@ _TRACING = threading.RLock()  # several threads may act for one crowd
 
 
 class Compiled:
-    """Calls `function` on batches as tensors: eagerly or, if `may_capture`, as a traced graph.
+    """Wraps a TensorFlow function, so that it can be called on batches of numpy arrays.
 
-    The number of rows is left open, so it is traced once for each set of names and row shapes. If
-    the cluster fixes shapes and `may_compile` is set, XLA compiles it for each size of batch.
+    If the constructor's `may_capture` is false, the function runs eagerly. Otherwise it is traced
+    with the batch size left open, once for each set of input names and per-example shapes. If the
+    constructor's `may_compile` is also true, and the run has `capture` on and uses one GPU, XLA
+    compiles the function for each batch size.
     """
 
     def __init__(
@@ -77,9 +82,10 @@ def _leaves(layouts: tuple[str, ...]) -> list[Leaf]:
 
 
 def _trace(run: Callable[..., Any], leaves: list[Leaf]) -> Callable[..., Any]:
-    """Trace `run` into a graph, and return a function that calls it on an array for each leaf.
+    """Trace `run` into a TensorFlow graph, and return a function that runs it on numpy arrays.
 
-    Like `run`, that function returns a tensor, a dict of them, or nothing.
+    `leaves` gives the shape and type of each of `run`'s arguments. Like `run`, the returned
+    function gives a tensor, a dict of tensors, or nothing.
     """
     signature = (
         tf.TensorSpec([None if n == -1 else n for n in leaf.shape], DTYPES[leaf.kind])

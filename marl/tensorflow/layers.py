@@ -1,4 +1,4 @@
-"""The built-in network, as a function of its weights."""
+"""The forward pass of the built-in network, as functions that take a dict of weights."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -15,7 +15,11 @@ ACTIVATIONS = {"relu": tf.nn.relu, "tanh": tf.tanh}
 
 
 def forward(spec: NetworkSpec, weights: Parameters, inputs: Batch) -> dict[str, Tensor]:
-    """Run the built-in network on `inputs`, and return its outputs by name, each [B, width]."""
+    """Run the built-in network, whose architecture is `spec`, with `weights` on `inputs`.
+
+    The observation, any other features and the mean action are encoded separately, and joined for
+    the output heads. Returns the outputs by name, such as "values" and "logits", each [B, width].
+    """
 
     def flat(name: str, axes: int = 2 if spec.gru_units else 1) -> Any:
         x = inputs[name]
@@ -54,13 +58,21 @@ def forward(spec: NetworkSpec, weights: Parameters, inputs: Batch) -> dict[str, 
 
 
 def dense(weights: Parameters, name: str, x: Tensor | Batch) -> Tensor:
-    """Apply the dense layer whose weights are `name`/kernel, of [in, out], and `name`/bias."""
+    """Apply a linear layer, with no activation: x @ kernel + bias.
+
+    The kernel, of shape [in, out], is `weights[f"{name}/kernel"]`, and the bias is
+    `weights[f"{name}/bias"]`. `x` is a tensor, or a dict that holds a sparse matrix's arrays.
+    """
     kernel, bias = weights[f"{name}/kernel"], weights[f"{name}/bias"]
     return tf.nn.bias_add(sparse_matmul(x, kernel) if isinstance(x, dict) else x @ kernel, bias)
 
 
 def convolve(spec: NetworkSpec, weights: Parameters, view: Tensor) -> Tensor:
-    """Apply the unpadded convolutions to the images in `view`, and flatten. -> [images, width]."""
+    """Apply the network's unpadded convolutions to image observations, and flatten each result.
+
+    `view` holds the images, each [height, width, channels], and `spec` gives the layers and their
+    activation. Returns [images, features].
+    """
     x = tf.reshape(view, (-1, *spec.inputs["observation"]))
     for index in range(len(spec.conv_channels)):
         x = tf.nn.conv2d(x, weights[f"conv{index}/kernel"], strides=1, padding="VALID")
@@ -69,7 +81,11 @@ def convolve(spec: NetworkSpec, weights: Parameters, view: Tensor) -> Tensor:
 
 
 def gru(weights: Parameters, codes: Tensor, present: Tensor, state: Tensor) -> Tensor:
-    """The GRU's state after a sequence, skipping padding. [B, T, D], [B, T], [B, H] -> [B, H]."""
+    """Run a GRU over T steps from the hidden `state` [B, H], and return its last hidden state.
+
+    `codes` [B, T, D] are the encoded inputs at each step. `present` [B, T] is 0 at steps that are
+    padding, which leave the state unchanged.
+    """
     present = tf.cast(present, tf.float32)
     for step, driven in enumerate(tf.unstack(dense(weights, "gru_input", codes), axis=1)):
         x_reset, x_update, x_new = tf.split(driven, 3, -1)
@@ -81,7 +97,11 @@ def gru(weights: Parameters, codes: Tensor, present: Tensor, state: Tensor) -> T
 
 
 def standardise(spec: NetworkSpec, weights: Parameters, inputs: Batch) -> Batch:
-    """Standardise and clip the inputs in `spec.normalised`, by their running mean and std."""
+    """Standardise the inputs that `spec.normalised` names, and clip them to ±`MAX_STANDARDISED`.
+
+    Their running means and standard deviations are stored in `weights`. Other inputs pass
+    unchanged.
+    """
     for name in (name for name in spec.normalised if name in spec.inputs):
         mean, std = (tf.reshape(x, spec.inputs[name]) for x in _statistics(weights, name))
         scaled = (inputs[name] - mean) / std
@@ -90,7 +110,13 @@ def standardise(spec: NetworkSpec, weights: Parameters, inputs: Batch) -> Batch:
 
 
 def complete(spec: NetworkSpec, weights: Parameters, outputs: Batch) -> dict[str, Tensor]:
-    """Denormalise the outputs in `spec.normalised`, and add the state-independent outputs."""
+    """Finish a network's raw `outputs`: undo normalisation, and add those that ignore the inputs.
+
+    Each output that `spec.normalised` names, such as the value, becomes mean + std × output, with
+    the running statistics in `weights`. Each name in `spec.shared_outputs`, such as a Gaussian
+    policy's log standard deviation, is a learned vector that is added to the dict for every
+    example.
+    """
     for name in (name for name in spec.normalised if name in spec.outputs):
         mean, std = _statistics(weights, name)
         outputs[name] = mean + std * outputs[name]

@@ -1,4 +1,8 @@
-"""The gradient update for any loss: weight rows, sum over replicas, clip, and step with Adam."""
+"""The gradient update that every algorithm uses, whatever its loss.
+
+It takes the weighted mean of the per-example losses over all devices, clips the gradient's norm,
+and steps with Adam.
+"""
 
 import math
 from collections.abc import Callable
@@ -22,7 +26,12 @@ from marl.tensorflow.tensors import densify
 
 
 class Learner:
-    """Trains the `online` networks on `loss` with Adam, and keeps their `target` copies."""
+    """Trains a model's networks on a loss with Adam, and keeps their target networks.
+
+    The constructor's `online` is the model to train, and `target` is its slowly updated copy. Its
+    `loss` is called as `loss(online, target, batch)`, and gives a loss and an error for each
+    example.
+    """
 
     def __init__(
         self, online: Model, target: Model, loss: Loss, optimizer: OptimizerSpec, seed: int
@@ -47,7 +56,11 @@ class Learner:
         return self.submit(batch, learning_rate)()
 
     def submit(self, batch: Batch, learning_rate: float) -> Callable[[], Update]:
-        """Start one gradient update, and return a function that waits for its result."""
+        """Start one gradient step on `batch`, without waiting for the device to finish.
+
+        Returns a function that waits, and gives the loss, gradient norm, per-example errors and
+        metrics.
+        """
         # TensorFlow's kernel adds epsilon before bias correction. Folding the correction into the
         # rate and into epsilon gives the published update, which is torch's.
         first, second = (1 - beta ** (self._updates + 1) for beta in ADAM_BETAS)
@@ -81,7 +94,11 @@ class Learner:
         return tf.concat([norm[None], means, errors], 0)
 
     def _local_sums(self, batch: Batch) -> tuple[list[Tensor], Tensor]:
-        """This replica's summed gradients, loss, metrics and row weight, and each row's error."""
+        """Run the loss on one device's `batch`, and return the sums that all devices will add up.
+
+        They are the gradients, the loss and each metric, weighted by `batch["weight"]`, and then
+        the total weight. Also returns each example's error, such as its TD error, as [B].
+        """
         online, weights = self.network, batch["weight"]
         batch = hide_sparsity(
             batch, partial(densify, shape=online.spec.inputs.get("observation", ()))
@@ -114,7 +131,13 @@ class Learner:
     def _descend(
         self, prefix: str, part: SubSpec, divisor: Tensor, gradients: Batch, adam: Batch
     ) -> Tensor:
-        """Clip, apply weight decay and step Adam for one network. Returns its gradient's norm."""
+        """Clip one network's gradient, decay its weights and step Adam. Returns the unclipped norm.
+
+        The network is the one whose weights' names begin with `prefix`, and `part` has its
+        learning-rate multiplier and clipping limit. `gradients` are sums over the batch, and
+        `divisor`, the examples' total weight, turns them into means. `adam` has this step's
+        learning rate, epsilon and decay.
+        """
         network = self.network.parts[prefix]
         summed = {name: gradients[prefix + name] for name in network.parameters}
         norm = tf.linalg.global_norm(list(summed.values())) / divisor

@@ -14,9 +14,11 @@ def q_loss(
     greedy: bool = False,
     huber_delta: float | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """MF-Q's loss and TD error for each row of a replayed batch. -> [B], [B].
+    """Mean-field Q-learning's loss and TD error for each transition in `batch`. -> [B], [B].
 
-    The target is the next state's Boltzmann value, or if `greedy` its double Q-learning value.
+    The TD target uses the `target` network's next Q-values: their expectation under a Boltzmann
+    policy, or if `greedy` the value of `online`'s best action (double Q-learning). The loss is the
+    squared error, or the Huber loss if the threshold `huber_delta` is given.
     """
     after = batch["next"]
     next_q = target(after)["values"]

@@ -1,4 +1,4 @@
-"""The networks that one learner trains, as its loss sees them."""
+"""`Model`, through which a loss calls the networks being trained: the policy and any critics."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -19,30 +19,38 @@ Outputs = dict[str, Tensor]
 
 
 class Model(Networks[Network]):
-    """The networks that are being trained, which a loss gets as `online`.
+    """The networks that are trained together, which a loss gets as its argument `online`.
 
-    `spec.action_space` is the action space of their team.
+    They are a team's policy network, or one for each agent, and any networks that only training
+    uses, such as a critic or a mixer. The attribute `spec.action_space` is the agents' action
+    space.
     """
 
     def __call__(self, inputs: Batch, training: bool = True) -> Outputs:
-        """The policy's outputs by name, as [rows, width]. Dropout is on only if `training`."""
+        """Run the policy network on `inputs`, in which each of B examples is one agent at one step.
+
+        Returns its outputs by name, such as "values" or "logits", each [B, width]. Dropout is on
+        only if `training`.
+        """
         return self._alone(inputs)(inputs, training)
 
     def constant(self, inputs: Batch) -> Outputs:
-        """The policy's outputs as in acting: dropout is off, and no gradient flows through them."""
+        """Run the policy network on `inputs` with dropout off, and with no gradient."""
         return self.detached(lambda: self(inputs, training=False))
 
     def team(self, inputs: Batch, training: bool = True) -> Outputs:
-        """The policy's outputs for whole teams. Inputs and outputs are [rows, agents, ...].
+        """Run the policy for every agent of a team. Inputs and outputs are [batch, agents, ...].
 
-        If agents do not share a network, each agent's inputs go to its network.
+        If agents do not share a network, each agent's inputs go to its own. Dropout is on only if
+        `training`.
         """
         return self._over_team(lambda network, rows: network(rows, training), inputs)
 
     def sub(self, name: str, inputs: Batch, frozen: bool = False) -> Outputs:
-        """The outputs of the sub-network `name`, as [rows, width].
+        """Run the training-only network `name`, such as "critic" or "mixer", on `inputs`.
 
-        If `frozen`, its weights are held constant, and the gradient reaches only its inputs.
+        Returns its outputs by name, each [batch, width]. If `frozen`, its weights are held
+        constant, and the gradient reaches only its inputs.
         """
 
         def estimate() -> Tensor:
@@ -57,15 +65,19 @@ class Model(Networks[Network]):
         return {name: tf.stop_gradient(x) for name, x in compute().items()}
 
     def estimator_loss(self, inputs: Batch) -> Tensor:
-        """The mean-field estimator's auxiliary loss for each row. -> [B].
+        """The loss that trains a learned estimator of the mean action, for each example. -> [B].
 
-        If a row is a whole team, its loss is the mean over the living agents.
+        For the `Predicted` estimator, it is the squared error of the predicted mean action. If each
+        example holds a whole team, the loss is the mean over the living agents.
         """
         losses = self._each(_estimator_loss, inputs)["loss"]
         return mean_of_living(losses, inputs[ALIVE]) if self.model_spec.team_size else losses
 
     def predict(self, inputs: Batch, sub: str | None = None) -> dict[str, np.ndarray]:
-        """The outputs of the policy, or of the sub-network `sub`, from and to numpy arrays."""
+        """Run the policy network on numpy `inputs`, without gradients, and return numpy outputs.
+
+        If `sub` names a training-only network, such as "critic", that one is run instead.
+        """
         if sub is None:
             return self._alone(inputs).predict(inputs)
         with self.cluster.on_device(), seeded_from_globals(self):

@@ -1,4 +1,4 @@
-"""Wraps a user's `keras.Model` as a network."""
+"""Lets a user's `keras.Model` replace the built-in network."""
 
 from collections.abc import Callable, Mapping
 from contextlib import nullcontext
@@ -23,7 +23,12 @@ _IN_USE: WeakValueDictionary[int, Any] = WeakValueDictionary()
 
 
 class Module:
-    """Builds a user's `keras.Model` from `factory`, checks it, and calls it on batches."""
+    """Wraps a user's own `keras.Model`, so that it can replace the built-in network.
+
+    The constructor builds the model by calling the user's `factory(input_shapes, actions)`. It
+    checks the model's outputs on a trial batch, and that it has float32 weights of its own to
+    train.
+    """
 
     ADVICE = "make them with add_weight, in a layer that the model holds"
 
@@ -93,13 +98,21 @@ class Module:
         return outputs
 
     def evaluate(self, inputs: Batch) -> Weights:
-        """The module's outputs in acting mode and with fixed seeds, from and to numpy arrays."""
+        """Run the user's network on numpy `inputs` with dropout off, and return numpy outputs.
+
+        The random seeds are fixed, so that two copies of a network that samples noise can be
+        compared.
+        """
         with self._cluster.seeded(0), seeded_globals(0):
             outputs = self({name: tf.constant(x) for name, x in inputs.items()}, training=False)
         return {name: x.numpy() for name, x in outputs.items()}
 
     def unlisted(self) -> dict[str, Unlisted]:
-        """The numbers and arrays that the module holds outside its saved state, by attribute."""
+        """Find the numbers and arrays that the user's model holds outside its Keras `variables`.
+
+        They are keyed by attribute path, such as "blocks[0].w". Training and checkpoints would miss
+        them, so they are used to report weights that the user forgot to register.
+        """
 
         def read(x: Any) -> Unlisted | None:
             if not (tf.is_tensor(x) and hasattr(x, "numpy")):
@@ -110,7 +123,11 @@ class Module:
         return find_unlisted(self._module, self._layer, listed, read)
 
     def follow(self, other: "Module", tau: Tensor) -> None:
-        """Move the module's state a fraction `tau` towards `other`'s. Counters are copied."""
+        """Polyak update: move this module's weights a fraction `tau` of the way to `other`'s.
+
+        Float state that is not trained, such as batch norm's means, moves too. Integer state is
+        copied.
+        """
         for name, variable in self._variables.items():
             for copy, x in self._cluster.copies(variable, other._variables[name]):
                 kept = tf.cast(1 - tau, x.dtype) if x.dtype.is_floating else None

@@ -1,6 +1,8 @@
-"""A network and its weights: any estimator's layer, then built-in layers or a user's module.
+"""`Network`, which holds one neural network's weights and runs its forward pass.
 
-The built-in layers use plain variables, so that Keras's settings do not affect them.
+A learned estimator of the mean action, if there is one, runs first. Then come the built-in layers,
+or a user's own module. The built-in layers use plain variables, so that Keras's settings do not
+affect them.
 """
 
 from collections.abc import Mapping
@@ -31,9 +33,12 @@ from marl.tensorflow.modules import Module
 
 
 class Network:
-    """One network and its weights, which are given or else initialised from a generator.
+    """One neural network, such as a policy or a critic, with its weights.
 
-    Only a learner's networks set `is_replicated`, so a process can make others without its peers.
+    The constructor's `weights` is a dict of arrays to load, or a numpy random generator from which
+    to initialise them. Its `is_replicated` mirrors the weights on every training device, which all
+    processes must do together. So only networks that are being trained set it, and one process can
+    build other networks alone.
     """
 
     def __init__(
@@ -80,9 +85,10 @@ class Network:
     def __call__(
         self, inputs: Batch, training: bool = True, frozen: bool = False
     ) -> dict[str, Tensor]:
-        """The network's outputs for `inputs` by name, each [rows, width].
+        """Run the network on `inputs`, and return its outputs by name, each [batch, width].
 
-        If `frozen`, the gradient reaches the inputs and not the weights.
+        Dropout is on only if `training`. If `frozen`, the gradient reaches the inputs and not the
+        weights.
         """
         spec, weights = self.spec, self.parameters
         inputs = inputs.data if isinstance(inputs, Inputs) else inputs
@@ -100,7 +106,7 @@ class Network:
         return complete(spec, weights, outputs)
 
     def predict(self, inputs: Batch) -> dict[str, np.ndarray]:
-        """The outputs for acting, without dropout or gradients, from and to numpy arrays."""
+        """Run the network without dropout or gradients, taking and returning numpy arrays."""
         with self.cluster.on_device(), seeded_from_globals(self):
             inputs, rows = pad(inputs) if self._predict.fixes_shapes else (inputs, None)
             return {name: x.numpy()[:rows] for name, x in self._predict(inputs).items()}

@@ -17,10 +17,13 @@ def munchausen_loss(
     log_clip: float = 10.0,
     value_weight: float = 0.5,
 ) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
-    """Online mirror descent's Munchausen loss, the critic's error, and metrics. -> [B], [B], dict.
+    """The loss of deep online mirror descent, in its Munchausen form, for each of B transitions.
 
-    The log-probability of each action taken is regressed on `alpha` times its old value, floored at
-    -`log_clip`, plus its advantage divided by `temperature`.
+    The log-probability of the action taken is regressed on `alpha` × its log-probability when it
+    was taken (floored at -`log_clip`) + its advantage / `temperature`. The critic's squared error
+    is added with weight `value_weight`. `target` is not used.
+
+    Returns the loss [B], the critic's error [B], and a dict with the entropy to log.
     """
     outputs, legal = online(batch["now"]), batch["now"].get("legal")
     taken, entropy = likelihood(online.spec.action_space, outputs, batch["action"], legal)

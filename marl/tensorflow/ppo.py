@@ -1,4 +1,4 @@
-"""The clipped objective of PPO (Schulman et al. 2017), for each kind of action."""
+"""The clipped objective of PPO (Schulman et al. 2017), for discrete and continuous actions."""
 
 import tensorflow as tf
 from tensorflow import Tensor
@@ -16,7 +16,14 @@ def ppo_loss(
     entropy_weight: float = 0.01,
     value_weight: float = 0.5,
 ) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
-    """PPO's loss and the critic's error for each row, and metrics to log. -> [B], [B], dict."""
+    """PPO's loss for each of the B transitions in `batch`.
+
+    It is `value_weight` × the critic's squared error, minus the surrogate objective with its ratio
+    clipped to 1 ± `clip`, minus `entropy_weight` × the policy's entropy. `target` is not used.
+
+    Returns the loss [B], the critic's error [B], and a dict to log: the entropy, and whether each
+    ratio is outside the clipping range.
+    """
     now, space, advantage = online(batch["now"]), online.spec.action_space, batch["advantage"]
     log_probability, entropy = likelihood(space, now, batch["action"], batch["now"].get("legal"))
     ratio = tf.exp(log_probability - batch["log_probability"])

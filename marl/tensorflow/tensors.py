@@ -1,4 +1,4 @@
-"""Turns batches into tensors, and multiplies them by a layer's weights."""
+"""Rebuilds batches of tensors from their flat form, and multiplies sparse matrices."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -13,7 +13,11 @@ sparse_form = SparseRows.listed
 
 
 def to_batch(layout: Layout, tensors: Iterator[Tensor]) -> Batch:
-    """Rebuild a nested batch from `tensors`, which has one tensor for each leaf of `layout`."""
+    """Rebuild a batch, a nested dict of tensors, from the flat sequence `tensors`.
+
+    `layout` has an entry for each tensor, which gives its path in the dict, such as ("now",
+    "observation").
+    """
     return nest(layout, [next(tensors) for _ in layout], _look_up)
 
 
@@ -22,7 +26,10 @@ def _look_up(table: Tensor, codes: Tensor) -> Tensor:
 
 
 def restore(leaf: Leaf, chunk: Tensor) -> Tensor:
-    """Recover the type and shape of the array `leaf` from its `chunk` of a packed batch."""
+    """Recover one array of a batch that was sent to the device as a single float32 vector.
+
+    `chunk` is the array's slice of that vector, and `leaf` records its original type and shape.
+    """
     if leaf.kind == "byte":  # drop the padding to whole float32 words
         chunk, row = tf.reshape(tf.bitcast(chunk, tf.uint8), [-1]), math.prod(leaf.shape[1:])
         return tf.reshape(chunk[: tf.size(chunk) // row * row], leaf.shape)
@@ -32,13 +39,19 @@ def restore(leaf: Leaf, chunk: Tensor) -> Tensor:
 
 
 def densify(matrix: Batch, shape: Shape) -> Tensor:
-    """Expand a sparse `matrix` into a dense tensor of [rows, *shape]."""
+    """Expand a sparse batch of B observations, each of `shape`, into a dense [B, *shape] tensor.
+
+    `matrix` is a dict of the non-zero "values", their (row, column) "places", and row "offsets".
+    """
     size = [tf.size(matrix["offsets"]) - 1, math.prod(shape)]
     return tf.reshape(tf.scatter_nd(matrix["places"], matrix["values"], size), (-1, *shape))
 
 
 def sparse_matmul(matrix: Batch, kernel: Tensor) -> Tensor:
-    """matrix @ kernel. Sparse [B, D], [D, H] -> [B, H]."""
+    """Multiply a sparse `matrix` by a layer's dense weights, `kernel`. [B, D], [D, H] -> [B, H].
+
+    `matrix` is a dict of the non-zero "values", their (row, column) "places", and row "offsets".
+    """
 
     @tf.custom_gradient
     def matmul(kernel: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:

@@ -1,4 +1,7 @@
-"""The PyTorch backend. `marl.tensorflow` has the same files, names and order of steps."""
+"""The PyTorch backend: networks, built-in losses, and helpers for writing a loss of your own.
+
+`marl.tensorflow` mirrors it, with the same files, the same names and the same order of computation.
+"""
 
 from marl.core.batches import Batch
 from marl.core.capture import capturable

@@ -1,4 +1,7 @@
-"""Devices and processes, on torch.distributed: one process for each replica."""
+"""Chooses the device, and runs data-parallel training on torch.distributed.
+
+Each replica (a copy of the networks that trains on its own data) is a separate process.
+"""
 
 import os
 import sys
@@ -46,9 +49,10 @@ class Cluster:
 
     @contextmanager
     def on_device(self) -> Iterator[None]:
-        """A context that applies this run's device and framework settings, and then restores them.
+        """A context that applies this run's device and torch settings, then restores the old.
 
-        Every computation runs inside it.
+        The settings include the thread count, float32 precision and deterministic convolutions. All
+        of the backend's computation runs inside this context.
         """
         is_inferring = torch.is_inference_mode_enabled()
         with (
@@ -92,14 +96,19 @@ class Cluster:
 
 
 def worker_variables() -> dict[str, str]:
-    """The environment variables that a worker process needs: none, as `on_device` sets threads."""
+    """The environment variables that make a worker process compute exactly as this one does.
+
+    torch needs none, since `Cluster.on_device` sets the number of threads while the worker runs.
+    """
     return {}
 
 
 def _rendezvous() -> dict[str, Any]:
-    """The arguments by which `init_process_group` finds the other replicas.
+    """The keyword arguments with which `init_process_group` finds the other training processes.
 
-    Replicas on one machine meet in a file, since torch's TCP store listens on all interfaces.
+    Processes that marl starts on one machine find each other through a shared file, since torch's
+    TCP store would listen on all network interfaces. Otherwise the dict is empty, and torch reads
+    its usual environment variables.
     """
     if not (path := os.environ.get(STORE_FILE)):
         return {}
@@ -125,9 +134,10 @@ def _choose_device(placement: Placement) -> torch.device:
 
 
 def _gpu_fault(index: int) -> str | None:
-    """Try a small computation on the GPU, and return the error's first line, or None if it works.
+    """Try a small computation on GPU `index`. Returns the error's first line, or None if it works.
 
-    A GPU is listed even if its driver is too old, or this build has no code for it.
+    The trial is needed since torch lists a GPU even if its driver is too old, or if the installed
+    torch was not compiled for it.
     """
     try:
         torch.ones(1, device=torch.device("cuda", index)).item()
@@ -157,9 +167,10 @@ def _settings(device: torch.device, threads: int | None) -> list[Setting]:
 
 
 def _in_full_precision(device: torch.device) -> list[Setting]:
-    """The settings that keep matrix multiplications and convolutions in full float32.
+    """The torch flags that keep matrix multiplications and convolutions on `device` in float32.
 
-    TF32 keeps 10 bits of a float32 and bfloat16 keeps 7, which would break parity.
+    torch may otherwise use TF32 or bfloat16, which keep only 10 and 7 bits of the mantissa. Results
+    would then differ between CPU and GPU, and from TensorFlow's.
     """
     backends: Any = torch.backends
     on_gpu = (backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn)
@@ -168,8 +179,9 @@ def _in_full_precision(device: torch.device) -> list[Setting]:
 
 
 def _flushes_denormals() -> bool:
-    """Whether the processor flushes denormal floats to zero.
+    """Whether the processor is set to flush denormal (very small) floats to zero.
 
-    torch cannot be asked, but the mode is the processor's, so Python's floats show it.
+    torch can set this mode but not read it. The mode also applies to Python's floats, so halving
+    the smallest normal float reveals it.
     """
     return sys.float_info.min / 2 == 0

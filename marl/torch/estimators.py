@@ -1,4 +1,8 @@
-"""The learned layers of the mean-field estimators `Types`, `Predicted` and `Attention`."""
+"""The trainable layers of the mean-field estimators, which compute a network's mean-action input.
+
+`Types` encodes a mean action for each type of agent, `Predicted` predicts this step's mean action,
+and `Attention` weights the neighbours' actions.
+"""
 
 import torch
 from torch import Tensor
@@ -11,7 +15,11 @@ from marl.torch.loss_functions import mask
 
 @capturable
 def types_layer(weights: Parameters, inputs: Batch) -> Tensor:
-    """Pass each type's mean action through its dense layers, and concatenate. -> [B, width]."""
+    """Encode the mean action of each type of agent, and concatenate the encodings. -> [B, width].
+
+    A type is a team, or a cluster of agents that act alike. `inputs` has one mean action for each
+    type, and `weights` has a separate stack of dense ReLU layers for each.
+    """
     branches: dict[str, Tensor] = {}
     for layer in (name.removesuffix("/bias") for name in weights if name.endswith("bias")):
         branches.setdefault(kind := layer.partition("/")[0], inputs[kind])
@@ -21,13 +29,22 @@ def types_layer(weights: Parameters, inputs: Batch) -> Tensor:
 
 @capturable
 def predicted_layer(weights: Parameters, inputs: Batch) -> Tensor:
-    """Predict this step's mean action from `clues`, with no gradient. [B, D] -> [B, A]."""
+    """Predict this step's mean action with a two-layer MLP. [B, D] -> [B, actions].
+
+    `inputs["clues"]` is each agent's observation joined to the previous mean action. No gradient
+    flows through the prediction, since only `prediction_loss` trains the MLP.
+    """
     return _predict(weights, inputs["clues"]).detach()
 
 
 @capturable
 def prediction_loss(weights: Parameters, inputs: Batch) -> Tensor:
-    """The squared error in predicting the last step's mean action, where it is known. -> [B]."""
+    """The squared error of the MLP that predicts mean actions, on the previous step. -> [B].
+
+    `inputs["last_clues"]` is what the MLP read at that step (an observation and a mean action), and
+    `inputs["last_mean"]` is the mean action that it should have predicted. The loss is 0 where
+    `inputs["known"]` is 0, as at an episode's first step.
+    """
     error = _predict(weights, inputs["last_clues"]) - inputs["last_mean"]
     return (error * error).sum(-1) * inputs["known"]
 
@@ -40,8 +57,9 @@ def _predict(weights: Parameters, clues: Tensor) -> Tensor:
 def attention_layer(weights: Parameters, inputs: Batch) -> Tensor:
     """The attention-weighted mean of K neighbours' actions, or zeros with no neighbour. -> [B, A].
 
-    `inputs` has the agent's observation `own` [B, D], the neighbours' observations `others`
-    [B, K, D], their `actions` [B, K, A], and the mask `counted` [B, K].
+    `inputs` has the agent's observation `own` [B, D], which gives the query, the neighbours'
+    observations `others` [B, K, D], which give the keys, and their `actions` [B, K, A]. Its mask
+    `counted` [B, K] is 0 for padding and for a neighbour that has not acted yet.
     """
     query = dense(weights, "query", inputs["own"])
     keys = torch.relu(dense(weights, "key", inputs["others"]))

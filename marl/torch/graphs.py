@@ -1,4 +1,7 @@
-"""Runs functions on numpy batches, on request as a CUDA graph for each size of batch."""
+"""Calls torch functions on batches of numpy arrays, eagerly or as CUDA graphs.
+
+With the config's `capture` on, a graph is recorded for each batch size and then replayed.
+"""
 
 import warnings
 from collections.abc import Callable, Iterator
@@ -31,11 +34,14 @@ _REPLAYS: dict[ref[_Graph], Callable[[], Outputs]] = {}
 
 
 class Compiled:
-    """Calls `method` on a batch as tensors, either eagerly or by replaying a CUDA graph.
+    """Wraps a method from tensors to a dict of tensors, so that it can be called on numpy batches.
 
-    `method` returns a dict of tensors. It is captured only if `may_capture` and the cluster fixes
-    shapes. `state` gives the tensors that the method may change. A graph would go on using one that
-    the method has replaced, so such a method is not captured.
+    The method runs as a CUDA graph, recorded once for each batch size, if the constructor's
+    `may_capture` is true and the run has `capture` on and uses one GPU. Otherwise it runs eagerly.
+
+    The constructor's `state` lists the tensors that the method may change. If the method replaces
+    one instead of changing it in place, it runs eagerly, since a graph would go on using the old
+    tensor.
     """
 
     def __init__(
@@ -102,7 +108,7 @@ class Compiled:
         return outputs
 
     def _destroy_graphs(self) -> None:
-        """Destroy all CUDA graphs. Any that is still used is captured again at its next call."""
+        """Destroy the CUDA graphs of all `Compiled` objects. Each records anew when next called."""
         if not self._is_on_cpu:
             torch.cuda.synchronize()
         _REPLAYS.clear()
@@ -110,10 +116,12 @@ class Compiled:
     def _run(
         self, layout: Layout, sizes: list[int], held: list[int], inputs: list[Tensor]
     ) -> Outputs:
-        """Rebuild the batch from `inputs`, and call the method on it.
+        """Unpack a batch from its flat form on the device, and call the wrapped method on it.
 
-        `inputs` are the vector from `Packed.words`, and then the arrays that were already on the
-        device, whose indices in `layout` are `held`.
+        `layout` gives the name, shape and type of each of the batch's arrays. `inputs[0]` is one
+        vector in which the arrays from the host are joined, taking the lengths in `sizes`. The
+        other `inputs` are arrays that were already on the device, and `held` gives their positions
+        in `layout`.
         """
         on_device = dict(zip(held, inputs[1:], strict=True))
         chunks = inputs[0].split_with_sizes(sizes)
@@ -125,19 +133,21 @@ class Compiled:
 
 @cache
 def _own_stream(device: int) -> Any:
-    """The one stream on which a GPU's graphs are warmed up and captured.
+    """The single CUDA stream on which this package warms up and records graphs on GPU `device`.
 
-    cuBLAS keeps a workspace for each stream. So a new stream for each graph would leak memory, and
-    on torch's shared capture stream, destroying our graphs would free the workspace of a user's.
+    cuBLAS keeps a workspace for each stream, so a new stream for each graph would leak memory.
+    torch's default capture stream will not do either: destroying this package's graphs would free
+    the workspace that a user's own graphs need.
     """
     return torch.cuda.Stream(device)
 
 
 @contextmanager
 def _side_stream(device: torch.device) -> Iterator[None]:
-    """A context that runs a graph's warm-up on the capture stream.
+    """A context that runs the warm-up calls before a CUDA graph is recorded on a separate stream.
 
-    CUDA libraries set themselves up at their first calls, which must not be on the main stream.
+    CUDA libraries initialise at their first calls, which must not be on the main stream, so they
+    run on the stream that will record the graph. On a CPU the context does nothing.
     """
     if device.type == "cpu":
         yield

@@ -1,4 +1,8 @@
-"""The gradient update for any loss: weight rows, sum over replicas, clip, and step with Adam."""
+"""The gradient update that every algorithm uses, whatever its loss.
+
+It takes the weighted mean of the per-example losses over all devices, clips the gradient's norm,
+and steps with Adam.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -32,7 +36,10 @@ from marl.torch.tensors import densify
 
 
 class _Segment(NamedTuple):
-    """One network's segment of the learner's flat vectors of gradients and Adam moments."""
+    """One network, its optimiser settings, and its slices of the gradient and Adam's moments.
+
+    The learner keeps the gradient and each moment as one flat vector for all of its networks.
+    """
 
     network: Network
     part: SubSpec
@@ -56,7 +63,12 @@ def _segments(model: Model, *vectors: Tensor) -> list[_Segment]:
 
 
 class Learner:
-    """Trains the `online` networks on `loss` with Adam, and keeps their `target` copies."""
+    """Trains a model's networks on a loss with Adam, and keeps their target networks.
+
+    The constructor's `online` is the model to train, and `target` is its slowly updated copy. Its
+    `loss` is called as `loss(online, target, batch)`, and gives a loss and an error for each
+    example.
+    """
 
     def __init__(
         self, online: Model, target: Model, loss: Loss, optimizer: OptimizerSpec, seed: int
@@ -86,7 +98,11 @@ class Learner:
         return self.submit(batch, learning_rate)()
 
     def submit(self, batch: Batch, learning_rate: float) -> Callable[[], Update]:
-        """Start one gradient update, and return a function that waits for its result."""
+        """Start one gradient step on `batch`, without waiting for the device to finish.
+
+        Returns a function that waits, and gives the loss, gradient norm, per-example errors and
+        metrics.
+        """
         seeding = seeded_update(self.network, self._is_capturable, self._seed, self._updates)
         with self._cluster.on_device(), seeding:
             self._rate.fill_(learning_rate)
@@ -107,9 +123,10 @@ class Learner:
         return {"report": torch.cat([norm[None], totals[:-1] / weight, errors])}
 
     def _local_sums(self, batch: Batch) -> Tensor:
-        """Write this replica's summed gradient, loss, metrics and row weight into `_sums`.
+        """Run the loss on this process's `batch`, and put in `_sums` what all processes add up.
 
-        Returns each row's error, as [B].
+        That is the gradient, the loss and each metric, as sums weighted by `batch["weight"]`, and
+        then the total weight. Returns each example's error, such as its TD error, as [B].
         """
         online, weights = self.network, batch["weight"]
         batch = hide_sparsity(
@@ -135,7 +152,11 @@ class Learner:
             return errors.detach().float()
 
     def _descend(self, segment: _Segment, divisor: Tensor) -> Tensor:
-        """Clip, apply weight decay and step Adam for one network. Returns its gradient's norm."""
+        """Clip one network's gradient, decay its weights and step Adam. Returns the unclipped norm.
+
+        `segment` holds the network, its summed gradient and its Adam moments. `divisor` is the
+        total weight of the batch's examples, which turns that sum into a mean.
+        """
         settings, part = self._optimizer, segment.part
         norm = segment.gradient.dot(segment.gradient).sqrt_() / divisor
         if (limit := part.max_grad_norm or settings.max_grad_norm) is not None:

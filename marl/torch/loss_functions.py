@@ -1,4 +1,8 @@
-"""The functions from which losses are built. Leading axes are rows, or rows and then agents."""
+"""Building blocks for RL losses: TD errors, action masks, log-probabilities and so on.
+
+In shapes, B is the batch size, N the agents in a team and A the number of actions. A leading "..."
+is [B], or [B, N] if each example holds a whole team.
+"""
 
 import math
 
@@ -12,45 +16,62 @@ from marl.core.batches import Batch
 def td_loss(
     q: Tensor, next_value: Tensor, batch: Batch, huber_delta: float | None = None
 ) -> tuple[Tensor, Tensor]:
-    """The squared or Huber TD loss, and the TD error. [B, A], [B] -> [B], [B].
+    """The TD loss and the TD error of each transition in `batch`. [B, A], [B] -> [B], [B].
 
-    The error is Q(s, a) - (reward + discount × `next_value`).
+    The error is Q(s, a) - (reward + discount × `next_value`), where `q` has every action's Q-value,
+    and `batch` has the action, reward and discount. The loss is the error's square, or its Huber
+    loss if the threshold `huber_delta` is given.
     """
     error = pick(q, batch["action"]) - (batch["reward"] + batch["discount"] * next_value)
     return regression_loss(error, huber_delta), error
 
 
 def regression_loss(error: Tensor, huber_delta: float | None = None) -> Tensor:
-    """The square of each error, or with `huber_delta` its Huber loss."""
+    """The square of each error, or its Huber loss if the threshold `huber_delta` is given."""
     if huber_delta is None:
         return error * error
     return torch.nn.functional.huber_loss(error, torch.zeros_like(error), "none", huber_delta)
 
 
 def expected_value(q: Tensor, logits: Tensor, legal: Tensor | None) -> Tensor:
-    """The expected Q-value under the softmax of the legal actions' logits. [..., A] -> [...]."""
+    """The expectation of the Q-values `q` under the policy softmax(`logits`). [..., A] -> [...].
+
+    `legal` is a mask of the actions that are allowed, or None if all are.
+    """
     return (mask(logits, legal).softmax(-1) * q).sum(-1)
 
 
 def greedy_value(q: Tensor, scores: Tensor, legal: Tensor | None) -> Tensor:
-    """The Q-value of the legal action that has the highest score. [..., A] -> [...]."""
+    """The Q-value, in `q`, of the action that is highest in `scores`. [..., A] -> [...].
+
+    In double Q-learning, `q` is from the target network and `scores` from the online one. `legal`
+    is a mask of the actions that may be chosen, or None if all may.
+    """
     return pick(q, mask(scores, legal).argmax(-1))
 
 
 def mask(scores: Tensor, legal: Tensor | None) -> Tensor:
-    """Give illegal actions the lowest finite score, so that an empty mask makes no NaN."""
+    """Set `scores` to the lowest float wherever `legal` is false, so softmax and argmax avoid them.
+
+    Unlike -inf, that gives no NaN when no action is legal. If `legal` is None, nothing is masked.
+    """
     return scores if legal is None else torch.where(legal, scores, torch.finfo().min)
 
 
 def pick(q: Tensor, actions: Tensor) -> Tensor:
-    """Select each row's value for the action that it took. [..., A], [...] -> [...]."""
+    """Select Q(s, a): the entry of `q` for each action in `actions`. [..., A], [...] -> [...]."""
     return q.gather(-1, actions[..., None]).squeeze(-1)
 
 
 def likelihood(
     space: ActionSpace, outputs: Batch, actions: Tensor, legal: Tensor | None
 ) -> tuple[Tensor, Tensor]:
-    """The log-probability of each row's action, and the entropy of its policy. -> [...], [...]."""
+    """The log-probability of each of `actions` under the policy, and the policy's entropy.
+
+    `outputs` are the policy network's: a Gaussian's "means" and "log_deviation" if `space` is a
+    Box, and otherwise "logits". `legal` masks the discrete actions that are allowed, or is None if
+    all are. Both results are summed over an action's dimensions.
+    """
     if space.kind == "Box":
         log_std = outputs["log_deviation"]
         z = (actions - outputs["means"]) * torch.exp(-log_std)
@@ -70,15 +91,17 @@ def likelihood(
 def clipped_gain(ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:
     """PPO's clipped surrogate objective, to be maximised, for each element of `ratio`.
 
-    `ratio` is an action's probability now, divided by its probability when it was taken.
+    `ratio` is an action's probability now, divided by its probability when it was taken. The result
+    is the lesser of `ratio` × `advantage` and the same with `ratio` clipped to 1 ± `clip`.
     """
     return torch.minimum(ratio * advantage, torch.clamp(ratio, 1 - clip, 1 + clip) * advantage)
 
 
 def squashed_draw(outputs: Batch, noise: Tensor) -> tuple[Tensor, Tensor]:
-    """Sample a squashed Gaussian action, with its log-probability. [..., W] -> [..., W], [...].
+    """Sample a tanh-squashed Gaussian action, as SAC does, and return it with its log-probability.
 
-    The action is tanh(locations + exp(log_scales) × noise), where `noise` is standard normal.
+    The action is tanh(locations + exp(log_scales) × noise), where "locations" and "log_scales" are
+    in the actor's `outputs`, and `noise` is standard normal. [..., dims] -> [..., dims], [...].
     """
     log_scales = torch.clamp(outputs["log_scales"], *LOG_SCALES)
     x = outputs["locations"] + torch.exp(log_scales) * noise

@@ -14,7 +14,13 @@ def actor_critic_loss(
     greedy: bool = False,
     huber_delta: float | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """MF-AC's loss, the critic's plus the actor's, and the TD error for each row. -> [B], [B]."""
+    """Mean-field actor-critic's loss (the critic's plus the actor's), and TD error. -> [B], [B].
+
+    The critic bootstraps from the `target` network's next Q-values: their expectation under the
+    target policy, or if `greedy` the value of that policy's likeliest action. Its loss is the
+    squared TD error, or the Huber loss with threshold `huber_delta`. The actor maximises the
+    expected Q-value plus an entropy bonus.
+    """
     now, after = online(batch["now"]), target(batch["next"])
     value_of = greedy_value if greedy else expected_value
     value = value_of(after["values"], after["logits"], batch["next"].get("legal"))
@@ -25,10 +31,11 @@ def actor_critic_loss(
 
 
 def actor_loss(logits: Tensor, q: Tensor, legal: Tensor | None, temperature: Tensor) -> Tensor:
-    """MF-AC's actor loss: minus the sum of the expected Q and the entropy bonus. [B, A] -> [B].
+    """Minus (expected Q-value + `temperature` × entropy) of softmax(`logits`). [B, A] -> [B].
 
-    Its gradient is that of log π · Q averaged over every action, so replayed rows need no
-    importance correction.
+    This is mean-field actor-critic's actor loss. Its gradient is the policy gradient, ∇log π · Q,
+    averaged exactly over all actions, so replayed transitions need no importance correction.
+    `legal` is a mask of the actions that are allowed, or None if all are.
     """
     log_policy = mask(logits, legal).log_softmax(-1)
     policy = log_policy.exp()

@@ -1,4 +1,4 @@
-"""Wraps a user's `torch.nn.Module` as a network, and exports it to ONNX."""
+"""Lets a user's `torch.nn.Module` replace the built-in network, and exports it to ONNX."""
 
 import logging
 import warnings
@@ -27,7 +27,12 @@ _SWITCHED: WeakSet[torch.nn.Module] = WeakSet()  # layers whose train or eval mo
 
 
 class Module:
-    """Builds a user's `torch.nn.Module` from `factory`, checks it, and calls it on batches."""
+    """Wraps a user's own `torch.nn.Module`, so that it can replace the built-in network.
+
+    The constructor builds the module by calling the user's `factory(input_shapes, actions)`. It
+    checks the module's outputs on a trial batch, and that it has float32 weights of its own to
+    train.
+    """
 
     ADVICE = "use nn.ModuleList, nn.Parameter or register_buffer"
 
@@ -82,7 +87,11 @@ class Module:
             return checks.as_outputs(self._module({n: inputs[n] for n in self._spec.all_inputs}))
 
     def evaluate(self, inputs: Batch) -> Weights:
-        """The module's outputs in acting mode and with fixed seeds, from and to numpy arrays."""
+        """Run the user's network on numpy `inputs` with dropout off, and return numpy outputs.
+
+        The random seeds are fixed, so that two copies of a network that samples noise can be
+        compared.
+        """
         with torch.no_grad(), self._cluster.seeded(0), seeded_globals(0):
             outputs = self(self._tensors(inputs), training=False)
         return {name: x.detach().to("cpu", copy=True).numpy() for name, x in outputs.items()}
@@ -91,7 +100,11 @@ class Module:
         return list(self._module.buffers())
 
     def unlisted(self) -> dict[str, Unlisted]:
-        """The numbers and arrays that the module holds outside its saved state, by attribute."""
+        """Find the numbers and arrays that the user's module holds outside its `state_dict`.
+
+        They are keyed by attribute path, such as "blocks[0].w". Training and checkpoints would miss
+        them, so they are used to report weights that the user forgot to register.
+        """
 
         def read(x: Any) -> Unlisted | None:
             if not isinstance(x, Tensor) or torch.nn.parameter.is_lazy(x):
@@ -106,7 +119,11 @@ class Module:
         return {name: torch.tensor(x, device=self._cluster.device) for name, x in inputs.items()}
 
     def follow(self, other: "Module", tau: float) -> None:
-        """Move the module's state a fraction `tau` towards `other`'s. Counters are copied."""
+        """Polyak update: move this module's weights a fraction `tau` of the way to `other`'s.
+
+        Float state that is not trained, such as batch norm's means, moves too. Integer state is
+        copied.
+        """
         state = self._module.state_dict()
         self._module.load_state_dict(
             {
@@ -125,7 +142,11 @@ class Module:
 
 
 def _frozen_layers(module: torch.nn.Module) -> list[torch.nn.Module]:
-    """The layers to keep in eval mode: set so by their author, or in a part with frozen weights."""
+    """The layers of a user's `module` that must stay in eval mode during training.
+
+    They are those that the user put in eval mode, and all layers of any submodule whose parameters
+    are all frozen, such as a pretrained encoder.
+    """
     frozen = [m for m in module.modules() if not m.training and m not in _SWITCHED]
     for part in module.modules():
         if {parameter.requires_grad for parameter in part.parameters()} == {False}:
@@ -134,9 +155,10 @@ def _frozen_layers(module: torch.nn.Module) -> list[torch.nn.Module]:
 
 
 def to_onnx(module: Module, opset: int) -> Any:
-    """Export a user's module as an `onnx.ModelProto` that takes any number of rows.
+    """Export a user's network as an `onnx.ModelProto` that accepts any batch size.
 
-    Its outputs are in the order of the network spec's.
+    `opset` is the ONNX operator set's version. The outputs are in the order of
+    `NetworkSpec.all_outputs`.
     """
     spec, rows = module._spec, torch.export.Dim("rows")
     import_extra("onnxscript", "onnx")

@@ -1,4 +1,8 @@
-"""A network and its weights: any estimator's layer, then built-in layers or a user's module."""
+"""`Network`, which holds one neural network's weights and runs its forward pass.
+
+A learned estimator of the mean action, if there is one, runs first. Then come the built-in layers,
+or a user's own module.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -29,9 +33,11 @@ from marl.torch.modules import Module
 
 
 class Network:
-    """One network and its weights, which are given or else initialised from a generator.
+    """One neural network, such as a policy or a critic, with its weights.
 
-    torch's replicas are separate processes, so `is_replicated` changes nothing.
+    The constructor's `weights` is a dict of arrays to load, or a numpy random generator from which
+    to initialise them. Its `is_replicated` exists to match TensorFlow's constructor and is ignored,
+    since in torch each data-parallel copy is a separate process.
     """
 
     def __init__(
@@ -80,9 +86,10 @@ class Network:
     def __call__(
         self, inputs: Batch, training: bool = True, frozen: bool = False
     ) -> dict[str, Tensor]:
-        """The network's outputs for `inputs` by name, each [rows, width].
+        """Run the network on `inputs`, and return its outputs by name, each [batch, width].
 
-        If `frozen`, the gradient reaches the inputs and not the weights.
+        Dropout is on only if `training`. If `frozen`, the gradient reaches the inputs and not the
+        weights.
         """
         spec, weights = self.spec, self.parameters
         inputs = inputs.data if isinstance(inputs, Inputs) else inputs
@@ -100,11 +107,14 @@ class Network:
         return complete(spec, weights, outputs)
 
     def predict(self, inputs: Batch) -> dict[str, np.ndarray]:
-        """The outputs for acting, without dropout or gradients, from and to numpy arrays."""
+        """Run the network without dropout or gradients, taking and returning numpy arrays."""
         return {name: x.numpy(force=True) for name, x in self.evaluate(inputs).items()}
 
     def evaluate(self, inputs: Batch) -> dict[str, Tensor]:
-        """The outputs for acting, as `predict` gives them, but as tensors still on the device."""
+        """Run the network without dropout or gradients, and return its outputs as device tensors.
+
+        `predict` does the same, and then copies the outputs to numpy arrays.
+        """
         # Not inference mode: an update cannot use what a user's module has cached in it.
         with self.cluster.on_device(), seeded_from_globals(self), torch.no_grad():
             rows = None

@@ -1,4 +1,4 @@
-"""The loss of value decomposition, and the mixers of VDN and QMIX."""
+"""The TD loss of VDN and QMIX, and their mixers, which combine agents' Q-values into a team's."""
 
 import torch
 from torch import Tensor
@@ -25,9 +25,12 @@ def team_q_loss(
     greedy: bool = True,
     huber_delta: float | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """The TD loss and error of each team's Q-value, from the sub-network `mixer`. -> [B], [B].
+    """The TD loss and TD error of VDN or QMIX, for B transitions of a whole team. -> [B], [B].
 
-    The mixer gets each agent's Q-value as `values`, with 0 for the absent.
+    The model's network named "mixer" combines the agents' Q-values, with 0 for dead or absent
+    agents, into the team's. Each agent's next value is that of double Q-learning if `greedy`, and
+    otherwise the expectation under a Boltzmann policy. The loss is the squared error, or the Huber
+    loss if the threshold `huber_delta` is given.
     """
     now, after = batch["now"], batch["next"]
     next_q = target.team(after)["values"]
@@ -45,15 +48,20 @@ def team_q_loss(
 
 @capturable
 def sum_mixer(weights: Batch, inputs: Batch) -> Tensor:
-    """VDN's mixer, the sum of the agents' `values` (Sunehag et al. 2018). [B, N] -> [B, 1]."""
+    """VDN's mixer: a team's Q-value is the sum of its N agents' (Sunehag et al. 2018).
+
+    The agents' Q-values are `inputs["values"]`, and `weights` is not used. [B, N] -> [B, 1].
+    """
     return torch.sum(inputs["values"], -1)[:, None]
 
 
 @capturable
 def monotonic_mixer(weights: Batch, inputs: Batch) -> Tensor:
-    """QMIX's mixer of the agents' `values` (Rashid et al. 2018). [B, N] -> [B, 1].
+    """QMIX's mixer: a team's Q-value as a monotonic function of its N agents' (Rashid et al. 2018).
 
-    It has one hidden layer, whose weights are made from the `global_state` and are never negative.
+    The agents' Q-values, `inputs["values"]`, pass through an MLP with one hidden layer.
+    Hypernetworks, whose parameters are in `weights`, compute that MLP's non-negative weights from
+    `inputs["global_state"]`. [B, N] -> [B, 1].
     """
     values, state = inputs["values"], inputs["global_state"]
 

@@ -19,11 +19,14 @@ def sac_loss(
     first_temperature: float = 1.0,
     huber_delta: float | None = None,
 ) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
-    """SAC's loss and TD error for each row, and metrics to log. -> [B], [B], dict.
+    """Soft actor-critic's loss: the sum of the critics', the actor's and the temperature's.
 
-    The loss is the sum of the critics', the actor's and the temperature's. `batch["noise"]` and
-    `batch["next_noise"]` are standard normal, and shaped like the actions. `target_entropy` is for
-    each dimension of an action.
+    The temperature starts at `first_temperature`, and is tuned so that the policy's entropy per
+    action dimension nears `target_entropy`. The critics' loss is the squared TD error, or the Huber
+    loss with threshold `huber_delta`. Actions are sampled with `batch["noise"]` and
+    `batch["next_noise"]`, which are standard normal and shaped like the actions.
+
+    Returns each transition's loss [B] and TD error [B], and the entropy and temperature to log.
     """
     log_ratio = online.sub("temperature", {})["values"]
     temperature = first_temperature * torch.exp(log_ratio).detach()
@@ -47,16 +50,20 @@ def sac_loss(
 
 @capturable
 def learned_number(weights: Batch, inputs: Batch) -> Tensor:
-    """A sub-network that is one weight, `number`, and has no inputs. -> [1]."""
+    """Return the trainable scalar `weights["number"]`, of shape [1], and ignore `inputs`.
+
+    It lets a single number, such as the log of SAC's temperature factor, be trained like a network.
+    """
     return weights["number"] * 1.0
 
 
 def _critics(
     sub: Callable[..., Batch], inputs: Batch, outputs: Batch, action: Tensor
 ) -> list[Tensor]:
-    """Both critics' Q-values of `action`, each [B].
+    """The Q-values that SAC's two critics give to `action` in the states `inputs`, each [B].
 
-    If the actor is recurrent, the critics also get its hidden state from `outputs`.
+    `sub(name, inputs)` runs a critic, either online or target. `outputs` are the actor's: if it is
+    recurrent, the critics also get its hidden state from there.
     """
     memory = {"state": outputs["state"].detach()} if "state" in outputs else {}
     inputs = inputs | memory | {"action": action}

@@ -1,4 +1,4 @@
-"""Turns batches into tensors, and multiplies them by a layer's weights."""
+"""Rebuilds batches of tensors from their flat form, and multiplies dense or sparse matrices."""
 
 import math
 from collections.abc import Iterable
@@ -25,7 +25,11 @@ ONEDNN_LEAST_WORK = 2**21  # multiply-adds; below this, the call costs more than
 
 
 def to_batch(layout: Layout, tensors: Iterable[Tensor]) -> Batch:
-    """Rebuild a nested batch from `tensors`, which has one tensor for each leaf of `layout`."""
+    """Rebuild a batch, a nested dict of tensors, from the flat sequence `tensors`.
+
+    `layout` has an entry for each tensor, which gives its path in the dict, such as ("now",
+    "observation").
+    """
     pairs = zip(layout, tensors, strict=True)
     indexing = (
         x.long() if leaf.kind == "integer" and not leaf.is_compact else x for leaf, x in pairs
@@ -34,7 +38,10 @@ def to_batch(layout: Layout, tensors: Iterable[Tensor]) -> Batch:
 
 
 def restore(leaf: Leaf, chunk: Tensor) -> Tensor:
-    """Recover the type and shape of the array `leaf` from its `chunk` of a packed batch."""
+    """Recover one array of a batch that was sent to the device as a single float32 vector.
+
+    `chunk` is the array's slice of that vector, and `leaf` records its original type and shape.
+    """
     if leaf.kind == "byte":  # drop the padding to whole float32 words
         chunk, row = chunk.view(torch.uint8), math.prod(leaf.shape[1:])
         return chunk[: len(chunk) // row * row].view(leaf.shape)
@@ -44,14 +51,17 @@ def restore(leaf: Leaf, chunk: Tensor) -> Tensor:
 
 
 def densify(matrix: Batch, shape: Shape) -> Tensor:
-    """Expand a sparse `matrix` into a dense tensor of [rows, *shape]."""
+    """Expand a sparse batch of B observations, each of `shape`, into a dense [B, *shape] tensor.
+
+    `matrix` is a dict of the arrays of a CSR matrix: "offsets", "columns" and "values".
+    """
     dense = matrix["values"].new_zeros(len(matrix["offsets"]) - 1, math.prod(shape))
     dense[torch.repeat_interleave(matrix["offsets"].diff()), matrix["columns"]] = matrix["values"]
     return dense.view(-1, *shape)
 
 
 def dense_matmul(x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
-    """x @ kernel + bias. [B, D], [D, H], [H] -> [B, H]."""
+    """Compute x @ kernel + bias, with oneDNN if that is faster. [B, D], [D, H], [H] -> [B, H]."""
     if _suits_onednn(x, kernel):
         return _OneDnnMatmul.apply(x, kernel, bias)  # type: ignore[no-untyped-call]
     return torch.addmm(bias, x, kernel)
@@ -91,7 +101,10 @@ class _OneDnnMatmul(torch.autograd.Function):
 
 
 def sparse_matmul(matrix: Batch, kernel: Tensor) -> Tensor:
-    """matrix @ kernel. Sparse [B, D], [D, H] -> [B, H]."""
+    """Multiply a sparse `matrix` by a layer's dense weights, `kernel`. [B, D], [D, H] -> [B, H].
+
+    `matrix` is a dict of the arrays of a CSR matrix: "offsets", "columns" and "values".
+    """
     if torch.is_grad_enabled() and "transposed" in matrix:
         return _SparseMatmul.apply(matrix, kernel)  # type: ignore[no-untyped-call]
     return torch.embedding_bag(
@@ -104,9 +117,10 @@ def sparse_matmul(matrix: Batch, kernel: Tensor) -> Tensor:
 
 
 class _SparseMatmul(torch.autograd.Function):
-    """A sparse matrix multiplication whose backward pass multiplies by the stored transpose.
+    """Multiplies a sparse matrix by dense weights, with a fast gradient for the weights.
 
-    That is much faster than `embedding_bag`'s gradient.
+    The backward pass multiplies by the sparse matrix's precomputed transpose, which is much faster
+    than differentiating `torch.embedding_bag`, the op that computes the product.
     """
 
     @staticmethod
