@@ -21,7 +21,7 @@ _DISPATCHER: ContextVar["Dispatcher"] = ContextVar("dispatcher")
 
 @dataclass(frozen=True, kw_only=True)
 class Event:
-    """The argument of every callback. It can log a metric, or stop the run."""
+    """The base class of what a callback is passed. Its methods log a metric or stop the run."""
 
     steps: int
     """The number of steps that the run has taken so far."""
@@ -42,10 +42,11 @@ class Event:
         _dispatcher().averages.add(name, float(value))
 
     def stop(self) -> None:
-        """End training after the current round of steps, and save a checkpoint.
+        """End training after the current iteration of acting and learning, and save a checkpoint.
 
-        Called from `on_update_end`, it takes effect one round later. An update made in a second
-        process is only reported then, and the result must not depend on where updates are made.
+        Called from `on_update_end`, it takes effect one iteration later. That is when an update
+        made in a background process is reported, and a run must stop at the same step with or
+        without one.
         """
         dispatcher = _dispatcher()
         is_late = isinstance(self, UpdateEvent) and self.metrics and dispatcher.has_late_updates
@@ -71,7 +72,7 @@ class RunEndEvent(Event):
 
 @dataclass(frozen=True, kw_only=True)
 class LineEvent(Event):
-    """The event sent after a line is added to metrics.jsonl."""
+    """The event sent after a record of metrics is added to the run's log file, metrics.jsonl."""
 
     metrics: Mapping[str, float]  # the whole line
 
@@ -96,7 +97,7 @@ class EpisodeEvent(Event):
 
 @dataclass(frozen=True, kw_only=True)
 class LogEvent(Event):
-    """The event sent just before a line of metrics.jsonl is written."""
+    """The event sent just before a record of metrics is added to the run's metrics.jsonl."""
 
     metrics: Mapping[str, float]  # the line, to which `log` adds
     _load: Callable[[], Any] = field(repr=False, compare=False)
@@ -108,10 +109,13 @@ class LogEvent(Event):
 
 
 class Callback:
-    """Hooks into training. Override the methods that you need, and pass it to `marl.train`."""
+    """The base class of hooks into training.
+
+    Override the methods that you need, and pass an instance of your subclass to `marl.train`.
+    """
 
     def on_run_start(self, event: RunStartEvent) -> None:
-        """Called before the first round of a new or a resumed run."""
+        """Called before training begins, in a new or a resumed run."""
 
     def on_update_start(self, event: UpdateEvent) -> None:
         """Called before each gradient update."""
@@ -123,17 +127,23 @@ class Callback:
         """Called when one of the parallel games ends."""
 
     def on_log(self, event: LogEvent) -> None:
-        """Called at each line of metrics.jsonl, just before it is written."""
+        """Called just before each record is written to metrics.jsonl. `event.log` can add to it."""
 
     def on_line_written(self, event: LineEvent) -> None:
-        """Called after each line of metrics.jsonl is written, with whatever `on_log` added."""
+        """Called after each record is written to metrics.jsonl. `event.metrics` is that record.
+
+        It includes any metrics that `on_log` added.
+        """
 
     def on_run_end(self, event: RunEndEvent) -> None:
         """Called once for each `on_run_start`, after the last checkpoint or an error."""
 
 
 class Dispatcher(Callback):
-    """Gathers a run's metrics, and passes its events to the user's callbacks and trackers."""
+    """Averages a run's metrics, and passes each training event on to all of the run's callbacks.
+
+    Those are the user's own, and experiment trackers such as MLflow.
+    """
 
     def __init__(self, passed: Sequence[Callback], named: Sequence[Callback]) -> None:
         self._callbacks, self.has_callers = [*passed, *named], bool(passed)

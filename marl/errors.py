@@ -1,4 +1,4 @@
-"""The exceptions that users are meant to see."""
+"""The exceptions that marl reports to users, and helpers that word and print their messages."""
 
 import difflib
 import re
@@ -13,7 +13,10 @@ _LIBRARY = re.compile(r"[\\/](site|dist)-packages[\\/]|contextlib\.py$|^<|__auto
 
 
 class MarlError(Exception):
-    """A problem with the user's input or surroundings. The message names the cause."""
+    """An error that the user can fix, such as a bad setting or a missing file or package.
+
+    The message names the cause.
+    """
 
 
 class WeightsError(MarlError):
@@ -21,9 +24,9 @@ class WeightsError(MarlError):
 
 
 class UnsuitedError(MarlError):
-    """Raised when the algorithm does not suit the game, for example its kind of action.
+    """Raised when the algorithm cannot play the game, as with Q-learning and continuous actions.
 
-    `able` is the name of a built-in algorithm that does suit it.
+    The attribute `able` is the name of a built-in algorithm that can.
     """
 
     def __init__(self, message: str, able: str) -> None:
@@ -32,11 +35,15 @@ class UnsuitedError(MarlError):
 
 
 class ProcessLostError(MarlError):
-    """Raised when another process of the run has died or hangs."""
+    """Raised when another process of the run, such as an environment worker, dies or hangs."""
 
 
 class WorkerLostError(ProcessLostError):
-    """Raised when another training replica dies, or gives no answer within `timeout` seconds."""
+    """Raised in distributed training when a process that shares the gradients dies or hangs.
+
+    The constructor's `timeout` is the seconds allowed for an answer, and `cause` the framework's
+    error.
+    """
 
     def __init__(self, timeout: float, cause: Exception) -> None:
         super().__init__(
@@ -46,7 +53,10 @@ class WorkerLostError(ProcessLostError):
 
 
 class Stopped(KeyboardInterrupt):
-    """Raised once training has saved a checkpoint after `signal` asked it to stop."""
+    """Raised after a signal, such as Ctrl-C's, has made training save a checkpoint and stop.
+
+    The attribute `signal` is the signal's number.
+    """
 
     def __init__(self, message: str, signal: int) -> None:
         super().__init__(message)
@@ -60,7 +70,7 @@ def say(words: str, file: TextIO | None = None) -> None:
 
 
 def suggest(name: str, valid: Iterable[str]) -> str:
-    """A hint for a misspelt name: the nearest valid one, or else all of them."""
+    """A hint for a misspelt `name`: the most similar of `valid`, or all if none is similar."""
     choices = list(valid)
     nearest = difflib.get_close_matches(name.lower(), choices, n=1, cutoff=0.5)
     return f"did you mean '{nearest[0]}'?" if nearest else f"choose from {', '.join(choices)}"
@@ -68,7 +78,10 @@ def suggest(name: str, valid: Iterable[str]) -> str:
 
 @contextmanager
 def blaming(activity: str) -> Iterator[None]:
-    """Turn an exception in a user's code into a MarlError that names `activity`, file and line."""
+    """A context that turns an exception from a user's code into a MarlError with its file and line.
+
+    `activity` begins the message and says what was running, such as "the algorithm".
+    """
     try:
         yield
     except MarlError:

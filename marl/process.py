@@ -23,9 +23,10 @@ _is_owned = False
 
 
 def own_process() -> None:
-    """Declare that marl owns this process, and set up malloc and TensorFlow's logging for good.
+    """Declare that this process runs only marl, so process-wide settings may be changed for good.
 
-    Call it before a backend is loaded.
+    It also tunes malloc to keep freed memory, and silences TensorFlow's start-up messages. Call it
+    before PyTorch or TensorFlow is loaded.
     """
     global _is_owned
     _is_owned = True
@@ -50,7 +51,10 @@ def _is_fatal(record: logging.LogRecord) -> bool:
 
 
 class Setting(NamedTuple):
-    """A process-wide setting: how to read it, how to write it, and the value that marl needs."""
+    """A process-wide value, such as an environment variable, for `applied` to change for a while.
+
+    It holds functions that read and write the value, and the value that marl needs.
+    """
 
     read: Callable[[], Any]
     write: Callable[[Any], object]
@@ -62,12 +66,18 @@ class Setting(NamedTuple):
 
     @classmethod
     def entry(cls, entries: MutableMapping[str, Any], name: str, value: Any) -> Self:
-        """The setting for `entries[name]`. An absent entry reads as None."""
+        """A `Setting` that, when applied, sets `entries[name]` to `value`.
+
+        If the entry was absent, it is restored as None.
+        """
         return cls(lambda: entries.get(name), lambda new: entries.update({name: new}), value)
 
     @classmethod
     def variable(cls, name: str, value: str | None) -> Self:
-        """The setting for the environment variable `name`. A value of None unsets it."""
+        """A `Setting` that, when applied, sets the environment variable `name` to `value`.
+
+        A `value` of None unsets the variable.
+        """
 
         def write(new: str | None) -> None:
             if new is None:
@@ -94,7 +104,10 @@ def applied(*settings: Setting) -> Iterator[None]:
 
 
 def child_environment(variables: Mapping[str, str]) -> dict[str, str]:
-    """The environment for a child Python: this process's, its import path, and `variables`."""
+    """The environment variables for a child Python process: this process's, plus `variables`.
+
+    PYTHONPATH is set to this process's `sys.path`, so that the child can import the same modules.
+    """
     return {**os.environ, **variables, "PYTHONPATH": os.pathsep.join(sys.path)}
 
 
@@ -124,10 +137,10 @@ class _Guarded:
 
 
 def guarded_output(is_forgiving: bool) -> AbstractContextManager[None]:
-    """A block in which a failed write to a full or closed stdout or stderr is ignored.
+    """A context that handles failed writes to stdout and stderr, as to a full disk or closed pipe.
 
-    This holds whoever prints. If `is_forgiving` is False, a failed write to stdout is an error
-    instead.
+    Failures on stderr are always ignored. Those on stdout are ignored if `is_forgiving`, and
+    otherwise raise an error. This covers all Python code that prints, not only marl's.
     """
     streams = {"stdout": _Guarded(sys.stdout, is_forgiving), "stderr": _Guarded(sys.stderr, True)}
     return applied(*(Setting.attribute(sys, name, stream) for name, stream in streams.items()))

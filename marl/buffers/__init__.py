@@ -1,4 +1,4 @@
-"""Replay buffers and frame stacks in numpy. They need no backend and each works alone."""
+"""Replay buffers and observation stacking in numpy, usable without PyTorch, TensorFlow or a run."""
 
 from marl.buffers.frames import FrameStack
 from marl.buffers.replay import ReplayBuffer, Sample

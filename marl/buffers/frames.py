@@ -12,10 +12,10 @@ FrameView = Literal["stack", "mean", "difference"]
 
 
 def combine(frames: np.ndarray, view: FrameView) -> np.ndarray:
-    """Combine stacks of frames, [N, depth, ...], as `view` says.
+    """Combine the last `depth` observations of N agents, [N, depth, ...], as `view` says.
 
     "stack" returns them unchanged. "mean" averages over depth, and "difference" subtracts the
-    second newest frame from the newest: both give [N, ...].
+    second newest observation from the newest: both give [N, ...].
     """
     if view == "stack":
         return frames
@@ -24,7 +24,12 @@ def combine(frames: np.ndarray, view: FrameView) -> np.ndarray:
 
 
 class FrameStack:
-    """The last `depth` frames of each agent, oldest first and padded with its first frame."""
+    """Keeps each agent's latest observations ("frames"), oldest first.
+
+    The constructor's `depth` is how many to keep. Until an agent has that many, its first is
+    repeated. The constructor's `view` says what to return: all of them ("stack"), their "mean", or
+    the "difference" of the newest two.
+    """
 
     def __init__(self, depth: int, view: FrameView = "stack") -> None:
         if view not in get_args(FrameView):
@@ -36,13 +41,18 @@ class FrameStack:
         self._started = AgentTable(np.array(False))
 
     def peek(self, agents: ArrayLike, frames: ArrayLike) -> np.ndarray:
-        """Return the stacks that `push` would return, without storing `frames`."""
+        """Return the recent observations of `agents` as if `frames` were added, but store nothing.
+
+        `frames` has one new observation for each agent. The result is what `push` would return.
+        """
         return combine(self._extended(np.asarray(agents, np.int64), np.asarray(frames)), self._view)
 
     def push(self, agents: ArrayLike, frames: ArrayLike) -> np.ndarray:
-        """Add one frame for each of `agents`, and return their stacks.
+        """Store one new observation for each of N `agents`, and return their recent observations.
 
-        `frames` is [N, ...]. The result is [N, depth, ...] in the "stack" view, and else [N, ...].
+        `agents` are integer ids, and `frames`, [N, ...], their observations. The result is [N,
+        depth, ...], oldest first, or [N, ...] if the stack was built to give a mean or a
+        difference.
         """
         agents = np.asarray(agents, np.int64)
         stacks = self._extended(agents, np.asarray(frames))
@@ -52,7 +62,7 @@ class FrameStack:
         return combine(stacks, self._view)
 
     def reset(self, agents: ArrayLike | None = None) -> None:
-        """Forget the frames of `agents`, or of all agents if it is None."""
+        """Forget the stored observations of `agents`, or of all agents if it is None."""
         everyone = np.arange(len(self._started.values))
         self._started[everyone if agents is None else np.asarray(agents, np.int64)] = False
 
@@ -70,7 +80,7 @@ class FrameStack:
         return stacks
 
     def get_state(self) -> State:
-        """Every agent's stack, for a checkpoint."""
+        """Every agent's stored observations, for a checkpoint."""
         frames = None if self._frames is None else self._frames.values
         return {"frames": frames, "started": self._started.values}
 

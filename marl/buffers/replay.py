@@ -13,7 +13,7 @@ Seed = int | np.random.Generator | None
 
 
 class Sample(NamedTuple):
-    """A batch from a replay buffer."""
+    """A batch of transitions from a replay buffer, with their ids and importance weights."""
 
     rows: dict[str, Any]
     """The sampled transitions, as columns of [size, ...] by name."""
@@ -24,7 +24,11 @@ class Sample(NamedTuple):
 
 
 class SampledRing:
-    """The base of both replay buffers: ring storage, a sampler and a random generator."""
+    """The base class of `ReplayBuffer` and `TrajectoryReplay`.
+
+    It keeps transitions in a ring buffer, where the newest overwrite the oldest, and samples them
+    uniformly or by priority.
+    """
 
     def __init__(
         self,
@@ -50,7 +54,11 @@ class SampledRing:
         return self._ring.nbytes + self._sampler.nbytes
 
     def sample(self, size: int, *, beta: float = 1.0) -> Sample:
-        """Sample `size` rows with replacement. `beta` is the importance weights' exponent."""
+        """Sample `size` transitions with replacement.
+
+        `beta` is the exponent of prioritized replay's importance weights: 0 leaves the sampling
+        bias uncorrected, and 1 corrects it fully. With uniform sampling, all weights are 1.
+        """
         if size < 1 or not 0 <= beta <= 1:
             raise ValueError(f"need a size of at least 1 and beta in [0, 1], got {size}, {beta}")
         if not len(self):
@@ -63,9 +71,10 @@ class SampledRing:
         return {name: self._ring.read(name, keys) for name in self._ring.columns}
 
     def update_priorities(self, keys: ArrayLike, errors: ArrayLike) -> None:
-        """Set the priorities of the rows with `keys` from their `errors`, such as TD errors.
+        """Set the priorities of sampled transitions from their `errors`, such as TD errors.
 
-        Both are [rows]. Rows that have been overwritten since they were sampled are left alone.
+        `keys` are the transitions' ids, as `sample` returned them, with one error for each.
+        Transitions that have been overwritten since they were sampled are left alone.
         """
         keys, errors = np.asarray(keys, np.int64), np.asarray(errors, np.float64)
         if keys.shape != errors.shape:
@@ -91,13 +100,17 @@ class SampledRing:
 
 
 class ReplayBuffer(SampledRing):
-    """A replay buffer of the newest `capacity` transitions, uniform or with `priorities`.
+    """A replay buffer of independent transitions, each a set of named arrays such as `reward`.
 
-    The first `add` decides its columns' names, shapes and types.
+    It keeps as many of the newest as the constructor's `capacity`, and samples uniformly unless the
+    constructor is given `priorities`. The first `add` fixes the arrays' names, shapes and types.
     """
 
     def add(self, **columns: ArrayLike) -> np.ndarray:
-        """Store transitions, given as named columns of [rows, ...], and return the rows' keys."""
+        """Store a batch of transitions, and return their ids, which `update_priorities` takes.
+
+        Each keyword is an array with one row per transition, as in `add(action=a, reward=r)`.
+        """
         keys = self._ring.write(self._ring.check(columns))
         self._sampler.mark(keys[-self._ring.capacity :] % self._ring.capacity, True)
         return keys

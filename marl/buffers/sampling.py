@@ -1,4 +1,4 @@
-"""Uniform and prioritized samplers, which choose the slots of a ring buffer to replay."""
+"""Uniform and prioritized samplers, which choose the positions in a replay buffer to sample."""
 
 import math
 from dataclasses import dataclass
@@ -13,7 +13,8 @@ from marl.core.interfaces import State
 class Priorities:
     """The settings of prioritized replay (Schaul et al. 2016).
 
-    A row's priority is (min(|error|, max_error) + epsilon) ** alpha.
+    A transition's priority is (min(|TD error|, max_error) + epsilon) ** alpha. If `max_error` is
+    None, errors are not clipped.
     """
 
     alpha: float = 0.6
@@ -30,7 +31,7 @@ class Priorities:
 
 
 class UniformSampler:
-    """Samples uniformly among a ring buffer's open slots: those that are ready to be replayed."""
+    """Samples uniformly among the positions in a replay buffer that are marked ready to replay."""
 
     def __init__(self, capacity: int) -> None:
         self.is_open = np.zeros(capacity, bool)
@@ -41,14 +42,22 @@ class UniformSampler:
         return self.is_open.nbytes
 
     def mark(self, slots: np.ndarray, is_open: bool) -> None:
-        """Open distinct `slots` for sampling as new rows, or close them if not `is_open`."""
+        """Mark the buffer positions `slots` as ready to sample if `is_open`, and otherwise as not.
+
+        The positions must be distinct. Any that is marked ready counts as a newly stored
+        transition.
+        """
         self.count += is_open * len(slots) - int(np.count_nonzero(self.is_open[slots]))
         self.is_open[slots] = is_open
 
     def sample(
         self, size: int, filled: int, beta: float, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Sample `size` open slots below `filled`. Returns them and their importance weights."""
+        """Sample `size` buffer positions that are ready to replay, with their importance weights.
+
+        `filled` is the number of positions written so far. The weights are all 1 here: their
+        exponent `beta` matters only to the prioritized subclass.
+        """
         slots = np.empty(0, np.int64)
         while len(slots) < size:
             tries = rng.integers(filled, size=(size + 16) * filled // self.count)
@@ -67,9 +76,10 @@ class UniformSampler:
 
 
 class PrioritizedSampler(UniformSampler):
-    """Samples a ring buffer's open slots in proportion to their priorities.
+    """Samples positions in a replay buffer in proportion to their transitions' priorities.
 
-    Sampling is stratified: one slot comes from each of `size` equal shares of the total priority.
+    Sampling is stratified: for a batch of n, the total priority is cut into n equal intervals, and
+    one position is sampled from each.
     """
 
     def __init__(self, capacity: int, priorities: Priorities) -> None:

@@ -1,4 +1,4 @@
-"""The storage behind the buffers: a ring of named columns, and a table indexed by agent."""
+"""The storage behind replay buffers: a ring buffer of named arrays, and a per-agent array."""
 
 from collections.abc import Mapping
 
@@ -10,10 +10,12 @@ from marl.core.interfaces import State
 
 
 class Ring:
-    """A ring buffer of named columns with a fixed capacity, allocated at the first write.
+    """A ring buffer of named arrays ("columns"), each with one row per stored transition.
 
-    A row's key is the number of rows written before it, and its slot is key % capacity. If
-    `expected` is below `capacity`, only that many rows are allocated at first, and more if needed.
+    A row's id ("key") is the number of rows written before it, and its position ("slot") is that id
+    modulo the constructor's `capacity`. Memory is allocated at the first write. If the
+    constructor's `expected` is below `capacity`, only that many rows are allocated at first, and
+    more if needed.
     """
 
     def __init__(self, capacity: int, expected: int | None = None) -> None:
@@ -32,7 +34,11 @@ class Ring:
         return sum(column.nbytes for column in self.columns.values())
 
     def check(self, rows: Mapping[str, ArrayLike]) -> dict[str, np.ndarray]:
-        """Return `rows` as arrays. Raises if their names, shapes or types do not fit the ring."""
+        """Convert `rows`, a batch of transitions by field name, to arrays that `write` can store.
+
+        Raises a ValueError if their lengths differ, or if their names, shapes or types do not match
+        what is already stored.
+        """
         arrays = {name: as_array(value) for name, value in rows.items()}
         lengths = {name: array.shape[:1] for name, array in arrays.items()}
         if len(set(lengths.values())) != 1 or () in lengths.values():
@@ -51,7 +57,10 @@ class Ring:
         return arrays
 
     def write(self, rows: Mapping[str, np.ndarray]) -> np.ndarray:
-        """Copy in rows that have passed `check`, and return their keys."""
+        """Store a batch of transitions that has passed `check`, overwriting the oldest if full.
+
+        Returns each transition's id ("key"), which is the number of transitions written before it.
+        """
         count = len(next(iter(rows.values())))
         if count and not self.columns:
             self._allocate({name: array[:0] for name, array in rows.items()}, count)
@@ -72,11 +81,14 @@ class Ring:
         return self.columns[name].take(keys % self.capacity, axis=0)
 
     def holds(self, keys: np.ndarray) -> np.ndarray:
-        """Whether the row of each key is in the ring: written, and not yet overwritten."""
+        """Whether each transition whose id is in `keys` is written and not yet overwritten."""
         return (keys >= self.written - len(self)) & (keys < self.written)
 
     def keys_of(self, slots: np.ndarray) -> np.ndarray:
-        """The key of the row that each of `slots` holds at present."""
+        """The id ("key") of the transition that is now at each of the buffer positions `slots`.
+
+        A transition's id is the number of transitions written before it.
+        """
         newest = self.written - 1
         return newest - (newest - slots) % self.capacity
 
@@ -103,7 +115,10 @@ class Ring:
 
 
 class AgentTable:
-    """An array indexed by agent number, which grows as needed. New entries start as `blank`."""
+    """An array with one entry per agent id, which grows when it is indexed past its end.
+
+    New entries are copies of the constructor's `blank` argument.
+    """
 
     def __init__(self, blank: np.ndarray) -> None:
         self._blank = blank

@@ -1,4 +1,4 @@
-"""A sum tree that is updated and searched a batch at a time."""
+"""A sum tree for prioritized replay, which is updated and searched a batch at a time."""
 
 import numpy as np
 
@@ -8,7 +8,10 @@ FAN = 8  # eight float64 children fill one cache line
 
 
 class SumTree:
-    """A tree of partial sums over `capacity` leaves, for sampling in proportion to leaf values."""
+    """A tree of partial sums, for sampling a leaf in proportion to its value, such as a priority.
+
+    The constructor's `capacity` is the number of leaves.
+    """
 
     def __init__(self, capacity: int) -> None:
         groups = [-(-capacity // FAN)]
@@ -28,7 +31,11 @@ class SumTree:
         _refresh(self.nodes, self._starts, slots)
 
     def find(self, masses: np.ndarray) -> np.ndarray:
-        """The leaf index at each cumulative sum in `masses`, never a zero leaf. [N] -> [N]."""
+        """For each of `masses`, find the leaf at which the running sum of leaf values passes it.
+
+        So masses that are uniform from 0 to `total` sample leaves in proportion to their values.
+        Returns the leaves' indices, and never that of a leaf whose value is 0. [N] -> [N].
+        """
         return _descend(self.nodes, self._starts, masses.copy())
 
 

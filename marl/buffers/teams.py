@@ -1,4 +1,4 @@
-"""Replay in which a row is one step of a whole team."""
+"""A replay buffer in which one transition is a time step of all the agents of a team."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -16,15 +16,19 @@ Columns = dict[str, np.ndarray]
 
 
 class TeamTrajectories:
-    """A replay buffer for teams of up to `team_size` agents, sampled as [rows, agents, ...].
+    """A replay buffer in which one transition is a time step of all the agents of a team.
 
     A team's reward is the sum of its agents', and its return runs on through deaths and late
-    arrivals until `end`. `capacity` counts teams' steps, `teams` is the most that play at once, and
-    `settings` are a `TrajectoryReplay`'s. The frame columns named in `shared` are the same for all
-    teammates, and are kept once.
+    arrivals until `end` is called.
 
-    In a sample's `now` and `next`, a column is [rows, agents, history, ...] and a shared one
-    [rows, 1, ...]. `alive`, of [rows, agents], is False for absent agents, whose entries are zeros.
+    In the constructor, `capacity` counts team steps, `team_size` is the most agents in a team, and
+    `teams` is the most teams that play at once. `shared` names the network inputs that are the same
+    for all teammates, such as the global state, and so are kept once. The other arguments are as in
+    `TrajectoryReplay`.
+
+    A sample's `now` and `next` hold the network inputs before and after each transition, as [batch,
+    agents, history, ...], or [batch, 1, ...] if shared. Their mask `alive`, [batch, agents], is
+    False for absent agents, whose entries are zeros.
     """
 
     def __init__(
@@ -72,10 +76,12 @@ class TeamTrajectories:
         reward: ArrayLike,
         terminated: ArrayLike,
     ) -> None:
-        """Store one step of all living agents, with a row for each, as `TrajectoryReplay.add` does.
+        """Store one time step of all living agents. Every argument has one row per agent.
 
-        `games` gives each agent's game, and `members` its index within its team. Teammates must
-        have consecutive numbers in `agents`, in the order of those indices.
+        `agents` are ids that are unique across the parallel games, and `frames` holds their network
+        inputs by name, such as "observation". `games` gives the index of each agent's game, and
+        `members` its index within its team. Teammates must have consecutive ids, in the order of
+        those indices.
         """
         agents, members = np.asarray(agents, np.int64), np.asarray(members, np.int64)
         action, died, tables = np.asarray(action), np.asarray(terminated, bool), self._tables
@@ -105,7 +111,10 @@ class TeamTrajectories:
         self._keep_shared(teams, moment)
 
     def truncate(self, agents: ArrayLike, frames: Mapping[str, np.ndarray]) -> None:
-        """End the episodes of `agents` at a time limit, with the `frames` to bootstrap from."""
+        """End the episodes of `agents` at a time limit.
+
+        `frames` holds their final network inputs by name, such as "observation", to bootstrap from.
+        """
         agents, tables = np.asarray(agents, np.int64), self._tables
         teams, firsts, rows = self._teams_of(agents)
         keys = self._agents.written + np.arange(len(agents))
@@ -115,46 +124,59 @@ class TeamTrajectories:
         self._keep_shared(teams, {name: frames[name][firsts] for name in self._shared})
 
     def abandon(self, agents: ArrayLike) -> None:
-        """Forget the earlier frames of `agents`, each of which is beginning a new episode."""
+        """Start new observation histories for `agents`, which are beginning new episodes."""
         self._agents.abandon(agents)
 
     def end(self, games: ArrayLike) -> None:
-        """End the episodes of the teams in `games`. A team still playing loses its last step."""
+        """End the episodes of the teams in the parallel games whose indices are `games`.
+
+        If a team has agents that have neither died nor been truncated, its last step has no next
+        observation, and so is never sampled.
+        """
         self._close(np.flatnonzero(np.isin(self._tables["game"].values, games)))
 
     def end_before(self, key: int) -> None:
-        """End the episodes of the teams whose latest step was stored before the row with `key`.
+        """End the episodes of the teams that have stored no step with an id of `key` or above.
 
-        Such a team has had no living agent since then.
+        Steps are numbered in the order they are stored, so such a team has had no living agent
+        since step `key` was stored.
         """
         self._close(np.flatnonzero((self.newest != NONE) & (self.newest < key)))
 
     def sample(self, size: int, *, beta: float = 1.0) -> Sample:
-        """Sample `size` team steps with replacement, as `TrajectoryReplay.sample` does."""
+        """Sample `size` transitions of whole teams, with replacement.
+
+        `beta` is the exponent of prioritized replay's importance weights. The discount is 0 where
+        no agent is left to bootstrap from.
+        """
         rows, keys, weights = self._steps.sample(size, beta=beta)
         rows |= {moment: self._spread(rows[moment]) for moment in ("now", "next")}
         rows["discount"] *= rows["next"][ALIVE].any(axis=1)
         return Sample(rows, keys, weights)
 
     def update_priorities(self, keys: ArrayLike, errors: ArrayLike) -> None:
-        """Set the priorities of the team steps with `keys` from their `errors`. Both are [rows]."""
+        """Set the priorities of sampled team steps from their `errors`, such as TD errors.
+
+        `keys` are the steps' ids, as `sample` returned them, with one error for each.
+        """
         self._steps.update_priorities(keys, errors)
 
     @property
     def written(self) -> int:
-        """The number of team rows added so far, which is also the next row's key."""
+        """The number of team steps stored so far, which is also the id that the next one gets."""
         return self._steps.written
 
     @property
     def newest(self) -> np.ndarray:
-        """The key of each team's latest step, or -1 if its episode is over."""
+        """The id of each team's latest stored step, by team, or -1 if its episode is over."""
         return self._steps.newest
 
     def read(self, name: str, keys: np.ndarray) -> np.ndarray:
-        """Read the column `name` of the team rows with `keys`.
+        """Read the field `name`, such as "reward", of the stored team steps with the ids `keys`.
 
-        `name` is `alive`, or any column that `TrajectoryReplay.read` takes. Each episode ends in a
-        row with no action. If no agent is alive in that row, its value is 0.
+        `name` is "alive" (the mask of living agents), or any that `TrajectoryReplay.read` takes.
+        Each episode ends in an extra step with no action, to bootstrap from. If no agent is alive
+        in that step, its state value should be taken as 0.
         """
         if name in ("action", "reward", "terminated", "following", *self._shared):
             return self._steps.read(name, keys)
@@ -164,9 +186,10 @@ class TeamTrajectories:
         return _blanked(self._agents.read(name, agent_keys), agent_keys)
 
     def frames(self, keys: np.ndarray) -> Columns:
-        """The frames of the team rows with `keys`, as [rows, agents, history, ...] by name.
+        """The network inputs, such as "observation", of the stored team steps with the ids `keys`.
 
-        As in a sample's `now`, shared columns are [rows, 1, ...], and `alive` is [rows, agents].
+        Each is [steps, agents, history, ...], or [steps, 1, ...] if all teammates share it. The
+        entry "alive", [steps, agents], is the mask of living agents.
         """
         return self._spread(self._steps.frames(keys))
 
@@ -228,7 +251,10 @@ def _blanked(column: np.ndarray, keys: np.ndarray) -> np.ndarray:
 
 
 class _Frames(TrajectoryReplay):
-    """The per-agent rows behind a team buffer, which are read by key and never sampled."""
+    """Stores each agent's network inputs for `TeamTrajectories`, which looks them up by id.
+
+    Unlike its base class, it is never sampled.
+    """
 
     def _close_oldest(self, count: int) -> None:
         pass

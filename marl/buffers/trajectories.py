@@ -1,4 +1,4 @@
-"""Replay that stores each observation once and links it to the same agent's next one."""
+"""A replay buffer that stores each observation once, linked to the same agent's next one."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -17,14 +17,17 @@ _BOOKKEEPING = ("action", "reward", "terminated", "previous", "following")
 
 
 class TrajectoryReplay(SampledRing):
-    """A replay buffer of agent-steps from many games, sampled as n-step transitions with history.
+    """A replay buffer of single agents' steps from many games, sampled as n-step transitions.
 
-    A step can be sampled once the agent has died or its next frame has arrived, and until a frame
-    of its history is overwritten. The last frame of a truncated episode takes an extra row.
+    A sample holds `action`, `reward` (the n-step return), `discount`, `now` and `next`. The last
+    two are dicts of the network inputs, such as "observation", before and after the n steps. Each
+    input is [batch, history, ...], where the constructor's `history` is how many recent steps to
+    include. They are oldest first and padded with the episode's first step, and the mask `present`
+    is False for the padding.
 
-    A sample's rows are `action`, `reward`, `discount`, `now` and `next`. The last two hold each
-    frame column as [rows, history, ...], oldest first and padded with the episode's first frame,
-    and `present`, which is False for the padding.
+    A step can be sampled once the agent has died or its next observation has arrived, and until any
+    step of its history is overwritten. The final observation of a truncated episode takes the space
+    of one more step.
     """
 
     def __init__(
@@ -57,8 +60,9 @@ class TrajectoryReplay(SampledRing):
     ) -> None:
         """Store one step of distinct agents: what each saw, did and earned, and whether it died.
 
-        Every argument has a row for each agent. `agents` are small non-negative numbers, unique
-        across games, by which an agent's steps are linked.
+        Every argument has one row per agent. `frames` holds the network inputs by name, such as
+        "observation". `agents` are small non-negative ids, unique across the parallel games, by
+        which an agent's steps are linked.
         """
         agents, died = np.asarray(agents, np.int64), np.asarray(terminated, bool)
         keys = self._append(agents, frames, np.asarray(action), np.asarray(reward), died)
@@ -66,7 +70,10 @@ class TrajectoryReplay(SampledRing):
         self._open(keys[died])
 
     def truncate(self, agents: ArrayLike, frames: Mapping[str, ArrayLike]) -> None:
-        """End the episodes of `agents` at a time limit, with the `frames` to bootstrap from."""
+        """End the episodes of `agents` at a time limit.
+
+        `frames` holds their final network inputs by name, such as "observation", to bootstrap from.
+        """
         agents = np.asarray(agents, np.int64)
         nothing = np.zeros(len(agents), np.int32)
         actions = self._ring.columns.get("action", nothing)
@@ -75,7 +82,10 @@ class TrajectoryReplay(SampledRing):
         self._latest[agents] = NONE
 
     def abandon(self, agents: ArrayLike) -> None:
-        """End the episodes of `agents` with no last frame. Their newest steps are never sampled."""
+        """End the episodes of `agents` without a final observation.
+
+        The last step of each then has nothing to bootstrap from, and so is never sampled.
+        """
         self._latest[np.asarray(agents, np.int64)] = NONE
 
     def _append(
@@ -111,7 +121,10 @@ class TrajectoryReplay(SampledRing):
         return keys
 
     def _close_oldest(self, count: int) -> None:
-        """Stop sampling the rows that `count` new rows overwrite, and rows with them as history."""
+        """Stop sampling the oldest steps, which `count` new steps are about to overwrite.
+
+        Later steps whose observation history includes one of them are no longer sampled either.
+        """
         ring = self._ring
         keys = np.arange(ring.written - len(ring), ring.written + count - ring.capacity)
         for _ in range(self._history):
@@ -127,7 +140,10 @@ class TrajectoryReplay(SampledRing):
         self._sampler.mark(keys % self._ring.capacity, True)
 
     def _windows(self, keys: np.ndarray) -> np.ndarray:
-        """The keys of each row's history. [B] -> [B, history]."""
+        """For each step id in `keys`, the ids of the same agent's recent steps, ending with it.
+
+        An episode's first step is repeated where there are too few. [B] -> [B, history].
+        """
         windows = np.empty((len(keys), self._history), np.int64)
         windows[:, -1] = keys
         for place in range(self._history - 2, -1, -1):
@@ -149,24 +165,28 @@ class TrajectoryReplay(SampledRing):
 
     @property
     def written(self) -> int:
-        """The number of rows added so far, which is also the next row's key."""
+        """The number of agent steps stored so far, which is also the id that the next one gets."""
         return self._ring.written
 
     @property
     def newest(self) -> np.ndarray:
-        """The key of each agent's latest step, by agent number, or -1 if its episode is over."""
+        """The id of each agent's latest stored step, by agent, or -1 if its episode is over."""
         return self._latest.values
 
     def read(self, name: str, keys: np.ndarray) -> np.ndarray:
-        """Read the column `name` of the rows with `keys`, as [rows, ...].
+        """Read the field `name` of the stored steps with the ids `keys`, as [len(keys), ...].
 
-        `name` is a frame column, `action`, `reward`, `terminated`, or `following`: the key of the
-        same agent's next row, or -1.
+        `name` is a network input such as "observation", or "action", "reward", "terminated" or
+        "following". The last is the id of the same agent's next step, or -1 if there is none.
         """
         return self._ring.read(name, keys)
 
     def frames(self, keys: np.ndarray) -> dict[str, np.ndarray]:
-        """The frames of the rows with `keys`, as [rows, history, ...] like a sample's `now`."""
+        """The network inputs, such as "observation", of the stored steps with the ids `keys`.
+
+        Each is [len(keys), history, ...]: the agent's recent steps, oldest first and padded with
+        the episode's first. The mask "present" is False for the padding.
+        """
         windows = self._windows(keys)
         present = np.ones(windows.shape, bool)
         if self._history > 1:
@@ -193,9 +213,14 @@ def _returns(
     n_step: int,
     gamma: float,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each row's n-step return, its bootstrap discount, and the key of the row to bootstrap from.
+    """Compute the n-step return from each of the stored steps with the ids `keys`.
 
-    A return stops at a death, at a time limit and at the agent's newest frame.
+    `following`, `terminated` and `rewards` are the ring buffer's arrays, indexed by id modulo its
+    `capacity`. `following` holds the id of the same agent's next step, or -1. A return stops early
+    at a death, at a time limit and at the agent's newest stored step.
+
+    The result is the returns, the discounts of their bootstrap values (0 after a death), and the
+    ids of the steps to bootstrap from.
     """
     returns, last = np.zeros(len(keys), rewards.dtype), keys.copy()
     discounts = np.ones(len(keys), np.float32)

@@ -1,1 +1,1 @@
-"""The types that numpy code and the backends share: specs, actions, batches and interfaces."""
+"""Types that both backends share: network descriptions, action spaces, batches and interfaces."""

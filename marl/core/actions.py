@@ -1,8 +1,9 @@
-"""The three kinds of action, and the two forms that an action takes.
+"""Discrete, MultiDiscrete and Box action spaces, and the encoding of their actions as vectors.
 
-A policy's *action* is an index (Discrete), a row of indices (MultiDiscrete), or a row of reals in
-which -1 and 1 stand for the bounds (Box). Its *vector* is one-hot, a one-hot for each choice, or
-the values in the Box's units. Mean actions are means of vectors.
+A policy chooses an *action*: an index (Discrete), several indices (MultiDiscrete), or reals in
+which -1 and 1 stand for the bounds (Box). That action's *vector* is, respectively, a one-hot,
+concatenated one-hots, or the reals rescaled to the Box's own range. A mean action is the mean of
+several agents' vectors.
 """
 
 import math
@@ -22,11 +23,11 @@ LOG_SCALES = (-5.0, 2.0)  # the range to which a squashed Gaussian's log_scales 
 
 @dataclass(frozen=True, kw_only=True)
 class ActionSpace:
-    """A team's Gymnasium action space, as plain data.
+    """A team's Gymnasium action space as plain data, with methods that encode its actions.
 
-    An *action* is what a policy chooses: an index from 0, a row of indices, or for a Box a row in
-    which -1 and 1 stand for the bounds. Its *vector* is one-hot, several one-hots, or the values in
-    the Box's units.
+    A policy chooses an *action*: an index from 0 (Discrete), several indices (MultiDiscrete), or
+    reals in which -1 and 1 stand for the bounds (Box). That action's *vector* is, respectively, a
+    one-hot, concatenated one-hots, or the reals rescaled to the Box's own range.
     """
 
     kind: Kind = "Discrete"
@@ -39,7 +40,7 @@ class ActionSpace:
 
     @property
     def width(self) -> int:
-        """The length of an action vector: the total of all choices' options, or a Box's size."""
+        """The length of an encoded action: of its concatenated one-hots, or a Box's size."""
         return sum(self.sizes) or len(self.low)
 
     @property
@@ -49,25 +50,36 @@ class ActionSpace:
 
     @cached_property
     def choices(self) -> list[slice]:
-        """The columns that each discrete choice takes in a vector or a mask."""
+        """The slice that each discrete component takes in concatenated one-hots or an action mask.
+
+        For MultiDiscrete([2, 3]) they are 0:2 and 2:5. A Discrete space has one, and a Box none.
+        """
         return [slice(*ends) for ends in pairwise([0, *accumulate(self.sizes)])]
 
     @cached_property
     def bounds(self) -> np.ndarray:
-        """A Box's lower and upper bounds as [2, width], infinite where it is unbounded."""
+        """A Box's lower and upper bounds as [2, action dimensions], infinite where it has none."""
         ends = np.array([self.low, self.high], float)
         return np.where(np.isnan(ends), [[-np.inf], [np.inf]], ends)
 
     @cached_property
     def scaling(self) -> tuple[np.ndarray, np.ndarray]:
-        """The centre and half-width by which a Box's value is centre + half-width × action."""
+        """The centre and half-width of a Box, which map a policy's action in [-1, 1] to its range.
+
+        The environment's value is centre + half-width × action. A missing bound is taken as -1 or
+        1, but at least 2 from the other bound.
+        """
         low, high = self.bounds  # a missing bound becomes ±1, but at least 2 from the other bound
         low = np.where(np.isfinite(low), low, np.minimum(high - 2, -1))
         high = np.where(np.isfinite(high), high, np.maximum(low + 2, 1))
         return low / 2 + high / 2, high / 2 - low / 2
 
     def vectors(self, actions: np.ndarray) -> np.ndarray:
-        """Encode actions as one-hots, or in a Box's units. [rows, ...] -> [rows, width]."""
+        """Encode a policy's actions as vectors that can be averaged. [N, ...] -> [N, width].
+
+        Discrete actions become one-hots. Continuous ones are rescaled from [-1, 1] to the Box's
+        bounds and clipped, and rounded if it holds integers.
+        """
         if self.kind == "Box":
             centre, reach = self.scaling
             values = (centre + reach * actions).clip(*self.bounds)
@@ -77,7 +89,11 @@ class ActionSpace:
         return hot
 
     def for_environment(self, vector: np.ndarray) -> Any:
-        """Convert action vectors to the environment's actions. [..., width] -> [..., *shape]."""
+        """Convert encoded actions to what the environment's `step` takes.
+
+        `vector`, [..., width], holds one-hots or values within a Box's own range. The result is
+        [..., *shape], with the shape and type of the Gymnasium space.
+        """
         if self.kind == "Box":
             values = vector[..., : self.width].astype(float).clip(*self.bounds)
         else:
@@ -103,7 +119,10 @@ class ActionSpace:
         return bool(np.take_along_axis(legal, self._columns(actions), 1).all())
 
     def random(self, rows: int, legal: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
-        """Sample `rows` actions uniformly, among those that the mask `legal` allows if given."""
+        """Sample a uniformly random action for each of `rows` agents. A Box's are in [-1, 1].
+
+        `legal` is an action mask of [rows, width], or None if every action is legal.
+        """
         if self.kind == "Box":
             return rng.uniform(-1, 1, (rows, self.width))
         sampled = [
@@ -117,9 +136,10 @@ class ActionSpace:
 
 
 class Units(NamedTuple):
-    """The bounds, centre and half-width (`reach`) of each column of an action vector.
+    """What is needed to rescale encoded actions so that a Box's bounds become -1 and 1.
 
-    They map a Box's bounds to -1 and 1, and leave one-hot columns unchanged.
+    Each field has one entry per element of the action vector: its bounds, their centre, and half
+    the distance between them (`reach`). Elements of one-hots get entries that leave them unchanged.
     """
 
     low: np.ndarray
@@ -128,17 +148,21 @@ class Units(NamedTuple):
     reach: np.ndarray
 
     def scale(self, vectors: np.ndarray) -> np.ndarray:
-        """Rescale action vectors so that a Box's bounds become -1 and 1. [..., width] in and out.
+        """Rescale action vectors so that a Box's bounds become -1 and 1. The shape is unchanged.
 
-        Values are clipped first, so zeros that stand for no action become the nearest point in
-        bounds.
+        Values are first clipped to the bounds. This matters for the zeros that stand for "no
+        action", which may lie outside them.
         """
         return ((vectors.clip(self.low, self.high) - self.centre) / self.reach).astype(np.float32)
 
 
 @cache
 def units_of(spaces: tuple[ActionSpace, ...], width: int) -> Units:
-    """The `Units` of the first `width` columns of the concatenated action vectors of `spaces`."""
+    """The bounds, centres and half-widths that rescale encoded actions of `spaces` to [-1, 1].
+
+    They are for a vector that concatenates one action from each space, cut to its first `width`
+    elements. One-hot elements are left unscaled.
+    """
     columns = [
         np.vstack([space.bounds, *space.scaling])
         if space.kind == "Box"
@@ -159,9 +183,10 @@ def sample(weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 @jit
 def _invert_cumulative(weights: np.ndarray, uniforms: np.ndarray, sampled: np.ndarray) -> None:
-    """Fill `sampled`, [N], by inverting the cumulative sum of each row of `weights` at `uniforms`.
+    """Sample an index in proportion to each row of `weights`, [N, A], into `sampled`, [N].
 
-    Along so short an axis, numpy takes five times as long.
+    It uses inverse transform sampling, with one of `uniforms`, in [0, 1), for each row. It is a
+    compiled loop because numpy takes five times as long when A is small.
     """
     running = np.empty(weights.shape[1], weights.dtype)
     for row in range(len(weights)):

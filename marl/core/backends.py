@@ -1,4 +1,4 @@
-"""Finds and loads a backend. Neither framework is imported until it is asked for."""
+"""Finds and loads a backend, PyTorch or TensorFlow. Neither is imported until it is asked for."""
 
 import gc
 import importlib
@@ -27,7 +27,7 @@ def is_installed(name: str) -> bool:
 
 
 def installed_or_none(name: str | None) -> str | None:
-    """The backend's name if it is installed, and otherwise None."""
+    """Return `name`, such as "torch", if that backend is installed, and otherwise None."""
     return name if name and is_installed(name) else None
 
 
@@ -48,7 +48,11 @@ def choose_backend(name: str | None) -> str:
 
 
 def load_backend(name: str | None, placement: Placement | None = None) -> Backend:
-    """Import the backend `name`, or the first one installed, and set it up on `placement`."""
+    """Import and set up the backend `name`, such as "torch", or the first installed if it is None.
+
+    `placement` says which device and how many threads and replicas to use. None means the defaults:
+    one replica, on a device that is chosen automatically.
+    """
     name = choose_backend(name)
     # A framework makes a million objects that never die, which the collector would keep visiting.
     paused = [Setting(gc.isenabled, lambda is_on: gc.enable() if is_on else gc.disable(), False)]
@@ -68,9 +72,11 @@ def load_backend(name: str | None, placement: Placement | None = None) -> Backen
 
 
 def worker_variables(name: str) -> dict[str, str]:
-    """The environment variables that make a worker's backend `name` compute exactly as ours does.
+    """The environment variables that make a worker process round its sums exactly as this one does.
 
-    Until the framework is loaded, they are a guess. The worker calls `own_process` first.
+    `name` is the backend. PyTorch needs none, and TensorFlow needs its oneDNN and thread settings,
+    which are only a guess until TensorFlow is imported here. The worker must call
+    `marl.process.own_process` before it loads the backend.
     """
     if name in sys.modules:
         return importlib.import_module(f"marl.{name}.distributed").worker_variables()
@@ -79,7 +85,10 @@ def worker_variables(name: str) -> dict[str, str]:
 
 
 def backend_function(backend: str, name: str) -> Callable[..., Any]:
-    """Import a function or class from `backend`'s package, by a name like "learner:Learner"."""
+    """Import a function or class from `marl.torch` or `marl.tensorflow`, as `backend` says.
+
+    `name` is "module:attribute", such as "learner:Learner".
+    """
     module, _, function = name.partition(":")
     return getattr(importlib.import_module(f"marl.{backend}.{module}"), function)
 

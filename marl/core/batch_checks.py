@@ -1,4 +1,4 @@
-"""Checks the arrays that a user hands to a learner, and gives them the types that it needs."""
+"""Validates the training batches and network inputs that a user supplies, and casts their types."""
 
 import operator
 from collections.abc import Mapping
@@ -15,9 +15,11 @@ _COLUMNS = {"action", "reward", "discount", "weight", "advantage", "return", "lo
 
 
 def check_batch(model: ModelSpec, batch: Batch, needed: tuple[str, ...]) -> Batch:
-    """Check a user's batch against `model`, and return it with the types that a learner needs.
+    """Check that a user's training batch fits the networks that `model` describes.
 
-    `needed` lists the entries that it must have. A missing "weight" becomes ones.
+    Returns the batch with its arrays cast to the types that training needs. `needed` lists the
+    entries that it must have, such as "reward". If it lacks "weight", each transition's weight in
+    the loss, ones are used.
     """
     if missing := [name for name in needed if name not in batch]:
         raise MarlError(f"the batch lacks {', '.join(missing)}")
@@ -63,7 +65,11 @@ def check_batch(model: ModelSpec, batch: Batch, needed: tuple[str, ...]) -> Batc
 
 
 def check_shapes(inputs: Any, actions: Any, is_built_in: bool) -> dict[str, tuple[int, ...]]:
-    """Check a user's input shapes and number of actions, and return the shapes as tuples."""
+    """Check a user's input shapes and number of actions, and return the shapes as tuples.
+
+    `inputs` is like {"observation": (4,)}. `is_built_in` says that marl's default network is used,
+    not the user's own, in which case there must be an input named "observation".
+    """
     try:
         shapes = {name: tuple(map(operator.index, np.atleast_1d(s))) for name, s in inputs.items()}
         is_sound = shapes and min(sum(shapes.values(), (operator.index(actions),))) > 0
@@ -84,11 +90,11 @@ def check_shapes(inputs: Any, actions: Any, is_built_in: bool) -> dict[str, tupl
 def check_inputs(
     spec: NetworkSpec, inputs: Any, what: str, team: Shape = (), extras: Shapes | None = None
 ) -> Batch:
-    """Check a dict of network inputs against `spec`, and return them as typed arrays.
+    """Check a dict of network inputs against the shapes in `spec`, and return them as arrays.
 
-    Each input must be [rows, *team, *shape], where `team` is (agents,) in a batch of whole teams
-    and otherwise empty. `extras` gives the shapes of further inputs, which get no `team` axis.
-    `what` names the dict in error messages.
+    Each input must be [batch, *team, *shape], where `team` is (agents,) if each example is a whole
+    team's step, and otherwise empty. `extras` gives the shapes of further inputs, such as the
+    global state, which get no `team` axis. `what` names the dict in error messages.
     """
     given = inputs if isinstance(inputs, Mapping) else {}
     if missing := [name for name in spec.all_inputs | (extras or {}) if name not in given]:

@@ -1,4 +1,4 @@
-"""How arrays travel to a backend: nested dicts, sparse matrices, and their flat, packed form."""
+"""Batches as nested dicts of dense or sparse arrays, and their packing for transfer to a device."""
 
 import json
 from collections import UserDict
@@ -20,7 +20,10 @@ ROUND_ROWS = 64  # rows are padded to a multiple of it, so that sizes recur
 
 
 class OnDevice:
-    """An array held on a device in a backend's `tensor`, with numpy's indexing and reshaping."""
+    """The base class of wrappers that let a tensor on a device, such as a GPU, act as an array.
+
+    A subclass gives it numpy's indexing and reshaping. The attribute `tensor` is the wrapped one.
+    """
 
     tensor: Any
 
@@ -30,7 +33,7 @@ class OnDevice:
 
 
 def as_array(rows: Any) -> Any:
-    """Convert `rows` with `np.asarray`, but return an `OnDevice` array as it is."""
+    """Convert `rows` with `np.asarray`, unless it is an `OnDevice`, which stays on its device."""
     return rows if isinstance(rows, OnDevice) else np.asarray(rows)
 
 
@@ -62,7 +65,11 @@ class SparseRows:
         return {"offsets": self.offsets, "columns": self.columns, "values": self.values}
 
     def listed(self) -> Batch:
-        """The matrix's arrays in COO form. `places`, [entries, 2], has their rows and columns."""
+        """The matrix's arrays in coordinate (COO) form, as a dict.
+
+        "values" holds the stored entries, "places", [entries, 2], the row and column of each, and
+        "offsets" the index at which each row's entries start.
+        """
         places = _places(self.offsets, self.columns)
         return {"offsets": self.offsets, "places": places, "values": self.values}
 
@@ -72,7 +79,11 @@ SparseForm = Callable[[SparseRows], Batch]  # gives the arrays for a backend's s
 
 @dataclass(frozen=True)
 class CodedRows:
-    """Observations as a fixed number of small codes, which a device expands as palette[codes]."""
+    """A batch of observations, compressed as small integers that index a lookup table.
+
+    Each of `codes` stands for one row of `palette`, such as all the channels of one grid cell. The
+    device recovers the observations as palette[codes], so less data is sent to it.
+    """
 
     codes: np.ndarray
     palette: np.ndarray
@@ -115,7 +126,11 @@ def _places(offsets: np.ndarray, columns: np.ndarray) -> np.ndarray:
 
 
 def split(batch: Batch, parts: int) -> list[Batch]:
-    """Split a batch evenly into `parts` shards, one per device. Only the first gets statistics."""
+    """Split a batch's examples evenly into `parts` smaller batches, one per device.
+
+    The entry "statistics" holds running means and deviations for normalisation, not examples, and
+    goes whole to the first batch only.
+    """
     if parts == 1:
         return [batch]
     bounds = [len(batch["weight"]) * part // parts for part in range(parts + 1)]
@@ -125,16 +140,20 @@ def split(batch: Batch, parts: int) -> list[Batch]:
 
 
 def pad(inputs: Batch) -> tuple[Batch, int]:
-    """Pad inputs to one of a few sizes by repeating the last row. Also returns the true count."""
+    """Pad a batch of inputs to one of a few batch sizes, by repeating its last example.
+
+    A graph compiled for one size can then be reused. Also returns the size before padding.
+    """
     rows = len(next(iter(inputs.values())))
     grain = max(ROUND_ROWS, 2 ** (rows.bit_length() - 2))
     return _take(inputs, np.arange(-(-rows // grain) * grain).clip(max=rows - 1)), rows
 
 
 def pad_sparse(inputs: Batch) -> tuple[Batch, int]:
-    """Pad inputs that have a sparse observation with rows of zeros, up to a round batch size.
+    """Pad a batch whose observations are a sparse matrix with all-zero examples, so sizes recur.
 
-    Zero rows cost a sparse matrix nothing. Also returns the true number of rows.
+    The size becomes a multiple of 64, or of 16 in a small batch. Rows of zeros cost a sparse matrix
+    nothing. Also returns the size before padding.
     """
     matrix = inputs["observation"]
     rows = len(matrix)
@@ -157,7 +176,10 @@ def _take(node: Any, rows: slice | np.ndarray) -> Any:
 
 
 class Leaf(NamedTuple):
-    """The path, row shape and type of one array of a batch."""
+    """Describes one array in a batch of nested dicts: its place, shape and element type.
+
+    `path` is the dict keys that lead to it, such as ("now", "observation").
+    """
 
     path: tuple[str, ...]
     shape: tuple[int, ...]  # -1 for the rows
@@ -169,15 +191,19 @@ Layout = tuple[Leaf, ...]
 
 
 class Packed(NamedTuple):
-    """A batch as a list of arrays: of float32, int32, booleans, or the bytes of codes."""
+    """A batch of nested dicts, flattened to a list of arrays and the `layout` that rebuilds it.
+
+    The arrays are float32, int32, boolean, or uint8 for compressed observations.
+    """
 
     layout: str  # each array's `Leaf`, as JSON text, which is quick to send and to look up
     arrays: list[np.ndarray]
 
     def borrowed(self) -> list[np.ndarray]:
-        """The batch's arrays, safe for tensors to share memory with.
+        """The batch's arrays, copied where needed so that tensors can safely share their memory.
 
-        Any array that a user's code might change or keep is copied. Sparse and coded parts are not.
+        Any array that a user's code might change or keep is copied. The arrays of sparse or
+        compressed observations are not, since only marl's own code reads them.
         """
         pairs = zip(leaves_of(self.layout), self.arrays, strict=True)
         return [array if leaf.is_compact else array.copy() for leaf, array in pairs]
@@ -186,7 +212,7 @@ class Packed(NamedTuple):
         """Join the arrays into one float32 vector, which reaches a device in a single transfer.
 
         Also returns the length that each array takes in the vector: 0 for one that is already on
-        the device. Integers and codes keep their bit patterns, and booleans become 0.0 and 1.0.
+        the device. Integers and bytes keep their bit patterns, and booleans become 0.0 and 1.0.
         """
         chunks = []
         for source in self.arrays:
@@ -202,7 +228,11 @@ DTYPES = {"float": np.float32, "bool": bool, "integer": np.int32, "byte": np.uin
 
 
 def pack(batch: Batch | Packed, form: SparseForm) -> Packed:
-    """Flatten a nested batch into a list of arrays and a layout. `form` converts sparse rows."""
+    """Flatten a batch of nested dicts into a list of arrays, with a record of how to rebuild it.
+
+    `form` turns a sparse matrix into the arrays that the backend needs, in CSR or COO form. A batch
+    that is already packed is returned as it is.
+    """
     if isinstance(batch, Packed):
         return batch
     layout, arrays = [], []
@@ -219,7 +249,7 @@ _to_text = cache(json.dumps)
 
 @cache
 def leaves_of(layout: str) -> Layout:
-    """Parse a `Packed` batch's `layout` into one `Leaf` for each of its arrays."""
+    """Parse a `Packed` batch's JSON `layout` into the path, shape and type of each array."""
     return tuple(
         Leaf(tuple(path), tuple(shape), *more) for path, shape, *more in json.loads(layout)
     )
@@ -246,9 +276,10 @@ def _leaves(
 def nest(
     layout: Iterable[Leaf], tensors: Iterable[Any], look_up: Callable[[Any, Any], Any]
 ) -> Batch:
-    """Rebuild the nested batch that `pack` flattened, from its `layout` and a backend's `tensors`.
+    """Rebuild the nested dicts of a batch that `pack` flattened, with `tensors` for its arrays.
 
-    Coded observations are decoded by `look_up(palette, codes)`.
+    `layout` gives each tensor's place. Observations that were compressed as integer indices into a
+    lookup table are expanded by calling `look_up(table, indices)`.
     """
     batch: Batch = {}
     for leaf, tensor in zip(layout, tensors, strict=True):
@@ -262,9 +293,10 @@ def nest(
 
 
 class Inputs(UserDict[str, Any]):
-    """A network's inputs as a loss sees them: a dict that makes a sparse observation dense if read.
+    """A dict of network inputs that converts a sparse observation to a dense tensor when read.
 
-    The built-in network reads the underlying `data`, and so keeps its sparse speed under any loss.
+    So a loss function need not handle sparse matrices. The built-in network bypasses the conversion
+    by reading the attribute `data`, and so keeps the speed of sparse products under any loss.
     """
 
     def __init__(self, inputs: Any = (), densify: Callable[[Batch], Any] = dict) -> None:
@@ -280,7 +312,10 @@ class Inputs(UserDict[str, Any]):
 
 
 def hide_sparsity(batch: Batch, densify: Callable[[Batch], Any]) -> Batch:
-    """Wrap each of a batch's input dicts that has a sparse observation in `Inputs`, for a loss."""
+    """Return `batch` with its sparse observations wrapped so that a loss reads them as dense.
+
+    `densify` converts one sparse observation to a dense tensor, and is called only if it is read.
+    """
     return {
         name: Inputs(child, densify)
         if isinstance(child, dict) and isinstance(child.get("observation"), dict)

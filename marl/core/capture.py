@@ -1,4 +1,4 @@
-"""The `capturable` mark, by which code promises that it is safe to trace once and then replay."""
+"""The `capturable` decorator, which marks code as safe to compile into a graph and replay."""
 
 from typing import Any, TypeVar
 
@@ -6,12 +6,12 @@ _Code = TypeVar("_Code")
 
 
 def capturable(code: _Code) -> _Code:
-    """Mark a loss, a layer, or a module or its class, as safe to run without its Python.
+    """Mark a loss, a network layer, or a module or its class, as safe to compile into a graph.
 
     The mark promises that the code reads no Python state that changes, samples no random numbers
     from a global generator, and never turns a tensor into a Python value. It may then be traced by
-    TensorFlow, captured in a CUDA graph, and run in the process that makes overlapped updates.
-    Unmarked code is called afresh, in the caller's process, every time.
+    TensorFlow, captured in a CUDA graph, and run in a background process that trains while the main
+    one acts. Unmarked code runs as ordinary Python at every call, in the caller's process.
 
     The mark does not pass to a wrapper, a `partial` or a subclass: mark that too.
     """
@@ -21,6 +21,9 @@ def capturable(code: _Code) -> _Code:
 
 
 def is_capturable(*codes: Any) -> bool:
-    """Whether each of `codes`, or its class, is marked `capturable`. Any None is skipped."""
+    """Whether all `codes` (functions, modules or classes) are marked as safe to compile.
+
+    The `capturable` decorator sets that mark, on the object or its class. Any None is skipped.
+    """
     functions = (getattr(code, "__func__", code) for code in codes if code is not None)
     return all(getattr(x, "_capturable", None) in (id(x), id(type(x))) for x in functions)

@@ -14,7 +14,11 @@ RESERVED_METRICS = ("loss", "grad_norm")
 
 
 def wrong_module(spec: NetworkSpec, made: Any, backend: str) -> MarlError:
-    """The error for a network factory that returned `made`, which is not a module of `backend`."""
+    """The error for a user's network-building function that returned the wrong type of object.
+
+    `spec` names the function, and `made` is what it returned in place of a `torch.nn.Module` or a
+    `keras.Model`, whichever `backend` needs.
+    """
     packages = {base.__module__.partition(".")[0] for base in type(made).__mro__}
     owner = "torch" if "torch" in packages else "tensorflow" if "keras" in packages else None
     found = f"a {type(made).__name__}"
@@ -27,7 +31,10 @@ def wrong_module(spec: NetworkSpec, made: Any, backend: str) -> MarlError:
 
 
 def shared_module(spec: NetworkSpec) -> MarlError:
-    """The error for a network factory that returns the same weights at every call."""
+    """The error for a user's network-building function that reuses weights between calls.
+
+    `spec` names the function. The acting, online and target networks each need their own weights.
+    """
     return MarlError(
         f"the network {spec.factory} must make new weights at each call, since acting, learning "
         "and the target each have a copy"
@@ -35,7 +42,10 @@ def shared_module(spec: NetworkSpec) -> MarlError:
 
 
 def probe(spec: NetworkSpec) -> Batch:
-    """Dummy inputs of ones on which to try a network. Their row count equals no output's width."""
+    """A small batch of all-ones inputs on which to try out the network that `spec` describes.
+
+    The batch size differs from the size of every output, so that swapped axes are noticed.
+    """
     rows = next(n for n in range(2, 99) if n not in spec.all_outputs.values())
     return {
         name: np.ones((rows, *(size or 1 for size in shape)), np.float32)
@@ -48,7 +58,11 @@ def as_outputs(returned: Any) -> dict[str, Any]:
 
 
 def check_outputs(spec: NetworkSpec, inputs: Batch, outputs: Batch, tensor: type) -> None:
-    """Raise a MarlError unless `outputs` are tensors, with each of `spec`'s as [rows, width]."""
+    """Raise a MarlError unless a network's `outputs` for `inputs` are what `spec` declares.
+
+    Each declared output must be there with the shape [batch, declared size], and every output must
+    be an instance of `tensor`, the framework's tensor class.
+    """
     rows = len(next(iter(inputs.values())))
     culprit = f"the network {spec.factory}" if spec.factory else "a sub-network's function"
     for name, width in spec.all_outputs.items():
@@ -68,7 +82,12 @@ def check_outputs(spec: NetworkSpec, inputs: Batch, outputs: Batch, tensor: type
 
 
 def read_loss(returned: Any, rows: int | None, tensor: type) -> tuple[Any, Any, dict[str, Any]]:
-    """Unpack a loss's result into losses, errors and metrics. `rows` is None while tracing."""
+    """Check what a loss function `returned`, and unpack it as (losses, errors, metrics to log).
+
+    Losses and errors, such as TD errors, must have one value per example and be instances of
+    `tensor`, the framework's tensor class. The metrics are optional. `rows` is the batch size, or
+    None if that is unknown because a graph is being traced.
+    """
     is_pair = isinstance(returned, tuple | list) and len(returned) in (2, 3)
     if not is_pair or (len(returned) == 3 and not isinstance(returned[2], Mapping)):
         raise MarlError(

@@ -1,4 +1,7 @@
-"""The interfaces that a backend and a training loop implement. Only numpy crosses them."""
+"""The interfaces that a backend (PyTorch or TensorFlow) and a training loop implement.
+
+Data passes through them as numpy arrays, never as a framework's tensors.
+"""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -19,7 +22,11 @@ Loss = Callable[..., Any]
 
 
 class Network(Protocol):
-    """A backend's network for acting. It returns outputs, with dropout off, and never samples."""
+    """The interface of a PyTorch or TensorFlow network that is used for acting.
+
+    It maps inputs to outputs, such as Q-values or logits, with dropout off. Sampling an action from
+    those is left to the caller.
+    """
 
     spec: NetworkSpec
 
@@ -35,7 +42,10 @@ class Network(Protocol):
 
 
 class Model(Protocol):
-    """The networks that one learner trains: a policy's, and any sub-networks."""
+    """The interface of all the networks that are trained together on one loss.
+
+    They are the policy's, and any "sub-networks" that only training uses, such as a central critic.
+    """
 
     spec: NetworkSpec  # of a policy network
     model_spec: ModelSpec
@@ -49,7 +59,10 @@ class Model(Protocol):
     def cluster(self) -> "Cluster": ...
 
     def predict(self, inputs: Batch, sub: str | None = None) -> dict[str, np.ndarray]:
-        """The policy's outputs by name, or those of the sub-network named `sub`. [rows, width]."""
+        """Run the policy network on `inputs`, and return its outputs by name, each [batch, size].
+
+        If `sub` is given, run the training-only network of that name instead, such as a critic.
+        """
 
     def get_weights(self) -> Weights: ...
 
@@ -57,7 +70,7 @@ class Model(Protocol):
 
 
 class Update(NamedTuple):
-    """The result of one gradient step."""
+    """What one gradient step reports: its loss, gradient norm, per-example errors and metrics."""
 
     loss: float  # the weighted mean over every replica's rows
     grad_norm: float  # before clipping
@@ -66,19 +79,27 @@ class Update(NamedTuple):
 
     @classmethod
     def of(cls, report: np.ndarray, names: list[str]) -> "Update":
-        """Unpack a device's `report`: gradient norm, loss, the metrics in `names`, then errors."""
+        """Build an `Update` from `report`, the flat vector that a gradient step returns.
+
+        It holds, in order, the gradient norm, the loss, one value for each metric in `names`, and
+        each example's error, such as its TD error.
+        """
         norm, loss, *means = report[: 2 + len(names)].tolist()
         return cls(loss, norm, report[2 + len(names) :], dict(zip(names, means, strict=True)))
 
 
 class Learner(Protocol):
-    """A backend's learner: trains a model with Adam, on a loss that gives one value per row."""
+    """The interface of the object that makes gradient updates, in PyTorch or TensorFlow.
+
+    It holds the online and target networks, and trains the online ones with Adam on a loss that
+    gives one value per example.
+    """
 
     @property
     def network(self) -> Model: ...
 
     def update(self, batch: Batch, learning_rate: float) -> Update:
-        """Take one gradient step on the mean loss, with rows weighted by `batch["weight"]`."""
+        """Take one gradient step on the mean loss, with examples weighted by `batch["weight"]`."""
 
     def submit(self, batch: Batch, learning_rate: float) -> Callable[[], Update]:
         """Start one gradient step without waiting for the device.
@@ -87,7 +108,7 @@ class Learner(Protocol):
         """
 
     def sync_target(self, tau: float) -> None:
-        """Move the target network a share `tau` of the way to the online one."""
+        """Polyak update: move the target network a fraction `tau` of the way to the online one."""
 
     def get_state(self) -> State: ...
 
@@ -103,7 +124,10 @@ class Cluster(Protocol):
     fixes_shapes: bool  # whether it compiles a graph for each batch size: see `Placement.captures`
 
     def on_device(self) -> AbstractContextManager[None]:
-        """A block in which the framework uses this run's settings. The caller's return after it."""
+        """A context in which the framework uses this run's device and settings, such as threads.
+
+        The previous settings are restored on exit.
+        """
 
     def sum(self, values: np.ndarray) -> np.ndarray:
         """Sum `values` over all processes. Every process must call this at the same point."""
@@ -113,7 +137,7 @@ class Cluster(Protocol):
 
 @dataclass(frozen=True, kw_only=True)
 class Placement:
-    """The device, threads and replicas on which a backend computes."""
+    """Where a backend computes: the device, and how many threads and data-parallel replicas."""
 
     device: str = "auto"
     threads: int | None = None  # None leaves the framework's own setting alone
@@ -127,7 +151,10 @@ _NO_CODE, _NO_MODEL_CODE = NetworkCode(), ModelCode()
 
 
 class Backend:
-    """One framework's `Cluster`, and its `Network`, `Model` and `Learner` classes."""
+    """PyTorch or TensorFlow behind one interface, which builds networks and their trainers.
+
+    Its attribute `cluster` is the group of processes that train together.
+    """
 
     def __init__(
         self,
@@ -146,11 +173,19 @@ class Backend:
         weights: Weights | np.random.Generator,
         code: NetworkCode = _NO_CODE,
     ) -> Network:
-        """Build a network from `weights`, or with random initial weights if that is a generator."""
+        """Build the network that `spec` describes, for acting.
+
+        `weights` is its weights, or a generator from which to sample initial ones. `code` holds any
+        functions that `spec` refers to, such as one that builds a user's own module.
+        """
         return self._network(spec, weights, code, self.cluster)
 
     def model(self, spec: ModelSpec, rng: np.random.Generator, code: ModelCode) -> Model:
-        """Build a policy's networks and its sub-networks, with initial weights."""
+        """Build the policy networks and training-only networks, such as a critic, in `spec`.
+
+        Initial weights are sampled from `rng`. `code` holds any functions that `spec` refers to,
+        such as one that builds a user's own module.
+        """
         return self._model(spec, rng, code, partial(self._network, cluster=self.cluster))
 
     def learner(
@@ -162,26 +197,40 @@ class Backend:
         code: ModelCode = _NO_MODEL_CODE,
         seed: int = 0,
     ) -> Learner:
-        """Build a learner. `seed` seeds any sampling that a user's module or loss does."""
+        """Build the object that trains the networks in `spec` by gradient steps on `loss`.
+
+        Its online and target networks both start from `weights`. `code` holds any functions that
+        `spec` refers to, such as one that builds a user's own module. `seed` seeds any sampling
+        that a user's module or loss does.
+        """
         make = partial(self._network, cluster=self.cluster, is_replicated=True)
         online, target = (self._model(spec, weights, code, make) for _ in range(2))
         return self._learner(online, target, loss, optimizer, seed)
 
 
 class Loop(Protocol):
-    """The training loop that a Trainer drives: of agents in their games, or an auction's seller."""
+    """The interface of a training loop, which a `Trainer` advances one iteration at a time.
+
+    One implementation trains agents in a game, and another trains an auction's selling mechanism.
+    """
 
     def advance(self, steps: int) -> int:
-        """Do one round of work, `steps` into the run. Returns the steps this process took."""
+        """Run one iteration of collecting experience and learning from it.
+
+        `steps` is the run's step count so far. Returns the number of steps that this process took.
+        """
 
     def catch_up(self) -> None:
-        """Finish and report any work that is still under way."""
+        """Wait for any gradient updates that are still under way, and report them to callbacks."""
 
     def export(self) -> State:
-        """The trained policies or mechanism as plain data, without what only training needs."""
+        """The trained policies or auction mechanism as plain data, without training-only state."""
 
     def load_result(self, result: State) -> Any:
-        """Turn what `export` returned into a `Player` or a `Mechanism`."""
+        """Turn `result`, the data from `export`, into an object that can be run.
+
+        That is a `Player`, which acts with the trained policies, or an auction's `Mechanism`.
+        """
 
     def get_state(self) -> State: ...
 

@@ -25,14 +25,17 @@ def direction_of(metric: str) -> str:
 def episode_metrics(
     length: Any, returns: Mapping[str, Any], survivors: Mapping[str, Any]
 ) -> dict[str, Any]:
-    """An episode's metrics under their logged names. `returns` and `survivors` are by team."""
+    """An episode's metrics by logged name: "return/TEAM", "survivors/TEAM" and "episode_length".
+
+    `returns` gives each team's total reward, and `survivors` its number of agents alive at the end.
+    """
     kinds = {"return": returns, "survivors": survivors}
     by_team = {f"{kind}/{team}": x for kind, values in kinds.items() for team, x in values.items()}
     return by_team | {"episode_length": length}
 
 
 class Averages:
-    """The mean of each metric since the last line of the log. NaN and infinity are left out."""
+    """Keeps the mean of each metric between writes to the log, ignoring NaN and infinity."""
 
     def __init__(self) -> None:
         self._sums: dict[str, list[float]] = {}

@@ -1,4 +1,4 @@
-"""A model: all the networks that one learner trains together, on one loss."""
+"""Describes and holds a "model": all the networks that are trained together on one loss."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -20,7 +20,7 @@ SUB = "sub/"  # begins the names of a sub-network's weights
 
 @dataclass(frozen=True, kw_only=True)
 class SubSpec:
-    """The spec of a sub-network, which only training uses, and its optimiser settings."""
+    """Describes a network that only training uses, such as a critic, and its optimiser settings."""
 
     network: NetworkSpec
     rate: float = 1.0  # multiplies the learning rate
@@ -29,7 +29,11 @@ class SubSpec:
 
 @dataclass(frozen=True)
 class ModelSpec:
-    """The spec of a model: one policy network or `members` of them, and any named sub-networks."""
+    """Describes all the networks that are trained together on one loss.
+
+    There are `members` policy networks with the architecture `policy`: one, or one per agent of a
+    team. `subs` describes, by name, any networks that only training uses, such as a central critic.
+    """
 
     policy: NetworkSpec
     members: int = 1
@@ -39,27 +43,42 @@ class ModelSpec:
 
     @property
     def available(self) -> Shapes:
-        """The shape of each input that a sub-network can read, for one agent or one team."""
+        """The inputs that a training-only network, such as a critic, may read, with their shapes.
+
+        They are the policy's inputs, any that only training has (such as the global state), and
+        where they apply the GRU's state and the mask of living agents. Shapes have no batch axis.
+        """
         memory = {"state": (self.policy.gru_units,)} if self.policy.gru_units else {}
         alive = {ALIVE: (self.team_size,)} if self.team_size else {}
         return self.policy.inputs | memory | self.training_inputs | alive
 
     @property
     def parts(self) -> dict[str, SubSpec]:
-        """Each network's spec, keyed by the prefix of its weights' names. Policies come first."""
+        """The description of each network, keyed by the prefix of its weights' names.
+
+        Policies come first: "" for a single one, or else "agent0/", "agent1/" and so on. Networks
+        that only training uses, such as a critic, follow as "sub/NAME/".
+        """
         prefixes = [f"agent{n}/" for n in range(self.members)] if self.members > 1 else [""]
         policies = dict.fromkeys(prefixes, SubSpec(network=self.policy))
         return policies | {f"{SUB}{name}/": sub for name, sub in self.subs.items()}
 
     def split(self, weights: Weights) -> tuple[list[Weights], Weights]:
-        """Split a model's weights into a dict per policy network and one for all sub-networks."""
+        """Split `weights` into a list with a dict per policy network, and one dict of the rest.
+
+        The rest belong to the networks that only training uses, such as a critic.
+        """
         subs = {n: x for n, x in weights.items() if self.subs and n.startswith(SUB)}
         rest = {name: x for name, x in weights.items() if name not in subs}
         return [under(prefix, rest) for prefix in list(self.parts)[: self.members]], subs
 
 
 class ModelCode(NamedTuple):
-    """The functions that a ModelSpec refers to."""
+    """The Python functions needed to build and run the networks that a `ModelSpec` describes.
+
+    One example is a function that builds a user's own module. `policy` has the policy network's
+    functions, and `subs` those of each training-only network, such as a critic, by name.
+    """
 
     policy: NetworkCode = NetworkCode()
     subs: Mapping[str, NetworkCode] = {}
@@ -71,9 +90,10 @@ def under(prefix: str, weights: Mapping[str, np.ndarray]) -> Weights:
 
 
 class Networks(Generic[_Network]):
-    """The base of both backends' `Model`: holds its policy networks and sub-networks.
+    """Holds the policy networks, and any training-only ones such as a critic, of one learner.
 
-    It has the logic that needs no tensors. `make` builds one network.
+    It is the base class of the PyTorch and TensorFlow `Model`, with the logic that needs no
+    tensors. The constructor's `make` argument builds one network in the framework.
     """
 
     def __init__(
@@ -101,7 +121,10 @@ class Networks(Generic[_Network]):
         self._shapes = self._merged(lambda network: network.shapes)
 
     def get_weights(self) -> Weights:
-        """Copies of all networks' weights. A sub-network's names begin with sub/NAME/."""
+        """Copies of all networks' weights, by name.
+
+        Those of a network that only training uses, such as a critic, begin with "sub/NAME/".
+        """
         return self._merged(lambda network: network.get_weights())
 
     def set_weights(self, weights: Mapping[str, np.ndarray]) -> None:
@@ -124,22 +147,28 @@ class Networks(Generic[_Network]):
         }
 
     def _alone(self, inputs: Batch) -> _Network:
-        """The single policy network, for `inputs` with a row per agent. Raises for whole teams."""
+        """Return the only policy network, to be run on `inputs` in which each example is one agent.
+
+        Raises a MarlError if each example is a whole team, or if there are several policy networks.
+        """
         if len(self.members) > 1 or (self.model_spec.team_size and ALIVE in inputs):
             raise MarlError("this batch holds whole teams, so call `team(inputs)` on the network")
         return self.members[0]
 
     def _of_agents(self, inputs: Batch) -> Batch:
-        """The per-agent entries of a team's `inputs`: all but the training inputs and `alive`."""
+        """The entries of a team's `inputs` that each agent's policy network reads.
+
+        That is all but the global state, the joint observation and the mask of living agents.
+        """
         if not self.model_spec.team_size:
             raise MarlError("`team` needs batches of whole teams, as TeamReplay makes")
         return {n: x for n, x in inputs.items() if n not in (*TRAINING_INPUTS, ALIVE)}
 
     def _sub_inputs(self, name: str, inputs: Batch, estimate: Callable[[], Any]) -> Batch:
-        """Select and check the inputs that the sub-network `name` reads.
+        """Select and check the `inputs` read by `name`, a training-only network such as a critic.
 
-        Of a sequence, it gets the newest step. `estimate` computes the mean action, if that comes
-        from a learned estimator.
+        Where a recurrent policy's input is a sequence, only the newest step is kept. `estimate` is
+        called for the mean action if `inputs` lacks it and a learned estimator provides it.
         """
         if name not in self.subs:
             hint = suggest(name, self.subs) if self.subs else "the algorithm has none"
@@ -169,19 +198,25 @@ class Networks(Generic[_Network]):
 
 
 class Target:
-    """The target networks, as a loss gets them: dropout is off, and no gradient flows."""
+    """The target networks, as passed to a loss function: dropout is off, and no gradient flows."""
 
     def __init__(self, model: Any) -> None:
         self._model = model
 
     def __call__(self, inputs: Batch) -> dict[str, Any]:
-        """The target policy's outputs by name, as [rows, width]."""
+        """Run the target policy on `inputs`. Returns outputs by name, each [batch, size]."""
         return self._model.detached(lambda: self._model(inputs, training=False))
 
     def team(self, inputs: Batch) -> dict[str, Any]:
-        """The target policy's outputs for whole teams, as [rows, agents, width]."""
+        """Run the target policy for every agent, on `inputs` in which each example is a whole team.
+
+        Returns the outputs by name, each [batch, agents, size].
+        """
         return self._model.detached(lambda: self._model.team(inputs, training=False))
 
     def sub(self, name: str, inputs: Batch) -> dict[str, Any]:
-        """The outputs of the target sub-network `name`, as [rows, width]."""
+        """Run the target copy of the training-only network `name`, such as a critic, on `inputs`.
+
+        Returns its outputs by name, each [batch, size].
+        """
         return self._model.detached(lambda: self._model.sub(name, inputs, frozen=True))

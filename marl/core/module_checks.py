@@ -1,7 +1,7 @@
-"""Finds state that a user's module keeps outside its framework's list of weights.
+"""Finds state in a user's network that PyTorch or Keras has not registered as a weight or buffer.
 
-Acting, learning and the target each have a copy of the module, and only listed state is shared
-between them or trained.
+The acting, online and target networks are separate copies of the user's module. Unregistered state,
+such as a tensor in a plain list, would be neither trained nor copied between them.
 """
 
 from collections import deque
@@ -21,14 +21,17 @@ _HOLDERS = ("_modules", "_buffers", "_parameters")  # torch's dicts, which a use
 
 
 class Unlisted(NamedTuple):
-    """A number or array that a module holds outside its framework's list of weights."""
+    """A number or array in a user's network that is not registered as a weight or buffer."""
 
     values: np.ndarray
     trainable: object = None  # the tensor itself, if it asks for a gradient
 
 
 class ModuleCopy(Protocol):
-    """The interface of each backend's wrapper around a user's module."""
+    """One instance of a user's PyTorch or Keras network, as the checks in this file need it.
+
+    Each backend's wrapper implements it, to give access to the weights, outputs and other state.
+    """
 
     parameters: dict[str, Any]
 
@@ -37,17 +40,21 @@ class ModuleCopy(Protocol):
     def set_weights(self, weights: Mapping[str, np.ndarray]) -> None: ...
 
     def evaluate(self, inputs: Batch) -> Weights:
-        """The module's outputs for `inputs` in acting mode, as numpy arrays by name."""
+        """The module's outputs for `inputs` in evaluation mode (no dropout), as arrays by name."""
 
     def unlisted(self) -> dict[str, Unlisted]:
-        """The module's numbers and arrays outside its list of weights, by attribute path."""
+        """The module's numbers and arrays that are not registered as weights or buffers.
+
+        They are keyed by attribute path, such as "blocks[0].w".
+        """
 
 
 def check_copies(spec: NetworkSpec, module: ModuleCopy, second: ModuleCopy, advice: str) -> None:
-    """Raise a MarlError if a user's module keeps state that would not be copied or trained.
+    """Raise a MarlError if a user's network keeps state that would not be copied or trained.
 
-    `module` and `second` are copies built from different seeds, which must agree once they are
-    given equal weights. `advice` ends the error message.
+    `module` and `second` are two instances of the network that `spec` describes, built from
+    different seeds. Their outputs must agree once they are given equal weights. `advice` ends the
+    error message.
     """
     rng, saved = np.random.default_rng(0), module.get_weights()
     # With noise, so that a last layer of zeros hides nothing.
@@ -87,10 +94,11 @@ def check_copies(spec: NetworkSpec, module: ModuleCopy, second: ModuleCopy, advi
 def find_unlisted(
     root: Any, layer: type, listed: Iterable[Any], read: Callable[[Any], Unlisted | None]
 ) -> dict[str, Unlisted]:
-    """Find the numbers and arrays in the module `root` that are not among its `listed` weights.
+    """Find the numbers and arrays in the network `root` that are not among its `listed` weights.
 
-    They are returned by attribute path. `layer` is the framework's base class of layers, and `read`
-    converts one of its tensors, or returns None for anything else.
+    They are returned by attribute path, such as "blocks[0].w". `layer` is the framework's base
+    class of layers, such as `torch.nn.Module`. `read` converts one of the framework's tensors to an
+    `Unlisted`, and returns None for any other object.
     """
     known, found = set(map(id, listed)), {}
     for path, value in _attributes(root, layer):
@@ -102,7 +110,10 @@ def find_unlisted(
 
 
 def _attributes(root: Any, layer: type) -> Iterator[tuple[str, Any]]:
-    """Each value in a module, its layers and their containers, by a path like "blocks[0].w"."""
+    """Yield each value held in the network `root`, at any depth, with a path like "blocks[0].w".
+
+    It searches containers, plain objects and instances of `layer`, the framework's layer class.
+    """
     waiting, seen = deque([("", root)]), set[int]()
     while waiting and len(seen) < MAX_VISITS:
         path, value = waiting.popleft()

@@ -1,6 +1,7 @@
-"""Makes the random numbers that a user's code takes from global generators follow the run's seed.
+"""Seeds the global random generators from the run's seed, so that a user's code is reproducible.
 
-Built-in code is handed a generator. A user's may call `np.random`, `random` or its framework.
+marl's own code is passed a generator, but a user's may call `np.random`, `random`, or the random
+functions of PyTorch or TensorFlow.
 """
 
 import random
@@ -32,9 +33,10 @@ def seeded_globals(seed: int) -> Iterator[None]:
 
 
 def seeded_from_globals(network: Any) -> AbstractContextManager[None]:
-    """A block that seeds the framework of a backend's `network` or model from Python's generator.
+    """A context that seeds PyTorch's or TensorFlow's generator with a number from `random`.
 
-    It does nothing outside `seeded_globals`, or if the network never samples.
+    This makes any sampling inside `network` reproducible. It does nothing if `network` never
+    samples, or if Python's `random` has not itself been seeded by an enclosing `seeded_globals`.
     """
     if network.may_sample and _IS_SEEDED.get():
         return network.cluster.seeded(random.getrandbits(32))
@@ -43,10 +45,11 @@ def seeded_from_globals(network: Any) -> AbstractContextManager[None]:
 
 @contextmanager
 def seeded_update(model: Any, is_capturable: bool, seed: int, updates: int) -> Iterator[None]:
-    """Seed the global generators for one gradient update, so that it repeats after a resume.
+    """Seed the global generators for one gradient update, so that a resumed run reproduces it.
 
-    The seed depends on `seed`, the process's rank and the number of `updates` so far. An update
-    that cannot sample is not seeded.
+    The seed depends on `seed`, the process's rank and the number of `updates` so far. Seeding is
+    skipped if `model` never samples and `is_capturable` is True, which says that the update's code
+    has promised not to use global generators.
     """
     if is_capturable and not model.may_sample:
         yield
@@ -57,10 +60,11 @@ def seeded_update(model: Any, is_capturable: bool, seed: int, updates: int) -> I
 
 
 class CallSeeds:
-    """Seeds the global generators for each call of a user's code. Does nothing unless `is_users`.
+    """Seeds Python's and numpy's global generators for each call of a user's code.
 
-    A seed comes from the state of the generator that the call is given. That generator is not
-    advanced, so a user's copy of a built-in algorithm gives the built-in one's result.
+    Each seed is derived from the state of the run's own generator, without advancing it, so a
+    user's copy of a built-in algorithm gives the same results as the original. For built-in code,
+    the constructor's `is_users` is False, and nothing is seeded.
     """
 
     def __init__(self, is_users: bool) -> None:
@@ -68,7 +72,10 @@ class CallSeeds:
         self._latest = self._repeats = 0  # a state, and the calls since it last changed
 
     def seeded(self, rng: np.random.Generator) -> AbstractContextManager[None]:
-        """A block for one call, in which the global generators are seeded from `rng`'s state."""
+        """A context for one call of a user's code, with the global generators seeded from `rng`.
+
+        `rng` is not advanced. For built-in code, the context does nothing.
+        """
         if not self._is_users:
             return nullcontext()
         state = hash(rng.bit_generator.state["state"]["state"])

@@ -1,7 +1,8 @@
-"""What a backend is asked to build, and the one weight layout that both backends use.
+"""Framework-neutral descriptions of networks and optimisers, and the layout of their weights.
 
-Dense kernels are [in, out] and convolution kernels [height, width, in, out]. Images are flattened
-in height, width, channel order. GRU gates are ordered reset, update, candidate.
+In both PyTorch and TensorFlow, dense kernels are [in, out] and convolution kernels [height, width,
+in, out]. Images are flattened in height, width, channel order. GRU gates are ordered reset, update,
+candidate.
 """
 
 import math
@@ -42,7 +43,10 @@ Quirk = Literal[QuirkBefore3, QuirkBefore4]
 
 @dataclass(frozen=True, kw_only=True)
 class NetworkSpec:
-    """A network's inputs and outputs, and the layers of the built-in one.
+    """Describes a network's inputs and outputs, and the layer sizes of marl's built-in network.
+
+    A user's own module may replace those layers. In the built-in network, data flows as below, and
+    the convolutions, the GRU and the actor head are optional:
 
     observation -> conv -> dense --+
                                    +-> GRU -+-------> actor head -> actor_outputs
@@ -96,15 +100,18 @@ class NetworkSpec:
 
     @cached_property
     def features(self) -> list[str]:
-        """The names of the inputs that share a branch: all but observation and mean action."""
+        """The names of all inputs other than the observation and the mean action.
+
+        The built-in network concatenates these, and passes them through dense layers of their own.
+        """
         return [name for name in self.inputs if name not in ("observation", "mean_action")]
 
     @cached_property
     def all_inputs(self) -> dict[str, tuple[Any, ...]]:
-        """The row shape of every input that the network is called with, by name.
+        """The shape, without the batch axis, of every input that the network takes, by name.
 
-        A recurrent network gets sequences, whose length is given as None, and also `present` and
-        `state`.
+        A recurrent network gets sequences, whose length is given as None. It also gets `present`, a
+        mask that is False for padded steps, and `state`, the GRU's initial hidden state.
         """
         if not self.gru_units:
             return dict(self.inputs)
@@ -118,7 +125,11 @@ class NetworkSpec:
 
     @cached_property
     def shapes(self) -> Shapes:
-        """The shape of each weight by name, in the flat vector's order. Omits a user's module's."""
+        """The shape of each weight by name, in the order in which `flatten` concatenates them.
+
+        Weights inside a user's own module are not included, since they are unknown until it is
+        built.
+        """
         extra = {ESTIMATOR + name: shape for name, shape in self.estimator_weights.items()}
         extra |= {f"shared/{name}": (width,) for name, width in self.shared_outputs.items()}
         for name in self.normalised:
@@ -129,7 +140,7 @@ class NetworkSpec:
 
     @property
     def has_layers(self) -> bool:
-        """Whether this is the built-in network, and not a user's module or a function."""
+        """Whether this describes marl's built-in network, and not a custom module or function."""
         return not self.factory and self.function_weights is None
 
     @property
@@ -184,7 +195,12 @@ class NetworkSpec:
 
 
 class NetworkCode(NamedTuple):
-    """The functions that a NetworkSpec refers to by name: a user's factory, and an estimator's."""
+    """The Python functions that a network needs besides its `NetworkSpec`, which is plain data.
+
+    `factory` builds a user's own module. `estimator` predicts the mean action, and `estimator_loss`
+    trains that prediction. `function` computes a training-only network, such as a mixer, from its
+    weights. Each is None if the network does not use it.
+    """
 
     factory: Callable[..., Any] | None = None  # (inputs, actions) -> a module
     estimator: Callable[..., Any] | None = None  # (weights, inputs) -> the mean action
@@ -194,7 +210,7 @@ class NetworkCode(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class OptimizerSpec:
-    """Adam's epsilon and weight decay, and the limit of the gradient's norm."""
+    """The optimiser's settings: Adam's epsilon, weight decay, and gradient norm clipping."""
 
     epsilon: float = 1e-8  # added after bias correction, as in Kingma and Ba (2015)
     max_grad_norm: float | None = None
@@ -202,7 +218,10 @@ class OptimizerSpec:
 
 
 def dense_shapes(name: str, inputs: int, outputs: int) -> Shapes:
-    """The shapes of one dense layer's weights, which `marl.torch.dense` applies by `name`."""
+    """The shapes of "NAME/kernel" and "NAME/bias", the weights of a dense layer called `name`.
+
+    `inputs` and `outputs` are its numbers of units. `marl.torch.dense` applies such a layer.
+    """
     return {f"{name}/kernel": (inputs, outputs), f"{name}/bias": (outputs,)}
 
 
@@ -211,7 +230,7 @@ def flatten(
 ) -> np.ndarray:
     """Concatenate `weights` into one vector, in the order of `shapes`, and into `out` if given.
 
-    Adam, clipping and an all-reduce then take one call each.
+    With one vector, an Adam step, gradient clipping or an all-reduce is a single operation.
     """
     arrays = [np.ravel(weights[name]) for name in shapes]
     out = np.empty(sum(map(len, arrays)), np.float32) if out is None else out
@@ -219,7 +238,10 @@ def flatten(
 
 
 def unflatten(shapes: Shapes, vector: _Vector) -> dict[str, _Vector]:
-    """Split a flat `vector` into views with the names and shapes in `shapes`. Undoes `flatten`."""
+    """Split a flat `vector` into named arrays of the given `shapes`, which share its memory.
+
+    This undoes `flatten`.
+    """
     views, start = {}, 0
     for name, shape in shapes.items():
         views[name] = vector[start : (start := start + math.prod(shape))].reshape(shape)
