@@ -1,4 +1,4 @@
-"""`marl.compare`: says which setting is better, over its seeds."""
+"""`marl.compare`: says which of several configs trains best, from runs of each with many seeds."""
 
 import math
 import warnings
@@ -33,7 +33,10 @@ NEARLY_AS_FAR = 0.9
 
 
 class _Scores(NamedTuple):
-    """One setting's results: a value for each run, and the 95% interval of their IQM."""
+    """The results of runs that differ only in seed: each run's value of the compared metric.
+
+    `interval` is the 95% interval of their interquartile mean, or None if there are too few seeds.
+    """
 
     values: Mapping[LoggedRun, float]
     games: Mapping[str, np.ndarray]  # those values, by game
@@ -54,16 +57,21 @@ def compare(
     progress: bool = False,
     trust: bool = False,
 ) -> Record:
-    """Compare groups of runs that differ only in their seeds, as `marl compare --json` does.
+    """Say which config is best, from runs of several seeds each, as `marl compare --json` does.
 
-    A run's value is the last that it logged of `metric`, or what `metric(run)` returns. With
-    "tournament" it is its score against the other groups' runs, in `games` games against each.
-    By default it is the evaluated score, or else a tournament's for self-play, or else the return.
-    `direction` is "max" or "min". By default, lower is better for a loss, an error, a cost, a
-    regret and exploitability. Unfinished runs are left out.
-    Values from several games are normalised by game and then pooled.
+    Runs that differ only in seed form a group, and unfinished runs are left out. The result has
+    each group's interquartile mean, and its probability of beating each other group, with 95%
+    intervals. Values from several environments are min-max normalised in each, and then pooled.
+
+    A run's value is the last that it logged of `metric`, or what `metric(folder)` returns. With
+    "tournament" it is its win rate against the other groups' runs, in `games` games against each.
+    The default is the logged "evaluation/score", or else a tournament for self-play, or else the
+    training return. `direction`, "max" or "min", says which is better. By default, lower is better
+    for a loss, an error, a cost, a regret and exploitability.
+
     `out` is an image to draw, `size` its width and height in inches, and `csv` a file for the
-    numbers in it. `labels` renames the settings, as for `plot`.
+    numbers in it. `labels` renames the groups, as {"mfq": "MF-Q"} does. `trust` lets a tournament
+    import any code that the runs' configs name.
     """
     check_figure(out, size)
     if direction not in (None, *SIGNS):
@@ -176,7 +184,10 @@ def _having(settings: Sequence[Setting], values: Mapping[LoggedRun, float]) -> l
 def _ranges(
     settings: Sequence[Setting], values: Mapping[LoggedRun, float]
 ) -> dict[str, list[float]]:
-    """The lowest and the highest of the runs' `values` in each game."""
+    """For each environment's name, the lowest and the highest of its runs' `values` of a metric.
+
+    `settings` holds the runs, in groups that share a config.
+    """
     games = by_game(settings).items()
     found = {
         game: [values[run] for setting in part for run in setting.runs] for game, part in games
@@ -189,7 +200,11 @@ def _score(
     values: Mapping[LoggedRun, float],
     ranges: Mapping[str, Sequence[float]],
 ) -> dict[Setting, _Scores]:
-    """Summarise each setting's `values`. A game in `ranges` is min-max normalised by its range."""
+    """For each group of runs in `settings`, its runs' `values` and their 95% interval.
+
+    The interval is that of the interquartile mean over seeds. `ranges` has each environment's
+    lowest and highest value, which are first mapped to 0 and 1. If it is empty, values stay raw.
+    """
     games, scaled = {}, dict(values)
     for game, part in by_game(settings).items():
         for run in (run for setting in part for run in setting.runs if run in values):
@@ -238,9 +253,11 @@ def _notes(settings: Sequence[Setting], pooled: Sequence[Setting] | None) -> lis
 def _tournament(
     settings: Sequence[Setting], games: int, progress: bool, trust: bool
 ) -> dict[Setting, _Scores]:
-    """Score each setting by playing its runs against every other setting's, `games` games a pair.
+    """Score each run by its win rate in `games` games against each run of every other group.
 
-    All play in the first run's game. The intervals include the variance over the opponents' seeds.
+    Each of `settings` is a group of runs that differ only in seed. All play in the first run's
+    environment. A group's 95% interval includes the variance over its opponents' seeds. `trust`
+    allows importing any code that the runs' configs name.
     """
     if len(settings) < 2:
         raise MarlError("a tournament needs runs of two settings or more")
@@ -274,9 +291,9 @@ def _tournament(
 
 
 def finished_runs(runs: Sequence[LoggedRun]) -> tuple[list[LoggedRun], list[str]]:
-    """The runs that have taken all their steps, and a note on each run that is left out.
+    """The runs that have taken all their training steps, and a message about each one left out.
 
-    If no run has finished, it keeps those that are nearly as far as the furthest.
+    If no run has finished, it keeps those that are at least 90% as far through as the furthest.
     """
     progress = {run: run.progress for run in runs}
     furthest = max(progress.values())
@@ -294,9 +311,10 @@ def finished_runs(runs: Sequence[LoggedRun]) -> tuple[list[LoggedRun], list[str]
 
 
 def default_metric(settings: Sequence[Setting]) -> tuple[str | None, list[str]]:
-    """The metric that best measures skill among those that all the runs allow, and any notes.
+    """Choose the metric by which to compare the groups of runs in `settings`, and list any caveats.
 
-    It is the evaluated score, a tournament, or None, which stands for the training return.
+    It is "evaluation/score" if all runs logged that against the same opponent. Otherwise it is
+    "tournament" for self-play runs that can play each other, or else None: the training return.
     """
     runs = [run for setting in settings for run in setting.runs]
     games = by_game(settings)

@@ -34,9 +34,10 @@ MAX_INSIDE = (6, 45)  # a legend with more labels, or longer ones, would hide th
 
 
 def read_metrics(run: PathLike) -> dict[str, np.ndarray]:
-    """Read a run's metrics.jsonl as an array for each metric, with NaN where a line lacks it.
+    """Read a run's log, metrics.jsonl, as a dict with an array for each metric.
 
-    `pandas.DataFrame` takes the result as it is.
+    Each array has an entry for every time that the run logged, which is NaN if that metric was not
+    logged then. The dict can be passed straight to `pandas.DataFrame`.
     """
     lines = metrics.read_metrics(RunFolder.open(run).path)
     names = dict.fromkeys(name for line in lines for name in line)
@@ -46,9 +47,11 @@ def read_metrics(run: PathLike) -> dict[str, np.ndarray]:
 def curves_of(
     settings: Sequence[Setting], metric: str | None
 ) -> tuple[str, dict[LoggedRun, np.ndarray]]:
-    """The metric's name, and its curve for each run that logged it: steps and values, [2, lines].
+    """Return the metric's name, and its learning curve for each run that logged it.
 
-    If `metric` is None, it is the return of the team that learns, or the total of those that do.
+    `settings` holds the runs, in groups that share a config. A curve is a [2, points] array of
+    steps and values. A `metric` of None means the training return, summed over the teams that
+    learn.
     """
     runs = [run for setting in settings for run in setting.runs]
     if not any(run.lines for run in runs):
@@ -72,7 +75,11 @@ def curves_of(
 
 
 def _scored_teams(settings: Sequence[Setting]) -> dict[LoggedRun, list[str]]:
-    """Each run's learning teams, less any that another run of the game does not train."""
+    """For each run in the groups `settings`, the teams whose returns are summed to score it.
+
+    They are the teams that it trains, less any that another run in the same environment does not
+    train, so that the runs' sums are comparable.
+    """
     teams = {}
     for game in by_game(settings).values():
         runs = [run for setting in game for run in setting.runs]
@@ -96,7 +103,11 @@ def _name_of_return(teams: Sequence[Sequence[str]]) -> str:
 
 
 def _return(run: LoggedRun, teams: Sequence[str]) -> np.ndarray:
-    """The curve of the total return of `teams`: as logged, or else summed from each team's."""
+    """The learning curve of `teams`' total return, as a [2, points] array of steps and values.
+
+    It is the total that the run logged, if that covers the same teams, and is otherwise added up
+    from each team's logged return.
+    """
     summed, logged = _sum(run, [RETURN + team for team in teams]), _sum(run, [TOTAL_RETURN])
     return logged if teams == run.learners and logged.size >= summed.size else summed
 
@@ -135,12 +146,16 @@ def plot(
     csv: PathLike | None = None,
     progress: bool = False,
 ) -> Figure:
-    """Draw learning curves: the interquartile mean over seeds in a 95% band, with a panel a game.
+    """Draw learning curves: the interquartile mean over seeds of `metric`, with a 95% band.
 
-    `labels` maps a setting's automatic label or value to its name in the legend, as {"mfq": "MF-Q"}
-    does, or lists the names in the order of `runs`. `progress` prints each curve's label and
-    setting. `smooth` is the number of logged points in each run's moving average. `size` is the
-    width and height in inches, and `csv` a file for the plotted numbers.
+    Runs that differ only in seed make one curve, and each environment gets a panel. `metric` is the
+    training return by default. The figure is returned, and saved to `out` if that is given.
+
+    Curves are labelled by the config values that differ, such as "algorithm=mfq". `labels` maps
+    such a label or value to a name for the legend, as {"mfq": "MF-Q"} does, or lists the names in
+    the order of `runs`. `progress` prints each curve's label and config values. `smooth` is the
+    number of logged points in each run's moving average. `size` is the width and height in inches,
+    and `csv` a file for the plotted numbers.
     """
     check_figure(out, size)
     if smooth < 1:
@@ -196,9 +211,11 @@ def _smoothed(curve: np.ndarray, lines: int) -> np.ndarray:
 
 
 def _summarise(curves: Sequence[np.ndarray]) -> np.ndarray:
-    """Summarise several seeds' curves as steps, interquartile means, lows and highs. [4, points].
+    """Combine several seeds' learning curves into their interquartile mean and its 95% band.
 
-    The lows and highs bound the 95% band, and are NaN where there can be none.
+    Each curve is an array of steps and values, [2, points]. The result's four rows are the steps,
+    the mean, and the band's lower and upper edges. The edges are NaN if there is only one seed, or
+    if the curves share no range of steps.
     """
     first, last = max(c[0, 0] for c in curves), min(c[0, -1] for c in curves)
     if first >= last:  # they share no range of steps to average over
@@ -235,16 +252,21 @@ def _draw(axes: Axes, summary: np.ndarray, label: str, style: Mapping[str, Any])
 
 
 def _limit_view(axes: Axes, values: Sequence[np.ndarray]) -> None:
-    """Keep the axes near the curves, since the band of two seeds is 13 times their gap."""
+    """Limit the y-axis to near the range of the plotted `values`, cutting off very wide bands.
+
+    With two seeds, the 95% band is 13 times as wide as the gap between them, and would otherwise
+    flatten the curves.
+    """
     low, high = np.percentile(np.concatenate(values), (0, 100))
     if room := (high - low) / 2:
         axes.set_ylim(*np.clip(axes.get_ylim(), low - room, high + room))
 
 
 def _add_legend(axes: Axes, lines: Mapping[Line2D, bool]) -> Size:
-    """Add a legend to `axes`, and return the room in inches that it needs beside them.
+    """Add a legend to `axes`, and return the width and height in inches that it needs beside them.
 
-    `lines` maps each line to whether the caller gave its label.
+    That is (0, 0) if the legend fits inside. `lines` maps each plotted line to whether the user
+    wrote its label, since only such labels may be typeset as maths.
     """
     labels, place = [str(line.get_label()) for line in lines], dict[str, Any]()
     if len(labels) > MAX_INSIDE[0] or max(map(len, labels)) > MAX_INSIDE[1]:

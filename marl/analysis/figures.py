@@ -1,4 +1,4 @@
-"""Draws comparisons and tournaments, and saves any figure or its numbers."""
+"""Draws the results of `marl.compare` and of tournaments, and writes image and CSV files."""
 
 import csv
 import io
@@ -35,10 +35,11 @@ _FORMULA = re.compile(
 def plot_comparison(
     result: Record, out: PathLike | None, csv: PathLike | None, size: Size | None
 ) -> None:
-    """Draw the `result` of `marl.compare` to `out`, and write its numbers to `csv`.
+    """Draw `marl.compare`'s `result` as the image `out`, and write its numbers to `csv`.
 
-    The figure shows each setting's seeds and interval, and the probability that it beats each other
-    setting.
+    For each group of runs that differ only in seed, the figure shows the seeds' values, their 95%
+    interval, and the probability of beating each other group. A file that is None is not written.
+    `size` is the width and height in inches, or None to fit the contents.
     """
     if out:
         save_figure(_comparison_figure(result, size), out)
@@ -56,7 +57,11 @@ def plot_comparison(
 
 
 def ranked(result: Record) -> dict[str, list[Record]]:
-    """A comparison's settings, best first, grouped by the game or pooled games that they share."""
+    """Sort the groups of runs in `marl.compare`'s `result`, best interquartile mean first.
+
+    There is a list for each environment's name. Environments that were pooled share one list, under
+    their joined names.
+    """
     games: dict[str, list[Record]] = {}
     for setting in result["settings"]:
         games.setdefault(", ".join(sorted(setting["games"])), []).append(setting)
@@ -65,7 +70,11 @@ def ranked(result: Record) -> dict[str, list[Record]]:
 
 
 def _comparison_figure(result: Record, size: Size | None) -> Figure:
-    """Draw a comparison. Games that are not pooled each get a row of panels, as scales differ."""
+    """Draw `marl.compare`'s `result`: scores, and beside them the probabilities of improvement.
+
+    Environments whose scores were not normalised and pooled each get a row of panels, since their
+    scales differ. `size` is in inches, or None to fit the contents.
+    """
     games, figure = ranked(result), Figure(layout="constrained")
     counts = list(map(len, games.values()))
     widths = (4, max(2, 0.42 * max(counts)))
@@ -111,7 +120,10 @@ def _comparison_figure(result: Record, size: Size | None) -> Figure:
 
 
 def plot_tournament(result: Record, out: Path) -> None:
-    """Save a tournament's `result` to `out` as a heat map of scores, with the best run first."""
+    """Save a heat map of each run's win rate against each other, best first, to the image `out`.
+
+    `result` is the dict that `tournament` returned. A draw counts as half a win.
+    """
     order = np.argsort(result["ratings"])[::-1]
     rates = np.array(result["win_rates"])[np.ix_(order, order)]
     names = [Path(result["runs"][index]).name for index in order]
@@ -132,7 +144,10 @@ def plot_tournament(result: Record, out: Path) -> None:
 
 
 def check_figure(out: PathLike | None, size: Size | None = None) -> None:
-    """Refuse a file type or a size that cannot be drawn, before any work is done."""
+    """Raise a `MarlError` if the image `out` has an unsupported suffix, or `size` is out of range.
+
+    `size` is a width and a height in inches. Call it first, so that no work is wasted.
+    """
     if out and Path(out).suffix.lower() not in IMAGE_SUFFIXES:
         raise MarlError(f"--out must end in one of {', '.join(IMAGE_SUFFIXES)}, got {out}")
     with suppress(TypeError):
@@ -142,9 +157,10 @@ def check_figure(out: PathLike | None, size: Size | None = None) -> None:
 
 
 def as_text(words: str, is_given: bool) -> dict[str, Any]:
-    """Matplotlib's text properties for showing `words`, wrapped to `LINE_LENGTH` unless maths.
+    """The keyword arguments with which a Matplotlib `Text` shows `words`.
 
-    Only text that the user gave (`is_given`) may be parsed as maths.
+    If the user wrote the words (`is_given`) and they hold valid $...$ maths, they are typeset as
+    maths. Any other text is shown literally, in lines of at most `LINE_LENGTH` characters.
     """
     if is_given and _is_math(words):
         return {"text": words, "parse_math": True}
@@ -196,7 +212,10 @@ def _rendered(figure: Figure, out: Path, box: str | None) -> bytes:
 
 
 def save_table(rows: Iterable[Sequence[Any]], out: PathLike | None) -> None:
-    """Write a CSV file, with an apostrophe before any text that would be taken for a formula."""
+    """Write `rows` to the CSV file `out`, or do nothing if that is None.
+
+    Text that a spreadsheet would run as a formula, such as "=1+1", gets an apostrophe before it.
+    """
     if out:
         table = io.StringIO()
         csv.writer(table).writerows(

@@ -1,4 +1,4 @@
-"""Groups runs into settings, whose runs differ only by seed, and pools settings over games."""
+"""Groups runs that differ only in seed, and merges matching groups across environments."""
 
 import warnings
 from collections.abc import Sequence
@@ -11,7 +11,11 @@ from marl.registry import KEYS
 
 
 def group(runs: Sequence[LoggedRun]) -> list[Setting]:
-    """Group runs into settings, in the order of their first runs. No seed counts twice in one."""
+    """Sort runs into labelled groups that differ only in seed, in the order of their first runs.
+
+    A run that repeats a seed is dropped if its metrics are the same too, and otherwise goes into
+    another group.
+    """
     groups: list[list[LoggedRun]] = []
     for run in runs:
         alike = [members for members in groups if all(map(run.is_like, members))]
@@ -44,7 +48,10 @@ def _warn_of_unknown_code(runs: Sequence[LoggedRun]) -> None:
 
 
 def by_game(settings: Sequence[Setting]) -> dict[str, list[Setting]]:
-    """Split `settings` by game: for each game's name, the settings with only their runs in it."""
+    """Split the groups of runs in `settings` by the environment that they trained in.
+
+    It maps each environment's name to the groups, cut down to their runs in that environment.
+    """
     names = dict.fromkeys(run.game for setting in settings for run in setting.runs)
     # A partial records only its function's name, where `env.id` has the module's too.
     whole = {name: next((n for n in names if n.endswith(f":{name}")), name) for name in names}
@@ -56,10 +63,11 @@ def by_game(settings: Sequence[Setting]) -> dict[str, list[Setting]]:
 
 
 def pool_games(settings: Sequence[Setting]) -> list[Setting] | None:
-    """Merge each setting's runs over games, or return None if the games cannot be pooled.
+    """Merge matching groups of runs across environments, such as all MF-Q's runs and all PPO's.
 
-    Pooling needs several games, each with the same two or more settings. Config keys that are not
-    needed to tell a game's settings apart may differ by game, as presets do.
+    Each of `settings` is a group of runs that differ only in seed. It returns None unless there are
+    several environments, each with the same two or more groups. Groups are matched only on the
+    config keys needed to tell them apart, so other hyperparameters may differ by environment.
     """
     games = list(by_game(settings).values())
     if len(games) < 2 or len(games[0]) < 2:

@@ -21,16 +21,19 @@ _WORD = re.compile(r"((?:(?<!\w)-)?\d*\.?\d+(?:e[-+]?\d+)?)|([^\W\d_]+)")
 
 
 def differing_keys(runs: Sequence[LoggedRun]) -> list[str]:
-    """The config keys in which the runs differ."""
+    """The dotted config keys, such as "learner.gamma", whose values differ among `runs`.
+
+    The seed is ignored, as are keys that affect only speed or logging.
+    """
     keys = dict.fromkeys(key for run in runs for key in run.settings)
     return [key for key in keys if _count_apart(runs, [key]) > 1]
 
 
 def fewest_keys(sets: Sequence[Sequence[LoggedRun]], keys: Sequence[str]) -> Sequence[str]:
-    """Drop from `keys` those that are not needed to tell apart the runs in each of `sets`.
+    """Drop those config `keys` that are not needed to tell apart the runs within each of `sets`.
 
-    Later keys go first, since their values follow from earlier ones, as options do from an
-    algorithm.
+    Keys are tried from last to first, since a later key's value often follows from an earlier
+    one's, as an algorithm's options follow from the choice of algorithm.
     """
     for key in keys[::-1]:
         rest = [other for other in keys if other != key]
@@ -40,9 +43,10 @@ def fewest_keys(sets: Sequence[Sequence[LoggedRun]], keys: Sequence[str]) -> Seq
 
 
 def name_settings(runs: Sequence[LoggedRun], keys: Sequence[str]) -> list[Name]:
-    """A distinct name for each run, from its values of the config `keys`.
+    """Give each run a distinct label, such as "algorithm=mfq", from its values of config `keys`.
 
-    Where those do not suffice, it uses the run's team sizes, its number of weights or its folder.
+    Each run stands for a group that differs only in seed. Where those values do not tell the runs
+    apart, the label uses their team sizes, their numbers of weights or their folders.
     """
     keys = (fewest_keys([runs], keys) if len(keys) > MAX_KEYS else keys) or ["algorithm"]
     exact = [[str(run.settings.get(key)).replace("'", "") for run in runs] for key in keys]
@@ -79,7 +83,11 @@ def _pairs(keys: Sequence[str], values: Sequence[str]) -> list[str]:
 
 
 def _shortened(values: list[str]) -> list[str]:
-    """The values without checksums and with long numbers rounded, as far as they stay distinct."""
+    """Shorten config values for a legend, as far as different values stay different.
+
+    Long decimals are rounded, and the checksum that follows the name of a user's code, such as "
+    #1a2b3c4d", is removed.
+    """
     for digits in range(3, 17):
         short = [_rounded(_CHECKSUM.sub("", value), digits) for value in values]
         if len(set(short)) == len(set(values)):
@@ -96,7 +104,11 @@ def _rounded(text: str, digits: int) -> str:
 
 
 def _tails(paths: Sequence[str], separator: str) -> list[str]:
-    """Shorten dotted keys or paths to the fewest last parts that are distinct and meaningful."""
+    """Shorten each of `paths` to its last few components, keeping enough that all stay distinct.
+
+    With the `separator` ".", "learner.gamma" becomes "gamma". A vague ending keeps one component
+    more, as in "epsilon.start".
+    """
     split = [path.split(separator) for path in paths]
     vague = ("start", "end", "fraction", "steps", "factory", "id")
     for count in range(1, max(map(len, split))):
@@ -107,10 +119,11 @@ def _tails(paths: Sequence[str], separator: str) -> list[str]:
 
 
 def assign_labels(labels: Labels | None, settings: Sequence[Setting]) -> dict[Setting, str]:
-    """Match the user's `labels` to `settings`, and return the label of each that is given one.
+    """Match the user's `labels` to the groups of runs in `settings`, and return them by group.
 
-    A dict's keys name settings. A list is matched by name if each label names a setting, and
-    otherwise in the order in which the user listed the runs.
+    A dict's keys identify groups by their config values, as in {"mfq": "MF-Q"}, and groups that it
+    does not mention are left out. A list is matched in the same way if every label resembles a
+    group's values, and otherwise in the order in which the user listed the runs.
     """
     if labels is None:
         return {}
@@ -141,7 +154,12 @@ def assign_labels(labels: Labels | None, settings: Sequence[Setting]) -> dict[Se
 def _order(
     texts: Sequence[str], named: Sequence[Setting | None], settings: Sequence[Setting]
 ) -> Sequence[Setting]:
-    """The settings in the order of a list of labels, given the setting that each label names."""
+    """Order the groups of runs in `settings` so that they pair up with the user's labels, `texts`.
+
+    `named` has the group whose config values each label resembles ("MF-Q" resembles "mfq"), or
+    None. If that covers every group, it is the order. Otherwise `settings` keeps its own order, and
+    a `MarlError` is raised if that looks likely to mislabel a group.
+    """
     if len(set(known := [setting for setting in named if setting])) == len(settings):
         return known
     sources = []
@@ -161,7 +179,7 @@ def _order(
 
 
 def _plain(text: str) -> str:
-    """Normalise `text` for matching: no case or punctuation, and one spelling of each number."""
+    """Normalise a label for loose matching, so that "MF-Q" is "mfq" and "1e-3" is "0.001"."""
     words = _WORD.findall(text.casefold().replace("−", "-"))
     return "".join(letters or f" {float(number)} " for number, letters in words) or text
 

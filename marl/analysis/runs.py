@@ -1,4 +1,4 @@
-"""Finds the runs that a caller lists, and reads each one's settings, teams and metrics once."""
+"""Reads the config, teams and logged metrics of the runs that are to be compared or plotted."""
 
 import os
 from collections.abc import Sequence
@@ -21,9 +21,10 @@ RETURN = "return/"  # and then a team's name
 
 
 class LoggedRun:
-    """A run's config, teams and logged metrics, as `compare` and `plot` read them.
+    """A run's config, teams and logged metrics, as `marl.compare` and `marl.plot` read them.
 
-    `source` is the folder of runs, such as a sweep's, in which it was found, or None.
+    The constructor's `source` argument is the parent folder, such as a sweep's, that the user
+    listed to include this run. It is None if the user listed the run itself.
     """
 
     def __init__(self, folder: RunFolder, source: Path | None) -> None:
@@ -53,14 +54,17 @@ class LoggedRun:
 
     @property
     def game(self) -> str:
-        """The name of the run's game: its `env.id`, or its factory's name without arguments."""
+        """The run's environment: its `env.id`, or its factory's name without arguments.
+
+        A run with no environment, such as an auction, gives the name of its task.
+        """
         if not self.config.reads("env"):
             return self.config.task
         name = self.settings["env.id"].strip("'").partition("(")[0].removesuffix(":parallel_env")
         return "unnamed" if name == "None" else name
 
     def is_like(self, other: "LoggedRun") -> bool:
-        """Whether this run and `other` could be seeds of one setting."""
+        """Whether the runs have the same config, code, teams and network shapes, seed aside."""
         ours, theirs = ((run.sizes, run.spaces, run.shapes) for run in (self, other))
         is_unknown = not (self.sizes and other.sizes)
         is_same_code = is_same_source(self.sources, other.sources)
@@ -68,7 +72,10 @@ class LoggedRun:
 
     @property
     def progress(self) -> float:
-        """The fraction of its steps that the run has taken: 1 for a policy with no metrics."""
+        """The fraction of its configured training steps that the run has taken.
+
+        A saved policy that has no metrics log counts as finished, and gives 1.
+        """
         saved = self.folder.checkpoints.newest_steps()
         if saved and not self.lines:
             return 1.0
@@ -80,14 +87,17 @@ class LoggedRun:
         return self.settings | {key: checksum_in(name) for key, name in self.code.items()}
 
     def repeats(self, other: "LoggedRun") -> bool:
-        """Whether this run duplicates `other`: the same seed and metrics, but for time taken."""
+        """Whether this run duplicates `other`: the same seed and metrics, timings aside."""
         if self.seed != other.seed:
             return False
         ours, theirs = ([line | {"seconds": 0} for line in run.lines] for run in (self, other))
         return ours == theirs
 
     def _teams_with_losses(self) -> list[str]:
-        """The teams that have logged a loss, or before any update all that are set to learn."""
+        """The names of the teams that this run trains, judged by which have logged a training loss.
+
+        If none has yet, they are all the teams that the config says should learn.
+        """
         # Without sharing, a loss goes by an agent's name.
         names = {name.removeprefix("loss/") for name in self.metrics if name.startswith("loss/")}
         names |= set(map(stem, names))
@@ -99,7 +109,10 @@ class LoggedRun:
 
 
 class Name(NamedTuple):
-    """A setting's automatic label, and the aliases by which a user may refer to it."""
+    """The generated label of a group of runs, such as "algorithm=mfq", and its aliases.
+
+    An alias, such as "mfq", is another way for the user to refer to the group when renaming it.
+    """
 
     label: str
     aliases: frozenset[str]  # other ways to write it, such as its values alone
@@ -107,14 +120,20 @@ class Name(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Setting:
-    """A named group of runs that differ only in seed or, once pooled, in their games too."""
+    """A labelled group of runs that have the same config and differ only in seed.
+
+    When scores are pooled across environments, one group holds the matching runs from all of them.
+    """
 
     name: Name
     runs: Sequence[LoggedRun]
 
 
 def open_runs(paths: Runs) -> list[LoggedRun]:
-    """Read the runs at `paths`. A folder of runs, such as a sweep's, gives all in name order."""
+    """Read the config and metrics of the run at each of `paths`, skipping any that is listed twice.
+
+    A path may also be a folder of runs, such as a sweep's, whose runs are read in order of name.
+    """
     runs: dict[str, LoggedRun] = {}
     for path in [paths] if isinstance(paths, str | os.PathLike) else paths:
         place = Path(path).expanduser()

@@ -27,19 +27,21 @@ class _Noise(NamedTuple):
 
 
 def interquartile_mean(*games: np.ndarray) -> np.ndarray:
-    """The mean along the last axis, without the lowest and the highest quarter, rounded down.
+    """The mean over seeds, leaving out the lowest and the highest `n // 4` of the n values.
 
-    Each array holds one game's seeds, and games weigh the same however many seeds they have.
+    Each array in `games` holds one environment's scores, with seeds on the last axis. The arrays
+    are pooled, and weigh the same however many seeds they have.
     """
     values, weights = _winsorised(games)
     return np.average(values, axis=-1, weights=weights)
 
 
 def margin_of_error(*games: np.ndarray) -> np.ndarray:
-    """Half the width of the 95% interval round `interquartile_mean`, for two seeds or more a game.
+    """Half the width of the 95% confidence interval of the interquartile mean over seeds.
 
-    It is the wider of Tukey and McLaughlin's t interval for a trimmed mean and Student's for the
-    mean, since trimming can take away every seed that shows the spread.
+    Each array in `games` holds one environment's scores, with two or more seeds on the last axis.
+    The interval is the wider of Tukey and McLaughlin's t interval for a trimmed mean and Student's
+    for the mean, since trimming can take away every seed that shows the spread.
     """
     middle, _ = _winsorised(games)
     count = middle.shape[-1]
@@ -53,9 +55,11 @@ def margin_of_error(*games: np.ndarray) -> np.ndarray:
 
 
 def _winsorised(games: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """Pool and sort the games' values, and return them winsorised, with a weight for each.
+    """Pool and sort the scores in `games`, clip them to their middle half, and weight each one.
 
-    The lowest and the highest quarter are moved to the nearest kept value, and weigh nothing.
+    Each array holds one environment's scores, with seeds on the last axis. It returns the clipped
+    values and their weights in the interquartile mean: 0 for the lowest and the highest quarter,
+    and otherwise inversely proportional to the number of seeds in that value's environment.
     """
     values = np.concatenate(games, axis=-1)
     count, sizes = values.shape[-1], [game.shape[-1] for game in games]
@@ -68,9 +72,9 @@ def _winsorised(games: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _noise_of_means(samples: Sequence[np.ndarray]) -> _Noise:
-    """The sampling variance of the average of independent `samples`' means.
+    """The sampling variance of the average of the means of several independent `samples`.
 
-    Its degrees of freedom are Welch's.
+    It is returned with its Welch-Satterthwaite degrees of freedom, for use in a t interval.
     """
     sizes = [sample.shape[-1] for sample in samples]
     parts = [
@@ -90,11 +94,14 @@ def probability_of_improvement(ours: np.ndarray, theirs: np.ndarray) -> float:
 def improvement_interval(
     games: Sequence[tuple[np.ndarray, np.ndarray]], slack: float = 0
 ) -> list[float]:
-    """A 95% interval for `probability_of_improvement`, averaged over the games' pairs of samples.
+    """A 95% interval for the probability that a run of one method outscores a run of another.
+
+    `games` has a pair of arrays for each environment: the two methods' scores, one per seed. The
+    probability is averaged over the environments. `slack` widens the interval to allow for an error
+    of up to that size which shifts all of the first method's scores together.
 
     It is Newcombe's score interval (2006, method 5) with a correction for continuity, widened where
-    the samples differ in size or spread. `slack` is how far all values of a pair's first sample
-    may be shifted by an error that they share.
+    the samples differ in size or spread.
     """
     wins = [_wins(*pair) for pair in games]
     seen = float(np.mean([table.mean() for table in wins]))
@@ -115,22 +122,29 @@ def _wins(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
 
 
 def tournament_values(scores: Sequence[np.ndarray]) -> np.ndarray:
-    """The mean tournament score of each of one setting's seeds. [seeds].
+    """The mean win rate of each of one method's seeds against all the rival methods. [seeds].
 
-    `scores` has an array of [seeds, opponent's seeds] for each other setting.
+    `scores` has an array of win rates for each rival, as [our seeds, the rival's seeds].
     """
     return np.mean([table.mean(axis=1) for table in scores], axis=0)
 
 
 def opponents_margin(scores: Sequence[np.ndarray]) -> float:
-    """The 95% margin of error in `tournament_values` from sampling the opponents' seeds."""
+    """The 95% margin of error in a method's win rate that comes from its rivals having few seeds.
+
+    `scores` has an array of win rates for each rival method, as [our seeds, the rival's seeds].
+    """
     order = np.argsort(tournament_values(scores))
     kept = order[len(order) // 4 : len(order) - len(order) // 4]
     return float(_noise_of_means([table[kept].mean(axis=0) for table in scores]).margin)
 
 
 def tournament_interval(scores: Sequence[np.ndarray]) -> list[float]:
-    """A 95% interval for the interquartile mean of `tournament_values`."""
+    """A 95% interval for the interquartile mean, over one method's seeds, of their win rates.
+
+    `scores` has an array of win rates for each rival method, as [our seeds, the rival's seeds]. The
+    interval allows for the variance over both our seeds and the rivals'.
+    """
     values = tournament_values(scores)
     centre = float(interquartile_mean(values))
     margin = float(np.hypot(margin_of_error(values), opponents_margin(scores)))

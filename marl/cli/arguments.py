@@ -93,7 +93,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
 
 
 def make_parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
-    """The parser of the whole command line, and that of each subcommand by its name."""
+    """Build the `marl` command's parser, and return it with a dict of its subcommands' parsers."""
     parser = argparse.ArgumentParser(prog="marl", description=marl.__doc__)
     parser.add_argument("--version", action="version", version=f"marl {marl.__version__}")
     commands = parser.add_subparsers(required=True, metavar="command")
@@ -188,7 +188,11 @@ def make_parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.Argument
 
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
-    """The options of a command line, with its `command` and its `overrides` of settings."""
+    """Parse the command-line arguments `argv`, or `sys.argv` if that is None.
+
+    In the namespace returned, `command` is the subcommand's name, and `overrides` lists the
+    arguments that set config values, such as "learner.gamma=0.9".
+    """
     parser, commands = make_parsers()
     words = list(sys.argv[1:] if argv is None else argv)
     start = next((index for index, word in enumerate(words) if word in commands), None)

@@ -29,7 +29,11 @@ def _resume(arguments: Arguments) -> None:
 
 
 def _conclude(run: Path, arguments: Arguments, trust: bool) -> None:
-    """After training, print where the run is, a quick score, and commands to try next."""
+    """After training, print the run's folder, its score in a few games, and commands to try next.
+
+    `arguments.no_score` skips the games. `trust` lets them import any code that the run's config
+    names.
+    """
     from marl.cli.reports import describe_evaluation, describe_gains
     from marl.equilibria.exact import NotExactError
     from marl.evaluation.scores import scorer_of

@@ -86,9 +86,10 @@ def _describe_revenue(evaluation: Record) -> str:
 
 
 def describe_tournament(result: Record) -> str:
-    """A tournament as a text table of each row's score against each column, best first.
+    """Format a tournament's `result` as a table of players, highest Elo rating first.
 
-    A draw is half a win.
+    Each cell is the win rate of its row's player against its column's, with a 95% interval. A draw
+    is half a win.
     """
     order = sorted(range(len(result["runs"])), key=lambda index: -result["ratings"][index])
     names = list(map(_at_step, result["runs"], result["steps"]))
@@ -110,9 +111,10 @@ def describe_tournament(result: Record) -> str:
 
 
 def describe_comparison(result: Record) -> str:
-    """The result of `marl.compare` as text.
+    """Format the dict that `marl.compare` returned as text for the terminal.
 
-    It has a table of settings, best first, and each pair's probability of improvement.
+    It lists each group of runs with its interquartile mean over seeds, best first, and then for
+    each pair of groups the probability that a run of one beats a run of the other.
     """
     from marl.analysis.figures import ranked  # matplotlib is slow to import
 

@@ -52,12 +52,13 @@ def exploit(
     """Measure a run's exploitability, which is 0 at a Nash equilibrium.
 
     Exploitability is the return that one agent gains in an episode by a best response, while the
-    others keep the run's policy. The result is what `marl exploit --json` prints.
+    others keep the run's policy. It returns the dict that `marl exploit --json` prints.
 
-    The method "exact" needs a `MeanFieldGame`. "learned" gives a lower bound in any game: a best
-    response trains for `steps` steps, and is scored in `games` other games. "auto" is exact if it
-    can be. Without a `team`, each team that learned is measured, and the one that gains most is
-    reported. The other arguments are as for `evaluate`.
+    The `method` "exact" uses dynamic programming, and needs a `marl.MeanFieldGame`. "learned" gives
+    a lower bound in any game: a best response trains for `steps` steps, and is scored in `games`
+    new episodes. "auto" is exact if it can be. Without a `team`, each team that learned is
+    measured, and the one that gains most is reported. The other arguments, which say how to load
+    the run and its environment, are as for `marl.evaluate`.
     """
     if (method := str(method).lower()) not in METHODS:
         raise MarlError(f"there is no method '{method}': {suggest(method, METHODS)}")
@@ -82,7 +83,12 @@ def measure(
     seed: int = 0,
     progress: bool = False,
 ) -> Record:
-    """Measure an open run's exploitability: `exploit`'s result, less the run's name and steps."""
+    """Measure the exploitability of a loaded `run`, in the environment that `evaluator` holds.
+
+    `method` is "exact" (dynamic programming), "learned" (a best response trains for `steps` steps,
+    and is scored in `games` episodes) or "auto" (exact if possible). A `team` of None means every
+    team that learned. It returns `marl.exploit`'s dict, less the run's name and training steps.
+    """
     teams, notes = evaluator.teams, list[str]()
     if team is not None and not (settings := run.config.team(team_named(team, teams).name)).learns:
         raise MarlError(f"{team} did not learn, but was played by {settings.play}")
@@ -138,7 +144,11 @@ def _exact(run: OpenRun, evaluator: Evaluator) -> Record:
 
 
 def _as_in_training(run: OpenRun, evaluator: Evaluator, notes: list[str]) -> Players:
-    """The contestant for each team, as in training. Any caveats are appended to `notes`."""
+    """Map each team's name to whoever played it in training: `run`, a fixed policy or a script.
+
+    If `run` kept no copy of a fixed policy, that policy is loaded from the run that it came from,
+    which may have changed since. A warning of this is appended to `notes`.
+    """
     ours, players = own_contestant(run), dict[str, Contestant]()
     for team in evaluator.teams:
         if (settings := run.config.team(team.name)).learns:
@@ -155,10 +165,11 @@ def _as_in_training(run: OpenRun, evaluator: Evaluator, notes: list[str]) -> Pla
 
 
 def _describe(trial: Trial, among: int) -> Record:
-    """One team's learned exploitability as a record, with an interval for its gain.
+    """Report one team's exploitability as a dict, from returns with and without a best response.
 
-    The largest gain of `among` teams is reported, so the teams' intervals are widened to hold
-    jointly.
+    `trial` holds those returns, and the dict has the mean gain with its 95% interval. `among` is
+    the number of teams measured. Since the largest of their gains is reported, the interval is
+    widened so that all of theirs hold jointly.
     """
     gains = trial.deviant - trial.usual
     interval = mean_interval(gains.tolist(), among) or [-math.inf, math.inf]

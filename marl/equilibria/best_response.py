@@ -1,4 +1,4 @@
-"""An agent that learns a best response to a crowd whose policy is frozen."""
+"""An agent that learns a best response to the other agents, whose policies stay fixed."""
 
 import math
 from dataclasses import replace
@@ -26,7 +26,12 @@ NAME = "reply"  # of the learner, whose seed is derived from it
 
 
 class Hints(MeanField):
-    """A mean-field estimator that returns the rows last given to `show`, as a network's input."""
+    """Feeds extra inputs to the best response's network, by posing as a mean-field estimator.
+
+    It estimates nothing: `estimate` returns the [agents, features] array last passed to `show`,
+    which holds the time step, and the mean-field inputs and action of the policy being responded
+    to.
+    """
 
     in_raw_units: ClassVar[bool] = True
     _rows: np.ndarray = PrivateAttr()
@@ -39,11 +44,13 @@ class Hints(MeanField):
 
 
 class BestResponse:
-    """Learns a best response to the `frozen` policy for `steps` steps, and then plays it.
+    """Learns a best response to a fixed policy, and then plays it.
 
-    It learns as `agents` agents in each of `games` games. Its inputs are those of the frozen
-    policy, the time, and the action that the frozen policy would take in its place. So it soon does
-    as well as that policy, and only has to find where it can do better.
+    The constructor takes that policy (`frozen`) and its run's config (`trained`). Learning lasts
+    `steps` steps, with `agents` deviating agents in each of `games` parallel games.
+
+    The network sees the fixed policy's inputs, the time step, and the action that the fixed policy
+    would take. So it soon matches that policy, and only has to find where it can do better.
     """
 
     def __init__(
@@ -89,9 +96,11 @@ class BestResponse:
         self.steps = 0
 
     def look(self, view: TeamView, rows: np.ndarray) -> list[np.ndarray]:
-        """The frozen policy's mean-field inputs for `rows` of `view`, each as [rows, width].
+        """The mean-field inputs, such as the mean action, of the policy being responded to.
 
-        Call it before the frozen policy acts.
+        `view` holds a team's living agents at this step, and `rows` indexes those who play the best
+        response. Each input is an array of [len(rows), features]. Call it before that policy acts,
+        since acting may change its state.
         """
         frame = self._frozen.frame(view, self._rng)
         return [frame[name][rows].reshape(len(rows), -1) for name in self._columns]
@@ -104,10 +113,12 @@ class BestResponse:
         times: np.ndarray,
         learns: bool,
     ) -> np.ndarray:
-        """The best response's action for each agent in `view`. It explores only if it `learns`.
+        """The best response's action for each deviating agent, whose observations are in `view`.
 
-        `seen` is what `look` returned, `usual` holds the actions that the frozen policy sampled for
-        these agents, and `times` holds each one's step in its episode.
+        The network is also given what the fixed policy that they deviate from would see and do:
+        `seen` is its mean-field inputs, from `look`, and `usual` is the actions that it sampled.
+        `times` is each agent's step in its episode. If `learns` is true they explore, and otherwise
+        act greedily.
         """
         space = view.team.action_space
         usual = usual if space.kind == "Box" else space.vectors(usual)
@@ -115,10 +126,11 @@ class BestResponse:
         return (self._agent if learns else self._agent.policy).act(view, self._rng)
 
     def learn(self, view: TeamView, outcome: Outcome, ended: np.ndarray) -> None:
-        """Record the `outcome` of the latest step of `view`'s agents, and run the updates due.
+        """Store the deviating agents' latest transitions, and run any updates that are due.
 
-        `ended` marks the agents whose episode is over. Only the episode's return counts, so it
-        includes those whom a time limit stopped.
+        `view` holds the agents as they were when they acted, and `outcome` what the step gave them.
+        `ended` marks those whose episode is over. A time limit counts as termination, with no
+        bootstrapping, since exploitability concerns only the return within an episode.
         """
         nobody = view.take(np.zeros(0, np.int64))
         self._agent.observe(replace(outcome, terminated=ended, truncated=nobody), self._rng)

@@ -1,4 +1,4 @@
-"""Exploitability in the limit of an infinite crowd, by dynamic programming."""
+"""Exact exploitability in a mean-field game of infinitely many agents, by dynamic programming."""
 
 import random
 from collections.abc import Callable
@@ -19,16 +19,20 @@ REPEATS = 8  # calls that must give the same table
 
 
 class NotExactError(MarlError):
-    """A run's exploitability cannot be computed exactly, for the given `reason`."""
+    """Raised if a run's game or policy rules out computing its exploitability exactly.
+
+    The constructor's `reason` argument says why, as in "the policy tells its agents apart".
+    """
 
     def __init__(self, reason: str) -> None:
         super().__init__(f"exploitability cannot be exact here, since {reason}")
 
 
 class Values(NamedTuple):
-    """One agent's expected return in an episode, among a crowd that follows a strategy.
+    """One agent's expected return in an episode, when all the other agents follow a given policy.
 
-    `policy` is its return if it follows that strategy too, and `best` that of a best response.
+    The field `policy` is its return if it follows that policy too, and `best` is its return if it
+    plays a best response.
     """
 
     policy: float
@@ -40,7 +44,11 @@ class Values(NamedTuple):
 
 
 class DeterministicModel(Model):
-    """A game's model that raises `NotExactError` if the game samples its tables at random."""
+    """Reads a `MeanFieldGame`'s transition and reward arrays, and checks that they are not random.
+
+    Dynamic programming needs probabilities and expected rewards, not samples. So each array is
+    computed several times, and `NotExactError` is raised if it changes or uses random numbers.
+    """
 
     def __init__(self, game: MeanFieldGame) -> None:
         super().__init__(game)
@@ -68,10 +76,11 @@ class DeterministicModel(Model):
 
 
 def judge(model: Model, strategy: Strategy, time_limit: int | None = None) -> Values:
-    """The expected returns of `strategy` and of a best response to it, in an infinite crowd.
+    """The expected returns of the policy `strategy`, and of a best response to it, in a mean field.
 
-    The crowd's distribution is pushed forward through `model`, and the best response is then found
-    by backward induction.
+    Infinitely many agents follow `strategy`. Their state distribution is pushed forward through
+    `model`'s transition probabilities, and the best response is then found by backward induction.
+    `time_limit`, if given, ends the episode before the game's own horizon.
     """
     start = shares = model.start()
     is_reachable, latest, earned = start > 0, np.zeros(model.actions), 0.0
@@ -99,5 +108,5 @@ def judge(model: Model, strategy: Strategy, time_limit: int | None = None) -> Va
 
 
 def uniform_play(model: Model) -> Strategy:
-    """The strategy that takes every action with equal probability."""
+    """The uniformly random policy for `model`'s game: a function returning [states, actions]."""
     return lambda *_: np.full((model.places, model.actions), 1 / model.actions)

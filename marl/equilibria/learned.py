@@ -24,7 +24,11 @@ PATIENCE = 1000  # episodes to wait for a learning agent's first action
 
 
 class Trial(NamedTuple):
-    """One agent's return in each game, by the run's policy and by the best response. [games]."""
+    """One agent's returns when it follows the trained policy, and when it plays a best response.
+
+    `usual` and `deviant` hold them, with one entry for each test game. Their mean difference
+    estimates a lower bound on exploitability.
+    """
 
     usual: np.ndarray  # by the run's policy
     deviant: np.ndarray  # by the best response
@@ -32,7 +36,11 @@ class Trial(NamedTuple):
 
 
 class DeviationGames:
-    """`count` games side by side, in each of which `agents` random agents of `team` deviate."""
+    """Parallel games in which a few agents may play a best response instead of their team's policy.
+
+    The constructor makes `count` games. In each episode, `agents` members of team number `team` are
+    picked at random to deviate, and the rest act as `players` says for their team.
+    """
 
     def __init__(
         self, evaluator: Evaluator, players: Players, team: int, count: int, agents: int, seed: Any
@@ -50,7 +58,11 @@ class DeviationGames:
         self._pick(games)
 
     def step(self, best_response: BestResponse | None, learns: bool = False) -> None:
-        """Step every game. Deviators use `best_response` if given, and else their team's policy."""
+        """Step every game, with the agents who were picked to deviate playing `best_response`.
+
+        If that is None, they follow their team's policy like the rest. If `learns` is true, the
+        best response explores, and trains on this step.
+        """
         moves, deviators = [], None
         for team, player in enumerate(self.players):
             if not len(view := self.envs.view(self._teams == team)):
@@ -87,10 +99,12 @@ def learned_returns(
     seed: int,
     progress: Progress,
 ) -> Trial:
-    """Train a best response in team number `team` for `steps` steps, and score it.
+    """Train a best response for `steps` steps, and measure an agent's return with and without it.
 
-    It is scored in `games` new games, each played once with and once without the deviation. By
-    default these are half as many as it trained in, from `GAMES` to `MOST_GAMES`.
+    The agent is in team number `team`, and `players` says who controls each team otherwise. Each of
+    `games` new games is played twice from the same seed: once with that agent deviating, and once
+    without. If `games` is None, it is half the number of training episodes, kept between `GAMES`
+    and `MOST_GAMES`.
     """
     rng, spec = np.random.default_rng(seed), evaluator.teams[team]
     agents, make = (
@@ -121,7 +135,10 @@ def _practise(
     steps: int,
     move_to: Callable[[int, str], None],
 ) -> int:
-    """Train `best_response` for `steps` steps, and return the number of episodes it took."""
+    """Train `best_response` for `steps` steps in the games `deviation`, and count the episodes.
+
+    `move_to` updates a progress bar, given the steps so far and a caption.
+    """
     episodes = 0
     while best_response.steps < steps:
         deviation.step(best_response, learns=True)
@@ -137,7 +154,11 @@ def _practise(
 
 
 def _play_out(deviation: DeviationGames, best_response: BestResponse | None) -> np.ndarray:
-    """Play every game to its end, and return the deviating agent's return in each. [games]."""
+    """Play all the games in `deviation` to their end, and return one agent's return in each.
+
+    That agent is the one picked to deviate. It plays `best_response`, or if that is None its team's
+    usual policy, which gives the baseline.
+    """
     while not ((ended := deviation.envs.settle()) and len(ended.games) == deviation.envs.count):
         deviation.step(best_response)
     return ended.agent_returns[deviation.is_picked]

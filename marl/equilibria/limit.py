@@ -1,4 +1,4 @@
-"""A trained policy as it plays in an infinite crowd."""
+"""Computes a trained policy's action probabilities in the limit of infinitely many agents."""
 
 from dataclasses import replace
 from typing import Any, cast
@@ -15,10 +15,11 @@ from marl.mean_fields.running import RunningEstimator
 
 
 class InfiniteCrowd:
-    """A stand-in for `Crowd` with infinitely many agents, and a row for each place.
+    """What a mean-field estimator is shown of an infinite population, in place of a finite `Crowd`.
 
-    Only the mean action and the mean observation have a limit, so reading anything else raises
-    `NotExactError`.
+    Its arrays have a row for each of the game's states, instead of each agent, and every row holds
+    the population's mean action or mean observation. Only those means have a limit, so reading
+    anything else raises `NotExactError`.
     """
 
     def __init__(self, places: int, action: np.ndarray, observation: np.ndarray) -> None:
@@ -45,9 +46,11 @@ class InfiniteCrowd:
 
 
 class LimitStrategy:
-    """A trained policy as a `Strategy`, which gives action probabilities as [places, actions].
+    """Tabulates a trained policy's action probabilities, [states, actions], in an infinite crowd.
 
-    The policy is shown each place's observation, and the mean field of an infinite crowd.
+    It is called with the time step, the population's distribution over states, and its distribution
+    over actions at the step before. The network is given each state's observation, and the mean
+    field that those distributions imply.
     """
 
     def __init__(self, policy: NetworkPolicy, team: TeamSpec, model: Model) -> None:

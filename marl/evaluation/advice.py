@@ -1,4 +1,4 @@
-"""Notices a policy that earns far less by taking its best action than it did while exploring."""
+"""Warns when a policy earns far less in greedy evaluation than it did in training."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -13,10 +13,10 @@ FAR_BELOW = 0.2  # as a share of the training return's size
 
 
 def greedy_notes(run: OpenRun, results: Sequence[Mapping[str, Any]]) -> list[str]:
-    """A note for each team that earns far less by greedy play than it did in training.
+    """A warning for each team whose greedy return in evaluation is far below its training return.
 
-    `results` has an evaluation's record for each opponent. A record is compared with training only
-    if its opponent is the one that played the non-learning teams in training.
+    `results` has a dict of the evaluation's returns for each opponent. For a fair comparison, an
+    opponent is used only if it also played the non-learning teams in training.
     """
     config, steps = run.config, run.folder.result_steps or 0
     scripts = {team.play.lower() for team in config.teams.values() if not team.learns}
@@ -42,7 +42,10 @@ def _is_far_below(team: Mapping[str, Any], trained: float) -> bool:
 
 
 def _exploring(config: Config, steps: int) -> str:
-    """The `play.*` overrides that make play as random as training was after `steps` steps."""
+    """Advice on making evaluation explore as much as training did at step `steps`.
+
+    It is text for the command line, such as "play.epsilon=0.05".
+    """
     exploration = config.exploration
     levels = {"epsilon": exploration.epsilon.at(steps, config.steps)}
     if exploration.strategy == "boltzmann":

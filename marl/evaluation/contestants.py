@@ -1,4 +1,4 @@
-"""The players of an evaluation: scripts, trained runs, and the run that is in training."""
+"""The players of an evaluation: scripted policies, saved runs, and a run that is still training."""
 
 import os
 from contextlib import nullcontext
@@ -23,10 +23,12 @@ Entrant = PathLike | Rule  # a run, a checkpoint, a script's name or a function
 
 
 class Contestant:
-    """A scripted player in an evaluation, and the base class of trained players.
+    """A hand-coded player in an evaluation, and the base class of trained players.
 
-    A script can play any team, and sees the game's observations as they are. `named_by` is the run
-    whose config names the script, or None if the caller named it.
+    The constructor's `script` argument is a name, such as "random", or a function that chooses
+    actions. It can play any team, and sees the environment's observations unchanged. `named_by` is
+    the run whose config gave that name, so that the import can be checked for safety, or None if
+    the user gave it directly.
     """
 
     steps: int | None = None
@@ -40,7 +42,11 @@ class Contestant:
         return True
 
     def view(self, team: TeamSpec) -> ObservationSpec | None:
-        """The observation spec that this player was trained on for `team`, or None."""
+        """The layout of the observations that this player was trained on, when it plays `team`.
+
+        It is None for a scripted player, which needs no particular layout, and for a trained one
+        that has no policy for `team`.
+        """
         return None
 
     def policy(self, team: TeamSpec) -> Policy:
@@ -80,7 +86,7 @@ class TrainedContestant(Contestant):
         return cls(state["name"], state["steps"], saved, state["options"], run)
 
     def advance_to(self, saved: SavedPolicies) -> None:
-        """Load later weights of the same run into the networks that are already built."""
+        """Switch to the weights in `saved`, from later in the same run, reusing the networks."""
         self.saved = saved
         for team, policy in self._policies.values():
             for network, weights in zip(policy.networks, saved.for_team(team).weights, strict=True):
@@ -101,7 +107,10 @@ class TrainedContestant(Contestant):
 
 
 class LiveRun(OpenRun):
-    """A run that is still training. Its policies come from `show`, not from a checkpoint."""
+    """A run that is still training, wrapped so that it can be evaluated like a saved one.
+
+    Its weights are not read from a checkpoint: the trainer passes the latest to the `show` method.
+    """
 
     def __init__(
         self, folder: RunFolder, config: Config, backend: Backend, parts: Parts, result: State
@@ -114,21 +123,30 @@ class LiveRun(OpenRun):
         self._trust = self.contestant.trust = True  # training has checked its own names
 
     def show(self, result: State) -> None:
-        """Update the run's policies to those in `result`, the trainer's latest export."""
+        """Load the trainer's current weights, so that the next evaluation plays with them.
+
+        `result` is the trained policies as a dict, in the form that a checkpoint stores them.
+        """
         self.contestant.advance_to(SavedPolicies.from_state(result))
 
 
 def own_contestant(run: OpenRun) -> TrainedContestant:
-    """`run`'s policies as a player, with the caller's `play` and `inertia` overrides applied."""
+    """The player that acts with `run`'s own trained policies in an evaluation.
+
+    It obeys any overrides that `run` was opened with of how actions are chosen: `play.*`, such as
+    `play.epsilon`, and `inertia`, the probability of repeating the last action.
+    """
     if isinstance(run, LiveRun):
         return run.contestant
     return _trained(run, run.name, run.folder, overridden=True)
 
 
 def find_contestant(run: OpenRun, entrant: Entrant, overridden: bool = False) -> Contestant:
-    """Turn `entrant`, a script or the path of a run, into a player for `run`'s game.
+    """Turn `entrant` into a player for an evaluation in `run`'s environment.
 
-    If `overridden` is true, the caller's overrides of `play` and `inertia` apply to it too.
+    `entrant` is the path of a run or checkpoint, a scripted policy's name such as "random", or a
+    function that chooses actions. If `overridden` is true, a trained entrant also obeys any
+    overrides that `run` was opened with of how actions are chosen (`play.*` and `inertia`).
     """
     if callable(entrant) or (isinstance(entrant, str) and is_script(entrant)):
         return Contestant(entrant)

@@ -40,11 +40,12 @@ class Episode(NamedTuple):
 
 
 class Evaluator:
-    """Plays episodes between any contestants in one run's environment.
+    """Plays evaluation episodes between trained or scripted players, in one run's environment.
 
-    Use it in a `with`, which closes the environment. Given a `worker`, a simulator of one game, it
-    plays there and creates no environment. `agent_returns` says whether episodes include each
-    agent's return. By default they do, except in a batched game of over `MAX_NAMED_RETURNS` agents.
+    Use it in a `with`, which creates and closes the environment. The constructor's `factory`
+    argument makes an environment in place of the run's own, and `worker` is an existing simulator
+    of one game to play in instead. `agent_returns` says whether episodes include each agent's
+    return. By default they do, except in a `BatchedEnv` of over `MAX_NAMED_RETURNS` agents.
     """
 
     def __init__(
@@ -83,12 +84,19 @@ class Evaluator:
 
     @property
     def is_mirrored(self) -> bool:
-        """Whether this is a battle in which a team has a twin: its mirror image as the enemy."""
+        """Whether the game's two sides are mirror images, as in MAgent's battle.
+
+        One policy can then play either side.
+        """
         return any(team.twin for team in self.teams)
 
     @property
     def sides(self) -> list[list[str]]:
-        """The team names on each of the game's two equal sides, or [] if it has no such sides."""
+        """The game's two interchangeable sides as lists of team names, such as [["red"], ["blue"]].
+
+        They are mirror images, as in MAgent's battle, or else the only two teams, alike in size,
+        observations and actions. Any other game gives [].
+        """
         if self.is_mirrored:
             return [[t.name for t in self.teams if bool(t.twin) == on] for on in (False, True)]
         kinds = {(len(team.agents), team.observation, team.actions) for team in self.teams}
@@ -113,10 +121,10 @@ class Evaluator:
 
     @property
     def at_once(self) -> int:
-        """The number of games to play side by side.
+        """The number of evaluation games to play in parallel.
 
-        A user's simulator may limit its instances in a process, so it gets no more than one process
-        had in training.
+        A user's own simulator may allow only so many instances in a process, so it gets no more
+        games than one process ran in training.
         """
         env = self._run.config.env
         if "env.games" in self._run.changed:
@@ -136,9 +144,10 @@ class Evaluator:
     def play(
         self, players: Players, games: int, on_frame: Callable[[Any], None] | None = None
     ) -> list[Episode]:
-        """Play `games` episodes, with `players` giving the contestant for each team.
+        """Play `games` episodes and return their results.
 
-        `on_frame` is called with a rendered frame of the first game at each step.
+        `players` maps each team's name to its player. `on_frame`, if given, is called at each step
+        with a rendered image of the first game.
         """
         rng, episodes = np.random.default_rng(self._seed), list[Episode]()
         names = " v ".join(players[team.name].name for team in self.teams)
@@ -165,12 +174,19 @@ class Evaluator:
     def prepare(
         self, players: Players, count: int, **kwargs: Any
     ) -> tuple[Simulator, list[Policy]]:
-        """A simulator of `count` games, and the policy of each team's contestant in `players`."""
+        """Return a simulator of `count` parallel games, and a list with the policy for each team.
+
+        `players` maps each team's name to its player, and `kwargs` are extra arguments for the
+        environment, such as `render_mode`.
+        """
         simulator = self._worker or self._open(players, count, kwargs)
         return simulator, [self._policy(players[team.name], team) for team in simulator.specs]
 
     def describe(self, episode: Episode, ours: Sequence[str]) -> dict[str, Any]:
-        """An episode as plain data. `ours` are the teams that the run played."""
+        """An episode's length, returns and survivors as a dict that can be written as JSON.
+
+        `ours` names the teams that the evaluated run played, and is stored under "played".
+        """
         described = {"played": list(ours), **episode._asdict()}
         if (returns := described.pop("agent_returns")) is not None:
             agents = (agent for team in self.teams for agent in team.agents)
@@ -217,7 +233,11 @@ class Evaluator:
         return self._supply(kwargs, teams).open(count, views)
 
     def _memory(self, teams: Sequence[TeamSpec], games: int) -> Counter[str]:
-        """The bytes needed to play `games` games at once with the run's policies, by setting."""
+        """Estimate the bytes needed to play `games` games at once, including inference.
+
+        The counter's one key describes the cause, such as "env.games=20 games of 128 agents", for
+        the error that is shown if they do not fit.
+        """
         needs, saved = footprint.of_games(teams, games), own_contestant(self._run).saved
         (setting,) = needs
         for team in filter(saved.plays, teams):
@@ -226,7 +246,11 @@ class Evaluator:
         return needs
 
     def _supply(self, kwargs: dict[str, Any], teams: Sequence[TeamSpec]) -> GameFactory:
-        """A factory of games with these `kwargs` and `teams`, reused until either changes."""
+        """The factory that creates the run's environments, with `kwargs` as extra arguments.
+
+        `teams` gives the agents and spaces that they should have. The factory is cached, and is
+        closed and replaced when either argument changes.
+        """
         config = self._run.config
         kwargs = {k: value for k, value in kwargs.items() if config.env.kwargs.get(k) != value}
         if (kwargs, tuple(teams)) not in self._stocked:
@@ -245,9 +269,10 @@ class Evaluator:
 def _play_out(
     envs: VectorEnv, policies: Sequence[Policy], rng: np.random.Generator
 ) -> Iterator[Episodes | None]:
-    """Step all games to their end, with one of `policies` for each team.
+    """Step all the games in `envs` to their end, with one of `policies` for each team.
 
-    At the start and after each step, it yields the episodes that are over so far, or None.
+    At the start and after each step, it yields the results of the games that have ended so far, or
+    None if none has.
     """
     teams = np.tile(np.arange(len(policies)), (envs.count, 1))
     while True:

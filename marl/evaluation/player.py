@@ -40,11 +40,12 @@ def load_policy(
     mean_field: Part = None,
     algorithm: Part = None,
 ) -> "Player":
-    """Load the policy of a run, or of one of its checkpoints, on either backend.
+    """Load the policy of a run or a checkpoint, to act in an environment that you step.
 
-    `env` is the live environment, from which the policy reads who is alive, and MAgent's positions
-    and map size. No code that the run folder names is imported, so a custom `network`,
-    `mean_field` or `algorithm` must be passed again.
+    `env` is that environment, from which the policy reads who is alive, and MAgent's positions and
+    map size. `backend` may be "torch" or "tensorflow", no matter which the run trained on. No code
+    that the run folder names is imported, so if the run had a custom `network`, `mean_field`
+    estimator or `algorithm`, pass it again.
     """
     parts = {"network": network, "mean_field": mean_field, "algorithm": algorithm}
     opened = OpenRun(run, backend, device, parts=parts, may_import=False)
@@ -54,9 +55,10 @@ def load_policy(
 
 
 class Player:
-    """A trained policy, as `marl.load_policy` returns it.
+    """A trained policy, as `marl.load_policy` returns it, which maps observations to actions.
 
-    It remembers each agent's latest action, and any frames or recurrent state, between calls.
+    Between calls it remembers each agent's latest action, for the mean field, and any stacked past
+    observations or recurrent state. So call `reset` before each episode.
     """
 
     def __init__(
@@ -76,10 +78,10 @@ class Player:
         self._was_reset = False  # a new policy may join in mid-episode, where done flags count
 
     def reset(self, seed: int | None = None, games: ArrayLike | None = None) -> None:
-        """Forget the last episode. Call it before each new one.
+        """Clear the remembered actions, observations and recurrent state, before a new episode.
 
-        `games` is a list of game indices or a mask. If it is given, only those games of
-        `act_batch` are forgotten.
+        `seed` seeds the sampling of actions. When `act_batch` plays several games at once, `games`
+        may give the indices, or a boolean mask, of the only ones to clear.
         """
         if seed is not None or games is None:
             self._rng = np.random.default_rng(seed)
@@ -93,9 +95,11 @@ class Player:
             self._batch.source.forget(numbers)
 
     def act(self, observations: ByAgent | Sequence[Any], infos: ByAgent | None = None) -> Any:
-        """Actions for the living agents of one or more whole teams, from PettingZoo's dicts.
+        """Choose an action for each living agent, and return them as a dict by agent name.
 
-        Given a Gymnasium game's tuple of observations and its info, it returns a tuple of actions.
+        `observations` and `infos` are the dicts that a PettingZoo parallel environment returned.
+        They may leave out whole teams, but not part of one. Given a Gymnasium environment's tuple
+        of observations and its info instead, it returns a tuple of actions.
         """
         if isinstance(observations, Sequence):
             return self._act_in_order(observations, infos)
@@ -135,21 +139,25 @@ class Player:
     def q_values(
         self, observations: ByAgent, infos: ByAgent | None = None
     ) -> dict[Any, np.ndarray]:
-        """Each agent's Q-values, or its critic's values: PPO's is one number. It changes no state.
+        """Each agent's Q-value for each action, without acting or changing the policy's memory.
 
-        Given PettingZoo's dicts, as for `act`, it returns an array for each agent. Given a
-        `BatchedEnv`'s results, as for `act_batch`, it returns [games, agents, actions] for each
-        team that the run learned, with NaN for agents who are not to act.
+        An actor-critic gives its critic's output, which for PPO is a single state value.
+
+        Given PettingZoo's dicts by agent, it returns an array for each agent. If `observations` is
+        what a `BatchedEnv`'s `reset` or `step` returned, it returns [games, agents, actions] for
+        each team that the run trained, with NaN for agents who do not act at this step.
         """
         return self._ask(NetworkPolicy.q_values, observations, infos)
 
     def probabilities(
         self, observations: ByAgent, infos: ByAgent | None = None
     ) -> dict[Any, np.ndarray]:
-        """The probability with which each agent would take each action. It changes no state.
+        """Each agent's action probabilities, without acting or changing the policy's memory.
 
-        It takes dicts by agent or a batch, as `q_values` does, and answers in the same form. For a
-        MultiDiscrete space, the choices' probabilities follow one another.
+        Given PettingZoo's dicts by agent, it returns an array for each agent. If `observations` is
+        what a `BatchedEnv`'s `reset` or `step` returned, it returns [games, agents, actions] for
+        each trained team. For a MultiDiscrete space, the components' distributions are
+        concatenated.
         """
         return self._ask(NetworkPolicy.probabilities, observations, infos)
 
@@ -196,12 +204,21 @@ class Player:
         return answers
 
     def _answer(self, query: Query, view: TeamView) -> np.ndarray:
-        """Apply `query` to each agent in `view`, with actions in the environment's order."""
+        """Compute Q-values or action probabilities for one team's agents, as [agents, actions].
+
+        `query` is the policy's method that computes them, and `view` holds the agents' current
+        observations. Columns are in the environment's order of actions, which may not be the
+        network's.
+        """
         rows = query(self._policy(view), view)
         return rows[:, view.team.action_order] if rows.shape[1] == view.team.actions else rows
 
     def _batch_for(self, results: Any) -> LiveGames[BatchSource]:
-        """The state of the games that `act_batch` plays, or a new one if `results` changed size."""
+        """What this policy remembers of a `BatchedEnv`'s games, such as the agents' latest actions.
+
+        `results` is what the environment's `reset` or `step` returned. The memory starts afresh if
+        there is none yet, or if the number of games or agents has changed.
+        """
         sizes = sizes_of(results)
         if self._batch and self._batch.source.sizes == sizes:
             return self._batch
@@ -211,7 +228,11 @@ class Player:
         return LiveGames(source)
 
     def get_weights(self) -> Weights:
-        """Copies of the weights, named team/layer/kind, or if unshared team/agent/layer/kind."""
+        """Copies of the networks' weights, as arrays with names such as "red/quantiles/bias".
+
+        A name is the team, the network layer and the parameter. If each agent has its own network,
+        the agent's index follows the team.
+        """
         return {
             "/".join([team, *([str(index)] if len(policy.networks) > 1 else []), name]): array
             for team, policy in self._policies.items()
@@ -230,7 +251,11 @@ class Player:
 
     @cached_property
     def _named(self) -> LiveGames[DictSource]:
-        """The state of the game that `act` plays. It holds every agent's name, so it is lazy."""
+        """What `act` remembers of a PettingZoo game, such as the agents' latest actions.
+
+        It is built on first use, since it lists every agent's name, which `act_batch` does not
+        need.
+        """
         return LiveGames(DictSource(self._teams, self._env, self._saved.for_team))
 
 

@@ -1,4 +1,7 @@
-"""Scores an auction run by its revenue from newly sampled buyers who make hard choices."""
+"""Scores a trained auction by its mean revenue from newly sampled buyers.
+
+Each buyer takes the option that is best for her, rather than the softmax choice used in training.
+"""
 
 import math
 from collections.abc import Sequence
@@ -18,7 +21,11 @@ EPISODES, EPISODES_AT_ONCE = 200_000, 4096
 
 
 class AuctionScorer:
-    """Scores a trained seller by its mean revenue, beside that of the classical mechanisms."""
+    """Scores a trained auction by its mean revenue from newly sampled buyers.
+
+    Two baselines are reported with it: selling each item separately, and selling all as one bundle,
+    each at the best posted prices.
+    """
 
     quick_games, careful_games = 20_000, EPISODES
     can_render = has_agents = has_model = False

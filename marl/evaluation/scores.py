@@ -40,14 +40,17 @@ def evaluate(
     algorithm: Part = None,
     trust: bool = False,
 ) -> Record:
-    """Play a run against scripts or other runs. The result is what `marl evaluate --json` prints.
+    """Play a run against opponents, and return its wins or returns, as `marl evaluate --json` does.
 
-    `overrides` change the environment or how the run plays, as in "env.kwargs.map_size=80".
-    `agent_returns` says whether episodes include each agent's return. By default they do, except
-    in a batched game of over 100,000 agents.
-    A custom `network`, `mean_field` or `algorithm` is imported by the name that the run saved,
-    unless it is passed again. A name that is not plainly a game, a part or your own code is
-    refused, unless you `trust` the runs.
+    Each opponent in `against` is a scripted policy's name, a function that chooses actions, or
+    another run's folder, and is played for `games` episodes. `overrides` change the environment or
+    how the run plays, as in "env.kwargs.map_size=80". `env` is a function that makes an environment
+    in place of the run's own. `agent_returns` says whether episodes include each agent's return. By
+    default they do, except in a `BatchedEnv` of over 100,000 agents.
+
+    A custom `network`, `mean_field` estimator or `algorithm` is imported by the name that the run
+    saved, unless it is passed again. Since importing runs code, a saved name is refused unless it
+    is your own code or clearly an environment or such a component, or you `trust` the runs.
     """
     if (games is not None and games < 1) or seed < 0:
         raise MarlError("games must be at least 1, and the seed at least 0")
@@ -59,7 +62,7 @@ def evaluate(
 
 
 class GameScorer:
-    """Scores a run's policies against each opponent in turn."""
+    """Scores a run against each opponent: by wins in a symmetric battle, else by returns."""
 
     quick_games, careful_games = 10, 100
     has_agents = True
@@ -93,7 +96,11 @@ def scorer_of(
     env: Factory | None = None,
     agent_returns: bool | None = None,
 ) -> GameScorer | AuctionScorer:
-    """The scorer for `run`'s task, which is a game or an auction."""
+    """The object that evaluates `run`: by playing episodes or, for an auction, by its revenue.
+
+    `env` makes an environment in place of the run's own. `agent_returns` says whether episodes
+    include each agent's return, and None leaves that to the size of the game.
+    """
     evaluator = partial(Evaluator, run, seed, env, progress, agent_returns=agent_returns)
     scorers: dict[str, GameScorer | AuctionScorer] = {
         "game": GameScorer(run, evaluator),
@@ -105,9 +112,9 @@ def scorer_of(
 def duel(evaluator: Evaluator, ours: Contestant, theirs: Contestant, games: int) -> Record:
     """Play `ours` against `theirs` for `games` games, and count wins, draws and losses.
 
-    Each plays half the games on each side, since one side may have an advantage. In a mirrored
-    battle the side with more survivors wins, and between other identical teams the one with the
-    higher return.
+    Each plays half the games on each side, since one side may have an advantage. Where the sides
+    are mirror images, as in MAgent's battle, the one with more survivors wins. In any other game of
+    two identical teams, the one with the higher return wins.
     """
     (left, right), as_left = evaluator.sides, games - games // 2
     rows, played = [], []
@@ -143,10 +150,11 @@ def duel(evaluator: Evaluator, ours: Contestant, theirs: Contestant, games: int)
 
 
 def team_returns(evaluator: Evaluator, ours: Contestant, theirs: Contestant, games: int) -> Record:
-    """The return of each team that `ours` learned, while `theirs` plays the other teams.
+    """Measure the mean return of each team that the player `ours` was trained for, over `games`.
 
-    The baseline beside it is that team's return when `theirs` plays every team. If `ours` learned
-    several teams, they also play together, which is what counts where they cooperate.
+    `ours` plays one such team at a time, and the opponent `theirs` plays the rest. The baseline is
+    that team's return when `theirs` plays every team. If `ours` was trained for several teams, it
+    also plays them all at once, which is what counts where they cooperate.
     """
     all_theirs = {team.name: theirs for team in evaluator.teams}
     baseline, played = evaluator.play(all_theirs, games), list[Record]()

@@ -1,4 +1,4 @@
-"""A round-robin tournament between runs and scripts, in which each pair plays on both sides."""
+"""A round-robin tournament between trained runs and scripted players, with Elo ratings."""
 
 from collections.abc import Sequence
 from itertools import combinations
@@ -23,11 +23,11 @@ def tournament(
     progress: bool = False,
     **opening: Any,
 ) -> Record:
-    """Play every pair of `runs` for `games` games, and return their scores and Elo ratings.
+    """Play every pair of `runs` for `games` games, and return their win rates and Elo ratings.
 
-    The games are played in the first run's environment. Each matrix in the result gives the row's
-    result against the column. `opening` holds `backend`, `device`, `overrides` and `trust`, with
-    which the first run is opened.
+    The games are played in the first run's environment, or in one that `env` makes. In each matrix
+    of the result, entry [i][j] is for `runs[i]` against `runs[j]`. `opening` takes the arguments
+    `backend`, `device`, `overrides` and `trust` of `marl.evaluate`, for loading the first run.
     """
     games = GAMES if games is None else games
     if len(runs) < 2 or games < 1 or seed < 0:
@@ -61,7 +61,7 @@ def tournament(
 
 
 def require_sides(evaluator: Evaluator) -> None:
-    """Raise a `MarlError` unless the evaluator's game has two equal sides."""
+    """Raise a `MarlError` unless the game has two sides that players can swap, as in a battle."""
     if not evaluator.sides:
         teams = ", ".join(f"{team.name} ({len(team.agents)})" for team in evaluator.teams)
         raise MarlError(
@@ -71,10 +71,10 @@ def require_sides(evaluator: Evaluator) -> None:
 
 
 def ratings(points: np.ndarray) -> np.ndarray:
-    """Bradley-Terry strengths on the Elo scale, with a mean of 0. [runs, runs] -> [runs].
+    """Fit Bradley-Terry ratings to a tournament's results, on the Elo scale with a mean of 0.
 
-    `points` holds each row's wins against each column, with a draw as half a win. Each pair is
-    given one extra draw, which keeps an unbeaten run's rating finite.
+    `points[i, j]` is player i's wins against player j, with a draw as half a win. Each pair is
+    given one extra draw, which keeps an unbeaten player's rating finite.
     """
     points = (points + 0.5) * (1 - np.eye(len(points)))
     played, strength = points + points.T, np.ones(len(points))

@@ -41,9 +41,11 @@ def render(
     algorithm: Part = None,
     trust: bool = False,
 ) -> dict[str, str]:
-    """Record one game as a GIF, and return who played each team.
+    """Record one episode of a trained run as the GIF `out`, and return who played each team.
 
-    `team` is the team that the run plays, and `against` plays the others.
+    The run plays `team`: by default one side of a battle, or else the teams that it trained.
+    `against` plays the others, and is another run or a scripted policy, by default "random". The
+    other arguments, which say how to load the run and its environment, are as for `marl.evaluate`.
     """
     out = Path(out)
     if out.suffix.lower() != ".gif":
@@ -74,7 +76,12 @@ def render(
 def _our_teams(
     evaluator: Evaluator, ours: Contestant, theirs: Contestant | None, chosen: str | None
 ) -> list[str]:
-    """The teams that the run plays. A named opponent is left at least one, where there are two."""
+    """The names of the teams that the run's player, `ours`, controls in the video.
+
+    In a symmetric battle they are one side: the one with the team `chosen`, or else the first.
+    Otherwise they are `chosen` or, if that is None, the teams that the run trained. If those are
+    all of several teams, and the user named an opponent (`theirs`), at least one is left to it.
+    """
     names = [team.name for team in evaluator.teams]
     chosen = None if chosen is None else team_named(chosen, evaluator.teams).name
     if evaluator.is_mirrored:
@@ -88,7 +95,7 @@ def _our_teams(
 
 
 class _Film:
-    """Collects a game's frames, and thins them out evenly to keep about `MAX_FRAMES` at most."""
+    """Collects a game's rendered images for a GIF, and thins them evenly beyond `MAX_FRAMES`."""
 
     def __init__(self) -> None:
         self._kept: list[Image.Image] = []
@@ -111,7 +118,10 @@ class _Film:
 
 
 def _picture(frame: Any) -> Image.Image:
-    """A rendered frame as an RGB image on white. It is a copy, as the buffer may be reused."""
+    """Convert what an environment's `render` returned to an RGB image, with transparency as white.
+
+    The image is a copy, since the environment may reuse its buffer.
+    """
     frame = frame.detach().cpu() if hasattr(frame, "detach") else frame
     pixels = np.asarray(frame.convert("RGBA") if isinstance(frame, Image.Image) else frame)
     is_image = pixels.ndim == 2 or (pixels.ndim == 3 and pixels.shape[2] in (1, 3, 4))

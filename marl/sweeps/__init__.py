@@ -1,1 +1,1 @@
-"""Sweeps: training a grid of settings over several seeds, locally or on a cluster."""
+"""Sweeps: training a grid of hyperparameters over several seeds, locally or on a cluster."""

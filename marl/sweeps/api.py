@@ -33,11 +33,15 @@ def sweep(
 ) -> list[Path]:
     """Train a run for every combination of the values in `grid`, with each of `seeds` seeds.
 
-    `grid` maps dotted config keys to iterables of values; a string or a dict is one value. Seeds
-    count up from the config's. `jobs` runs train at once, `on` "local", "ray" or "slurm". It
-    returns the runs' folders under `out`, or raises at the end if any failed. Called again, it
-    resumes those that are unfinished, with `trust` and `accept_changes` as in `resume`. Runs of a
-    game or part that has been edited since are left as they are, and new ones are trained.
+    `grid` maps dotted keys of the base `config` to iterables of values, as in {"learner.gamma":
+    [0.9, 0.99]}; a string or a dict is one value. Seeds count up from the config's. `jobs` runs
+    train at once, `on` "local", "ray" or "slurm", and `resources` has Ray's or submitit's options
+    for each. It returns the runs' folders under `out`, or raises at the end if any failed.
+
+    Called again, it resumes the unfinished runs. `trust` lets them import any code that their
+    folders name, and `accept_changes` resumes them even if their environments' state is lost. If
+    your code for the environment or a component, such as a network, has been edited since, its runs
+    are left as they are, and new ones are trained.
     """
     if on not in LAUNCHERS:
         raise MarlError(f"a sweep cannot run on '{on}': {suggest(on, LAUNCHERS)}")
@@ -75,7 +79,11 @@ def _is_finished(path: Path, config: Config) -> bool:
 
 
 def _on_one_core(config: Config, grid: Mapping[str, Any]) -> dict[str, Any]:
-    """`config` as a dict, with `overlap` and automatic workers off unless `grid` sets them."""
+    """`config` as a dict, changed to use one CPU core, since a sweep trains many runs at once.
+
+    It turns off `overlap` (updates and inference on spare cores) and `env.workers="auto"`
+    (processes that step the environments), unless the sweep's `grid` sets those keys.
+    """
     settings = config.model_dump()
     if config.reads("overlap") and "overlap" not in grid:
         settings["overlap"] = False
@@ -85,7 +93,11 @@ def _on_one_core(config: Config, grid: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _catch_up_trackers(points: Sequence[Point], tell: Callable[[str], None]) -> None:
-    """Send the finished runs' trackers any metrics that they lack, without loading a framework."""
+    """Send experiment trackers, such as W&B, any metrics of finished runs that they have missed.
+
+    `points` are the sweep's runs, and `tell` prints a progress message. It loads neither PyTorch
+    nor TensorFlow.
+    """
     for path, config, _ in points:
         if not (config and config.trackers and _is_finished(path, config)):
             continue

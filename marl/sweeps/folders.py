@@ -1,4 +1,4 @@
-"""Finds each sweep run's folder: an existing one with the same settings, or else a new one."""
+"""Finds each sweep run's folder: an existing one with the same config and seed, or a new one."""
 
 import re
 from collections import Counter, defaultdict
@@ -21,9 +21,11 @@ MAX_NAME_BYTES = 150
 
 
 class Folders:
-    """Assigns each run of a sweep a folder under `out`, reusing one that already holds that run.
+    """Assigns each run of a sweep a folder, reusing one that already has the same config and seed.
 
-    `axes` are the keys that the grid varies. They tell runs apart even if they change no result.
+    The constructor takes the sweep's own folder, `out`, and the config keys that the sweep varies,
+    `axes`. Keys that affect only speed or logging, such as `threads`, are ignored in matching runs
+    unless they are among those.
     """
 
     def __init__(self, out: Path, axes: Set[str]) -> None:
@@ -37,15 +39,21 @@ class Folders:
                 self._runs[self._identify(run)].append((file.parent, run.read_sources()))
 
     def describe(self, config: Config) -> str:
-        """Text that identifies `config`'s settings, and is the same for all of its seeds."""
+        """A string of `config`'s values, for recognising runs that have the same config.
+
+        It ignores the seed, and keys that affect only speed or logging unless the sweep varies
+        them.
+        """
         return repr(sorted((deciding_settings(config, also=self._axes) | {"seed": ""}).items()))
 
     def find(
         self, description: str, seed: int, sources: Mapping[str, str], varied: Mapping[str, Any]
     ) -> Path:
-        """The folder of the run with `description` and `seed`. A new one is named after `varied`.
+        """The folder of the run with this config, seed and code, or a new path if there is none.
 
-        `sources` has checksums of the user's code. A run whose code differs counts as another run.
+        `description` is the config as a string, from `describe`, and `sources` has checksums of the
+        user's code. A new folder is named after the seed and `varied`, this run's values of the
+        config keys that the sweep varies.
         """
         runs = self._runs[description, seed]
         for path, saved_sources in runs:
@@ -64,9 +72,10 @@ class Folders:
                 return path
 
     def _identify(self, run: RunFolder) -> tuple[str, int]:
-        """A saved run's description and seed.
+        """A saved run's config, as the string by which a sweep matches runs, and its seed.
 
-        Parsing YAML is most of the work, so text that the runs share is parsed only once.
+        Parsing YAML is most of the work, so text that several runs' config files share is parsed
+        once.
         """
         with suppress(MarlError, OSError, ValueError, TypeError):  # such as after an edit by hand
             text = (run.path / CONFIG).read_text(encoding="utf-8")
@@ -88,7 +97,10 @@ def _parse(section: str) -> dict[str, Any]:
 
 
 def name_of(settings: Mapping[str, Any]) -> str:
-    """A folder name such as "gamma-0.9_shift--1_seed-3". One that is too long loses its start."""
+    """A folder name from config keys and values, such as "gamma-0.9_shift--1_seed-3".
+
+    Only the last part of a dotted key is used. A name over `MAX_NAME_BYTES` is cut from the front.
+    """
     texts = (f"{key.rpartition('.')[2]} {value}" for key, value in settings.items())
     name = "_".join("-".join(re.findall(r"[\w.+-]+", text)) for text in texts)
     return name.encode()[-MAX_NAME_BYTES:].decode(errors="ignore").lstrip("-.")

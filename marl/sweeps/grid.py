@@ -1,4 +1,4 @@
-"""Expands a sweep's grid of settings into runs, each with a config and a folder."""
+"""Expands a sweep's grid of hyperparameters into runs, each with a config and a folder."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -28,7 +28,8 @@ QUICK_RUNS = 200  # planning this many needs no announcement
 class Point(NamedTuple):
     """One run of a sweep: its folder and its config.
 
-    If the run's settings are invalid, `config` is None and `path` serves only as a label.
+    If its hyperparameters are invalid, `config` is None, `refusal` is the error message, and `path`
+    only names the run in that report.
     """
 
     path: Path
@@ -56,7 +57,12 @@ def plan(
     out: Path,
     say: Callable[[str], None] = lambda _: None,
 ) -> list[Point]:
-    """List each run of a sweep once: all settings with the first seed, then all with the next."""
+    """List a sweep's runs: one for each combination of `grid`'s values and each of `seeds` seeds.
+
+    `source` is the base config, or a preset or YAML file, whose keys `grid` overrides. The runs'
+    folders are under `out`. Every combination is listed with the first seed, then with the next,
+    and duplicates are dropped. `say` prints a progress message.
+    """
     grid = {key: list_values(key, given) for key, given in grid.items()}
     if not 1 <= (total := seeds * math.prod(map(len, grid.values()))) <= MAX_RUNS:
         raise MarlError(f"a sweep has from 1 to {MAX_RUNS:,} runs, and this one {total:,}")
@@ -106,9 +112,10 @@ def _require_same_secrets(config: Config, seen: dict[str, str]) -> None:
 
 
 def _with_suited_algorithm(config: Config, chosen: dict[str, str]) -> Config:
-    """`config` with the algorithm that training would choose for its game, if it names none.
+    """`config`, with another algorithm if it has the default and that does not suit its game.
 
-    `chosen` caches the choice for each game.
+    The replacement is the one that training would choose, as for continuous actions. An algorithm
+    that the user named is kept. `chosen` caches the choice for each environment.
     """
     if not may_change_algorithm(config):
         return config
@@ -120,7 +127,11 @@ def _with_suited_algorithm(config: Config, chosen: dict[str, str]) -> Config:
 
 
 def _better_suited(config: Config) -> str:
-    """The algorithm that `config`'s game needs in place of the default, or "" if that suits it."""
+    """The algorithm that `config`'s environment needs instead of the default, or "" if none.
+
+    The default is mean-field Q-learning, which suits neither continuous actions nor a
+    `MeanFieldGame`.
+    """
     try:
         if is_built_in(config.env.id):  # whose actions are all discrete
             require_suited_default(config, find_factory(config.env))

@@ -28,7 +28,7 @@ class Job(NamedTuple):
     accept_changes: bool = False
 
     def is_begun(self) -> bool:
-        """Whether the job's `path` already holds a run with the job's settings."""
+        """Whether the job's folder already holds a run with the same config, to be resumed."""
         if not Path(self.path, CONFIG).exists():
             return False
         saved = RunFolder(self.path).read_config()
@@ -40,10 +40,10 @@ Ends = Generator[tuple[Job, str], None, None]
 
 
 def do(job: Job, fatal_while_opening: Sequence[int] = ()) -> str:
-    """Train or resume `job`'s run. Returns why it failed, or "" on success.
+    """Train or resume `job`'s run, and return why it failed, or "" on success.
 
-    A signal raises Stopped, but those in `fatal_while_opening` kill the process while the trainer
-    is being built.
+    A stop signal, such as SIGTERM, during training raises `Stopped`. `fatal_while_opening` lists
+    the signals that simply kill the process while the trainer is being built, with nothing to save.
     """
     own_process()
     try:

@@ -1,4 +1,4 @@
-"""The launchers that run a sweep's jobs, by the name that `--on` takes."""
+"""Maps "local", "ray" and "slurm" to the functions that train a sweep's runs in those places."""
 
 from marl.sweeps.local import on_this_machine
 from marl.sweeps.ray import on_ray

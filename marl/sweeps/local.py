@@ -17,7 +17,11 @@ IDLE_SECONDS = 3600.0  # a run may well wait for a slow game, or a busy disk
 
 
 def on_this_machine(jobs: Sequence[Job], at_once: int | None, resources: dict[str, Any]) -> Ends:
-    """Run `jobs` locally, `at_once` at a time (default: one per core). Yields each as it ends."""
+    """Train `jobs` in local processes, `at_once` at a time, or one per core if that is None.
+
+    As each ends, it yields the job and why it failed, or "" on success. `resources` is for
+    clusters, and must be empty.
+    """
     if resources:
         raise MarlError("resources go with a cluster: add --on ray or --on slurm")
     size = min(at_once or usable_cores(), len(jobs))
@@ -58,7 +62,10 @@ class _Pool:
         return failure
 
     def close(self) -> None:
-        """Let the runs under way save, unless a second Ctrl-C comes, and end every process."""
+        """Stop every worker process, after waiting for the runs in training to save a checkpoint.
+
+        A further Ctrl-C cuts the wait short.
+        """
         with self._started:
             with self._lock:
                 self._is_closed = True

@@ -14,7 +14,11 @@ TRACKER_PREFIXES = ("WANDB_", "MLFLOW_")
 
 
 def on_ray(jobs: Sequence[Job], at_once: int | None, resources: dict[str, Any]) -> Ends:
-    """Run `jobs` on the Ray cluster that RAY_ADDRESS names, or else on a new local one."""
+    """Train `jobs` on the Ray cluster that RAY_ADDRESS names, or else on a new local one.
+
+    At most `at_once` run at a time, if that is given. `resources` has each task's Ray options, such
+    as `num_gpus`. As each ends, it yields the job and why it failed, or "" on success.
+    """
     ray = import_extra("ray", "ray")
     waiting, running = list(reversed(jobs)), dict[Any, Job]()
     with ExitStack() as stack:
@@ -44,10 +48,11 @@ def on_ray(jobs: Sequence[Job], at_once: int | None, resources: dict[str, Any]) 
 
 
 def _options(resources: dict[str, Any], inherited: dict[str, Any]) -> dict[str, Any]:
-    """A Ray task's options: `resources`, plus the trackers' environment variables.
+    """The options for `ray.remote`: `resources`, plus this process's W&B and MLflow variables.
 
-    A variable that the user's runtime_env sets keeps that value. Ray stores a runtime_env, and
-    shows it in its dashboard and logs, so secrets stay out of it.
+    An environment variable keeps any value that the user gave it in a Ray `runtime_env`, whether
+    the one in `resources` or `inherited`, the running Ray session's. Secrets are left out, since
+    Ray stores a `runtime_env` and shows it in its dashboard and logs.
     """
     runtime_env = dict(resources.get("runtime_env") or {})
     # WANDB_SERVICE is the address of a helper of this very process.

@@ -37,7 +37,11 @@ Queued = dict[str, Any]  # submitit's jobs, by the name of the run's folder
 
 
 def on_slurm(jobs: Sequence[Job], at_once: int | None, resources: dict[str, Any]) -> Ends:
-    """Run `jobs` as Slurm job arrays. Without Slurm, submitit runs them locally."""
+    """Train `jobs` as Slurm job arrays through submitit, or locally if the machine has no Slurm.
+
+    At most `at_once` run at a time. `resources` has submitit's parameters, such as `timeout_min`.
+    It yields each job, once it has ended, and why it failed, or "" on success.
+    """
     submitit = import_extra("submitit", "slurm")
     with writing(folder := Path(jobs[0].path).parent / ".slurm"):
         executor = submitit.AutoExecutor(folder, slurm_max_num_timeout=MAX_REQUEUES)
@@ -75,9 +79,11 @@ def on_slurm(jobs: Sequence[Job], at_once: int | None, resources: dict[str, Any]
 
 
 def _submit_arrays(executor: Any, jobs: Sequence[Job], limit: int, queued: Queued) -> None:
-    """Submit `jobs` as Slurm job arrays, running at most `limit` at a time. Adds them to `queued`.
+    """Submit `jobs` through submitit's `executor` as Slurm job arrays, to run `limit` at a time.
 
-    If there are more arrays than `limit`, later arrays wait for earlier ones.
+    Each submitted job's handle is added to the dict `queued`, under the name of its run's folder.
+    Slurm caps an array's size, so there may be several. If there are more than `limit`, later
+    arrays wait for earlier ones.
     """
     found = re.search(r"MaxArraySize\s*=\s*([1-9]\d*)", _slurm("scontrol", "show", "config"))
     count = math.ceil(len(jobs) / (int(found[1]) if found else ARRAY_SIZE))
@@ -96,9 +102,10 @@ def _submit_arrays(executor: Any, jobs: Sequence[Job], limit: int, queued: Queue
 
 
 def _left_in_queue(folder: Path, names: set[str]) -> Queued:
-    """The Slurm jobs that an earlier sweep left queued or running for the runs in `names`.
+    """The Slurm jobs that an earlier sweep left queued or running, by run folder name.
 
-    Jobs outlive a sweep when, for example, its terminal is closed.
+    Only runs in `names` count. `folder` is where the sweep recorded its job ids. Jobs outlive a
+    sweep when, for example, its terminal is closed.
     """
     from submitit import SlurmJob
 
@@ -131,7 +138,10 @@ def _patient_watcher() -> Any:
 
 
 def _without_slurm(executor: Any, jobs: Sequence[Job], size: int) -> Ends:
-    """Run `jobs` locally in batches of `size`, since submitit would start them all at once."""
+    """Train `jobs` on this machine through submitit's `executor`, in batches of `size`.
+
+    submitit would otherwise start them all at once. It yields each job and why it failed, or "".
+    """
     for batch in (jobs[start : start + size] for start in range(0, len(jobs), size)):
         started, share = [], Setting.variable(JOBS_ON_MACHINE, str(len(batch)))
         try:
@@ -148,10 +158,10 @@ def _without_slurm(executor: Any, jobs: Sequence[Job], size: int) -> Ends:
 
 @contextmanager
 def _submitting() -> Iterator[None]:
-    """A context for submitting jobs, which defers Ctrl-C until they are known and can be cancelled.
+    """A context for submitting Slurm jobs, which defers Ctrl-C until their ids are known.
 
-    The new jobs inherit no variables, such as SLURM_CPU_BIND, from an allocation that this process
-    runs in.
+    That way they can still be cancelled. If this process is itself in a Slurm job, the new jobs do
+    not inherit that job's environment variables, such as SLURM_CPU_BIND.
     """
     from submitit.helpers import clean_env
 

@@ -1,4 +1,4 @@
-"""A sweep's run inside a Slurm job: at the time limit it saves, and is queued again."""
+"""Trains a sweep's run in a Slurm job, which saves and requeues itself at Slurm's time limit."""
 
 import os
 import signal
@@ -39,9 +39,11 @@ class Requeued:
 
 @contextmanager
 def _stopping_at(time_limit: int) -> Iterator[set[int]]:
-    """A context that stops training on the signal `time_limit` or SIGTERM. Yields those received.
+    """A context that makes training save and stop on SIGTERM, or on the signal number `time_limit`.
 
-    After either signal it sends SIGTERM repeatedly, since a Trainer obeys only while it trains.
+    Slurm sends that signal when a job's time is nearly up. The context yields a set that collects
+    the signals received. After either, it sends this process SIGTERM repeatedly, since a `Trainer`
+    heeds the signal only once it is training.
     """
     received, has_ended = set[int](), Event()
 
