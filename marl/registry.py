@@ -1,4 +1,8 @@
-"""Resolves the names of a config's network, loss, estimator and algorithm to code, and back."""
+"""Finds the code for the network, loss, mean-field estimator and algorithm that a config names.
+
+It also does the reverse, and names the objects that a user passes, so that a config can record
+them.
+"""
 
 from collections.abc import Callable, Mapping
 from functools import partial, reduce
@@ -32,11 +36,12 @@ _BUILT_INS = {"loss": ALGORITHMS, "mean_field": ESTIMATORS, "algorithm": ALGORIT
 
 
 class Parts:
-    """Finds a run's parts (network, loss, estimator and algorithm), built in or the user's.
+    """Looks up a run's replaceable parts: its network, loss, mean-field estimator and algorithm.
 
-    `given` holds the objects that the caller passed, by their kind and their name. `may_import`
-    says whether the user's other parts may be imported by name, and `trust` whether the caller
-    trusts the names in run folders.
+    Each is built in or the user's own. The constructor's `given` argument holds the objects that
+    the user passed, under keys such as ("loss", "my_module:my_loss"). `may_import` says whether
+    other user code may be imported by name, and `trust` whether a saved run may name any code to
+    import.
     """
 
     def __init__(
@@ -50,9 +55,11 @@ class Parts:
 
     @classmethod
     def for_new(cls, parts: Mapping[str, Part], trust: bool = False) -> Self:
-        """The Parts of a new run, given the caller's objects or names by kind in `parts`.
+        """Make the lookup of components for a new run, from those that the user passed.
 
-        `config.layers.with_parts` then writes their names into the run's config.
+        `parts` maps "network", "loss", "mean_field" or "algorithm" to an object, a name, or None to
+        use the config's. `config.layers.with_parts` then writes their names into the config.
+        `trust` lets saved runs that serve as opponents import any code.
         """
         given: dict[tuple[str, str], Any] = {}
         settings: dict[str, Any] = {}
@@ -71,7 +78,13 @@ class Parts:
     def for_saved(
         cls, config: Config, parts: Mapping[str, Part], may_import: bool = True, trust: bool = False
     ) -> Self:
-        """The Parts of a saved run, where the given `parts` replace those that `config` names."""
+        """Make the lookup of components for a saved run, whose config is `config`.
+
+        `parts` maps "network", "loss", "mean_field" or "algorithm" to an object or "module:name" to
+        use in place of the user code that `config` names. A built-in cannot be replaced.
+        `may_import` allows the remaining user code to be imported by name, and `trust` lets a saved
+        run name any code.
+        """
         given = {}
         for kind, part in parts.items():
             if part is None:
@@ -98,11 +111,15 @@ class Parts:
 
     @property
     def algorithm_classes(self) -> Mapping[str, Any]:
-        """The algorithms that the caller passed as objects, by name."""
+        """The algorithm classes that the user passed as objects, by their names in the config."""
         return {name: code for (kind, name), code in self._given.items() if kind == "algorithm"}
 
     def unsendable(self, config: Config, kinds: tuple[str, ...] = tuple(KEYS)) -> list[str]:
-        """Descriptions of the user's parts in `config` that another process could not import."""
+        """Describe each custom component in `config` that another process could not import by name.
+
+        A lambda would be one. `kinds` says which to check, out of "network", "loss", "mean_field"
+        and "algorithm". Each description reads like "the loss my_module:my_loss".
+        """
         return [
             f"the {kind} {name}"
             for kind, name in user_parts(config, kinds).items()
@@ -111,7 +128,11 @@ class Parts:
         ]
 
     def users_code(self, config: Config) -> dict[str, Any]:
-        """The user's parts by config key: the object if one was passed, and otherwise its name."""
+        """The custom network, loss, mean-field estimator and algorithm that `config` names, if any.
+
+        The keys are config keys, such as "network.factory". Each value is the object that the user
+        passed, or else its "module:name".
+        """
         named = user_parts(config).items()
         return {KEYS[kind]: self._given.get((kind, name), name) for kind, name in named}
 
@@ -123,9 +144,10 @@ class Parts:
         return _with_options(found, options, "algorithm")
 
     def require_space(self, name: str, space: ActionSpace, team: str) -> None:
-        """Raise an UnsuitedError if the algorithm `name` cannot act in `team`'s action `space`.
+        """Raise an UnsuitedError if the algorithm `name` does not support the action space `space`.
 
-        The error suggests a built-in algorithm that can.
+        The message names `team`, whose space it is, and suggests a built-in algorithm that supports
+        it.
         """
         if space.kind not in (requested := self._find("algorithm", name)).spaces:
             known = {n: self._find("algorithm", n) for n in ALGORITHMS}
@@ -148,7 +170,11 @@ class Parts:
     def loss(
         self, algorithm: str, options: Mapping[str, Any], settings: LearnerConfig, backend: str
     ) -> Loss:
-        """The loss function on `backend`: `settings.objective` if set, or else `algorithm`'s."""
+        """The loss function to train with, for the framework `backend`.
+
+        It is the one that `settings.objective` names, if that is set. Otherwise it is the loss of
+        the algorithm called `algorithm`, with its `options`.
+        """
         if is_user_code(name := settings.objective):
             return self._find("loss", str(name))
         source = self.algorithm(name, {}) if name else self.algorithm(algorithm, options)
@@ -158,7 +184,12 @@ class Parts:
     def network_code(
         self, spec: NetworkSpec, mean_action: MeanActionConfig | None, backend: str
     ) -> NetworkCode:
-        """The code that `spec` refers to: a user's network, and a learned estimator's functions."""
+        """Look up the Python callables needed to build the network `spec` on `backend`.
+
+        They are the user's network factory, if there is one, and the layer and loss of the
+        mean-field estimator in `mean_action`, if that has weights to learn. Those that do not apply
+        are None.
+        """
         if spec.factory and spec.backend != backend:
             raise MarlError(
                 f"the network {spec.factory} is a {spec.backend} module, "
@@ -181,7 +212,12 @@ class Parts:
         mean_action: MeanActionConfig | None,
         backend: str,
     ) -> ModelCode:
-        """The code of a policy's network, and of the sub-networks of its algorithm."""
+        """Look up the Python callables needed to build all the networks in `spec`, on `backend`.
+
+        These are the policy's network, and any that only training uses, such as QMIX's mixer.
+        `algorithm` and `options` give the algorithm that defines the latter. `mean_action` holds
+        the mean-field estimator's settings, or is None if there is no estimator.
+        """
         subs = {}
         if spec.subs:
             for name, sub in sub_networks_of(self.algorithm(algorithm, options), spec).items():
@@ -220,7 +256,11 @@ class Parts:
 
 
 def user_parts(config: Config, kinds: tuple[str, ...] = tuple(KEYS)) -> dict[str, str]:
-    """The names of the config's parts that are the user's code, by kind."""
+    """The user's own components that `config` names, such as {"loss": "my_module:my_loss"}.
+
+    `kinds` says which to look for, out of "network", "loss", "mean_field" and "algorithm". Built-in
+    components are left out.
+    """
     names = {kind: _setting(config, KEYS[kind]) for kind in kinds}
     return {kind: name for kind, name in names.items() if is_user_code(name)}
 

@@ -1,4 +1,4 @@
-"""A learner with no environment or replay buffer, to train from a loop of your own."""
+"""A network with its loss and optimiser, to train on your own batches, with no environment."""
 
 from collections.abc import Mapping
 from contextlib import nullcontext
@@ -49,15 +49,19 @@ def make_learner(
 ) -> "StandaloneLearner":
     """Build a network, its target network and Adam, to train on batches of your own.
 
-    `inputs` gives the shape of one row of each input. `actions` is the number of actions, or a
-    Gymnasium space. `loss` is a function or a built-in's name, and by default the loss of
-    `algorithm`, which is "mfq" by default. `settings` go by their config names: `target`,
-    `huber_delta`, `learning_rate`, `sync_tau`, `max_grad_norm`, `adam_epsilon`, `weight_decay`, the
-    network's `encoder`, `gru_units` and layers, `network_options`, `options`, `device` and
-    `threads`.
+    `inputs` gives each input's shape for one sample, such as
+    {"observation": (4,), "mean_action": (3,)}. It must include any input that the algorithm uses
+    only in training, such as `global_state`. If the algorithm learns from whole teams, as QMIX
+    does, it must also include the mask `alive`, of shape (agents,). `actions` is the number of
+    actions, or a Gymnasium space.
 
-    `inputs` must also have the algorithm's training-only inputs, and `alive`, of shape (agents,),
-    if the algorithm learns from whole teams.
+    `network` is a function or class that builds your own network in place of the built-in one.
+    `loss` is a function or a built-in algorithm's name, and by default the loss of `algorithm`,
+    which is "mfq" by default.
+
+    `settings` are hyperparameters, named as in docs/configuration.md: `target`, `huber_delta`,
+    `learning_rate`, `sync_tau`, `max_grad_norm`, `adam_epsilon`, `weight_decay`, the network's
+    `encoder`, `gru_units` and layer widths, `network_options`, `options`, `device` and `threads`.
     """
     if unknown := settings.keys() - _SECTIONS.keys():
         name = unknown.pop()
@@ -110,7 +114,11 @@ class StandaloneNetwork:
         self._calls = 0
 
     def predict(self, inputs: Batch) -> dict[str, np.ndarray]:
-        """The network's outputs for `inputs`, by name, as [rows, width]. Dropout is off."""
+        """Run the network on a batch of `inputs`, with dropout off.
+
+        Returns its outputs by name, such as "values" for Q-values, each of shape [batch size,
+        outputs].
+        """
         self._calls += 1
         with seeded_globals(self._calls) if self.spec.factory else nullcontext():
             return self._network.members[0].predict(check_inputs(self.spec, inputs, "inputs"))
@@ -125,14 +133,23 @@ class StandaloneNetwork:
 
 
 class StandaloneLearner:
-    """A learner with no environment, from `marl.make_learner`. A refused batch changes nothing."""
+    """A network, its target network and an optimiser, which you train on batches of your own.
+
+    `marl.make_learner` builds one. A malformed batch raises an error before any weight changes.
+    """
 
     def __init__(self, learner: Learner, settings: LearnerConfig, needed: tuple[str, ...]) -> None:
         self._learner, self._settings, self._needed = learner, settings, needed
         self.network = StandaloneNetwork(learner.network)
 
     def update(self, batch: Batch, learning_rate: float | None = None) -> Update:
-        """Take one Adam step. The result has `loss`, `grad_norm`, `errors` and `metrics`."""
+        """Take one Adam step on `batch`, at `learning_rate` or by default the configured one.
+
+        For Q-learning, `batch` has "now" and "next" (the network's inputs at the two steps),
+        "action", "reward" and "discount", and "temperature" if the target is Boltzmann. The result
+        has `loss`, `grad_norm`, `errors` (one per sample, such as its TD error) and the loss's
+        extra `metrics`.
+        """
         rate = self._settings.learning_rate.start if learning_rate is None else learning_rate
         if not 0 <= rate < np.inf:
             raise MarlError(f"learning_rate must be a finite number from 0 up, not {rate}")
@@ -141,7 +158,10 @@ class StandaloneLearner:
         )
 
     def sync_target(self, tau: float | None = None) -> None:
-        """Move the target network a fraction `tau` of the way to the online one."""
+        """Move the target network's weights a fraction `tau` of the way to the online network's.
+
+        `tau` defaults to the `sync_tau` setting, and 1 copies the weights.
+        """
         tau = self._settings.sync_tau if tau is None else tau
         if not 0 <= tau <= 1:
             raise MarlError(f"tau must be from 0 to 1, not {tau}")
@@ -152,5 +172,5 @@ class StandaloneLearner:
         return self._learner.get_state()
 
     def set_state(self, state: State) -> None:
-        """Restore what `get_state` returned."""
+        """Restore the networks' weights and the optimiser's state from a result of `get_state`."""
         self._learner.set_state(state)

@@ -1,1 +1,1 @@
-"""Settings: their schema, and how they are read from presets, files and overrides."""
+"""Defines a run's settings, and reads them from presets, YAML files and key=value overrides."""

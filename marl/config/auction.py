@@ -1,4 +1,4 @@
-"""The settings of a sequential auction."""
+"""The settings of a sequential auction, in which a seller offers items to one buyer at a time."""
 
 import math
 from typing import Annotated, Any, Literal, Self
@@ -20,7 +20,11 @@ VALUATIONS = {
 
 
 class AuctionConfig(Section):
-    """The `auction` section of a config: the market, and how fitted policy iteration learns it."""
+    """The `auction` section of a config: the market, and how the seller learns to price in it.
+
+    Buyers arrive one at a time, and each is shown a menu of prices for the unsold items. The seller
+    learns these menus by fitted policy iteration.
+    """
 
     buyers: Annotated[Count, Field(le=50)] = 5
     items: Annotated[Count, Field(le=50)] = 5
@@ -63,5 +67,8 @@ class AuctionConfig(Section):
 
     @property
     def iteration_steps(self) -> int:
-        """The number of steps in one iteration, where a step is one menu shown to one buyer."""
+        """The number of training steps in one iteration of fitted policy iteration.
+
+        A step is one menu of prices shown to one buyer, so this is `episodes` times `buyers`.
+        """
         return self.episodes * self.buyers

@@ -1,4 +1,8 @@
-"""The short names of the built-in algorithms, games and so on. User code goes by module:name."""
+"""Tables of the short names, such as "mfq", by which a config names built-in code.
+
+They cover algorithms, mean-field estimators, trackers, games and scripted players. A user's own
+code is named as "module:name" instead.
+"""
 
 from collections.abc import Mapping
 
@@ -60,11 +64,16 @@ CHAMPION = "champion"
 
 
 def short_name(name: str, built_ins: Mapping[str, str]) -> str:
-    """The first short name of the built-in that `name` stands for, or else `name` itself."""
+    """The standard short name of the built-in that `name` refers to, or `name` if it is none.
+
+    `built_ins` maps short names to import paths, and `name` may be either: "MFQ" and
+    "marl.algorithms:MeanFieldQ" both give "mfq". Of several short names for one path, the first
+    wins.
+    """
     path = built_ins.get(name.lower().replace("-", "_"), name.removesuffix(":parallel_env"))
     return next((short for short, target in built_ins.items() if target == path), name)
 
 
 def is_user_code(name: str | None) -> bool:
-    """Whether a name is module:name, of the user's code, and not a built-in's short name."""
+    """Whether `name` refers to a user's code ("module:name"), and not to a built-in like "mfq"."""
     return name is not None and ":" in name

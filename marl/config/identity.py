@@ -1,4 +1,4 @@
-"""Which settings decide a run's result, each in one spelling, so that runs can be compared."""
+"""Finds the settings that affect what a run learns, so that two runs' configs can be compared."""
 
 import os
 from collections.abc import Set
@@ -19,9 +19,10 @@ _PLAYERS = ("init", "evaluation.against", "self_play.rivals")
 
 
 def deciding_settings(config: Config, also: Set[str] = frozenset()) -> dict[str, str]:
-    """The settings that a run's result depends on, as text by dotted key.
+    """The settings that affect what a run learns, as text, such as {"learner.gamma": "0.9"}.
 
-    Keys in `also` are included even if they affect only the run's speed or records.
+    Names are normalised, so two spellings of one algorithm or game compare equal. Settings that
+    affect only speed or logging, such as `device`, are left out unless `also` lists their keys.
     """
     settings, left_out = {}, _INCIDENTAL - also
     for path, value in assignments(hidden(config.model_dump()), None, ()):
@@ -44,7 +45,10 @@ def _player(name: Any) -> Any:
 
 
 def names_other_runs(config: Config) -> bool:
-    """Whether `config` names another run as a team's player, a rival or an evaluation opponent."""
+    """Whether `config` uses the saved policy of another run that exists on disk.
+
+    Such a policy may play a team, or be an opponent in self-play or in evaluation.
+    """
     teams = (team.play for team in config.teams.values())
     players = (*teams, *config.self_play.rivals, config.evaluation.against)
     return any(

@@ -1,6 +1,7 @@
-"""Layers settings into a Config: the algorithm's defaults, then a file, then each change.
+"""Builds a Config by merging sets of settings, called layers, of which the later ones win.
 
-If a change picks another algorithm, the settings that were specific to the first are dropped.
+The order is the algorithm's defaults, then a preset or YAML file, then each override. If an
+override picks another algorithm, the settings that were specific to the first are dropped.
 """
 
 import warnings
@@ -35,10 +36,12 @@ def resolve(
     algorithms: Mapping[str, Any] = MappingProxyType({}),
     is_saved: bool = False,
 ) -> Config:
-    """The config that results from applying each layer of nested `settings` to `source`, in order.
+    """Apply each dict of overrides in `settings` to `source`, in order, and return the new Config.
 
-    `algorithms` are the caller's algorithm classes by name. `is_saved` marks a run's saved config,
-    which states every setting, so no algorithm is imported for it.
+    `source` is a Config, or an `Origin` that holds the contents of a preset or YAML file.
+    `algorithms` holds any algorithm classes that the caller passed as objects, by name. `is_saved`
+    marks a run's saved config, which states every setting, so no algorithm is imported for its
+    defaults.
     """
     changes = list(map(leaves_of, settings))
     origin = _origin_of(source) if isinstance(source, Config) else source
@@ -77,7 +80,11 @@ def resolve(
 
 
 class NamedParts(Protocol):
-    """What `with_parts` needs of `marl.registry.Parts`."""
+    """The interface through which `with_parts` looks up a run's algorithm and other components.
+
+    `marl.registry.Parts` implements it. `settings` holds the config entries that name the network,
+    loss, mean-field estimator or algorithm that the user passed, such as {"algorithm": "my:Algo"}.
+    """
 
     settings: Mapping[str, Any]
 
@@ -90,7 +97,11 @@ class NamedParts(Protocol):
 
 
 def with_parts(config: Config, parts: NamedParts) -> Config:
-    """`config` with the caller's `parts` named in it, and every option's default written out."""
+    """A copy of `config` that names the components that the user passed in Python.
+
+    `parts` holds those components: a network, loss, mean-field estimator or algorithm. The options
+    of the algorithm and the estimator are also validated, and their defaults written into the copy.
+    """
     config = resolve(config, parts.settings, algorithms=parts.algorithm_classes)
     if not config.reads("options"):
         return config
@@ -105,9 +116,10 @@ def with_parts(config: Config, parts: NamedParts) -> Config:
 
 
 def _playing_as_trained(config: Config) -> Config:
-    """`config` with `play.temperature` set to training's final Boltzmann temperature, if any.
+    """`config` with `play.temperature`, used after training, set to training's final temperature.
 
-    A stochastic policy is the distribution sampled in training. Acting greedily is another policy.
+    A stochastic policy is the distribution sampled in training, and acting greedily would be
+    another policy. If exploration is not Boltzmann, `config` is returned unchanged.
     """
     if config.exploration.strategy != "boltzmann":
         return config
@@ -116,9 +128,10 @@ def _playing_as_trained(config: Config) -> Config:
 
 
 def _origin_of(config: Config) -> Origin:
-    """The layers of settings that produced `config`.
+    """The file contents and the sequence of overrides from which `config` was made.
 
-    Settings made outside `resolve`, as by building or copying a Config, form a last layer.
+    Values that were set in another way, as by constructing or copying a Config, are added as one
+    last set of overrides.
     """
     origin = config._origin
     algorithm = find_algorithm(config.algorithm, {}, False)
@@ -130,7 +143,10 @@ def _origin_of(config: Config) -> Origin:
 
 
 def was_given(config: Config, *path: str) -> bool:
-    """Whether the key at `path` was set explicitly, by `config`'s file or by a later change."""
+    """Whether a setting was given explicitly, in `config`'s file or an override, and not defaulted.
+
+    `path` is the setting's key in pieces, such as "network", "head_layers".
+    """
     origin = _origin_of(config)
     return any(path in layer for layer in (origin.file, *origin.changes))
 
@@ -154,15 +170,19 @@ def _defaults(algorithm: Any) -> Config:
 
 
 def _stated(config: Config) -> Leaves:
-    """`config`'s settings as one flat layer.
+    """`config`'s settings as a flat dict, such as {("learner", "gamma"): 0.9, ...}.
 
-    `algorithm` is left out if it was never set, since training may then choose it.
+    `algorithm` is left out if it was never set, since training may then choose one to suit the
+    game.
     """
     return leaves_of(config.model_dump(exclude={"algorithm"} - config.model_fields_set))
 
 
 def leaves_of(layer: Mapping[str, Any]) -> Leaves:
-    """Flatten nested settings into a dict from key path to value. Raises on a repeated key."""
+    """Flatten the nested settings `layer` into a dict from key path to value.
+
+    {"learner": {"gamma": 0.9}} becomes {("learner", "gamma"): 0.9}. Raises if a key is given twice.
+    """
     leaves: Leaves = {}
     for path, value in assignments(layer, Config, ()):
         if path in leaves:
@@ -172,7 +192,11 @@ def leaves_of(layer: Mapping[str, Any]) -> Leaves:
 
 
 def _build(defaults: Leaves, source: Leaves, *changes: Leaves) -> Config:
-    """Merge flat layers of settings into a validated Config. Later layers win."""
+    """Merge `defaults`, `source` and `changes` into a validated Config. Later values win.
+
+    Each is a flat dict such as {("learner", "gamma"): 0.9}. They hold the algorithm's defaults, the
+    settings of a file or an existing config, and the overrides.
+    """
     data: dict[str, Any] = {}
     for layer in (defaults, source, *changes):
         for path, value in layer.items():
@@ -196,9 +220,11 @@ def _build(defaults: Leaves, source: Leaves, *changes: Leaves) -> Config:
 
 
 def find_algorithm(name: Any, given: Mapping[str, Any], may_import: bool) -> Any:
-    """The algorithm class called `name`, looked up in `given` and then the built-ins, or None.
+    """The algorithm class called `name`, or None if there is no such class.
 
-    A module:name is imported only if `may_import`. A bad name is reported later, where it is used.
+    It is looked up in `given`, the caller's own classes by name, and then among the built-ins. A
+    name of the form "module:name" is imported only if `may_import`. A bad name raises no error
+    here.
     """
     if not isinstance(name, str):
         return None
@@ -216,8 +242,9 @@ def is_under(path: KeyPath, keys: tuple[str, ...]) -> bool:
 def carry_over(layer: Leaves, old: Any, new: Any, is_preset: bool = False) -> Leaves:
     """The settings in `layer` that still apply when the algorithm changes from `old` to `new`.
 
-    It drops options that only `old` has and, from a preset, what was tuned for `old`. It also drops
-    settings that `new` does not read, with a warning.
+    `layer` is a flat dict such as {("learner", "gamma"): 0.9}. Options that only `old` has are
+    dropped. So are the hyperparameters tuned for `old`, if `is_preset` says that `layer` comes from
+    a built-in preset. Settings that `new` ignores are dropped with a warning.
     """
     is_alike = old is not None and (old.defaults, old.unread) == (new.defaults, new.unread)
     foreign = getattr(old, "model_fields", {}).keys() - new.model_fields.keys()
@@ -239,9 +266,10 @@ def carry_over(layer: Leaves, old: Any, new: Any, is_preset: bool = False) -> Le
 
 
 def settings_for(special: Any, name: Any) -> list[Mapping[str, Any]]:
-    """The groups of settings in `special`, a file's `for_algorithm`, for the algorithm `name`.
+    """The extra settings that a config file gives for the algorithm `name`, one dict per match.
 
-    Each key of `special` is a comma-separated list of algorithms.
+    `special` is the file's `for_algorithm` section. Its keys are comma-separated lists of
+    algorithms, as in {"mfq, iql": {"learner": {"gamma": 0.9}}}.
     """
     entries = special.items() if isinstance(special, dict) else [("", None)]
     found: list[Mapping[str, Any]] = []
@@ -259,9 +287,11 @@ def settings_for(special: Any, name: Any) -> list[Mapping[str, Any]]:
 
 
 def assignments(value: Any, schema: Any, path: KeyPath) -> Iterator[tuple[KeyPath, Any]]:
-    """Yield (key path, value) for each leaf of the nested settings `value`, located at `path`.
+    """Yield (key path, value) for each single setting in the nested dict `value`.
 
-    Dotted keys are expanded and spelt as in `schema`. With a `schema` of None, keys stay as given.
+    {"learner.gamma": 0.9} yields (("learner", "gamma"), 0.9). `path` is put before every key path.
+    `schema` is the type that describes `value`, such as `Config`: by it, dotted keys are split,
+    spellings are normalised and unknown keys are refused. If it is None, keys stay as given.
     """
     if len(path) > MAX_DEPTH:
         raise MarlError(f"'{'.'.join(path[:3])}...' is nested more than {MAX_DEPTH} deep")
@@ -294,7 +324,10 @@ def assignments(value: Any, schema: Any, path: KeyPath) -> Iterator[tuple[KeyPat
 
 @cache
 def _fields(section: type[Section]) -> dict[str, Any]:
-    """Map each key of `section` to its type if it has keys under it, and to None otherwise."""
+    """Map each field of the settings class `section` to its type, or to None for a plain value.
+
+    Only fields that hold further keys keep their type: nested sections, dicts and schedules.
+    """
     kinds = {name: field.annotation for name, field in section.model_fields.items()}
     return {name: x if _is_group(x) or x is Schedule else None for name, x in kinds.items()}
 
@@ -318,7 +351,10 @@ def _known_key(name: str, section: type[Section], path: KeyPath) -> str:
 
 
 def all_keys(section: type[Section] = Config, prefix: str = "") -> Iterator[str]:
-    """Yield the dotted key of every setting in `section`, including its nested sections."""
+    """Yield the dotted key, such as "learner.gamma", of every setting in the class `section`.
+
+    Nested sections are included, and `prefix` is put before every key.
+    """
     for name, field in section.model_fields.items():
         inner: Any = field.annotation
         if _is_section(inner) and inner is not Schedule:

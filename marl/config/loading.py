@@ -1,4 +1,4 @@
-"""Loads a validated Config from a preset or a YAML file, and overrides."""
+"""Loads a validated Config from a built-in preset or a YAML file, with key=value overrides."""
 
 import os
 from collections.abc import Mapping
@@ -30,11 +30,12 @@ def presets() -> dict[str, Path]:
 def load_config(
     source: str | os.PathLike[str] | Config | None = None, /, *overrides: str, **settings: Any
 ) -> Config:
-    """Read a preset, a YAML file or a Config, and apply changes to it.
+    """Return a validated Config, made from `source` with the given changes applied.
 
-    `overrides` are written as on the command line ("learner.gamma=0.9"). `settings` are Python
-    values (seed=3, learner={"gamma": 0.9}), and a dict changes only the keys that it names.
-    As on the command line, the source may be left out.
+    `source` is the name of a built-in preset such as "battle", the path of a YAML file, or a
+    Config. Leave it out to start from the defaults. `overrides` are written as on the command line
+    ("learner.gamma=0.9"). `settings` are Python values (seed=3, learner={"gamma": 0.9}), and a dict
+    changes only the keys that it names.
     """
     if isinstance(source, str) and is_override(source):
         return load_config(None, source, *overrides, **settings)
@@ -42,19 +43,26 @@ def load_config(
 
 
 def is_override(word: str) -> bool:
-    """Whether `word` is key.path=value, and not a path that happens to hold an equals sign."""
+    """Whether the argument `word` is an override like "seed=3", and not a path containing "="."""
     key, equals, _ = word.partition("=")
     return bool(equals) and "/" not in key and not os.path.exists(word)
 
 
 def without_secrets(config: Config) -> Config:
-    """`config` with its secrets hidden, so that it can be saved, printed or sent to a tracker."""
+    """`config` with any API keys, tokens and passwords replaced by the text "<secret>".
+
+    The result is safe to save, print or send to an experiment tracker.
+    """
     settings = config.model_dump()
     return config if hidden(settings) == settings else Config.model_validate(hidden(settings))
 
 
 def read_source(source: str | os.PathLike[str] | Config | None) -> Config | Origin:
-    """Read a preset or a file as the first layer of a config. A Config is returned as it is."""
+    """Read the preset or YAML file `source`, and return its settings as an `Origin`.
+
+    The values are not yet validated or merged with defaults, which `resolve` does. A Config is
+    returned as it is, and None gives an empty `Origin`.
+    """
     if isinstance(source, Config):
         return source
     if source is None:
@@ -65,16 +73,20 @@ def read_source(source: str | os.PathLike[str] | Config | None) -> Config | Orig
 
 
 def dump_config(config: Config) -> str:
-    """`config` as YAML text, without the keys that its task (game or auction) does not read."""
+    """`config` as YAML text, without the settings that do not apply to its kind of run.
+
+    A run in a game omits the `auction` section, and an auction run omits the settings for games.
+    """
     sections, learner_keys = config.foreign_keys()
     foreign: Any = dict.fromkeys(sections, True) | {"learner": set(learner_keys)}
     return write_text(config.model_dump(mode="json", exclude=foreign))
 
 
 def read_options(section: type[_Section], options: Mapping[str, Any], key: str) -> _Section:
-    """Build the algorithm or estimator class `section` from its `options`, and validate them.
+    """Return `section(**options)`, or raise a MarlError if an option is unknown or invalid.
 
-    `key` is the config key that holds the options, for error messages.
+    `section` is the class of an algorithm or a mean-field estimator. `key` says where the options
+    are in the config, such as "mean_action.options", for error messages.
     """
     known = {plain_word(name): name for name in section.model_fields}
     for name in options:
@@ -89,7 +101,10 @@ def read_options(section: type[_Section], options: Mapping[str, Any], key: str) 
 
 
 def override_keys(override: str) -> list[str]:
-    """The dotted keys that an override sets, as the schema spells them."""
+    """The dotted keys that a command-line override sets, in their standard spelling.
+
+    For example, "learner.batch-size=64" gives ["learner.batch_size"].
+    """
     return [".".join(path) for path, _ in assignments(_read_override(override), Config, ())]
 
 

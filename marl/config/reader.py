@@ -1,4 +1,7 @@
-"""Reads and writes YAML as plain data, tolerating editors' quirks and limiting size and depth."""
+"""Reads and writes a config's YAML as plain Python data, with limits on size and nesting.
+
+It accepts what editors may put in a file, such as byte-order marks and non-breaking spaces.
+"""
 
 import json
 import re
@@ -86,7 +89,8 @@ def _tidied(text: str) -> str:
 def _scalar(text: str) -> Any:
     """Parse an unquoted YAML scalar as None, a boolean, a number or text.
 
-    It replaces YAML 1.1's rules, which read 1e-3 as text, 010 as eight and 1:30 as ninety.
+    This is used in place of YAML 1.1's rules, which read 1e-3 as text, 010 as eight and 1:30 as
+    ninety.
     """
     word = "null" if text == "None" else text.lower()
     if word in _CONSTANTS:

@@ -33,7 +33,7 @@ Leaves = dict[KeyPath, Any]  # one layer of settings, with a path for each value
 
 
 class EnvConfig(Section):
-    """The `env` section of a config: which environment to make, and how many games to run."""
+    """The `env` section of a config: which environment to make, and how many parallel copies."""
 
     model_config = ConfigDict(allow_inf_nan=True)
 
@@ -48,9 +48,10 @@ class EnvConfig(Section):
     @field_validator("kwargs", mode="before")
     @classmethod
     def _plain(cls, value: Any) -> Any:
-        """Turn tuples and numpy values in `kwargs` into lists and Python values.
+        """Turn tuples and numpy values in `env.kwargs` (`value`) into lists and Python values.
 
-        config.yaml holds them so, and a resumed run's factory must get the same arguments.
+        They would come back from the saved config.yaml in that form, and the environment must get
+        the same arguments in a new run as in a resumed one.
         """
         if isinstance(value, dict):
             return {key: cls._plain(child) for key, child in value.items()}
@@ -60,7 +61,10 @@ class EnvConfig(Section):
 
 
 class TeamConfig(Section):
-    """One entry of a config's `teams`: the team's agents, and whether it learns or who plays it."""
+    """One entry of a config's `teams` section: which agents form the team, and what controls them.
+
+    `play` is "learn", a scripted policy such as "random", or the folder of another trained run.
+    """
 
     agents: tuple[str, ...] | None = None
     play: str = "learn"
@@ -76,7 +80,11 @@ class TeamConfig(Section):
 
 
 class SelfPlayConfig(Section):
-    """The `self_play` section of a config, including games against past policies and rivals."""
+    """The `self_play` section of a config: whether one policy plays both sides, and against whom.
+
+    Some of the parallel games may be played against a pool of the policy's past copies, and some
+    against `rivals`, which are other trained runs or scripted policies.
+    """
 
     enabled: bool = True
     pool_size: Annotated[Whole, Field(le=1000)] = 0
@@ -92,7 +100,10 @@ class SelfPlayConfig(Section):
 
 
 class NetworkConfig(Section):
-    """The `network` section of a config: the built-in network's layers, or a custom factory."""
+    """The `network` section of a config: the built-in network's architecture, or a user's network.
+
+    `factory` names, as "module:name", the function or class that builds a user's network.
+    """
 
     factory: Annotated[str, code_name()] | None = None
     options: Options = Field(default={})
@@ -121,7 +132,11 @@ class NetworkConfig(Section):
 
 
 class FramesConfig(Section):
-    """The `frames` section of a config: how many recent observations a policy sees, and how."""
+    """The `frames` section of a config: how many recent observations a policy sees, and how.
+
+    `view` says how the last `count` observations are combined: stacked, averaged, or as the newest
+    minus the one before.
+    """
 
     count: Annotated[Count, Field(le=256)] = 1
     view: Literal["stack", "mean", "difference"] = "stack"
@@ -133,7 +148,10 @@ class FramesConfig(Section):
 
 
 class MeanActionConfig(Section):
-    """The `mean_action` section of a config: the mean-field estimator and its neighbourhood."""
+    """The `mean_action` section of a config: how the mean action of an agent's neighbours is found.
+
+    It chooses the estimator, by default a plain average, and which agents count as neighbours.
+    """
 
     estimator: Annotated[str, code_name(*ESTIMATORS)] = "mean"
     options: Options = Field(default={})
@@ -206,7 +224,10 @@ class ReplayConfig(Section):
 
 
 class LearnerConfig(Section):
-    """The `learner` section of a config, which `Algorithm.loss` is given."""
+    """The `learner` section of a config: the hyperparameters of the gradient updates.
+
+    They include the discount, learning rate, batch size, loss and target-network updates.
+    """
 
     objective: Annotated[str, code_name(*ALGORITHMS)] | None = None
     gamma: Share = 0.9
@@ -229,7 +250,7 @@ class LearnerConfig(Section):
 
     @property
     def huber(self) -> float | None:
-        """`huber_delta` if the loss is Huber's, and None if it is the square."""
+        """The Huber loss's threshold, `huber_delta`, or None if the squared loss is used."""
         return self.huber_delta if self.loss == "huber" else None
 
     @model_validator(mode="after")
@@ -241,9 +262,11 @@ class LearnerConfig(Section):
 
 @dataclass(frozen=True)
 class Origin:
-    """The layers that a config was made from, so that it can be remade for another algorithm.
+    """The file contents and the overrides that a Config was made from.
 
-    All origins compare equal, so that two configs with the same settings are equal.
+    They are kept so that the config can be rebuilt on another algorithm's defaults. All `Origin`
+    objects compare equal, so that two configs with the same settings are equal however they were
+    made.
     """
 
     file: Leaves = field(default_factory=dict, compare=False)
@@ -291,31 +314,35 @@ class Config(Section):
 
     @property
     def task(self) -> Literal["game", "auction"]:
-        """What the run learns: to play a game of agents, or to sell in an auction."""
+        """The kind of run: "game" if agents learn in an environment, "auction" if a seller does."""
         return "auction" if self.is_auction else "game"
 
     @property
     def is_auction(self) -> bool:
-        """Whether the algorithm is `fpi`, which learns a seller's menus in an auction."""
+        """Whether the run learns a seller's prices in an auction, as the algorithm "fpi" does."""
         return self.algorithm == AUCTION
 
     def team(self, name: str) -> TeamConfig:
-        """The settings of the team called `name`. A team that `teams` does not list learns."""
+        """The settings of the team `name`. A team not listed in `teams` learns, by default."""
         return self.teams.get(name, TeamConfig())
 
     def reads(self, key: str) -> bool:
-        """Whether the top-level key or section `key` applies to the task, game or auction."""
+        """Whether this kind of run, a game or an auction, uses the top-level config key `key`.
+
+        For example, a game does not use "auction", and an auction does not use "env".
+        """
         return key not in self.foreign_keys()[0]
 
     @property
     def fastest_device(self) -> str:
-        """The `device` setting, with "auto" replaced by "cpu" if a GPU would not be faster."""
+        """The `device` setting, but "cpu" for "auto" if the network is too small to need a GPU."""
         return self.device_for(0)
 
     def device_for(self, inputs: int) -> str:
-        """The `device` setting, with "auto" replaced by "cpu" if a GPU would not be faster.
+        """The `device` setting, but "cpu" for "auto" if the network is too small to need a GPU.
 
-        Unlike `fastest_device`, it counts the work of a first dense layer with `inputs` inputs.
+        The work is estimated from the batch size and the widths of the dense layers, of which the
+        first has `inputs` input features.
         """
         network = self.network
         widths = (inputs, *network.view_layers, *network.head_layers)
@@ -326,7 +353,11 @@ class Config(Section):
         )
 
     def foreign_keys(self) -> tuple[list[str], list[str]]:
-        """The keys that this run's task, game or auction, does not read: (top-level, `learner`)."""
+        """The config keys that this kind of run ignores: auction keys in a game, and the reverse.
+
+        Returns two lists: the ignored top-level keys, and the ignored keys of the `learner`
+        section.
+        """
         if not self.is_auction:
             return ["auction"], []
         keys = list(Config.model_fields)

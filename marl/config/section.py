@@ -1,4 +1,4 @@
-"""What all groups of settings share: strict keys, forgiving spellings, and schedules."""
+"""The base class of a config's sections, the value types they use, and linear schedules."""
 
 import os
 import re
@@ -25,7 +25,10 @@ from marl.errors import suggest
 
 
 class Ambiguous(float):
-    """A number that was written like 200.000, which in much of Europe is 200,000."""
+    """A float that was written like 200.000, which may mean 200 or, in much of Europe, 200,000.
+
+    The YAML reader gives such numbers this type, so that integer settings can refuse them.
+    """
 
     FORM = re.compile(r"[-+]?[1-9]\d{0,2}\.\d{3}")
 
@@ -33,7 +36,8 @@ class Ambiguous(float):
     def refuse(cls, value: Any) -> Any:
         """Raise if `value` was written like 200.000, and otherwise return it.
 
-        It validates whole-number settings, which nobody would write with three decimals.
+        This is the validator of integer settings, where the dot was probably meant to separate
+        thousands.
         """
         if isinstance(value, cls) or (isinstance(value, str) and cls.FORM.fullmatch(value.strip())):
             text = f"{float(value):.3f}"
@@ -58,9 +62,10 @@ def _as_list(value: Any) -> Any:
 
 
 def _keep_ambiguity(given: Any, validate: Callable[[Any], Any]) -> Any:
-    """Validate a dict of options, but keep its `Ambiguous` numbers marked as such.
+    """Return `validate(given)` for a dict of options, but leave its `Ambiguous` values as they are.
 
-    Only the algorithm or estimator that takes the options knows which must be whole numbers.
+    These are numbers written like 200.000, which validation would turn into plain floats. They must
+    stay recognisable, so that the algorithm or estimator can refuse them for its integer options.
     """
     return validate(given) | {key: x for key, x in given.items() if isinstance(x, Ambiguous)}
 
@@ -82,7 +87,10 @@ def plain_word(text: str) -> str:
 
 
 def code_name(*built_ins: str) -> AfterValidator:
-    """A validator that accepts a name in `built_ins`, or module:name, which it does not import."""
+    """A pydantic validator for a setting that names code, such as an algorithm.
+
+    It accepts one of the short names `built_ins`, or any "module:name", which it does not import.
+    """
 
     def check(value: str) -> str:
         if ":" in value or plain_word(value) in built_ins:
@@ -101,7 +109,11 @@ def alternatives(annotation: Any) -> tuple[Any, ...]:
 
 
 class Section(BaseModel):
-    """The base of every group of settings: immutable, strict about keys, lenient about spelling."""
+    """The base class of a config and of each of its sections, such as `learner`.
+
+    A section is immutable and refuses unknown keys. A choice among words may be spelt loosely:
+    "Epsilon-Greedy" is read as "epsilon_greedy".
+    """
 
     model_config = ConfigDict(
         extra="forbid", frozen=True, allow_inf_nan=False, ser_json_inf_nan="constants"
@@ -130,9 +142,10 @@ class Section(BaseModel):
         return value
 
     def refuse_unread(self, is_read: bool, condition: str, *keys: str) -> None:
-        """Unless `is_read`, raise if any of `keys` differs from its default, as it has no effect.
+        """Raise if one of the settings `keys` differs from its default but would have no effect.
 
-        `condition` says in the error message when the keys would have an effect.
+        `is_read` says whether they have an effect, and if it is true nothing is checked.
+        `condition` completes the error message "... has no effect unless", as in "encoder is conv".
         """
         if is_read:
             return
@@ -142,7 +155,11 @@ class Section(BaseModel):
 
 
 class Schedule(Section):
-    """A value that moves linearly from `start` to `end` in training. A bare number is constant."""
+    """A hyperparameter that moves linearly from `start` to `end` during training, and then stays.
+
+    The move takes `steps` steps, or else a `fraction` of the run. A plain number in a config gives
+    a constant schedule.
+    """
 
     start: Number
     end: Number
@@ -170,7 +187,10 @@ class Schedule(Section):
 
 
 def explain(error: ValidationError, data: Any) -> str:
-    """pydantic's first complaint about the settings `data`, as "key.path: what is wrong"."""
+    """Describe the first problem in pydantic's `error`, as "key.path: what is wrong".
+
+    `data` is the nested dict of settings that failed validation.
+    """
     first = error.errors()[0]
     message = first["msg"].removeprefix("Value error, ")
     if first["type"] == "model_type":

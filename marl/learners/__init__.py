@@ -1,1 +1,1 @@
-"""Carries batches to a backend's learners, in this process or in a second one."""
+"""Runs gradient updates on batches of experience, in the training process or in a second one."""

@@ -1,8 +1,8 @@
-"""Lets acting and learning overlap, without letting timing change the result.
+"""Lets gradient updates run while agents act, without letting their timing change the run.
 
-Gradient updates are sent off several at a time. Their effects (any new weights to act with, and
-each row's error, for replay priorities) are always applied when the next updates are sent, wherever
-and however fast they were computed.
+Updates are sent off several at a time. Their outputs (new weights to act with, and each sample's
+error, for replay priorities) are always applied when the next updates are sent, wherever and
+however fast they were computed.
 """
 
 from collections.abc import Callable
@@ -32,7 +32,11 @@ Report = Callable[[np.ndarray, np.ndarray], None]
 
 
 class LearnerGroup:
-    """Collects every network's batches, sends them to an executor, and applies what comes back."""
+    """Queues the gradient updates of all of a run's networks, and applies their results.
+
+    The constructor's `executor` computes the updates, in this process or a second one. The results
+    are new weights for the acting networks, and each sample's error, for replay priorities.
+    """
 
     def __init__(self, executor: Executor, settings: LearnerConfig) -> None:
         self._executor, self.work = executor, executor.work
@@ -46,9 +50,11 @@ class LearnerGroup:
         self._effects: State | None = None  # of finished jobs, yet to be applied
 
     def add(self, name: str, network: Model, report: Report) -> None:
-        """Add a learner `name` that trains a copy of `network`. The original acts, and is synced.
+        """Register `network` for training, under the name `name`.
 
-        `report(keys, errors)` is called with the error of each row of each batch.
+        A copy of it is trained. `network` itself chooses actions, and periodically gets the copy's
+        weights. After each batch, `report(keys, errors)` is called with the samples' identifiers,
+        as passed to `update`, and their errors (such as TD errors), to set replay priorities.
         """
         self._networks[name], self._reports[name] = network, report
         self._ask(
@@ -58,9 +64,10 @@ class LearnerGroup:
         )
 
     def update(self, name: str, batch: Batch, keys: np.ndarray, steps: int) -> None:
-        """Queue one update of the learner `name` on `batch`.
+        """Queue one gradient update on `batch` for the network that was added as `name`.
 
-        `keys` identify the batch's rows when their errors are reported later.
+        `keys` identify the batch's samples in the replay buffer, and are passed back with their
+        errors. `steps` is the run's step count, which sets the learning rate.
         """
         if len(self._jobs) == self._max_jobs:
             self.dispatch()
@@ -68,7 +75,10 @@ class LearnerGroup:
         self._rows.append({"learner": name, "keys": keys})
 
     def dispatch(self) -> None:
-        """Send off the waiting updates, and apply the effects of those sent before."""
+        """Send the queued gradient updates to be computed, and apply the previous ones' results.
+
+        The results are new weights for the acting networks, and errors for replay priorities.
+        """
         if self._jobs:
             self._executor.send(Train(self._jobs))
         self._collect()
@@ -80,12 +90,16 @@ class LearnerGroup:
         self._sent, self._effects, self._jobs, self._rows = self._rows, None, [], []
 
     def wait(self) -> None:
-        """Wait for the updates under way. Their effects are applied only at the next `dispatch`."""
+        """Wait until the gradient updates that have been sent are finished.
+
+        Their results (new weights and replay priorities) are still applied only at the next
+        `dispatch`.
+        """
         self._collect()
         self._effects = deepcopy(self._effects)  # the executor may reuse their arrays
 
     def newest_weights(self, name: str) -> Weights:
-        """The latest weights of the learner `name`. Its agents act with slightly older ones."""
+        """The latest trained weights of the network added as `name`. Agents act with older ones."""
         weights: Weights = self._ask(GetWeights(name))
         return weights
 

@@ -1,4 +1,4 @@
-"""The executor that makes gradient updates in the process that calls it."""
+"""Computes gradient updates in the calling process, as opposed to `remote.py`'s second process."""
 
 import zlib
 from collections import deque
@@ -28,10 +28,11 @@ from marl.registry import Parts
 
 
 class Inline:
-    """Holds a run's learners in this process, and carries out a LearnerGroup's messages with them.
+    """Computes a run's gradient updates in this process, as requested by a `LearnerGroup`.
 
-    With `defers`, updates start only when `work` is called, and nothing waits for the device until
-    their answer is needed.
+    It holds the networks in training and their optimisers. If the constructor's `defers` argument
+    is true, updates start only when `work` is called, so that they overlap with environment steps,
+    and nothing waits for the GPU until their results are needed.
     """
 
     def __init__(
@@ -67,7 +68,11 @@ class Inline:
         return self._answers.popleft()
 
     def answer(self, message: Message) -> Any:
-        """Carry out `message` at once, and return its answer, or None if it has none."""
+        """Carry out the request `message` at once, and return its result.
+
+        `Train` gives a `Trained`, `GetWeights` the weights, and `GetState` the states. `Add` and
+        `SetState` give None.
+        """
         match message:
             case Train(jobs):
                 return self._submit(jobs, waits=True)()
@@ -95,9 +100,9 @@ class Inline:
         return self._device.weights(model) if self._device else model.get_weights()
 
     def _submit(self, jobs: list[Job], waits: bool) -> Callable[[], Trained]:
-        """Start the updates in `jobs`, and return a function that waits for their results.
+        """Start the gradient updates in `jobs`, and return a function that waits for their results.
 
-        With `waits`, each update is finished and reported before the next one starts.
+        With `waits`, each update finishes, and its callbacks run, before the next one starts.
         """
         results, due = [], set()
         for name, batch, steps in jobs:

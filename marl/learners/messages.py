@@ -1,4 +1,7 @@
-"""The messages between a LearnerGroup and the executor that makes its gradient updates."""
+"""The requests and replies between the training loop and the code that computes its updates.
+
+A `LearnerGroup` sends the requests, and an `Executor` answers them, possibly in another process.
+"""
 
 from typing import Any, NamedTuple, Protocol, Self
 
@@ -16,7 +19,7 @@ MODEL_SPEC = TypeAdapter(ModelSpec)
 
 
 class UpdateSettings(Section):
-    """The part of a run's config that decides its updates."""
+    """The settings, copied from a run's config, that are needed to compute its gradient updates."""
 
     algorithm: str
     options: dict[str, Any]
@@ -31,14 +34,18 @@ class UpdateSettings(Section):
 
 
 class Open(NamedTuple):
-    """The first message to the update process, which says what backend and settings to use."""
+    """The first message to the process that computes gradient updates: its backend and settings."""
 
     backend: str
     settings: State  # UpdateSettings
 
 
 class Add(NamedTuple):
-    """Asks the executor to create a learner with this name, model spec and initial weights."""
+    """A request to set up a network for training, with its own target network and optimiser.
+
+    `learner` is the name by which later requests refer to it, `spec` its architecture as plain
+    data, and `weights` its initial weights.
+    """
 
     learner: str
     spec: State  # a ModelSpec
@@ -46,7 +53,7 @@ class Add(NamedTuple):
 
 
 class Job(NamedTuple):
-    """One gradient update: the learner's name, its batch, and the run's step count."""
+    """One gradient update to make: the network's name, its batch, and the run's step count."""
 
     learner: str
     batch: Any  # a Batch, or Packed
@@ -54,13 +61,17 @@ class Job(NamedTuple):
 
 
 class Train(NamedTuple):
-    """Asks the executor to make the gradient updates in `jobs`, in order."""
+    """A request to compute the gradient updates in `jobs`, in order. The reply is a `Trained`."""
 
     jobs: list[Job]
 
 
 class Trained(NamedTuple):
-    """The executor's answer to a `Train` message."""
+    """The results of the gradient updates that a `Train` message requested.
+
+    For each update it has the samples' errors, for replay priorities, and an event for callbacks.
+    It also has new weights for the acting networks that are due to be refreshed.
+    """
 
     errors: list[np.ndarray]  # of each job's rows
     weights: dict[str, Weights]  # of the learners whose acting network is due a refresh
@@ -68,19 +79,19 @@ class Trained(NamedTuple):
 
 
 class GetWeights(NamedTuple):
-    """Asks the executor for a learner's latest weights."""
+    """A request for the latest weights of the network that is trained under the name `learner`."""
 
     learner: str
 
 
 class GetState(NamedTuple):
-    """Asks the executor for the state of every learner, by name."""
+    """A request for every trained network's weights and optimiser state, for a checkpoint."""
 
     pass
 
 
 class SetState(NamedTuple):
-    """Asks the executor to restore every learner from an answer to `GetState`."""
+    """A request to restore every network and optimiser from `state`, a reply to `GetState`."""
 
     state: State
 
@@ -90,11 +101,15 @@ TYPES = (Open, Add, Job, Packed, Train, Trained, GetWeights, GetState, SetState)
 
 
 class Executor(Protocol):
-    """Carries out a LearnerGroup's messages in order. At most two may await their answers."""
+    """The interface of whatever computes gradient updates, in this process or in a second one.
+
+    `send` takes a request such as `Train`, and `receive` returns the replies in the same order. At
+    most two requests may be waiting for their replies.
+    """
 
     def send(self, message: Message) -> None: ...
 
     def work(self) -> None:
-        """Start any deferred updates. It is called while the games are being stepped."""
+        """Start any gradient updates that `send` put off. Called while the environments step."""
 
     def receive(self) -> Any: ...

@@ -1,6 +1,6 @@
-"""The executor that makes updates in a second process. Run as a module, it is that process.
+"""Computes gradient updates in a second process. Run as a script, this module is that process.
 
-A thread would not do: an update is many short calls, and each would queue for the interpreter.
+A thread would not do: an update is many short calls, and each would wait for Python's global lock.
 """
 
 import warnings
@@ -22,9 +22,10 @@ from marl.system.worker import Worker, serve
 
 
 def spawn(settings: UpdateSettings, backend: str, timeout: float) -> Worker:
-    """Start the update process, and return while it loads `backend`.
+    """Start the process that computes gradient updates, without waiting for it to load `backend`.
 
-    The worker's first answer says that it is ready.
+    The returned worker's first reply says that it is ready. `timeout` is the config's
+    `worker_timeout`, the seconds for which the process may be unresponsive.
     """
     job = "makes the updates"
     worker = Worker(__name__, lambda _: job, TYPES, worker_variables(backend), timeout)
@@ -33,11 +34,11 @@ def spawn(settings: UpdateSettings, backend: str, timeout: float) -> Worker:
 
 
 class Remote:
-    """Passes a LearnerGroup's messages to a second process, which makes the gradient updates.
+    """Has a second process compute the gradient updates that a `LearnerGroup` requests.
 
-    That process imports a user's code afresh, and may not find it, or may find it changed. So
-    `witness`, an executor in this process, also answers every message up to the first updates, and
-    takes over if the two disagree.
+    That process imports a user's code afresh, and may not find it, or may find it changed. As a
+    check, the constructor's optional `witness` argument repeats the work in this process, up to and
+    including the first updates. If the results differ, `witness` computes all later updates.
     """
 
     def __init__(
@@ -89,9 +90,10 @@ def warn_of_no_overlap(reason: str) -> None:
 
 
 def _packed(message: Message, form: SparseForm) -> Message:
-    """Return `message` with any batches packed for sending to the update process.
+    """Return `message` with each training batch flattened into arrays, to send to another process.
 
-    The sender packs them, since the update process is the busier of the two.
+    `form` converts sparse observations to the backend's format. Packing is done by the sender,
+    since the process that computes the updates is the busier of the two.
     """
     if not isinstance(message, Train):
         return message

@@ -1,4 +1,4 @@
-"""Wraps a backend's learner with what every algorithm needs around an update."""
+"""Adds the learning-rate schedule, target-network updates and callbacks to gradient updates."""
 
 import math
 from collections.abc import Callable
@@ -21,9 +21,10 @@ def optimizer_of(settings: LearnerConfig) -> OptimizerSpec:
 
 
 class ScheduledLearner:
-    """Wraps a backend's learner with the learning-rate schedule, target syncs and callbacks.
+    """Makes gradient updates with a scheduled learning rate, target-network updates and callbacks.
 
-    It raises a MarlError if the loss or the gradient's norm is not finite.
+    The gradient step itself is taken by the constructor's `learner` argument, in PyTorch or
+    TensorFlow. A MarlError is raised if the loss or the gradient's norm is not finite.
     """
 
     def __init__(
@@ -42,7 +43,11 @@ class ScheduledLearner:
         return self.submit(batch, steps)()
 
     def submit(self, batch: Batch, steps: int) -> Callable[[], tuple[Update, UpdateEvent]]:
-        """Start one update, and return a function that waits for its result and reports it."""
+        """Start one gradient update on `batch`, at the learning rate for training step `steps`.
+
+        Returns a function that waits for the update, calls the `on_update_end` callback, and
+        returns the update's result and the callback's event.
+        """
         settings = self.settings
         self._callback.on_update_start(
             UpdateEvent(learner=self.name, steps=steps, updates=self.updates)

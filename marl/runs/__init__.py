@@ -1,1 +1,4 @@
-"""The run folder and what it holds. docs/run-format.md describes the files."""
+"""Reads and writes the folder of a training run: its config, checkpoints and metrics.
+
+docs/run-format.md describes the files.
+"""

@@ -1,4 +1,4 @@
-"""Checkpoints: trees of arrays and JSON values, written atomically and verified when read."""
+"""Saves nested dicts of arrays and JSON values as checkpoints, atomically and with checksums."""
 
 import hashlib
 import json
@@ -24,10 +24,10 @@ class _DamagedError(Exception):
 
 
 class Checkpoints:
-    """Saves, lists and loads the checkpoints in `folder`.
+    """Saves, lists and loads a run's checkpoints, which are the subfolders "step-N" of one folder.
 
-    Loading falls back from a damaged checkpoint to an older one. If `chosen` names a checkpoint,
-    only that one is loaded.
+    Loading falls back from a damaged checkpoint to an older one. If the constructor's `chosen`
+    argument names a checkpoint, only that one is loaded.
     """
 
     def __init__(self, folder: Path, chosen: str | None = None) -> None:
@@ -42,7 +42,11 @@ class Checkpoints:
         return max(map(_steps, self.paths()), default=0)
 
     def save(self, steps: int, parts: Mapping[str, State], keep: int) -> None:
-        """Write `parts` atomically as the checkpoint at `steps`, and keep the newest `keep`."""
+        """Atomically write the checkpoint for step `steps`, and delete all but the newest `keep`.
+
+        `parts` maps a name to nested data that can be loaded separately: "result" for the trained
+        policies, and "state" for what resuming needs.
+        """
         final = self._folder / f"step-{steps:012d}"
         partial = final.with_name(final.name + PARTIAL)
         with writing(final):
@@ -63,12 +67,20 @@ class Checkpoints:
                 _discard(path)
 
     def load(self, *parts: str) -> dict[str, State] | None:
-        """Load `parts` from the newest checkpoint that has them intact. None if none was made."""
+        """Load the data named in `parts` from the newest undamaged checkpoint, as a dict by name.
+
+        `parts` may be "result" (the trained policies) and "state" (what resuming needs). Returns
+        None if there is no checkpoint, and raises if all are damaged.
+        """
         found = self.load_with_steps(*parts)
         return found[1] if found else None
 
     def load_with_steps(self, *parts: str) -> tuple[int, dict[str, State]] | None:
-        """Load `parts` as `load` does, and return (the checkpoint's step, the parts), or None."""
+        """Load the newest undamaged checkpoint, and return (its step, its contents by name).
+
+        `parts` names what to load: "result" (the trained policies) or "state" (what resuming
+        needs). Returns None if there is no checkpoint, and raises if all are damaged.
+        """
         paths, faults = self.paths(), list[str]()
         if "state" in parts and paths and not any(map(_has_state, paths)):
             raise MarlError(

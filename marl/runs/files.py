@@ -1,4 +1,4 @@
-"""File writes that survive a crash, and the version of the run folder's format."""
+"""Helpers that write files safely against crashes, and check a run folder's format version."""
 
 import errno
 import os
@@ -61,7 +61,10 @@ def replace_text(path: Path, text: str) -> None:
 
 
 def replace_bytes(path: Path, contents: bytes) -> None:
-    """Write a file and any folders above it. If that fails, an earlier file stays as it was."""
+    """Atomically write `contents` to `path`, creating any missing parent folders.
+
+    If the write fails, an existing file at `path` stays as it was.
+    """
     with writing(path):
         if path.exists() and not path.is_file():  # such as /dev/stdout, which cannot be replaced
             path.write_bytes(contents)

@@ -1,4 +1,4 @@
-"""A run's folder: making it, opening it, and keeping a second writer out."""
+"""Creates and opens a training run's folder, and locks it so that only one process writes to it."""
 
 import json
 import os
@@ -31,7 +31,8 @@ CHAMPION = Path(__file__).parents[1] / built_ins.CHAMPION
 class RunFolder:
     """The folder of one run, which holds its config, checkpoints and checksums of the user's code.
 
-    If `checkpoint` names one of the run's checkpoints, that one is read in place of the newest.
+    If the constructor's `checkpoint` argument names one of the run's checkpoints, that one is read
+    in place of the newest.
     """
 
     def __init__(self, path: PathLike, checkpoint: str | None = None) -> None:
@@ -47,15 +48,15 @@ class RunFolder:
 
     @classmethod
     def unused(cls, name: str) -> Self:
-        """A folder for a new run: runs/NAME-1, or the first later number that is free."""
+        """The first free folder among runs/`name`-1, runs/`name`-2, ... It is not yet created."""
         return cls(next(p for n in count(1) if not (p := Path("runs", f"{name}-{n}")).exists()))
 
     @classmethod
     def open(cls, path: PathLike) -> Self:
         """Open an existing run. `path` is its folder, or the folder of the checkpoint to read.
 
-        "champion" is the pretrained battle policy that ships with the package, unless the working
-        directory has a run of that name.
+        The path "champion" opens the pretrained battle policy that ships with the package, unless
+        the working directory has a run of that name.
         """
         if isinstance(path, cls):
             return path
@@ -78,8 +79,9 @@ class RunFolder:
     def locked(self) -> Iterator[None]:
         """A context that holds the run's lock, and raises if another process is writing to the run.
 
-        The system releases the lock when its process dies. On a file system without locks the file
-        itself is the lock, and a kill leaves it behind.
+        The operating system releases the lock if the process dies. On a file system without
+        locking, the existence of the lock file is the lock, so a killed process leaves it to be
+        deleted by hand.
         """
         lock = FileLock(self.path / LOCK)
         with writing(self.path):
@@ -102,9 +104,10 @@ class RunFolder:
 
     @contextmanager
     def created(self, config: Config) -> Iterator[None]:
-        """A context that creates and locks a new run with `config`.
+        """A context that creates the run's folder, saves `config` in it, and holds its lock.
 
-        If a MarlError is raised before the run has any results, the run is removed again.
+        If the block raises a MarlError before any metrics or checkpoints exist, the new files are
+        removed.
         """
         existed = self.path.exists()
         self._require_empty()
@@ -132,9 +135,10 @@ class RunFolder:
 
     @contextmanager
     def changed(self, config: Config) -> Iterator[None]:
-        """A context that saves `config` as the run's config.
+        """A context that replaces the run's saved config with `config`, as when a run is extended.
 
-        If a MarlError is raised before the next checkpoint, the earlier config is restored.
+        If the block raises a MarlError before a new checkpoint is written, the earlier config is
+        restored.
         """
         before, checkpoints = self.read_config(), self.checkpoints.paths()
         self.write_config(config)
@@ -146,9 +150,10 @@ class RunFolder:
             raise
 
     def contents(self) -> set[str]:
-        """The names of the run folder's entries, ignoring the leftovers of an aborted start.
+        """The names of the files and folders in the run's folder, to tell whether it is in use.
 
-        These are the files that a process killed before it wrote its config can leave.
+        The lock, run.json and a half-written config are left out, since a process that was killed
+        at start-up can leave those behind.
         """
         return set(os.listdir(self.path)) - {LOCK, MARKER, MARKER + PARTIAL, CONFIG + PARTIAL}
 
@@ -160,7 +165,7 @@ class RunFolder:
             )
 
     def read_config(self) -> Config:
-        """The run's config, migrated to the present format."""
+        """Read the run's config.yaml, converting it in memory if an older marl wrote it."""
         return migrate_config(self._config_as_written(), self.read_format())
 
     def _config_as_written(self) -> Config:
@@ -180,26 +185,41 @@ class RunFolder:
         replace_text(self.path / MARKER, json.dumps(marker))
 
     def upgrade(self) -> None:
-        """Bring a run that began in an earlier format to the present one, before it is saved."""
+        """Rewrite the run's config and format number on disk, if they are in an older run format.
+
+        It is called before a checkpoint, which is always in the present format, is added to the
+        run.
+        """
         if self.read_format() < FORMAT:
             if (config := self.read_config()) != self._config_as_written():
                 self.write_config(config)
             self.write_format()
 
     def read_code(self) -> dict[str, str]:
-        """A description of each factory, partial or closure given to the run, by config key."""
+        """Read the saved descriptions of user code that has no importable name, by config key.
+
+        Such code is a lambda, closure or `partial`, or an environment factory passed as an object.
+        A description is text such as "Net(width=2) #1a2b3c4d". A missing or damaged file gives {}.
+        """
         with suppress(OSError, ValueError, AttributeError):
             return {k: str(x) for k, x in json.loads((self.path / CODE).read_bytes()).items()}
         return {}
 
     def read_checksums(self) -> dict[str, dict[str, str]]:
-        """The saved checksums of the user's code, by config key and then by kind ("source")."""
+        """Read the saved checksums of the run's environment and custom code, used to detect edits.
+
+        They are keyed by config key and then by what was checksummed, as in {"network.factory":
+        {"source": "1a2b3c4d"}}. A missing or damaged file gives {}.
+        """
         with suppress(OSError, ValueError, AttributeError, TypeError):
             return {k: dict(x) for k, x in json.loads((self.path / SOURCE).read_bytes()).items()}
         return {}
 
     def read_sources(self) -> dict[str, str]:
-        """The saved checksum of the source code of each custom part and game, by config key."""
+        """Read the saved checksums of the source of the run's environment and custom components.
+
+        They are keyed by the config key that names the code, such as "env.id" or "network.factory".
+        """
         return {
             key: checksums["source"]
             for key, checksums in self.read_checksums().items()
@@ -207,13 +227,22 @@ class RunFolder:
         }
 
     def write_code(self, code: Mapping[str, str], source: Mapping[str, Mapping[str, str]]) -> None:
-        """Save what `read_code` and `read_checksums` return."""
+        """Save a record of the user's code, so that resuming can detect a change to it.
+
+        Both arguments are keyed by config key, such as "network.factory". `code` has a short
+        description of each function or factory, and `source` has its checksums, such as
+        {"source": "1a2b3c4d"}.
+        """
         for name, contents in ((CODE, code), (SOURCE, source)):
             if contents or (self.path / name).exists():
                 replace_text(self.path / name, json.dumps(contents))
 
     def read_result(self) -> State:
-        """The trained policies or auction menus, from the chosen checkpoint or else the newest."""
+        """Load what the run has learned, as plain data: its policies, or an auction's mechanism.
+
+        It comes from the checkpoint that the folder was opened at, or else the newest. Raises if
+        there is no checkpoint.
+        """
         if (found := self.checkpoints.load_with_steps("result")) is None:
             raise MarlError(f"{self.path} has no checkpoint yet; try `marl resume {self.path}`")
         self.result_steps, parts = found

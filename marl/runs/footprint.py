@@ -1,4 +1,4 @@
-"""Estimates the memory that a run will take, broken down by the setting responsible."""
+"""Estimates the memory that a run will take, itemised so that an error can say what to reduce."""
 
 import math
 from collections import Counter
@@ -17,9 +17,11 @@ BATCH_COPIES = 4  # now and next, before and after they are packed
 
 
 def of_network(spec: NetworkSpec, copies: int, batch_size: int, length: int = 1) -> Counter[str]:
-    """Bytes needed for `copies` copies of a network's weights and for one batch, by setting.
+    """Estimate the bytes needed to train the network that `spec` describes.
 
-    The batch has `batch_size` sequences of `length` steps.
+    There are two entries, each under a label for error messages: `copies` copies of the weights
+    (online, target, optimiser and so on), and one batch of `batch_size` sequences of `length`
+    steps.
     """
     weights = sum(map(math.prod, spec.shapes.values()))
     row = BATCH_COPIES * sum(spec.widths.values()) + 2 * activations(spec)
@@ -32,22 +34,26 @@ def of_network(spec: NetworkSpec, copies: int, batch_size: int, length: int = 1)
 
 
 def activations(spec: NetworkSpec) -> int:
-    """Roughly how many activations the network computes for one input row."""
+    """Roughly how many activations the network `spec` computes for one agent at one step."""
     widths = {name: shape[0] for name, shape in spec.shapes.items() if name.endswith("bias")}
     pixels = math.prod(spec.inputs.get("observation", ())[:2])
     return sum(width * (pixels if "conv" in name else 1) for name, width in widths.items())
 
 
 def of_acting(spec: NetworkSpec, agents: int) -> int:
-    """Bytes needed for inference on `agents` agents: inputs, outputs and activations."""
+    """Estimate the bytes that the network `spec` needs to choose actions for `agents` agents.
+
+    It counts inputs, outputs and activations, but not weights.
+    """
     row = sum(spec.widths.values()) + sum(spec.all_outputs.values())
     return 4 * (ACTING_COPIES * agents * row + min(agents, ROWS_AT_ONCE) * activations(spec))
 
 
 def of_games(teams: Sequence[TeamSpec], games: int) -> Counter[str]:
-    """Bytes needed for the agents of `games` games, keyed by a description of that setting.
+    """Estimate the bytes that the agents of `teams` take in `games` parallel copies of a game.
 
-    It counts each agent's bookkeeping, and its observation both raw and as stored.
+    It counts each agent's bookkeeping, and its observation both raw and as stored. The one entry
+    has a label for error messages, such as "env.games=4 games of 128 agents".
     """
     size = 0
     for team in teams:

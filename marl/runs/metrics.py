@@ -20,7 +20,10 @@ _FRAME_BYTES = 16  # around each event: its length and two checksums
 
 
 def read_metrics(run: Path) -> list[Line]:
-    """Every complete line of `run`'s metrics.jsonl. A half line that a crash left is ignored."""
+    """Read metrics.jsonl in the run folder `run`, as one dict of metrics for each logged step.
+
+    An unfinished last line, as a crash may leave, is ignored. A missing file gives an empty list.
+    """
     path = run / METRICS
     texts = path.read_bytes().split(b"\n")[:-1] if path.exists() else []
     return [_line(text, number, path) for number, text in enumerate(texts, 1) if text.strip()]
@@ -42,9 +45,10 @@ def _line(text: bytes, number: int, path: Path) -> Line:
 
 
 class MetricsLog:
-    """Appends lines of metrics to a run's metrics.jsonl and to its TensorBoard event file.
+    """Appends metrics to a run's metrics.jsonl, one JSON object per line, and to TensorBoard.
 
-    Opening it drops the lines after `steps`, which a resumed run is about to write again.
+    The constructor's `steps` argument is the step that training starts from. Entries logged after
+    that step are deleted, since a resumed run is about to write them again.
     """
 
     def __init__(self, run: Path, steps: int) -> None:
@@ -90,7 +94,11 @@ class MetricsLog:
 
 
 def _intact_events(path: Path, steps: int) -> tuple[int, int]:
-    """The size in bytes of the intact TensorBoard events up to `steps`, and the last one's step."""
+    """Find how much of the TensorBoard file `path` to keep when a run resumes at step `steps`.
+
+    Returns the size in bytes of the undamaged events up to that step, and the step of the last of
+    them. A missing file gives (0, 0).
+    """
     size, last = 0, 0
     with suppress(OpError):  # no file, its end, or an event that a crash cut short
         reader = PyRecordReader_New(str(path))

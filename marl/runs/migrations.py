@@ -1,4 +1,4 @@
-"""Upgrades checkpoints and configs from earlier run formats, in memory, as they are read."""
+"""Converts checkpoints and configs from older versions of marl, in memory, as they are read."""
 
 from pathlib import PurePath
 from typing import Any, get_args
@@ -21,7 +21,10 @@ PETTINGZOO_CLASSES = {
 
 
 def migrate(part: str, tree: State, version: int) -> State:
-    """Upgrade `tree`, a checkpoint's "result" or "state" `part`, from format `version`."""
+    """Convert `tree`, nested data from a checkpoint of format `version`, to the present format.
+
+    `part` says which data it is: "result" (the trained policies) or "state" (what resuming needs).
+    """
     if version == 1 and part == "result" and "policies" in tree:
         tree = tree | {"policies": {name: _policy(p) for name, p in tree["policies"].items()}}
     if version == 1 and part == "state" and "lineup" in tree["trainer"]:
@@ -39,7 +42,11 @@ def migrate(part: str, tree: State, version: int) -> State:
 
 
 def migrate_config(config: Config, version: int) -> Config:
-    """Upgrade a config saved in format `version`, so that it still makes the game it trained in."""
+    """Convert a config that was saved in run format `version` to the present format.
+
+    Some environments' names and time limits meant something else in older formats. They are
+    rewritten so that the config still makes the environment that the run was trained in.
+    """
     env = config.env
     library, _, game = (env.id or "").partition(":")
     if version >= 4 or library not in ("vmas", "gymnasium", "marl.envs"):

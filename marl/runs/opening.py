@@ -22,9 +22,10 @@ _CHANGEABLE = ("env.id", "env.kwargs", "env.time_limit", "env.games", "play", "i
 
 
 class OpenRun:
-    """A run folder, opened to be played, scored or exported.
+    """A trained run, opened so that its policies can be played, scored or exported.
 
-    `config` is the run's config with `overrides` applied, and `changed` holds the keys they set.
+    The attribute `config` is the saved config with the constructor's `overrides` (such as
+    "play.epsilon=0.1") applied, and `changed` holds the dotted keys that they set.
     """
 
     def __init__(
@@ -58,37 +59,48 @@ class OpenRun:
         self._loaded: dict[str, tuple[RunFolder, SavedPolicies]] = {}
 
     def importing(self, key: str = "") -> AbstractContextManager[None]:
-        """A context in which imported names count as coming from this run, and so may need `trust`.
+        """A context for importing code that the run's config names, with a check that it is safe.
 
-        They are trusted if the caller has overridden the config key `key`.
+        A run folder may be a stranger's, so it may name only recognised components and the user's
+        own code. The check is skipped if the run was opened with `trust`, or if the user overrode
+        the config key `key`, such as "env.id", and so chose that name. The default `key` matches no
+        override.
         """
         return importing_for(self.folder, self._trust or key in self.changed)
 
     @cached_property
     def backend(self) -> Backend:
-        """The backend on which the run's policies, and their opponents', are evaluated."""
+        """The backend (PyTorch or TensorFlow) that computes this run's and opponents' actions."""
         return self.load_backend(self.saved(self.folder, False).dense_width)
 
     def load_backend(self, dense_width: int = 0, threads: int | None = 1) -> Backend:
-        """The backend to play on, as `playback_backend` chooses it."""
+        """Load the backend (PyTorch or TensorFlow) that will run the trained policies.
+
+        It uses the backend and device asked for when the run was opened, or else those of its
+        config. `dense_width` is the number of observation features (0 if they are sparse), which
+        helps decide whether a GPU is faster. `threads` is the number of CPU threads, or None to
+        leave it unchanged.
+        """
         return playback_backend(self.config, *self._placement, dense_width, threads)
 
     def heading(self) -> dict[str, Any]:
-        """The fields that head a report: the run's name, its checkpoint's step and its total steps.
+        """The first fields of an evaluation report, which say what was evaluated.
 
-        The checkpoint's step is None until the run's result has been read.
+        They are "run" (its name), "steps" (the step of the checkpoint that was loaded, or None if
+        none has been) and "total_steps" (the configured length of training).
         """
         steps = self.folder.result_steps
         return {"run": self.name, "steps": steps, "total_steps": self.config.steps}
 
     def steps_of(self, folder: RunFolder) -> int | None:
-        """The step of the checkpoint whose policies `saved` has loaded from `folder`."""
+        """The training step of the checkpoint that the `saved` method loaded from `folder`."""
         return self._loaded[os.path.realpath(folder)][0].result_steps
 
     def saved(self, folder: RunFolder, overridden: bool) -> SavedPolicies:
-        """Load the policies in `folder`, which is this run's or an opponent's.
+        """Load the trained policies in `folder`, which is this run's folder or an opponent's.
 
-        If `overridden` is true, the caller's overrides of `play` and `inertia` are applied.
+        If `overridden` is true, they take the user's overrides of the settings `play` (temperature
+        and epsilon) and `inertia` (the probability of repeating an action).
         """
         # A run that is named twice is read once, since it may be training meanwhile.
         if (place := os.path.realpath(folder)) not in self._loaded:
@@ -114,11 +126,11 @@ def playback_backend(
     dense_width: int = 0,
     threads: int | None = None,
 ) -> Backend:
-    """Load the backend that plays a trained run.
+    """Load the backend (PyTorch or TensorFlow) that will run a trained run's policies.
 
     `backend` and `device` default to those of `config`, where they are available. `dense_width` is
-    the size of the policy's dense input, which decides whether a GPU is faster. `threads` of None
-    leaves the framework's threads as they are.
+    the number of observation features (0 if they are sparse), which helps decide whether a GPU is
+    faster. `threads` is the number of CPU threads, or None to leave it unchanged.
     """
     if device is None:
         device = "cpu" if config.device_for(dense_width) == "cpu" else "auto"

@@ -24,7 +24,7 @@ _SPEC = TypeAdapter(PolicySpec)
 
 @dataclass(frozen=True)
 class SavedPolicy:
-    """One trained policy as plain data: its spec and its weights."""
+    """One trained policy as plain data: its weights, and its architecture and settings (`spec`)."""
 
     spec: PolicySpec
     weights: Sequence[Weights]  # for each network
@@ -35,7 +35,11 @@ class SavedPolicy:
         return cls(policy.spec, [network.get_weights() for network in policy.networks])
 
     def build(self, backend: Backend, parts: Parts) -> NetworkPolicy:
-        """Make a playable policy on `backend`, finding its algorithm and network in `parts`."""
+        """Rebuild the policy on `backend` with its saved weights, ready to choose actions.
+
+        `parts` looks up the code of its algorithm, network and mean-field estimator by their saved
+        names.
+        """
         spec = self.spec
         code = parts.network_code(spec.network, spec.mean_action, backend.name)
         networks = [backend.network(spec.network, weights, code) for weights in self.weights]
@@ -58,7 +62,7 @@ class SavedPolicy:
 
 @dataclass(frozen=True)
 class SavedPolicies:
-    """The teams of a run's game, and the saved policy of each team that learned."""
+    """A run's trained policies, one per learning team, with a description of each of its teams."""
 
     teams: tuple[TeamSpec, ...]
     policies: Mapping[str, SavedPolicy]
@@ -91,23 +95,35 @@ class SavedPolicies:
 
     @property
     def quirks(self) -> tuple[Quirk, ...]:
-        """The behaviours of earlier run formats that the run keeps. All its policies share them."""
+        """The names of old, since fixed, faults that these policies were trained with and keep.
+
+        For example, "raw_actions" leaves a continuous mean action unscaled. All of a run's policies
+        have the same ones, and a new run normally has none.
+        """
         return next(iter(self.policies.values())).spec.network.quirks
 
     @property
     def dense_width(self) -> int:
-        """The widest dense observation input among the policies. A sparse input counts as 0."""
+        """The largest number of observation features that any of the policies takes as input.
+
+        It is used to judge whether a GPU would be faster. An observation in sparse form counts as
+        0.
+        """
         trained = (team for team in self.teams if team.name in self.policies)
         return max(self.policies[team.name].spec.dense_width(team.observation) for team in trained)
 
     def plays(self, team: TeamSpec) -> bool:
-        """Whether the run has a policy for `team`, or for its twin (a battle's mirrored team)."""
+        """Whether one of the saved policies can control `team`.
+
+        That is so if it was trained for that team, or for the opposite side of a symmetric battle.
+        """
         return any(saved.role == team.role for saved in self.teams if saved.name in self.policies)
 
     def owner(self, team: TeamSpec) -> TeamSpec:
-        """The saved team whose policy plays `team`: the one of the same name, or else its twin.
+        """The team, as saved with the run, whose trained policy should control `team`.
 
-        A twin is the mirrored team on the other side of a battle.
+        It is the team of the same name, or else the opposite side of a symmetric battle. Raises if
+        neither has a policy.
         """
         if not self.plays(team):
             raise MarlError(
@@ -119,9 +135,10 @@ class SavedPolicies:
         return min(candidates, key=lambda saved: saved.name != team.name)
 
     def of_like_team(self, team: TeamSpec) -> SavedPolicy:
-        """The saved policy for `team`, whatever the team's size.
+        """The saved policy that should control `team`, without checking the number of agents.
 
-        Raises if the policy was trained on other observations or actions than `team` has.
+        Raises if there is none, or if it was trained on other observations or actions than `team`
+        has.
         """
         owner = self.owner(team)
         if (
@@ -134,7 +151,12 @@ class SavedPolicies:
         return self.policies[owner.name]
 
     def for_team(self, team: TeamSpec) -> SavedPolicy:
-        """The saved policy for `team`. Raises unless it fits its observations, actions and size."""
+        """The saved policy that should control `team`, after checking that it fits.
+
+        Raises if there is none, if it was trained on other observations or actions, or if it tells
+        agents apart (by an ID or a network each) and `team` has more agents than it was trained
+        with.
+        """
         policy = self.of_like_team(team)
         if (size := policy.spec.team_size) and len(team.agents) > size:
             raise MarlError(
@@ -145,7 +167,11 @@ class SavedPolicies:
 
 
 def frozen_teams(teams: Mapping[str, TeamConfig]) -> list[TeamSpec]:
-    """The saved specs of those `teams` whose `play` setting names another run's frozen policy."""
+    """Describe each team in `teams` that is controlled by another run's fixed policy.
+
+    `teams` is the config's section of that name. Each description (agents, observations and
+    actions) is the one saved in the run that the team's `play` setting names.
+    """
     return [
         team
         for name, settings in teams.items()

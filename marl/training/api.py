@@ -24,7 +24,13 @@ def train(
     algorithm: Part = None,
     trust: bool = False,
 ) -> Path:
-    """Train a config to its end, and return the run's folder. `Trainer` describes the arguments."""
+    """Train a new run for all of `config`'s steps, and return the path of its folder.
+
+    `config` is a Config, a preset's name or a YAML file. `out` is the new folder, by default under
+    runs/. `env` is an environment factory to use in place of the config's. `network`, `loss`,
+    `mean_field` and `algorithm` replace the built-in ones, as objects or as "module:name". `trust`
+    lets saved runs that serve as opponents import any code. `Trainer` has the details.
+    """
     return _to_the_end(Trainer(**locals()))
 
 
@@ -44,7 +50,13 @@ def resume(
     trust: bool = False,
     accept_changes: bool = False,
 ) -> Path:
-    """Train a saved run to its end, and return its folder. `Trainer.resume` has the arguments."""
+    """Train the run in the folder `run` from its last checkpoint to its end, and return its path.
+
+    `steps` (the new total), `backend` and `replicas` replace the saved settings. `env`, `network`,
+    `loss`, `mean_field` and `algorithm` pass the run's custom code again, if it cannot be imported
+    by name. `trust` lets the run import any code that it names, and `accept_changes` lets it go on
+    although its environment or code has changed. `Trainer.resume` has the details.
+    """
     return _to_the_end(Trainer.resume(**locals()))
 
 

@@ -25,7 +25,10 @@ from marl.training.provenance import Provenance
 
 
 class Task(Protocol):
-    """The start-up of one kind of run, a game or an auction. `assemble` calls it in this order."""
+    """The interface for setting up one kind of training run: agents in a game, or an auction.
+
+    The function `assemble` calls `memory`, `describe`, `prepare` and `start`, in that order.
+    """
 
     device: str  # config.device, which stays "auto" only where a GPU would be faster
     advice: str  # ends the error message if the run does not fit in memory
@@ -35,20 +38,31 @@ class Task(Protocol):
     slice: Callable[[], AbstractContextManager[None]]  # surrounds each call of Trainer.train
 
     def memory(self, callbacks: Dispatcher) -> Counter[str]:
-        """The bytes that one process and its helpers will take, by the setting behind them."""
+        """Estimate the bytes that one training process and its helper processes will take.
+
+        Each entry is labelled with its cause, such as "learner.batch_size=128". `callbacks` are the
+        run's callbacks, which can decide whether a helper process is used.
+        """
 
     def describe(self) -> str:
         """A line about the run to print before training, or an empty string."""
 
     def prepare(self, callbacks: Dispatcher, spare_bytes: float) -> None:
-        """Start any helper processes, so that they load while this one loads its backend."""
+        """Start any helper processes, so that they start up while this one loads its framework.
+
+        Helpers step environments or compute updates. `spare_bytes` is the memory left for them, and
+        `callbacks` are the run's callbacks, some of which rule helpers out.
+        """
 
     def start(self, backend: Backend, callbacks: Dispatcher) -> Loop:
-        """Make the networks, and the loop that trains them."""
+        """Build the networks on `backend`, and return a training loop that calls `callbacks`."""
 
 
 def has_local_replicas(config: Config) -> bool:
-    """Whether the run's torch replicas are started by marl itself, and not by a launcher."""
+    """Whether marl must itself start the extra processes (replicas) of a data-parallel torch run.
+
+    That is so if `config.replicas` is above 1 and no launcher, such as torchrun, has started them.
+    """
     return config.backend == "torch" and config.replicas > 1 and not detect_launch()
 
 
@@ -62,7 +76,12 @@ def assemble(
     progress: bool,
     stack: ExitStack,
 ) -> tuple[Task, Loop, Backend]:
-    """Build a run, and restore any checkpoint. What must be released later goes on `stack`."""
+    """Build everything that a run needs to train, and return (its set-up, its loop, its backend).
+
+    `parts` looks up the network, loss, estimator and algorithm. `factory` makes the environment, or
+    is None to use `config.env.id`. `resuming` holds the checkpoint to restore, or is None for a new
+    run. `progress` prints start-up messages. Whatever must be closed later is put on `stack`.
+    """
     checkpoint, accepts_changes = resuming or (None, False)
     if has_local_replicas(config):
         if factory:
@@ -114,9 +133,10 @@ def assemble(
 
 
 def _join_cluster(config: Config, device: str, run: list[str], stack: ExitStack) -> Backend:
-    """Start any local replicas, and load the backend, which connects this process to them.
+    """Load the backend on `device`, connected to the run's other data-parallel processes, if any.
 
-    `run` holds the arguments of `marl resume` in the replicas that this process starts.
+    If no launcher has started those processes, they are started here as `marl resume` with the
+    arguments `run`. Closing `stack` disconnects and ends them.
     """
     with ExitStack() as replicas:
         joined = None

@@ -1,4 +1,4 @@
-"""Builds a run in a game: its environments, its agents, their learners and the loop."""
+"""Sets up training in a multi-agent game: its environments, agents, optimisers and loop."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -47,10 +47,10 @@ from marl.training.warm_start import warm_start
 
 
 class Resuming(NamedTuple):
-    """How a saved run is resumed.
+    """The checkpoint that a run resumes from, and whether its code may have changed.
 
-    `checkpoint` is the run's last checkpoint, if it has one. `accepts_changes` allows its game or
-    code to have changed since.
+    `checkpoint` is None if the run stopped before saving one. `accepts_changes` lets the run resume
+    although its environment or custom code is not what it was trained with.
     """
 
     checkpoint: State | None
@@ -58,9 +58,10 @@ class Resuming(NamedTuple):
 
 
 def device_path(config: Config, backend: Backend) -> Device | None:
-    """The Device that keeps replay and action sampling on the GPU, or None to use numpy.
+    """The helper that keeps replay and action sampling in torch tensors, or None to use numpy.
 
-    `config.on_device` decides. Its "auto" means a Device on torch, on a GPU, with `capture` on.
+    Its purpose is to keep that work on the GPU. `config.on_device` turns it on or off, and "auto"
+    turns it on for torch on a GPU when `config.capture` (CUDA graphs) is set.
     """
     cluster: Any = backend.cluster
     is_apt = config.capture and backend.name == "torch" and not cluster.is_on_cpu
@@ -70,7 +71,11 @@ def device_path(config: Config, backend: Backend) -> Device | None:
 
 
 class GameTask:
-    """Builds a run in a game. It examines the game and its teams before a backend loads."""
+    """Sets up a run that trains agents in a multi-agent environment, as opposed to an auction.
+
+    The constructor makes the environment and checks it against the config, so that mistakes are
+    reported before the slow import of PyTorch or TensorFlow. `start` then builds the training loop.
+    """
 
     def __init__(
         self,
@@ -119,7 +124,11 @@ class GameTask:
         self.slice: Callable[[], AbstractContextManager[None]] = nullcontext
 
     def _first_look(self) -> tuple[TeamSpec, ...]:
-        """Find the game's teams and check that the games fit in memory, making as few as it can."""
+        """Make the environment to find its teams, and check that `env.games` copies fit in memory.
+
+        Usually only one copy is made. The exception is a user's batched environment, which can be
+        slow to make, and so may be made at full size and kept for training.
+        """
         env, games = self._config.env, self._games
         # A user's simulator may be slow to make, so the one that will train is made at once.
         is_final = games.is_batched and not games.is_built_in and env.workers in (0, "auto")
@@ -198,9 +207,11 @@ class GameTask:
         return agent.build(models, rng, self._acting_threads(), device)
 
     def _acting_threads(self) -> int:
-        """The number of threads to act with: all usable cores if the run may use them, or else 1.
+        """The number of CPU threads for choosing actions: one per usable core, or else 1.
 
-        A user's network or estimator gets one thread, since it may not be thread-safe.
+        All cores are used only if `overlap` is on, the run has one process, and `threads` is 1. A
+        user's network or mean-field estimator always gets one thread, since it may not be
+        thread-safe.
         """
         config = self._config
         is_alone = config.threads == config.replicas == 1 and not detect_launch()

@@ -1,4 +1,4 @@
-"""The training loop for games. Each round acts, steps the games, stores transitions and learns."""
+"""The training loop for games: choose actions, step the environments, store transitions, learn."""
 
 import numpy as np
 
@@ -17,7 +17,10 @@ from marl.training.policy_mapping import PolicyMapping
 
 
 class GameLoop:
-    """Trains agents in a VectorEnv. Each `advance` moves every game by one step."""
+    """The training loop for agents in parallel copies of a game.
+
+    Each call of `advance` steps every copy once, stores the transitions and starts any updates due.
+    """
 
     def __init__(
         self,
@@ -46,9 +49,10 @@ class GameLoop:
         envs.log_infos(self._callbacks.averages)
 
     def advance(self, steps: int) -> int:
-        """Play one round, `steps` into the run. Returns the number of steps that learners took.
+        """Step every parallel game once, store the transitions, and start the updates that are due.
 
-        Every game moves by one step, and each learning agent that acts counts as one step.
+        `steps` is the run's step count so far. Returns how much to add to it: one for each learning
+        agent that acted.
         """
         envs, rng = self._envs, self._rng
         moves = {

@@ -12,7 +12,12 @@ from marl.runs import footprint
 def training_memory(
     config: Config, teams: Sequence[TeamSpec], agents: Sequence[AgentSpec], has_update_process: bool
 ) -> Counter[str]:
-    """The bytes that one replica and its helper processes need, by the setting that causes them."""
+    """Estimate the bytes that one training process and its helper processes need.
+
+    Each entry is labelled with its cause, such as "learner.batch_size=128". `teams` describes all
+    the game's teams, and `agents` each policy that learns. `has_update_process` says whether a
+    second process computes the gradient updates.
+    """
     needs = footprint.of_games(teams, config.env.games)
     (games,) = needs
     needs[games] *= 2 if config.evaluation.steps else 1

@@ -31,9 +31,11 @@ BEST = "best"
 
 
 def has_lost_opponent(config: Config, state: State | None) -> bool:
-    """Whether a resumed run's evaluation opponent is gone, with no copy in the checkpoint `state`.
+    """Whether a resumed run can no longer load the opponent that it is evaluated against.
 
-    Checkpoints from before run format 3 hold no such copy.
+    That is so if the opponent's folder is gone, and the checkpoint `state` has no copy of its
+    policy, as in checkpoints from before run format 3. `state` is None for a new run, which gives
+    False.
     """
     against = config.evaluation.against
     is_at_hand = is_script(against) or is_champion(against) or RunFolder(against).path.exists()
@@ -41,10 +43,11 @@ def has_lost_opponent(config: Config, state: State | None) -> bool:
 
 
 class PeriodicEvaluation:
-    """Scores the policy every `evaluation.steps` steps, and saves the best so far in best/.
+    """Evaluates the policy every `evaluation.steps` steps, and saves the best so far in best/.
 
-    It has its own games and random numbers, so it changes nothing in training. `state` is the
-    checkpoint that the run resumes from, and `worker` any worker process to play the games in.
+    It has its own environments and random numbers, so it changes nothing in training. The
+    constructor's `state` argument is the checkpoint that the run resumes from, and `worker` a
+    process to run the environment in. Either may be None.
     """
 
     def __init__(
@@ -66,7 +69,10 @@ class PeriodicEvaluation:
         self._check()
 
     def _check(self) -> None:
-        """Refuse an opponent who cannot play, before any training is at stake."""
+        """Raise if the evaluation opponent does not fit the game, or would have no team to control.
+
+        This runs before training starts, so that a mistake wastes no training time.
+        """
         with self._evaluator() as evaluator:
             cast = self._cast(evaluator, is_duel=evaluator.is_mirrored)
             if self._opponent not in cast.values() and self._opponent.name.lower() != "random":
@@ -74,9 +80,11 @@ class PeriodicEvaluation:
             evaluator.prepare(cast, 1)
 
     def _cast(self, evaluator: Evaluator, is_duel: bool = False) -> Players:
-        """Assign a player to each team: the run where it has a policy, and elsewhere the opponent.
+        """Choose who controls each of `evaluator`'s teams, and return the players by team name.
 
-        With `is_duel` the opponent gets every team, since a duel has it play both sides.
+        This run controls the teams that it has a policy for, and the evaluation opponent the rest.
+        With `is_duel` the opponent gets every team, since in a head-to-head match it plays each
+        side in turn.
         """
         ours = own_contestant(self._run)
         return {
@@ -85,7 +93,10 @@ class PeriodicEvaluation:
         }
 
     def get_state(self) -> State:
-        """A copy of a trained opponent, so that resuming does not need its folder."""
+        """The evaluation opponent's policy, for a checkpoint, or {} if the opponent is scripted.
+
+        With this copy, the run can resume even if the opponent's own folder is gone.
+        """
         opponent = self._opponent
         return {"opponent": opponent.to_state()} if isinstance(opponent, TrainedContestant) else {}
 
@@ -93,10 +104,12 @@ class PeriodicEvaluation:
         return steps // self._period > self._last // self._period or steps >= self._run.config.steps
 
     def evaluate(self, steps: int, result: State) -> Line:
-        """Evaluate the exported policies `result`, and return the metrics to log.
+        """Evaluate `result`, the policies at training step `steps`, and return the metrics to log.
 
-        They are saved as the run's best if they beat every earlier evaluation: in exploitability,
-        if that is exact and the algorithm seeks an equilibrium, and otherwise in score.
+        The policies are saved in best/ if they beat every earlier evaluation. They are compared by
+        exploitability, if that is exact and the algorithm seeks an equilibrium. Otherwise they are
+        compared by score: the lead in survivors in a symmetric battle, and elsewhere the mean
+        return.
         """
         self._run.show(result)
         with self._evaluator() as evaluator:
@@ -115,10 +128,10 @@ class PeriodicEvaluation:
         return line
 
     def _exploitability(self, evaluator: Evaluator) -> Line:
-        """The policy's exploitability as a metric, or no metric if it cannot be measured.
+        """The policy's exploitability (what a best response would gain), as a dict of one metric.
 
-        The exact value costs next to nothing. A lower bound from a learned best response is
-        computed only if `evaluation.reply_steps` asks for it.
+        It is exact where the game allows. Otherwise it is a lower bound from a best response
+        trained for `evaluation.reply_steps` steps, or the dict is empty if that setting is None.
         """
         steps = self._run.config.evaluation.reply_steps
         try:

@@ -1,4 +1,7 @@
-"""Decides who plays each team in each game: a learner, a script, a rival or a past self."""
+"""Decides which policy controls each team in each parallel game during training.
+
+It may be a learning policy, one of its past copies, a scripted policy or another run's policy.
+"""
 
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -22,10 +25,11 @@ from marl.training.teams import owners
 
 
 class PolicyMapping:
-    """Holds a run's players, and says which of them controls each team in each game.
+    """Holds a run's players, and says which of them controls each team in each parallel game.
 
-    A player is a learning agent, a script, another run's frozen policy or a pool of past selves.
-    `frozen` is a checkpoint's copy of the other runs' policies.
+    A player is a learning policy, a pool of its past copies, a scripted policy or another run's
+    fixed policy. The constructor's `frozen` argument holds a checkpoint's copies of the other runs'
+    policies, and is empty for a new run.
     """
 
     def __init__(
@@ -81,20 +85,26 @@ class PolicyMapping:
 
     @property
     def frozen_teams(self) -> dict[str, SavedPolicy]:
-        """The frozen policy of each team that is played by another run, by team name."""
+        """The fixed policies from other runs that control some of the teams, by team name."""
         return {t.name: self._frozen[t.name] for t in self._teams if t.name in self._frozen}
 
     def __iter__(self) -> Iterator[tuple[str, Policy, np.ndarray]]:
-        """Yield each player's name, its policy, and a [games, teams] mask of where it plays."""
+        """Yield (name, policy, mask) for each policy that takes part in training.
+
+        The boolean mask has the shape [parallel games, teams], and is true where that policy
+        controls the team.
+        """
         return (
             (n, player, self._mapping == self._numbers[n]) for n, player in self._players.items()
         )
 
     def assign(self, games: np.ndarray, steps: int, rng: np.random.Generator) -> np.ndarray:
-        """Assign the players of the next episode of each of `games`, and return a seed for each.
+        """Choose opponents for the parallel games that are restarting, and return a seed for each.
 
-        In self-play, the first `pool_games` games sample a past self as the opponent, and the last
-        `rival_games` a rival. The other games keep their players.
+        `games` holds their indices, and `steps` is the run's step count. In self-play, the first
+        `self_play.pool_games` of all the games sample a past copy of the policy as the opponent.
+        The last `self_play.rival_games` sample one of the fixed `self_play.rivals`. Other games
+        keep their players.
         """
         has_rival = games >= (self._rival_games[0] if self._rival_games else np.inf)
         resampled = np.flatnonzero(has_rival | (games < self._pool_games * bool(self._pools)))
@@ -138,10 +148,11 @@ class PolicyMapping:
 
 
 class OpponentPool(NetworkPolicy):
-    """A self-play opponent that plays past copies of `policy`, one copy for a whole episode.
+    """A self-play opponent that plays past copies of the learning policy, one copy per episode.
 
-    A copy is added every `interval` steps. The first game samples a copy, and the other games take
-    it up as they restart, so that they mostly share one forward pass.
+    A copy is added every `interval` training steps (a constructor argument). The first of the
+    parallel games samples a copy for each episode, and the others switch to that copy as they
+    restart, so that they mostly share one forward pass.
     """
 
     def __init__(
@@ -156,7 +167,11 @@ class OpponentPool(NetworkPolicy):
         self._load()
 
     def choose_copy(self, game: int, steps: int, rng: np.random.Generator) -> None:
-        """Choose the past copy that plays the next episode of `game`. Game 0 may first add one."""
+        """Choose which past copy of the policy plays the next episode of parallel game `game`.
+
+        Game 0 samples one uniformly, after saving a new copy if one is due at training step
+        `steps`. Every other game takes the copy that game 0 is using.
+        """
         if game == 0:
             if steps >= len(self._copies) * self._interval:
                 self._copies.append(SavedPolicy.of(self._policy))
@@ -165,9 +180,10 @@ class OpponentPool(NetworkPolicy):
         self._load()
 
     def _load(self) -> None:
-        """Load the weights of the copies that are in play into networks.
+        """Load the weights of each past copy of the policy that is in use into a network.
 
-        Networks are reused, since each new one is compiled afresh.
+        The networks of copies no longer in use are reused, since a new one would have to be
+        compiled.
         """
         wanted = np.unique(self._sampled).tolist()
         self._spare += [self._loaded.pop(copy) for copy in self._loaded.keys() - wanted]

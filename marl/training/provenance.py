@@ -17,18 +17,23 @@ GAME = "env.id"
 
 
 def sources_of(config: Config, parts: Parts, factory: Factory | None = None) -> dict[str, str]:
-    """By config key, a checksum of the source of each of the user's parts, and of the game."""
+    """Checksums of the source code of the run's environment and of its custom components.
+
+    They are keyed by the config key that names the code, such as "env.id" or "network.factory".
+    `parts` holds the components that the user passed as objects, and `factory` is any environment
+    factory passed in place of `config.env.id`.
+    """
     sources = {key: source_checksum(code) for key, code in parts.users_code(config).items()}
     sources[GAME] = game_source(config.env.id, factory)
     return {key: checksum for key, checksum in sources.items() if checksum}
 
 
 class Provenance:
-    """Checksums of a run's game and of the user's code, to detect a change when the run resumes.
+    """Checksums of a run's environment and custom code, to detect a change when the run resumes.
 
-    Each entry has a checksum of its `source` code, and of the `arguments` of a partial or closure.
-    The game has one more, `made`, of the environment itself, so that two factories that make the
-    same environment count as one.
+    They cover each component's source code, and the arguments bound in a `partial` or closure. The
+    environment object is also checksummed as it was made, so that two factories that make the same
+    environment count as one.
     """
 
     def __init__(self, config: Config, parts: Parts, factory: Factory | None, made: str) -> None:

@@ -1,4 +1,4 @@
-"""Writes a run's log lines and checkpoints, and shows its progress."""
+"""Writes a run's metrics and checkpoints, and shows its progress."""
 
 import sys
 import time
@@ -20,9 +20,10 @@ SECONDS_BETWEEN_LINES = 10
 
 
 class Recorder:
-    """Writes a run's metrics and checkpoints, and shows progress. Only the first process has one.
+    """Writes a run's metrics and checkpoints, and shows its progress.
 
-    `state` is the checkpoint that the run resumes from, if any.
+    In a run of several processes, only the first has one. The constructor's `state` argument is the
+    checkpoint that the run resumes from, or None for a new run.
     """
 
     def __init__(
@@ -58,7 +59,10 @@ class Recorder:
             self._seconds_before, self._began = self._seconds(), None
 
     def write_line(self, steps: int) -> None:
-        """Log the metrics averaged since the last line, and any evaluation that is due."""
+        """Append one entry for training step `steps` to the metrics log, metrics.jsonl.
+
+        It holds the metrics averaged since the previous entry, and an evaluation's if one is due.
+        """
         averages = self._callbacks.averages
         self._loop.catch_up()
         line = {"steps": steps, "seconds": self._seconds(), **averages.take()}
@@ -73,7 +77,11 @@ class Recorder:
         self._progress.note(line)
 
     def end_round(self, steps: int, must_save: bool) -> None:
-        """Save a checkpoint if one is due or `must_save` is set, and update the progress bar."""
+        """Update the progress bar to step `steps`, after one pass of the training loop.
+
+        A checkpoint is saved first if `must_save` is set or `checkpoint_seconds` have passed since
+        the last.
+        """
         self._open_log()
         if must_save or time.monotonic() - self._saved_at >= self._interval:
             self.save(steps)
@@ -104,10 +112,10 @@ class Recorder:
             self._log.close()
 
     def _open_log(self) -> MetricsLog:
-        """The metrics log, opened on first use.
+        """The metrics log, which is opened on first use.
 
-        It is not opened before the first round is over, so that a run that is refused in that round
-        leaves no files.
+        Opening it creates files. That waits until the training loop's first pass is over, so that a
+        run that fails a check during that pass leaves no files behind.
         """
         self._log = self._log or MetricsLog(self._folder.path, self._first)
         return self._log

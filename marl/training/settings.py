@@ -1,4 +1,4 @@
-"""Fills in the settings of a new run that depend on its launch, or on the run it starts from."""
+"""Fills in a new run's backend, and the layer widths of any run whose weights it starts from."""
 
 from marl.config.layers import was_given
 from marl.config.loading import load_config
@@ -14,7 +14,11 @@ _WIDTHS = [
 
 
 def with_backend(config: Config) -> Config:
-    """A copy of `config` with `backend` filled in: the launcher's, the config's or the default."""
+    """A copy of `config` with `backend` set to "torch" or "tensorflow".
+
+    A distributed launch decides it (torchrun, or TF_CONFIG for TensorFlow), and a config that
+    disagrees is refused. Otherwise it is the config's own choice, or the default if there is none.
+    """
     launch = detect_launch()
     if launch and config.backend not in (None, launch.backend):
         launcher = "torchrun" if launch.backend == "torch" else "TF_CONFIG"
@@ -23,7 +27,11 @@ def with_backend(config: Config) -> Config:
 
 
 def with_inherited_layers(config: Config) -> Config:
-    """The config, with any layer widths that it does not set taken from its `init` run."""
+    """`config` with the network's layer widths copied from the run whose weights it starts from.
+
+    That run is `config.init`, and the copy makes its weights fit. Widths set explicitly are kept.
+    Nothing changes if there is no such run, its encoder differs, or the network is the user's own.
+    """
     if not config.init or config.network.factory:
         return config
     try:

@@ -18,10 +18,11 @@ from marl.system.variables import Checksums, changed
 
 
 class Stepping:
-    """Makes a run's simulator, in this process or in worker processes, which `stack` closes.
+    """Creates a run's parallel environments, in this process or in worker processes.
 
-    `is_watched` says that the run has callbacks. They may change a user's game from outside, and
-    workers would not see that.
+    Of the constructor's arguments, `stack` closes the workers, and `is_watched` says that the run
+    has callbacks. A callback may modify a user's environment in this process, which workers would
+    not see, so workers are then not chosen automatically.
     """
 
     def __init__(
@@ -46,10 +47,12 @@ class Stepping:
     def for_training(
         self, steps: int, cores: int, most: int, shares: int = 0
     ) -> tuple[Simulator, WorkerTrial | None]:
-        """The simulator for a run of `steps` steps, and any trial that decides `env.workers=auto`.
+        """Create the training environments, and return (the environments, a speed trial or None).
 
-        The trial tests whether workers are faster, and starts no more than `most` of them. `shares`
-        is the number of processes whose environment states a resumed run's checkpoint holds.
+        With `env.workers=auto`, they start in this process, and the trial tests whether worker
+        processes would be faster for a run of `steps` steps. It may use `cores` CPU cores and at
+        most `most` workers. `shares` is the number of processes that the environments were split
+        over in the checkpoint being resumed, or 0 if it records no split.
         """
         env, games = self._env, self._games
         workers = env.workers if env.workers != "auto" else (shares if shares > 1 else 0)
@@ -75,10 +78,10 @@ class Stepping:
         return local, WorkerTrial(local, steps, cores, most, start, self._stack)
 
     def for_evaluation(self) -> Simulator | None:
-        """A worker process with one game for evaluation, or None to evaluate in this process.
+        """A worker process with one environment for evaluation, or None to use this process.
 
-        A worker is used when training has a single game of the user's, since that simulator may not
-        allow a second instance in one process.
+        A worker is used when training has a single copy of a user's environment, since such a
+        simulator may not allow a second instance in one process.
         """
         env, games = self._env, self._games
         has_workers = env.workers not in (0, "auto") and not self._obstacle
@@ -104,7 +107,11 @@ class Stepping:
 
     @contextmanager
     def slice(self) -> Iterator[None]:
-        """Surrounds a call of `Trainer.train`, to warn of changes that workers would not see."""
+        """A context around one `Trainer.train` call, which warns of changes that workers miss.
+
+        If the user has changed the environment's variables in this process since the previous call,
+        the copies in worker processes still have the old values.
+        """
         if self._left and (names := changed(self._left, self._games.read_variables())):
             warnings.warn(f"{unseen_change(names)}, or {self._advice}", stacklevel=1)
         yield

@@ -12,15 +12,19 @@ from marl.errors import MarlError, UnsuitedError
 
 
 def may_change_algorithm(config: Config) -> bool:
-    """Whether another algorithm may take over from the default, if the game calls for one."""
+    """Whether marl may replace the default algorithm with one that suits the game.
+
+    It may if `config` sets neither `algorithm` nor its own loss, `learner.objective`.
+    """
     return "algorithm" not in config.model_fields_set and not config.learner.objective
 
 
 def require_suited_default(config: Config, game: object) -> None:
-    """Raise an UnsuitedError if a MeanFieldGame would be trained by the default algorithm.
+    """Raise an UnsuitedError if `game` is a MeanFieldGame and no algorithm was chosen for it.
 
-    A mean-field game's equilibrium is a mixed policy, which Q-learning circles around. `game` is
-    the environment's class, or its factory.
+    Such a game's equilibrium is a mixed policy, on which the default, Q-learning, does not
+    converge. The error names an algorithm to use instead. `game` is the environment's class, or its
+    factory.
     """
     is_modelled = isinstance(game, type) and issubclass(game, MeanFieldGame)
     has_q_network = config.network.factory or config.init
@@ -29,10 +33,10 @@ def require_suited_default(config: Config, game: object) -> None:
 
 
 def check_axes(config: Config, games: GameFactory) -> None:
-    """Check that a user's batched environment does not swap its game and agent axes.
+    """Check that a user's batched environment returns arrays as [games, agents], not the reverse.
 
-    With as many games as agents, an array's shape does not show which axis is which. So in that
-    case, one step is checked with one game fewer.
+    With as many parallel games as agents, the shapes would not reveal a swap. So in that case,
+    `games` makes the environment with one game fewer, and one step of that is checked.
     """
     count = config.env.games
     is_square = count > 1 and any(len(team.agents) == count for team in games.sources)
@@ -41,10 +45,11 @@ def check_axes(config: Config, games: GameFactory) -> None:
 
 
 def require_whole_teams(config: Config, games: GameFactory, specs: Sequence[AgentSpec]) -> None:
-    """Refuse a team-reward algorithm if agents who seem to cooperate fall into separate teams.
+    """Raise if an algorithm like QMIX would train agents who seem to cooperate as separate teams.
 
-    Teams are formed from the agents' names by default, and each would learn from its own summed
-    reward alone.
+    By default, teams are formed from the agents' names, and each would learn from its own summed
+    reward alone. Agents seem to cooperate if a team has just one, or if the teams get the same
+    rewards in an environment that `games` makes. `specs` describes each learning team.
     """
     teams = [p.team for p in specs if p.model.team_size and p.team.name not in config.teams]
     if len(teams) < 2 or games.is_batched or games.is_built_in:
@@ -64,7 +69,11 @@ def require_whole_teams(config: Config, games: GameFactory, specs: Sequence[Agen
 
 
 def require_known_channels(config: Config, specs: Sequence[AgentSpec]) -> None:
-    """Refuse to convolve an image that looks channels-first, unless `env.channels_first` is set."""
+    """Raise if a convolutional network would read an image whose shape looks channels-first.
+
+    The error asks the user to set `env.channels_first`, and nothing is checked once that is set.
+    `specs` describes each learning team, including its observations.
+    """
     if config.network.encoder != "conv" or config.env.channels_first is not None:
         return
     for team in (spec.team for spec in specs):

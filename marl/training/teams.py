@@ -1,4 +1,4 @@
-"""Decides which teams learn and which share a policy, and makes the spec of each learner."""
+"""Decides which teams learn and which share a policy, and describes each policy to be trained."""
 
 import warnings
 from collections.abc import Callable, Sequence
@@ -21,7 +21,12 @@ def agent_specs(
     quirks: tuple[Quirk, ...],
     state_width: Callable[[], int | None],
 ) -> list[AgentSpec]:
-    """The spec of each learning agent: one per learning team, or per mirrored pair in self-play."""
+    """Describe each policy to be trained: its network, its algorithm and how it stores experience.
+
+    There is one per learning team, or one for both sides of a symmetric game in self-play. `parts`
+    looks up the algorithm and the mean-field estimator. `quirks` names faults of older run formats
+    that an old run must keep. `state_width()` gives the size of the game's global state, or None.
+    """
     algorithm, settings = parts.algorithm(config.algorithm, config.options), config.mean_action
     if is_user_code(settings.estimator) and not algorithm.uses_mean_field:
         raise MarlError(
@@ -64,10 +69,10 @@ def agent_specs(
 
 
 def owners(config: Config, teams: Sequence[TeamSpec]) -> list[str]:
-    """For each of `teams`, the name of the player that controls it, usually the team's own name.
+    """For each of `teams`, the name of the team whose policy controls it, usually its own name.
 
-    In self-play, a team and its twin (the mirrored team on the other side) share one player if both
-    learn.
+    In self-play, if both sides of a symmetric game learn, they share one policy and so get one
+    name.
     """
     for name in config.teams:
         team_named(name, teams)
@@ -79,9 +84,10 @@ def owners(config: Config, teams: Sequence[TeamSpec]) -> list[str]:
 
 
 def advise_on_size(config: Config, specs: Sequence[AgentSpec]) -> str:
-    """Advice for a run that does not fit in memory: an algorithm that scales to large teams.
+    """A sentence for the out-of-memory error, suggesting an algorithm that suits large teams.
 
-    It is empty unless the run's algorithm names such an alternative in `for_crowds`.
+    `specs` describes the learning teams. The sentence is empty unless the run's algorithm names
+    such an alternative in its `for_crowds` attribute.
     """
     size, other = max((len(spec.team.agents), spec.algorithm.for_crowds) for spec in specs)
     if not other:
@@ -93,7 +99,7 @@ def advise_on_size(config: Config, specs: Sequence[AgentSpec]) -> str:
 
 
 def describe_teams(config: Config, teams: Sequence[TeamSpec]) -> str:
-    """The start-up line that lists each team, its size and who plays it."""
+    """The line printed at start-up that lists each team, its size, and which policy controls it."""
 
     def role(team: TeamSpec, owner: str) -> str:
         if not (settings := config.team(team.name)).learns:

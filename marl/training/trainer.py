@@ -37,14 +37,15 @@ from marl.training.suitability import may_change_algorithm
 
 
 class Trainer:
-    """A training run that you drive, in as many calls of `train` as you like.
+    """A training run that you advance yourself, in as many calls of `train` as you like.
 
-    The run goes in the new folder `out`, by default under runs/. `env` is a factory of PettingZoo
-    environments, or a `BatchedEnv` class, to use in place of `env.id`. `network`, `loss`,
-    `mean_field` and `algorithm` are your own parts, as objects or as "module:name". `trust` lets
-    other runs that the config names, as opponents, import any code.
+    The constructor takes a Config, a preset's name or a YAML file. The run goes in the new folder
+    `out`, by default under runs/. `env` is a factory of PettingZoo environments, or a `BatchedEnv`
+    class, to use in place of `env.id`. `network`, `loss`, `mean_field` and `algorithm` replace the
+    built-in ones, as objects or as "module:name". `trust` lets saved runs that the config names as
+    opponents import any code.
 
-    Use it in a `with`, or call `close`: the folder is then an ordinary run.
+    Use it in a `with` block, or call `close`, to save a last checkpoint and unlock the folder.
     """
 
     config: Config
@@ -103,12 +104,16 @@ class Trainer:
         trust: bool = False,
         accept_changes: bool = False,
     ) -> Self:
-        """Reopen a run at its last good checkpoint. `steps` is the new total.
+        """Reopen the run in the folder `run` at its last undamaged checkpoint, ready to `train`.
 
-        The run's own `network`, `loss`, `mean_field` and `algorithm` are imported by their names,
-        unless they are passed again. A name that is not plainly a game, a part or your own code is
-        refused, unless you `trust` the run. So is a game or part that has changed since, or a game
-        whose state cannot be brought back, unless you `accept_changes`.
+        `steps` (the new total), `backend` and `replicas` (the number of data-parallel copies)
+        replace the saved settings. The run's custom `env`, `network`, `loss`, `mean_field` and
+        `algorithm` are imported by their saved names, unless you pass them again.
+
+        A run folder may be a stranger's, so it may name only your own code and recognisable
+        environments and components, unless you set `trust`. Resuming is also refused if the
+        environment or custom code has changed, or the environment's state cannot be restored,
+        unless you set `accept_changes`.
         """
         parts = {"network": network, "loss": loss, "mean_field": mean_field, "algorithm": algorithm}
         changes = {"backend": backend, "steps": steps, "replicas": replicas}
@@ -140,9 +145,10 @@ class Trainer:
         return trainer
 
     def train(self, steps: int | None = None) -> None:
-        """Train for at least `steps` more steps, and no further than `config.steps`, the default.
+        """Train for at least `steps` more steps, but stop at the run's total, `config.steps`.
 
-        How a run is divided into calls does not change its result.
+        With `steps` of None, train to that total. How a run is divided into calls does not change
+        what it learns.
         """
         if steps is not None and not steps >= 1:
             raise MarlError(f"train takes a number of steps from 1 up, not {steps}")
@@ -165,7 +171,10 @@ class Trainer:
 
     @property
     def policy(self) -> Any:
-        """The current policy, as from `marl.load_policy`, or for an auction `load_mechanism`."""
+        """The policy as trained so far, in the form that `marl.load_policy` returns.
+
+        For an auction, it is the seller's mechanism, as `marl.auctions.load_mechanism` returns it.
+        """
         if self._policy is None:
             result = self._loop.export() if self._is_open else self._folder.read_result()
             with nullcontext() if self._is_open else self._importing():
@@ -173,7 +182,7 @@ class Trainer:
         return self._policy
 
     def close(self) -> None:
-        """Write a checkpoint, and release the games, the helper processes and the folder."""
+        """Write a checkpoint, close environments and helper processes, and unlock the folder."""
         if self._is_open:
             self._save()
             self._release()
@@ -268,9 +277,11 @@ class Trainer:
                 self._recorder.save(self.steps)
 
     def _release(self, failure: BaseException | None = None) -> None:
-        """Call `on_run_end`, release the run's resources, and re-raise any `failure`.
+        """Call the `on_run_end` callbacks, release the run's resources, and re-raise any `failure`.
 
-        The failure is raised inside the exit stack, so that its context managers see it.
+        `failure` is the exception that ended the run. It is raised while the resources close, so
+        that their context managers can react, as by removing the folder of a run that never
+        started.
         """
         self._is_open = False
         with self._stack:
@@ -280,7 +291,11 @@ class Trainer:
                 raise failure
 
     def _round(self, signals: list[int]) -> bool:
-        """Train one round, and log and save if due. Returns whether any process got a signal."""
+        """Make one pass of the training loop, then log metrics and save a checkpoint if due.
+
+        `signals` lists the stop signals, such as SIGINT, that this process has received. Returns
+        whether any of the run's processes has received one.
+        """
         self._policy, total = None, self.config.steps
         periods = filter(None, (self.config.log_steps, self.config.evaluation.steps))
         before, taken = self.steps, self._loop.advance(self.steps)

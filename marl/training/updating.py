@@ -1,4 +1,4 @@
-"""Chooses whether a run's updates are made in this process or in a second one."""
+"""Chooses whether a run's gradient updates are computed in this process or in a second one."""
 
 import os
 import sys
@@ -22,23 +22,32 @@ from marl.system.worker import Worker
 
 
 def overlaps(config: Config, callbacks: Dispatcher) -> bool:
-    """Whether gradient updates may run while the games are being stepped."""
+    """Whether gradient updates may run while the environments are being stepped.
+
+    That needs `config.overlap`, a run that is not distributed, and no `on_update_start` hook in
+    `callbacks`.
+    """
     # `on_update_start` must run just before its update, and replicas must update in step.
     is_free = not (callbacks.overrides("on_update_start") or detect_launch())
     return config.overlap and config.replicas == 1 and is_free
 
 
 def wants_process(config: Config, callbacks: Dispatcher) -> bool:
-    """Whether gradient updates on the CPU should run in a second process."""
+    """Whether gradient updates on the CPU should run in a second process.
+
+    They should if `config` and `callbacks` let them overlap with environment steps, a core is
+    spare, and `on_device` is not set to true.
+    """
     has_spare_core = os.name == "posix" and usable_cores() > 1 and config.threads == 1
     return overlaps(config, callbacks) and has_spare_core and config.on_device is not True
 
 
 class Updating:
-    """Chooses where a run's gradient updates are made, and builds the executor that makes them.
+    """Chooses whether gradient updates run in this process or a second one, and sets that up.
 
-    If a core is spare, it starts the second process early. `needed` names the kinds of part, such
-    as "network" or "loss", that an update uses, which that process must be able to import.
+    If a core is spare, the constructor starts the second process early. Its `needed` argument names
+    the components that an update uses, such as "network" or "loss", which that process must be able
+    to import.
     """
 
     def __init__(
@@ -62,10 +71,11 @@ class Updating:
     def executor(
         self, backend: Backend, device: Device | None, models: Sequence[Model]
     ) -> Executor:
-        """The executor that trains `models`: `Remote` in a second process, or `Inline` in this one.
+        """Build what computes the updates of `models`: `Remote` (a second process) or `Inline`.
 
-        Code that is not marked as `capturable` may read what a callback or the caller changes. So
-        its updates are made in this process, without delay.
+        A loss or network not marked with `capturable` may read Python state that a callback
+        changes, so its updates are made in this process, without delay. `device` is the helper that
+        keeps replay and acting on the GPU, or None.
         """
         config, callbacks, worker = self._config, self._callbacks, self._worker
         loss = self._parts.loss(config.algorithm, config.options, config.learner, backend.name)

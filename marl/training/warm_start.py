@@ -14,9 +14,11 @@ from marl.runs.policies import SavedPolicies
 def warm_start(
     init: SavedPolicies, agent: AgentSpec, models: Sequence[Model], learners: Sequence[TeamSpec]
 ) -> None:
-    """Copy into one agent's models the weights that `init` has for its team.
+    """Initialise one learning team's `models` with the weights from an earlier run, `init`.
 
-    If `init` has a policy only for others of the `learners`, this team starts afresh.
+    `agent` describes that team and its networks, and `learners` lists all the new run's learning
+    teams. If `init` has a policy only for others among them, this team keeps its random weights,
+    with a warning. If it has a policy for none of them, an error is raised.
     """
     team = agent.team
     if not init.plays(team) and any(map(init.plays, learners)):
