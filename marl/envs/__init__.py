@@ -1,7 +1,8 @@
 """Environments: the built-in games, and the code that turns any game into arrays for policies.
 
-`spec` has the data types, `adapters` an adapter for each library, `workers` the processes that step
-games, and `games` the built-in games. `vector.VectorEnv` steps any of them for training.
+`spec` has the data types that describe teams and observations, `adapters` an adapter for each
+environment library, `workers` the processes that step games, and `games` the built-in games.
+`vector.VectorEnv` steps any of them for training.
 """
 
 from marl.envs.adapters.pettingzoo.parallel_api import to_pettingzoo

@@ -16,8 +16,8 @@ Round = dict[str, np.ndarray]  # `actions`, and any action `vectors`, as [games,
 class History:
     """The seeds and the recent actions of all games, from which their episodes can be replayed.
 
-    A round is one step of all games. Rounds are kept back to the start of the longest episode in
-    progress that is within `limit` steps.
+    Steps are kept back to the start of the longest episode in progress. An episode longer than the
+    constructor's `time_limit`, or than `MAX_HISTORY` steps if that is None, is not kept.
     """
 
     def __init__(self, games: int, time_limit: int | None) -> None:
@@ -27,7 +27,9 @@ class History:
     def add(self, moves: Round, lengths: np.ndarray) -> None:
         """Record one step's actions, and drop the steps that no episode in progress needs.
 
-        `lengths`, [games], are the lengths of the games' episodes, including this step.
+        `moves` has the `actions` of all games, and any action `vectors` (for spaces that are not
+        Discrete), each as [games, agents, ...]. `lengths`, [games], are the lengths of the games'
+        episodes, including this step.
         """
         self._rounds.append(
             {n: x.astype(np.int32 if n == "actions" else x.dtype) for n, x in moves.items()}
@@ -37,7 +39,12 @@ class History:
             self._rounds.popleft()
 
     def of_game(self, game: int, length: int, names: Sequence[str]) -> State:
-        """Return the seed and actions of one game's episode of `length` steps, for a checkpoint."""
+        """Return the seed and actions of game `game`'s current episode, for a checkpoint.
+
+        `length` is the episode's number of steps so far, and `names` are the recorded arrays to
+        include: "actions", and perhaps "vectors". If the episode is too long to have been kept,
+        they are empty and `is_too_long` is set.
+        """
         is_too_long = bool(length > self.limit)
         rounds = list(islice(reversed(self._rounds), 0 if is_too_long else length))[::-1]
         moves = {name: np.array([step[name][game] for step in rounds]) for name in names}
@@ -47,9 +54,10 @@ class History:
 def rounds_of(
     saved: Sequence[State], like: Mapping[str, np.ndarray]
 ) -> Iterator[tuple[np.ndarray, Round | None]]:
-    """Yield each step of a replay of the `saved` episodes: the games to reset first, and actions.
+    """Yield, for each step of a replay, the games to reset first and then all games' actions.
 
-    The actions are shaped as the tables in `like`, and are None in the last item. The episodes
+    `saved` has each game's episode so far, from a checkpoint. The actions are a dict of arrays with
+    the names, shapes and dtypes of those in `like`, and are None in the last item. The episodes
     begin at different times so as to end together, since a batched simulator steps all its games at
     once.
     """

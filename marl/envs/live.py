@@ -1,4 +1,7 @@
-"""The agents of games that the user steps, behind `Player.act` and `Player.act_batch`."""
+"""Tracks the agents of games that the user steps with a trained policy, outside of training.
+
+`Player.act` and `Player.act_batch` use it to build the policy's inputs.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Generic, NamedTuple, Protocol, TypeVar
@@ -18,7 +21,11 @@ class Acting(NamedTuple):
 
 
 class Source(Protocol):
-    """Reads what a user passes to a `Player` into arrays, numbering agents as `Simulator` does."""
+    """The interface that supplies teams, positions and neighbours of games that the user steps.
+
+    An implementation reads them from what the user passes to a trained `Player`. It numbers the
+    agents by game and then by team.
+    """
 
     games: int
 
@@ -35,9 +42,10 @@ _Source = TypeVar("_Source", bound=Source)
 
 
 class LiveGames(Generic[_Source]):
-    """Makes each team's view of games that the user steps, and remembers the latest actions.
+    """Builds the policies' inputs for games that the user steps, and remembers the latest actions.
 
-    An agent keeps its key when a team grows, since a policy's memory goes by key.
+    Each agent keeps one integer id even when its team grows, since a policy's recurrent state is
+    stored by that id.
     """
 
     def __init__(self, source: _Source) -> None:
@@ -46,9 +54,11 @@ class LiveGames(Generic[_Source]):
         self._keys = [np.zeros((source.games, 0), np.int64) for _ in source.teams]
 
     def views(self, acting: Mapping[int, Acting], to_act: bool) -> dict[int, TeamView]:
-        """Return a view for each team with agents in `acting`, by team index.
+        """Return, by team index, the batch of agents and observations for a policy to act on.
 
-        All other agents count as absent. With `to_act`, an agent with no legal action is an error.
+        `acting` has, by team index, the agents who must act, with their observations and action
+        masks. All other agents count as absent, and a team with none is left out. If `to_act` is
+        True, an agent with no legal action is an error.
         """
         self._add_newcomers()
         population = self._population
@@ -64,14 +74,22 @@ class LiveGames(Generic[_Source]):
         }
 
     def record(self, teams: Iterable[int], moves: Iterable[tuple[TeamView, np.ndarray]]) -> None:
-        """Replace the latest actions of `teams` (indices) with `moves`, and leave other teams'."""
+        """Store the actions just chosen, from which the next mean actions are computed.
+
+        The earlier actions of `teams` (indices) are forgotten first, and other teams' are kept.
+        Each item of `moves` is a batch of agents and one action for each of them.
+        """
         for index in teams:
             self._population.actions[self._keys[index]] = NO_ACTION
         for view, actions in moves:
             self._population.act(view, actions)
 
     def latest_actions(self) -> dict[str, np.ndarray]:
-        """Return each team's latest actions: [games, agents], or [games, agents, width] vectors."""
+        """Return each team's latest actions, by team name.
+
+        Discrete actions are [games, agents] indices, with -1 for an agent that has not acted.
+        Others are [games, agents, width] vectors.
+        """
         choices, vectors = self._population.actions, self._population.vectors
         return {
             team.name: vectors[keys, : team.actions]
@@ -102,7 +120,10 @@ class LiveGames(Generic[_Source]):
         )
 
     def _numbers(self, keys: np.ndarray) -> np.ndarray:
-        """Convert the population's `keys` to the numbers that `source` gives the same agents."""
+        """Convert `keys`, agents' permanent ids, to their indices ordered by game and then by team.
+
+        Positions and neighbours are read in that order, which differs once agents have joined late.
+        """
         population, spans = self._population, spans_of(self._population.teams)
         starts = np.array([span.start for span in spans])[population.team_of[keys]]
         return population.game_of[keys] * spans[-1].stop + starts + population.member_of[keys]

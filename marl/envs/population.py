@@ -1,4 +1,7 @@
-"""`Population`: tables of the agents of many games, from which every policy's view is made."""
+"""`Population`: the latest observation and action of every agent in many games.
+
+The batch of agents that each policy acts on (a `TeamView`) is taken from it.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import cache, partial
@@ -18,8 +21,9 @@ def _no_states(games: np.ndarray) -> None:
 class Population:
     """Tables of each agent's latest observation, action mask and action, and whether it is alive.
 
-    An agent's key is its row in each table. `positions` and `edges` are called with the keys of the
-    living agents, and only if a policy needs them.
+    An agent's key, its unique id among all games, is its index in each table. The constructor's
+    `positions` and `edges` arguments are functions that take the living agents' keys and return
+    their positions and neighbour graph. They are called only if a policy needs them.
     """
 
     def __init__(
@@ -50,9 +54,11 @@ class Population:
         edges: Callable[[], np.ndarray | None],
         states: Callable[[np.ndarray], np.ndarray | None] = _no_states,
     ) -> Self:
-        """Make the population of all agents of `games` games, keyed game by game.
+        """Make the tables for all agents of `games` games, numbered by game and then by team.
 
-        `positions` and `edges` cover all agents by those keys, as a `Simulator`'s methods do.
+        `positions` returns every agent's (x, y) in that order, and `edges` returns the neighbour
+        graph as [2, edges] of those numbers, or None. `states` takes game indices, and returns
+        those games' global states, or None.
         """
         sizes = [len(team.agents) for team in teams]
         everyone = games * sum(sizes)
@@ -77,14 +83,20 @@ class Population:
         return population
 
     def tables(self) -> dict[str, np.ndarray]:
-        """Return the tables that change as the games are played, by name, for a checkpoint."""
+        """Return, by name, the arrays that a checkpoint needs, each with an entry for every agent.
+
+        They hold the latest observations, actions and action masks, and who is alive.
+        """
         tables = {f"observations {i}": table for i, table in enumerate(self._tables.values())}
         optional = {"vectors": self.vectors, "legal": self._legal}
         tables |= {name: table for name, table in optional.items() if table is not None}
         return tables | {"alive": self.alive, "actions": self.actions}
 
     def extend(self, games: np.ndarray, teams: np.ndarray, members: np.ndarray) -> None:
-        """Add agents under the next free keys, given each one's game, team and member index."""
+        """Append new agents to every table, not yet alive.
+
+        New agent i is in game `games[i]` and team `teams[i]`, at index `members[i]` of that team.
+        """
         self.game_of, self.team_of = np.append(self.game_of, games), np.append(self.team_of, teams)
         self.member_of = np.append(self.member_of, members)
         size = len(self.game_of)
@@ -98,13 +110,17 @@ class Population:
         self.vectors = None if self.vectors is None else _grown(self.vectors, size, 0)
 
     def act(self, view: TeamView, actions: np.ndarray) -> None:
-        """Record `actions` as the latest actions of the agents of `view`."""
+        """Record `actions` as the latest ones of the batch of agents `view`, one for each agent."""
         note_actions(view.team, actions, view.keys, self.actions, self.vectors)
 
     def show(
         self, keys: np.ndarray, team: int, observations: np.ndarray, legal: np.ndarray | None
     ) -> None:
-        """Mark one team's agents at `keys` (ascending) alive, and store observations and masks."""
+        """Mark some agents of team `team` (an index) alive, and store what they now observe.
+
+        `keys` are their ascending indices among all agents of all games. `observations` and the
+        action masks `legal` have an entry for each, and `legal` is None if every action is legal.
+        """
         rows, table = _as_slice(keys), self.observations[team]
         if isinstance(observations, OnDevice) and not isinstance(table, OnDevice):
             self._tables[self.teams[team].observation] = observations.beside(table)
@@ -116,18 +132,25 @@ class Population:
             self._legal[rows, : self.teams[team].actions] = True if legal is None else legal
 
     def hide(self, keys: np.ndarray | slice) -> None:
-        """Mark the agents at `keys` as not alive, but keep their latest actions."""
+        """Mark some agents as not alive, but keep their latest actions.
+
+        `keys` are their indices among all agents of all games.
+        """
         self.alive[keys], self._scene = False, None
 
     def remove(self, keys: np.ndarray | slice) -> None:
-        """Mark the agents at `keys` as not alive, and forget their latest actions."""
+        """Mark some agents as not alive, and forget their latest actions.
+
+        `keys` are their indices among all agents of all games.
+        """
         self.hide(keys)
         self.actions[keys] = NO_ACTION
 
     def view(self, played: np.ndarray, to_act: bool = True) -> TeamView:
-        """Return a view of the living agents that one policy plays.
+        """Return the batch of living agents that one policy controls, with their observations.
 
-        `played` is a [games, teams] mask. With `to_act`, an agent with no legal action is an error.
+        `played`, [games, teams], marks the teams that the policy controls in each game. If `to_act`
+        is True, an agent with no legal action is an error.
         """
         living, scene = self._living()
         rows = np.flatnonzero(played[scene.games, scene.teams])
@@ -139,7 +162,10 @@ class Population:
         return view
 
     def view_of(self, keys: np.ndarray, team: int) -> TeamView:
-        """Return a view of the living agents at `keys`, who belong to the team of index `team`."""
+        """Return the batch of observations and action masks of some living agents of one team.
+
+        `keys` are their indices among all agents of all games, and `team` is the team's index.
+        """
         return self._view(keys, np.searchsorted(self._living()[0], keys), team)
 
     def name(self, key: int) -> str:
@@ -198,15 +224,19 @@ class Population:
 
 
 def _as_slice(keys: np.ndarray) -> np.ndarray | slice:
-    """Turn ascending `keys` into a slice if they have no gaps: writing is several times faster."""
+    """Turn ascending indices `keys` into a slice if they have no gaps, or else return them.
+
+    Writing to an array through a slice is several times faster.
+    """
     is_unbroken = len(keys) and keys[-1] - keys[0] + 1 == len(keys)
     return slice(keys[0], keys[-1] + 1) if is_unbroken else keys
 
 
 def edges_among(keys: np.ndarray, edges: np.ndarray, everyone: int) -> np.ndarray:
-    """Keep the `edges` ([2, E] keys) with both ends in `keys`, renumbered as indices into `keys`.
+    """Return the subgraph of the neighbour graph `edges`, [2, edges], on the agents `keys`.
 
-    `everyone` is the total number of agents, living or not.
+    Both hold agents' indices, from 0 to `everyone` - 1. In the result, each agent is renumbered by
+    its position in `keys`.
     """
     rows = np.full(everyone, -1)
     rows[keys] = np.arange(len(keys))

@@ -1,4 +1,7 @@
-"""Random play, by which a game is examined before a run starts or resumes."""
+"""Plays a game with random actions, to examine it before a run starts or resumes.
+
+This finds arrays of the wrong shape, rewards that agents share, and state that outlasts an episode.
+"""
 
 from collections.abc import Iterator
 
@@ -12,9 +15,10 @@ MAX_STEPS = 200
 
 
 def random_episode(envs: VectorEnv) -> Iterator[list[TeamView]]:
-    """Play up to `MAX_STEPS` of an episode in each game, with random actions from a fixed seed.
+    """Restart the games of `envs`, and play random actions until they end or `MAX_STEPS` pass.
 
-    After each step, yields the views of the teams that acted.
+    The seeds are fixed, so that two calls can be compared. After each step, this yields a list with
+    the batch of agents that acted in each team, and what they had observed.
     """
     rng, games = np.random.default_rng(0), np.arange(envs.count)
     teams = np.tile(np.arange(len(envs.teams)), (envs.count, 1))
@@ -38,7 +42,10 @@ def check_one_step(simulator: Simulator) -> None:
 
 
 def share_their_reward(simulator: Simulator, teams: list[str]) -> bool:
-    """Whether, in random play, all agents of `teams` get one common reward that is not constant."""
+    """Whether the agents of `teams` (names) seem to share one reward, in a random episode.
+
+    They do if all get the same reward at every step, and that reward is not the same at all steps.
+    """
     envs, levels = VectorEnv(simulator, np.random.default_rng(0)), set[float]()
     for views in random_episode(envs):
         rewards = {

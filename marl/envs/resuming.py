@@ -1,4 +1,7 @@
-"""Saves and restores a run's games, and detects state of theirs that no checkpoint holds."""
+"""Saves and restores the games in progress, so that a resumed run equals an uninterrupted one.
+
+It also detects when an environment has state that the checkpoint cannot hold.
+"""
 
 import warnings
 
@@ -14,11 +17,12 @@ CONSENT = "add --accept-changes, or accept_changes=True"
 
 
 class GameCheckpointer:
-    """Saves and restores the games' part of a checkpoint. Make it before the games' first reset.
+    """Saves the games in progress to a checkpoint, and restores them when the run resumes.
 
-    A game may remember something from one episode to the next, as for a curriculum. So this saves
-    checksums of the variables that the game's code reads and that training has changed. A resumed
-    run must bring those back too, unless the user `accepts_changes`.
+    A game may remember something from one episode to the next, as for a curriculum. So this also
+    saves checksums of the variables that the game's code reads and that training has changed.
+    Resuming is an error if those differ, unless the constructor's `accepts_changes` argument is
+    True. Make this object before the games' first reset, so that it sees the initial values.
     """
 
     def __init__(self, simulator: Simulator, accepts_changes: bool) -> None:
@@ -31,7 +35,10 @@ class GameCheckpointer:
         return {"envs": envs.get_state(), "variables": changed}
 
     def set_state(self, envs: VectorEnv, state: State) -> np.ndarray:
-        """Restore the games, and return the indices of any that had to begin new episodes."""
+        """Restore the games of `envs` from `state`, which `get_state` saved in a checkpoint.
+
+        Returns the indices of any games that could not be restored, and so began new episodes.
+        """
         lost = envs.set_state(state["envs"])
         # A checkpoint from before format 4 has no checksums, and must go on opening.
         if "variables" in state and not self._accepts_changes:
@@ -64,7 +71,11 @@ class GameCheckpointer:
         return lost
 
     def _probe(self, envs: VectorEnv) -> dict[str, list[int]]:
-        """Play a fixed random episode, and return checksums of the games' variables after it."""
+        """Play a random episode with fixed seeds, and return checksums of the games' variables.
+
+        Comparing two calls tells a variable that every episode sets afresh from one that carries
+        over between episodes.
+        """
         for _ in random_episode(envs):
             pass
         return self._simulator.variables()

@@ -1,4 +1,4 @@
-"""A simulator's games as policies see them: a row for each living agent."""
+"""`VectorEnv`: steps many games, and gives each policy one batch of all its living agents."""
 
 import zlib
 from collections.abc import Callable, Iterable
@@ -19,7 +19,7 @@ UNCOUNTED = -1  # the survivors of a game whose episode goes on
 
 
 class Episodes(NamedTuple):
-    """The statistics of the episodes that have ended, with one row for each episode."""
+    """The lengths, returns and survivor counts of ended episodes, with one entry per episode."""
 
     games: np.ndarray
     lengths: np.ndarray
@@ -47,9 +47,11 @@ def sample_seeds(rng: np.random.Generator, count: int) -> np.ndarray:
 class VectorEnv:
     """Steps a simulator's games, and keeps each agent's latest observation, action and return.
 
-    A round is `view` for each policy, `step_async` and `step_wait`, `outcome` for each learner, and
-    then `settle`. `seeds` are those of the first episodes, which are otherwise sampled from `rng`.
-    A `trial` times the first steps, and may then replace the simulator by worker processes.
+    For each step, call `view` to get each policy's batch of agents, `step_async` and `step_wait` to
+    apply their actions, `outcome` for each learner's rewards, and then `settle` to find the
+    episodes that ended. The constructor's `seeds` are those of the first episodes, which are
+    otherwise sampled from `rng`. Its `trial`, if any, times the first steps, and may then move the
+    games to worker processes.
     """
 
     def __init__(
@@ -95,24 +97,30 @@ class VectorEnv:
             raise MarlError("the environment has no agents after its reset")
 
     def step_async(self, moves: Iterable[tuple[TeamView, np.ndarray]]) -> None:
-        """Start a step with each view's actions. Worker processes begin on it at once."""
+        """Start a step of the games, which `step_wait` finishes. Worker processes begin at once.
+
+        Each item of `moves` is a batch of agents and one action for each of them.
+        """
         self._metrics = []
         for view, actions in moves:
             self._agents.act(view, actions)
         self._start_step()
 
     def step_wait(self) -> None:
-        """Finish the step, and take in its observations and rewards."""
+        """Finish the step that `step_async` began, and store its observations and rewards."""
         arrays = (self._trial or self._simulator).step_wait()
         self._take(arrays, self._stepped, self._stepped)
 
     def step(self, moves: Iterable[tuple[TeamView, np.ndarray]]) -> None:
-        """Step the games with each view's actions and wait: `step_async`, then `step_wait`."""
+        """Step the games and wait for them, by calling `step_async` and then `step_wait`.
+
+        Each item of `moves` is a batch of agents and one action for each of them.
+        """
         self.step_async(moves)
         self.step_wait()
 
     def outcome(self, view: TeamView) -> Outcome:
-        """Return the latest step's rewards and episode ends for the agents of `view`."""
+        """Return the latest step's rewards and episode ends for the batch of agents `view`."""
         team, stopped = int(self._agents.team_of[view.keys[0]]), self._truncated[view.keys]
         return Outcome(
             rewards=self._rewards.take(view.keys),
@@ -122,7 +130,11 @@ class VectorEnv:
         )
 
     def settle(self) -> Episodes | None:
-        """Remove truncated agents, and return the ended episodes that await a restart, if any."""
+        """Close a step: remove the agents that a time limit stopped, and find the ended episodes.
+
+        Returns the statistics of the games that have no agents left and await `restart`, or None if
+        there are none. Call this after `outcome`, which needs the stopped agents' observations.
+        """
         self._remove(np.flatnonzero(self._truncated))
         if not len(over := np.flatnonzero(~self._is_playing())):
             return None
@@ -133,7 +145,10 @@ class VectorEnv:
         return Episodes(over, *(table[over] for table in tables))
 
     def log_infos(self, averages: Averages) -> None:
-        """Add to `averages` the info metrics of the latest step, and of any resets since."""
+        """Add the numbers in the environment's infos to `averages`, the running means for the log.
+
+        They are those of the latest step, and of any resets since.
+        """
         for name, total, count in self._metrics:
             averages.add(name, total, int(count))
 
@@ -141,7 +156,11 @@ class VectorEnv:
         return np.asarray(self._agents.alive.reshape(self.count, -1).any(axis=1))
 
     def _moves(self) -> Round:
-        """Return the latest `actions`, and any action `vectors`, as [games, agents, ...] views."""
+        """Return all agents' latest actions as a dict of [games, agents, ...] arrays, not copied.
+
+        "actions" has Discrete actions' indices. "vectors", present if any team has another kind of
+        action space, has each action as a vector.
+        """
         agents = self._agents
         moves: Round = {"actions": agents.actions.reshape(self._keys.shape)}
         if agents.vectors is not None:
@@ -166,7 +185,11 @@ class VectorEnv:
         (self._trial or self._simulator).step_async(actions, None if is_all else playing)
 
     def _take(self, arrays: Arrays, games: np.ndarray | slice, rows: np.ndarray | slice) -> None:
-        """Record the observations, rewards and flags in `rows` of `arrays` as those of `games`."""
+        """Store the observations, rewards and flags in `arrays`, and update the episodes' returns.
+
+        `arrays` is the simulator's output by team. `rows` selects entries along its first axis, and
+        `games` are the games that those entries belong to.
+        """
         out_of_time = (self.lengths[games] == (self._time_limit or -1))[:, None]
         for index, (team, span) in enumerate(zip(self.teams, self._spans, strict=True)):
             result, keys = arrays[team.name], self._keys[games, span]
@@ -197,8 +220,9 @@ class VectorEnv:
     def get_state(self) -> list[State] | State:
         """Return what a checkpoint needs to restore the episodes in progress.
 
-        That is each game's seed and actions, or the simulator's state and the agents' tables,
-        according to the simulator's `restored_by`.
+        For a simulator that resumes by replay, that is each game's seed and actions. For one that
+        can save its own state, it is that state and each agent's latest observation, action and
+        return. For any other, nothing is saved.
         """
         if self._simulator.restored_by == "actions":
             return [
@@ -270,7 +294,10 @@ class VectorEnv:
         return Unrestored(np.flatnonzero(is_too_long | is_unlike), why, bool(has_strayed))
 
     def _is_at(self, game: int, saved: State) -> bool:
-        """Whether a replayed game has the observations and returns that it was saved with."""
+        """Whether game `game`, after a replay of its actions, matches its checkpoint, `saved`.
+
+        The teams' returns and a checksum of the observations are compared.
+        """
         returns = self._returns[game]
         is_alike = np.allclose(returns, saved.get("returns", returns), rtol=1e-9, atol=0)
         return is_alike and self._fingerprint(game) == saved["fingerprint"]
@@ -281,7 +308,10 @@ class VectorEnv:
 
 
 def _picker(chosen: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-    """Return a function that selects the `chosen` agents: [games, agents, ...] -> [chosen, ...]."""
+    """Return a function that selects agents from an array: [games, agents, ...] -> [chosen, ...].
+
+    `chosen` is a [games, agents] mask of the agents to select.
+    """
     rows = None if chosen.all() else np.flatnonzero(chosen)
 
     def pick(array: np.ndarray) -> np.ndarray:

@@ -1,1 +1,4 @@
-"""Adapters from each environment library to the arrays of a `Simulator`."""
+"""Adapters that give each environment library, such as PettingZoo, the `Simulator` interface.
+
+Training steps every environment through that interface, which takes and returns arrays by team.
+"""

@@ -1,4 +1,7 @@
-"""`GameFactory`: makes a config's environments, and wraps them in the right `Simulator`."""
+"""`GameFactory`: makes the environments that a config names, and adapts them for training.
+
+Each is wrapped in the `Simulator`, the common stepping interface, that suits its library.
+"""
 
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -42,10 +45,12 @@ _BATCHED_HINT = (
 
 
 class GameFactory:
-    """Makes a config's environments as they are needed, and closes each once.
+    """Makes the environments that a config names as they are needed, and closes each once.
 
-    Teams in `saved`, from a checkpoint, keep their agents and their encoding of observations, as
-    their policies need. `quirks` are the old behaviours that the saved run was trained with.
+    To continue from a checkpoint, the constructor takes `saved` and `quirks`. `saved` are the
+    checkpoint's teams, which keep their agents and their layout of observations, as their policies
+    need. `quirks` name behaviours of older versions of this package that the run was trained with,
+    and that are kept for it.
     """
 
     specs: tuple[TeamSpec, ...]  # these are known once `make` has been called
@@ -84,14 +89,18 @@ class GameFactory:
         self._closers = ExitStack()
 
     def read_variables(self) -> Checksums:
-        """Return checksums of the class attributes and globals that the game's code reads."""
+        """Return checksums of the class attributes and globals that the game's code reads.
+
+        Comparing them shows whether a script has changed one, which a worker process would miss
+        since it imports the game afresh.
+        """
         return checksums(shared_variables(self.factory))
 
     def make(self, count: int, begin: Callable[[int], None] = lambda game: None) -> None:
         """Ensure that `count` games exist, making any that are missing.
 
-        For an environment that is not batched, `begin` is called with each game's index before that
-        game is made.
+        `begin` is called with each game's index before that game is made, so that a failure can
+        name the game. It is not called for a `BatchedEnv`, whose games are made all at once.
         """
         with blaming("making the environment"):
             if self.is_batched and not (self._batch and self._batch[0] == count):
@@ -107,11 +116,12 @@ class GameFactory:
         first: int = 0,
         begin: Callable[[int], None] = lambda game: None,
     ) -> Simulator:
-        """Return a simulator of `count` games, which error messages number from `first`.
+        """Return a `Simulator` that steps `count` games, making any that are missing.
 
-        `views` are the observation specs that each team's player was trained on, so that a MAgent
-        game can leave out what the player does not expect. `begin` is called with a game's index
-        before that game is made, or before a PettingZoo game is called.
+        `views` has, by team name, the observation layout that the team's policy was trained on, so
+        that a MAgent game can leave out what the policy does not expect, such as the minimap. Error
+        messages number the games from `first`. `begin` is called with a game's index before that
+        game is made, or before a PettingZoo game is called, so that a failure can name the game.
         """
         self.make(count, begin)
         if self._batch:
@@ -124,11 +134,17 @@ class GameFactory:
 
     @property
     def model(self) -> Model | None:
-        """The tabular model of the environment, if it is a plain `MeanFieldGame`, or else None."""
+        """The reader of the game's transition and reward tables, or None if it has no such tables.
+
+        Only a `MeanFieldGame` that does not override `reset` or `step` has them.
+        """
         return model_of(self._batch[1]) if self._batch else None
 
     def state_width(self) -> int | None:
-        """Return the size of the environment's `state()`, or None if absent. Resets the games."""
+        """Return the length of the environment's flat global `state()`, or None if it has none.
+
+        This resets the games, in order to read a state.
+        """
         games = np.arange(self._batch[0] if self._batch else 1)
         simulator = self.open(len(games))
         simulator.reset(games, games + 1)
@@ -204,7 +220,10 @@ class GameFactory:
 
 
 def _sizes(game: PettingZooGame | MAgentGame) -> list[Any]:
-    """Return each team's sizes and spaces, which must match among games stepped together."""
+    """Return each team's number of agents, observation size and number of actions.
+
+    These must be the same in all games that are stepped together.
+    """
     if isinstance(game, MAgentGame):  # the engine is trusted to fill the same arrays for each
         return [(len(t.agents), t.observation, t.actions) for t in game.teams]
     return [(t.name, len(t.agents), t.observation.view_size, t.actions) for t in game.teams]

@@ -1,4 +1,7 @@
-"""Gymnasium games with a tuple of spaces, one for each agent, such as foraging and RWARE."""
+"""Adapts multi-agent Gymnasium games, whose Tuple spaces have one entry for each agent.
+
+Examples are Level-Based Foraging and the robot warehouse, RWARE.
+"""
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
@@ -22,7 +25,10 @@ _LIMIT = "max_episode_steps"
 
 
 def find_game(name: str) -> Callable[..., Any]:
-    """The factory of the game that Gymnasium knows as `PACKAGE:ID`."""
+    """Return a function that makes the Gymnasium game `name`, written as `PACKAGE:ID` or `ID`.
+
+    PACKAGE is imported first, so that it registers its games.
+    """
     package, _, game = name.rpartition(":")
     try:
         if package:
@@ -54,10 +60,11 @@ def _make(spec: registration.EnvSpec, /, **kwargs: Any) -> Any:
 
 
 def _as_member(key: str, given: Any, declared: Any, usual: Any) -> Any:
-    """Convert the setting `given` to an enum member, by name or value, if the game takes an enum.
+    """Convert `given`, the config's value for the game's parameter `key`, to an enum member.
 
-    A config cannot hold enums. The enum is the parameter's `declared` type, or the type of its
-    `usual` value.
+    A config cannot hold enums, so it gives a member's name or value. The enum is `declared`, the
+    parameter's annotation, or else the type of `usual`, its default value. If neither is an enum,
+    `given` is returned unchanged.
     """
     if isinstance(given, list) and isinstance(usual, list) and usual:
         return [_as_member(key, child, None, usual[0]) for child in given]

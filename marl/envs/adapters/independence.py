@@ -1,4 +1,7 @@
-"""Whether an environment's games are known, or declared, to share nothing and remember nothing."""
+"""Tells whether an environment's episodes depend only on their own seeds and actions.
+
+If so, its games can be stepped in separate processes, and replayed when a run resumes.
+"""
 
 from typing import Any
 
@@ -13,8 +16,9 @@ _LIBRARIES = ("marl", "magent2", "mpe2", "pettingzoo")  # each game follows from
 def is_independent(env: Any) -> bool:
     """Whether each episode of `env` depends only on that episode's seed and actions.
 
-    A subclass of a built-in game must set `independent_games` itself, since it may have added
-    state.
+    That holds if `env` sets its `independent_games` attribute to True, or comes from a library
+    known to behave so, such as PettingZoo. A subclass of a built-in game must set the attribute
+    itself, since it may have added state.
     """
     for owner in (env, *type(env).__mro__):
         is_ours = isinstance(owner, type) and _package(owner) == "marl" != _package(type(env))
@@ -31,7 +35,8 @@ def is_independent(env: Any) -> bool:
 def unsaved_variables(env: Any) -> Checksums:
     """Return checksums of the variables that `env` may carry from one episode to the next.
 
-    The result is empty if the environment's episodes are independent.
+    They let a resumed run detect state that its checkpoint lacks. The result is empty if each
+    episode is known to depend only on its own seed and actions.
     """
     if is_independent(env):
         return {}

@@ -1,4 +1,7 @@
-"""From `env.id`, or what the caller passes as `env`, to a factory and its keywords."""
+"""Finds the function or class that makes the environment, and prepares its keyword arguments.
+
+It is named by the config's `env.id`, or passed by the caller as `env`.
+"""
 
 import inspect
 import sys
@@ -29,7 +32,10 @@ _MAKERS = ("parallel_env", "env", "raw_env")  # what the module of a PettingZoo 
 
 
 def find_factory(env: EnvConfig, given: Factory | None = None) -> Factory:
-    """Return the environment factory that the caller has `given`, or the one `env.id` names."""
+    """Return the callable that makes the environment: `given`, or else the one `env.id` names.
+
+    A VMAS scenario is first wrapped so that the callable makes a `BatchedEnv`.
+    """
     found: Any = given or _import_game(env)
     if isinstance(found, str) or vmas.is_scenario(found):
         # The run's own limit takes the place of the scenario's usual length.
@@ -39,7 +45,7 @@ def find_factory(env: EnvConfig, given: Factory | None = None) -> Factory:
 
 
 def keywords_for(factory: Factory, kwargs: Mapping[str, Any]) -> dict[str, Any]:
-    """Return `kwargs` for `factory`, with a float such as 1e3 as an `int` where it expects one."""
+    """Return `kwargs`, with whole floats such as 1e3 made ints where `factory` expects an int."""
     inner, counts = factory.func if isinstance(factory, partial) else factory, set[str]()
     makers = [base.__init__ for base in inner.__mro__] if isinstance(inner, type) else [inner]  # type: ignore[misc]
     for maker in makers:
@@ -58,7 +64,11 @@ def is_built_in(name: str | None) -> bool:
 
 
 def game_source(name: str | None, given: Factory | None) -> str:
-    """A checksum of the source of the game that `env.id` names or the caller has `given`."""
+    """Return a checksum of a game's source code, by which a later change can be detected.
+
+    The game is the factory `given`, or else the one named by `name`, a value of `env.id`. The
+    result is "" for a built-in game.
+    """
     library, _, game = (name or "").partition(":")
     if given or not name or is_built_in(name):
         return source_checksum(given) if given else ""
@@ -126,7 +136,11 @@ def _import_game(env: EnvConfig) -> Any:
 
 
 def _is_game(name: str, found: Any) -> bool:
-    """Whether `found`, imported as `name`, is clearly an environment's class or factory."""
+    """Whether the object `found`, imported from the path `name`, clearly makes environments.
+
+    It does if it is a PettingZoo module or one of its makers such as `parallel_env`, a PettingZoo
+    or Gymnasium class, a VMAS scenario, or a factory of a `BatchedEnv`.
+    """
     module, _, attribute = name.partition(":")
     is_game_module = any(
         hasattr(sys.modules[module], maker) for maker in ("parallel_env", "raw_env")

@@ -1,4 +1,4 @@
-"""A simulator's state as JSON values and arrays, which a checkpoint holds without pickle."""
+"""Converts an environment's state to and from JSON values and arrays, to save it without pickle."""
 
 import sys
 from collections.abc import Mapping
@@ -13,8 +13,9 @@ from marl.errors import MarlError
 def to_plain(node: Any, path: str = "") -> Any:
     """Convert an environment's state to JSON values and numpy arrays, for a checkpoint.
 
-    Each container, array or tensor becomes a pair of its kind and a copy of its contents. `path`
-    locates `node` in the whole state, for error messages.
+    `node` is the state, or a nested part of it. Each container, array or tensor becomes a type tag
+    and a copy of its contents, such as ["tuple", [1, 2]]. `path` locates `node` in the whole state,
+    for error messages.
     """
     if isinstance(node, np.ndarray | np.generic) and node.dtype.kind in "biuf":
         return ["array" if isinstance(node, np.ndarray) else "scalar", np.array(node)]
@@ -43,9 +44,10 @@ def to_plain(node: Any, path: str = "") -> Any:
 
 
 def from_plain(node: Any) -> Any:
-    """Rebuild the state that `to_plain` converted.
+    """Rebuild an environment's state from `node`, the JSON values and arrays made by `to_plain`.
 
-    Tensors use the framework in `sys.modules`, which a simulator that had them has imported.
+    Tensors are rebuilt with the PyTorch or TensorFlow that is already imported, as it must be by
+    any environment whose state had them.
     """
     match node:
         case ["array", array]:

@@ -1,4 +1,7 @@
-"""The one rule for who is alive, which the adapters apply to an environment's flags."""
+"""Decides from an environment's `terminated` and `truncated` flags which agents are alive.
+
+An agent's status is one of four: yet to join, acting, finished but surviving, or dead.
+"""
 
 from typing import NamedTuple
 
@@ -12,7 +15,10 @@ DEAD = 3
 
 
 class StatusChange(NamedTuple):
-    """What a reset or a step did to each agent, as arrays with one entry for each agent."""
+    """Each agent's new status (such as acting or dead) after a reset or a step, and what changed.
+
+    Every field is an array with one entry for each agent.
+    """
 
     status: np.ndarray  # from now on
     involved: np.ndarray  # it has just acted or joined; the environment's other entries are unread
@@ -21,7 +27,10 @@ class StatusChange(NamedTuple):
 
     @property
     def observing(self) -> np.ndarray:
-        """A mask of the agents whose observation of this step is read: involved, not terminated."""
+        """A mask of the agents who have just acted or joined, and are not terminated.
+
+        Only their observations of this step are read.
+        """
         return self.involved & ~self.terminated
 
 
@@ -32,11 +41,13 @@ def update_status(
     truncated: np.ndarray,
     is_game_over: bool = False,
 ) -> StatusChange:
-    """Decide who is alive after a reset or a step, from each agent's `status` before it.
+    """Decide who is alive after a reset or a step. Every array has one entry for each agent.
 
-    `listed` marks the agents that the environment says are present. One that acted and is no longer
-    listed has died, unless it was truncated. Termination wins over truncation. If the game ends for
-    everyone at once (`is_game_over`), the remaining agents are terminated but count as survivors.
+    `status` is WAITING (yet to join), ACTING, STOPPED (finished, but survived) or DEAD, as it was
+    before. `listed` marks the agents that the environment says are present. One that acted and is
+    no longer listed has died, unless it was truncated. Termination wins over truncation. If the
+    game ends for everyone at once (`is_game_over`), the remaining agents are terminated but count
+    as survivors.
     """
     involved = (status == ACTING) | listed
     dead = involved & (terminated | ~(listed | truncated))
@@ -48,5 +59,8 @@ def update_status(
 
 
 def has_survived(status: np.ndarray) -> np.ndarray:
-    """A mask of the agents who have joined their episode and not died."""
+    """Return a mask of the agents who have joined their episode and not died.
+
+    They are those whose entry in `status` is ACTING, or STOPPED (alive when their episode ended).
+    """
     return np.asarray((status == ACTING) | (status == STOPPED))

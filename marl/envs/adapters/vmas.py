@@ -1,4 +1,7 @@
-"""VMAS, the vectorised physics simulator, as a BatchedEnv. It needs torch on either backend."""
+"""Adapts VMAS, the vectorised multi-agent physics simulator, to the `BatchedEnv` interface.
+
+VMAS needs PyTorch, even when training uses TensorFlow.
+"""
 
 import importlib.util
 import random
@@ -50,10 +53,11 @@ def find_scenario(name: str) -> Any:
 
 
 class Vmas(BatchedEnv):
-    """A VMAS scenario, given by name or as a class, as a `BatchedEnv` of `games` worlds.
+    """Runs a VMAS scenario, given by name or as a class, as a `BatchedEnv`.
 
-    `settings` go to `vmas.make_env`. Agents make a team if they have the same spaces, and the same
-    name apart from its number.
+    The constructor's `games` argument is the number of parallel worlds, and its other keyword
+    arguments go to `vmas.make_env`. Agents make a team if they have the same spaces, and the same
+    name apart from its number, as agent_0 and agent_1 do.
     """
 
     def __init__(self, scenario: str | type, /, games: int, **settings: Any) -> None:
@@ -129,9 +133,10 @@ class Vmas(BatchedEnv):
 
     @contextmanager
     def _seeded(self, seed: int) -> Iterator[None]:
-        """Seed the generators that all of a process's VMAS environments share.
+        """Seed VMAS's random number generators, for the calls made inside this `with` block.
 
-        VMAS's own `seed` would also reseed the caller's generators on every GPU, for good.
+        All of a process's VMAS environments share those generators. VMAS's own `seed` method is
+        avoided, since it would also permanently reseed the caller's generators on every GPU.
         """
         torch, gpus = self._torch, [self._device] if self._device.type == "cuda" else []
         self._generators[:] = (
@@ -155,9 +160,10 @@ class Vmas(BatchedEnv):
 
 
 def _stacked(each: Sequence[Any], games: Any) -> Any:
-    """Stack the agents' [worlds, ...] tensors, or dicts of them, into [games, agents, ...].
+    """Stack per-agent VMAS tensors into a numpy array of [games, agents, ...].
 
-    `games` selects the worlds to keep.
+    `each` has one [games, ...] tensor for each agent, or one dict of them, which gives a dict of
+    arrays. `games` is the indices or slice of the games to keep.
     """
     if isinstance(each[0], Mapping):
         return {key: _stacked([value[key] for value in each], games) for key in each[0]}
@@ -165,9 +171,10 @@ def _stacked(each: Sequence[Any], games: Any) -> Any:
 
 
 def _info_metrics(infos: Sequence[Mapping[str, Any]], games: int) -> dict[str, np.ndarray]:
-    """Return the entries of a team's `infos` that are metrics, each as [games, agents].
+    """Return the numeric entries of a team's `infos` as metrics, each [games, agents].
 
-    An entry is a metric if every teammate has one number for each world in it.
+    `infos` has one dict for each agent. An entry is kept only if every agent has it, with one
+    number for each of the `games` parallel games.
     """
     metrics = {}
     for key in infos[0]:
@@ -179,7 +186,7 @@ def _info_metrics(infos: Sequence[Mapping[str, Any]], games: int) -> dict[str, n
 
 
 def _space(old: Any) -> spaces.Space[Any]:
-    """Gymnasium's form of one of the old gym's spaces, which VMAS still uses."""
+    """Convert a space of the old `gym` library, which VMAS still uses, to a Gymnasium space."""
     match type(old).__name__:
         case "Dict":
             return spaces.Dict({key: _space(child) for key, child in old.items()})

@@ -1,4 +1,7 @@
-"""Two games with a hidden, drifting state that shows only in the actions of a few agents."""
+"""The congestion and beach bar games, each with a hidden location that drifts at random.
+
+Agents can infer the location only from the actions of a few agents who are tied to it.
+"""
 
 from collections.abc import Mapping
 from typing import Any
@@ -12,11 +15,13 @@ UNKNOWN = -1  # where the spot was before an episode's first step
 
 
 class DriftingGame(StatelessGame):
-    """Agents pick places on a ring, on which a hidden spot moves with probability `drift` a step.
+    """The base of games in which agents pick places on a ring, and rewards depend on a hidden spot.
 
-    Only the two `regular` agents show where the spot is, since their action masks tie them to it.
-    Each step's info has `exploitability`: what an agent would gain on average by its best change of
-    place, given the others' choices and where the spot last was.
+    The spot, such as a beach bar, moves to an adjacent place at each step with the probability
+    `drift`, a constructor argument. Only the two agents of the team `regular` show where it is,
+    since their action masks force them to pick it. Each step's info has `exploitability`: what an
+    agent would gain on average by its best change of place, given the others' choices and where the
+    spot last was.
     """
 
     regulars = 2
@@ -33,7 +38,10 @@ class DriftingGame(StatelessGame):
         self._generators: dict[int, np.random.Generator] = {}
 
     def appeal(self) -> np.ndarray:
-        """Return each place's reward before crowding costs, given the spot, as [spot, place]."""
+        """Return the reward for picking each place, before crowding costs, as [places, places].
+
+        Entry [s, p] is for picking place p while the hidden spot, such as the bar, is at place s.
+        """
         raise NotImplementedError
 
     def crowding(self, shares: np.ndarray) -> np.ndarray:
@@ -43,7 +51,8 @@ class DriftingGame(StatelessGame):
     def equilibrium(self, last_spot: int) -> tuple[np.ndarray, float]:
         """Return the mean-field equilibrium: the distribution over places, and an agent's reward.
 
-        It is for infinitely many agents who know that the spot was last at `last_spot`.
+        It is for infinitely many agents who know that the hidden, drifting spot (such as the bar)
+        was at the place `last_spot` one step earlier.
         """
         raise NotImplementedError
 
@@ -82,7 +91,7 @@ class DriftingGame(StatelessGame):
             self._generators[game].random(cycles)
 
     def _seed(self, game: int) -> int:
-        """Start a game's generator, and sample its first spot."""
+        """Seed the random generator of game `game`, and sample where its hidden spot starts."""
         self._generators[game] = np.random.default_rng(self._seeds[game])
         return int(self._generators[game].integers(self.places))
 
@@ -108,7 +117,8 @@ def _headcounts(choices: np.ndarray, places: int) -> np.ndarray:
 class BatchedCongestion(DriftingGame):
     """A congestion game: each driver picks a road, and pays that road's share of all traffic.
 
-    Freight, which is the share `freight` of all traffic, takes one road, and drifts between roads.
+    Freight makes up a fixed share of the traffic (the constructor's `freight` argument). It all
+    takes one road, which the drivers cannot see and which changes at random.
     """
 
     def __init__(

@@ -24,10 +24,10 @@ class MeanFieldGame(BatchedEnv):
     """A finite mean-field game: identical agents who interact only through their distribution.
 
     A subclass sets `places` (the number of states), `actions` and `horizon`, and defines `moves`
-    and `rewards`. It is then a simulator of `agents` agents, and `marl.exploit` can compute a
-    policy's exploitability in it exactly. Both methods are given the time, from 0, and `crowd`: the
-    share of all agents who are at each place and take each action now, as [places, actions]. They
-    must depend on nothing else that changes.
+    (the transition probabilities) and `rewards`. Both methods are given the time, from 0, and
+    `crowd`: the share of all agents who are at each place and take each action now, as
+    [places, actions]. They must depend on nothing else that changes. The class then simulates
+    `agents` agents, and `marl.exploit` can compute a policy's exploitability in the game exactly.
     """
 
     places: int
@@ -64,19 +64,27 @@ class MeanFieldGame(BatchedEnv):
         self._times, self._seeds = np.zeros((2, games), np.int64)
 
     def start(self) -> ArrayLike:
-        """Return the probability of starting at each place, as [places]. Uniform by default."""
+        """Return the initial distribution over states (places), as [places]. Uniform by default."""
         return np.full(self.places, 1 / self.places)
 
     def moves(self, time: int, crowd: np.ndarray) -> ArrayLike:
-        """Return the transition probabilities, as [places, actions, next places]."""
+        """Return the transition probabilities, as [places, actions, next places].
+
+        A place is a state. `time` is the step, from 0, and `crowd`, [places, actions], is the
+        fraction of all agents who are at each place and take each action.
+        """
         raise NotImplementedError("a MeanFieldGame must define moves(self, time, crowd)")
 
     def rewards(self, time: int, crowd: np.ndarray) -> ArrayLike:
-        """Return an agent's reward, as [places, actions], or [places, 1] for all actions alike."""
+        """Return an agent's reward, as [places, actions], or [places, 1] for all actions alike.
+
+        A place is a state. `time` is the step, from 0, and `crowd`, [places, actions], is the
+        fraction of all agents who are at each place and take each action.
+        """
         raise NotImplementedError("a MeanFieldGame must define rewards(self, time, crowd)")
 
     def observations(self, time: int) -> ArrayLike:
-        """Return the observation of an agent at each place, as [places, width].
+        """Return what an agent in each state (place) observes at step `time`, as [places, width].
 
         By default it is the place and then the time, both one-hot.
         """
@@ -112,9 +120,10 @@ class MeanFieldGame(BatchedEnv):
         self._where, self._times, self._seeds = state["where"], state["times"], state["seeds"]
 
     def _sample_places(self, game: int, probabilities: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """Sample each agent's place from its row of `probabilities`, which `rows` selects.
+        """Sample a state (place) for each agent of game `game`, as [agents].
 
-        The game's seed and time determine the random numbers.
+        Agent i samples from the distribution `probabilities[rows[i]]`. The game's seed and time
+        determine the random numbers.
         """
         rng = np.random.default_rng([self._seeds[game], self._times[game]])
         return sample_columns(probabilities, rows, rng.random(self.agents))
@@ -129,9 +138,9 @@ class MeanFieldGame(BatchedEnv):
 
 @jit
 def sample_columns(probabilities: np.ndarray, rows: np.ndarray, uniforms: np.ndarray) -> np.ndarray:
-    """Sample a column of `probabilities` for each index in `rows`, by inverse transform sampling.
+    """Sample one index from each distribution `probabilities[rows[i]]`, as [len(rows)].
 
-    `uniforms` has a number from 0 to 1 for each index. Returns [len(rows)].
+    It uses inverse transform sampling, and `uniforms[i]` is sample i's random number from 0 to 1.
     """
     columns = np.zeros(len(rows), np.int64)
     for agent, row in enumerate(rows):
@@ -144,7 +153,10 @@ def sample_columns(probabilities: np.ndarray, rows: np.ndarray, uniforms: np.nda
 
 
 class Model:
-    """Reads a `MeanFieldGame`'s tables as arrays, and checks their shapes and probabilities."""
+    """Reads a `MeanFieldGame`'s initial distribution, transitions, rewards and observations.
+
+    It returns them as arrays, after checking their shapes and that probabilities sum to 1.
+    """
 
     def __init__(self, game: MeanFieldGame) -> None:
         self.game = game
@@ -159,7 +171,11 @@ class Model:
         )
 
     def rewards(self, time: int, crowd: np.ndarray) -> np.ndarray:
-        """Return the rewards as [places, actions]. They may be non-finite where no agent can be."""
+        """Return the game's reward for each state (place) and action, as [places, actions].
+
+        `time` is the step, and `crowd`, [places, actions], is the population's distribution over
+        both. A reward may be non-finite where no agent can be.
+        """
         with np.errstate(divide="ignore", invalid="ignore"):
             table = self._table("rewards", time, crowd.copy())
         if table.shape not in (crowd.shape, (self.places, 1)):
@@ -196,7 +212,10 @@ class Model:
 
 
 def model_of(env: BatchedEnv) -> Model | None:
-    """Return `env`'s `Model` if it is a `MeanFieldGame` with the inherited `reset` and `step`."""
+    """Return a reader of `env`'s transition and reward tables, or None if none describe it.
+
+    They do only for a `MeanFieldGame` that does not override `reset` or `step`.
+    """
     inherited = (
         getattr(type(env), name) is getattr(MeanFieldGame, name) for name in ("reset", "step")
     )

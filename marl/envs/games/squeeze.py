@@ -1,4 +1,7 @@
-"""The Gaussian squeeze (Yang et al. 2018, section 5.1)."""
+"""The Gaussian squeeze, a cooperative game in which all actions should sum to near a target.
+
+It is from Yang et al. 2018, section 5.1.
+"""
 
 import numpy as np
 

@@ -9,15 +9,18 @@ COMPASS = np.array([[0, 0], [-1, 0], [1, 0], [0, -1], [0, 1]])
 
 
 def room_to_move(crowd: np.ndarray) -> np.ndarray:
-    """Return the crowd-aversion reward, minus the log of each place's share, as [places, 1]."""
+    """Return the crowd-aversion reward, minus the log of the fraction of agents in each state.
+
+    `crowd` is the population's distribution over [states, actions]. Returns [states, 1].
+    """
     return -np.log(crowd.sum(axis=1, keepdims=True) + LEAST_SHARE)
 
 
 def moves_to(ends: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
-    """Build transition probabilities, [places, actions, places], from a list of random outcomes.
+    """Build transition probabilities, [states, actions, next states], from outcomes of the noise.
 
-    `ends`, [places, actions, outcomes], is the place that each outcome leads to, and
-    `probabilities`, [outcomes], is how likely each is.
+    `ends`, [states, actions, outcomes], is the next state that each outcome leads to, and
+    `probabilities`, [outcomes], is how likely each outcome is.
     """
     moves = np.zeros((*ends.shape[:2], len(ends)))
     np.add.at(moves, (*np.indices(ends.shape)[:2], ends), probabilities)
@@ -49,10 +52,11 @@ class CrowdModelling(MeanFieldGame):
 
 
 class FourRooms(MeanFieldGame):
-    """Agents start in a corner of four rooms, and dislike a crowd (Laurière et al. 2022).
+    """A grid game in which agents start in a corner of four rooms, and gain by spreading out.
 
-    The floor plan is OpenSpiel's. There, a move into a wall is masked, and the noise is sampled
-    among legal moves. Here every move is legal, and one into a wall stays in place.
+    It is from Laurière et al. 2022, with OpenSpiel's floor plan. In OpenSpiel, a move into a wall
+    is masked, and the random extra move is sampled among legal ones. Here every move is legal, and
+    one into a wall stays in place.
     """
 
     actions, agents = len(COMPASS), 1000
@@ -91,7 +95,10 @@ class FourRooms(MeanFieldGame):
 
 
 class Epidemic(MeanFieldGame):
-    """The SIS game: agents go out and risk infection, or pay to stay in (Cui and Koeppl 2021)."""
+    """An epidemic game: agents go out and risk infection, or pay to stay in.
+
+    It is the SIS (susceptible-infected-susceptible) game of Cui and Koeppl 2021.
+    """
 
     places, actions = 2, 2  # susceptible or infected; out or in
 
@@ -111,7 +118,10 @@ class Epidemic(MeanFieldGame):
 
 
 class LinearQuadratic(MeanFieldGame):
-    """Agents on a line pay for speed, and for distance from their mean (Perrin et al. 2020)."""
+    """A linear-quadratic game: agents on a line pay for moving, and for distance from their mean.
+
+    It is from Perrin et al. 2020.
+    """
 
     actions = 7
     STEPS = np.arange(-3, 4)
@@ -136,7 +146,10 @@ class LinearQuadratic(MeanFieldGame):
 
 
 class LeftRight(MeanFieldGame):
-    """Agents go left or right, and a crowd costs double on the right (Cui and Koeppl 2021)."""
+    """A two-step game in which agents go left or right, and pay for the crowd on their side.
+
+    The cost is the fraction of agents on that side, doubled on the right (Cui and Koeppl 2021).
+    """
 
     places, actions, horizon = 3, 2, 2  # the centre, the left and the right
 

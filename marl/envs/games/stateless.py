@@ -1,4 +1,7 @@
-"""The base of the small games in which agents observe nothing but what the others do."""
+"""The base class of small repeated games, such as the Ising model, whose observation is constant.
+
+An agent's only information is the other agents' actions.
+"""
 
 from collections.abc import Mapping
 from typing import Any, ClassVar
@@ -13,9 +16,10 @@ MAX_AGENTS = 100_000_000
 
 
 class StatelessGame(BatchedEnv):
-    """A repeated game: every agent picks one of `actions` at each of `max_cycles` steps.
+    """A repeated game with no state, in which every observation is the constant 1.
 
-    A subclass defines `rewards`. Every observation is the constant 1.
+    A subclass defines `rewards`. The constructor's `actions` argument is the number of discrete
+    actions, and `max_cycles` is the number of steps in an episode.
     """
 
     independent_games = True

@@ -1,4 +1,4 @@
-"""The interface of a simulator that steps all its games in one call."""
+"""`BatchedEnv`: the base class for a user's environment that steps many games in one call."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,7 +12,10 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Team:
-    """Agents of a `BatchedEnv` who have the same spaces, and by default share one policy."""
+    """Describes a team of a `BatchedEnv`: its number of agents, and the spaces that they all have.
+
+    By default, a team's agents share one policy.
+    """
 
     agents: int
     """The number of the team's agents in each game."""
@@ -23,11 +26,12 @@ class Team:
 
 
 class BatchedEnv:
-    """A simulator that steps many games in one call, as arrays of [games, agents, ...].
+    """The base class for an environment that steps many games at once, as [games, agents, ...].
 
-    A subclass's `__init__` takes `games`, the number of games to hold, and any `env.kwargs`, and
-    sets `teams`. It must define `reset` and `step`; the other methods are optional. Arrays may be
-    numpy's or tensors, and may be reused from call to call.
+    A subclass's `__init__` takes `games`, the number of parallel games, and any keyword arguments
+    in the config's `env.kwargs`. It sets `teams`, a dict of `Team` by name. The subclass must
+    define `reset` and `step`; the other methods are optional. Arrays may be numpy's or tensors, and
+    may be reused from call to call.
     """
 
     teams: Mapping[str, Team]
@@ -39,28 +43,31 @@ class BatchedEnv:
     def reset(self, games: np.ndarray, seeds: np.ndarray) -> Mapping[str, Mapping[str, Any]]:
         """Start a new episode in each game whose index is in `games`, from its entry in `seeds`.
 
-        Returns, for each team, a dict with `observation`, of [len(games), agents, ...]. It may
-        also hold `legal`, `alive`, `position`, `neighbours` and `info`.
+        Returns, by team name, a dict with `observation`, of [len(games), agents, ...]. The dict may
+        also hold `legal` (action masks), `alive` (which agents are present), `position` (each
+        agent's x and y), `neighbours` (agents' indices, padded with -1) and `info` (metrics to
+        log).
         """
         raise NotImplementedError("a BatchedEnv must define reset(self, games, seeds)")
 
     def step(self, actions: Mapping[str, np.ndarray]) -> Mapping[str, Mapping[str, Any]]:
         """Step every game, given each team's actions as [games, agents, ...].
 
-        Returns what `reset` does for all games, with `reward`, `terminated` and `truncated`, each
-        [games, agents] or [games]. A game that ends is left as it is until `reset` names it.
+        Returns, by team name, a dict like that of `reset` but for all games, which also has
+        `reward`, `terminated` and `truncated`, each [games, agents] or [games]. Do not restart a
+        game that ends: the caller passes its index to `reset`.
         """
         raise NotImplementedError("a BatchedEnv must define step(self, actions)")
 
     def state(self) -> Any:
-        """The global state of every game, as [games, ...], for a centralised critic or a mixer.
+        """Return each game's global state, [games, ...], for a centralised critic or QMIX's mixer.
 
-        Without it, the global state is all agents' observations.
+        If a subclass does not define this, all agents' observations are concatenated instead.
         """
         raise NotImplementedError("this BatchedEnv does not define state(self)")
 
     def render(self, game: int) -> Any:
-        """A picture of one game, as [height, width, 3]. `marl render` needs it."""
+        """Return an RGB image, [height, width, 3], of game number `game`, for `marl render`."""
         raise NotImplementedError("this BatchedEnv does not define render(self, game)")
 
     def get_state(self) -> Any:
@@ -76,7 +83,7 @@ class BatchedEnv:
         raise NotImplementedError("this BatchedEnv does not define set_state(self, state)")
 
     def close(self) -> None:
-        """Release whatever the simulator holds."""
+        """Release the environment's resources, such as windows or files. By default, do nothing."""
 
 
 def defines(env: BatchedEnv, method: str) -> bool:

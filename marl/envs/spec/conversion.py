@@ -1,4 +1,4 @@
-"""Turns what an environment returns into arrays of numbers, without changing any of them."""
+"""Checks the values that an environment returns, and converts them to numpy arrays."""
 
 import math
 import warnings
@@ -14,7 +14,10 @@ MASK_KEY = "action_mask"  # in an observation or an info
 
 
 def as_numbers(given: Any) -> np.ndarray | None:
-    """Convert an array, tensor or nested list to numpy. None if ragged or not real numbers."""
+    """Convert an array, tensor or nested list to a numpy array.
+
+    Returns None if it is ragged, or holds anything but real numbers or booleans.
+    """
     if hasattr(given, "detach"):  # a torch tensor, which may have a gradient or be on a GPU
         is_unknown_to_numpy = given.is_floating_point() and given.element_size() < 4
         given = (given.float() if is_unknown_to_numpy else given).detach().cpu().numpy()
@@ -38,15 +41,17 @@ def as_whole(value: Any) -> Any:
 def is_mask(numbers: np.ndarray) -> np.ndarray:
     """Return which entries of `numbers` are 0 or 1, as all those of an action mask must be.
 
-    Other values suggest indices of legal actions, or terms to add to logits.
+    Other values suggest that the environment gave indices of legal actions, or terms to add to
+    logits, in place of a mask.
     """
     return np.asarray((numbers == 0) | (numbers == 1))
 
 
 def read_states(given: Any, games: int) -> np.ndarray:
-    """Check what an environment's `state()` returned, and flatten it to float32 [games, width].
+    """Check the global states `given` by `state()`, and flatten them to float32 [games, width].
 
-    uint8 images are scaled to the range 0 to 1.
+    `games` is the number of games that they must cover. uint8 images are scaled to the range 0 to
+    1.
     """
     states = as_numbers(given)
     if states is None or states.shape[:1] != (games,) or not states.size:
@@ -73,10 +78,11 @@ def same_layout(given: Shape, declared: Shape) -> bool:
 def cast(
     agents: Sequence[Any], rows: np.ndarray, dtype: str, what: str, strict: bool
 ) -> np.ndarray:
-    """Cast observation `rows`, [agents, size], to the storage `dtype`.
+    """Cast `rows`, one flat observation for each of `agents`, to the `dtype` used to store them.
 
     Floats may lose precision. A value that an integer `dtype` cannot hold exactly is an error if
-    `strict`, and otherwise a warning. `agents` and `what` name the culprit in the message.
+    `strict`, and otherwise a warning. The message names the agent and `what`, the part of the
+    observation, such as "observation['image']".
     """
     if rows.dtype == dtype:
         return rows
@@ -92,7 +98,9 @@ def cast(
 def misfit(agent: Any, what: str, problem: str, strict: bool) -> None:
     """Report an observation that does not fit its space: an error if `strict`, else a warning.
 
-    `strict` is False for a run that was trained on observations coerced to fit.
+    The error reads "the `what` of `agent` `problem`", as in "the observation of red_0 has the shape
+    ...". `strict` is False for a saved run that was trained on observations coerced to fit, and so
+    must go on seeing them that way.
     """
     if strict:
         raise MarlError(f"the {what} of {agent} {problem}")

@@ -1,6 +1,7 @@
-"""Observations as flat rows: how they are encoded, stored, and decoded for a network.
+"""How observations are flattened to vectors, stored, and turned into network inputs.
 
-A spec is plain data, so a saved policy reads observations without the environment's code.
+The layout (`ObservationSpec`) is plain data, so a saved policy can read observations without the
+environment's code.
 """
 
 import math
@@ -22,7 +23,10 @@ INNER_KEY = "observation"  # key beside an action mask; often only its space is 
 
 
 def plain_key(key: Any) -> Any:
-    """A dict's key in a form that comes back the same from JSON."""
+    """Convert a dict key, such as one of a Dict space, to a form that can be saved as JSON.
+
+    For example, an enum member becomes its value, and a numpy integer becomes an `int`.
+    """
     if isinstance(key, Enum):
         return plain_key(key.value)
     if isinstance(key, tuple | list):
@@ -35,20 +39,27 @@ def plain_key(key: Any) -> Any:
 
 
 def original_key(branch: Any, key: Any) -> Any:
-    """Return the key of the dict `branch` whose `plain_key` is `key`, or else `key` itself."""
+    """Find the key of the dict `branch` that was saved in JSON form as `key`.
+
+    For example, an enum member is saved as its value. If no key matches, or `branch` is not a dict,
+    `key` itself is returned.
+    """
     if isinstance(branch, Mapping) and key not in branch:
         return next((other for other in branch if plain_key(other) == key), key)
     return key
 
 
 def leaf_name(path: Sequence[Any]) -> str:
-    """Name the observation leaf at `path` for an error message, such as observation['image']."""
+    """Name a part of a nested observation for an error message, such as observation['image'].
+
+    `path` has the dict keys or tuple indices that lead to that part.
+    """
     return "observation" + "".join(f"[{key!r}]" for key in path)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Part:
-    """One leaf of a possibly nested observation space: a single array or discrete value."""
+    """Describes one array or discrete value in an observation, such as a Dict space's entry."""
 
     path: tuple[Any, ...]
     shape: Shape
@@ -67,7 +78,11 @@ class Part:
 
 @dataclass(frozen=True, kw_only=True)
 class ObservationSpec:
-    """The layout of a team's observation as a flat row: a view (often an image), then features."""
+    """The layout of an agent's observation once it is flattened to a vector.
+
+    The vector begins with the view, which is the observation's image, or the whole observation if
+    it has no image. The features follow, which are any other values beside the image.
+    """
 
     view_shape: Shape
     features: int = 0
@@ -84,30 +99,42 @@ class ObservationSpec:
 
     @property
     def width(self) -> int:
-        """The length of one decoded observation: the view's size plus the features."""
+        """The length of one flat observation as a network receives it, any image included."""
         return self.view_size + self.features
 
     @cached_property
     def images(self) -> int:
-        """How many leading `parts` are images stacked as the view's channels; 0 if it is flat."""
+        """How many of the observation's arrays are stacked, as channels, into its one image.
+
+        They are the first entries of `parts`. It is 0 if the observation has no image.
+        """
         ends = accumulate(part.size for part in self.parts)
         return sum(end <= self.view_size for end in ends) if len(self.view_shape) == 3 else 0
 
     @property
     def leaves(self) -> tuple[Part, ...]:
-        """The arrays that make up one observation, as the environment gives it."""
+        """Descriptions of the arrays in one observation, such as each entry of a Dict space.
+
+        They have the shapes that the environment gives, before any flattening.
+        """
         return self.parts
 
     @cached_property
     def plain_part(self) -> Part | None:
-        """The observation's only leaf, if it is stored as the environment gives it, else None."""
+        """The description of the observation's only array, if that needs no conversion to store.
+
+        It is None if there are several arrays, or if the one must be made one-hot, rescaled or
+        transposed.
+        """
         is_plain = [not (p.categories or p.channels_first) and p.scale == 1 for p in self.parts]
         return self.parts[0] if is_plain == [True] else None
 
     def encode(self, agents: Sequence[Any], leaves: Sequence[np.ndarray]) -> np.ndarray:
-        """Join `leaves`, each [agents, size], into one stored observation row for each agent.
+        """Join the parts of the agents' observations into flat vectors to store, [agents, width].
 
-        `agents` are used only to name the culprit in an error, such as for NaN or infinity.
+        `leaves` has an [agents, size] array for each part, such as each entry of a Dict space.
+        Discrete parts become one-hot. `agents` are ids, used only to name the culprit in an error,
+        such as for NaN or infinity.
         """
         rows = self._join(agents, leaves)
         if rows.dtype.kind == "f" and not (finite := np.isfinite(rows)).all():
@@ -116,28 +143,34 @@ class ObservationSpec:
         return rows
 
     def blank(self, rows: int) -> np.ndarray:
-        """Allocate zeroed storage for `rows` observations, as [rows, stored width]."""
+        """Allocate zeros to store `rows` flat observations, as [rows, length of one as stored]."""
         return np.zeros((rows, self.width), self.dtype)
 
     def decode(self, stored: np.ndarray) -> np.ndarray:
-        """Turn stored observations into scaled float32 network inputs, as [..., width]."""
+        """Convert flat observations from their `stored` dtype to float32 network inputs.
+
+        Pixels that were stored as bytes are scaled to the range 0 to 1. Returns [..., width].
+        """
         rows = stored.astype(np.float32, copy=self.scale != 1)
         if self.scale != 1:
             rows[..., : self.view_size] *= self.scale
         return rows
 
     def compact(self, stored: np.ndarray, fixed: bool) -> SparseRows | CodedRows | None:
-        """Return `stored` observations in a sparse or coded form, or None if the spec has neither.
+        """Return the flat observations `stored` in a compressed form for a network, if one exists.
 
-        `fixed` asks for a form whose size does not depend on the values.
+        This base class has none, and returns None. MAgent's subclass returns a sparse matrix or, if
+        `fixed` asks for a size that does not depend on the values, one integer for each grid cell
+        with a lookup table.
         """
         return None
 
     def unflatten(self, rows: np.ndarray) -> dict[str, np.ndarray]:
-        """Reshape decoded rows [..., width] into a dict of `observation` and any `features`.
+        """Reshape flat observations, `rows` of [..., width], into a dict of arrays.
 
-        `observation` has the shape of the space if that is one array, and otherwise of the view.
-        `features` stay flat.
+        Its `observation` entry has the shape of the space if that is one array. Otherwise it is the
+        space's image, or the whole flat vector if there is no image. Any values beside the image
+        stay flat, in a `features` entry.
         """
         is_array = len(self.parts) == 1 and not self.parts[0].categories
         shape = self.parts[0].shape if is_array else self.view_shape
@@ -148,7 +181,11 @@ class ObservationSpec:
         return view | {"features": rows[..., self.view_size :]} if self.features else view
 
     def meaning(self) -> Self:
-        """Return the spec normalised, so that two that give a network the same inputs are equal."""
+        """Return a copy of this layout without the options that do not affect a network's inputs.
+
+        Two layouts that give a network the same inputs then compare equal, even if they differ in
+        how observations are checked or stored.
+        """
         return replace(self, strict=False)
 
     def _join(self, agents: Sequence[Any], leaves: Sequence[np.ndarray]) -> np.ndarray:

@@ -1,4 +1,7 @@
-"""Makes one team of agents whose observations and actions differ in size, for `env.pad`."""
+"""Pads observations and action masks with zeros, so agents of different sizes can share a policy.
+
+The config's `env.pad` turns this on.
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -14,7 +17,10 @@ UNLISTED = "agent"  # the name of the team of all agents that no roster lists
 
 
 def with_unlisted(rosters: dict[str, list[str]], unlisted: list[str]) -> dict[str, list[str]]:
-    """Return `rosters` (agents by team name), plus a team of the `unlisted` agents, if any."""
+    """Return `rosters` (agent names by team name), plus a team "agent" of the `unlisted` agents.
+
+    `unlisted` are the agents that are in no roster. If there are none, no team is added.
+    """
     if unlisted and UNLISTED in rosters:
         raise MarlError(
             f"under env.pad, {unlisted[0]} and all others whom `teams` does not list form the team "
@@ -24,9 +30,9 @@ def with_unlisted(rosters: dict[str, list[str]], unlisted: list[str]) -> dict[st
 
 
 def padded(name: str, agents: Sequence[str], kinds: Sequence[TeamSpec]) -> TeamSpec:
-    """Make one team of `agents`, padded to the widest observation and the most actions.
+    """Describe a team `name` of `agents`, padded to their widest observation and most actions.
 
-    `kinds` has an entry for each agent, which gives that agent's spaces.
+    `kinds[i]` describes the observation and action spaces of `agents[i]` before padding.
     """
     first = kinds[0]
     for agent, kind in zip(agents, kinds, strict=True):
@@ -53,7 +59,11 @@ def padded(name: str, agents: Sequence[str], kinds: Sequence[TeamSpec]) -> TeamS
 
 
 def unpadded(team: TeamSpec, size: Size) -> TeamSpec:
-    """Return the spec of a padded `team` cut down to one agent's observation and action `size`."""
+    """Return the description of `team` with one agent's own sizes in place of the padded ones.
+
+    `team` pads all its agents to the largest sizes. `size` is that agent's observation length and
+    number of actions.
+    """
     seen = team.observation
     if size.observation != seen.view_size:
         shape = (size.observation,)
@@ -62,7 +72,11 @@ def unpadded(team: TeamSpec, size: Size) -> TeamSpec:
 
 
 def by_size(team: TeamSpec, agents: Sequence[Any]) -> Iterator[tuple[TeamSpec, list[int]]]:
-    """Group `agents` of a padded team by size, giving each group's unpadded spec and indices."""
+    """Group `agents` by their observation length and number of actions before `team` padded them.
+
+    Yields, for each group, the team's description with those sizes, and the group's indices in
+    `agents`.
+    """
     rows: dict[Size, list[int]] = {}
     whole = Size(team.observation.view_size, team.actions)  # for an agent unseen in training
     for row, agent in enumerate(agents):

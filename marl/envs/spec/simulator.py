@@ -14,7 +14,7 @@ Share = Callable[[Any, str], Any]
 
 
 class TeamArrays(TypedDict):
-    """One team's results after a reset or a step, each as [games, agents, ...]."""
+    """One team's observations, rewards and flags after a reset or step, as [games, agents, ...]."""
 
     alive: np.ndarray  # who has just acted or joined; the other agents' entries mean nothing
     observation: np.ndarray  # flat rows, as the team's ObservationSpec stores them
@@ -29,7 +29,10 @@ Arrays = dict[str, TeamArrays]
 
 
 def blank_arrays(teams: Sequence[TeamSpec], games: int) -> Arrays:
-    """Allocate zeroed `TeamArrays` for `games` games, by team name."""
+    """Allocate, by team name, zeroed arrays for one step's observations, rewards and flags.
+
+    Each is [games, agents, ...].
+    """
     arrays = {}
     for team in teams:
         shape = games, len(team.agents)
@@ -47,7 +50,11 @@ def blank_arrays(teams: Sequence[TeamSpec], games: int) -> Arrays:
 
 
 def cleared(buffers: Any, games: int) -> Arrays:
-    """Return views of the first `games` rows of `buffers`, with `alive` and `reward` zeroed."""
+    """Return each team's output arrays cut to the first `games` games, ready to be filled again.
+
+    `buffers` has a dict of [games, agents, ...] arrays for each team. The result shares their
+    memory, and only `alive` and `reward` are zeroed.
+    """
     arrays: Any = {
         team: {n: x[:games] for n, x in buffer.items()} for team, buffer in buffers.items()
     }
@@ -57,14 +64,14 @@ def cleared(buffers: Any, games: int) -> Arrays:
 
 
 class Simulator:
-    """Many games of one environment, with results that are checked and encoded for the policies.
+    """The common interface for stepping many games of one environment, as checked arrays by team.
 
     Each environment library has an adapter that implements this. A step has two halves, as in
     Stable-Baselines3: `step_async` starts it and `step_wait` returns its result, so the caller can
     learn while worker processes step.
 
-    An agent's key is its game's number times the agents in a game, plus its own number in that
-    game, counted team after team.
+    Agents are numbered across all games, by game and then by team. An agent's number, called its
+    key, is its game's index times the agents in a game, plus its own index in that game.
     """
 
     specs: tuple[TeamSpec, ...]
@@ -78,32 +85,48 @@ class Simulator:
     def reset(self, games: np.ndarray, seeds: np.ndarray) -> Arrays:
         """Start a new episode in each of `games` (ascending indices), from its entry in `seeds`.
 
-        Returns each team's arrays as [len(games), agents, ...], valid until the next call.
+        Returns each team's observations, action masks and flags, as [len(games), agents, ...]. The
+        next reset or step may overwrite these arrays.
         """
         raise NotImplementedError
 
     def step_async(self, actions: Mapping[str, np.ndarray], playing: np.ndarray | None) -> None:
-        """Start a step of the games that are `playing`, which is a mask or None for all.
+        """Start a step of the games that the mask `playing` marks, or of all games if it is None.
 
-        `actions` are by team: [games, agents] choices counted from 0, or [games, agents, width]
-        action vectors. They must not change before `step_wait`, where a simulator in this process
-        does the work.
+        `actions` are by team name: [games, agents] indices from 0 for Discrete actions, and
+        otherwise [games, agents, width] vectors. They must not change before `step_wait`, since a
+        simulator without worker processes reads them only then.
         """
         self._actions, self._playing = actions, playing
 
     def step_wait(self) -> Arrays:
-        """Finish the step and return each team's arrays. Ignore the rows of games not playing."""
+        """Finish the step that `step_async` began, and return observations, rewards and flags.
+
+        They are by team name, as [games, agents, ...]. The entries of games that were left out of
+        the step mean nothing.
+        """
         raise NotImplementedError
 
     def share_observations(self, share: Share) -> None:
-        """From now on, leave observation tensors on their device whenever `share` accepts them."""
+        """From now on, try to leave observation tensors on their device, such as a GPU.
+
+        `share` takes a tensor and the dtype to store, and returns an array on that device, or None
+        if the tensor must be copied to the CPU. By default, this method does nothing.
+        """
 
     def positions(self) -> np.ndarray:
-        """Return each agent's (x, y) as [games × agents, 2], by key. Dead agents may have NaN."""
+        """Return each agent's (x, y) as [games × agents, 2], ordered by game and then by team.
+
+        Dead agents may have NaN.
+        """
         raise NotImplementedError
 
     def edges(self) -> np.ndarray | None:
-        """Return [2, edges] keys of agents and their neighbours, or None if there is no graph."""
+        """Return the neighbour graph as [2, edges]: agents' indices, and their neighbours' below.
+
+        Agents are numbered across all games, by game and then by team. Returns None if the
+        environment has no graph.
+        """
         raise NotImplementedError
 
     def states(self, games: np.ndarray) -> np.ndarray | None:
@@ -115,31 +138,40 @@ class Simulator:
         raise NotImplementedError
 
     def render(self, game: int) -> Any:
-        """Return a picture of one game. Call this only if the simulator `can_render`."""
+        """Return an image of the game of index `game`. Call this only if `can_render` is True."""
         raise NotImplementedError
 
     def get_state(self) -> list[State]:
         """Return the games' state for a checkpoint, with an entry for each process that steps them.
 
-        Only a simulator whose `restored_by` is "state" needs this.
+        Only a simulator whose `restored_by` attribute is "state" needs this. Others resume by
+        replaying their episodes' actions, or begin new episodes.
         """
         raise NotImplementedError
 
     def set_state(self, state: list[State]) -> None:
-        """Restore what `get_state` returned."""
+        """Restore the games from `state`, the list that `get_state` returned for a checkpoint."""
         raise NotImplementedError
 
     def snapshots(self) -> list[State | None]:
-        """Return each environment's `get_state()`, for games restored by replaying their actions.
+        """Return what each game's environment saves with its `get_state`, or None if it has none.
 
-        A game's entry has its state `before` the latest reset and its state `now`. It is None if
-        the environment has no `get_state`.
+        Each game has a dict of its state `before` the latest reset and its state `now`. A resumed
+        run replays the episode's actions from the first, and then restores the second. This keeps
+        whatever the game carries from one episode to the next.
         """
         return [None] * self.games
 
     def restore(self, states: Sequence[Any]) -> None:
-        """Pass each game's entry in `states` to its environment's `set_state`, skipping None."""
+        """Pass `states[i]` to the `set_state` of game i's environment, unless it is None.
+
+        Each is one of the two states that `snapshots` saved for that game.
+        """
 
     def variables(self) -> dict[str, list[int]]:
-        """Return, by name, checksums of variables that the games read and no checkpoint saves."""
+        """Return, by name, checksums of variables that the games read and no checkpoint saves.
+
+        A resumed run compares them, to detect state that a game carries between episodes, such as a
+        curriculum's level. Each name has one checksum for each environment instance.
+        """
         return {}

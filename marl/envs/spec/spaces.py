@@ -1,4 +1,4 @@
-"""From a Gymnasium space to the spec of its observations or actions."""
+"""Converts Gymnasium spaces to this package's descriptions of observations and actions."""
 
 import math
 from collections.abc import Iterator
@@ -22,7 +22,7 @@ class _Leaf(NamedTuple):
 
     @property
     def area(self) -> tuple[int, ...]:
-        """An image's height and width."""
+        """The height and width of the image that this part of an observation space holds."""
         return tuple(
             map(int, self.space.shape[1:] if self.channels_first else self.space.shape[:2])
         )
@@ -38,10 +38,11 @@ class _Leaf(NamedTuple):
 
 
 def describe_space(space: spaces.Space[Any], channels_first: bool = False) -> ObservationSpec:
-    """Make the `ObservationSpec` of a Gymnasium observation space.
+    """Work out how observations of the Gymnasium `space` are flattened to a vector.
 
-    The largest images become the view, and the other leaves the features. If the space has no
-    image, the whole observation is a flat view.
+    The images of the largest height and width come first, stacked as the channels of one image, and
+    all other values follow as flat features. If the space has no image, the whole observation is
+    flat. `channels_first` says that the space's images are [channels, height, width].
     """
     leaves = list(_leaves(space, (), channels_first))
     images = [
@@ -76,7 +77,7 @@ def describe_actions(space: spaces.Space[Any]) -> ActionSpace:
 
 
 def describes(spec: ObservationSpec, space: spaces.Space[Any]) -> bool:
-    """Whether the saved observation `spec` matches the Gymnasium observation `space`."""
+    """Whether `spec`, a checkpoint's observation layout, still matches the Gymnasium `space`."""
     if spec.strict:
         return spec == describe_space(space, any(part.channels_first for part in spec.parts))
     # Runs without `strict` take only the first three-dimensional Box for an image.

@@ -1,4 +1,4 @@
-"""Descriptions of a game, and the arrays that describe one moment of it."""
+"""Data types for a team (`TeamSpec`), and for its agents' observations and rewards at one step."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -19,7 +19,10 @@ NO_ACTION = -1
 
 @dataclass(frozen=True)
 class Numbered(Sequence[str]):
-    """Agent names PREFIX_0, PREFIX_1 and so on, as a sequence that makes each name on demand."""
+    """Agent names PREFIX_0, PREFIX_1 and so on, as a sequence that makes each name on demand.
+
+    It avoids storing a string for each agent of a very large team.
+    """
 
     prefix: str
     total: int
@@ -27,7 +30,11 @@ class Numbered(Sequence[str]):
 
     @cached_property
     def numbers(self) -> Any:
-        """The numbers in the agents' names: 0 to `total` - 1, except those in `without`."""
+        """The numbers in the agents' names, such as the 3 of red_3.
+
+        They run from 0 to the field `total` - 1, and skip those in the field `without`, whose
+        agents were moved to other teams.
+        """
         return np.delete(np.arange(self.total), self.without) if self.without else range(self.total)
 
     def __len__(self) -> int:
@@ -40,7 +47,10 @@ class Numbered(Sequence[str]):
 
 
 class Size(NamedTuple):
-    """One agent's observation width and number of actions before its team was padded."""
+    """One agent's own observation length and number of actions, before padding.
+
+    The config's `env.pad` pads both to the largest in the agent's team.
+    """
 
     observation: int
     actions: int
@@ -66,12 +76,19 @@ class TeamSpec:
 
     @cached_property
     def unpadded(self) -> dict[str, Size]:
-        """Each agent's sizes before padding, by agent name. Empty if the team is not padded."""
+        """Each agent's own observation length and number of actions, by agent name.
+
+        It is empty unless the config's `env.pad` has padded those to the largest in the team.
+        """
         return dict(zip(self.agents if self.sizes else (), self.sizes, strict=False))
 
     @property
     def role(self) -> str:
-        """The name of the team's policy: that of the team it mirrors (`twin`), or else its name."""
+        """The name under which teams can share a policy, which is usually the team's own name.
+
+        In a symmetric battle, the army that is mirrored left to right takes its opponent's name, so
+        that in self-play one policy plays both.
+        """
         return self.twin or self.name
 
     @cached_property
@@ -82,16 +99,24 @@ class TeamSpec:
     def action_order(self) -> np.ndarray:
         """The permutation from the policy's action indices to the environment's, as [actions].
 
-        It is its own inverse, and is the identity unless the team is mirrored.
+        It is the identity, except for an army that is mirrored so that one policy can play both
+        sides of a battle. There it swaps left and right. It is its own inverse.
         """
         return np.arange(self.actions)
 
     def encode(self, agents: Sequence[Any], leaves: Sequence[np.ndarray]) -> np.ndarray:
-        """Encode observation `leaves`, each [agents, size], as the rows the team's policy sees."""
+        """Join the parts of the agents' observations into flat vectors to store, [agents, width].
+
+        `leaves` has an [agents, size] array for each part, such as each entry of a Dict space.
+        `agents` are ids, used only in error messages.
+        """
         return self.observation.encode(agents, leaves)
 
     def live(self, env: Any) -> Self:
-        """Return the team's spec adapted to the environment that the user steps (`env`, if any)."""
+        """Return this description adjusted for `env`, a game that the user steps with a policy.
+
+        `env` may be None. The base class changes nothing, and a MAgent team takes `env`'s map size.
+        """
         return self
 
 
@@ -125,10 +150,11 @@ def stem(agent: str) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class Scene:
-    """Every living agent of every team and game, a row each, from which neighbourhoods are made.
+    """The living agents of all teams and games at one step, with their latest actions.
 
-    The callable fields are lazy, so that only what a policy needs is read. They must be called
-    before the games take another step.
+    Each array has one entry for each agent. Agents' neighbours, and so their mean actions, are
+    computed from it. The fields that are functions, such as `positions`, read the games only if a
+    policy calls them, which must be before the games take another step.
     """
 
     action_counts: Shape  # by team
@@ -149,9 +175,10 @@ class Scene:
 
 @dataclass(frozen=True, kw_only=True)
 class TeamView:
-    """What a policy acts on: a row for each living agent of a team, in any number of games.
+    """The batch that a policy acts on: one team's living agents, in any number of games.
 
-    A view also covers the mirrored team of a battle (its `twin`) if one policy plays both.
+    Each array, such as the observations and action masks, has one entry for each agent. If one
+    policy plays both armies of a symmetric battle, the batch holds both.
     """
 
     team: TeamSpec = field(repr=False)
@@ -167,17 +194,24 @@ class TeamView:
         return len(self.keys)
 
     def allows(self, actions: np.ndarray) -> bool:
-        """Whether `actions` holds one legal action for each agent of the view."""
+        """Whether `actions` holds exactly one legal action for each agent in this batch."""
         return self.team.action_space.allows(actions, len(self), self.legal)
 
     def take(self, rows: np.ndarray) -> Self:
-        """Return the view restricted to the agents at `rows`. The scene is unchanged."""
+        """Return a batch of only the agents that `rows` selects from this one.
+
+        Its `scene`, the record of all living agents in which neighbours are found, is unchanged.
+        """
         per_agent = ("keys", "members", "observations", "rows", "first")
         legal = None if self.legal is None else self.legal[rows]
         return replace(self, legal=legal, **{name: getattr(self, name)[rows] for name in per_agent})
 
     def after(self, actions: np.ndarray) -> Self:
-        """Return a copy of the view whose scene has `actions` as its agents' latest actions."""
+        """Return a copy of this batch in which its agents have just taken `actions`, one each.
+
+        Only the latest actions in `scene`, the record of all living agents, change. So mean actions
+        computed from the copy use `actions`.
+        """
         latest, vectors = self.scene.actions.copy(), self.scene.vectors
         vectors = None if vectors is None else vectors.copy()
         note_actions(self.team, actions, self.rows, latest, vectors)
@@ -191,9 +225,11 @@ def note_actions(
     latest: np.ndarray,
     vectors: np.ndarray | None,
 ) -> None:
-    """Write a team's `actions` into `rows` of the tables `latest` and `vectors`, in place.
+    """Record `actions`, taken by some agents of `team`, as their latest ones, in place.
 
-    For actions that are not Discrete, `latest` gets 0, which says only that the agent has acted.
+    `rows` are those agents' indices in two arrays. `latest` holds Discrete actions, and for any
+    other space gets 0, which says only that the agent has acted. `vectors`, unless None, holds each
+    action as a vector, one-hot if Discrete.
     """
     latest[rows] = 0 if team.space else actions
     if vectors is not None:
@@ -202,7 +238,10 @@ def note_actions(
 
 @dataclass(frozen=True, kw_only=True)
 class Outcome:
-    """The rewards and episode ends that one step brought the agents of a `TeamView`, a row each."""
+    """The rewards and episode ends that one step brought a batch of agents (a `TeamView`).
+
+    Each array has one entry for each agent, in the batch's order.
+    """
 
     rewards: np.ndarray
     shares_reward: np.ndarray  # True where the game gave one reward for the whole team

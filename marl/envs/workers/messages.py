@@ -1,4 +1,7 @@
-"""The messages between a `WorkerPool` and its workers. Most stand for a `Simulator` method."""
+"""The messages between the training process and the worker processes that step its games.
+
+Most ask a worker to call the `Simulator` method of the same name.
+"""
 
 from typing import Any, NamedTuple
 
@@ -10,7 +13,10 @@ from marl.envs.spec.simulator import Arrays, Metrics
 
 
 class Make(NamedTuple):
-    """Asks a worker to make `games` games, numbered from `first` among those of the run."""
+    """A message that asks a worker process to make its games.
+
+    The field `games` is how many, and `first` is the index of its first game among all the run's.
+    """
 
     env: State  # an EnvConfig
     rosters: dict[str, Any]
@@ -31,7 +37,7 @@ class Step(NamedTuple):
 
 
 class Moved(NamedTuple):
-    """A worker's answer to `Reset` or `Step`: its games' arrays and info metrics."""
+    """A worker process's reply to a reset or step: observations, rewards, flags and metrics."""
 
     arrays: Arrays
     metrics: Metrics

@@ -1,4 +1,4 @@
-"""The `Simulator` whose games are divided among worker processes."""
+"""`WorkerPool`: steps a run's games in parallel, divided among worker processes."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
@@ -41,10 +41,12 @@ ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_
 
 
 class WorkerPool(Simulator):
-    """Steps `env.games` games in `workers` processes, each with a block of consecutive games.
+    """Steps games in parallel in worker processes, each with a block of consecutive games.
 
-    `games` is this process's factory of the same environment. `on_doubt` is called with the reason
-    if the workers' environment may differ from this process's.
+    The constructor takes the environment's config `env`, the number of `workers`, and `games`, the
+    factory that has made the same environment in this process. Its `on_doubt` callback is given the
+    reason if the workers' environment may differ from this process's, as when a script has changed
+    a global that the game reads.
     """
 
     def __init__(
@@ -131,19 +133,27 @@ class WorkerPool(Simulator):
         return self
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
-        """Ask each idle worker to close its games, and then stop all the workers."""
+        """Ask each worker that is not busy to close its games, and then stop all the workers.
+
+        `failure` is the type of the exception that ended the `with` block, or None. If there was
+        one, errors in closing are suppressed so as not to hide it.
+        """
         self.is_open = False
         with self._stack, suppress(MarlError) if failure else ExitStack():
             self._ask([Close() if worker.is_idle else None for worker in self._workers])
 
     def _cut(self, games: np.ndarray) -> list[tuple[np.ndarray, slice]]:
-        """Split `games` (ascending) into each worker's local indices and slice of `games`."""
+        """Split `games`, ascending game indices, among the workers that hold them.
+
+        Returns a pair for each worker: those games' indices counted from the worker's first game,
+        and the slice of `games` in which they lie.
+        """
         cuts = pairwise(np.searchsorted(games, self._bounds).tolist())
         pairs = zip(self._shares, (slice(*ends) for ends in cuts), strict=True)
         return [(games[rows] - share.start, rows) for share, rows in pairs]
 
     def _ask(self, messages: Sequence[Any]) -> list[Any]:
-        """Send each worker its message, unless that is None, and gather the answers."""
+        """Send `messages[i]` to worker i, unless it is None, and return the answers in order."""
         asked = [pair for pair in zip(self._workers, messages, strict=True) if pair[1] is not None]
         for worker, message in asked:
             worker.send(message)
@@ -166,7 +176,11 @@ class WorkerPool(Simulator):
 
 
 def unseen_change(names: Sequence[str]) -> str:
-    """Return the message that workers will not see this process's changes to variables `names`."""
+    """Return the text that warns that worker processes will miss changes to the variables `names`.
+
+    Those are globals or class attributes of the game that this process has changed. Workers import
+    the game afresh, so they have the original values.
+    """
     return (
         f"workers import the environment afresh, without the change that this process has to "
         f"{', '.join(names[:3])}; if your program made it, pass that in env.kwargs"

@@ -1,4 +1,4 @@
-"""The program of a worker process: it steps its share of the games for a `WorkerPool`."""
+"""The main program of a worker process, which steps some of a run's games on request."""
 
 from contextlib import ExitStack
 from typing import Any

@@ -1,4 +1,7 @@
-"""Decides `env.workers=auto`: times a run's first steps, and tests whether workers are faster."""
+"""Decides whether to step games in worker processes, when the config has `env.workers=auto`.
+
+It times a run's first steps in this process, and tests whether workers repeat them faster.
+"""
 
 import time
 import zlib
@@ -27,8 +30,8 @@ def count_workers(round_seconds: float, games: int, agents: int, steps: int, cor
     """Return how many worker processes to try, or 0 if workers are unlikely to be faster.
 
     `round_seconds` is the time of one step of all `games`, of `agents` agents each, and `steps` is
-    the run's length in agent steps. Games that cost more than learning get every core, and others
-    get the cores that learning leaves idle.
+    the run's length in agent steps. Games that take longer to step than to learn from get a worker
+    on each of the `cores` CPU cores. Others leave two cores for learning.
     """
     each = round_seconds / (games * agents)
     workers = min(games, cores if each >= HEAVY_AGENT_SECONDS else cores - 2)
@@ -37,7 +40,10 @@ def count_workers(round_seconds: float, games: int, agents: int, steps: int, cor
 
 
 class _Call(NamedTuple):
-    """A reset or a step that was made in this process, for workers to repeat."""
+    """A recorded reset or step, with its duration and a checksum of its output.
+
+    Worker processes repeat it, to test that they are faster and give the same output.
+    """
 
     call: Callable[[Simulator], Arrays]
     rows: Any  # selects the rows of its result that are valid
@@ -46,12 +52,15 @@ class _Call(NamedTuple):
 
 
 class WorkerTrial:
-    """Runs and records the `local` simulator's first resets and steps, to decide on workers.
+    """Times the first resets and steps in this process, to decide whether to use worker processes.
 
     `choose` then starts workers if the steps were slow. They take over only if they repeat those
     steps faster and with the same results, so a game that behaves differently in a new process
-    stays in this one. `steps` is the run's length, `start` makes a pool of a given number of
-    workers, `most` limits that number, and `stack` closes the pool if it is kept.
+    stays in this one.
+
+    The constructor takes `local`, the simulator in this process, and `steps`, the run's length in
+    agent steps. `start` makes a pool of a given number of workers, `cores` and `most` limit that
+    number, and `stack` closes the pool if it is kept.
     """
 
     def __init__(
@@ -70,7 +79,7 @@ class WorkerTrial:
 
     @property
     def is_over(self) -> bool:
-        """Whether the trial has timed enough steps for `choose` to be called."""
+        """Whether enough steps have been timed to decide whether to use worker processes."""
         return len(self._step_seconds) == TRIAL_STEPS
 
     def reset(self, games: np.ndarray, seeds: np.ndarray) -> Arrays:
@@ -93,9 +102,10 @@ class WorkerTrial:
         return arrays
 
     def choose(self) -> Simulator:
-        """Return the simulator for the rest of the run: workers if faster, else the local one.
+        """Return the simulator for the rest of the run: a pool of workers, or this process's own.
 
-        Either is in the state that the trial has reached.
+        Workers are chosen only if they repeat the recorded resets and steps faster and with the
+        same output. Either way, the games continue from the latest recorded step.
         """
         local, seconds = self._local, median(self._step_seconds)
         agents = spans_of(local.specs)[-1].stop
@@ -126,7 +136,10 @@ def _timed(call: Callable[[Simulator], Arrays], simulator: Simulator) -> tuple[A
 
 
 def _digest(arrays: Mapping[str, Any], rows: Any) -> int:
-    """Return a checksum of the living agents' entries in `rows` of every team's `arrays`."""
+    """Return a checksum of `arrays`, a step's output by team, to compare two simulators.
+
+    It covers only the living agents, in the games that `rows` selects.
+    """
     digest = 0
     for team in arrays.values():
         alive = team["alive"][rows]

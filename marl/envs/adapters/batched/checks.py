@@ -1,6 +1,7 @@
-"""Checks one team's dict from a `BatchedEnv`, array by array.
+"""Checks the dict of arrays that a `BatchedEnv`'s `reset` or `step` returns for one team.
 
-Nothing is coerced to fit, and single agents are looked at only to name one in an error.
+A wrong shape or value is an error, and is not coerced to fit. The checks run on whole arrays, and
+single agents are looked at only to name one in an error.
 """
 
 import math
@@ -22,7 +23,11 @@ _SPELLINGS = {"neighbors": "neighbours"}
 
 
 def by_team(returned: Any, source: str) -> Mapping[str, Mapping[str, Any]]:
-    """Return `returned` after checking that it has a dict for each team. Errors name `source`."""
+    """Return `returned` after checking that it is a dict of dicts, one for each team.
+
+    `returned` is the output of a `BatchedEnv`'s `reset` or `step`. `source` is how error messages
+    refer to it, such as "the result of the environment's step".
+    """
     if not isinstance(returned, Mapping):
         raise MarlError(f"{source} must be a dict by team, not a {type(returned).__name__}")
     for name, result in returned.items():
@@ -37,8 +42,9 @@ def by_team(returned: Any, source: str) -> Mapping[str, Mapping[str, Any]]:
 class TeamChecker:
     """Checks and reads the arrays in one team's dict from a `BatchedEnv`'s `reset` or `step`.
 
-    `given` is the dict. For error messages, `games` has the game number of each row, and `source`
-    says where the dict came from.
+    The constructor's `given` argument is that dict. Two others serve error messages: `games` has
+    the game numbers along the arrays' first axis, and `source` is a phrase such as "the result of
+    the environment's step".
     """
 
     def __init__(
@@ -62,9 +68,10 @@ class TeamChecker:
             )
 
     def flags(self, key: str, matter: np.ndarray, default: bool) -> np.ndarray:
-        """Return the entry `key` as [games, agents] booleans, or `default` throughout if absent.
+        """Return the team's flag named `key`, such as "terminated", as [games, agents] booleans.
 
-        Only the values that the mask `matter` selects must be 0 or 1.
+        If the environment did not give that flag, every agent gets `default`. `matter` is a
+        [games, agents] mask of the agents whose values are checked to be 0 or 1.
         """
         if key not in self._given:
             return np.broadcast_to(default, self._shape)
@@ -81,15 +88,20 @@ class TeamChecker:
         return rewards
 
     def shares_reward(self) -> np.ndarray:
-        """Return a [games, agents] mask, all True if the reward was given as one for each game."""
+        """Return whether the team has one common reward, repeated as a [games, agents] mask.
+
+        It is all True if the environment gave `reward` the shape [games], and otherwise all False.
+        """
         reward = self._given.get("reward", ())
         shape = getattr(reward if hasattr(reward, "shape") else as_numbers(reward), "shape", ())
         return np.full(self._shape, tuple(shape) == self._shape[:1])
 
     def observations(self, observing: np.ndarray, share: Share | None = None) -> np.ndarray:
-        """Return the encoded observations as [games, agents, width], valid where `observing`.
+        """Check the team's observations, and return them flattened, as [games, agents, width].
 
-        A tensor that needs no encoding stays on its device if `share` accepts it.
+        Only the agents that the [games, agents] mask `observing` marks get valid values. `share`,
+        if given, can spare a tensor that needs no conversion a copy to the CPU. It takes the tensor
+        and the dtype to store, and returns an array on the tensor's device, or None to decline.
         """
         spec, count = self._team.observation, observing.size
         if share and (part := spec.plain_part):
@@ -112,7 +124,12 @@ class TeamChecker:
         return stored.reshape(*self._shape, -1)
 
     def legal(self, observing: np.ndarray) -> np.ndarray:
-        """Return [games, agents, actions] masks from `legal` or the observation's `action_mask`."""
+        """Return the team's action masks as [games, agents, actions], True for a legal action.
+
+        They come from the `legal` entry of the team's dict, or else from the observation's
+        `action_mask`. With neither, every action is legal. Values are checked to be 0 or 1 only for
+        the agents that the [games, agents] mask `observing` marks.
+        """
         seen, shape = self._given["observation"], (*self._shape, self._team.actions)
         what, given = "'legal'", self._given.get("legal")
         if given is None and isinstance(seen, Mapping):
@@ -126,15 +143,17 @@ class TeamChecker:
         return mask.astype(bool, copy=False)
 
     def positions(self) -> np.ndarray | None:
-        """Return the team's `position` entry as [games, agents, 2], or None if it has none."""
+        """Return each agent's (x, y) as [games, agents, 2], or None if no `position` was given."""
         if (given := self._given.get("position")) is None:
             return None
         return self._shaped("'position'", given, (2,)).reshape(*self._shape, 2)
 
     def neighbours(self, everyone: int) -> np.ndarray | None:
-        """Return each agent's neighbours as [games, agents, k] padded with -1, or None if absent.
+        """Return the indices of each agent's neighbours, as [games, agents, k] padded with -1.
 
-        `everyone` is the number of agents in a game, by which an adjacency matrix is detected.
+        Returns None if the environment gave no `neighbours`. `everyone` is the number of agents of
+        all teams in a game. It helps to recognise an adjacency matrix given by mistake, which is an
+        error.
         """
         if (given := self._given.get("neighbours")) is None:
             return None
@@ -169,7 +188,10 @@ class TeamChecker:
         return metrics
 
     def name(self, place: int) -> str:
-        """Name the agent and game at index `place` of a flattened [games, agents] array."""
+        """Return a label for error messages, such as "red_3 in game 0".
+
+        `place` is the agent's index in a flattened [games, agents] array.
+        """
         row, member = divmod(int(place), self._shape[1])
         return f"{self._team.agents[member]} in game {self._games[row]}"
 
@@ -226,14 +248,22 @@ class TeamChecker:
 
 
 def _is_adjacency_matrix(lists: np.ndarray) -> bool:
-    """Whether neighbour `lists` look like an adjacency matrix's flags or weights, not indices."""
+    """Whether `lists`, which should hold neighbours' indices, look like an adjacency matrix.
+
+    `lists` is [..., agents, k]. It looks like one if k is at least 3, nothing is negative, and
+    either no value is above 1 or every agent has several zeros.
+    """
     if lists.shape[-1] < 3 or lists.min() < 0:
         return False
     return bool(lists.max() <= 1 or ((lists == 0).sum(axis=-1) > 1).all())
 
 
 class _Names(Sequence[str]):
-    """The names of the agents at flat indices `places`, each made only if an error needs it."""
+    """A lazy sequence of labels such as "red_3 in game 0", each made only if an error needs it.
+
+    The constructor's `places` argument has the agents' indices in a flattened [games, agents]
+    array.
+    """
 
     def __init__(self, result: TeamChecker, places: range | np.ndarray) -> None:
         self._result, self._places = result, places

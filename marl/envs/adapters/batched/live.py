@@ -1,4 +1,7 @@
-"""Reads the `BatchedEnv` results that a user passes to `Player.act_batch`."""
+"""Reads the output of a user's own `BatchedEnv`, which they pass to `Player.act_batch`.
+
+That is how a trained policy (a `Player`) chooses actions in games that the user steps.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -21,7 +24,11 @@ Sizes = tuple[int, dict[str, int]]  # the number of games, and each team's agent
 
 
 def is_batch(given: Any, saved: Sequence[TeamSpec]) -> bool:
-    """Whether `given` is a `BatchedEnv`'s result by team, and not PettingZoo's dict by agent."""
+    """Whether `given` is keyed by team name, as a `BatchedEnv`'s output is, and not by agent.
+
+    PettingZoo's dicts are keyed by agent. `saved` describes the trained run's teams, and supplies
+    the team and agent names to compare with.
+    """
     if not (isinstance(given, Mapping) and given):
         return False
     agents = {agent for team in saved if isinstance(team.agents, tuple) for agent in team.agents}
@@ -33,7 +40,11 @@ def is_batch(given: Any, saved: Sequence[TeamSpec]) -> bool:
 
 
 def sizes_of(results: Any) -> Sizes:
-    """The numbers of games and of agents, from the first two axes of each team's observations."""
+    """Return the number of games, and a dict of each team's number of agents in a game.
+
+    `results` is what a `BatchedEnv`'s `reset` or `step` returned. The numbers are the lengths of
+    the first two axes of its observations.
+    """
     shapes: dict[str, Any] = {}
     for name, result in by_team(results, SOURCE).items():
         seen = result.get("observation")
@@ -52,9 +63,10 @@ def sizes_of(results: Any) -> Sizes:
 
 
 class BatchSource:
-    """Reads the results of a `BatchedEnv` that the user steps, and tracks who is alive.
+    """Reads the output of a `BatchedEnv` that the user steps, and tracks which agents are alive.
 
-    `saved` are the trained run's teams, and `sizes` the numbers of games and of agents.
+    The constructor takes `saved`, the descriptions of the trained run's teams, and `sizes`, a pair
+    of the number of games and each team's number of agents.
     """
 
     def __init__(self, saved: Sequence[TeamSpec], sizes: Sizes) -> None:
@@ -76,12 +88,20 @@ class BatchSource:
         self._is_new, self._has_graph = np.zeros((2, self.games), bool)
 
     def forget(self, games: np.ndarray) -> None:
-        """Note that `games` were reset, so their done flags in the next result are stale."""
+        """Forget the agents' state in `games` (indices), which the user has reset.
+
+        The next `read` ignores those games' `terminated` and `truncated` flags, which are left over
+        from the previous episode.
+        """
         self._is_new[games] = True
         self.reader.clear(games)
 
     def read(self, results: Mapping[str, Mapping[str, Any]]) -> dict[int, Acting]:
-        """Check what `reset` or `step` returned, and give each team's agents who are to act."""
+        """Check `results`, the output of a `BatchedEnv`'s `reset` or `step`, and find who acts.
+
+        Returns, by team index, a mask of the agents who must act next, with their observations and
+        action masks.
+        """
         reader, teams = self.reader, results.values()
         if not any(key in team for team in teams for key in ("terminated", "truncated")):
             reader.status[reader.status > ACTING] = WAITING  # as after a reset
@@ -111,7 +131,11 @@ class BatchSource:
 
 
 def _source(saved: Sequence[TeamSpec], name: str, agents: int) -> TeamSpec:
-    """Describe the simulator's team `name`, with `agents` agents and the `saved` spaces."""
+    """Describe the team that the user's `BatchedEnv` calls `name`, which has `agents` agents.
+
+    Its observation and action spaces are copied from the matching team in `saved`, the trained
+    run's teams. It is an error if none matches.
+    """
 
     def has_its_agents(team: TeamSpec) -> bool:
         if isinstance(team.agents, Numbered):

@@ -1,4 +1,7 @@
-"""Reads a `BatchedEnv`'s results into arrays, and tracks each agent's status and position."""
+"""Reads the output of a `BatchedEnv`'s `reset` and `step` into checked arrays.
+
+It also tracks whether each agent is alive, and its latest position and neighbours.
+"""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -19,11 +22,12 @@ NO_NEIGHBOUR = -1
 
 
 class BatchedReader:
-    """Checks the results of a `BatchedEnv` of `games` games, and encodes them for the policies.
+    """Checks what a `BatchedEnv`'s `reset` and `step` return, and converts it for the policies.
 
-    `sources` are the environment's own teams, and `teams` are the run's: the same ones, unless a
-    `regrouping` changes them. Error messages count games from `first`. An agent's position or list
-    of neighbours holds until another is given, or its game is reset.
+    The constructor takes `sources`, the teams as the environment defines them, and `games`, the
+    number of games. Its `regrouping`, if any, reassigns the agents to the teams that the config
+    lists, and the `teams` attribute has the outcome. Error messages number the games from `first`.
+    An agent's position or list of neighbours holds until another is given, or its game is reset.
     """
 
     def __init__(
@@ -44,7 +48,10 @@ class BatchedReader:
         self._neighbours: np.ndarray | None = None
 
     def clear(self, games: Rows) -> None:
-        """Forget the agents' status, positions and neighbours in `games`, which have been reset."""
+        """Forget who is alive, and the positions and neighbours, in `games`, which were reset.
+
+        `games` selects games by indices, a mask or a slice.
+        """
         self.status[games], self._observing[games] = WAITING, False
         if self._positions is not None:
             self._positions[games] = np.nan
@@ -54,10 +61,12 @@ class BatchedReader:
     def read(
         self, returned: Any, source: str, games: Rows, may_end: bool | np.ndarray, is_step: bool
     ) -> Arrays:
-        """Check what `reset` or `step` returned for `games`, and return arrays by the run's teams.
+        """Check `returned`, the output of `reset` or `step`, and return its arrays by team name.
 
-        `source` names the result in error messages. The flags `terminated` and `truncated` count
-        only in games whose agents `may_end`, and only a step has rewards.
+        `games` selects the games that it covers, and `source` is how error messages refer to it.
+        `may_end`, one flag or one for each game, says whether `terminated` and `truncated` are
+        heeded. `is_step` is True for the output of `step`, and otherwise rewards are 0. The teams
+        are those being trained, after any regrouping by the config.
         """
         returned, names = by_team(returned, source), [team.name for team in self.sources]
         if returned.keys() != set(names):
@@ -74,9 +83,9 @@ class BatchedReader:
         return self._regrouping.to_specs(arrays) if self._regrouping else arrays
 
     def for_environment(self, actions: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """Convert the run's `actions` by team to new arrays that the environment's `step` takes.
+        """Convert the policies' `actions`, by team name, to new arrays for `BatchedEnv.step`.
 
-        Every agent gets a member of its action space, even one that has not acted.
+        Every agent gets a value in its action space, even one that is dead or absent.
         """
         actions = self._regrouping.to_sources(actions) if self._regrouping else actions
         return {
@@ -87,9 +96,11 @@ class BatchedReader:
         }
 
     def share_observations(self, share: Share) -> None:
-        """Leave observation tensors on their device whenever `share` accepts them.
+        """From now on, try to leave observation tensors on their device, such as a GPU.
 
-        This has no effect if teams are regrouped, since their observations must then be copied.
+        `share` takes a tensor and the dtype to store, and returns an array on that device, or None
+        if the tensor must be copied to the CPU. This has no effect if the config regroups the
+        environment's agents into other teams, since their observations must then be copied.
         """
         self._share = None if self._regrouping else share
 
@@ -99,12 +110,19 @@ class BatchedReader:
         return np.stack([alive.sum(axis=1) for alive in masks], axis=1)
 
     def of_teams(self, table: np.ndarray) -> list[np.ndarray]:
-        """Split a [games, agents] table such as `status` into one for each of the run's teams."""
+        """Split `table`, [games, all agents], into a [games, team's agents] array for each team.
+
+        `table` has the agents in the environment's order. The teams are those being trained, which
+        differ from the environment's if the config regroups the agents.
+        """
         table = self._by_key(table.ravel()).reshape(table.shape)
         return [table[:, span] for span in spans_of(self.teams)]
 
     def positions(self) -> np.ndarray:
-        """Return each agent's (x, y) as [games × agents, 2], by key. A missing one is an error."""
+        """Return each agent's (x, y) as [games × agents, 2], ordered by game and then by team.
+
+        It is an error if the environment has given no finite position for a living agent.
+        """
         need = "mean_action.neighbourhood=radius needs a 'position' of [games, agents, 2]"
         if self._positions is None:
             raise MarlError(f"{need} for each team")
@@ -113,7 +131,11 @@ class BatchedReader:
         return self._by_key(self._positions.reshape(-1, 2))
 
     def edges(self) -> np.ndarray:
-        """Return the neighbour graph as [2, edges]: the keys of agents and of their neighbours."""
+        """Return the neighbour graph as [2, edges]: agents' indices, and their neighbours' below.
+
+        Agents are numbered across all games, by game and then by team. It is an error if the
+        environment has given no `neighbours`.
+        """
         if (lists := self._neighbours) is None:
             raise MarlError(
                 "mean_action.neighbourhood=graph needs 'neighbours' in each team's results: "
@@ -196,9 +218,11 @@ class BatchedReader:
 
 
 def _metrics(infos: dict[str, dict[str, np.ndarray]], arrays: Arrays) -> Metrics:
-    """Convert each team's info arrays to metrics, each [games, 2]: a sum and a count.
+    """Convert the teams' `infos` to metrics by name, each [games, 2]: a sum and a count.
 
-    An entry with one value for each game has its team in its name only if several teams give it.
+    `infos` has each team's info arrays. Only finite values count, and values for each agent count
+    only where the team's `alive` mask in `arrays` is set. A metric is named info/TEAM/NAME, or
+    info/NAME if it has one value for each game and only one team gives it.
     """
     givers = Counter(
         name for team_info in infos.values() for name, x in team_info.items() if x.ndim == 1

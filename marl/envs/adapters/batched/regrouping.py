@@ -14,11 +14,13 @@ from marl.errors import MarlError
 
 
 class Regrouping:
-    """Moves arrays between an environment's own teams (`sources`) and a run's teams (`specs`).
+    """Moves arrays between the teams that an environment defines and the teams that are trained.
 
-    The run's teams are the `rosters` (lists of agents by team name), any teams that a `saved` run
-    listed, and what is left of each source. With `pad`, all that is left becomes one team, and
-    teammates' spaces may differ in size.
+    The two differ if the config lists teams of its own. The constructor's `sources` argument is the
+    environment's teams, and the `specs` attribute is the trained ones. Those are the `rosters`
+    (lists of agent names by team name), any teams that were listed in a checkpoint (`saved`), and
+    what is left of each of the environment's teams. With `pad`, all that is left becomes one team,
+    and teammates' spaces may differ in size.
     """
 
     def __init__(
@@ -60,7 +62,10 @@ class Regrouping:
         self.specs = tuple(specs)
 
     def to_specs(self, arrays: Arrays) -> Arrays:
-        """Regroup `arrays` from the environment's teams into the run's teams, padding if needed."""
+        """Regroup a step's `arrays` from the environment's teams into the teams being trained.
+
+        Where teammates' observations or action masks differ in length, they are padded with zeros.
+        """
         by_source: list[Any] = list(arrays.values())
         regrouped: Any = {spec.name: {} for spec in self.specs}
         for spec, picks in zip(self.specs, self._picks, strict=True):
@@ -72,7 +77,10 @@ class Regrouping:
         return regrouped
 
     def to_sources(self, actions: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
-        """Regroup `actions`, [games, agents, ...], from the run's teams into the environment's."""
+        """Regroup `actions` from the teams being trained into the environment's own teams.
+
+        Both the argument and the result map team names to arrays of [games, agents, ...].
+        """
         found: dict[int, np.ndarray] = {}
         for spec, picks in zip(self.specs, self._picks, strict=True):
             given, start = actions[spec.name], 0
@@ -84,18 +92,25 @@ class Regrouping:
         return {team.name: found[index] for index, team in enumerate(self.sources)}
 
     def by_key(self, table: np.ndarray) -> np.ndarray:
-        """Reorder `table`, [games × agents, ...], from the environment's order to the run's."""
+        """Reorder the agents of `table`, [games × agents, ...], to follow the teams being trained.
+
+        `table` lists each game's agents in the order of the environment's own teams.
+        """
         order = self._order()
         return table.reshape(-1, len(order), *table.shape[1:])[:, order].reshape(table.shape)
 
     def renumbered(self, keys: np.ndarray) -> np.ndarray:
-        """Convert agent `keys` from the environment's numbering to the run's."""
+        """Convert agent indices from the environment's order of teams to that of the trained teams.
+
+        `keys` are indices among all agents of all games: the game's index times the number of
+        agents in a game, plus the agent's index in that game.
+        """
         numbers = self._order().argsort()
         in_game = keys % len(numbers)
         return keys - in_game + numbers[in_game]
 
     def _order(self) -> np.ndarray:
-        """Return the environment's number for each agent of a game, in the run's order."""
+        """Return the environment's index of each agent of a game, in the trained teams' order."""
         numbers = [np.arange(span.start, span.stop) for span in self._spans]
         return np.concatenate(
             [numbers[i][members] for picks in self._picks for i, members in picks]

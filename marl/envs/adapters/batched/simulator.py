@@ -1,4 +1,4 @@
-"""The `Simulator` of a `BatchedEnv`."""
+"""Steps a `BatchedEnv` through the `Simulator` interface, which training and evaluation use."""
 
 from collections.abc import Mapping, Sequence
 from numbers import Integral
@@ -22,10 +22,11 @@ SEED_MULTIPLIER, SEED_MODULUS = 48_271, 2**31 - 1  # Lehmer's generator
 
 
 class BatchedSimulator(Simulator):
-    """Steps a `BatchedEnv`, whose results the `reader` checks.
+    """The `Simulator` that steps a `BatchedEnv`, and checks its output with a `BatchedReader`.
 
-    A `BatchedEnv` steps all its games at each step. So a game that is not playing, as when it has
-    ended before the others of an evaluation, is given legal actions and is reset whenever it ends.
+    A `BatchedEnv` cannot pause one of its games. So a game that should be idle, as when it has
+    ended before the others of an evaluation, is given placeholder legal actions and is reset
+    whenever it ends.
     """
 
     def __init__(self, env: BatchedEnv, reader: BatchedReader) -> None:
@@ -93,9 +94,10 @@ class BatchedSimulator(Simulator):
         return {} if is_saved else {n: [x] for n, x in unsaved_variables(self._env).items()}
 
     def _with_idle(self, is_idle: np.ndarray) -> dict[str, np.ndarray]:
-        """Return the pending actions, with legal placeholders in the games that `is_idle` marks.
+        """Return the actions given to `step_async`, with legal placeholders in the idle games.
 
-        Idle games that have ended are reset first.
+        `is_idle` is a [games] mask of the games whose output will be ignored, but which a
+        `BatchedEnv` steps all the same. Those that have ended are reset first.
         """
         if len(ended := np.flatnonzero(is_idle & ~(self._reader.status == ACTING).any(axis=1))):
             self.reset(ended, self._seeds[ended] * SEED_MULTIPLIER % SEED_MODULUS)
@@ -117,9 +119,11 @@ class BatchedSimulator(Simulator):
 def describe_teams(
     env: BatchedEnv, saved: Sequence[TeamSpec], channels_first: bool
 ) -> tuple[TeamSpec, ...]:
-    """Check a `BatchedEnv`'s `teams`, and return a `TeamSpec` for each.
+    """Check a `BatchedEnv`'s `teams`, and describe each one's agents, observations and actions.
 
-    A `saved` team of the same name keeps its observation spec, if that still matches the space.
+    `saved` are a checkpoint's teams, if any. A team with the same name as one of them keeps its
+    saved layout of observations, if that still matches the space. `channels_first` says that the
+    environment's images are [channels, height, width].
     """
     teams = getattr(env, "teams", None)
     if not (isinstance(teams, Mapping) and teams):

@@ -1,7 +1,8 @@
-"""Stores a MAgent view compactly, as one integer code for each cell.
+"""Stores the grid that a MAgent agent sees (its view) compactly, as one integer for each cell.
 
-A cell holds nothing, a wall, or one agent whose health is a multiple of 1 / `levels`, so one small
-integer describes it exactly.
+A cell holds nothing, a wall, or one agent whose health is a multiple of 1 / `levels`, where
+`levels` is a constant of the game, such as 100. So one small integer, the cell's code, describes it
+exactly.
 """
 
 import math
@@ -17,43 +18,63 @@ EMPTY, WALL, FIRST_AGENT = 0, 1, 2
 
 
 def blank(view: Shape, levels: int, rows: int) -> np.ndarray:
-    """Allocate zeroed codes as [rows, height × width], in the smallest dtype that holds them."""
+    """Allocate zeros for `rows` observations, stored as one integer for each grid cell.
+
+    `view` is an observation's (height, width, channels), and `levels` is the number of steps from
+    zero to full health. The result is [rows, height × width], in the smallest dtype that can tell
+    all possible contents of a cell apart.
+    """
     height, width, channels = view
     highest = FIRST_AGENT + channels // 2 * (levels + 1) - 1
     return np.zeros((rows, height * width), np.min_scalar_type(highest))
 
 
 def weights(channels: int, levels: int) -> np.ndarray:
-    """Return the [channels] weights whose dot product with a cell's channels is the cell's code.
+    """Return the [channels] weights whose dot product packs a grid cell into one integer.
 
-    The channels are the wall, then presence and health for each team.
+    A cell's channels are the wall, then presence and health for each team. Health is a multiple of
+    1 / `levels`.
     """
     lowest = FIRST_AGENT + np.arange(channels // 2) * (levels + 1)
     return np.array([WALL, *(weight for base in lowest for weight in (base, levels))], np.float32)
 
 
 def decode(view: Shape, levels: int, codes: np.ndarray) -> np.ndarray:
-    """Expand cell codes to flat float32 views. [..., cells] -> [..., cells × channels]."""
+    """Unpack `codes`, one integer for each grid cell, into flat float32 observations.
+
+    [..., cells] -> [..., cells × channels]. `view` is an observation's (height, width, channels),
+    and health is a multiple of 1 / `levels`.
+    """
     cells = _palette(view[2], levels).take(codes, axis=0)
     return cells.reshape(*codes.shape[:-1], math.prod(view))
 
 
 def coded(view: Shape, levels: int, codes: np.ndarray) -> CodedRows:
-    """Pair cell `codes`, [rows, cells], with the lookup table that decodes them."""
+    """Pair packed observations with the lookup table that unpacks them, without unpacking them.
+
+    `codes`, [observations, cells], has one integer for each grid cell, and the table maps each
+    integer to that cell's channels. `view` is an observation's (height, width, channels), and
+    health is a multiple of 1 / `levels`.
+    """
     return CodedRows(codes.reshape(-1, *view[:2]), _palette(view[2], levels))
 
 
 def decode_sparse(view: Shape, levels: int, codes: np.ndarray) -> SparseRows:
-    """Decode cell `codes`, [rows, cells], to sparse rows. A battle's views are some 95% zeros."""
+    """Unpack observations into a sparse matrix with one row each, as they are some 95% zeros.
+
+    `codes`, [observations, cells], has one integer for each grid cell. `view` is an observation's
+    (height, width, channels), and health is a multiple of 1 / `levels`.
+    """
     offsets, columns, values = _sparse(codes, view[2], *_entries(view[2], levels))
     return SparseRows(offsets, columns, values, math.prod(view))
 
 
 @cache
 def _palette(channels: int, levels: int) -> np.ndarray:
-    """Return the table from a cell's code to its channels, as [codes, channels].
+    """Return the lookup table that unpacks a grid cell's integer code into its channel values.
 
-    The channels are the wall, then presence and health for each team.
+    It is [possible codes, channels]. The channels are the wall, then presence and health for each
+    team. Health is a multiple of 1 / `levels`.
     """
     agents = np.zeros((channels // 2, levels + 1, channels), np.float32)
     for team, cells in enumerate(agents):
@@ -64,7 +85,12 @@ def _palette(channels: int, levels: int) -> np.ndarray:
 
 @cache
 def _entries(channels: int, levels: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return, for each cell code, the channel that it sets to 1 and the health in the next one."""
+    """Return two arrays that give the non-zero channels of a grid cell from its integer code.
+
+    The first has the index of the channel that is 1: the wall's, or a team's presence. The second
+    has the value of the next channel, which is the agent's health. `channels` is the number of
+    channels in a cell, and health is a multiple of 1 / `levels`.
+    """
     palette = _palette(channels, levels)
     presence = palette.argmax(axis=1)
     return presence.astype(np.uint32), palette[np.arange(len(palette)), presence + 1]
@@ -72,9 +98,11 @@ def _entries(channels: int, levels: int) -> tuple[np.ndarray, np.ndarray]:
 
 @jit
 def encode_cells(channels: np.ndarray, weights: tuple[float, ...], codes: np.ndarray) -> None:
-    """Fill `codes`, [cells], with the code of each cell of the flat `channels`.
+    """Pack each grid cell into one integer, and write the integers into `codes`, [cells].
 
-    `weights` is a tuple so that the number of channels is known at compile time.
+    `channels` has all cells' channel values, flattened cell after cell. A cell's integer is the
+    rounded dot product of its values with `weights`, which is a tuple so that the number of
+    channels is known at compile time.
     """
     for cell in range(len(codes)):
         code = np.float32(0.5)  # which rounds to the nearest

@@ -1,4 +1,8 @@
-"""Recognises MAgent2 environments, and asks their engine for what the Python wrapper gets wrong."""
+"""Recognises MAgent2 environments, and reads their C++ engine where their Python API falls short.
+
+That API miscounts survivors, gives no positions, and has a `state()` that fails once a team is
+empty.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -52,10 +56,10 @@ def positions(env: Any) -> dict[str, np.ndarray]:
 
 
 def positions_of(env: Any, agents: Sequence[Any], given: list[Any]) -> list[Any]:
-    """Return the positions of `agents` from MAgent2's engine, or else the `given` ones.
+    """Return the (x, y) of each of `agents`, from MAgent2's engine if `env` is a MAgent2 game.
 
-    `given` comes from the infos. It is used if `env` has no engine, or is a subclass that reports
-    positions itself.
+    `given` has the positions found in the agents' infos. It is returned instead if `env` is another
+    kind of game, or a MAgent2 subclass that reports positions itself.
     """
     core = getattr(env, "unwrapped", env)
     if is_magent(core) or (has_engine(core) and all(position is None for position in given)):
@@ -79,7 +83,10 @@ def state(env: Any) -> np.ndarray:
 
 
 def render(env: Any) -> Any:
-    """A picture of the game. `env` may be wrapped."""
+    """Return `env.render()`, first clearing the stale frame that MAgent2's renderer caches.
+
+    `env` may be a MAgent2 game inside a wrapper.
+    """
     if is_magent(core := getattr(env, "unwrapped", env)) and core._renderer:
         # Otherwise the renderer shows the same positions three times, dead agents included.
         core._renderer.new_data = None

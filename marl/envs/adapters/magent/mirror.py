@@ -1,6 +1,6 @@
-"""Mirrors a MAgent team on the right, so it sees the map as its opponent (its twin) does.
+"""Flips the observations and actions of the MAgent army that starts on the right of the map.
 
-A policy then always has its enemy to the east, and one network can play both sides.
+Both armies then see their enemy to the east, and one network can play both sides.
 """
 
 import math
@@ -16,14 +16,21 @@ MINIMAPS = np.s_[3::3]  # among the channels, one follows each team's presence a
 
 
 def offsets(reach: float, with_centre: bool) -> np.ndarray:
-    """Return the (dx, dy) of each move or attack within `reach`, as [n, 2] in engine order."""
+    """Return the (dx, dy) of each grid cell within the distance `reach`, as [cells, 2].
+
+    They are in the order of MAgent's move or attack actions. `with_centre` includes (0, 0), which
+    is a move (staying put) but not an attack.
+    """
     span = range(-int(reach), int(reach) + 1)
     disc = [(dx, dy) for dy in span for dx in span if math.hypot(dx, dy) <= reach]
     return np.array([cell for cell in disc if with_centre or cell != (0, 0)])
 
 
 def mirrored_actions(speed: float, attack_range: float) -> Shape:
-    """Return, for each MAgent action (moves, then attacks), the index of its left-right mirror."""
+    """Return, for each MAgent action (moves, then attacks), the index of its left-right mirror.
+
+    `speed` and `attack_range` are how far, in cells, an agent can move and attack.
+    """
     moves, attacks = offsets(speed, True).tolist(), offsets(attack_range, False).tolist()
     return (
         *(moves.index([-dx, dy]) for dx, dy in moves),
@@ -36,10 +43,11 @@ def has_minimap(spec: ObservationSpec, actions: int) -> bool:
 
 
 def mirrored_columns(spec: ObservationSpec, actions: Shape, map_size: int) -> np.ndarray:
-    """Return the column indices that mirror a stored observation row from left to right.
+    """Return the indices that flip a flat MAgent observation left to right, as `flat[indices]`.
 
-    They flip the view and any minimap, and permute the one-hot last action by `actions`, the result
-    of `mirrored_actions`.
+    `spec` is the observation's layout, and `map_size` is the map's side in cells. The indices flip
+    the grid that the agent sees and any minimap. They also permute the one-hot last action by
+    `actions`, which has the index of each action's mirror image.
     """
     height, width, _ = spec.view_shape
     columns = np.arange(spec.blank(0).shape[1])

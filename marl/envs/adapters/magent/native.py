@@ -1,8 +1,8 @@
-"""Compiled loops over many MAgent2 games, which call the engine's C interface.
+"""Numba-compiled loops over many MAgent2 games, which call its engine's C interface directly.
 
 MAgent2's Python wrappers cost twice what the engine does. In every function, `engines` holds the
-address of each game's engine, and `games` are indices into it. A team's `group` is its handle, and
-`start` is the id of its first agent.
+memory address of each game's engine, and `games` are indices into that array. `group` is the
+engine's id of a team, and `start` is the engine's id of that team's first agent.
 """
 
 import ctypes
@@ -36,7 +36,11 @@ def link() -> None:
 
 @jit
 def _members(engine: int, group: int, start: int) -> np.ndarray:
-    """Return a team's agents as member indices, newly dead included, in the engine's order."""
+    """Return the index within its team of each agent that MAgent2's engine lists, in its order.
+
+    Agents who died in the latest step are included. `engine` is the engine's memory address,
+    `group` is its id of the team, and `start` is its id of the team's first agent.
+    """
     count = np.empty(1, np.int32)
     _get_info(engine, group, _COUNT.ctypes.data, count.ctypes.data)
     ids = np.empty(count[0], np.int32)
@@ -56,9 +60,12 @@ def translate(
     actions: np.ndarray,
     chosen: np.ndarray,
 ) -> bool:
-    """Fill `chosen` with the living agents' `actions`, both [games, agents], in the engine's order.
+    """Write one team's `actions` into `chosen` in the form that MAgent2's engine takes.
 
-    `order` maps each action to the engine's number. Returns False if an action is out of range.
+    Both are [games, agents], but `chosen` lists only the living agents, first and in the engine's
+    order. `order` maps each action to the engine's number for it. `engines` has each game's engine
+    address, and `games` are the indices to process. `group` and `start` are the engine's ids of the
+    team and of its first agent. Returns False if an action is out of range.
     """
     for game in games:
         for place, member in enumerate(_members(engines[game], group, start)):
@@ -70,14 +77,22 @@ def translate(
 
 @jit
 def act(engines: np.ndarray, games: np.ndarray, group: int, chosen: np.ndarray) -> None:
-    """Give the engine of each of `games` one team's `chosen` actions, as `translate` wrote them."""
+    """Hand one team's actions to the MAgent2 engine of each of `games`, for its next step.
+
+    `games` are indices into `engines`, the engines' memory addresses, and `group` is the engine's
+    id of the team. `chosen`, [games, agents], has the actions in the engine's order of agents, as
+    `translate` wrote them.
+    """
     for game in games:
         _set_action(engines[game], group, chosen[game].ctypes.data)
 
 
 @jit
 def step(engines: np.ndarray, games: np.ndarray, wiped_out: np.ndarray) -> None:
-    """Step the engine of each of `games`, and set its entry of `wiped_out` if the game ended."""
+    """Step each of `games`, and set its entry of `wiped_out` to whether a team was wiped out.
+
+    `games` are indices into `engines`, the memory addresses of the games' MAgent2 engines.
+    """
     for game in games:
         _step(engines[game], wiped_out[game:].ctypes.data)
 
@@ -99,12 +114,16 @@ def read(
     weights: tuple[float, ...],
     out: tuple[np.ndarray, ...],
 ) -> None:
-    """Read one team's results in `games` from the engine into `rows` of the arrays in `out`.
+    """Copy one team's observations, rewards and flags from MAgent2's engines into `out`.
 
-    `out` is `alive`, `observation`, `reward` and `terminated`, each [rows, members, ...]. `reading`
-    begins with `columns`, which select each game's observations from the cell codes or, if the
-    codes' buffer is empty, from the flat view followed by the features. The rest of `reading` is
-    scratch buffers. `weights` turn a cell's channels into its code.
+    `out` is the arrays `alive`, `observation`, `reward` and `terminated`, each
+    [games, agents, ...]. Game `games[i]`, whose engine's address is in `engines`, is written at
+    index `rows[i]`. `group` and `start` are the engine's ids of the team and of its first agent.
+
+    `reading` holds, for each game, the indices of the observation values to keep, and then scratch
+    buffers. The indices point into the observed grid packed as one integer for each cell, which is
+    the dot product of the cell's channels with `weights`. If the buffer for those integers is
+    empty, they point into the flattened grid followed by the feature vector.
     """
     columns, views, features, codes, rewards, lives, places = reading
     alive, observation, reward, terminated = out

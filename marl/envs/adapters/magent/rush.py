@@ -1,4 +1,4 @@
-"""A scripted player of battles, against which a trained army can be measured."""
+"""A scripted policy for MAgent's battles, as a baseline opponent for a trained team."""
 
 import numpy as np
 
@@ -42,7 +42,12 @@ class Rush:
         return np.where(targets.any(axis=1), len(self.MOVES) + weakest, moves)
 
     def _roam(self, view: TeamView, images: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Return each agent's heading, [agents, 2]: east at first, then random at each wall."""
+        """Return the (dx, dy) in which each agent heads when it sees no enemy, as [agents, 2].
+
+        An agent starts eastwards, and picks a random direction whenever a wall is ahead. `view` is
+        the team's living agents, and `images` are their observations, as
+        [agents, height, width, channels].
+        """
         headings = np.where(view.first[:, None], self.EAST, self._headings[view.keys])
         ahead = np.stack([np.sign(headings), headings]) + self.SIGHT
         at_wall = images[np.arange(len(view)), ahead[..., 1], ahead[..., 0], 0].any(0)

@@ -1,4 +1,4 @@
-"""The `Simulator` that calls MAgent2's C++ engine directly, bypassing its dicts by agent.
+"""Steps MAgent2 games by calling their C++ engine directly, which avoids PettingZoo's dicts.
 
 The engine checks nothing and aborts the process on an error, so every call is guarded here.
 """
@@ -20,17 +20,18 @@ from marl.errors import MarlError, blaming
 
 
 class MAgentGame(NamedTuple):
-    """One unwrapped MAgent2 environment, and the specs of its teams."""
+    """One unwrapped MAgent2 environment, with a description of each team's agents and spaces."""
 
     env: Any
     teams: tuple[MAgentTeam, ...]
 
 
 class MAgentSimulator(Simulator):
-    """Steps unwrapped MAgent2 environments through their engine.
+    """Steps unwrapped MAgent2 environments by calling their C++ engine directly.
 
-    `views` are observation specs by team name. They may give a team less than the environment
-    shows: no minimap, or no extra features.
+    The constructor's `views` argument may give, by team name, the observation layout that a policy
+    was trained on. The team then observes only that, which may be less than the environment shows:
+    no minimap, or no extra features.
     """
 
     can_render = True
@@ -113,9 +114,10 @@ class MAgentSimulator(Simulator):
 
 
 class _Team:
-    """Passes one team's actions to the engine and reads its results, in every game.
+    """Passes one team's actions to MAgent2's engine and reads its observations and rewards.
 
-    All games reuse one buffer for the engine's observations, so that it stays in the CPU's cache.
+    One instance serves that team in all games. They reuse one buffer for the engine's observations,
+    so that it stays in the CPU's cache.
     """
 
     def __init__(self, specs: Sequence[MAgentTeam], engine: Any, handle: Any, start: int) -> None:
@@ -145,7 +147,8 @@ class _Team:
     def translate(self, engines: np.ndarray, games: np.ndarray, actions: np.ndarray) -> np.ndarray:
         """Convert `actions`, [games, agents], to the engine's action numbers and order of agents.
 
-        Each row of the result begins with the living agents' actions. An action out of range is an
+        `games` are the indices to convert, and `engines` has the memory address of each game's
+        engine. In the result, each game's living agents come first. An action out of range is an
         error.
         """
         actions, team = np.array(actions, np.int64), (self.group, self._start)
@@ -159,7 +162,11 @@ class _Team:
     def read(
         self, engines: np.ndarray, games: np.ndarray, rows: np.ndarray, arrays: TeamArrays
     ) -> None:
-        """Read the team's results in `games` from the engine into `rows` of `arrays`."""
+        """Copy the team's observations, rewards and flags from MAgent2's engines into `arrays`.
+
+        Game `games[i]`, whose engine's memory address is in `engines`, is written at index
+        `rows[i]` of each array.
+        """
         out = arrays["alive"], arrays["observation"], arrays["reward"], arrays["terminated"]
         team = self.group, self._start
         native.read(engines, games, rows, *team, self._reading, self._weights, out)
@@ -169,16 +176,21 @@ class _Team:
 
 
 def _channels(spec: MAgentObservation, view: Sequence[int]) -> np.ndarray:
-    """Return the indices of the channels of the engine's `view` shape that `spec` keeps."""
+    """Return the indices of the observation channels to keep: all, or all but the minimaps.
+
+    `view` is the (height, width, channels) of the grid that MAgent2's engine gives. The minimaps
+    are dropped if `spec`, the layout that the policy expects, has fewer channels.
+    """
     channels = np.arange(view[2])
     return np.delete(channels, MINIMAPS) if view[2] > spec.view_shape[2] else channels
 
 
 def _columns(spec: MAgentObservation, view: Sequence[int], features: int) -> np.ndarray:
-    """Return, for each column of a stored observation, its index in the engine's output.
+    """Return the indices that pick an agent's flat stored observation from the engine's output.
 
-    That output is the cell codes if `spec` uses them, and otherwise the flat view followed by the
-    features.
+    `spec` is the layout to store. The engine gives a grid of shape `view`, (height, width,
+    channels), and a vector of length `features`. The indices point into the flattened grid followed
+    by that vector or, if `spec` packs each cell into one integer, into those integers.
     """
     if spec.health_levels:
         return np.arange(view[0] * view[1])
@@ -190,9 +202,10 @@ def _columns(spec: MAgentObservation, view: Sequence[int], features: int) -> np.
 
 
 def _seeing(team: MAgentTeam, view: ObservationSpec | None) -> MAgentTeam:
-    """Return `team` with `view` as its observation spec, if that has the same height and width.
+    """Return `team` with its observation layout replaced by `view`, a trained policy's layout.
 
-    The two then differ only in options such as the minimap. Otherwise `team` is unchanged.
+    That is done only if both are MAgent grids of the same height and width, so that they differ
+    only in options such as the minimap. Otherwise, or if `view` is None, `team` is unchanged.
     """
     if (
         isinstance(view, MAgentObservation)

@@ -1,4 +1,4 @@
-"""MAgent's observations and teams."""
+"""Describes MAgent2's teams and the layout of their observations, as data for a checkpoint."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -39,9 +39,10 @@ TWINS: dict[str, dict[str, tuple[str, float, float]]] = {
 
 @dataclass(frozen=True, kw_only=True)
 class MAgentObservation(ObservationSpec):
-    """The observation spec of a MAgent2 team: a [height, width, channels] view, then features.
+    """The layout of a MAgent2 agent's observation: the grid around it, then a feature vector.
 
-    MAgent2's wrapper repeats the features in every cell of the view, and this stores them once.
+    The grid is [height, width, channels], and the features are such as the agent's last action.
+    MAgent2's wrapper repeats the features in every cell of the grid, and this stores them once.
     """
 
     source: Literal["magent"] = "magent"  # tells it from other specs in a checkpoint
@@ -88,10 +89,10 @@ class MAgentObservation(ObservationSpec):
 
 @dataclass(frozen=True, kw_only=True)
 class MAgentTeam(TeamSpec):
-    """The spec of a MAgent2 team.
+    """Describes a MAgent2 team: its agents, observations and actions.
 
-    A team with a `twin`, the same army on the other side of the map, has its observations and
-    actions mirrored left to right, so that one policy can play both.
+    If the `twin` field names another team, the same army on the other side of the map, this team's
+    observations and actions are mirrored left to right, so that one policy can play both.
     """
 
     view_options: ClassVar[tuple[str, ...]] = MAGENT_VIEW_OPTIONS
@@ -110,7 +111,11 @@ class MAgentTeam(TeamSpec):
         return self.mirror(super().encode(agents, leaves))
 
     def mirror(self, stored: np.ndarray) -> np.ndarray:
-        """Mirror stored observations, [agents, width], left to right if the team has a `twin`."""
+        """Flip the flat observations `stored`, [agents, width], if this team is mirrored.
+
+        The army on the right of a symmetric battle is mirrored left to right, so that one policy
+        can play both sides. Any other team's observations are returned unchanged.
+        """
         if not self.twin:
             return stored
         return self.mirror_position(np.ascontiguousarray(stored[:, self.mirrored_columns]))
@@ -122,7 +127,11 @@ class MAgentTeam(TeamSpec):
         return mirrored_columns(self.observation, self.mirrored_actions, self.map_size)
 
     def mirror_position(self, stored: np.ndarray) -> np.ndarray:
-        """Flip the x feature of `stored` observations in place, if mirrored and they have one."""
+        """Reflect the agent's own x coordinate in the flat observations `stored`, and return them.
+
+        This is done in place, and only if the observations include a position and the team is
+        mirrored, as the army on the right of a symmetric battle is.
+        """
         if self.twin and has_minimap(self.observation, self.actions):
             x = stored[..., -POSITION_FEATURES]
             x[:] = 1 - 1 / self.map_size - x
@@ -135,7 +144,7 @@ class MAgentTeam(TeamSpec):
 
 
 def describe(env: Any) -> tuple[MAgentTeam, ...]:
-    """Return the specs of the teams of an unwrapped MAgent2 environment."""
+    """Describe the agents, observations and actions of each team of an unwrapped MAgent2 game."""
     game, rosters = env.metadata["name"], dict[str, list[str]]()
     for agent in env.possible_agents:
         rosters.setdefault(stem(agent), []).append(agent)

@@ -1,4 +1,7 @@
-"""A MAgent2 game inside a wrapper or a subclass, which must be played through its dicts."""
+"""Steps a wrapped or subclassed MAgent2 game through PettingZoo's API.
+
+Direct calls to MAgent2's engine would be faster, but would bypass the wrapper's own code.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,9 +12,10 @@ from marl.envs.adapters.pettingzoo.game import PettingZooGame
 
 
 class WrappedMAgentGame(PettingZooGame):
-    """A MAgent2 game that is stepped through PettingZoo's dicts, as a wrapped one must be.
+    """A wrapped or subclassed MAgent2 game, stepped through PettingZoo's `reset` and `step`.
 
-    It asks the engine for what MAgent2's PettingZoo interface leaves out or gets wrong.
+    Positions, survivors and the global state come from MAgent2's engine, since its PettingZoo
+    interface leaves them out or gets them wrong.
     """
 
     def survivors(self) -> list[int]:

@@ -1,7 +1,8 @@
 """Checks the dicts of a PettingZoo environment and reads them into arrays.
 
-Training and `load_policy` both use these readers. Nothing is coerced to fit. Each reader tries a
-whole team at once, and looks at single agents only when that fails.
+Training and `load_policy` both use these functions. A wrong shape or value is an error, and is not
+coerced to fit. For speed, each function converts a whole team at once, and looks at single agents
+only when that fails.
 """
 
 import math
@@ -32,7 +33,11 @@ _RETURNED = {
 
 
 def unpack(method: str, returned: Any) -> list[ByAgent]:
-    """Check what an environment's `method`, "reset" or "step", returned, and list its dicts."""
+    """Check that `returned` is the tuple of dicts that PettingZoo specifies, and list them.
+
+    `method` says which of the environment's methods returned it: "reset" gives two dicts, and
+    "step" gives five.
+    """
     names = _RETURNED[method]
     is_sequence = isinstance(returned, tuple | list)
     if not is_sequence or len(returned) != len(names):
@@ -55,8 +60,9 @@ def as_dict(name: str, value: Any) -> ByAgent:
 def check_keys(name: str, values: ByAgent, expected: Set[Any], known: Iterable[Any]) -> None:
     """Raise an error if the dict `values` seems to be keyed by something other than agent ids.
 
-    It may lack an `expected` agent, and it may have a key that is no `known` agent. Only both at
-    once is an error. `name` says which dict it is, such as "rewards".
+    `expected` are the agents who should have an entry, and `known` are all the game's agents. The
+    error needs both a missing expected agent and a key that is no known agent, since either alone
+    is allowed. `name` says which dict it is, such as "rewards".
     """
     if values.keys() >= expected:
         return
@@ -91,10 +97,10 @@ def read_rewards(agents: Sequence[Any], rewards: ByAgent) -> np.ndarray:
 def read_team(
     team: TeamSpec, agents: Sequence[Any], observations: Sequence[Any], infos: Sequence[ByAgent]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the encoded observations, [agents, width], and action masks, [agents, actions].
+    """Check and return flat observations, [agents, width], and action masks, [agents, actions].
 
-    `observations` and `infos` have an entry for each of `agents`. Both results are padded if the
-    team is.
+    `agents` are ids of agents in `team`, and `observations` and `infos` have an entry for each. If
+    teammates' spaces differ in size (`env.pad`), both arrays are padded with zeros to the largest.
     """
     if not team.sizes:
         rows = read_observations(team, agents, observations)
@@ -110,7 +116,10 @@ def read_team(
 def read_observations(
     team: TeamSpec, agents: Sequence[Any], observations: Sequence[Any]
 ) -> np.ndarray:
-    """Check and encode the `observations` of `agents`, as one stored row for each agent."""
+    """Check the `observations` of `agents` against `team`'s space, and flatten them.
+
+    Returns [agents, width], with discrete values made one-hot.
+    """
     spec, leaves = team.observation, []
     if not agents:
         return spec.blank(0)
@@ -128,7 +137,12 @@ def read_observations(
 def _read_leaf(
     agents: Sequence[Any], given: Sequence[Any], shape: Shape, what: str, strict: bool
 ) -> np.ndarray:
-    """One leaf of each agent's observation, as [agents, size]."""
+    """Stack one array of each agent's observation, such as a Dict's entry, as [agents, size].
+
+    `given` has that array for each of `agents`, `shape` is the shape that its space declares, and
+    `what` names it in messages. Another shape of the same size is an error if `strict`, and
+    otherwise a warning.
+    """
     size = math.prod(shape)
     if (together := as_numbers(given)) is not None and same_layout(together.shape[1:], shape):
         return together.reshape(len(agents), size)
@@ -146,9 +160,9 @@ def _read_leaf(
 
 
 def read_infos(agents: Sequence[Any], infos: ByAgent) -> list[ByAgent]:
-    """Return each agent's info, with any action mask that `infos` gives for the whole game.
+    """List the info dict of each of `agents`, adding any top-level `action_mask` in `infos`.
 
-    An info that is not a dict is treated as empty.
+    An agent's own mask takes precedence. An info that is missing or not a dict is treated as empty.
     """
     given: list[Any] = [info if _is_dict(info) else {} for info in map(infos.get, agents)]
     if (mask := infos.get(MASK_KEY)) is None:
@@ -160,9 +174,10 @@ def read_infos(agents: Sequence[Any], infos: ByAgent) -> list[ByAgent]:
 def read_masks(
     actions: int, agents: Sequence[Any], observations: Sequence[Any], infos: Sequence[ByAgent]
 ) -> np.ndarray:
-    """Return boolean [agents, actions] masks, from each agent's observation or else its info.
+    """Return the action masks of `agents` as [agents, actions], True for a legal action.
 
-    Every action is legal for an agent that has no mask.
+    `actions` is the number of actions. An agent's mask is the `action_mask` in its observation, or
+    else in its info. Every action is legal for an agent that has neither.
     """
     legal, masks = np.ones((len(agents), actions), bool), {}
     for row, (observation, info) in enumerate(zip(observations, infos, strict=True)):
@@ -207,9 +222,10 @@ def lists_neighbours(infos: Sequence[ByAgent]) -> bool:
 def read_edges(
     agents: Sequence[Any], infos: Sequence[ByAgent], numbers: Mapping[Any, int]
 ) -> np.ndarray:
-    """Read the neighbours in the agents' `infos` as [2, E] pairs of an agent and a neighbour.
+    """Read the `neighbours` lists in the `infos` of `agents` as a graph, [2, edges].
 
-    `numbers` maps agent ids to the numbers in the result. A neighbour that it lacks is left out.
+    Each column is an agent's index and a neighbour's index. `numbers` maps agent ids to those
+    indices, and a neighbour that is not in `numbers` is left out.
     """
     british, american = NEIGHBOUR_KEYS
     listers: list[int] = []
@@ -242,7 +258,11 @@ def read_edges(
 
 
 def add_metrics(metrics: InfoMetrics, prefix: str, info: ByAgent) -> None:
-    """Add each finite number in an info, and in the dicts inside it, to its metric's total."""
+    """Add each finite number in `info`, or in its nested dicts, to `metrics`, in place.
+
+    `metrics` maps a name to a running sum and count. A number's name is `prefix` and then its keys,
+    joined by slashes, such as "info/red/kills".
+    """
     for key, value in info.items():
         if isinstance(value, _NUMBERS) or (isinstance(value, np.ndarray) and _is_number(value)):
             if math.isfinite(value):
@@ -255,7 +275,9 @@ def add_metrics(metrics: InfoMetrics, prefix: str, info: ByAgent) -> None:
 def _is_adjacency_row(listed: list[Any], agents: Mapping[Any, int]) -> bool:
     """Whether `listed` looks like a row of an adjacency matrix, and not a list of agent ids.
 
-    It does if it holds numbers though the agents have names, or has a 0 or 1 for every agent.
+    `listed` is what the environment gave as one agent's neighbours, and `agents` is keyed by the
+    game's agent ids. The answer is yes if `listed` holds numbers though the ids are names, or has a
+    0 or 1 for every agent.
     """
     if not listed or not all(isinstance(entry, _NUMBERS) for entry in listed):
         return False

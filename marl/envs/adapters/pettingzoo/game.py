@@ -19,7 +19,10 @@ from marl.errors import MarlError
 
 
 class TimeStep(NamedTuple):
-    """One team's results of a reset or a step, with a row for each agent that acted or joined."""
+    """One team's observations, rewards and flags after a reset or a step of one game.
+
+    Each array has one entry for each agent that has just acted or joined the game.
+    """
 
     members: np.ndarray  # indices into TeamSpec.agents
     observations: np.ndarray
@@ -31,7 +34,11 @@ class TimeStep(NamedTuple):
 
 
 class PettingZooGame:
-    """One PettingZoo game. `rosters` and the `saved` teams decide which agents make a team."""
+    """Steps one PettingZoo parallel environment, and turns its dicts by agent into arrays by team.
+
+    The constructor's `rosters` (agent names by team name) and `saved` (a checkpoint's teams) fix
+    which agents make a team. Other agents are grouped by their names and spaces.
+    """
 
     def __init__(
         self,
@@ -68,10 +75,10 @@ class PettingZooGame:
         return steps
 
     def step(self, actions: Sequence[np.ndarray]) -> list[TimeStep]:
-        """Step the game, and return each team's results.
+        """Step the game, and return each team's observations, rewards and episode-end flags.
 
-        `actions` has an array for each team, with a row for every member. Only the rows of living
-        agents are read.
+        `actions` has an array for each team, with one action for each of its agents, living or not.
+        Only the living agents' actions are used.
         """
         if not self._living:
             raise MarlError("the game is over or has not begun: reset it before stepping")
@@ -101,7 +108,10 @@ class PettingZooGame:
         return positions
 
     def edges(self) -> np.ndarray | None:
-        """Return [2, edges] numbers of agents and their neighbours, or None without a graph."""
+        """Return the neighbour graph as [2, edges]: agents' indices, and their neighbours' below.
+
+        Agents are numbered team after team. Returns None if no info has ever listed `neighbours`.
+        """
         self._has_graph = self._has_graph or checks.lists_neighbours(self._infos)
         if not self._has_graph:
             return None
@@ -184,7 +194,11 @@ class PettingZooGame:
     def _flags(
         self, observations: ByAgent, terminations: ByAgent, truncations: ByAgent
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """PettingZoo's dicts as masks over all possible agents: listed, terminated, truncated."""
+        """Return three masks over all possible agents: in `env.agents`, terminated, and truncated.
+
+        A truncated agent with no entry in `observations` also counts as terminated, since there is
+        nothing to bootstrap from.
+        """
         if not hasattr(self.env, "agents"):
             raise MarlError("the environment must list those who are to act in `agents`")
         present = set(self.env.agents)
@@ -206,7 +220,11 @@ class PettingZooGame:
 
 
 def _spread(rows: np.ndarray, terminated: np.ndarray) -> np.ndarray:
-    """Expand `rows`, one for each agent not `terminated`, with rows of zeros for those that are."""
+    """Return `rows` with zeros inserted for the terminated agents, so that every agent has a row.
+
+    `terminated` is a mask over the agents, and `rows` has the data of the others only, such as
+    their observations.
+    """
     if len(rows) == len(terminated):
         return rows
     full = np.zeros((len(terminated), *rows.shape[1:]), rows.dtype)

@@ -1,4 +1,4 @@
-"""Reads the PettingZoo dicts that a user passes to `Player.act`."""
+"""Reads the PettingZoo dicts that a user passes to a trained policy's `Player.act`."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -17,11 +17,11 @@ Place = tuple[int, int]  # a team's index, and an agent's index in that team
 
 
 class DictSource:
-    """Reads the dicts by agent of one game that the user steps into arrays by team.
+    """Converts dicts by agent, from a PettingZoo game that the user steps, into arrays by team.
 
-    `env` is the live environment, or None. An agent unseen in training joins the team whose agents
-    have the same name apart from its number. `admit` is then called with the larger team, and may
-    refuse it.
+    The constructor takes the trained `teams`, and `env`, the user's environment or None. An agent
+    unseen in training joins the team with matching names, as red_99 joins red_0. The constructor's
+    `admit` callback is then given the larger team, and may raise an error to refuse it.
     """
 
     games = 1
@@ -41,9 +41,10 @@ class DictSource:
         self._has_infos = self._has_graph = False
 
     def read(self, observations: ByAgent, infos: ByAgent | None) -> dict[int, Acting]:
-        """Check `observations` and `infos`, and return the agents who are to act, by team index.
+        """Check one step's `observations` and `infos`, and find the agents who must act next.
 
-        Only the teams that `observations` mentions are included.
+        Returns, by team index, a mask of those agents, with their flat observations and action
+        masks. Teams with no agent in `observations` are left out.
         """
         observations = checks.as_dict("observations", observations)
         given = checks.as_dict("infos", infos)
@@ -68,7 +69,10 @@ class DictSource:
         return {index: self._acting(index, members[index], observations) for index in mentioned}
 
     def agents(self, team: int, view: TeamView) -> list[Any]:
-        """Return the environment's agent id for each row of `view`, of the team of index `team`."""
+        """Return the environment's id, such as "red_3", of each agent in `view`, in order.
+
+        `view` is a batch of living agents from the team whose index is `team`.
+        """
         return [self._present[team, member][0] for member in view.members.tolist()]
 
     def for_environment(
@@ -76,7 +80,8 @@ class DictSource:
     ) -> dict[Any, Any]:
         """Build the dict of actions by agent that the environment's `step` takes.
 
-        `moves` has each team's index, view and actions. The dict's keys follow `order`.
+        Each item of `moves` is a team's index, a batch of its living agents, and one action for
+        each of those. `order` lists agent ids in the order that the dict's keys should have.
         """
         mend_team_sizes(self._env)
         chosen: dict[Any, Any] = {}
@@ -103,7 +108,10 @@ class DictSource:
         return checks.read_edges(list(numbers), infos, numbers) if is_known else None
 
     def _numbers_and_infos(self) -> tuple[dict[Any, int], list[ByAgent]]:
-        """Each present agent's number in the game, and its info, in the order of those numbers."""
+        """Return a dict from each present agent's id to its index in the game, and a list of infos.
+
+        Agents are numbered team after team, and both are in that order.
+        """
         spans, places = spans_of(self.teams), sorted(self._present)
         numbers = {self._present[team, m][0]: spans[team].start + m for team, m in places}
         return numbers, [self._present[place][1] for place in places]
@@ -117,7 +125,11 @@ class DictSource:
         return Acting(mask, *checks.read_team(team, agents, seen, infos))
 
     def _welcome(self, names: list[str]) -> None:
-        """Add the agents `names`, unseen in training, to their teams, as on a larger map."""
+        """Add the agents `names`, which training never saw, to the teams with matching names.
+
+        For example, on a larger map red_99 joins the team of red_0. It is an error unless exactly
+        one team matches.
+        """
         teams, places = list(self.teams), {}
         for name in names:
             kin = [i for i, team in enumerate(teams) if stem(name) == stem(team.agents[0])]

@@ -41,7 +41,10 @@ def to_pettingzoo(game: BatchedEnv | Callable[..., BatchedEnv], /, **settings: A
 
 
 class BatchedAsParallel(ParallelEnv):
-    """The PettingZoo environment that `to_pettingzoo` returns."""
+    """Presents a `BatchedEnv` that holds one game as a PettingZoo parallel environment.
+
+    `to_pettingzoo` makes it.
+    """
 
     def __init__(self, batched: BatchedEnv) -> None:
         self.batched, self._teams = batched, describe_teams(batched, (), channels_first=False)
@@ -95,9 +98,10 @@ class BatchedAsParallel(ParallelEnv):
         self.batched.close()
 
     def _actions_of(self, team: TeamSpec, given: ByAgent) -> np.ndarray:
-        """Gather a team's actions from the dict `given` into [1, agents, ...].
+        """Gather `team`'s actions from `given`, a dict by agent, into an array of [1, agents, ...].
 
-        Absent agents get a placeholder, since a `BatchedEnv` expects a valid action for them too.
+        The first axis is the one game. Absent agents get a placeholder, since a `BatchedEnv`
+        expects a valid action for them too.
         """
         legal = self._legal[team.name]
         if team.space:
@@ -110,7 +114,12 @@ class BatchedAsParallel(ParallelEnv):
         return np.asarray(actions[None])
 
     def _read(self, results: Any, is_step: bool = False) -> tuple[ByAgent, ...]:
-        """Convert batched `results` to PettingZoo's five dicts, for agents that acted or joined."""
+        """Convert `results`, the output of the `BatchedEnv`, to PettingZoo's five dicts by agent.
+
+        Those are observations, rewards, terminations, truncations and infos, for the agents that
+        have just acted or joined. `is_step` is True if `results` came from `step`, and False if
+        from `reset`.
+        """
         source = f"the result of the environment's {'step' if is_step else 'reset'}"
         arrays = self._reader.read(results, source, _GAME, may_end=is_step, is_step=is_step)
         dicts: tuple[ByAgent, ...] = {}, {}, {}, {}, {}
@@ -133,7 +142,11 @@ class BatchedAsParallel(ParallelEnv):
         return dicts
 
     def _infos(self, team: TeamSpec, result: Mapping[str, Any]) -> dict[str, Any]:
-        """Each entry of the team's infos, with a value or None for every member."""
+        """Collect the entries for the infos of `team`'s agents, such as `position` or a metric.
+
+        `result` is the team's dict from the `BatchedEnv`. Each entry's name maps to one value for
+        each agent, which is None if that agent has no value.
+        """
         checker, names = TeamChecker(team, result, _GAME, "the result"), self.possible_agents
         kept: dict[str, Any] = self._surroundings[team.name]
         if (positions := checker.positions()) is not None:
@@ -153,7 +166,11 @@ class BatchedAsParallel(ParallelEnv):
 
 
 def _copied(space: Any, given: Any) -> Any:
-    """The first game's observations in the form of their space, as [agents, ...] arrays."""
+    """Copy the first game's observations out of `given`, whose arrays are [games, agents, ...].
+
+    The copy has the nesting, shapes and dtypes of the Gymnasium `space`, with a leading axis of
+    agents.
+    """
     if isinstance(given, Mapping) and INNER_KEY in given:
         is_declared = isinstance(space, spaces.Dict) and INNER_KEY in space.spaces
         given = given if is_declared else given[INNER_KEY]

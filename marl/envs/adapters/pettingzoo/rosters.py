@@ -1,4 +1,4 @@
-"""Which agents of a PettingZoo environment make a team."""
+"""Groups a PettingZoo environment's agents into teams, by the config or by names and spaces."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -27,12 +27,13 @@ def describe(
     channels_first: bool,
     pad: bool,
 ) -> tuple[TeamSpec, ...]:
-    """Group a PettingZoo environment's agents into teams, and return the teams' specs.
+    """Group a PettingZoo environment's agents into teams, and describe each team.
 
-    The teams in `rosters` come first. Other agents make a team if they have the same spaces, and
-    the same name apart from its number. A `saved` team keeps its agents and its encoding of
-    observations, wherever the spaces still fit. With `pad`, the other agents are one team, and
-    teammates' spaces may differ in size.
+    `rosters`, the config's lists of agent names by team name, come first. Other agents make a team
+    if they have the same spaces, and the same name apart from its number, as red_0 and red_1 do. A
+    team in `saved`, from a checkpoint, keeps its agents and its layout of observations, wherever
+    the spaces still fit. With `pad`, the unlisted agents are one team, and teammates' spaces may
+    differ in size. `channels_first` says that images are [channels, height, width].
     """
     if not getattr(env, "possible_agents", None):
         raise MarlError("the environment must list its agents in `possible_agents`")

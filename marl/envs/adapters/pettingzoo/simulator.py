@@ -1,4 +1,4 @@
-"""The `Simulator` of several PettingZoo environments, each of which holds one game."""
+"""Steps several PettingZoo environments as one batch of games, behind the `Simulator` interface."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext, suppress
@@ -20,7 +20,8 @@ from marl.errors import MarlError, blaming
 class PettingZooSimulator(Simulator):
     """Steps several PettingZoo games one after another, in this process.
 
-    `begin` is called with a game's index before that game is used, so a failure can name it.
+    The constructor's `begin` callback is given a game's index before that game is used, so that a
+    failure can name the game.
     """
 
     def __init__(
@@ -109,7 +110,10 @@ class PettingZooSimulator(Simulator):
             yield self._games[number]
 
     def _cleared(self, games: int) -> Arrays:
-        """Clear the metrics, and return reused arrays for `games` games with no agent alive."""
+        """Clear the metrics, and return each team's output arrays, ready to fill for `games` games.
+
+        The arrays' memory is reused from step to step, and only `alive` and `reward` are zeroed.
+        """
         self.metrics, self._buffers = {}, self._buffers or blank_arrays(self.specs, self.games)
         return cleared(self._buffers, games)
 
