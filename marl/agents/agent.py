@@ -14,12 +14,12 @@ from marl.errors import MarlError
 
 
 class Agent:
-    """Acts for one learning team with exploration, and stores the transitions for training.
+    """A learning agent, which chooses one team's actions and stores its transitions for training.
 
-    The constructor's `experiences` argument holds one replay buffer or rollout buffer for each of
-    the policy's networks, or a single one if the team learns jointly, as in QMIX. Its
-    `training_inputs` argument computes the inputs that only training reads, such as the global
-    state. The `exploration` schedules are spread over `total_steps`.
+    It explores by the `exploration` schedules, which span `total_steps`. Transitions go to
+    `experiences`, a list of replay or rollout buffers: one for each network, or just one if the
+    team learns jointly, as in QMIX. The function `training_inputs` adds the data that only training
+    reads, such as the global state.
     """
 
     def __init__(
@@ -54,10 +54,11 @@ class Agent:
         return decision.actions
 
     def observe(self, outcome: Outcome, rng: np.random.Generator) -> None:
-        """Store each agent's transition from the latest call of `act`.
+        """Store each agent's transition, once the environment has taken the latest chosen actions.
 
-        `outcome` holds the rewards for those actions, and says whose episodes terminated or were
-        truncated. `rng` is for any sampling in the mean field at a truncated episode's end.
+        `outcome` holds the rewards, and says whose episodes terminated or were truncated. A
+        truncated agent's final observation and mean field are stored too, to bootstrap from. `rng`
+        is used if that mean field is sampled.
         """
         view, decision = self._acted
         games = view.scene.games[view.rows]
@@ -112,11 +113,12 @@ class Agent:
 
 
 def _refuse_beyond(limit: float, rows: np.ndarray, view: TeamView, what: str, advice: str) -> None:
-    """Raise a MarlError that names the agent, if a value in `rows` exceeds `limit` in magnitude.
+    """Raise a MarlError if any agent's reward or observation is too large to learn from.
 
-    `rows` holds the reward or observation of each agent in `view`, and `what` says which of the
-    two. `advice` ends the error message. In a replay buffer, so large a value would make the loss
-    NaN, and again after every resume.
+    `rows` has one entry for each agent in `view`, and `limit` is the largest absolute value
+    allowed. The message names the agent, calls the value `what` ("reward" or "observation"), and
+    ends with `advice`. Once in a replay buffer, such a value would make the loss NaN, even after
+    resuming from a checkpoint.
     """
     if max(rows.max(), -rows.min()) > limit:
         rows = np.asarray(rows)

@@ -26,10 +26,10 @@ from marl.mean_fields.running import RunningEstimator
 
 
 class AgentSpec(NamedTuple):
-    """The settings and array shapes from which one team's learning `Agent` is built.
+    """A description of one team's learning agent, from which the agent can be built.
 
-    They describe its policy, its networks and its storage of transitions, and are worked out before
-    PyTorch or TensorFlow is imported.
+    It holds the settings and array shapes of the policy, the networks and the replay or rollout
+    buffer. Creating it does not import PyTorch or TensorFlow.
     """
 
     team: TeamSpec
@@ -77,13 +77,13 @@ def agent_spec(
     quirks: tuple[Quirk, ...],
     state_width: Callable[[], int | None],
 ) -> AgentSpec:
-    """Work out the settings and array shapes of the agent that learns for `teams[index]`.
+    """Return a description of one team's learning agent: its policy, networks and buffers.
 
-    `sides` is the number of teams that the agent plays: 2 in self-play, and otherwise 1.
-    `mean_field` is the mean-field estimator, or None if the algorithm uses none. `quirks` names
-    behaviours of older versions of the package that a run saved by one must keep. `state_width`
-    returns the size of the environment's global state, and is called only if the algorithm reads
-    that state.
+    The team is `teams[index]`. `sides` is 2 if the agent also plays the opposing team (self-play),
+    and 1 if not. `mean_field` is the mean-field estimator, or None if the algorithm uses none.
+    `state_width` is a function that returns the size of the environment's global state, called only
+    if the algorithm reads that state. `quirks` lists backward-compatibility flags, with which a run
+    saved by an older version of the package keeps its behaviour.
     """
     team, network, is_recurrent = teams[index], config.network, config.network.encoder == "gru"
     algorithm = algorithm.for_space(team.action_space)

@@ -32,18 +32,20 @@ class Device(Protocol):
         """
 
     def estimator(self, spec: PolicySpec, mean_field: MeanField) -> RunningEstimator | None:
-        """A GPU implementation of the estimator `mean_field`, for the policy that `spec` describes.
+        """Return a GPU implementation of a mean-field estimator, or None if there is none.
 
-        Returns None if there is no such implementation, and the caller then uses the numpy one.
+        `mean_field` is the estimator, and `spec` describes the policy that uses it. Given None, the
+        caller uses the numpy implementation.
         """
 
     def keep(self, rows: Any) -> Any:
         """Return the observations `rows`, one per agent, as a GPU array, copying only if needed."""
 
     def share(self, given: Any, dtype: str) -> Any:
-        """Wrap a simulator's observations, `given`, as a device array without copying them.
+        """Return a GPU simulator's observations as a device array, without copying them.
 
-        Returns None unless they are already on the device, of type `dtype`, and finite.
+        `given` is the simulator's tensor. The result is None unless that tensor is already on this
+        device, has type `dtype`, and holds no NaN or infinity.
         """
 
     def zeros(self, shape: tuple[int, int]) -> Any:

@@ -88,13 +88,14 @@ class NetworkPolicy:
     def decide(
         self, view: TeamView, rng: np.random.Generator, exploration: Exploration, herding: float = 0
     ) -> Decision:
-        """Choose an action for each living agent of a team, whose observations are in `view`.
+        """Choose a team's actions, and return them with the network's inputs and outputs.
 
-        Returns the actions with the network's inputs and outputs, and advances each agent's
-        observation history and recurrent state by a step. If the config sets `mean_action.rounds`,
-        the actions and the mean action are recomputed from each other that many times. `herding` is
-        the standard deviation of noise on the action scores that is the same for all agents of a
-        game, so that they explore together.
+        `view` holds the living agents' observations. Each agent's observation history and recurrent
+        state advance by a step. If the config sets `mean_action.rounds`, the actions and the mean
+        action are recomputed from each other that many times.
+
+        `herding` makes the agents explore together: it is the standard deviation of noise that is
+        added to the Q-values or logits, and is the same for all agents in one environment.
         """
         frame = self.frame(view, rng)
         history = self._history(view, frame, remember=True)
@@ -218,10 +219,11 @@ class NetworkPolicy:
         return view.members % self.spec.networks
 
     def _peek(self, view: TeamView, frame: Columns, seed: int) -> Columns:
-        """Run the networks for the agents in `view`, leaving their observation histories unchanged.
+        """Return the networks' outputs, such as Q-values, without changing the policy's state.
 
-        `frame` holds this step's inputs by name, such as the observation and the mean action.
-        `seed` seeds the global random generators, in case a user's network samples from them.
+        `view` holds the team's living agents, and `frame` holds their inputs at this step by name,
+        such as the observation and the mean action. `seed` seeds the global random generators, in
+        case a user's network samples from them.
         """
         with seeded_globals(seed) if self.spec.has_users_code else nullcontext():
             return self._predict(view, frame, self._history(view, frame, remember=False))

@@ -54,9 +54,9 @@ class PolicySpec:
         return bool(self.network.factory) or ":" in self.algorithm + estimator
 
     def dense_width(self, observation: ObservationSpec) -> int:
-        """The width of the observation that the network's first layer reads as a dense array.
+        """The width of the network's observation input, or 0 if that input is a sparse array.
 
-        It is 0 if observations with the layout `observation` reach the network as sparse arrays.
+        `observation` describes the environment's observations, including whether they are sparse.
         """
         is_sparse = observation.compact(observation.blank(1), fixed=True) is not None
         return 0 if is_sparse and not self._needs_dense else self.network.widths["observation"]
@@ -72,13 +72,12 @@ class PolicySpec:
         fixed: bool,
         is_dense: bool = False,
     ) -> Batch:
-        """Build the network's inputs from stored per-step data, for both acting and training.
+        """Convert stored observations and mean actions into the policy network's inputs.
 
-        `frames` maps names, such as "observation" and "mean_action", to arrays of
-        [samples, recent steps, ...], and `observation` says how the stored observations are
-        encoded. They stay in a sparse or compressed form if the network can read one. `fixed` asks
-        for a form of constant size, as compiled graphs need, and `is_dense` for fully decoded
-        arrays.
+        `frames` holds the stored arrays by name, each [samples, recent time steps, ...], and
+        `observation` says how the observations in it are compressed. They are decompressed only if
+        the network needs that, or if `is_dense` is set. Set `fixed` if the result's shapes must not
+        depend on the data, as for a compiled graph. Acting and training both use this method.
         """
         network, stored = self.network, frames["observation"]
         latest = (*(network.estimator_inputs or ["mean_action"]), "legal")
@@ -106,13 +105,16 @@ class PolicySpec:
         fixed: bool,
         frames: Mapping[str, np.ndarray],
     ) -> Batch:
-        """Build a training batch's inputs: the policy network's, and any such as the global state.
+        """Convert transitions sampled from a buffer into the network inputs of a training batch.
 
-        `frames` maps names, such as "mean_action", to stored arrays of each sample's recent steps.
-        `observation` says how stored observations are encoded, and `fixed` asks for arrays of a
-        constant size, as compiled graphs need. If `model` learns from whole teams, as in QMIX, the
-        policy network's inputs are [samples, agents, ...], and the mask `alive` is added, as
-        [samples, agents].
+        The result holds the policy network's inputs, and those that only training reads, such as
+        the global state. `frames` holds the stored arrays by name, and `observation` says how the
+        observations in it are compressed. Set `fixed` if the result's shapes must not depend on the
+        data, as for a compiled graph.
+
+        `model` describes the networks being trained. If they learn from whole teams, as in QMIX,
+        the policy's inputs are [samples, agents, ...], and an extra input, `alive`, masks the dead
+        agents.
         """
         shared = {name: frames[name][:, -1] for name in model.training_inputs}
         if not model.team_size:
@@ -136,12 +138,13 @@ def network_spec(
     is_sparse: bool = False,
     **more: Any,
 ) -> NetworkSpec:
-    """Describe a policy network with the input shapes `inputs` and the outputs `algorithm` needs.
+    """Return the description of a policy network: its inputs, layers and outputs.
 
-    `settings` gives its layers, or names a user's module written for `backend` ("torch" or
-    "tensorflow"). `algorithm` must know its action space, by `Algorithm.for_space`. `is_sparse`
-    says that observations are sparse, which affects whether they are normalised. `more` holds
-    further fields of the NetworkSpec.
+    `inputs` gives the input shapes, and `algorithm`, whose action space must already be set,
+    decides the outputs. `settings` gives the layer sizes, or names a user's own module written for
+    `backend` ("torch" or "tensorflow"). `is_sparse` tells the algorithm that observations are
+    sparse, so that it can choose not to normalise them. Any further keyword arguments become fields
+    of the result.
     """
     space, actions = algorithm.space, algorithm.space.width
     with blaming("the algorithm"):
@@ -175,11 +178,11 @@ def network_spec(
 def model_spec(
     settings: NetworkConfig, algorithm: Algorithm, plain: ModelSpec, backend: str | None
 ) -> ModelSpec:
-    """Add the algorithm's extra networks, such as a critic or a mixer, to a model's description.
+    """Return a model's description, extended with extra networks such as a critic or a mixer.
 
-    `plain` describes the policy networks alone, and an extended copy is returned. `settings` gives
-    the extra networks' default layer sizes, and `backend` ("torch" or "tensorflow") is recorded for
-    any that is a user's module.
+    `plain` describes the policy networks alone, and `algorithm` says which networks to add. Their
+    layer sizes come from `settings`, unless the algorithm supplies its own module, written for
+    `backend` ("torch" or "tensorflow").
     """
     subs = {}
     for name, sub in sub_networks_of(algorithm, plain).items():
@@ -238,13 +241,15 @@ def dense_inputs(
     is_recurrent: bool,
     is_module: bool,
 ) -> Batch:
-    """Decode the observations `stored`, [samples, recent steps, ...], into a network's inputs.
+    """Decompress stored observations into the dense arrays that a network reads.
 
-    `spec` says how they are encoded. The result has "observation" and, if a flat vector accompanies
-    that (as with MAgent's images), "features". `frames` says whether recent steps are stacked,
-    averaged or differenced. The axis of steps is kept for a recurrent network (`is_recurrent`), and
-    for a stack that a user's own network (`is_module`) reads. The built-in network takes a stack's
-    observations side by side, as channels.
+    `stored` is [samples, recent time steps, ...], and `spec` says how it is compressed. The result
+    has the key "observation", and also "features" if each observation is an image with an extra
+    vector.
+
+    A recurrent network (`is_recurrent`) gets the whole sequence of steps. For any other, `frames`
+    says whether the steps are stacked, averaged or differenced. Stacked steps keep their own axis
+    for a user's network (`is_module`), and are concatenated on the last axis for the built-in one.
     """
     rows = spec.decode(stored)
     is_stack = not is_recurrent and frames.view == "stack" and frames.count > 1

@@ -13,11 +13,11 @@ from marl.errors import MarlError, suggest
 
 
 class RepeatedRows(NDArrayOperatorsMixin):
-    """An array-like stand-in for `table[rows]`, which copies only the rows that are read.
+    """A lazy version of the array `table[rows]`, which copies a row only when it is read.
 
-    Of the constructor's arguments, `table` holds, say, each game's global state, and `rows` each
-    agent's index into it. A global state grows with the team, so a real copy for each agent would
-    take memory quadratic in the team's size.
+    It lets many agents share one global state: `table` holds each environment's state, and `rows`
+    says which environment each agent is in. A global state grows with the team, so a real copy for
+    each agent would take memory quadratic in the team's size.
     """
 
     def __init__(self, table: np.ndarray, rows: np.ndarray) -> None:
@@ -47,13 +47,15 @@ class RepeatedRows(NDArrayOperatorsMixin):
 
 
 class TrainingInputs:
-    """Computes the inputs that only centralised training reads, such as a critic's global state.
+    """A function object that computes the extra inputs of a centralised critic or mixer.
 
-    The constructor's `names` argument chooses among "global_state" and "joint_observation" (all
-    agents' observations, concatenated). Its `state_width` returns the size of the environment's
-    `state()`, or None if there is none, and the global state is then the joint observation. In
-    self-play (`sides` is 2), each input ends in a flag that is 1 for the second team's agents. With
-    `is_joint`, the buffer stores each input once per team, so the per-agent copies are made lazily.
+    `names` chooses among "joint_observation" (all agents' observations, concatenated) and
+    "global_state" (the environment's `state()`). The function `state_width` returns that state's
+    size, or None if the environment has no state, in which case the joint observation replaces it.
+
+    `sides` is 2 in self-play, where each input gains a last element that says which of the two
+    teams the agent is on. Set `is_joint` if the buffer stores these inputs once per team, to avoid
+    copying them for every agent.
     """
 
     def __init__(

@@ -20,7 +20,7 @@ from marl.errors import MarlError
 
 
 class Algorithm(Section):
-    """The base class of algorithms: it defines network outputs, a loss, acting and data storage.
+    """The base class of RL algorithms, which define a loss, network outputs and a way to act.
 
     A subclass must define `loss`, and everything else defaults to Q-learning with a replay buffer.
     A subclass's annotated fields, such as `clip: float = 0.2`, are its hyperparameters, which a
@@ -63,8 +63,8 @@ class Algorithm(Section):
     def outputs(self, actions: int) -> dict[str, int]:
         """The name and width of each output of the network's value head: by default, Q-values.
 
-        `actions` is the number of actions, or the width of an action vector. Unlike the actor head
-        (see `actor_outputs`), this head always gets the mean action, if the algorithm uses one.
+        `actions` is the number of actions, or the width of an action vector. If the algorithm uses
+        the neighbours' mean action, this head always gets it as an input.
         """
         return {"values": actions}
 
@@ -91,18 +91,20 @@ class Algorithm(Section):
     def normalised(self, is_sparse: bool) -> tuple[str, ...]:
         """The names of the network's inputs and outputs to normalise, such as "observation".
 
-        The network scales them by a running mean and standard deviation, which the algorithm's
-        training batches must supply, as those of `Rollouts` do. `is_sparse` says that the
-        observation is sparse, as MAgent's are: normalising would make it dense, and slow.
+        By default there are none. The network scales them by a running mean and standard deviation,
+        which the algorithm's buffer must put in each training batch, as the built-in rollout buffer
+        does. `is_sparse` is True if observations are sparse arrays, which normalising would make
+        dense and slow.
         """
         return ()
 
     def sub_networks(self, inputs: Shapes) -> dict[str, SubNetwork]:
-        """The networks to train beside the policy, such as a critic or a mixer, by name.
+        """Declare the networks to train beside the policy, such as a critic or a mixer, by name.
 
-        `inputs` gives the shape, without the batch axis, of each input that they can read: one
-        agent's policy inputs, such as "observation"; any training-only ones, such as
-        "global_state"; and, if a sample is a whole team's step, the mask "alive", of (agents,).
+        By default there are none. `inputs` gives the shape, without the batch axis, of each input
+        that they may read, such as one agent's "observation" or the "global_state". If the
+        algorithm learns from whole teams, as QMIX does, there is also "alive", a mask with one
+        entry per agent.
         """
         return {}
 
@@ -126,11 +128,11 @@ class Algorithm(Section):
         return outputs["values"]
 
     def scores(self, outputs: Columns, scale: float) -> np.ndarray:
-        """The scores, [agents, actions], to which `act` applies a softmax or an argmax.
+        """Return the action scores, [agents, actions], whose softmax or argmax picks the actions.
 
-        By default they are the Q-values in the network's `outputs`. `scale` is the Boltzmann
-        temperature of training. An actor-critic returns its logits times `scale`, so that sampling
-        at that temperature follows the actor's policy.
+        By default they are the Q-values in the network's `outputs`. An actor-critic instead returns
+        its logits times `scale`, the Boltzmann temperature used in training. That cancels the
+        softmax's division by the temperature, so that actions follow the actor's own distribution.
         """
         return self.values(outputs)
 

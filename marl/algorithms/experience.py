@@ -52,10 +52,10 @@ class Step(NamedTuple):
 
 
 def store(step: Step, buffer: TrajectoryReplay | TeamTrajectories, reward_scale: float) -> None:
-    """Add the transitions of one environment `step` to `buffer`, with rewards times `reward_scale`.
+    """Add every agent's transition at one environment step to a buffer of trajectories.
 
-    For an agent that starts a new episode, any unfinished trajectory in the buffer is cut off
-    first.
+    Rewards are multiplied by `reward_scale`. If an agent has just started a new episode, its
+    unfinished trajectory in the buffer, if any, is ended first.
     """
     columns: Any = {"action": step.action, "reward": step.reward * reward_scale}
     if isinstance(buffer, TeamTrajectories):
@@ -98,12 +98,12 @@ class ExperienceSpec:
 
 
 class Experience(ABC):
-    """The base class of replay and rollout buffers: it stores transitions and yields batches.
+    """The base class of replay and rollout buffers, which store transitions and yield batches.
 
-    Each network that learns separately has its own. Of the constructor's arguments, `network` is
-    the copy of the network that chooses actions. `inputs` is a function that turns stored
-    observations and mean actions, as arrays of [samples, recent steps, ...] by name, into that
-    network's inputs. `cluster` sums arrays over the processes that train together.
+    Each network that learns separately has its own buffer. In the constructor, `network` is the
+    model that chooses the actions, `inputs` is a function that converts stored observations and
+    mean actions into that model's inputs, and `cluster` communicates between the processes of a
+    distributed run.
     """
 
     batch_keys: ClassVar[tuple[str, ...]] = ()
@@ -128,10 +128,11 @@ class Experience(ABC):
 
     @classmethod
     def memory(cls, spec: ExperienceSpec) -> dict[str, int]:
-        """Estimate the bytes of memory that a team's buffers will need, if built from `spec`.
+        """Estimate how many bytes of memory a team's buffers will need, if built from `spec`.
 
-        Each key of the result names, for messages to the user, the config setting responsible for
-        those bytes, such as "replay.capacity=80,000". By default the result is empty.
+        The result maps a config setting, such as "replay.capacity=80,000", to the bytes that it
+        accounts for, so that a message can tell the user which setting to lower. By default it is
+        empty.
         """
         return {}
 
@@ -155,12 +156,12 @@ class Experience(ABC):
 
     @abstractmethod
     def batches(self, steps: int) -> Iterator[tuple[Batch, np.ndarray]]:
-        """Yield the training batches that are due, now that the run has taken `steps` agent steps.
+        """Yield the training batches that are now due, each paired with the ids of its samples.
 
-        It is called each time the parallel environments have all stepped. Each batch is paired with
-        the ids of its samples, which are later passed to `report`. If several processes train
-        together, each must yield the same number of batches, and the batch size is divided among
-        the processes.
+        This is called after every step of the parallel environments. `steps` is the run's length so
+        far, counting one for each action of each agent. The ids come back later with the samples'
+        TD errors, for prioritised replay. In a distributed run, the batch size is divided among the
+        processes, and each must yield the same number of batches.
         """
 
     def report(self, keys: np.ndarray, errors: np.ndarray) -> None:  # noqa: B027

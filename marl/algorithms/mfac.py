@@ -31,6 +31,9 @@ class MeanFieldActorCritic(Algorithm):
 
 
 class IndependentActorCritic(MeanFieldActorCritic):
-    """MF-AC without the mean action: an actor and a critic Q(s, a), trained from replay."""
+    """Independent actor-critic: an actor π(a | s) and a critic Q(s, a), trained from replay.
+
+    It is the baseline for the mean-field actor-critic (MF-AC), and lacks only the mean action.
+    """
 
     uses_mean_field: ClassVar[bool] = False

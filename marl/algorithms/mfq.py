@@ -17,6 +17,9 @@ class MeanFieldQ(Algorithm):
 
 
 class IndependentQ(MeanFieldQ):
-    """Independent Q-learning: MF-Q without the mean action."""
+    """Independent Q-learning: each agent learns Q(s, a), ignoring the other agents' actions.
+
+    It is the baseline for mean-field Q-learning (MF-Q), and lacks only the mean action.
+    """
 
     uses_mean_field: ClassVar[bool] = False

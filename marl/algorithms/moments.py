@@ -31,11 +31,12 @@ def safe_std(mean: np.ndarray, variance: np.ndarray, least: float) -> np.ndarray
 
 
 def merged(statistics: Weights, name: str, new: tuple[np.ndarray, ...], least: float) -> Weights:
-    """Merge new data into a running count, mean and standard deviation (Chan et al. 1979).
+    """Return a running count, mean and standard deviation, updated with a new batch of data.
 
-    `statistics` holds the old values as "NAME/count", "NAME/mean" and "NAME/log_deviation", where
-    NAME is `name`. `new` is the new data's count, mean and variance. Returns a new dict with those
-    three keys, in which the standard deviation is at least `least`.
+    `new` is that batch's count, mean and variance, which are merged in as by Chan et al. (1979).
+    `statistics` holds the old values under keys that start with `name`, such as
+    "observation/count", "observation/mean" and "observation/log_deviation" (the log of the standard
+    deviation). The result has the same three keys, and its standard deviation is at least `least`.
     """
     keys = [f"{name}/{kind}" for kind in ("count", "mean", "log_deviation")]
     count, mean, log_deviation = (statistics[key].astype(float) for key in keys)

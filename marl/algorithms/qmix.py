@@ -55,9 +55,10 @@ class VDN(Algorithm):
 
 
 class QMIX(VDN):
-    """QMIX: the team's Q-value is a learned monotonic mix of its agents' Q-values.
+    """QMIX: Q-learning in which the team's Q-value is a learned monotonic mix of its agents'.
 
-    Hypernetworks compute the mixing weights from the global state. The rest is as in VDN.
+    Hypernetworks compute the mixing weights from the global state. The team's Q-value is trained on
+    the sum of the agents' rewards, from a replay buffer.
     """
 
     training_inputs: ClassVar[tuple[str, ...]] = ("global_state",)

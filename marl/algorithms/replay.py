@@ -153,9 +153,9 @@ def ranks(values: np.ndarray) -> np.ndarray:
 
 
 def _rows(spec: ExperienceSpec) -> tuple[int, int]:
-    """Return the capacity of a team's replay buffer, and how much of it the run is likely to fill.
+    """Return the number of rows in a team's replay buffer, and how many the run will likely fill.
 
-    Both count entries of one agent at one step. The capacity exceeds the config's
+    A row holds one agent's data at one step. There are more rows than the config's
     `replay.capacity`, to leave room for observations that are not part of a complete transition,
     such as each agent's newest.
     """
@@ -165,10 +165,11 @@ def _rows(spec: ExperienceSpec) -> tuple[int, int]:
 
 
 def _team_rows(spec: ExperienceSpec) -> tuple[int, int]:
-    """Return the capacity of a `TeamReplay` buffer, and how much of it the run is likely to fill.
+    """Return the number of rows in a joint replay buffer, and how many the run will likely fill.
 
-    Both count entries of one whole team at one step. The second is twice what the run's length
-    implies, to allow for half of a team being dead, or for episodes that are one step long.
+    A row holds a whole team's data at one step, as VDN and QMIX need. The second number is twice
+    the run's total of agent steps divided by the team's size. The factor of two allows for half of
+    the team being dead, or for episodes that are one step long.
     """
     spare = 2 * spec.agents // spec.team_size
     capacity = spec.replay.capacity + spare

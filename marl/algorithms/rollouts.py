@@ -33,12 +33,13 @@ _ROLLOUT = "a rollout (see options.horizon, options.rollout_steps and env.games)
 
 
 class Rollouts(Experience):
-    """An on-policy buffer: it collects a rollout, computes GAE, and yields epochs of minibatches.
+    """An on-policy buffer, which collects a rollout, computes GAE and yields minibatches.
 
-    The algorithm must have the hyperparameters and the `log_probability` method of `OnPolicy`. An
-    agent's newest step has no next observation yet, so it only gives a value to bootstrap from, and
-    is trained on in the next rollout. Values come from the algorithm's separate network named
-    "critic" if it has one, and otherwise from the policy network's output "values".
+    The algorithm must provide a `log_probability` method and the rollout's hyperparameters, such as
+    `horizon` and `epochs`, as subclasses of `OnPolicy` do. Value estimates come from its separate
+    "critic" network if it has one, and from the policy network if not. Each agent's last step in a
+    rollout has no next observation yet, so it is used only for bootstrapping, and is trained on in
+    the next rollout.
     """
 
     batch_keys = ("action", "advantage", "return", "log_probability")
@@ -116,8 +117,8 @@ class Rollouts(Experience):
     def _is_full(self) -> bool:
         """Whether the rollout must end early for lack of room in the buffer.
 
-        Always False here, since the buffer is sized for the longest rollout. `TeamRollouts`
-        overrides it.
+        This is always False here, since the buffer is sized for the longest possible rollout. It
+        exists for subclasses whose buffers can fill up.
         """
         return False
 
@@ -152,12 +153,13 @@ class Rollouts(Experience):
         }
 
     def _normalise(self, keys: np.ndarray, columns: Columns) -> Batch:
-        """Standardise a rollout's advantages, and update the running means and standard deviations.
+        """Standardise a rollout's advantages, and update the statistics of its inputs and returns.
 
-        `keys` are the buffer's ids of the rollout's steps, and `columns` holds their advantages and
-        returns by name. The advantages are replaced there, if `normalise_advantages` is set.
-        Returns the entries to add to each of the rollout's minibatches: the running statistics of
-        inputs and returns, and `return_scale`, the returns' standard deviation.
+        `keys` are the buffer's ids of the rollout's steps, and `columns` is a dict of their
+        advantages and returns. The advantages are standardised in that dict, if the algorithm sets
+        `normalise_advantages`. The result is a dict to add to every minibatch. It holds the updated
+        running means and standard deviations, and the returns' standard deviation as
+        "return_scale".
         """
         if self.spec.algorithm.normalise_advantages:
             _, mean, variance = moments([columns["advantage"][:, None]], self.cluster)
@@ -180,11 +182,11 @@ class Rollouts(Experience):
     def _rows(
         self, name: str, width: int, keys: np.ndarray, columns: Columns
     ) -> Iterator[np.ndarray]:
-        """Yield a rollout's data for a running mean and variance, in chunks of [samples, width].
+        """Yield a rollout's returns, or one of its network inputs, in chunks of [samples, width].
 
-        If `name` is "values", the data are the returns in `columns`. Otherwise they are the living
-        agents' network input `name`, such as "observation", at the steps whose ids in the buffer
-        are `keys`.
+        The chunks are used to update a running mean and variance. `name` is an input such as
+        "observation", or is "values" to select the returns, which `columns` holds. `keys` are the
+        buffer's ids of the rollout's steps. Dead agents' inputs are left out.
         """
         for chunk in self._chunks(np.arange(len(keys))):
             if name == "values":
@@ -268,12 +270,13 @@ def estimate_advantages(
     gamma: float,
     lam: float,
 ) -> np.ndarray:
-    """Generalised advantage estimates (GAE, Schulman et al. 2016), with `lam` as λ.
+    """Return the generalised advantage estimate of each step (GAE, Schulman et al. 2016).
 
-    Each array has one entry per step of an agent, with the agents interleaved in time order.
-    `following[i]` is the index of the same agent's next step, or -1 if there is none. `is_whole[i]`
-    says that step i is a complete transition, which is terminal if it has no next step. Any other
-    step only gives a value to bootstrap from, and its advantage is 0.
+    `gamma` is the discount, and `lam` is λ. Each array has one entry per step of an agent, in time
+    order, with the agents interleaved. `following[i]` is the index of the same agent's next step,
+    or -1 if there is none, as after a terminal step. `is_whole[i]` is False if step i is not a
+    complete transition, such as the last observation before a time limit. Such a step only gives a
+    value to bootstrap from, and its advantage is 0.
     """
     advantages = np.zeros(len(rewards), np.float32)
     for row in range(len(rewards) - 1, -1, -1):
@@ -296,10 +299,10 @@ def _capacity(spec: ExperienceSpec) -> int:
 
 
 def _team_capacity(spec: ExperienceSpec) -> int:
-    """The number of entries (one whole team at one step) that a `TeamRollouts` buffer needs.
+    """The number of rows to allocate for a rollout buffer that stores whole teams, as in MAPPO.
 
-    That is enough for two rollouts in which no agent dies, even if every step is followed by an
-    entry for an episode's final observation.
+    A row holds one team's data at one step. There is room for two rollouts in which no agent dies,
+    even if every step ends an episode and so needs a second row for the final observation.
     """
     teams = spec.agents // spec.team_size
     steps = max(spec.algorithm.horizon * teams, spec.algorithm.rollout_steps // spec.team_size)

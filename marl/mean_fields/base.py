@@ -14,13 +14,15 @@ if TYPE_CHECKING:
 
 
 class MeanField(Section):
-    """The base class of estimators of the mean field, a summary of each agent's neighbours.
+    """The base class of mean-field estimators, which summarise an agent's neighbours.
 
-    Networks receive the estimate as the input `mean_action`. An estimator without learned weights
-    defines only `estimate`. One with learned weights also defines `layer` (a differentiable
-    function that runs inside the network), `weights` and `width`, and its `estimate` returns that
-    function's inputs. A subclass's annotated fields are its hyperparameters, which a config sets
-    under `mean_action.options`.
+    Networks receive that vector as the input `mean_action`. A simple subclass defines only
+    `estimate`, which computes it in numpy. A learned estimator also defines `layer`, a
+    differentiable function that turns the arrays from `estimate` into the vector, along with
+    `weights` (the shapes of its parameters) and `width` (the vector's length).
+
+    A subclass's annotated fields are its hyperparameters, which a config sets under
+    `mean_action.options`.
     """
 
     in_raw_units: ClassVar[bool] = False
@@ -69,12 +71,12 @@ class MeanField(Section):
         return None
 
     def onnx_inputs(self, graph: "Graph", inputs: Shapes, seen: str, width: int) -> dict[str, str]:
-        """When a policy is exported to ONNX, add the counterpart of `estimate` to `graph`.
+        """Add the inputs of the estimator's learned layer to `graph`, for export to ONNX.
 
-        `inputs` gives the shape, for one agent, of each array that `estimate` returns. The result
-        maps those arrays' names to names of tensors in the graph. By default each becomes an input
-        that the exported model's caller must supply. An override can instead compute them from
-        `seen`, the name of the tensor of flat observations, which is [agents, `width`].
+        `inputs` gives each input's name and its shape for one agent. The result maps each name to
+        the name of its tensor in the graph. By default they all become inputs that the exported
+        model's caller must supply. A subclass can instead compute them from the observations:
+        `seen` is the name of their tensor, which has one row of `width` features per agent.
         """
         return {name: graph.input(name, shape) for name, shape in inputs.items()}
 
@@ -109,10 +111,11 @@ class Observations(MeanField):
 
 
 def onnx_projected(graph: "Graph", seen: str, width: int, size: int) -> str:
-    """Add a node to an ONNX graph that shrinks flat observations from `width` to `size` features.
+    """Add a fixed linear projection of the observations to an ONNX graph.
 
-    It multiplies them by the fixed feature-hashing matrix that `Crowd.observations` uses. `seen`
-    names the observations' tensor, and the result's name is returned. If `width` is at most `size`,
-    nothing is added, and `seen` is returned.
+    The projection is feature hashing from `width` features down to `size`, the same as mean-field
+    estimators use in training. `seen` is the name of the observations' tensor, and the name of the
+    projected tensor is returned. If `width` is at most `size`, nothing is added, and `seen` is
+    returned.
     """
     return seen if width <= size else graph.op("MatMul", seen, projection(width, size))

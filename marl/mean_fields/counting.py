@@ -13,11 +13,11 @@ _Crowd = tuple[Any, ...]  # the arrays that every neighbourhood needs, as `tally
 
 
 class Groups(NamedTuple):
-    """Assigns agents to groups, such as teams or types, so that `tally` sums actions per group.
+    """A division of the agents into groups, such as teams, whose actions are summed separately.
 
-    In an agent's list of sums, group g is at position (g - origin) modulo the number of groups,
-    where the origin is that agent's entry in the field `origins`. So if the groups are the teams
-    and each agent's origin is its own team, the sum over its teammates comes first.
+    Each agent gets one sum per group. Its sums start at the group that the field `origins` gives
+    for that agent, and go on in cyclic order. For example, with three teams as the groups, an agent
+    whose origin is its own team, 1, gets the sums over teams 1, 2 and 0.
     """
 
     of: np.ndarray  # the group of each agent in the scene
@@ -28,13 +28,14 @@ class Groups(NamedTuple):
 
 
 def tally(config: MeanActionConfig, scene: Scene, rows: np.ndarray, groups: Groups) -> np.ndarray:
-    """Sum the latest actions (one-hot or vectors) of each agent's neighbours, group by group.
+    """Sum the latest actions of each agent's neighbours, separately for each group of neighbours.
 
     `scene` describes all living agents, and `rows` indexes those to compute sums for. `config`
-    defines the neighbourhood, and `groups` assigns each neighbour to a group, such as its team.
-    Returns [len(rows), groups.wanted, groups.width + 1]: for each agent and group, the summed
-    actions, followed by the number of neighbours that have acted. The time taken is linear in
-    agents and neighbours.
+    defines who is a neighbour, and `groups` puts each agent in a group, such as its team.
+
+    The result is [len(rows), groups, action width + 1]. Its last axis holds the sum of the actions
+    (one-hot if discrete), followed by the number of neighbours that have acted. The time taken is
+    linear in the numbers of agents and neighbours.
     """
     sums = np.zeros((len(rows), groups.wanted, groups.width + 1), np.float32)
     vectors = np.empty((0, 0), np.float32) if scene.vectors is None else scene.vectors
@@ -107,12 +108,12 @@ def _add_everyone(crowd: _Crowd, sums: np.ndarray) -> None:
 
 @jit
 def _add_nearby(crowd: _Crowd, sums: np.ndarray, positions: np.ndarray, radius: float) -> None:
-    """Add to `sums`, in place, the latest actions of each agent's neighbours within `radius`.
+    """Sum the latest actions of each agent's neighbours within `radius`, adding them to `sums`.
 
-    `crowd` is the tuple of all living agents' actions and groups (such as teams) that `tally`
-    packs, and `positions` has their coordinates. `sums` is [agents, groups, action width + 1],
-    whose last column counts neighbours. Agents are hashed into grid squares one radius wide, so
-    each searches only nine squares.
+    `crowd` is a tuple of arrays that give every living agent's latest action and group (such as its
+    team), and `positions` gives their coordinates. `sums` is [agents, groups, action width + 1],
+    and its last column counts the neighbours. For speed, agents are hashed into grid squares one
+    radius wide, so that each searches only nine squares.
     """
     games, actions, vectors, rows, groups, origins, count = crowd
     squares = np.floor(positions / radius).astype(np.int64)

@@ -18,13 +18,13 @@ from marl.mean_fields.listing import list_neighbours
 
 
 class Crowd:
-    """The input of a mean-field estimator: the living agents of one policy, and their neighbours.
+    """The input of a mean-field estimator: one policy's living agents, and their neighbours.
 
-    Its methods, such as `mean`, return arrays with one row for each of the policy's agents. The
-    attribute `scene` describes all living agents of all teams and parallel environments, in its
-    arrays `games` (the environment's index), `teams` and `actions` (the latest, or -1 before the
-    first). The attribute `rows` holds the indices of the policy's agents in those arrays. Take
-    random numbers from the attribute `rng`, so that runs are reproducible.
+    Its methods compute summaries of each agent's neighbours: `mean`, for example, returns their
+    mean action. For raw data, the attribute `scene` has arrays over every living agent of every
+    team: `games` (the index of its parallel environment), `teams` and `actions` (its latest, or -1
+    if it has not acted). The attribute `rows` indexes the policy's agents in those arrays. An
+    estimator that samples should use the attribute `rng`, so that runs are reproducible.
     """
 
     def __init__(
@@ -45,7 +45,7 @@ class Crowd:
 
     @property
     def widths(self) -> Shape:
-        """The number of actions of each team that contributes to the mean action.
+        """The size of the action space of each team that the mean action covers.
 
         The policy's own team comes first. The other teams follow only if the config sets
         `mean_action.all_teams`.
@@ -106,10 +106,11 @@ class Crowd:
         return np.concatenate([*map(_mean, sums)], axis=1)
 
     def means_by(self, types: np.ndarray | None = None, count: int = 0) -> list[np.ndarray]:
-        """The mean action of each agent's neighbours of each type, as one [agents, width] per type.
+        """Return a separate mean action for each type of neighbour, as a list of [agents, actions].
 
-        `types` gives every living agent, enemies included, a type from 0 to `count` - 1, in the
-        order of `self.scene`. If it is None, the types are the teams, with the policy's own first.
+        By default the types are the teams, with the policy's own first. To use other types, pass
+        their number as `count`, and in `types` an integer from 0 to `count` - 1 for every living
+        agent of every team, in the order of `self.scene`.
         """
         if types is None:
             return list(map(_mean, self._by_team(self.scene, self._order)))
@@ -122,9 +123,10 @@ class Crowd:
     def scale(self, vectors: np.ndarray, team: int = 0) -> np.ndarray:
         """Rescale continuous actions, or their means, so that the action bounds map to -1 and 1.
 
-        The last axis of `vectors` holds one team's action, or several teams' concatenated in cyclic
-        order. `team` says which comes first: 0 is the policy's own team, 1 the next, and so on.
-        One-hot actions are unchanged.
+        The last axis of `vectors` holds one team's action, and `team` says whose bounds apply: 0 is
+        the policy's own team, 1 the next, and so on. That axis may also hold several consecutive
+        teams' actions, concatenated, starting with that team's. One-hot actions are returned
+        unchanged.
         """
         if not self._scales:
             return vectors
@@ -141,10 +143,11 @@ class Crowd:
         return list_neighbours(self._settings, self.scene, self.rows, limit, self.rng)
 
     def recall(self, name: str, shape: Shape, everyone: bool = False) -> np.ndarray:
-        """The values that `remember` stored under `name` at the last step, as [agents, *shape].
+        """Return the per-agent values that the estimator stored under `name` at the previous step.
 
-        They are zeros at the start of an agent's episode, or if nothing was stored. The agents are
-        the policy's, or with `everyone` all living agents of all teams.
+        The result is [agents, *shape], for the policy's agents or, with `everyone`, for all living
+        agents of all teams. It is zero at the start of an agent's episode, or if nothing was stored
+        with `remember`.
         """
         rows = slice(None) if everyone else self.rows
         if name not in self._memory:
@@ -169,7 +172,7 @@ class Crowd:
 
     @property
     def _order(self) -> Shape:
-        """Every team's number of actions, in cyclic order from the policy's own team."""
+        """The size of each team's action space, in cyclic order from the policy's own team."""
         return self._agents_team_first(self.scene.action_counts)
 
     def _agents_team_first(self, by_team: Shape) -> Shape:

@@ -12,11 +12,12 @@ from marl.mean_fields.crowd import Crowd
 
 
 class Dirichlet(MeanField):
-    """Samples the mean action from each agent's Dirichlet belief (POMFQ, arXiv 2012.15791).
+    """A mean-field estimator that samples the mean action from each agent's Dirichlet belief.
 
     The belief is a uniform prior plus the counts of the neighbours' actions that the agent has seen
-    in this episode. POMFQ averages several samples from it, as many as the field `draws` gives.
-    This takes one sample that has the same mean and covariance as that average.
+    in this episode. The method is partially observable mean-field Q-learning (POMFQ, arXiv
+    2012.15791), which averages `draws` samples from the belief. This class instead takes a single
+    sample that has the same mean and covariance as that average.
     """
 
     draws: Count = 100

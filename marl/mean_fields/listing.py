@@ -30,11 +30,11 @@ def list_neighbours(
 
 
 def _sampled(squads: np.ndarray, limit: int, rng: np.random.Generator) -> np.ndarray:
-    """List up to `limit` teammates of each agent, as indices of [agents, limit] padded with -1.
+    """Pick up to `limit` teammates at random for each agent, and return their indices.
 
-    `squads` gives each agent an id that is shared by its teammates in the same game, who must be
-    adjacent in the array. An agent with more than `limit` teammates gets consecutive ones from a
-    random start.
+    The result is [agents, limit], padded with -1. `squads` labels each agent with an id for its
+    team and environment, and agents with the same id must be adjacent. An agent with more than
+    `limit` teammates gets a consecutive run of them, from a random start.
     """
     _, starts, squad, sizes = np.unique(squads, True, True, True)
     start, size, turns = starts[squad, None], sizes[squad, None], np.arange(limit)

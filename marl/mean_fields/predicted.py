@@ -30,13 +30,13 @@ class Predicted(MeanField):
     observation_size: Count = 64  # a longer observation is projected to this width
 
     def estimate(self, crowd: Crowd) -> dict[str, np.ndarray]:
-        """Gather the inputs of the network that predicts the mean action, and an example to fit.
+        """Return the mean-action predictor's input at this step, and one training example for it.
 
-        The result has four arrays with one row per agent of `crowd`. "clues" is the network's input
-        now: the agent's observation joined to its neighbours' latest mean action. "last_clues" is
-        that input one step earlier, and "last_mean" is the mean action that it should have
-        predicted. "known" is 1 where those two form a valid example, and 0 otherwise, as at the
-        start of an episode.
+        The result has four arrays, each with one row per agent of `crowd`. "clues" is the input:
+        the agent's observation, concatenated with its neighbours' latest mean action. The training
+        example is "last_clues", the previous step's input, with the target "last_mean", the mean
+        action that followed it. "known" is 0 where there is no valid example, as at the start of an
+        episode, and 1 elsewhere.
         """
         mean = crowd.scale(raw := crowd.mean())
         clues = np.column_stack([crowd.observations(self.observation_size), mean])

@@ -37,9 +37,10 @@ class RunningEstimator:
     def estimate(self, view: TeamView, rng: np.random.Generator) -> Columns:
         """Estimate the mean field for each of a team's living agents, which `view` holds.
 
-        The result maps names to arrays of [agents, ...]: "mean_action", or for a learned estimator
-        the inputs of its network layer. What the estimator remembers between steps does not change
-        until `commit` is called.
+        The result is a dict of arrays with one row per agent. It holds "mean_action" or, for a
+        learned estimator, the inputs from which the network computes that. This call leaves the
+        estimator's memory of earlier steps unchanged, so it can be repeated within a step. `commit`
+        updates that memory afterwards.
         """
         crowd = Crowd(view, self._settings, self._memory, rng, self._scales)
         columns, self._latest = self.columns(crowd, len(view)), crowd.remembered
@@ -64,10 +65,10 @@ class RunningEstimator:
         return columns
 
     def commit(self) -> None:
-        """Keep the per-agent values that the latest `estimate` asked to remember for the next step.
+        """Update the estimator's per-agent memory, such as action counts, from its last estimate.
 
         This is a separate call, made once the agents have acted, so that a mean field can be
-        estimated several times in one step without advancing the estimator's memory.
+        estimated several times in one step without advancing that memory.
         """
         for name, (keys, values) in self._latest.items():
             blank = np.zeros(values.shape[1:], np.float32)

@@ -40,18 +40,20 @@ class Types(MeanField):
         return {f"type{n}": crowd.scale(mean, self._team(n)) for n, mean in enumerate(means)}
 
     def _team(self, kind: int) -> int:
-        """Which team's action bounds to use when rescaling the mean action of agent type `kind`.
+        """Return the team whose action bounds are used to rescale one agent type's mean action.
 
-        Teams are counted from the policy's own, which is 0. The answer is `kind` if the types are
-        the teams, and 0 if they are k-means clusters.
+        `kind` is the type's index, and teams are numbered from the policy's own, which is 0. When
+        each team is a type, the result is `kind` itself. When the types are k-means clusters, it is
+        always 0.
         """
         return 0 if self.clusters else kind
 
     def _types(self, crowd: Crowd, clusters: int) -> np.ndarray:
-        """Give every living agent, of any team, a type from 0 to `clusters` - 1.
+        """Return a type for every living agent of every team, by clustering their recent actions.
 
-        The types are k-means clusters of the agents' exponentially weighted mean actions, which
-        this call also updates in the memory of `crowd`. An agent that has not yet acted has type 0.
+        The types, from 0 to `clusters` - 1, are k-means clusters of each agent's exponential moving
+        average of its own actions. This call also updates those averages, which `crowd` keeps
+        between steps. An agent that has not yet acted has type 0.
         """
         has_acted = crowd.scene.actions >= 0
         latest = crowd.scale(crowd.actions()) * has_acted[:, None]

@@ -46,9 +46,10 @@ class DeviceArray(OnDevice):
 
     @classmethod
     def sharing(cls, given: Any, dtype: DTypeLike, device: torch.device) -> Self | None:
-        """Wrap a simulator's tensor `given` without copying it.
+        """Wrap a simulator's torch tensor as a `DeviceArray`, sharing its memory.
 
-        Returns None unless it is a tensor on `device`, of type `dtype`, and finite.
+        Returns None unless `given` is a tensor that is already on `device`, has type `dtype`, and
+        holds no NaN or infinity.
         """
         fits = isinstance(given, Tensor) and (given.device, given.dtype) == (
             device,

@@ -20,9 +20,10 @@ REPLAY_SHARE = 0.5  # of a GPU's free memory, the rest being for networks and ba
 
 
 class TorchDevice:
-    """Keeps the replay buffer, the mean action and action sampling on a torch device.
+    """The PyTorch code path that keeps a team's replay buffer, mean action and sampling on a GPU.
 
-    It implements `marl.agents.device.Device`, whose docstrings say what each method does.
+    It checks which of the three can run on the given torch device, and supplies the GPU versions of
+    those. The rest stay in numpy on the CPU.
     """
 
     experience: type[Experience] = DeviceReplay

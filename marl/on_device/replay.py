@@ -44,7 +44,8 @@ class DeviceTrajectories(TrajectoryReplay):
 class DeviceReplay(Replay):
     """An off-policy algorithm's replay buffer, with observations and mean actions kept on a GPU.
 
-    It schedules and samples training batches just as its base class `Replay` does.
+    Only the storage differs from the numpy replay buffer: it samples the same way, and yields
+    training batches at the same rate.
     """
 
     def _trajectories(self, capacity: int, **settings: Any) -> TrajectoryReplay:
