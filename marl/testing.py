@@ -100,10 +100,10 @@ def assert_parity(
 
 
 def _default_extras(algorithm: Part) -> Shapes:
-    """Small test shapes for the inputs that `algorithm` needs besides observation and mean action.
+    """Return small test shapes, by name, for the extra inputs that `algorithm` needs in training.
 
-    They are those that only training reads, such as the global state, and the mask `alive` of
-    living agents if the algorithm learns from whole teams.
+    An example is the global state that a centralised critic reads. An algorithm that learns from
+    whole teams also gets "alive", the mask of living agents.
     """
     parts = Parts.for_new({"algorithm": algorithm})
     config = with_parts(load_config(), parts)
@@ -122,10 +122,11 @@ def _takes(function: Callable[..., Any], count: int) -> bool:
 
 
 def _revealing(loss: Loss) -> Loss:
-    """Wrap `loss` so that it returns its losses in place of its errors if `batch["reveal"]` is 1.
+    """Wrap a loss function so that a test can read its per-example losses.
 
-    A loss gives a loss and an error (such as the TD error) for each example, but an update reports
-    only the errors one by one. This lets a test compare the per-example losses too.
+    A loss function returns (losses, errors), but a gradient update reports only the errors (such as
+    TD errors) for each example. So when `batch["reveal"]` is 1, the wrapper returns (losses,
+    losses) instead.
     """
 
     def revealing(online: Any, target: Any, batch: Batch) -> Any:
@@ -234,11 +235,10 @@ def _gaps(on_torch: Weights, on_tf: Weights, tolerance: float) -> Iterator[str]:
 
 
 class _Translation:
-    """Converts a torch network's weights or gradients to TensorFlow's names and axis order.
+    """A converter of a torch network's weights or gradients to TensorFlow's names and axis order.
 
-    A weight that has the same name on both backends is passed on unchanged, unless the
-    constructor's `pairs_all` is true. The rest are paired by position, or by the user's `convert`
-    function.
+    Weights are matched by name where possible. The rest are matched by their order, or by the
+    user's `convert` function if one is given. With `pairs_all=True`, names are ignored altogether.
     """
 
     def __init__(
@@ -268,10 +268,10 @@ class _Translation:
         return same | dict(zip(self._shapes, arrays, strict=True))
 
     def label(self, name: str) -> str:
-        """The text by which an error message refers to the TensorFlow weight `name`.
+        """Return the label to show for the TensorFlow weight `name` in an error message.
 
-        It is "torch_name (name)" if the weight was paired with torch's by position, and else
-        `name`.
+        If the weight was matched to a torch weight by their order, the label gives both names, as
+        "torch_name (tensorflow_name)". Otherwise it is just `name`.
         """
         if self._convert or name in self._same:
             return name

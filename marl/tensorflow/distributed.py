@@ -69,10 +69,10 @@ class Cluster:
         return self._strategy.scope()
 
     def copies(self, *variables: tf.Variable) -> Iterator[tuple[tf.Variable, ...]]:
-        """Iterate over this process's devices, giving a tuple of each one's copies of `variables`.
+        """Yield one tuple for each local device, holding that device's copies of `variables`.
 
-        A mirrored variable has a copy on each device, and a caller that assigns to the variable
-        must assign to every copy.
+        In data-parallel training each device has its own copy of a variable, so a caller that
+        assigns to the variable must assign to every copy.
         """
         return zip(*map(self._strategy.experimental_local_results, variables), strict=True)
 

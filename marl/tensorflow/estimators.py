@@ -1,7 +1,7 @@
-"""The trainable layers of the mean-field estimators, which compute a network's mean-action input.
+"""Trainable layers that summarise other agents' actions as the mean-action input of a network.
 
-`Types` encodes a mean action for each type of agent, `Predicted` predicts this step's mean action,
-and `Attention` weights the neighbours' actions.
+There are three kinds. One encodes a separate mean action for each type of agent, one predicts the
+current step's mean action, and one averages the neighbours' actions by attention.
 """
 
 import tensorflow as tf
@@ -15,10 +15,10 @@ from marl.tensorflow.loss_functions import mask
 
 @capturable
 def types_layer(weights: Parameters, inputs: Batch) -> Tensor:
-    """Encode the mean action of each type of agent, and concatenate the encodings. -> [B, width].
+    """Encode the mean action of each type of agent, and return the encodings concatenated.
 
     A type is a team, or a cluster of agents that act alike. `inputs` has one mean action for each
-    type, and `weights` has a separate stack of dense ReLU layers for each.
+    type, and `weights` has a separate ReLU MLP for each. The result is [batch, features].
     """
     branches: dict[str, Tensor] = {}
     for layer in (name.removesuffix("/bias") for name in weights if name.endswith("bias")):
@@ -29,20 +29,20 @@ def types_layer(weights: Parameters, inputs: Batch) -> Tensor:
 
 @capturable
 def predicted_layer(weights: Parameters, inputs: Batch) -> Tensor:
-    """Predict this step's mean action with a two-layer MLP. [B, D] -> [B, actions].
+    """Predict the current step's mean action with a two-layer MLP, as [batch, actions].
 
-    `inputs["clues"]` is each agent's observation joined to the previous mean action. No gradient
-    flows through the prediction, since only `prediction_loss` trains the MLP.
+    The MLP reads `inputs["clues"]`: the agent's observation joined to the previous mean action. No
+    gradient flows through the result, since the MLP is trained by a supervised loss of its own.
     """
     return tf.stop_gradient(_predict(weights, inputs["clues"]))
 
 
 @capturable
 def prediction_loss(weights: Parameters, inputs: Batch) -> Tensor:
-    """The squared error of the MLP that predicts mean actions, on the previous step. -> [B].
+    """Return the squared error, per example, of the MLP that predicts the current mean action.
 
-    `inputs["last_clues"]` is what the MLP read at that step (an observation and a mean action), and
-    `inputs["last_mean"]` is the mean action that it should have predicted. The loss is 0 where
+    It is measured on the previous step, whose true mean action is now known: `inputs["last_clues"]`
+    is the MLP's input then, and `inputs["last_mean"]` is the label. The loss is 0 where
     `inputs["known"]` is 0, as at an episode's first step.
     """
     error = _predict(weights, inputs["last_clues"]) - inputs["last_mean"]
@@ -55,11 +55,12 @@ def _predict(weights: Parameters, clues: Tensor) -> Tensor:
 
 @capturable
 def attention_layer(weights: Parameters, inputs: Batch) -> Tensor:
-    """The attention-weighted mean of K neighbours' actions, or zeros with no neighbour. -> [B, A].
+    """Return the attention-weighted mean of each agent's neighbours' actions, as [batch, actions].
 
-    `inputs` has the agent's observation `own` [B, D], which gives the query, the neighbours'
-    observations `others` [B, K, D], which give the keys, and their `actions` [B, K, A]. Its mask
-    `counted` [B, K] is 0 for padding and for a neighbour that has not acted yet.
+    The query comes from the agent's observation, `inputs["own"]`, and the keys from its neighbours'
+    observations, `inputs["others"]`. The values are `inputs["actions"]`. The mask
+    `inputs["counted"]` is 0 for padding and for neighbours that have not acted yet. An agent with
+    no neighbour gets zeros.
     """
     query = dense(weights, "query", inputs["own"])
     keys = tf.nn.relu(dense(weights, "key", inputs["others"]))

@@ -19,10 +19,10 @@ if TYPE_CHECKING:
 
 
 def regression_loss(online: Model, target: Target, batch: Batch) -> tuple[Tensor, Tensor]:
-    """The auction critic's squared error and signed error in each of B states. -> [B], [B].
+    """Return the squared error and the signed error of an auction's critic, each [batch].
 
-    The critic, `online`, predicts the revenue still to come per unsold item, and is fitted to
-    `batch["target"]`. The argument `target`, the target network, is not used.
+    The critic, `online`, predicts the seller's future revenue divided by the number of unsold
+    items. Its regression labels are `batch["target"]`. The target network, `target`, is not used.
     """
     error = online(batch["now"])["values"][:, 0] - batch["target"]
     return error * error, error
@@ -31,11 +31,14 @@ def regression_loss(online: Model, target: Target, batch: Batch) -> tuple[Tensor
 def bundle_loss(
     online: Model, target: Target, batch: Batch, head: "PriceHead"
 ) -> tuple[Tensor, Tensor]:
-    """Minus the expected revenue in each of B auction states, when each bundle has its own price.
+    """Return the actor's loss in an auction that posts a price for every bundle (set) of items.
 
-    `head` turns the outputs of the actor, `online`, into prices. Buyers choose by softmax among the
-    bundles whose indices are in `batch["option"]`, so the revenue is differentiable. The loss, of
-    shape [B], is returned twice, since a learner expects a loss and an error. `target` is not used.
+    The loss is minus the seller's expected revenue. The actor is `online`, and `head` turns its
+    outputs into prices. Each buyer chooses among the bundles listed in `batch["option"]` by
+    softmax, so that the revenue is differentiable.
+
+    The loss, [batch], is returned twice, since the learner expects a (loss, error) pair. `target`
+    is not used.
     """
     payments = look_up(price(online(batch["now"])["values"], head), batch["option"])
     loss = -smooth_revenue(payments, batch)
@@ -45,13 +48,15 @@ def bundle_loss(
 def entry_fee_loss(
     online: Model, target: Target, batch: Batch, head: "PriceHead"
 ) -> tuple[Tensor, Tensor]:
-    """Minus the expected revenue in each of B auction states, from item prices and an entry fee.
+    """Return the actor's loss in an auction that charges a price per item plus an entry fee.
 
-    `head` turns the outputs of the actor, `online`, into item prices and a fee that is paid with
-    any purchase. `batch["ranking"]` orders each buyer's items by value minus price, and each entry
-    k of `batch["option"]` is the option of buying her top k. She chooses by softmax, so the revenue
-    is differentiable. The loss, of shape [B], is returned twice, since a learner expects a loss and
-    an error. `target` is not used.
+    The loss is minus the seller's expected revenue. The actor is `online`, and `head` turns its
+    outputs into the prices and the fee, which is paid with any purchase. Each buyer ranks the items
+    by value minus price (`batch["ranking"]`), and chooses how many of the best to buy
+    (`batch["option"]`). That choice is a softmax, so that the revenue is differentiable.
+
+    The loss, [batch], is returned twice, since the learner expects a (loss, error) pair. `target`
+    is not used.
     """
     prices = price(online(batch["now"])["values"], head)
     running = tf.cumsum(look_up(prices, batch["ranking"]), 1)
@@ -63,10 +68,10 @@ def entry_fee_loss(
 
 
 def price(values: Tensor, head: "PriceHead") -> Tensor:
-    """Turn the actor's outputs, `values`, into positive prices, differentiably. -> [B, prices].
+    """Turn the outputs of an auction's actor network into positive prices, as [batch, prices].
 
-    Each price is the softplus of a linear combination of the outputs, with the coefficients in
-    `head`. `head.prices` computes the same in numpy.
+    Each price is the softplus of a linear combination of the outputs, `values`, so it is
+    differentiable. `head` holds the fixed coefficients.
     """
     terms = len(head.basis)
     linear = values[:, :terms] @ head.basis + head.own_scale * values[:, terms:]
@@ -74,12 +79,12 @@ def price(values: Tensor, head: "PriceHead") -> Tensor:
 
 
 def smooth_revenue(payments: Tensor, batch: Batch) -> Tensor:
-    """The seller's expected revenue in each of B auction states, averaged over sampled buyers.
+    """Return a differentiable estimate of the seller's revenue from each auction state, as [batch].
 
-    `payments`, [B, options, buyers], is the price of each bundle that a buyer may choose. She
-    chooses by a softmax of value minus price, at inverse temperature `batch["beta"]`, which makes
-    the revenue differentiable. The revenue is her payment plus `batch["future"]`, the estimated
-    revenue from later buyers (up to a constant). Returns [B].
+    `payments`, [batch, options, buyers], is the price of each set of items that a sampled buyer
+    could buy. Each buyer chooses by a softmax of value minus price, at inverse temperature
+    `batch["beta"]`. The revenue is the payment plus `batch["future"]`, the estimated revenue from
+    later buyers (up to a constant), and is averaged over the sampled buyers.
     """
     payments = payments * tf.cast(batch["option"] > 0, tf.float32)  # option 0 is to walk away
     logits = mask(batch["beta"] * (batch["value"] - payments), batch["offered"])
@@ -90,9 +95,10 @@ def smooth_revenue(payments: Tensor, batch: Batch) -> Tensor:
 
 
 def look_up(table: Tensor, indices: Tensor) -> Tensor:
-    """Gather from `table` for each of B auction states: result[b] = flatten(table[b])[indices[b]].
+    """Return the entries of `table` at the given indices, separately for each example in a batch.
 
-    [B, ...], [B, K, L] -> [B, K, L].
+    That is, result[b] = flatten(table[b])[indices[b]]. `indices` has three axes, of which the first
+    is the batch, and the result has the same shape.
     """
     starts = tf.range(tf.shape(table)[0]) * table.shape[1:].num_elements()
     return tf.gather(tf.reshape(table, [-1]), indices + starts[:, None, None])

@@ -1,6 +1,7 @@
 """Calls TensorFlow functions on batches of numpy arrays, eagerly or as `tf.function` graphs.
 
-Code that is marked `capturable` is traced. With the config's `capture` on, XLA also compiles it.
+A function is traced into a graph if the `@capturable` decorator marks it as safe to trace. If the
+`capture` setting is on, XLA also compiles the graph.
 """
 
 import threading
@@ -22,12 +23,12 @@ _TRACING = threading.RLock()  # several threads may act for one crowd
 
 
 class Compiled:
-    """Wraps a TensorFlow function, so that it can be called on batches of numpy arrays.
+    """A wrapper that calls a TensorFlow function on numpy batches, as a graph where possible.
 
-    If the constructor's `may_capture` is false, the function runs eagerly. Otherwise it is traced
-    with the batch size left open, once for each set of input names and per-example shapes. If the
-    constructor's `may_compile` is also true, and the run has `capture` on and uses one GPU, XLA
-    compiles the function for each batch size.
+    By default the function is traced once for each structure of its inputs, whatever the batch
+    size. If the run uses one GPU and its `capture` setting is on, XLA compiles the function for
+    each batch size instead. Pass `may_compile=False` to rule out XLA, or `may_capture=False` to run
+    eagerly.
     """
 
     def __init__(

@@ -81,10 +81,10 @@ def convolve(spec: NetworkSpec, weights: Parameters, view: Tensor) -> Tensor:
 
 
 def gru(weights: Parameters, codes: Tensor, present: Tensor, state: Tensor) -> Tensor:
-    """Run a GRU over T steps from the hidden `state` [B, H], and return its last hidden state.
+    """Run a GRU over a batch of sequences, and return its last hidden state, as [batch, units].
 
-    `codes` [B, T, D] are the encoded inputs at each step. `present` [B, T] is 0 at steps that are
-    padding, which leave the state unchanged.
+    `codes` is the input, [batch, time, features], and `state` is the initial hidden state.
+    `present`, [batch, time], is 0 at steps that are padding, which leave the state unchanged.
     """
     present = tf.cast(present, tf.float32)
     for step, driven in enumerate(tf.unstack(dense(weights, "gru_input", codes), axis=1)):
@@ -110,12 +110,12 @@ def standardise(spec: NetworkSpec, weights: Parameters, inputs: Batch) -> Batch:
 
 
 def complete(spec: NetworkSpec, weights: Parameters, outputs: Batch) -> dict[str, Tensor]:
-    """Finish a network's raw `outputs`: undo normalisation, and add those that ignore the inputs.
+    """Return a network's final outputs, given the dict of raw `outputs` from its last layers.
 
-    Each output that `spec.normalised` names, such as the value, becomes mean + std × output, with
-    the running statistics in `weights`. Each name in `spec.shared_outputs`, such as a Gaussian
-    policy's log standard deviation, is a learned vector that is added to the dict for every
-    example.
+    An output that is learned in normalised form, such as the value, is rescaled to mean + std ×
+    output, with the running statistics in `weights`. Learned vectors that do not depend on the
+    input, such as a Gaussian policy's log standard deviation, are added to the dict and repeated
+    for every example. `spec` says which outputs are of each kind.
     """
     for name in (name for name in spec.normalised if name in spec.outputs):
         mean, std = _statistics(weights, name)

@@ -94,10 +94,11 @@ class Learner:
         return tf.concat([norm[None], means, errors], 0)
 
     def _local_sums(self, batch: Batch) -> tuple[list[Tensor], Tensor]:
-        """Run the loss on one device's `batch`, and return the sums that all devices will add up.
+        """Compute the loss and its gradients on one device's part of the batch.
 
-        They are the gradients, the loss and each metric, weighted by `batch["weight"]`, and then
-        the total weight. Also returns each example's error, such as its TD error, as [B].
+        Returns a list of sums, to be added up across devices, and each example's error (such as its
+        TD error). The list has the gradients, the loss and each metric, all weighted by
+        `batch["weight"]`, and lastly the sum of those weights.
         """
         online, weights = self.network, batch["weight"]
         batch = hide_sparsity(
@@ -131,12 +132,12 @@ class Learner:
     def _descend(
         self, prefix: str, part: SubSpec, divisor: Tensor, gradients: Batch, adam: Batch
     ) -> Tensor:
-        """Clip one network's gradient, decay its weights and step Adam. Returns the unclipped norm.
+        """Take one Adam step on one network, and return its gradient's norm before clipping.
 
-        The network is the one whose weights' names begin with `prefix`, and `part` has its
-        learning-rate multiplier and clipping limit. `gradients` are sums over the batch, and
-        `divisor`, the examples' total weight, turns them into means. `adam` has this step's
-        learning rate, epsilon and decay.
+        The step includes gradient clipping and weight decay. `prefix` names the network, and `part`
+        has its learning-rate multiplier and clipping limit. `gradients` are weighted sums over the
+        batch, and dividing by `divisor` makes them means. `adam` has this step's learning rate,
+        epsilon and decay.
         """
         network = self.network.parts[prefix]
         summed = {name: gradients[prefix + name] for name in network.parameters}

@@ -65,10 +65,10 @@ class Model(Networks[Network]):
         return {name: tf.stop_gradient(x) for name, x in compute().items()}
 
     def estimator_loss(self, inputs: Batch) -> Tensor:
-        """The loss that trains a learned estimator of the mean action, for each example. -> [B].
+        """Return the auxiliary loss that trains the mean-action estimator, for each example.
 
-        For the `Predicted` estimator, it is the squared error of the predicted mean action. If each
-        example holds a whole team, the loss is the mean over the living agents.
+        For an estimator that predicts the other agents' mean action, it is the prediction's squared
+        error. If each example holds a whole team, the loss is the mean over the living agents.
         """
         losses = self._each(_estimator_loss, inputs)["loss"]
         return mean_of_living(losses, inputs[ALIVE]) if self.model_spec.team_size else losses

@@ -108,10 +108,10 @@ class Module:
         return {name: x.numpy() for name, x in outputs.items()}
 
     def unlisted(self) -> dict[str, Unlisted]:
-        """Find the numbers and arrays that the user's model holds outside its Keras `variables`.
+        """Return the numbers and arrays that the user's model holds outside its Keras `variables`.
 
-        They are keyed by attribute path, such as "blocks[0].w". Training and checkpoints would miss
-        them, so they are used to report weights that the user forgot to register.
+        Training and checkpoints would miss these values, so the result is used to tell the user of
+        weights that they forgot to register. Its keys are attribute paths, such as "blocks[0].w".
         """
 
         def read(x: Any) -> Unlisted | None:

@@ -36,9 +36,9 @@ class Network:
     """One neural network, such as a policy or a critic, with its weights.
 
     The constructor's `weights` is a dict of arrays to load, or a numpy random generator from which
-    to initialise them. Its `is_replicated` mirrors the weights on every training device, which all
-    processes must do together. So only networks that are being trained set it, and one process can
-    build other networks alone.
+    to initialise them. With `is_replicated=True`, the weights are mirrored on every training
+    device. All processes must then build the network together, so use it only for networks that are
+    being trained.
     """
 
     def __init__(

@@ -25,12 +25,12 @@ def team_q_loss(
     greedy: bool = True,
     huber_delta: float | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """The TD loss and TD error of VDN or QMIX, for B transitions of a whole team. -> [B], [B].
+    """Return the TD loss and TD error of VDN or QMIX, with one value per transition of a team.
 
-    The model's network named "mixer" combines the agents' Q-values, with 0 for dead or absent
-    agents, into the team's. Each agent's next value is that of double Q-learning if `greedy`, and
-    otherwise the expectation under a Boltzmann policy. The loss is the squared error, or the Huber
-    loss if the threshold `huber_delta` is given.
+    A mixing network combines the agents' Q-values into the team's, and counts dead or absent agents
+    as 0. If `greedy`, each agent's next value comes from double Q-learning. Otherwise it is the
+    expected Q-value under a Boltzmann policy. The loss is the squared error, or the Huber loss if
+    the threshold `huber_delta` is given.
     """
     now, after = batch["now"], batch["next"]
     next_q = target.team(after)["values"]

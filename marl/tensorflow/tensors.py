@@ -1,4 +1,4 @@
-"""Rebuilds batches of tensors from their flat form, and multiplies sparse matrices."""
+"""Tensor helpers: unpacking a batch after its transfer to the device, and sparse products."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -26,9 +26,10 @@ def _look_up(table: Tensor, codes: Tensor) -> Tensor:
 
 
 def restore(leaf: Leaf, chunk: Tensor) -> Tensor:
-    """Recover one array of a batch that was sent to the device as a single float32 vector.
+    """Return one array of a batch in its original type and shape, after transfer to the device.
 
-    `chunk` is the array's slice of that vector, and `leaf` records its original type and shape.
+    For the transfer, all of a batch's arrays are packed into one float32 vector. `chunk` is this
+    array's slice of that vector, and `leaf` records the type and shape to restore.
     """
     if leaf.kind == "byte":  # drop the padding to whole float32 words
         chunk, row = tf.reshape(tf.bitcast(chunk, tf.uint8), [-1]), math.prod(leaf.shape[1:])
@@ -39,18 +40,20 @@ def restore(leaf: Leaf, chunk: Tensor) -> Tensor:
 
 
 def densify(matrix: Batch, shape: Shape) -> Tensor:
-    """Expand a sparse batch of B observations, each of `shape`, into a dense [B, *shape] tensor.
+    """Convert a sparse matrix with one observation per row into a dense [batch, *shape] tensor.
 
-    `matrix` is a dict of the non-zero "values", their (row, column) "places", and row "offsets".
+    `matrix` is a dict of three arrays: "values" has the non-zero entries, "places" has their (row,
+    column) indices, and "offsets" says where each row's entries start.
     """
     size = [tf.size(matrix["offsets"]) - 1, math.prod(shape)]
     return tf.reshape(tf.scatter_nd(matrix["places"], matrix["values"], size), (-1, *shape))
 
 
 def sparse_matmul(matrix: Batch, kernel: Tensor) -> Tensor:
-    """Multiply a sparse `matrix` by a layer's dense weights, `kernel`. [B, D], [D, H] -> [B, H].
+    """Multiply a sparse matrix, [batch, inputs], by a layer's dense `kernel`, [inputs, outputs].
 
-    `matrix` is a dict of the non-zero "values", their (row, column) "places", and row "offsets".
+    `matrix` is a dict of three arrays: "values" has the non-zero entries, "places" has their (row,
+    column) indices, and "offsets" says where each row's entries start.
     """
 
     @tf.custom_gradient

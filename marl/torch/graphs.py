@@ -1,6 +1,7 @@
 """Calls torch functions on batches of numpy arrays, eagerly or as CUDA graphs.
 
-With the config's `capture` on, a graph is recorded for each batch size and then replayed.
+CUDA graphs are faster, and are enabled by the `capture` setting. One is recorded for each batch
+size, and then replayed.
 """
 
 import warnings
@@ -34,14 +35,14 @@ _REPLAYS: dict[ref[_Graph], Callable[[], Outputs]] = {}
 
 
 class Compiled:
-    """Wraps a method from tensors to a dict of tensors, so that it can be called on numpy batches.
+    """A wrapper that calls a torch method on numpy batches, as a CUDA graph where possible.
 
-    The method runs as a CUDA graph, recorded once for each batch size, if the constructor's
-    `may_capture` is true and the run has `capture` on and uses one GPU. Otherwise it runs eagerly.
+    The method takes and returns a dict of tensors. A graph is recorded for each batch size if
+    `may_capture` is true, the run uses one GPU, and its `capture` setting is on. Otherwise the
+    method runs eagerly.
 
-    The constructor's `state` lists the tensors that the method may change. If the method replaces
-    one instead of changing it in place, it runs eagerly, since a graph would go on using the old
-    tensor.
+    `state` is a function that lists the tensors that the method may change. A method that replaces
+    one, instead of changing it in place, runs eagerly, since a graph would keep the old tensor.
     """
 
     def __init__(
@@ -116,12 +117,12 @@ class Compiled:
     def _run(
         self, layout: Layout, sizes: list[int], held: list[int], inputs: list[Tensor]
     ) -> Outputs:
-        """Unpack a batch from its flat form on the device, and call the wrapped method on it.
+        """Rebuild a batch from the buffers on the device, and return the wrapped method's outputs.
 
-        `layout` gives the name, shape and type of each of the batch's arrays. `inputs[0]` is one
-        vector in which the arrays from the host are joined, taking the lengths in `sizes`. The
-        other `inputs` are arrays that were already on the device, and `held` gives their positions
-        in `layout`.
+        The batch's numpy arrays were copied to the device as one vector, `inputs[0]`, which is
+        split into pieces of the lengths `sizes`. `layout` gives every array's name, shape and type.
+        The rest of `inputs` are arrays that were on the device already, and `held` gives their
+        positions in `layout`.
         """
         on_device = dict(zip(held, inputs[1:], strict=True))
         chunks = inputs[0].split_with_sizes(sizes)
@@ -144,10 +145,10 @@ def _own_stream(device: int) -> Any:
 
 @contextmanager
 def _side_stream(device: torch.device) -> Iterator[None]:
-    """A context that runs the warm-up calls before a CUDA graph is recorded on a separate stream.
+    """A context that switches to a separate CUDA stream, for the warm-up before recording a graph.
 
-    CUDA libraries initialise at their first calls, which must not be on the main stream, so they
-    run on the stream that will record the graph. On a CPU the context does nothing.
+    CUDA libraries initialise at their first calls, which must not be on the main stream. So the
+    warm-up uses the stream that will record the graph. On a CPU the context does nothing.
     """
     if device.type == "cpu":
         yield

@@ -123,10 +123,11 @@ class Learner:
         return {"report": torch.cat([norm[None], totals[:-1] / weight, errors])}
 
     def _local_sums(self, batch: Batch) -> Tensor:
-        """Run the loss on this process's `batch`, and put in `_sums` what all processes add up.
+        """Compute the loss and its gradient on this process's part of the batch.
 
-        That is the gradient, the loss and each metric, as sums weighted by `batch["weight"]`, and
-        then the total weight. Returns each example's error, such as its TD error, as [B].
+        Returns each example's error, such as its TD error. The sums to be added up across processes
+        are written into the vector `self._sums`. They are the gradient, the loss and each metric,
+        all weighted by `batch["weight"]`, and lastly the sum of those weights.
         """
         online, weights = self.network, batch["weight"]
         batch = hide_sparsity(
@@ -152,10 +153,11 @@ class Learner:
             return errors.detach().float()
 
     def _descend(self, segment: _Segment, divisor: Tensor) -> Tensor:
-        """Clip one network's gradient, decay its weights and step Adam. Returns the unclipped norm.
+        """Take one Adam step on one network, and return its gradient's norm before clipping.
 
-        `segment` holds the network, its summed gradient and its Adam moments. `divisor` is the
-        total weight of the batch's examples, which turns that sum into a mean.
+        The step includes gradient clipping and weight decay. `segment` holds the network, its
+        gradient and its Adam moments. The gradient is a weighted sum over the batch, and dividing
+        by `divisor` makes it a mean.
         """
         settings, part = self._optimizer, segment.part
         norm = segment.gradient.dot(segment.gradient).sqrt_() / divisor

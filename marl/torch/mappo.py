@@ -16,13 +16,13 @@ def mappo_loss(
     entropy_weight: float = 0.01,
     value_weight: float = 0.5,
 ) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
-    """MAPPO's loss on B time steps, each of which holds a whole team.
+    """Return the loss of multi-agent PPO, for a batch in which each example is a whole team's step.
 
-    Every living agent's clipped PPO objective, with ratio limits 1 ± `clip`, uses the team's one
-    advantage. The loss is `value_weight` × the centralised critic's squared error, minus the
-    agents' mean objective, minus `entropy_weight` × their mean entropy. `target` is not used.
+    It is `value_weight` × the centralised critic's squared error, minus PPO's surrogate objective,
+    minus `entropy_weight` × the policy's entropy. The last two are means over the living agents,
+    who all share one advantage. Probability ratios are clipped to 1 ± `clip`. `target` is not used.
 
-    Returns the loss [B], the critic's error [B], and a dict with the entropy to log.
+    Returns the loss and the critic's error, each [batch], and a dict with the entropy to log.
     """
     now, space, alive = batch["now"], online.spec.action_space, batch["now"]["alive"]
     taken, entropy = likelihood(space, online.team(now), batch["action"], now.get("legal"))

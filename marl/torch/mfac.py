@@ -14,12 +14,14 @@ def actor_critic_loss(
     greedy: bool = False,
     huber_delta: float | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """Mean-field actor-critic's loss (the critic's plus the actor's), and TD error. -> [B], [B].
+    """Return the loss of mean-field actor-critic and the TD error, each with one value per example.
 
-    The critic bootstraps from the `target` network's next Q-values: their expectation under the
-    target policy, or if `greedy` the value of that policy's likeliest action. Its loss is the
-    squared TD error, or the Huber loss with threshold `huber_delta`. The actor maximises the
-    expected Q-value plus an entropy bonus.
+    The loss is the critic's plus the actor's. The critic's is the squared TD error, or the Huber
+    loss if the threshold `huber_delta` is given. The actor's is minus the sum of the expected
+    Q-value and an entropy bonus.
+
+    The next state's value is the `target` network's expected Q-value under its own policy. If
+    `greedy`, it is instead the Q-value of that policy's likeliest action.
     """
     now, after = online(batch["now"]), target(batch["next"])
     value_of = greedy_value if greedy else expected_value
@@ -31,11 +33,14 @@ def actor_critic_loss(
 
 
 def actor_loss(logits: Tensor, q: Tensor, legal: Tensor | None, temperature: Tensor) -> Tensor:
-    """Minus (expected Q-value + `temperature` × entropy) of softmax(`logits`). [B, A] -> [B].
+    """Return the actor's loss in mean-field actor-critic, with one value per example.
 
-    This is mean-field actor-critic's actor loss. Its gradient is the policy gradient, ∇log π · Q,
-    averaged exactly over all actions, so replayed transitions need no importance correction.
-    `legal` is a mask of the actions that are allowed, or None if all are.
+    It is -(expected Q-value + `temperature` × entropy) under the policy softmax(`logits`). Its
+    gradient is the policy gradient, ∇log π · Q, averaged exactly over all actions, so replayed
+    transitions need no importance correction.
+
+    `logits` and the Q-values `q` are [batch, actions]. `legal` is a mask of the actions that are
+    allowed, or None if all are.
     """
     log_policy = mask(logits, legal).log_softmax(-1)
     policy = log_policy.exp()

@@ -100,10 +100,10 @@ class Module:
         return list(self._module.buffers())
 
     def unlisted(self) -> dict[str, Unlisted]:
-        """Find the numbers and arrays that the user's module holds outside its `state_dict`.
+        """Return the numbers and arrays that the user's module holds outside its `state_dict`.
 
-        They are keyed by attribute path, such as "blocks[0].w". Training and checkpoints would miss
-        them, so they are used to report weights that the user forgot to register.
+        Training and checkpoints would miss these values, so the result is used to tell the user of
+        weights that they forgot to register. Its keys are attribute paths, such as "blocks[0].w".
         """
 
         def read(x: Any) -> Unlisted | None:
@@ -157,8 +157,8 @@ def _frozen_layers(module: torch.nn.Module) -> list[torch.nn.Module]:
 def to_onnx(module: Module, opset: int) -> Any:
     """Export a user's network as an `onnx.ModelProto` that accepts any batch size.
 
-    `opset` is the ONNX operator set's version. The outputs are in the order of
-    `NetworkSpec.all_outputs`.
+    `opset` is the ONNX operator set's version. The network's dict of outputs becomes a list, in the
+    order in which its architecture description declares them.
     """
     spec, rows = module._spec, torch.export.Dim("rows")
     import_extra("onnxscript", "onnx")

@@ -17,13 +17,13 @@ def munchausen_loss(
     log_clip: float = 10.0,
     value_weight: float = 0.5,
 ) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
-    """The loss of deep online mirror descent, in its Munchausen form, for each of B transitions.
+    """Return the loss of deep online mirror descent, in its Munchausen form.
 
-    The log-probability of the action taken is regressed on `alpha` × its log-probability when it
-    was taken (floored at -`log_clip`) + its advantage / `temperature`. The critic's squared error
-    is added with weight `value_weight`. `target` is not used.
+    The policy's log π(a|s) is regressed on `alpha` × log π_old(a|s) + advantage / `temperature`.
+    Here π_old is the policy that collected the data, and its log is floored at -`log_clip`. The
+    critic's squared error is added with weight `value_weight`. `target` is not used.
 
-    Returns the loss [B], the critic's error [B], and a dict with the entropy to log.
+    Returns the loss and the critic's error, each [batch], and a dict with the entropy to log.
     """
     outputs, legal = online(batch["now"]), batch["now"].get("legal")
     taken, entropy = likelihood(online.spec.action_space, outputs, batch["action"], legal)

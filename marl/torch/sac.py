@@ -60,10 +60,11 @@ def learned_number(weights: Batch, inputs: Batch) -> Tensor:
 def _critics(
     sub: Callable[..., Batch], inputs: Batch, outputs: Batch, action: Tensor
 ) -> list[Tensor]:
-    """The Q-values that SAC's two critics give to `action` in the states `inputs`, each [B].
+    """Return the Q-values that SAC's two critics give to `action`, as two tensors of shape [batch].
 
-    `sub(name, inputs)` runs a critic, either online or target. `outputs` are the actor's: if it is
-    recurrent, the critics also get its hidden state from there.
+    `inputs` holds the observations, and `sub(name, inputs)` is a function that runs the named
+    critic, online or target. `outputs` is the actor's output dict. If the actor is recurrent, that
+    dict has its hidden state, which the critics also read.
     """
     memory = {"state": outputs["state"].detach()} if "state" in outputs else {}
     inputs = inputs | memory | {"action": action}

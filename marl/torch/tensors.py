@@ -1,4 +1,4 @@
-"""Rebuilds batches of tensors from their flat form, and multiplies dense or sparse matrices."""
+"""Tensor helpers: unpacking a batch after its transfer to the device, and matrix products."""
 
 import math
 from collections.abc import Iterable
@@ -38,9 +38,10 @@ def to_batch(layout: Layout, tensors: Iterable[Tensor]) -> Batch:
 
 
 def restore(leaf: Leaf, chunk: Tensor) -> Tensor:
-    """Recover one array of a batch that was sent to the device as a single float32 vector.
+    """Return one array of a batch in its original type and shape, after transfer to the device.
 
-    `chunk` is the array's slice of that vector, and `leaf` records its original type and shape.
+    For the transfer, all of a batch's arrays are packed into one float32 vector. `chunk` is this
+    array's slice of that vector, and `leaf` records the type and shape to restore.
     """
     if leaf.kind == "byte":  # drop the padding to whole float32 words
         chunk, row = chunk.view(torch.uint8), math.prod(leaf.shape[1:])
@@ -101,7 +102,7 @@ class _OneDnnMatmul(torch.autograd.Function):
 
 
 def sparse_matmul(matrix: Batch, kernel: Tensor) -> Tensor:
-    """Multiply a sparse `matrix` by a layer's dense weights, `kernel`. [B, D], [D, H] -> [B, H].
+    """Multiply a sparse matrix, [batch, inputs], by a layer's dense `kernel`, [inputs, outputs].
 
     `matrix` is a dict of the arrays of a CSR matrix: "offsets", "columns" and "values".
     """

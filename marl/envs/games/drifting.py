@@ -1,6 +1,7 @@
-"""The congestion and beach bar games, each with a hidden location that drifts at random.
+"""Two crowding games, road congestion and the beach bar, with a hidden state that drifts.
 
-Agents can infer the location only from the actions of a few agents who are tied to it.
+The hidden state is a location: the road that freight takes, or the bar's place on the beach. Agents
+can infer it only from the actions of two special agents, who are forced to choose it.
 """
 
 from collections.abc import Mapping
@@ -15,13 +16,14 @@ UNKNOWN = -1  # where the spot was before an episode's first step
 
 
 class DriftingGame(StatelessGame):
-    """The base of games in which agents pick places on a ring, and rewards depend on a hidden spot.
+    """The base class of games in which agents pick places on a ring that has one hidden spot.
 
-    The spot, such as a beach bar, moves to an adjacent place at each step with the probability
-    `drift`, a constructor argument. Only the two agents of the team `regular` show where it is,
-    since their action masks force them to pick it. Each step's info has `exploitability`: what an
-    agent would gain on average by its best change of place, given the others' choices and where the
-    spot last was.
+    Rewards depend on crowding and on where the spot (such as a beach bar) is. At each step it moves
+    to an adjacent place with probability `drift`. The only clue to it is a team of two agents,
+    named "regular", whose action masks force them to pick it.
+
+    Each step's info reports `exploitability`: the mean gain that an agent could expect from a best
+    response to the others' choices, if it knew the spot's previous place.
     """
 
     regulars = 2
@@ -38,9 +40,10 @@ class DriftingGame(StatelessGame):
         self._generators: dict[int, np.random.Generator] = {}
 
     def appeal(self) -> np.ndarray:
-        """Return the reward for picking each place, before crowding costs, as [places, places].
+        """Return the table of rewards for choosing each location, before any cost of crowding.
 
-        Entry [s, p] is for picking place p while the hidden spot, such as the bar, is at place s.
+        The reward depends on a hidden spot that moves, such as a bar on a beach. Entry [s, p] is
+        the reward for choosing location p while that spot is at location s.
         """
         raise NotImplementedError
 
@@ -91,7 +94,10 @@ class DriftingGame(StatelessGame):
             self._generators[game].random(cycles)
 
     def _seed(self, game: int) -> int:
-        """Seed the random generator of game `game`, and sample where its hidden spot starts."""
+        """Seed one parallel game's random generator, and return a random initial hidden state.
+
+        `game` is the game's index. The hidden state is a location, such as that of the beach bar.
+        """
         self._generators[game] = np.random.default_rng(self._seeds[game])
         return int(self._generators[game].integers(self.places))
 

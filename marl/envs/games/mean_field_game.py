@@ -23,11 +23,13 @@ TOLERANCE = 1e-5  # of a sum of probabilities, which may have been float32
 class MeanFieldGame(BatchedEnv):
     """A finite mean-field game: identical agents who interact only through their distribution.
 
-    A subclass sets `places` (the number of states), `actions` and `horizon`, and defines `moves`
-    (the transition probabilities) and `rewards`. Both methods are given the time, from 0, and
-    `crowd`: the share of all agents who are at each place and take each action now, as
-    [places, actions]. They must depend on nothing else that changes. The class then simulates
-    `agents` agents, and `marl.exploit` can compute a policy's exploitability in the game exactly.
+    To define one, subclass this and set `places` (the number of states), `actions` and `horizon`.
+    Then write the methods `moves`, for the transition probabilities, and `rewards`. Both must
+    depend only on their two arguments: the time step, from 0, and the population's current
+    distribution over states and actions.
+
+    The class simulates the game with a finite number of agents, and `marl.exploit` can compute a
+    policy's exploitability in it exactly.
     """
 
     places: int
@@ -84,9 +86,9 @@ class MeanFieldGame(BatchedEnv):
         raise NotImplementedError("a MeanFieldGame must define rewards(self, time, crowd)")
 
     def observations(self, time: int) -> ArrayLike:
-        """Return what an agent in each state (place) observes at step `time`, as [places, width].
+        """Return the observation of an agent in each state at step `time`, as [states, features].
 
-        By default it is the place and then the time, both one-hot.
+        By default it is the one-hot state followed by the one-hot time.
         """
         now = np.arange(self.horizon) == time
         return np.hstack([np.eye(self.places), np.tile(now, (self.places, 1))])
@@ -212,9 +214,9 @@ class Model:
 
 
 def model_of(env: BatchedEnv) -> Model | None:
-    """Return a reader of `env`'s transition and reward tables, or None if none describe it.
+    """Return an object that gives `env`'s exact transition probabilities and rewards, or None.
 
-    They do only for a `MeanFieldGame` that does not override `reset` or `step`.
+    They are known only if `env` is a `MeanFieldGame` that overrides neither `reset` nor `step`.
     """
     inherited = (
         getattr(type(env), name) is getattr(MeanFieldGame, name) for name in ("reset", "step")

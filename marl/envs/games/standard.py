@@ -17,10 +17,10 @@ def room_to_move(crowd: np.ndarray) -> np.ndarray:
 
 
 def moves_to(ends: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
-    """Build transition probabilities, [states, actions, next states], from outcomes of the noise.
+    """Return the transition probabilities, [states, actions, next states], of noisy dynamics.
 
-    `ends`, [states, actions, outcomes], is the next state that each outcome leads to, and
-    `probabilities`, [outcomes], is how likely each outcome is.
+    The noise takes its k-th value with probability `probabilities[k]`. Action a in state s then
+    leads to the state `ends[s, a, k]`.
     """
     moves = np.zeros((*ends.shape[:2], len(ends)))
     np.add.at(moves, (*np.indices(ends.shape)[:2], ends), probabilities)

@@ -1,8 +1,7 @@
-"""Stores the grid that a MAgent agent sees (its view) compactly, as one integer for each cell.
+"""Compresses MAgent observations by storing each grid cell as one small integer, its code.
 
-A cell holds nothing, a wall, or one agent whose health is a multiple of 1 / `levels`, where
-`levels` is a constant of the game, such as 100. So one small integer, the cell's code, describes it
-exactly.
+An agent observes the grid of cells around it. A cell is empty, or holds a wall, or holds one agent
+of some team with some health (hit points). Health takes only a few values, so nothing is lost.
 """
 
 import math
@@ -18,11 +17,11 @@ EMPTY, WALL, FIRST_AGENT = 0, 1, 2
 
 
 def blank(view: Shape, levels: int, rows: int) -> np.ndarray:
-    """Allocate zeros for `rows` observations, stored as one integer for each grid cell.
+    """Return an array of zeros with room for `rows` compressed MAgent observations.
 
-    `view` is an observation's (height, width, channels), and `levels` is the number of steps from
-    zero to full health. The result is [rows, height × width], in the smallest dtype that can tell
-    all possible contents of a cell apart.
+    An observation is a grid of shape `view`, (height, width, channels), and is compressed to one
+    integer per cell. So the result is [rows, height × width]. Its dtype is the smallest that can
+    encode any cell, given that an agent's hit points take `levels` + 1 possible values.
     """
     height, width, channels = view
     highest = FIRST_AGENT + channels // 2 * (levels + 1) - 1
@@ -30,40 +29,44 @@ def blank(view: Shape, levels: int, rows: int) -> np.ndarray:
 
 
 def weights(channels: int, levels: int) -> np.ndarray:
-    """Return the [channels] weights whose dot product packs a grid cell into one integer.
+    """Return the vector that compresses one cell of a MAgent observation to a single integer.
 
-    A cell's channels are the wall, then presence and health for each team. Health is a multiple of
-    1 / `levels`.
+    A cell is described by `channels` numbers: a flag for a wall and then, for each team, a flag for
+    one of its agents and that agent's hit points, from 0 to 1 in steps of 1 / `levels`. Their dot
+    product with this vector is a different integer for each possible content of the cell.
     """
     lowest = FIRST_AGENT + np.arange(channels // 2) * (levels + 1)
     return np.array([WALL, *(weight for base in lowest for weight in (base, levels))], np.float32)
 
 
 def decode(view: Shape, levels: int, codes: np.ndarray) -> np.ndarray:
-    """Unpack `codes`, one integer for each grid cell, into flat float32 observations.
+    """Decompress MAgent observations, which are stored as one integer per grid cell.
 
-    [..., cells] -> [..., cells × channels]. `view` is an observation's (height, width, channels),
-    and health is a multiple of 1 / `levels`.
+    `codes` holds those integers, as [..., height × width], and `view` is the original grid's
+    (height, width, channels). `levels` is the number of steps into which an agent's hit points were
+    quantised. Returns the flattened float32 grids, as [..., height × width × channels].
     """
     cells = _palette(view[2], levels).take(codes, axis=0)
     return cells.reshape(*codes.shape[:-1], math.prod(view))
 
 
 def coded(view: Shape, levels: int, codes: np.ndarray) -> CodedRows:
-    """Pair packed observations with the lookup table that unpacks them, without unpacking them.
+    """Return compressed MAgent observations together with the lookup table that decompresses them.
 
-    `codes`, [observations, cells], has one integer for each grid cell, and the table maps each
-    integer to that cell's channels. `view` is an observation's (height, width, channels), and
-    health is a multiple of 1 / `levels`.
+    This lets them be decompressed later, on the device. `codes` has one integer per grid cell, as
+    [observations, cells], and row i of the table has the values of a cell whose integer is i.
+    `view` is the original grid's (height, width, channels), and `levels` is the number of steps
+    into which an agent's hit points were quantised.
     """
     return CodedRows(codes.reshape(-1, *view[:2]), _palette(view[2], levels))
 
 
 def decode_sparse(view: Shape, levels: int, codes: np.ndarray) -> SparseRows:
-    """Unpack observations into a sparse matrix with one row each, as they are some 95% zeros.
+    """Decompress MAgent observations into a sparse matrix, since they are some 95% zeros.
 
-    `codes`, [observations, cells], has one integer for each grid cell. `view` is an observation's
-    (height, width, channels), and health is a multiple of 1 / `levels`.
+    Each row of the matrix is one flattened grid, whose (height, width, channels) is `view`. `codes`
+    is the compressed form, with one integer per grid cell, as [observations, cells]. `levels` is
+    the number of steps into which an agent's hit points were quantised.
     """
     offsets, columns, values = _sparse(codes, view[2], *_entries(view[2], levels))
     return SparseRows(offsets, columns, values, math.prod(view))
@@ -71,10 +74,11 @@ def decode_sparse(view: Shape, levels: int, codes: np.ndarray) -> SparseRows:
 
 @cache
 def _palette(channels: int, levels: int) -> np.ndarray:
-    """Return the lookup table that unpacks a grid cell's integer code into its channel values.
+    """Return the lookup table that decompresses the grid cells of a MAgent observation.
 
-    It is [possible codes, channels]. The channels are the wall, then presence and health for each
-    team. Health is a multiple of 1 / `levels`.
+    Row i has the `channels` numbers that describe a cell stored as the integer i. They are a flag
+    for a wall and then, for each team, a flag for one of its agents and that agent's hit points,
+    from 0 to 1 in steps of 1 / `levels`.
     """
     agents = np.zeros((channels // 2, levels + 1, channels), np.float32)
     for team, cells in enumerate(agents):
@@ -85,11 +89,12 @@ def _palette(channels: int, levels: int) -> np.ndarray:
 
 @cache
 def _entries(channels: int, levels: int) -> tuple[np.ndarray, np.ndarray]:
-    """Return two arrays that give the non-zero channels of a grid cell from its integer code.
+    """Return two lookup tables for decompressing MAgent's grid cells into a sparse matrix.
 
-    The first has the index of the channel that is 1: the wall's, or a team's presence. The second
-    has the value of the next channel, which is the agent's health. `channels` is the number of
-    channels in a cell, and health is a multiple of 1 / `levels`.
+    A cell is a vector of `channels` numbers, of which at most two are non-zero: a flag for what is
+    there (a wall, or an agent of some team), and then that agent's hit points, from 0 to 1 in steps
+    of 1 / `levels`. Both tables are indexed by the integer that the cell is stored as. The first
+    gives the flag's position in the vector, and the second gives the hit points.
     """
     palette = _palette(channels, levels)
     presence = palette.argmax(axis=1)
@@ -98,11 +103,11 @@ def _entries(channels: int, levels: int) -> tuple[np.ndarray, np.ndarray]:
 
 @jit
 def encode_cells(channels: np.ndarray, weights: tuple[float, ...], codes: np.ndarray) -> None:
-    """Pack each grid cell into one integer, and write the integers into `codes`, [cells].
+    """Compress each grid cell of MAgent observations to one integer, and write it into `codes`.
 
-    `channels` has all cells' channel values, flattened cell after cell. A cell's integer is the
-    rounded dot product of its values with `weights`, which is a tuple so that the number of
-    channels is known at compile time.
+    Each cell is a short vector, and `channels` holds these vectors end to end. A cell's integer is
+    the rounded dot product of its vector with `weights`, which is a tuple so that its length is
+    known at compile time.
     """
     for cell in range(len(codes)):
         code = np.float32(0.5)  # which rounds to the nearest

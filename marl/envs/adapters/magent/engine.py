@@ -30,16 +30,17 @@ def has_engine(env: Any) -> bool:
 def headcount(env: Any) -> list[int]:
     """Return the number of living agents in each team of a MAgent2 game.
 
-    It asks the engine, since the wrapper marks the winners terminated too when a team is wiped out.
+    The counts come from MAgent2's C++ engine. Its Python API cannot give them, since it marks the
+    winners as terminated too when a team is wiped out.
     """
     return [env.env.get_num(handle) for handle in env.handles]
 
 
 def mend_team_sizes(env: Any) -> None:
-    """Restore a MAgent2 environment's `team_sizes`, which its `reset` leaves at zero.
+    """Work around a bug in MAgent2, whose `reset` leaves the `team_sizes` attribute at zero.
 
-    Otherwise every team would take the first team's actions. `env` may be wrapped, or not a MAgent2
-    game at all.
+    This sets the true sizes, without which every team would be given the first team's actions. It
+    looks through any wrappers, and does nothing if `env` is not a MAgent2 game.
     """
     if has_engine(core := getattr(env, "unwrapped", env)) and not any(core.team_sizes):
         core.team_sizes = headcount(core)
@@ -56,10 +57,11 @@ def positions(env: Any) -> dict[str, np.ndarray]:
 
 
 def positions_of(env: Any, agents: Sequence[Any], given: list[Any]) -> list[Any]:
-    """Return the (x, y) of each of `agents`, from MAgent2's engine if `env` is a MAgent2 game.
+    """Return the agents' (x, y) positions, asking MAgent2's C++ engine if `env` is a MAgent2 game.
 
-    `given` has the positions found in the agents' infos. It is returned instead if `env` is another
-    kind of game, or a MAgent2 subclass that reports positions itself.
+    `given` lists the positions that the environment itself reported in its `info` dicts, with None
+    where it reported none. That list is returned unchanged for any other kind of game, and for a
+    MAgent2 subclass that does report positions.
     """
     core = getattr(env, "unwrapped", env)
     if is_magent(core) or (has_engine(core) and all(position is None for position in given)):
@@ -68,9 +70,10 @@ def positions_of(env: Any, agents: Sequence[Any], given: list[Any]) -> list[Any]
 
 
 def state(env: Any) -> np.ndarray:
-    """Return a MAgent2 game's global state as [x, y, 2 × teams]: each team's presence and health.
+    """Return a MAgent2 game's global state: a map of all agents, as [x, y, 2 × teams].
 
-    The wrapper's own `state()` raises once a team is empty.
+    Each team has two planes. The first is 1 where the team has an agent, and the second has that
+    agent's hit points. This replaces MAgent2's own `state()`, which raises once a team is empty.
     """
     engine, size = env.env, env.map_size
     planes = np.zeros((size, size, 2 * len(env.handles)), np.float32)

@@ -43,11 +43,13 @@ def has_minimap(spec: ObservationSpec, actions: int) -> bool:
 
 
 def mirrored_columns(spec: ObservationSpec, actions: Shape, map_size: int) -> np.ndarray:
-    """Return the indices that flip a flat MAgent observation left to right, as `flat[indices]`.
+    """Return the permutation that flips a flattened MAgent observation left to right.
 
-    `spec` is the observation's layout, and `map_size` is the map's side in cells. The indices flip
-    the grid that the agent sees and any minimap. They also permute the one-hot last action by
-    `actions`, which has the index of each action's mirror image.
+    Indexing an observation with it flips the grid around the agent and, if present, the minimap (a
+    coarse picture of the whole map) and the agent's one-hot last action.
+
+    `spec` is the observation's layout, `actions[i]` is the mirror image of action i, and `map_size`
+    is the map's width in cells.
     """
     height, width, _ = spec.view_shape
     columns = np.arange(spec.blank(0).shape[1])

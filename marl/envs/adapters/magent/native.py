@@ -36,10 +36,11 @@ def link() -> None:
 
 @jit
 def _members(engine: int, group: int, start: int) -> np.ndarray:
-    """Return the index within its team of each agent that MAgent2's engine lists, in its order.
+    """Return the indices of a team's agents, in the order in which MAgent2's C++ engine keeps them.
 
-    Agents who died in the latest step are included. `engine` is the engine's memory address,
-    `group` is its id of the team, and `start` is its id of the team's first agent.
+    They count from 0 within the team, and cover the living agents and those who died in the latest
+    step. `engine` is the engine's memory address, `group` is the team's id, and `start` is the id
+    of the team's first agent.
     """
     count = np.empty(1, np.int32)
     _get_info(engine, group, _COUNT.ctypes.data, count.ctypes.data)
@@ -60,12 +61,14 @@ def translate(
     actions: np.ndarray,
     chosen: np.ndarray,
 ) -> bool:
-    """Write one team's `actions` into `chosen` in the form that MAgent2's engine takes.
+    """Convert one team's actions to the format of MAgent2's C++ engine, for several games.
 
-    Both are [games, agents], but `chosen` lists only the living agents, first and in the engine's
-    order. `order` maps each action to the engine's number for it. `engines` has each game's engine
-    address, and `games` are the indices to process. `group` and `start` are the engine's ids of the
-    team and of its first agent. Returns False if an action is out of range.
+    The input is `actions` and the output is written into `chosen`, both [games, agents]. The output
+    lists the living agents first, in the engine's order, and action a becomes `order[a]`. Returns
+    True, or False if an action is out of range.
+
+    `engines` has the memory address of every game's engine, and `games` says which games to
+    convert. `group` is the team's id, and `start` is the id of its first agent.
     """
     for game in games:
         for place, member in enumerate(_members(engines[game], group, start)):
@@ -77,11 +80,11 @@ def translate(
 
 @jit
 def act(engines: np.ndarray, games: np.ndarray, group: int, chosen: np.ndarray) -> None:
-    """Hand one team's actions to the MAgent2 engine of each of `games`, for its next step.
+    """Send one team's actions for the next step to MAgent2's C++ engine, for several games.
 
-    `games` are indices into `engines`, the engines' memory addresses, and `group` is the engine's
-    id of the team. `chosen`, [games, agents], has the actions in the engine's order of agents, as
-    `translate` wrote them.
+    `engines` has the memory address of every game's engine, `games` says which games to act in, and
+    `group` is the team's id. `chosen` has the actions, as [games, agents], with the agents already
+    in the engine's order.
     """
     for game in games:
         _set_action(engines[game], group, chosen[game].ctypes.data)
@@ -114,16 +117,15 @@ def read(
     weights: tuple[float, ...],
     out: tuple[np.ndarray, ...],
 ) -> None:
-    """Copy one team's observations, rewards and flags from MAgent2's engines into `out`.
+    """Copy one team's latest step results out of MAgent2's C++ engine, for several games.
 
-    `out` is the arrays `alive`, `observation`, `reward` and `terminated`, each
-    [games, agents, ...]. Game `games[i]`, whose engine's address is in `engines`, is written at
-    index `rows[i]`. `group` and `start` are the engine's ids of the team and of its first agent.
+    They go into `out`, the arrays (alive, observation, reward, terminated), each
+    [games, agents, ...]. Game `games[i]` is written at index `rows[i]`. `engines` has the memory
+    address of every game's engine, `group` is the team's id, and `start` is its first agent's id.
 
-    `reading` holds, for each game, the indices of the observation values to keep, and then scratch
-    buffers. The indices point into the observed grid packed as one integer for each cell, which is
-    the dot product of the cell's channels with `weights`. If the buffer for those integers is
-    empty, they point into the flattened grid followed by the feature vector.
+    `reading[0]` lists, for each game, which entries of an observation to keep, and the rest of
+    `reading` is scratch space. If the team stores observations compressed, each grid cell is first
+    reduced to one integer, by a dot product with `weights`.
     """
     columns, views, features, codes, rewards, lives, places = reading
     alive, observation, reward, terminated = out

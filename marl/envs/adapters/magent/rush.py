@@ -42,11 +42,11 @@ class Rush:
         return np.where(targets.any(axis=1), len(self.MOVES) + weakest, moves)
 
     def _roam(self, view: TeamView, images: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Return the (dx, dy) in which each agent heads when it sees no enemy, as [agents, 2].
+        """Return the (dx, dy) in which each agent walks when it sees no enemy, as [agents, 2].
 
-        An agent starts eastwards, and picks a random direction whenever a wall is ahead. `view` is
-        the team's living agents, and `images` are their observations, as
-        [agents, height, width, channels].
+        An agent starts eastwards, and picks a random direction whenever a wall is ahead. `view`
+        identifies the team's living agents, and `images` has the grid that each one sees around it,
+        as [agents, height, width, channels].
         """
         headings = np.where(view.first[:, None], self.EAST, self._headings[view.keys])
         ahead = np.stack([np.sign(headings), headings]) + self.SIGHT

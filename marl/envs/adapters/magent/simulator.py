@@ -27,11 +27,11 @@ class MAgentGame(NamedTuple):
 
 
 class MAgentSimulator(Simulator):
-    """Steps unwrapped MAgent2 environments by calling their C++ engine directly.
+    """Steps a batch of MAgent2 games by calling their C++ engine directly, for speed.
 
-    The constructor's `views` argument may give, by team name, the observation layout that a policy
-    was trained on. The team then observes only that, which may be less than the environment shows:
-    no minimap, or no extra features.
+    A trained policy may expect smaller observations than the games give, for example without
+    MAgent's optional overview of the whole map. The constructor's `views` argument handles this: it
+    maps a team's name to the observation layout that its policy expects, and the rest is dropped.
     """
 
     can_render = True
@@ -114,10 +114,10 @@ class MAgentSimulator(Simulator):
 
 
 class _Team:
-    """Passes one team's actions to MAgent2's engine and reads its observations and rewards.
+    """One team's link to MAgent2's C++ engine, which sends actions and reads back the results.
 
-    One instance serves that team in all games. They reuse one buffer for the engine's observations,
-    so that it stays in the CPU's cache.
+    One instance serves that team in all parallel games. It reuses a single observation buffer for
+    all of them, so that the buffer stays in the CPU's cache.
     """
 
     def __init__(self, specs: Sequence[MAgentTeam], engine: Any, handle: Any, start: int) -> None:
@@ -145,11 +145,11 @@ class _Team:
         )
 
     def translate(self, engines: np.ndarray, games: np.ndarray, actions: np.ndarray) -> np.ndarray:
-        """Convert `actions`, [games, agents], to the engine's action numbers and order of agents.
+        """Return the team's actions, [games, agents], in the format of MAgent2's C++ engine.
 
-        `games` are the indices to convert, and `engines` has the memory address of each game's
-        engine. In the result, each game's living agents come first. An action out of range is an
-        error.
+        That format uses the engine's own action numbers, and lists the living agents first, in the
+        engine's order. `engines` has the memory address of every game's engine, and `games` says
+        which games to convert. Raises MarlError if an action is out of range.
         """
         actions, team = np.array(actions, np.int64), (self.group, self._start)
         chosen = np.empty((len(engines), len(self.spec.agents)), np.int32)
@@ -176,21 +176,22 @@ class _Team:
 
 
 def _channels(spec: MAgentObservation, view: Sequence[int]) -> np.ndarray:
-    """Return the indices of the observation channels to keep: all, or all but the minimaps.
+    """Return the indices of the channels of MAgent2's image observation that the policy uses.
 
-    `view` is the (height, width, channels) of the grid that MAgent2's engine gives. The minimaps
-    are dropped if `spec`, the layout that the policy expects, has fewer channels.
+    `view` is the image's (height, width, channels), and `spec` is the layout that the policy
+    expects. If `spec` has fewer channels, the minimaps (MAgent's optional coarse pictures of the
+    whole map) are left out. Otherwise all channels are kept.
     """
     channels = np.arange(view[2])
     return np.delete(channels, MINIMAPS) if view[2] > spec.view_shape[2] else channels
 
 
 def _columns(spec: MAgentObservation, view: Sequence[int], features: int) -> np.ndarray:
-    """Return the indices that pick an agent's flat stored observation from the engine's output.
+    """Return the indices of the entries of a raw MAgent2 observation that should be stored.
 
-    `spec` is the layout to store. The engine gives a grid of shape `view`, (height, width,
-    channels), and a vector of length `features`. The indices point into the flattened grid followed
-    by that vector or, if `spec` packs each cell into one integer, into those integers.
+    A raw observation is a flattened grid of shape `view`, (height, width, channels), followed by
+    `features` further numbers. `spec` describes which parts are wanted. If `spec` compresses each
+    grid cell to one integer, the result is simply the index of every cell.
     """
     if spec.health_levels:
         return np.arange(view[0] * view[1])
@@ -202,10 +203,11 @@ def _columns(spec: MAgentObservation, view: Sequence[int], features: int) -> np.
 
 
 def _seeing(team: MAgentTeam, view: ObservationSpec | None) -> MAgentTeam:
-    """Return `team` with its observation layout replaced by `view`, a trained policy's layout.
+    """Return a team's description, changed to use the observation layout of a trained policy.
 
-    That is done only if both are MAgent grids of the same height and width, so that they differ
-    only in options such as the minimap. Otherwise, or if `view` is None, `team` is unchanged.
+    `view` is that layout. It is adopted only if it is a MAgent grid with the same height and width
+    as the team's own, so that the two differ only in optional extras. If it is not, or is None,
+    `team` is returned unchanged.
     """
     if (
         isinstance(view, MAgentObservation)

@@ -39,10 +39,10 @@ TWINS: dict[str, dict[str, tuple[str, float, float]]] = {
 
 @dataclass(frozen=True, kw_only=True)
 class MAgentObservation(ObservationSpec):
-    """The layout of a MAgent2 agent's observation: the grid around it, then a feature vector.
+    """The layout of a MAgent2 agent's observation: an image of its surroundings, then a vector.
 
-    The grid is [height, width, channels], and the features are such as the agent's last action.
-    MAgent2's wrapper repeats the features in every cell of the grid, and this stores them once.
+    The image is [height, width, channels]. The vector has extra features, such as the agent's last
+    action. MAgent2 repeats that vector in every cell of the image, but this layout stores it once.
     """
 
     source: Literal["magent"] = "magent"  # tells it from other specs in a checkpoint
@@ -89,10 +89,11 @@ class MAgentObservation(ObservationSpec):
 
 @dataclass(frozen=True, kw_only=True)
 class MAgentTeam(TeamSpec):
-    """Describes a MAgent2 team: its agents, observations and actions.
+    """A description of one team in a MAgent2 game: its agents, observations and actions.
 
-    If the `twin` field names another team, the same army on the other side of the map, this team's
-    observations and actions are mirrored left to right, so that one policy can play both.
+    In a battle between two identical armies, the `twin` field of the army on the right names the
+    one on the left. Its observations and actions are then flipped left to right, so that one policy
+    can play both sides.
     """
 
     view_options: ClassVar[tuple[str, ...]] = MAGENT_VIEW_OPTIONS
@@ -111,10 +112,11 @@ class MAgentTeam(TeamSpec):
         return self.mirror(super().encode(agents, leaves))
 
     def mirror(self, stored: np.ndarray) -> np.ndarray:
-        """Flip the flat observations `stored`, [agents, width], if this team is mirrored.
+        """Return the observations flipped left to right, if this team starts on the map's right.
 
-        The army on the right of a symmetric battle is mirrored left to right, so that one policy
-        can play both sides. Any other team's observations are returned unchanged.
+        This applies to battles between two identical armies, so that one policy can play both
+        sides. Any other team's observations are returned unchanged. `stored` has one flattened
+        observation per agent.
         """
         if not self.twin:
             return stored
@@ -127,10 +129,11 @@ class MAgentTeam(TeamSpec):
         return mirrored_columns(self.observation, self.mirrored_actions, self.map_size)
 
     def mirror_position(self, stored: np.ndarray) -> np.ndarray:
-        """Reflect the agent's own x coordinate in the flat observations `stored`, and return them.
+        """Flip each agent's own x coordinate in its observation, in place, and return `stored`.
 
-        This is done in place, and only if the observations include a position and the team is
-        mirrored, as the army on the right of a symmetric battle is.
+        When two identical armies fight, the one that starts on the right sees the map flipped, so
+        that one policy can play both sides. Nothing changes for any other team, or if the
+        observations have no coordinates.
         """
         if self.twin and has_minimap(self.observation, self.actions):
             x = stored[..., -POSITION_FEATURES]
