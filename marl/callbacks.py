@@ -44,9 +44,9 @@ class Event:
     def stop(self) -> None:
         """End training after the current iteration of acting and learning, and save a checkpoint.
 
-        Called from `on_update_end`, it takes effect one iteration later. That is when an update
-        made in a background process is reported, and a run must stop at the same step with or
-        without one.
+        If this is called from `on_update_end`, training goes on for one more iteration. Updates
+        that run in a background process are reported one iteration late, so the delay makes a run
+        stop at the same step whether or not it uses such a process.
         """
         dispatcher = _dispatcher()
         is_late = isinstance(self, UpdateEvent) and self.metrics and dispatcher.has_late_updates
@@ -104,7 +104,10 @@ class LogEvent(Event):
 
     @cached_property
     def policy(self) -> Any:
-        """The current policy, as `marl.load_policy` would return it at this step."""
+        """The policy as trained so far, ready to act, for example in a callback's own evaluation.
+
+        It is the same kind of object that `marl.load_policy` loads from a saved run.
+        """
         return self._load()
 
 

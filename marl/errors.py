@@ -70,7 +70,10 @@ def say(words: str, file: TextIO | None = None) -> None:
 
 
 def suggest(name: str, valid: Iterable[str]) -> str:
-    """A hint for a misspelt `name`: the most similar of `valid`, or all if none is similar."""
+    """Return a hint for a misspelt `name`, such as "did you mean 'reward'?".
+
+    The hint offers the closest of the `valid` names, or lists them all if none is close.
+    """
     choices = list(valid)
     nearest = difflib.get_close_matches(name.lower(), choices, n=1, cutoff=0.5)
     return f"did you mean '{nearest[0]}'?" if nearest else f"choose from {', '.join(choices)}"

@@ -51,9 +51,10 @@ def _is_fatal(record: logging.LogRecord) -> bool:
 
 
 class Setting(NamedTuple):
-    """A process-wide value, such as an environment variable, for `applied` to change for a while.
+    """A temporary change to a process-wide value, such as an environment variable.
 
-    It holds functions that read and write the value, and the value that marl needs.
+    It holds functions that `read` and `write` the value, and the new `value`. Nothing changes until
+    `with applied(setting):`, which sets the value and restores the old one on exit.
     """
 
     read: Callable[[], Any]
@@ -66,9 +67,9 @@ class Setting(NamedTuple):
 
     @classmethod
     def entry(cls, entries: MutableMapping[str, Any], name: str, value: Any) -> Self:
-        """A `Setting` that, when applied, sets `entries[name]` to `value`.
+        """Describe a temporary change that sets `entries[name]` to `value`, without making it yet.
 
-        If the entry was absent, it is restored as None.
+        When the change is undone, an entry that was absent is left as None.
         """
         return cls(lambda: entries.get(name), lambda new: entries.update({name: new}), value)
 

@@ -12,10 +12,11 @@ FrameView = Literal["stack", "mean", "difference"]
 
 
 def combine(frames: np.ndarray, view: FrameView) -> np.ndarray:
-    """Combine the last `depth` observations of N agents, [N, depth, ...], as `view` says.
+    """Combine each agent's recent observations into one network input.
 
-    "stack" returns them unchanged. "mean" averages over depth, and "difference" subtracts the
-    second newest observation from the newest: both give [N, ...].
+    `frames` is [agents, time, ...], oldest first. If `view` is "stack", it is returned unchanged.
+    "mean" gives the average over time, and "difference" the newest observation minus the one before
+    it. Both of those are [agents, ...].
     """
     if view == "stack":
         return frames
@@ -41,17 +42,19 @@ class FrameStack:
         self._started = AgentTable(np.array(False))
 
     def peek(self, agents: ArrayLike, frames: ArrayLike) -> np.ndarray:
-        """Return the recent observations of `agents` as if `frames` were added, but store nothing.
+        """Return each agent's recent observations with a new one added, but do not store it.
 
-        `frames` has one new observation for each agent. The result is what `push` would return.
+        `agents` are integer ids, and `frames` has the new observation of each. The result is
+        [agents, time, ...], oldest first, or [agents, ...] if the stack gives a mean or a
+        difference.
         """
         return combine(self._extended(np.asarray(agents, np.int64), np.asarray(frames)), self._view)
 
     def push(self, agents: ArrayLike, frames: ArrayLike) -> np.ndarray:
-        """Store one new observation for each of N `agents`, and return their recent observations.
+        """Store a new observation for each agent, and return each agent's recent observations.
 
-        `agents` are integer ids, and `frames`, [N, ...], their observations. The result is [N,
-        depth, ...], oldest first, or [N, ...] if the stack was built to give a mean or a
+        `agents` are integer ids, and `frames` has the new observation of each. The result is
+        [agents, time, ...], oldest first, or [agents, ...] if the stack gives a mean or a
         difference.
         """
         agents = np.asarray(agents, np.int64)

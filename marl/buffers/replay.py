@@ -24,10 +24,9 @@ class Sample(NamedTuple):
 
 
 class SampledRing:
-    """The base class of `ReplayBuffer` and `TrajectoryReplay`.
+    """The base class of replay buffers, which samples transitions uniformly or by priority.
 
-    It keeps transitions in a ring buffer, where the newest overwrite the oldest, and samples them
-    uniformly or by priority.
+    It keeps them in a ring buffer, where the newest overwrite the oldest.
     """
 
     def __init__(

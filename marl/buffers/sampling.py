@@ -42,10 +42,10 @@ class UniformSampler:
         return self.is_open.nbytes
 
     def mark(self, slots: np.ndarray, is_open: bool) -> None:
-        """Mark the buffer positions `slots` as ready to sample if `is_open`, and otherwise as not.
+        """Set whether some positions in the replay buffer may be sampled.
 
-        The positions must be distinct. Any that is marked ready counts as a newly stored
-        transition.
+        `slots` are the positions, with no repeats. `is_open` is True to allow sampling them, as
+        when new transitions are stored there, and False to prevent it.
         """
         self.count += is_open * len(slots) - int(np.count_nonzero(self.is_open[slots]))
         self.is_open[slots] = is_open

@@ -10,12 +10,13 @@ from marl.core.interfaces import State
 
 
 class Ring:
-    """A ring buffer of named arrays ("columns"), each with one row per stored transition.
+    """A ring buffer of transitions, which keeps one array ("column") per field, such as `reward`.
 
-    A row's id ("key") is the number of rows written before it, and its position ("slot") is that id
-    modulo the constructor's `capacity`. Memory is allocated at the first write. If the
-    constructor's `expected` is below `capacity`, only that many rows are allocated at first, and
-    more if needed.
+    Transitions are numbered in the order they are written. That id is the transition's "key", and
+    its position ("slot") is the key modulo the buffer's capacity.
+
+    Memory is allocated at the first write. To save memory in a short run, give the constructor the
+    `expected` number of transitions: the arrays start at that size, and grow if needed.
     """
 
     def __init__(self, capacity: int, expected: int | None = None) -> None:

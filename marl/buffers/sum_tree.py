@@ -31,10 +31,10 @@ class SumTree:
         _refresh(self.nodes, self._starts, slots)
 
     def find(self, masses: np.ndarray) -> np.ndarray:
-        """For each of `masses`, find the leaf at which the running sum of leaf values passes it.
+        """Return the indices of the leaves at which their cumulative sum passes given values.
 
-        So masses that are uniform from 0 to `total` sample leaves in proportion to their values.
-        Returns the leaves' indices, and never that of a leaf whose value is 0. [N] -> [N].
+        `masses` is a vector of those values. If they are uniform from 0 to the sum of all leaves,
+        each leaf is sampled in proportion to its value. A leaf whose value is 0 is never returned.
         """
         return _descend(self.nodes, self._starts, masses.copy())
 

@@ -18,17 +18,17 @@ Columns = dict[str, np.ndarray]
 class TeamTrajectories:
     """A replay buffer in which one transition is a time step of all the agents of a team.
 
-    A team's reward is the sum of its agents', and its return runs on through deaths and late
-    arrivals until `end` is called.
+    A team's reward is the sum of its agents' rewards. Its episode lasts until its game ends, even
+    if agents die or join on the way.
 
-    In the constructor, `capacity` counts team steps, `team_size` is the most agents in a team, and
-    `teams` is the most teams that play at once. `shared` names the network inputs that are the same
-    for all teammates, such as the global state, and so are kept once. The other arguments are as in
-    `TrajectoryReplay`.
+    A sample's `now` and `next` are dicts of the network inputs before and after each transition.
+    Each input is [batch, agents, history, ...], where `history` is the number of recent steps
+    included. Inputs that all teammates share, such as the global state, are [batch, 1, ...]. The
+    mask "alive", [batch, agents], is False for absent agents, whose inputs are zeros.
 
-    A sample's `now` and `next` hold the network inputs before and after each transition, as [batch,
-    agents, history, ...], or [batch, 1, ...] if shared. Their mask `alive`, [batch, agents], is
-    False for absent agents, whose entries are zeros.
+    The constructor's `capacity` counts team steps, `team_size` is the most agents in a team, and
+    `teams` is the most teams that play at once. `shared` names the shared inputs. `gamma`, `n_step`
+    and `priorities` set the discount, the length of n-step returns, and prioritized replay.
     """
 
     def __init__(
@@ -79,9 +79,9 @@ class TeamTrajectories:
         """Store one time step of all living agents. Every argument has one row per agent.
 
         `agents` are ids that are unique across the parallel games, and `frames` holds their network
-        inputs by name, such as "observation". `games` gives the index of each agent's game, and
-        `members` its index within its team. Teammates must have consecutive ids, in the order of
-        those indices.
+        inputs by name, such as "observation". `games` says which game each agent is in, and
+        `members` gives its position in its team. Teammates' ids must be consecutive: for example,
+        agents 6, 7 and 8 may be members 0, 1 and 2.
         """
         agents, members = np.asarray(agents, np.int64), np.asarray(members, np.int64)
         action, died, tables = np.asarray(action), np.asarray(terminated, bool), self._tables
@@ -124,22 +124,25 @@ class TeamTrajectories:
         self._keep_shared(teams, {name: frames[name][firsts] for name in self._shared})
 
     def abandon(self, agents: ArrayLike) -> None:
-        """Start new observation histories for `agents`, which are beginning new episodes."""
+        """Clear the observation histories of `agents`, as they begin new episodes.
+
+        Their next steps are then not stacked with observations from an earlier episode.
+        """
         self._agents.abandon(agents)
 
     def end(self, games: ArrayLike) -> None:
-        """End the episodes of the teams in the parallel games whose indices are `games`.
+        """End the episodes of all teams in the given games, which are indices of parallel games.
 
-        If a team has agents that have neither died nor been truncated, its last step has no next
-        observation, and so is never sampled.
+        A team's last step can be sampled only if each of its agents has died, or has had its final
+        observation stored at a time limit. Otherwise there is nothing to bootstrap from.
         """
         self._close(np.flatnonzero(np.isin(self._tables["game"].values, games)))
 
     def end_before(self, key: int) -> None:
-        """End the episodes of the teams that have stored no step with an id of `key` or above.
+        """End the episodes of teams that have stopped acting because they have no living agents.
 
-        Steps are numbered in the order they are stored, so such a team has had no living agent
-        since step `key` was stored.
+        Stored steps are numbered in order. A team counts as stopped if its latest step's number is
+        below `key`.
         """
         self._close(np.flatnonzero((self.newest != NONE) & (self.newest < key)))
 
@@ -168,13 +171,15 @@ class TeamTrajectories:
 
     @property
     def newest(self) -> np.ndarray:
-        """The id of each team's latest stored step, by team, or -1 if its episode is over."""
+        """An array with the id of each team's latest stored step, or -1 if its episode is over."""
         return self._steps.newest
 
     def read(self, name: str, keys: np.ndarray) -> np.ndarray:
-        """Read the field `name`, such as "reward", of the stored team steps with the ids `keys`.
+        """Return one field, such as the reward, of the stored team steps whose ids are `keys`.
 
-        `name` is "alive" (the mask of living agents), or any that `TrajectoryReplay.read` takes.
+        `name` is a network input such as "observation", or one of "action", "reward", "terminated",
+        "alive" (the mask of living agents) and "following" (the id of the team's next step, or -1).
+
         Each episode ends in an extra step with no action, to bootstrap from. If no agent is alive
         in that step, its state value should be taken as 0.
         """
@@ -186,10 +191,11 @@ class TeamTrajectories:
         return _blanked(self._agents.read(name, agent_keys), agent_keys)
 
     def frames(self, keys: np.ndarray) -> Columns:
-        """The network inputs, such as "observation", of the stored team steps with the ids `keys`.
+        """Return the network inputs, by name, of the stored team steps whose ids are `keys`.
 
-        Each is [steps, agents, history, ...], or [steps, 1, ...] if all teammates share it. The
-        entry "alive", [steps, agents], is the mask of living agents.
+        An input such as "observation" is [len(keys), agents, history, ...], where the history axis
+        holds each agent's recent steps, oldest first. An input that all teammates share is
+        [len(keys), 1, ...]. The entry "alive", [len(keys), agents], is the mask of living agents.
         """
         return self._spread(self._steps.frames(keys))
 
@@ -212,10 +218,11 @@ class TeamTrajectories:
             self._tables.setdefault(name, blank).values = values.copy()
 
     def _teams_of(self, agents: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Group `agents` by team.
+        """Group the agent ids `agents` by team, and return three arrays.
 
-        Returns the teams' numbers, the index in `agents` of each team's first agent, and for each
-        agent the index of its team among those numbers.
+        The first lists the distinct teams' ids. The second gives, for each team, the position of
+        its first agent in `agents`. The third gives, for each agent, its team's position in the
+        first.
         """
         numbers = (agents - self._members[agents]) // self._size
         return np.unique(numbers, return_index=True, return_inverse=True)
@@ -251,9 +258,10 @@ def _blanked(column: np.ndarray, keys: np.ndarray) -> np.ndarray:
 
 
 class _Frames(TrajectoryReplay):
-    """Stores each agent's network inputs for `TeamTrajectories`, which looks them up by id.
+    """Storage for individual agents' observations and other inputs, inside a team replay buffer.
 
-    Unlike its base class, it is never sampled.
+    It is never sampled itself: the team buffer samples team steps, and looks up their agents'
+    inputs here by id.
     """
 
     def _close_oldest(self, count: int) -> None:

@@ -17,13 +17,13 @@ _BOOKKEEPING = ("action", "reward", "terminated", "previous", "following")
 
 
 class TrajectoryReplay(SampledRing):
-    """A replay buffer of single agents' steps from many games, sampled as n-step transitions.
+    """A replay buffer that stores each agent's trajectory, and samples n-step transitions from it.
 
-    A sample holds `action`, `reward` (the n-step return), `discount`, `now` and `next`. The last
-    two are dicts of the network inputs, such as "observation", before and after the n steps. Each
-    input is [batch, history, ...], where the constructor's `history` is how many recent steps to
-    include. They are oldest first and padded with the episode's first step, and the mask `present`
-    is False for the padding.
+    A sample holds `action`, `reward` (the n-step return), `discount`, and two dicts of network
+    inputs such as "observation": `now` from before the n steps, and `next` from after them. Each
+    input is [batch, history, ...], where `history` is the number of recent steps included, oldest
+    first. Early in an episode, its first step is repeated as padding, and the mask "present" is
+    False there.
 
     A step can be sampled once the agent has died or its next observation has arrived, and until any
     step of its history is overwritten. The final observation of a truncated episode takes the space
@@ -58,11 +58,11 @@ class TrajectoryReplay(SampledRing):
         reward: ArrayLike,
         terminated: ArrayLike,
     ) -> None:
-        """Store one step of distinct agents: what each saw, did and earned, and whether it died.
+        """Store one step for each of `agents`: what it saw, did and earned, and whether it died.
 
         Every argument has one row per agent. `frames` holds the network inputs by name, such as
-        "observation". `agents` are small non-negative ids, unique across the parallel games, by
-        which an agent's steps are linked.
+        "observation". `agents` are small non-negative ids, unique across the parallel games, which
+        link each step to the same agent's previous one.
         """
         agents, died = np.asarray(agents, np.int64), np.asarray(terminated, bool)
         keys = self._append(agents, frames, np.asarray(action), np.asarray(reward), died)
@@ -140,9 +140,10 @@ class TrajectoryReplay(SampledRing):
         self._sampler.mark(keys % self._ring.capacity, True)
 
     def _windows(self, keys: np.ndarray) -> np.ndarray:
-        """For each step id in `keys`, the ids of the same agent's recent steps, ending with it.
+        """Return the ids of the steps that make up the observation history of each step in `keys`.
 
-        An episode's first step is repeated where there are too few. [B] -> [B, history].
+        The result is [len(keys), history length]. Each row runs from oldest to newest, and ends
+        with the step itself. Early in an episode, its first step is repeated as padding.
         """
         windows = np.empty((len(keys), self._history), np.int64)
         windows[:, -1] = keys
@@ -170,7 +171,7 @@ class TrajectoryReplay(SampledRing):
 
     @property
     def newest(self) -> np.ndarray:
-        """The id of each agent's latest stored step, by agent, or -1 if its episode is over."""
+        """An array with the id of each agent's latest stored step, or -1 if its episode is over."""
         return self._latest.values
 
     def read(self, name: str, keys: np.ndarray) -> np.ndarray:
@@ -182,10 +183,11 @@ class TrajectoryReplay(SampledRing):
         return self._ring.read(name, keys)
 
     def frames(self, keys: np.ndarray) -> dict[str, np.ndarray]:
-        """The network inputs, such as "observation", of the stored steps with the ids `keys`.
+        """Return the network inputs, by name, of the stored steps whose ids are `keys`.
 
-        Each is [len(keys), history, ...]: the agent's recent steps, oldest first and padded with
-        the episode's first. The mask "present" is False for the padding.
+        An input such as "observation" is [len(keys), history, ...], where the history axis holds
+        the agent's recent steps, oldest first. Early in an episode, its first step is repeated as
+        padding, and the mask "present" is False there.
         """
         windows = self._windows(keys)
         present = np.ones(windows.shape, bool)

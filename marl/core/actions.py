@@ -40,7 +40,11 @@ class ActionSpace:
 
     @property
     def width(self) -> int:
-        """The length of an encoded action: of its concatenated one-hots, or a Box's size."""
+        """The length of an action when it is written as a vector.
+
+        That is the number of actions for Discrete (a one-hot), the total number of options for
+        MultiDiscrete (concatenated one-hots), and the number of dimensions for Box.
+        """
         return sum(self.sizes) or len(self.low)
 
     @property
@@ -50,9 +54,10 @@ class ActionSpace:
 
     @cached_property
     def choices(self) -> list[slice]:
-        """The slice that each discrete component takes in concatenated one-hots or an action mask.
+        """The slices that split a vector over all discrete options by action component.
 
-        For MultiDiscrete([2, 3]) they are 0:2 and 2:5. A Discrete space has one, and a Box none.
+        Such a vector may be an action mask or concatenated one-hots. For MultiDiscrete([2, 3]) the
+        slices are 0:2 and 2:5. A Discrete space has one slice, and a Box has none.
         """
         return [slice(*ends) for ends in pairwise([0, *accumulate(self.sizes)])]
 
@@ -66,8 +71,8 @@ class ActionSpace:
     def scaling(self) -> tuple[np.ndarray, np.ndarray]:
         """The centre and half-width of a Box, which map a policy's action in [-1, 1] to its range.
 
-        The environment's value is centre + half-width × action. A missing bound is taken as -1 or
-        1, but at least 2 from the other bound.
+        The environment gets centre + half-width × action. An infinite lower or upper bound is
+        replaced by -1 or 1, and moved outwards if needed to make the range at least 2 wide.
         """
         low, high = self.bounds  # a missing bound becomes ±1, but at least 2 from the other bound
         low = np.where(np.isfinite(low), low, np.minimum(high - 2, -1))
@@ -75,10 +80,10 @@ class ActionSpace:
         return low / 2 + high / 2, high / 2 - low / 2
 
     def vectors(self, actions: np.ndarray) -> np.ndarray:
-        """Encode a policy's actions as vectors that can be averaged. [N, ...] -> [N, width].
+        """Convert a policy's actions to vectors that can be averaged, as [agents, vector length].
 
         Discrete actions become one-hots. Continuous ones are rescaled from [-1, 1] to the Box's
-        bounds and clipped, and rounded if it holds integers.
+        bounds and clipped. They are also rounded if the Box holds integers.
         """
         if self.kind == "Box":
             centre, reach = self.scaling
@@ -89,10 +94,11 @@ class ActionSpace:
         return hot
 
     def for_environment(self, vector: np.ndarray) -> Any:
-        """Convert encoded actions to what the environment's `step` takes.
+        """Convert actions from vector form to the form that the environment's `step` takes.
 
-        `vector`, [..., width], holds one-hots or values within a Box's own range. The result is
-        [..., *shape], with the shape and type of the Gymnasium space.
+        The last axis of `vector` holds one action: one-hots if it is discrete, and values in the
+        Box's range if it is continuous. In the result, each action has the Gymnasium space's shape
+        and type. Any leading axes are kept.
         """
         if self.kind == "Box":
             values = vector[..., : self.width].astype(float).clip(*self.bounds)
@@ -102,9 +108,9 @@ class ActionSpace:
         return values.astype(self.dtype).reshape((*vector.shape[:-1], *self.shape))
 
     def allows(self, actions: np.ndarray, rows: int, legal: np.ndarray | None) -> bool:
-        """Whether `actions` holds one valid action for each of `rows` agents.
+        """Whether `actions` holds one valid action for each agent. `rows` is the number of agents.
 
-        `legal` is an action mask of [rows, width], or None if every action is legal.
+        `legal` is an action mask, [agents, discrete options], or None if every action is legal.
         """
         if self.kind == "Box":
             is_real = actions.shape == (rows, self.width) and actions.dtype.kind in "iuf"
@@ -119,9 +125,10 @@ class ActionSpace:
         return bool(np.take_along_axis(legal, self._columns(actions), 1).all())
 
     def random(self, rows: int, legal: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
-        """Sample a uniformly random action for each of `rows` agents. A Box's are in [-1, 1].
+        """Sample a uniformly random legal action for each agent. Continuous actions are in [-1, 1].
 
-        `legal` is an action mask of [rows, width], or None if every action is legal.
+        `rows` is the number of agents. `legal` is an action mask, [agents, discrete options], or
+        None if every action is legal.
         """
         if self.kind == "Box":
             return rng.uniform(-1, 1, (rows, self.width))
@@ -136,10 +143,11 @@ class ActionSpace:
 
 
 class Units(NamedTuple):
-    """What is needed to rescale encoded actions so that a Box's bounds become -1 and 1.
+    """A scaler that normalises continuous actions from the environment's range to [-1, 1].
 
-    Each field has one entry per element of the action vector: its bounds, their centre, and half
-    the distance between them (`reach`). Elements of one-hots get entries that leave them unchanged.
+    Each field has one entry per element of an action vector: `low` and `high` are the bounds,
+    `centre` is their midpoint, and `reach` is half the distance between them. Elements that belong
+    to a discrete action's one-hot are left unchanged.
     """
 
     low: np.ndarray
@@ -148,20 +156,21 @@ class Units(NamedTuple):
     reach: np.ndarray
 
     def scale(self, vectors: np.ndarray) -> np.ndarray:
-        """Rescale action vectors so that a Box's bounds become -1 and 1. The shape is unchanged.
+        """Normalise continuous actions from the environment's range to [-1, 1].
 
-        Values are first clipped to the bounds. This matters for the zeros that stand for "no
-        action", which may lie outside them.
+        Values are first clipped to that range, because an absent action is given as zeros, which
+        may lie outside it. The result has the same shape as `vectors`.
         """
         return ((vectors.clip(self.low, self.high) - self.centre) / self.reach).astype(np.float32)
 
 
 @cache
 def units_of(spaces: tuple[ActionSpace, ...], width: int) -> Units:
-    """The bounds, centres and half-widths that rescale encoded actions of `spaces` to [-1, 1].
+    """Build the scaler that normalises continuous actions from their spaces' ranges to [-1, 1].
 
-    They are for a vector that concatenates one action from each space, cut to its first `width`
-    elements. One-hot elements are left unscaled.
+    It applies to a vector that concatenates one action from each of `spaces`, and `width` is how
+    many of that vector's leading elements it covers. Discrete actions, which appear in the vector
+    as one-hots, are left unchanged.
     """
     columns = [
         np.vstack([space.bounds, *space.scaling])
@@ -174,7 +183,10 @@ def units_of(spaces: tuple[ActionSpace, ...], width: int) -> Units:
 
 
 def sample(weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Sample a column index for each row, in proportion to the row's `weights`. [N, A] -> [N]."""
+    """Sample one action index per row of `weights`, with probability proportional to its weight.
+
+    `weights` is [agents, actions], and its rows need not sum to 1. The result is [agents].
+    """
     weights = np.asfortranarray(weights, np.promote_types(weights.dtype, np.float32))
     sampled = np.zeros(len(weights), np.int64)
     _invert_cumulative(weights, rng.random(len(weights)), sampled)
@@ -183,10 +195,11 @@ def sample(weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 @jit
 def _invert_cumulative(weights: np.ndarray, uniforms: np.ndarray, sampled: np.ndarray) -> None:
-    """Sample an index in proportion to each row of `weights`, [N, A], into `sampled`, [N].
+    """Sample one action index per row of `weights`, by inverse transform sampling.
 
-    It uses inverse transform sampling, with one of `uniforms`, in [0, 1), for each row. It is a
-    compiled loop because numpy takes five times as long when A is small.
+    `weights` holds unnormalised probabilities, [agents, actions], and `uniforms` a random number in
+    [0, 1) for each row. The indices are written into `sampled`. This is a compiled loop because
+    numpy takes five times as long when there are few actions.
     """
     running = np.empty(weights.shape[1], weights.dtype)
     for row in range(len(weights)):

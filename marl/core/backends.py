@@ -72,11 +72,14 @@ def load_backend(name: str | None, placement: Placement | None = None) -> Backen
 
 
 def worker_variables(name: str) -> dict[str, str]:
-    """The environment variables that make a worker process round its sums exactly as this one does.
+    """Return the environment variables that give a worker process this one's numerical results.
 
-    `name` is the backend. PyTorch needs none, and TensorFlow needs its oneDNN and thread settings,
-    which are only a guess until TensorFlow is imported here. The worker must call
-    `marl.process.own_process` before it loads the backend.
+    `name` is the backend. PyTorch needs no variables. TensorFlow's floating-point rounding depends
+    on its thread settings and on whether it uses the oneDNN library, so those are passed on. If
+    this process has not imported TensorFlow yet, they are a guess.
+
+    Before it loads the backend, the worker must call `marl.process.own_process`, which allows marl
+    to change process-wide settings.
     """
     if name in sys.modules:
         return importlib.import_module(f"marl.{name}.distributed").worker_variables()

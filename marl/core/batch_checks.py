@@ -90,11 +90,12 @@ def check_shapes(inputs: Any, actions: Any, is_built_in: bool) -> dict[str, tupl
 def check_inputs(
     spec: NetworkSpec, inputs: Any, what: str, team: Shape = (), extras: Shapes | None = None
 ) -> Batch:
-    """Check a dict of network inputs against the shapes in `spec`, and return them as arrays.
+    """Check that a user's dict of network inputs has the right shapes, and return it as arrays.
 
-    Each input must be [batch, *team, *shape], where `team` is (agents,) if each example is a whole
-    team's step, and otherwise empty. `extras` gives the shapes of further inputs, such as the
-    global state, which get no `team` axis. `what` names the dict in error messages.
+    `spec` gives the shape of each input for one agent, and a batch axis must come before that. If
+    each example is a whole team's step, `team` is (number of agents,), and an agent axis must
+    follow the batch axis. `extras` gives the shapes of further inputs that have no agent axis, such
+    as the global state. `what` names the dict in error messages.
     """
     given = inputs if isinstance(inputs, Mapping) else {}
     if missing := [name for name in spec.all_inputs | (extras or {}) if name not in given]:

@@ -39,7 +39,11 @@ def as_array(rows: Any) -> Any:
 
 @dataclass(frozen=True)
 class SparseRows:
-    """A matrix in CSR form: row i owns entries offsets[i] to offsets[i + 1]."""
+    """A sparse matrix in compressed sparse row (CSR) form, such as a batch of sparse observations.
+
+    Row i's non-zero entries are `values[offsets[i]:offsets[i + 1]]`, and the same slice of
+    `columns` gives their column indices. `width` is the number of columns.
+    """
 
     offsets: np.ndarray
     columns: np.ndarray
@@ -81,8 +85,9 @@ SparseForm = Callable[[SparseRows], Batch]  # gives the arrays for a backend's s
 class CodedRows:
     """A batch of observations, compressed as small integers that index a lookup table.
 
-    Each of `codes` stands for one row of `palette`, such as all the channels of one grid cell. The
-    device recovers the observations as palette[codes], so less data is sent to it.
+    `codes` holds the integers, and `palette` is the table. In a grid world, for example, each row
+    of the table is one cell's feature vector. The observations are rebuilt on the GPU or other
+    device as `palette[codes]`, so less data is sent to it.
     """
 
     codes: np.ndarray
@@ -150,10 +155,10 @@ def pad(inputs: Batch) -> tuple[Batch, int]:
 
 
 def pad_sparse(inputs: Batch) -> tuple[Batch, int]:
-    """Pad a batch whose observations are a sparse matrix with all-zero examples, so sizes recur.
+    """Pad a batch of inputs with all-zero examples, when its observations are a sparse matrix.
 
-    The size becomes a multiple of 64, or of 16 in a small batch. Rows of zeros cost a sparse matrix
-    nothing. Also returns the size before padding.
+    Returns the padded batch and its original size. The size is rounded up to a multiple of 64 (16
+    for a small batch), so that few distinct sizes occur. Zeros cost a sparse matrix nothing.
     """
     matrix = inputs["observation"]
     rows = len(matrix)
@@ -200,10 +205,11 @@ class Packed(NamedTuple):
     arrays: list[np.ndarray]
 
     def borrowed(self) -> list[np.ndarray]:
-        """The batch's arrays, copied where needed so that tensors can safely share their memory.
+        """Return the batch's arrays in a form that is safe to wrap as tensors without another copy.
 
-        Any array that a user's code might change or keep is copied. The arrays of sparse or
-        compressed observations are not, since only marl's own code reads them.
+        Arrays that a user's loss or network will see are copied, since it might modify or keep
+        them. Those of sparse or compressed observations are returned as they are, since only marl
+        reads them.
         """
         pairs = zip(leaves_of(self.layout), self.arrays, strict=True)
         return [array if leaf.is_compact else array.copy() for leaf, array in pairs]
@@ -295,8 +301,8 @@ def nest(
 class Inputs(UserDict[str, Any]):
     """A dict of network inputs that converts a sparse observation to a dense tensor when read.
 
-    So a loss function need not handle sparse matrices. The built-in network bypasses the conversion
-    by reading the attribute `data`, and so keeps the speed of sparse products under any loss.
+    This spares a loss function from handling sparse matrices. marl's built-in network reads the
+    unconverted inputs from the attribute `data`, and so still uses fast sparse multiplication.
     """
 
     def __init__(self, inputs: Any = (), densify: Callable[[Batch], Any] = dict) -> None:

@@ -82,10 +82,10 @@ def check_outputs(spec: NetworkSpec, inputs: Batch, outputs: Batch, tensor: type
 
 
 def read_loss(returned: Any, rows: int | None, tensor: type) -> tuple[Any, Any, dict[str, Any]]:
-    """Check what a loss function `returned`, and unpack it as (losses, errors, metrics to log).
+    """Check a loss function's return value, and unpack it as (losses, errors, metrics to log).
 
-    Losses and errors, such as TD errors, must have one value per example and be instances of
-    `tensor`, the framework's tensor class. The metrics are optional. `rows` is the batch size, or
+    The losses and the errors (such as TD errors) must be tensors with one value per example, and
+    the metrics are optional. `tensor` is the framework's tensor class. `rows` is the batch size, or
     None if that is unknown because a graph is being traced.
     """
     is_pair = isinstance(returned, tuple | list) and len(returned) in (2, 3)

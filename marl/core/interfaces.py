@@ -53,7 +53,7 @@ class Model(Protocol):
 
     @property
     def members(self) -> Sequence[Network]:
-        """The policy network, or one for each agent of a team that learns jointly."""
+        """The policy networks: one that the agents share, or one for each agent of a team."""
 
     @property
     def cluster(self) -> "Cluster": ...
@@ -209,9 +209,10 @@ class Backend:
 
 
 class Loop(Protocol):
-    """The interface of a training loop, which a `Trainer` advances one iteration at a time.
+    """The interface of a training loop, which collects experience and learns from it.
 
-    One implementation trains agents in a game, and another trains an auction's selling mechanism.
+    A run advances it one iteration at a time. One implementation trains agents in a game, and
+    another trains an auction's seller to set prices.
     """
 
     def advance(self, steps: int) -> int:
@@ -224,12 +225,17 @@ class Loop(Protocol):
         """Wait for any gradient updates that are still under way, and report them to callbacks."""
 
     def export(self) -> State:
-        """The trained policies or auction mechanism as plain data, without training-only state."""
+        """Return what has been trained as plain data for saving, without training-only state.
+
+        That is the agents' policies or, in auction design, the seller's pricing rule.
+        """
 
     def load_result(self, result: State) -> Any:
-        """Turn `result`, the data from `export`, into an object that can be run.
+        """Rebuild what was trained, ready to use, from the plain data `result` that `export` gave.
 
-        That is a `Player`, which acts with the trained policies, or an auction's `Mechanism`.
+        For a game this returns a `Player`, which chooses actions with the trained policies. For
+        auction design it returns a `Mechanism`, the trained seller, which sets the prices offered
+        to buyers.
         """
 
     def get_state(self) -> State: ...

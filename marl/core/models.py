@@ -43,10 +43,11 @@ class ModelSpec:
 
     @property
     def available(self) -> Shapes:
-        """The inputs that a training-only network, such as a critic, may read, with their shapes.
+        """The shape of each input that a training-only network, such as a critic, may read.
 
-        They are the policy's inputs, any that only training has (such as the global state), and
-        where they apply the GRU's state and the mask of living agents. Shapes have no batch axis.
+        These are the policy's inputs and any that only training has, such as the global state. A
+        recurrent policy adds its hidden state, and a batch of whole teams adds the mask of living
+        agents. Shapes have no batch axis.
         """
         memory = {"state": (self.policy.gru_units,)} if self.policy.gru_units else {}
         alive = {ALIVE: (self.team_size,)} if self.team_size else {}
@@ -54,10 +55,11 @@ class ModelSpec:
 
     @property
     def parts(self) -> dict[str, SubSpec]:
-        """The description of each network, keyed by the prefix of its weights' names.
+        """A dict that describes each network, keyed by the prefix of that network's weight names.
 
-        Policies come first: "" for a single one, or else "agent0/", "agent1/" and so on. Networks
-        that only training uses, such as a critic, follow as "sub/NAME/".
+        Policy networks come first. A single one has the empty prefix, and several have "agent0/",
+        "agent1/" and so on. Networks that only training uses, such as a critic, follow as
+        "sub/NAME/".
         """
         prefixes = [f"agent{n}/" for n in range(self.members)] if self.members > 1 else [""]
         policies = dict.fromkeys(prefixes, SubSpec(network=self.policy))
@@ -90,10 +92,11 @@ def under(prefix: str, weights: Mapping[str, np.ndarray]) -> Weights:
 
 
 class Networks(Generic[_Network]):
-    """Holds the policy networks, and any training-only ones such as a critic, of one learner.
+    """A container for all the networks that are trained together on one loss.
 
-    It is the base class of the PyTorch and TensorFlow `Model`, with the logic that needs no
-    tensors. The constructor's `make` argument builds one network in the framework.
+    Those are the policy networks and any that only training uses, such as a critic. This base class
+    has the logic that PyTorch and TensorFlow share, and each has a subclass. The constructor's
+    `make` is the function that builds one network in that framework.
     """
 
     def __init__(
@@ -147,7 +150,7 @@ class Networks(Generic[_Network]):
         }
 
     def _alone(self, inputs: Batch) -> _Network:
-        """Return the only policy network, to be run on `inputs` in which each example is one agent.
+        """Return the single policy network, after checking that `inputs` has one agent per example.
 
         Raises a MarlError if each example is a whole team, or if there are several policy networks.
         """
@@ -156,19 +159,20 @@ class Networks(Generic[_Network]):
         return self.members[0]
 
     def _of_agents(self, inputs: Batch) -> Batch:
-        """The entries of a team's `inputs` that each agent's policy network reads.
+        """Return a team's `inputs` without the entries that an agent's policy network may not see.
 
-        That is all but the global state, the joint observation and the mask of living agents.
+        Those are the global state, the joint observation and the mask of living agents.
         """
         if not self.model_spec.team_size:
             raise MarlError("`team` needs batches of whole teams, as TeamReplay makes")
         return {n: x for n, x in inputs.items() if n not in (*TRAINING_INPUTS, ALIVE)}
 
     def _sub_inputs(self, name: str, inputs: Batch, estimate: Callable[[], Any]) -> Batch:
-        """Select and check the `inputs` read by `name`, a training-only network such as a critic.
+        """Return the entries of `inputs` that a training-only network, such as a critic, reads.
 
-        Where a recurrent policy's input is a sequence, only the newest step is kept. `estimate` is
-        called for the mean action if `inputs` lacks it and a learned estimator provides it.
+        `name` says which network. Shapes are checked, and an input that is a sequence for a
+        recurrent policy is cut to its newest step. If the mean action is missing from `inputs` and
+        the policy learns to predict it, `estimate()` supplies that prediction.
         """
         if name not in self.subs:
             hint = suggest(name, self.subs) if self.subs else "the algorithm has none"

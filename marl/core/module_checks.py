@@ -28,9 +28,10 @@ class Unlisted(NamedTuple):
 
 
 class ModuleCopy(Protocol):
-    """One instance of a user's PyTorch or Keras network, as the checks in this file need it.
+    """The interface through which a user's PyTorch or Keras network is checked for untracked state.
 
-    Each backend's wrapper implements it, to give access to the weights, outputs and other state.
+    That is any number or array that is not registered as a weight or buffer. Each backend
+    implements the interface, to expose the weights, outputs and other values of one instance.
     """
 
     parameters: dict[str, Any]
@@ -94,11 +95,11 @@ def check_copies(spec: NetworkSpec, module: ModuleCopy, second: ModuleCopy, advi
 def find_unlisted(
     root: Any, layer: type, listed: Iterable[Any], read: Callable[[Any], Unlisted | None]
 ) -> dict[str, Unlisted]:
-    """Find the numbers and arrays in the network `root` that are not among its `listed` weights.
+    """Find the numbers and arrays in a network that are not registered as weights or buffers.
 
-    They are returned by attribute path, such as "blocks[0].w". `layer` is the framework's base
-    class of layers, such as `torch.nn.Module`. `read` converts one of the framework's tensors to an
-    `Unlisted`, and returns None for any other object.
+    They are returned by attribute path, such as "blocks[0].w". `root` is the network, `listed` its
+    registered tensors, and `layer` the framework's layer class, such as `torch.nn.Module`. `read`
+    makes the record that is returned for a tensor, and gives None for any other object.
     """
     known, found = set(map(id, listed)), {}
     for path, value in _attributes(root, layer):

@@ -33,10 +33,10 @@ def seeded_globals(seed: int) -> Iterator[None]:
 
 
 def seeded_from_globals(network: Any) -> AbstractContextManager[None]:
-    """A context that seeds PyTorch's or TensorFlow's generator with a number from `random`.
+    """Return a context in which any random sampling inside `network` is reproducible.
 
-    This makes any sampling inside `network` reproducible. It does nothing if `network` never
-    samples, or if Python's `random` has not itself been seeded by an enclosing `seeded_globals`.
+    It seeds PyTorch's or TensorFlow's generator with a number from Python's `random`. It does
+    nothing if the network never samples, or if marl has not currently seeded `random` itself.
     """
     if network.may_sample and _IS_SEEDED.get():
         return network.cluster.seeded(random.getrandbits(32))
@@ -47,9 +47,9 @@ def seeded_from_globals(network: Any) -> AbstractContextManager[None]:
 def seeded_update(model: Any, is_capturable: bool, seed: int, updates: int) -> Iterator[None]:
     """Seed the global generators for one gradient update, so that a resumed run reproduces it.
 
-    The seed depends on `seed`, the process's rank and the number of `updates` so far. Seeding is
-    skipped if `model` never samples and `is_capturable` is True, which says that the update's code
-    has promised not to use global generators.
+    The seed is derived from the run's `seed`, the process's rank and the number of `updates` so
+    far. Seeding is skipped when nothing needs it: `model` never samples, and `is_capturable` is
+    True, meaning that the networks and the loss are marked as using no global generator.
     """
     if is_capturable and not model.may_sample:
         yield
@@ -60,11 +60,11 @@ def seeded_update(model: Any, is_capturable: bool, seed: int, updates: int) -> I
 
 
 class CallSeeds:
-    """Seeds Python's and numpy's global generators for each call of a user's code.
+    """Makes a user's code reproducible by seeding `random` and `np.random` for each call to it.
 
-    Each seed is derived from the state of the run's own generator, without advancing it, so a
-    user's copy of a built-in algorithm gives the same results as the original. For built-in code,
-    the constructor's `is_users` is False, and nothing is seeded.
+    The seeds are derived from the run's own generator without advancing it, so seeding does not
+    change the run's other random numbers. A user's copy of a built-in algorithm therefore matches
+    the original. Built-in code needs no seeding: pass `is_users=False` to turn it off.
     """
 
     def __init__(self, is_users: bool) -> None:

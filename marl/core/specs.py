@@ -195,11 +195,11 @@ class NetworkSpec:
 
 
 class NetworkCode(NamedTuple):
-    """The Python functions that a network needs besides its `NetworkSpec`, which is plain data.
+    """The Python functions that a network uses, kept apart from its plain-data description.
 
-    `factory` builds a user's own module. `estimator` predicts the mean action, and `estimator_loss`
-    trains that prediction. `function` computes a training-only network, such as a mixer, from its
-    weights. Each is None if the network does not use it.
+    `factory` builds a user's own module. `estimator` predicts the neighbours' mean action, and
+    `estimator_loss` trains that prediction. `function` is the forward pass of a training-only
+    network, such as QMIX's mixer. Each is None if the network does not use it.
     """
 
     factory: Callable[..., Any] | None = None  # (inputs, actions) -> a module
@@ -228,9 +228,10 @@ def dense_shapes(name: str, inputs: int, outputs: int) -> Shapes:
 def flatten(
     shapes: Shapes, weights: Mapping[str, np.ndarray], out: np.ndarray | None = None
 ) -> np.ndarray:
-    """Concatenate `weights` into one vector, in the order of `shapes`, and into `out` if given.
+    """Concatenate `weights` into one vector, in the order in which `shapes` lists their names.
 
-    With one vector, an Adam step, gradient clipping or an all-reduce is a single operation.
+    The vector is written into `out` if that is given. With one vector, an Adam step, gradient
+    clipping or an all-reduce is a single operation.
     """
     arrays = [np.ravel(weights[name]) for name in shapes]
     out = np.empty(sum(map(len, arrays)), np.float32) if out is None else out

@@ -9,9 +9,10 @@ _ARRAY = "$array"
 
 
 def extract_arrays(node: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
-    """Copy the nested dicts and lists in `node`, with each array replaced by a reference to it.
+    """Return a copy of nested dicts and lists in which each array is replaced by a reference.
 
-    The arrays are put in `arrays`, each under its path in the tree, which starts with `name`.
+    `node` is the structure to copy. The arrays are added to the dict `arrays`, keyed by their paths
+    in it, such as "NAME/weights/0", where NAME is `name`.
     """
     if isinstance(node, np.ndarray):
         while name in arrays:  # keys may hold slashes too
