@@ -14,10 +14,11 @@ Round = dict[str, np.ndarray]  # `actions`, and any action `vectors`, as [games,
 
 
 class History:
-    """The seeds and the recent actions of all games, from which their episodes can be replayed.
+    """A record of each game's seed and actions in its current episode.
 
-    Steps are kept back to the start of the longest episode in progress. An episode longer than the
-    constructor's `time_limit`, or than `MAX_HISTORY` steps if that is None, is not kept.
+    A resumed run replays them to bring the games back to where they were. To bound memory, an
+    episode is not kept once it is longer than the constructor's `time_limit`, or than `MAX_HISTORY`
+    steps if there is no limit.
     """
 
     def __init__(self, games: int, time_limit: int | None) -> None:
@@ -25,11 +26,11 @@ class History:
         self._rounds = deque[Round]()
 
     def add(self, moves: Round, lengths: np.ndarray) -> None:
-        """Record one step's actions, and drop the steps that no episode in progress needs.
+        """Record one step's actions, and drop older steps that no episode in progress needs.
 
-        `moves` has the `actions` of all games, and any action `vectors` (for spaces that are not
-        Discrete), each as [games, agents, ...]. `lengths`, [games], are the lengths of the games'
-        episodes, including this step.
+        `moves` is a dict of [games, agents, ...] arrays: "actions" for Discrete actions, and
+        "vectors" for any other kind. `lengths` has the length of each game's current episode,
+        including this step.
         """
         self._rounds.append(
             {n: x.astype(np.int32 if n == "actions" else x.dtype) for n, x in moves.items()}
@@ -39,11 +40,12 @@ class History:
             self._rounds.popleft()
 
     def of_game(self, game: int, length: int, names: Sequence[str]) -> State:
-        """Return the seed and actions of game `game`'s current episode, for a checkpoint.
+        """Return the seed and the actions so far of one game's current episode, for a checkpoint.
 
-        `length` is the episode's number of steps so far, and `names` are the recorded arrays to
-        include: "actions", and perhaps "vectors". If the episode is too long to have been kept,
-        they are empty and `is_too_long` is set.
+        `game` is the game's index, and `length` is its episode's number of steps. `names` says
+        which arrays to include: "actions" for Discrete actions, and "vectors" for other kinds. If
+        the episode was too long to keep, the arrays are empty and the result's "is_too_long" is
+        True.
         """
         is_too_long = bool(length > self.limit)
         rounds = list(islice(reversed(self._rounds), 0 if is_too_long else length))[::-1]
@@ -54,12 +56,14 @@ class History:
 def rounds_of(
     saved: Sequence[State], like: Mapping[str, np.ndarray]
 ) -> Iterator[tuple[np.ndarray, Round | None]]:
-    """Yield, for each step of a replay, the games to reset first and then all games' actions.
+    """Yield the resets and actions that replay a checkpoint's unfinished episodes, step by step.
 
-    `saved` has each game's episode so far, from a checkpoint. The actions are a dict of arrays with
-    the names, shapes and dtypes of those in `like`, and are None in the last item. The episodes
-    begin at different times so as to end together, since a batched simulator steps all its games at
-    once.
+    `saved` has each game's actions so far. Each item is a pair: the indices of the games to reset
+    now, and the actions of all games to take next. The actions are a dict of arrays shaped like
+    those in `like`, and are None in the last item.
+
+    A batched simulator steps all its games at once, so shorter episodes start later, and all the
+    replays finish together.
     """
     lengths = np.array([len(episode["actions"]) for episode in saved])
     for left in range(lengths.max(), 0, -1):

@@ -21,10 +21,10 @@ class Acting(NamedTuple):
 
 
 class Source(Protocol):
-    """The interface that supplies teams, positions and neighbours of games that the user steps.
+    """An interface for reading the teams, positions and neighbours of a user's own games.
 
-    An implementation reads them from what the user passes to a trained `Player`. It numbers the
-    agents by game and then by team.
+    It is used when the user steps the games, outside training, and asks a trained policy for
+    actions. Agents are numbered by game and then by team.
     """
 
     games: int
@@ -42,10 +42,10 @@ _Source = TypeVar("_Source", bound=Source)
 
 
 class LiveGames(Generic[_Source]):
-    """Builds the policies' inputs for games that the user steps, and remembers the latest actions.
+    """Builds a trained policy's inputs when the user steps the games, outside training.
 
-    Each agent keeps one integer id even when its team grows, since a policy's recurrent state is
-    stored by that id.
+    It remembers the agents' latest actions, from which mean actions are computed. Each agent keeps
+    the same integer id even if its team grows, since a policy's recurrent state is stored by id.
     """
 
     def __init__(self, source: _Source) -> None:
@@ -54,10 +54,10 @@ class LiveGames(Generic[_Source]):
         self._keys = [np.zeros((source.games, 0), np.int64) for _ in source.teams]
 
     def views(self, acting: Mapping[int, Acting], to_act: bool) -> dict[int, TeamView]:
-        """Return, by team index, the batch of agents and observations for a policy to act on.
+        """Return the input batch for each team's policy, by team index.
 
-        `acting` has, by team index, the agents who must act, with their observations and action
-        masks. All other agents count as absent, and a team with none is left out. If `to_act` is
+        `acting` has each team's agents that must act now, with their observations and action masks.
+        All other agents count as absent, and a team with none to act is left out. If `to_act` is
         True, an agent with no legal action is an error.
         """
         self._add_newcomers()
@@ -120,9 +120,10 @@ class LiveGames(Generic[_Source]):
         )
 
     def _numbers(self, keys: np.ndarray) -> np.ndarray:
-        """Convert `keys`, agents' permanent ids, to their indices ordered by game and then by team.
+        """Return the row of each given agent in the environment's positions and neighbour graph.
 
-        Positions and neighbours are read in that order, which differs once agents have joined late.
+        `keys` are the agents' permanent ids, assigned in order of arrival. Rows are ordered by game
+        and then by team, so the two differ once an agent has joined late.
         """
         population, spans = self._population, spans_of(self._population.teams)
         starts = np.array([span.start for span in spans])[population.team_of[keys]]

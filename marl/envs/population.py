@@ -19,11 +19,12 @@ def _no_states(games: np.ndarray) -> None:
 
 
 class Population:
-    """Tables of each agent's latest observation, action mask and action, and whether it is alive.
+    """A store of every agent's latest observation, action mask and action, across many games.
 
-    An agent's key, its unique id among all games, is its index in each table. The constructor's
-    `positions` and `edges` arguments are functions that take the living agents' keys and return
-    their positions and neighbour graph. They are called only if a policy needs them.
+    It also records who is alive. Each array is indexed by an agent's key, an integer id that is
+    unique across games. The constructor's `positions` and `edges` are functions that take the
+    living agents' keys and return their positions and neighbour graph. They are called only if a
+    policy needs them.
     """
 
     def __init__(
@@ -54,11 +55,12 @@ class Population:
         edges: Callable[[], np.ndarray | None],
         states: Callable[[np.ndarray], np.ndarray | None] = _no_states,
     ) -> Self:
-        """Make the tables for all agents of `games` games, numbered by game and then by team.
+        """Create a store of observations and actions for all agents in a fixed number of games.
 
-        `positions` returns every agent's (x, y) in that order, and `edges` returns the neighbour
-        graph as [2, edges] of those numbers, or None. `states` takes game indices, and returns
-        those games' global states, or None.
+        Agents are numbered by game and then by team. The last three arguments are functions that
+        read the games on demand. `positions` returns every agent's (x, y). `edges` returns the
+        neighbour graph, [2, edges], or None. `states` returns the global states of the games whose
+        indices it is given, or None.
         """
         sizes = [len(team.agents) for team in teams]
         everyone = games * sum(sizes)
@@ -110,16 +112,19 @@ class Population:
         self.vectors = None if self.vectors is None else _grown(self.vectors, size, 0)
 
     def act(self, view: TeamView, actions: np.ndarray) -> None:
-        """Record `actions` as the latest ones of the batch of agents `view`, one for each agent."""
+        """Record the actions that a batch of agents has just taken, as their latest ones.
+
+        `view` is the batch, and `actions` has one action for each of its agents.
+        """
         note_actions(view.team, actions, view.keys, self.actions, self.vectors)
 
     def show(
         self, keys: np.ndarray, team: int, observations: np.ndarray, legal: np.ndarray | None
     ) -> None:
-        """Mark some agents of team `team` (an index) alive, and store what they now observe.
+        """Store new observations for some agents of one team, and mark those agents as alive.
 
-        `keys` are their ascending indices among all agents of all games. `observations` and the
-        action masks `legal` have an entry for each, and `legal` is None if every action is legal.
+        `keys` are their ascending indices among all agents of all games, and `team` is the team's
+        index. `legal` has their action masks, or is None if every action is legal.
         """
         rows, table = _as_slice(keys), self.observations[team]
         if isinstance(observations, OnDevice) and not isinstance(table, OnDevice):
@@ -224,19 +229,20 @@ class Population:
 
 
 def _as_slice(keys: np.ndarray) -> np.ndarray | slice:
-    """Turn ascending indices `keys` into a slice if they have no gaps, or else return them.
+    """Return a slice equivalent to the ascending indices `keys`, if they are consecutive.
 
-    Writing to an array through a slice is several times faster.
+    Otherwise `keys` is returned unchanged. Writing through a slice is several times faster.
     """
     is_unbroken = len(keys) and keys[-1] - keys[0] + 1 == len(keys)
     return slice(keys[0], keys[-1] + 1) if is_unbroken else keys
 
 
 def edges_among(keys: np.ndarray, edges: np.ndarray, everyone: int) -> np.ndarray:
-    """Return the subgraph of the neighbour graph `edges`, [2, edges], on the agents `keys`.
+    """Return the edges of a neighbour graph that connect two agents of a given subset.
 
-    Both hold agents' indices, from 0 to `everyone` - 1. In the result, each agent is renumbered by
-    its position in `keys`.
+    `edges` is the whole graph, [2, edges], with a pair of agent indices in each column. `keys` has
+    the subset's indices, and `everyone` is the total number of agents. In the result, each agent is
+    renumbered by its position in `keys`.
     """
     rows = np.full(everyone, -1)
     rows[keys] = np.arange(len(keys))

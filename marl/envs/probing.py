@@ -15,10 +15,11 @@ MAX_STEPS = 200
 
 
 def random_episode(envs: VectorEnv) -> Iterator[list[TeamView]]:
-    """Restart the games of `envs`, and play random actions until they end or `MAX_STEPS` pass.
+    """Play a random episode in every game, and yield the agents that act at each step.
 
-    The seeds are fixed, so that two calls can be compared. After each step, this yields a list with
-    the batch of agents that acted in each team, and what they had observed.
+    Each item is a list with one batch of agents for each team that acted, holding what they
+    observed before the step. The games are reset first, and play stops after `MAX_STEPS` steps at
+    most. The seeds are fixed, so that two calls can be compared.
     """
     rng, games = np.random.default_rng(0), np.arange(envs.count)
     teams = np.tile(np.arange(len(envs.teams)), (envs.count, 1))

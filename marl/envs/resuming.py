@@ -19,10 +19,12 @@ CONSENT = "add --accept-changes, or accept_changes=True"
 class GameCheckpointer:
     """Saves the games in progress to a checkpoint, and restores them when the run resumes.
 
-    A game may remember something from one episode to the next, as for a curriculum. So this also
-    saves checksums of the variables that the game's code reads and that training has changed.
-    Resuming is an error if those differ, unless the constructor's `accepts_changes` argument is
-    True. Make this object before the games' first reset, so that it sees the initial values.
+    A game may keep state between episodes, such as a curriculum's level, that a checkpoint cannot
+    hold. To detect this, checksums are saved of the game's variables that changed during training.
+    Resuming is an error if one of them differs and outlasts an episode, unless the constructor's
+    `accepts_changes` is True.
+
+    Make this object before the games' first reset, so that it sees the variables' initial values.
     """
 
     def __init__(self, simulator: Simulator, accepts_changes: bool) -> None:

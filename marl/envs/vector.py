@@ -45,13 +45,14 @@ def sample_seeds(rng: np.random.Generator, count: int) -> np.ndarray:
 
 
 class VectorEnv:
-    """Steps a simulator's games, and keeps each agent's latest observation, action and return.
+    """A vectorised environment that steps many games, and batches their agents for the policies.
 
-    For each step, call `view` to get each policy's batch of agents, `step_async` and `step_wait` to
-    apply their actions, `outcome` for each learner's rewards, and then `settle` to find the
-    episodes that ended. The constructor's `seeds` are those of the first episodes, which are
-    otherwise sampled from `rng`. Its `trial`, if any, times the first steps, and may then move the
-    games to worker processes.
+    At each step, call `view` to get each policy's batch of agents, and `step` to apply their
+    actions. Then call `outcome` for the rewards, and `settle` to find the episodes that ended.
+
+    The constructor's `seeds` are for the first episodes, and by default are sampled from `rng`.
+    `trial` is an optional object that times the first steps, and moves the games to worker
+    processes if that is faster.
     """
 
     def __init__(
@@ -120,7 +121,10 @@ class VectorEnv:
         self.step_wait()
 
     def outcome(self, view: TeamView) -> Outcome:
-        """Return the latest step's rewards and episode ends for the batch of agents `view`."""
+        """Return the rewards, terminations and truncations of the latest step for some agents.
+
+        `view` is the batch of agents that acted in that step.
+        """
         team, stopped = int(self._agents.team_of[view.keys[0]]), self._truncated[view.keys]
         return Outcome(
             rewards=self._rewards.take(view.keys),
@@ -130,10 +134,11 @@ class VectorEnv:
         )
 
     def settle(self) -> Episodes | None:
-        """Close a step: remove the agents that a time limit stopped, and find the ended episodes.
+        """Remove the truncated agents after a step, and return statistics of the ended episodes.
 
-        Returns the statistics of the games that have no agents left and await `restart`, or None if
-        there are none. Call this after `outcome`, which needs the stopped agents' observations.
+        An episode has ended when its game has no agents left. The result is None if none has, and
+        the caller must restart any that have. Call this only after reading the step's rewards with
+        `outcome`, which needs the truncated agents' final observations.
         """
         self._remove(np.flatnonzero(self._truncated))
         if not len(over := np.flatnonzero(~self._is_playing())):
@@ -185,10 +190,10 @@ class VectorEnv:
         (self._trial or self._simulator).step_async(actions, None if is_all else playing)
 
     def _take(self, arrays: Arrays, games: np.ndarray | slice, rows: np.ndarray | slice) -> None:
-        """Store the observations, rewards and flags in `arrays`, and update the episodes' returns.
+        """Store the output of a reset or step, and add its rewards to the episodes' returns.
 
-        `arrays` is the simulator's output by team. `rows` selects entries along its first axis, and
-        `games` are the games that those entries belong to.
+        `arrays` has each team's observations, rewards and flags, as [games, agents, ...]. Only the
+        entries `rows` of the first axis are used, and `games` has those entries' game indices.
         """
         out_of_time = (self.lengths[games] == (self._time_limit or -1))[:, None]
         for index, (team, span) in enumerate(zip(self.teams, self._spans, strict=True)):
@@ -308,9 +313,9 @@ class VectorEnv:
 
 
 def _picker(chosen: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-    """Return a function that selects agents from an array: [games, agents, ...] -> [chosen, ...].
+    """Return a function that does `array[chosen]` quickly, for arrays of [games, agents, ...].
 
-    `chosen` is a [games, agents] mask of the agents to select.
+    `chosen` is a [games, agents] mask. The function's result has one row for each marked agent.
     """
     rows = None if chosen.all() else np.flatnonzero(chosen)
 

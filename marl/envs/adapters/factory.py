@@ -45,12 +45,11 @@ _BATCHED_HINT = (
 
 
 class GameFactory:
-    """Makes the environments that a config names as they are needed, and closes each once.
+    """Makes the environments that a config names, on demand, and closes them at the end.
 
-    To continue from a checkpoint, the constructor takes `saved` and `quirks`. `saved` are the
-    checkpoint's teams, which keep their agents and their layout of observations, as their policies
-    need. `quirks` name behaviours of older versions of this package that the run was trained with,
-    and that are kept for it.
+    Two constructor arguments let a checkpoint's policies see the same inputs as in training.
+    `saved` describes the checkpoint's teams, whose members and observation formats are kept.
+    `quirks` names any behaviours of older versions of this package that the run relied on.
     """
 
     specs: tuple[TeamSpec, ...]  # these are known once `make` has been called
@@ -116,12 +115,14 @@ class GameFactory:
         first: int = 0,
         begin: Callable[[int], None] = lambda game: None,
     ) -> Simulator:
-        """Return a `Simulator` that steps `count` games, making any that are missing.
+        """Return a `Simulator` that steps `count` games together, making the games if necessary.
 
-        `views` has, by team name, the observation layout that the team's policy was trained on, so
-        that a MAgent game can leave out what the policy does not expect, such as the minimap. Error
-        messages number the games from `first`. `begin` is called with a game's index before that
-        game is made, or before a PettingZoo game is called, so that a failure can name the game.
+        `views` has the observation format that each team's policy expects, by team name. Only
+        MAgent games use it, to leave out parts that the policy was not trained on.
+
+        Two arguments help an error to name the game that failed. `first` is the number to show for
+        the first game. `begin` is called with a game's index before that game is made, and before
+        each use of a PettingZoo game.
         """
         self.make(count, begin)
         if self._batch:
@@ -134,9 +135,10 @@ class GameFactory:
 
     @property
     def model(self) -> Model | None:
-        """The reader of the game's transition and reward tables, or None if it has no such tables.
+        """An object that gives the game's exact transition probabilities and rewards, or None.
 
-        Only a `MeanFieldGame` that does not override `reset` or `step` has them.
+        Those are known only for a `MeanFieldGame`, which is defined by tables of them, and only if
+        it does not override `reset` or `step`.
         """
         return model_of(self._batch[1]) if self._batch else None
 

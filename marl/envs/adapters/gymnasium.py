@@ -60,11 +60,12 @@ def _make(spec: registration.EnvSpec, /, **kwargs: Any) -> Any:
 
 
 def _as_member(key: str, given: Any, declared: Any, usual: Any) -> Any:
-    """Convert `given`, the config's value for the game's parameter `key`, to an enum member.
+    """Convert a config value to an enum member, if the game's parameter expects an enum.
 
-    A config cannot hold enums, so it gives a member's name or value. The enum is `declared`, the
-    parameter's annotation, or else the type of `usual`, its default value. If neither is an enum,
-    `given` is returned unchanged.
+    A config cannot hold enums, so `given` is a member's name or value. The enum class is taken from
+    the parameter's annotation, `declared`. If that is no enum, it is taken from the default value,
+    `usual`. If neither is one, `given` is returned unchanged. `key` is the parameter's name, for
+    error messages.
     """
     if isinstance(given, list) and isinstance(usual, list) and usual:
         return [_as_member(key, child, None, usual[0]) for child in given]
@@ -172,9 +173,10 @@ class TupleEnv(ParallelEnv):
 
 
 class _Foragers:
-    """Saves the players' positions in Level-Based Foraging, which carry over between episodes.
+    """Saves and restores the players' positions in a Level-Based Foraging game, for checkpoints.
 
-    The game's `reset` avoids the cells where the previous episode ended.
+    The positions affect the next episode, since the game's `reset` avoids the cells where the
+    players last stood.
     """
 
     def __init__(self, game: Any) -> None:

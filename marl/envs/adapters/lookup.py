@@ -32,9 +32,10 @@ _MAKERS = ("parallel_env", "env", "raw_env")  # what the module of a PettingZoo 
 
 
 def find_factory(env: EnvConfig, given: Factory | None = None) -> Factory:
-    """Return the callable that makes the environment: `given`, or else the one `env.id` names.
+    """Return the function or class that makes the environment.
 
-    A VMAS scenario is first wrapped so that the callable makes a `BatchedEnv`.
+    It is `given` if that is not None. Otherwise it is imported from the name in the config's
+    `env.id`. A scenario of the VMAS simulator is wrapped, so that calling it makes a `BatchedEnv`.
     """
     found: Any = given or _import_game(env)
     if isinstance(found, str) or vmas.is_scenario(found):
@@ -64,10 +65,10 @@ def is_built_in(name: str | None) -> bool:
 
 
 def game_source(name: str | None, given: Factory | None) -> str:
-    """Return a checksum of a game's source code, by which a later change can be detected.
+    """Return a checksum of a game's source code, so that a later edit can be detected.
 
-    The game is the factory `given`, or else the one named by `name`, a value of `env.id`. The
-    result is "" for a built-in game.
+    `given` is the function or class that makes the game. If it is None, the game is found from
+    `name`, the config's `env.id`. The result is "" for a built-in game.
     """
     library, _, game = (name or "").partition(":")
     if given or not name or is_built_in(name):

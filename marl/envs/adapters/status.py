@@ -27,9 +27,9 @@ class StatusChange(NamedTuple):
 
     @property
     def observing(self) -> np.ndarray:
-        """A mask of the agents who have just acted or joined, and are not terminated.
+        """A mask of the agents whose observations are needed from this step.
 
-        Only their observations of this step are read.
+        They are the agents that have just acted or entered the game, and have not terminated.
         """
         return self.involved & ~self.terminated
 
@@ -41,13 +41,15 @@ def update_status(
     truncated: np.ndarray,
     is_game_over: bool = False,
 ) -> StatusChange:
-    """Decide who is alive after a reset or a step. Every array has one entry for each agent.
+    """Work out which agents are alive after a reset or step, and return their new statuses.
 
-    `status` is WAITING (yet to join), ACTING, STOPPED (finished, but survived) or DEAD, as it was
-    before. `listed` marks the agents that the environment says are present. One that acted and is
-    no longer listed has died, unless it was truncated. Termination wins over truncation. If the
-    game ends for everyone at once (`is_game_over`), the remaining agents are terminated but count
-    as survivors.
+    Every array has one entry for each agent. `status` has the previous statuses: WAITING (yet to
+    enter the game), ACTING, STOPPED (survived to its episode's end) or DEAD. `listed` marks the
+    agents that the environment says are present.
+
+    An agent dies if it is terminated, even if also truncated, or if it disappears from `listed`
+    without being truncated. If the whole game has ended (`is_game_over`), the agents that remain
+    count as survivors, although they are reported as terminated.
     """
     involved = (status == ACTING) | listed
     dead = involved & (terminated | ~(listed | truncated))

@@ -48,10 +48,10 @@ def is_mask(numbers: np.ndarray) -> np.ndarray:
 
 
 def read_states(given: Any, games: int) -> np.ndarray:
-    """Check the global states `given` by `state()`, and flatten them to float32 [games, width].
+    """Check the output of an environment's `state()`, and return it as float32 [games, length].
 
-    `games` is the number of games that they must cover. uint8 images are scaled to the range 0 to
-    1.
+    `given` must have one global state for each game, and `games` is the number of games. Each state
+    is flattened, and uint8 images are scaled to the range 0 to 1.
     """
     states = as_numbers(given)
     if states is None or states.shape[:1] != (games,) or not states.size:
@@ -78,11 +78,11 @@ def same_layout(given: Shape, declared: Shape) -> bool:
 def cast(
     agents: Sequence[Any], rows: np.ndarray, dtype: str, what: str, strict: bool
 ) -> np.ndarray:
-    """Cast `rows`, one flat observation for each of `agents`, to the `dtype` used to store them.
+    """Convert observations to the dtype in which they are stored, checking that the values fit.
 
-    Floats may lose precision. A value that an integer `dtype` cannot hold exactly is an error if
-    `strict`, and otherwise a warning. The message names the agent and `what`, the part of the
-    observation, such as "observation['image']".
+    `rows` has one flat observation for each of `agents`. A value that an integer `dtype` cannot
+    hold exactly is an error if `strict`, and a warning otherwise. Floats may lose precision. `what`
+    names the data in the message, such as "observation['image']".
     """
     if rows.dtype == dtype:
         return rows
@@ -96,11 +96,11 @@ def cast(
 
 
 def misfit(agent: Any, what: str, problem: str, strict: bool) -> None:
-    """Report an observation that does not fit its space: an error if `strict`, else a warning.
+    """Report an observation that does not fit its space, as an error or a warning.
 
-    The error reads "the `what` of `agent` `problem`", as in "the observation of red_0 has the shape
-    ...". `strict` is False for a saved run that was trained on observations coerced to fit, and so
-    must go on seeing them that way.
+    For the message, `what` names the data, such as "observation", and `problem` says what is wrong,
+    such as "has the shape (3,)". It is an error if `strict` is True. `strict` is False only for a
+    saved run that was trained on observations coerced to fit, and so must keep seeing them.
     """
     if strict:
         raise MarlError(f"the {what} of {agent} {problem}")

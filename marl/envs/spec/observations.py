@@ -39,10 +39,11 @@ def plain_key(key: Any) -> Any:
 
 
 def original_key(branch: Any, key: Any) -> Any:
-    """Find the key of the dict `branch` that was saved in JSON form as `key`.
+    """Return the dict key that corresponds to `key`, a key that was loaded from JSON.
 
-    For example, an enum member is saved as its value. If no key matches, or `branch` is not a dict,
-    `key` itself is returned.
+    Saving as JSON changes some keys: an enum member, for example, becomes its value. This finds the
+    original among the keys of `branch`. If none matches, or `branch` is not a dict, `key` is
+    returned unchanged.
     """
     if isinstance(branch, Mapping) and key not in branch:
         return next((other for other in branch if plain_key(other) == key), key)
@@ -78,10 +79,11 @@ class Part:
 
 @dataclass(frozen=True, kw_only=True)
 class ObservationSpec:
-    """The layout of an agent's observation once it is flattened to a vector.
+    """A description of how an agent's observation is flattened to a vector.
 
-    The vector begins with the view, which is the observation's image, or the whole observation if
-    it has no image. The features follow, which are any other values beside the image.
+    If the observation has an image, the vector holds the image (of shape `view_shape`) and then any
+    other values (`features` is their number). If it has no image, `view_shape` covers the whole
+    observation.
     """
 
     view_shape: Shape
@@ -104,9 +106,10 @@ class ObservationSpec:
 
     @cached_property
     def images(self) -> int:
-        """How many of the observation's arrays are stacked, as channels, into its one image.
+        """The number of images in one observation, such as a Dict space's RGB and depth entries.
 
-        They are the first entries of `parts`. It is 0 if the observation has no image.
+        They are stacked along the channel axis to make a single image for the network. Only images
+        with the largest height and width count.
         """
         ends = accumulate(part.size for part in self.parts)
         return sum(end <= self.view_size for end in ends) if len(self.view_shape) == 3 else 0
@@ -121,10 +124,10 @@ class ObservationSpec:
 
     @cached_property
     def plain_part(self) -> Part | None:
-        """The description of the observation's only array, if that needs no conversion to store.
+        """The description of the observation's only array, if it can be stored just as it is.
 
-        It is None if there are several arrays, or if the one must be made one-hot, rescaled or
-        transposed.
+        It is None if the observation has several arrays, or needs one-hot encoding, rescaling or
+        transposing.
         """
         is_plain = [not (p.categories or p.channels_first) and p.scale == 1 for p in self.parts]
         return self.parts[0] if is_plain == [True] else None
@@ -143,7 +146,7 @@ class ObservationSpec:
         return rows
 
     def blank(self, rows: int) -> np.ndarray:
-        """Allocate zeros to store `rows` flat observations, as [rows, length of one as stored]."""
+        """Return an array of zeros with room for `rows` flat observations, one in each row."""
         return np.zeros((rows, self.width), self.dtype)
 
     def decode(self, stored: np.ndarray) -> np.ndarray:
@@ -157,20 +160,21 @@ class ObservationSpec:
         return rows
 
     def compact(self, stored: np.ndarray, fixed: bool) -> SparseRows | CodedRows | None:
-        """Return the flat observations `stored` in a compressed form for a network, if one exists.
+        """Return observations in a compressed form for a network, or None if there is none.
 
-        This base class has none, and returns None. MAgent's subclass returns a sparse matrix or, if
-        `fixed` asks for a size that does not depend on the values, one integer for each grid cell
-        with a lookup table.
+        This base class always returns None. The subclass for MAgent's grid worlds converts the flat
+        observations `stored` to a sparse matrix. If `fixed` is True, it instead gives one integer
+        for each grid cell and a lookup table, so that the shape does not depend on the values.
         """
         return None
 
     def unflatten(self, rows: np.ndarray) -> dict[str, np.ndarray]:
-        """Reshape flat observations, `rows` of [..., width], into a dict of arrays.
+        """Restore flat observations to their original shapes, and return them as a dict of arrays.
 
-        Its `observation` entry has the shape of the space if that is one array. Otherwise it is the
-        space's image, or the whole flat vector if there is no image. Any values beside the image
-        stay flat, in a `features` entry.
+        `rows` has the flat vectors along its last axis. If the observation space is a single array,
+        the dict's "observation" entry has that array's shape. If the space has several parts,
+        "observation" is the image, and "features" is a flat vector of any other values. With
+        several parts but no image, "observation" stays flat.
         """
         is_array = len(self.parts) == 1 and not self.parts[0].categories
         shape = self.parts[0].shape if is_array else self.view_shape

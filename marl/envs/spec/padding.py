@@ -17,9 +17,10 @@ UNLISTED = "agent"  # the name of the team of all agents that no roster lists
 
 
 def with_unlisted(rosters: dict[str, list[str]], unlisted: list[str]) -> dict[str, list[str]]:
-    """Return `rosters` (agent names by team name), plus a team "agent" of the `unlisted` agents.
+    """Return the teams' lists of agents, with an extra team for the agents that are in none.
 
-    `unlisted` are the agents that are in no roster. If there are none, no team is added.
+    `rosters` maps each team's name to its agents' names, and `unlisted` names the remaining agents.
+    Their team is called "agent", and is added only if it is not empty.
     """
     if unlisted and UNLISTED in rosters:
         raise MarlError(
@@ -30,9 +31,11 @@ def with_unlisted(rosters: dict[str, list[str]], unlisted: list[str]) -> dict[st
 
 
 def padded(name: str, agents: Sequence[str], kinds: Sequence[TeamSpec]) -> TeamSpec:
-    """Describe a team `name` of `agents`, padded to their widest observation and most actions.
+    """Return the description of a team whose agents' spaces are padded to one common size.
 
-    `kinds[i]` describes the observation and action spaces of `agents[i]` before padding.
+    The team takes the longest observation and the largest number of actions among its agents, so
+    that they can share a policy. `name` is the team's name, `agents` are its agents' names, and
+    `kinds[i]` describes the spaces of `agents[i]` before padding.
     """
     first = kinds[0]
     for agent, kind in zip(agents, kinds, strict=True):
@@ -59,10 +62,10 @@ def padded(name: str, agents: Sequence[str], kinds: Sequence[TeamSpec]) -> TeamS
 
 
 def unpadded(team: TeamSpec, size: Size) -> TeamSpec:
-    """Return the description of `team` with one agent's own sizes in place of the padded ones.
+    """Return a copy of a padded team's description, with one agent's original space sizes.
 
-    `team` pads all its agents to the largest sizes. `size` is that agent's observation length and
-    number of actions.
+    In a padded team, every agent's observation and actions are extended to the largest size in the
+    team. `size` is one agent's observation length and number of actions before that.
     """
     seen = team.observation
     if size.observation != seen.view_size:
@@ -72,10 +75,11 @@ def unpadded(team: TeamSpec, size: Size) -> TeamSpec:
 
 
 def by_size(team: TeamSpec, agents: Sequence[Any]) -> Iterator[tuple[TeamSpec, list[int]]]:
-    """Group `agents` by their observation length and number of actions before `team` padded them.
+    """Group the agents of a padded team by the original sizes of their spaces.
 
-    Yields, for each group, the team's description with those sizes, and the group's indices in
-    `agents`.
+    The sizes are the observation length and the number of actions, before each was padded to the
+    team's largest. Yields a pair for each group: a copy of `team` with the group's sizes, and the
+    group's indices in `agents`.
     """
     rows: dict[Size, list[int]] = {}
     whole = Size(team.observation.view_size, team.actions)  # for an agent unseen in training

@@ -50,10 +50,11 @@ def blank_arrays(teams: Sequence[TeamSpec], games: int) -> Arrays:
 
 
 def cleared(buffers: Any, games: int) -> Arrays:
-    """Return each team's output arrays cut to the first `games` games, ready to be filled again.
+    """Prepare reusable arrays to receive a step's output, and return them by team name.
 
-    `buffers` has a dict of [games, agents, ...] arrays for each team. The result shares their
-    memory, and only `alive` and `reward` are zeroed.
+    `buffers` has a dict of [games, agents, ...] arrays for each team. The result has views of their
+    first `games` entries, with `alive` and `reward` set to zero. The other arrays keep their old
+    values.
     """
     arrays: Any = {
         team: {n: x[:games] for n, x in buffer.items()} for team, buffer in buffers.items()
@@ -108,10 +109,11 @@ class Simulator:
         raise NotImplementedError
 
     def share_observations(self, share: Share) -> None:
-        """From now on, try to leave observation tensors on their device, such as a GPU.
+        """From now on, keep observation tensors on their device, such as a GPU, where possible.
 
-        `share` takes a tensor and the dtype to store, and returns an array on that device, or None
-        if the tensor must be copied to the CPU. By default, this method does nothing.
+        `share` is the function that does so. Given a tensor and a dtype, it returns an array that
+        stays on the tensor's device, or None if a copy to the CPU is needed. This base class
+        ignores the request.
         """
 
     def positions(self) -> np.ndarray:
@@ -122,10 +124,11 @@ class Simulator:
         raise NotImplementedError
 
     def edges(self) -> np.ndarray | None:
-        """Return the neighbour graph as [2, edges]: agents' indices, and their neighbours' below.
+        """Return the graph of which agents are neighbours, as an edge list of shape [2, edges].
 
-        Agents are numbered across all games, by game and then by team. Returns None if the
-        environment has no graph.
+        Each column holds an agent's index and the index of one of its neighbours. Agents are
+        numbered across all games, by game and then by team. Returns None if the environment has no
+        graph.
         """
         raise NotImplementedError
 
@@ -154,18 +157,21 @@ class Simulator:
         raise NotImplementedError
 
     def snapshots(self) -> list[State | None]:
-        """Return what each game's environment saves with its `get_state`, or None if it has none.
+        """Return two saved states of each game's environment, for resuming a run.
 
-        Each game has a dict of its state `before` the latest reset and its state `now`. A resumed
-        run replays the episode's actions from the first, and then restores the second. This keeps
-        whatever the game carries from one episode to the next.
+        Each game has a dict: "before" is its state before its latest reset, and "now" is its
+        current state. A game whose environment has no `get_state` method has None instead.
+
+        A resumed run restores "before", replays the episode's actions, and then restores "now".
+        This keeps whatever the game carries from one episode to the next.
         """
         return [None] * self.games
 
     def restore(self, states: Sequence[Any]) -> None:
-        """Pass `states[i]` to the `set_state` of game i's environment, unless it is None.
+        """Restore each game's environment to a saved state, by calling its `set_state`.
 
-        Each is one of the two states that `snapshots` saved for that game.
+        `states` has one entry for each game: a value that its environment's `get_state` returned,
+        or None to leave that game as it is.
         """
 
     def variables(self) -> dict[str, list[int]]:

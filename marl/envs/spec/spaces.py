@@ -22,7 +22,7 @@ class _Leaf(NamedTuple):
 
     @property
     def area(self) -> tuple[int, ...]:
-        """The height and width of the image that this part of an observation space holds."""
+        """The (height, width) of this part of an observation, which must be an image."""
         return tuple(
             map(int, self.space.shape[1:] if self.channels_first else self.space.shape[:2])
         )

@@ -30,10 +30,10 @@ class Numbered(Sequence[str]):
 
     @cached_property
     def numbers(self) -> Any:
-        """The numbers in the agents' names, such as the 3 of red_3.
+        """The numbers in the agents' names, such as the 3 of red_3, in ascending order.
 
-        They run from 0 to the field `total` - 1, and skip those in the field `without`, whose
-        agents were moved to other teams.
+        They are `range(self.total)`, except for those in `self.without`, which belong to agents
+        that were moved to other teams.
         """
         return np.delete(np.arange(self.total), self.without) if self.without else range(self.total)
 
@@ -84,10 +84,11 @@ class TeamSpec:
 
     @property
     def role(self) -> str:
-        """The name under which teams can share a policy, which is usually the team's own name.
+        """The name that decides which teams can share a policy, usually just the team's own name.
 
-        In a symmetric battle, the army that is mirrored left to right takes its opponent's name, so
-        that in self-play one policy plays both.
+        The exception is a MAgent game in which two identical armies face each other. The right-hand
+        army sees the map mirrored and has the left-hand army's name as its role, so that one policy
+        can play both in self-play.
         """
         return self.twin or self.name
 
@@ -97,10 +98,11 @@ class TeamSpec:
 
     @property
     def action_order(self) -> np.ndarray:
-        """The permutation from the policy's action indices to the environment's, as [actions].
+        """An array that maps each action index of the policy to the environment's action index.
 
-        It is the identity, except for an army that is mirrored so that one policy can play both
-        sides of a battle. There it swaps left and right. It is its own inverse.
+        It is usually the identity. In MAgent games with two identical armies, one army sees the map
+        mirrored so that a single policy can play both sides. For that army, this swaps the leftward
+        and rightward actions. The mapping is its own inverse.
         """
         return np.arange(self.actions)
 
@@ -113,9 +115,11 @@ class TeamSpec:
         return self.observation.encode(agents, leaves)
 
     def live(self, env: Any) -> Self:
-        """Return this description adjusted for `env`, a game that the user steps with a policy.
+        """Return this team's description, adapted to an environment that the user steps.
 
-        `env` may be None. The base class changes nothing, and a MAgent team takes `env`'s map size.
+        A trained policy may be run on an `env` with different settings from those of training. This
+        base class returns itself unchanged, and the subclass for MAgent games takes the map size
+        from `env`. `env` is None if the user did not supply it.
         """
         return self
 
@@ -150,11 +154,11 @@ def stem(agent: str) -> str:
 
 @dataclass(frozen=True, kw_only=True)
 class Scene:
-    """The living agents of all teams and games at one step, with their latest actions.
+    """A snapshot of all living agents at one step, from which mean actions are computed.
 
-    Each array has one entry for each agent. Agents' neighbours, and so their mean actions, are
-    computed from it. The fields that are functions, such as `positions`, read the games only if a
-    policy calls them, which must be before the games take another step.
+    It covers every team and game. Each array, such as the latest `actions`, has one entry for each
+    agent. Some fields, such as `positions`, are functions that read the games on demand, so they
+    must be called before the games take another step.
     """
 
     action_counts: Shape  # by team
@@ -177,8 +181,8 @@ class Scene:
 class TeamView:
     """The batch that a policy acts on: one team's living agents, in any number of games.
 
-    Each array, such as the observations and action masks, has one entry for each agent. If one
-    policy plays both armies of a symmetric battle, the batch holds both.
+    Each array, such as the observations and action masks, has one entry for each agent. In
+    self-play between two identical MAgent armies, one policy plays both, and the batch holds both.
     """
 
     team: TeamSpec = field(repr=False)
@@ -225,11 +229,11 @@ def note_actions(
     latest: np.ndarray,
     vectors: np.ndarray | None,
 ) -> None:
-    """Record `actions`, taken by some agents of `team`, as their latest ones, in place.
+    """Write some agents' actions into the arrays that hold every agent's latest action.
 
-    `rows` are those agents' indices in two arrays. `latest` holds Discrete actions, and for any
-    other space gets 0, which says only that the agent has acted. `vectors`, unless None, holds each
-    action as a vector, one-hot if Discrete.
+    The agents belong to `team`, and `rows` are their indices in both arrays. `latest` gets each
+    action's index. If the action space is not Discrete, it gets 0, only to show that the agent has
+    acted. `vectors`, if not None, gets each action as a vector (one-hot if Discrete).
     """
     latest[rows] = 0 if team.space else actions
     if vectors is not None:
@@ -238,7 +242,7 @@ def note_actions(
 
 @dataclass(frozen=True, kw_only=True)
 class Outcome:
-    """The rewards and episode ends that one step brought a batch of agents (a `TeamView`).
+    """The rewards, terminations and truncations of a batch of agents after one step.
 
     Each array has one entry for each agent, in the batch's order.
     """

@@ -41,12 +41,12 @@ ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_
 
 
 class WorkerPool(Simulator):
-    """Steps games in parallel in worker processes, each with a block of consecutive games.
+    """A simulator that steps games in parallel, divided among several worker processes.
 
-    The constructor takes the environment's config `env`, the number of `workers`, and `games`, the
-    factory that has made the same environment in this process. Its `on_doubt` callback is given the
-    reason if the workers' environment may differ from this process's, as when a script has changed
-    a global that the game reads.
+    The constructor's `env` is the environment's config, and `workers` is the number of processes.
+    `games` is the factory that has already made the environment in this process. Workers import the
+    game afresh, so they miss any globals that a script has changed. If that has happened, the
+    `on_doubt` callback is called with a message that explains it.
     """
 
     def __init__(

@@ -29,9 +29,11 @@ HEAVY_AGENT_SECONDS = 40e-6  # about what acting and learning cost for one agent
 def count_workers(round_seconds: float, games: int, agents: int, steps: int, cores: int) -> int:
     """Return how many worker processes to try, or 0 if workers are unlikely to be faster.
 
-    `round_seconds` is the time of one step of all `games`, of `agents` agents each, and `steps` is
-    the run's length in agent steps. Games that take longer to step than to learn from get a worker
-    on each of the `cores` CPU cores. Others leave two cores for learning.
+    `round_seconds` is the measured time to step all the games once. `games` is their number,
+    `agents` is the number of agents in each, and `steps` is the run's length in agent steps.
+
+    If stepping costs more than learning, all `cores` CPU cores get a worker. Otherwise two are left
+    for learning. There are never more workers than games.
     """
     each = round_seconds / (games * agents)
     workers = min(games, cores if each >= HEAVY_AGENT_SECONDS else cores - 2)
@@ -52,15 +54,15 @@ class _Call(NamedTuple):
 
 
 class WorkerTrial:
-    """Times the first resets and steps in this process, to decide whether to use worker processes.
+    """A timing trial that decides whether to step the games in worker processes.
 
-    `choose` then starts workers if the steps were slow. They take over only if they repeat those
-    steps faster and with the same results, so a game that behaves differently in a new process
-    stays in this one.
+    It records and times a run's first resets and steps in this process. If they are slow, workers
+    repeat them, and take over only if they are faster and give the same results. So a game that
+    behaves differently in a new process stays in this one.
 
-    The constructor takes `local`, the simulator in this process, and `steps`, the run's length in
-    agent steps. `start` makes a pool of a given number of workers, `cores` and `most` limit that
-    number, and `stack` closes the pool if it is kept.
+    The constructor's `local` is this process's simulator, and `steps` is the run's length in agent
+    steps. `cores` is the number of CPU cores, and `most` is the most workers allowed. `start(n)`
+    makes a pool of n workers, which is added to `stack` for closing if it is kept.
     """
 
     def __init__(

@@ -40,11 +40,11 @@ def by_team(returned: Any, source: str) -> Mapping[str, Mapping[str, Any]]:
 
 
 class TeamChecker:
-    """Checks and reads the arrays in one team's dict from a `BatchedEnv`'s `reset` or `step`.
+    """Checks the arrays that a `BatchedEnv` returned for one team, and converts them to numpy.
 
-    The constructor's `given` argument is that dict. Two others serve error messages: `games` has
-    the game numbers along the arrays' first axis, and `source` is a phrase such as "the result of
-    the environment's step".
+    The constructor's `given` is the team's dict of arrays, from `reset` or `step`. `games` (the
+    indices of the games that it covers) and `source` (a phrase such as "the result of the
+    environment's step") are used in error messages.
     """
 
     def __init__(
@@ -97,11 +97,13 @@ class TeamChecker:
         return np.full(self._shape, tuple(shape) == self._shape[:1])
 
     def observations(self, observing: np.ndarray, share: Share | None = None) -> np.ndarray:
-        """Check the team's observations, and return them flattened, as [games, agents, width].
+        """Check the team's observations, and return them flattened, as [games, agents, length].
 
-        Only the agents that the [games, agents] mask `observing` marks get valid values. `share`,
-        if given, can spare a tensor that needs no conversion a copy to the CPU. It takes the tensor
-        and the dtype to store, and returns an array on the tensor's device, or None to decline.
+        `observing` is a [games, agents] mask of the agents whose observations are needed. The other
+        agents' entries mean nothing.
+
+        `share` is an optional function that avoids copying from a GPU. Given a tensor and a dtype,
+        it returns an array that stays on the tensor's device, or None if a copy is needed.
         """
         spec, count = self._team.observation, observing.size
         if share and (part := spec.plain_part):
@@ -126,9 +128,9 @@ class TeamChecker:
     def legal(self, observing: np.ndarray) -> np.ndarray:
         """Return the team's action masks as [games, agents, actions], True for a legal action.
 
-        They come from the `legal` entry of the team's dict, or else from the observation's
-        `action_mask`. With neither, every action is legal. Values are checked to be 0 or 1 only for
-        the agents that the [games, agents] mask `observing` marks.
+        The environment may give them as the team's `legal` entry, which takes precedence, or as the
+        observation's `action_mask`. If it gives neither, every action is legal. `observing`,
+        [games, agents], marks the agents whose masks are checked to hold only 0 and 1.
         """
         seen, shape = self._given["observation"], (*self._shape, self._team.actions)
         what, given = "'legal'", self._given.get("legal")

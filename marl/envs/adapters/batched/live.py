@@ -63,10 +63,10 @@ def sizes_of(results: Any) -> Sizes:
 
 
 class BatchSource:
-    """Reads the output of a `BatchedEnv` that the user steps, and tracks which agents are alive.
+    """Reads the output of a user's `BatchedEnv`, so that a trained policy can act in its games.
 
-    The constructor takes `saved`, the descriptions of the trained run's teams, and `sizes`, a pair
-    of the number of games and each team's number of agents.
+    It also tracks which agents are alive. The constructor's `saved` describes the teams that the
+    policy was trained with, and `sizes` is the pair (number of games, agents by team name).
     """
 
     def __init__(self, saved: Sequence[TeamSpec], sizes: Sizes) -> None:
@@ -88,10 +88,10 @@ class BatchSource:
         self._is_new, self._has_graph = np.zeros((2, self.games), bool)
 
     def forget(self, games: np.ndarray) -> None:
-        """Forget the agents' state in `games` (indices), which the user has reset.
+        """Forget who is alive, and the positions and neighbours, in games that the user has reset.
 
-        The next `read` ignores those games' `terminated` and `truncated` flags, which are left over
-        from the previous episode.
+        `games` has their indices. When their output is next read, its `terminated` and `truncated`
+        flags are ignored, since those are left over from the previous episode.
         """
         self._is_new[games] = True
         self.reader.clear(games)
@@ -131,10 +131,11 @@ class BatchSource:
 
 
 def _source(saved: Sequence[TeamSpec], name: str, agents: int) -> TeamSpec:
-    """Describe the team that the user's `BatchedEnv` calls `name`, which has `agents` agents.
+    """Return a description of one team of the user's `BatchedEnv`: its agents and spaces.
 
-    Its observation and action spaces are copied from the matching team in `saved`, the trained
-    run's teams. It is an error if none matches.
+    `name` is the team's name and `agents` is its size. The observation and action spaces are copied
+    from the matching team in `saved`, the teams of the training run. It is an error if none
+    matches.
     """
 
     def has_its_agents(team: TeamSpec) -> bool:

@@ -22,12 +22,13 @@ NO_NEIGHBOUR = -1
 
 
 class BatchedReader:
-    """Checks what a `BatchedEnv`'s `reset` and `step` return, and converts it for the policies.
+    """Checks what a `BatchedEnv`'s `reset` and `step` return, and converts it to arrays by team.
 
-    The constructor takes `sources`, the teams as the environment defines them, and `games`, the
-    number of games. Its `regrouping`, if any, reassigns the agents to the teams that the config
-    lists, and the `teams` attribute has the outcome. Error messages number the games from `first`.
-    An agent's position or list of neighbours holds until another is given, or its game is reset.
+    It also remembers who is alive, and each agent's latest position and neighbours.
+
+    The constructor's `sources` describes the environment's own teams, and `games` is the number of
+    games. If the config divides the agents into different teams, `regrouping` does that conversion.
+    Error messages number the games from `first`.
     """
 
     def __init__(
@@ -61,12 +62,14 @@ class BatchedReader:
     def read(
         self, returned: Any, source: str, games: Rows, may_end: bool | np.ndarray, is_step: bool
     ) -> Arrays:
-        """Check `returned`, the output of `reset` or `step`, and return its arrays by team name.
+        """Check the output of `reset` or `step`, and return each team's arrays by team name.
 
-        `games` selects the games that it covers, and `source` is how error messages refer to it.
-        `may_end`, one flag or one for each game, says whether `terminated` and `truncated` are
-        heeded. `is_step` is True for the output of `step`, and otherwise rewards are 0. The teams
-        are those being trained, after any regrouping by the config.
+        The arrays hold observations, action masks, rewards and flags, as [games, agents, ...]. If
+        the config defines its own teams, they are grouped by those.
+
+        `returned` is the output, `games` selects the games that it covers, and `source` names it in
+        error messages. `is_step` is False after a reset, when rewards are 0. The `terminated` and
+        `truncated` flags are ignored where `may_end` (one bool, or one per game) is False.
         """
         returned, names = by_team(returned, source), [team.name for team in self.sources]
         if returned.keys() != set(names):
@@ -96,16 +99,19 @@ class BatchedReader:
         }
 
     def share_observations(self, share: Share) -> None:
-        """From now on, try to leave observation tensors on their device, such as a GPU.
+        """From now on, keep observation tensors on their device, such as a GPU, where possible.
 
-        `share` takes a tensor and the dtype to store, and returns an array on that device, or None
-        if the tensor must be copied to the CPU. This has no effect if the config regroups the
-        environment's agents into other teams, since their observations must then be copied.
+        `share` is the function that does so. Given a tensor and a dtype, it returns an array that
+        stays on the tensor's device, or None if a copy to the CPU is needed. It is not used if the
+        config divides the agents into different teams from the environment's, as that needs a copy.
         """
         self._share = None if self._regrouping else share
 
     def survivors(self, games: np.ndarray) -> np.ndarray:
-        """Count the agents of `games` that have joined and not died, as [len(games), teams]."""
+        """Count each team's surviving agents in the given games, as [len(games), teams].
+
+        A survivor is an agent that has taken part in the episode and has not died.
+        """
         masks = self.of_teams(has_survived(self.status[games]))
         return np.stack([alive.sum(axis=1) for alive in masks], axis=1)
 
@@ -131,10 +137,11 @@ class BatchedReader:
         return self._by_key(self._positions.reshape(-1, 2))
 
     def edges(self) -> np.ndarray:
-        """Return the neighbour graph as [2, edges]: agents' indices, and their neighbours' below.
+        """Return the graph of which agents are neighbours, as an edge list of shape [2, edges].
 
-        Agents are numbered across all games, by game and then by team. It is an error if the
-        environment has given no `neighbours`.
+        Each column holds an agent's index and the index of one of its neighbours. Agents are
+        numbered across all games, by game and then by team. It is an error if the environment has
+        given no `neighbours`.
         """
         if (lists := self._neighbours) is None:
             raise MarlError(
@@ -218,11 +225,13 @@ class BatchedReader:
 
 
 def _metrics(infos: dict[str, dict[str, np.ndarray]], arrays: Arrays) -> Metrics:
-    """Convert the teams' `infos` to metrics by name, each [games, 2]: a sum and a count.
+    """Return the sum and count of each info value in each game, so that its mean can be logged.
 
-    `infos` has each team's info arrays. Only finite values count, and values for each agent count
-    only where the team's `alive` mask in `arrays` is set. A metric is named info/TEAM/NAME, or
-    info/NAME if it has one value for each game and only one team gives it.
+    `infos` has each team's info arrays, and `arrays` has each team's `alive` mask. Values that are
+    not finite, or that belong to agents not marked alive, are left out.
+
+    The result maps a metric's name to [games, 2], the sums and the counts. The name is
+    info/TEAM/NAME, or info/NAME for a per-game value that only one team reports.
     """
     givers = Counter(
         name for team_info in infos.values() for name, x in team_info.items() if x.ndim == 1

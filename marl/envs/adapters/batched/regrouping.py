@@ -14,13 +14,14 @@ from marl.errors import MarlError
 
 
 class Regrouping:
-    """Moves arrays between the teams that an environment defines and the teams that are trained.
+    """Converts arrays between an environment's own teams and the teams that the config defines.
 
-    The two differ if the config lists teams of its own. The constructor's `sources` argument is the
-    environment's teams, and the `specs` attribute is the trained ones. Those are the `rosters`
-    (lists of agent names by team name), any teams that were listed in a checkpoint (`saved`), and
-    what is left of each of the environment's teams. With `pad`, all that is left becomes one team,
-    and teammates' spaces may differ in size.
+    For example, a config may split one team in two, to train a policy for each half.
+
+    The constructor's `sources` describes the environment's teams. New teams are formed from
+    `rosters` (agent names by team name), and then from `saved` (a checkpoint's teams). Any other
+    agents stay with their original teammates. If `pad` is True they form one team instead, and
+    teammates' spaces may differ in size. The `specs` attribute describes the resulting teams.
     """
 
     def __init__(
@@ -92,25 +93,29 @@ class Regrouping:
         return {team.name: found[index] for index, team in enumerate(self.sources)}
 
     def by_key(self, table: np.ndarray) -> np.ndarray:
-        """Reorder the agents of `table`, [games × agents, ...], to follow the teams being trained.
+        """Reorder per-agent data from the environment's order of agents to the order in training.
 
-        `table` lists each game's agents in the order of the environment's own teams.
+        The orders differ when the config divides the agents into its own teams, since each game's
+        agents are listed team after team. `table` and the result are [games × agents, ...].
         """
         order = self._order()
         return table.reshape(-1, len(order), *table.shape[1:])[:, order].reshape(table.shape)
 
     def renumbered(self, keys: np.ndarray) -> np.ndarray:
-        """Convert agent indices from the environment's order of teams to that of the trained teams.
+        """Convert agents' indices from the environment's numbering to the one used in training.
 
-        `keys` are indices among all agents of all games: the game's index times the number of
-        agents in a game, plus the agent's index in that game.
+        The two differ when the config divides the agents into its own teams, since each game's
+        agents are numbered team after team. `keys` are the indices, which run across all games.
         """
         numbers = self._order().argsort()
         in_game = keys % len(numbers)
         return keys - in_game + numbers[in_game]
 
     def _order(self) -> np.ndarray:
-        """Return the environment's index of each agent of a game, in the trained teams' order."""
+        """Return the permutation that sorts one game's agents into the config's teams.
+
+        Entry i is the environment's index of the agent that has index i in training.
+        """
         numbers = [np.arange(span.start, span.stop) for span in self._spans]
         return np.concatenate(
             [numbers[i][members] for picks in self._picks for i, members in picks]

@@ -119,11 +119,11 @@ class BatchedSimulator(Simulator):
 def describe_teams(
     env: BatchedEnv, saved: Sequence[TeamSpec], channels_first: bool
 ) -> tuple[TeamSpec, ...]:
-    """Check a `BatchedEnv`'s `teams`, and describe each one's agents, observations and actions.
+    """Check a `BatchedEnv`'s `teams`, and return a description of each one's agents and spaces.
 
-    `saved` are a checkpoint's teams, if any. A team with the same name as one of them keeps its
-    saved layout of observations, if that still matches the space. `channels_first` says that the
-    environment's images are [channels, height, width].
+    `saved` has the teams of a checkpoint, if one is being loaded. A team found there keeps its
+    saved way of flattening observations, provided that this still fits its observation space.
+    `channels_first` says that images are [channels, height, width].
     """
     teams = getattr(env, "teams", None)
     if not (isinstance(teams, Mapping) and teams):

@@ -58,11 +58,11 @@ def as_dict(name: str, value: Any) -> ByAgent:
 
 
 def check_keys(name: str, values: ByAgent, expected: Set[Any], known: Iterable[Any]) -> None:
-    """Raise an error if the dict `values` seems to be keyed by something other than agent ids.
+    """Raise an error if a dict from the environment seems not to be keyed by agent ids.
 
-    `expected` are the agents who should have an entry, and `known` are all the game's agents. The
-    error needs both a missing expected agent and a key that is no known agent, since either alone
-    is allowed. `name` says which dict it is, such as "rewards".
+    That is so if `values` both lacks an agent in `expected` and has a key that is not in `known`,
+    the ids of all the game's agents. Either alone is allowed. `name` says which dict it is, such as
+    "rewards".
     """
     if values.keys() >= expected:
         return
@@ -137,11 +137,11 @@ def read_observations(
 def _read_leaf(
     agents: Sequence[Any], given: Sequence[Any], shape: Shape, what: str, strict: bool
 ) -> np.ndarray:
-    """Stack one array of each agent's observation, such as a Dict's entry, as [agents, size].
+    """Stack one part of the agents' observations, such as a Dict's entry, as [agents, size].
 
-    `given` has that array for each of `agents`, `shape` is the shape that its space declares, and
-    `what` names it in messages. Another shape of the same size is an error if `strict`, and
-    otherwise a warning.
+    `given` has each agent's array, which is flattened. `shape` is the shape that the observation
+    space declares. An array of the right size but the wrong shape is an error if `strict`, and a
+    warning otherwise. `what` names the part in those messages.
     """
     size = math.prod(shape)
     if (together := as_numbers(given)) is not None and same_layout(together.shape[1:], shape):
@@ -160,9 +160,11 @@ def _read_leaf(
 
 
 def read_infos(agents: Sequence[Any], infos: ByAgent) -> list[ByAgent]:
-    """List the info dict of each of `agents`, adding any top-level `action_mask` in `infos`.
+    """Return the info dict of each of `agents`, as a list in the same order.
 
-    An agent's own mask takes precedence. An info that is missing or not a dict is treated as empty.
+    Some environments put `action_mask` directly in `infos`, beside the agents' ids. It is then
+    copied into each info that has no mask of its own. A missing info, or one that is not a dict, is
+    treated as empty.
     """
     given: list[Any] = [info if _is_dict(info) else {} for info in map(infos.get, agents)]
     if (mask := infos.get(MASK_KEY)) is None:
@@ -176,8 +178,8 @@ def read_masks(
 ) -> np.ndarray:
     """Return the action masks of `agents` as [agents, actions], True for a legal action.
 
-    `actions` is the number of actions. An agent's mask is the `action_mask` in its observation, or
-    else in its info. Every action is legal for an agent that has neither.
+    `actions` is the number of actions. An agent's `action_mask` is looked for first in its
+    observation, and then in its info. If it is in neither, every action is legal.
     """
     legal, masks = np.ones((len(agents), actions), bool), {}
     for row, (observation, info) in enumerate(zip(observations, infos, strict=True)):
@@ -273,11 +275,10 @@ def add_metrics(metrics: InfoMetrics, prefix: str, info: ByAgent) -> None:
 
 
 def _is_adjacency_row(listed: list[Any], agents: Mapping[Any, int]) -> bool:
-    """Whether `listed` looks like a row of an adjacency matrix, and not a list of agent ids.
+    """Whether an agent's list of neighbours looks like a row of an adjacency matrix, by mistake.
 
-    `listed` is what the environment gave as one agent's neighbours, and `agents` is keyed by the
-    game's agent ids. The answer is yes if `listed` holds numbers though the ids are names, or has a
-    0 or 1 for every agent.
+    `listed` should hold agent ids, which are the keys of `agents`. It looks like a matrix row if it
+    holds numbers although the ids are names, or if it has a 0 or 1 for every agent.
     """
     if not listed or not all(isinstance(entry, _NUMBERS) for entry in listed):
         return False

@@ -34,10 +34,11 @@ class TimeStep(NamedTuple):
 
 
 class PettingZooGame:
-    """Steps one PettingZoo parallel environment, and turns its dicts by agent into arrays by team.
+    """Steps one PettingZoo parallel environment, and turns its per-agent dicts into team arrays.
 
-    The constructor's `rosters` (agent names by team name) and `saved` (a checkpoint's teams) fix
-    which agents make a team. Other agents are grouped by their names and spaces.
+    By default, agents with the same spaces and similar names, such as red_0 and red_1, form a team.
+    The constructor's `rosters` (agent names by team name) and `saved` (a checkpoint's teams)
+    override that grouping.
     """
 
     def __init__(
@@ -108,9 +109,10 @@ class PettingZooGame:
         return positions
 
     def edges(self) -> np.ndarray | None:
-        """Return the neighbour graph as [2, edges]: agents' indices, and their neighbours' below.
+        """Return the graph of which agents are neighbours, as an edge list of shape [2, edges].
 
-        Agents are numbered team after team. Returns None if no info has ever listed `neighbours`.
+        Each column holds an agent's index and the index of one of its neighbours. Agents are
+        numbered team after team. Returns None if no agent's info has ever listed `neighbours`.
         """
         self._has_graph = self._has_graph or checks.lists_neighbours(self._infos)
         if not self._has_graph:

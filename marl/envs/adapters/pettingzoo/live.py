@@ -17,11 +17,11 @@ Place = tuple[int, int]  # a team's index, and an agent's index in that team
 
 
 class DictSource:
-    """Converts dicts by agent, from a PettingZoo game that the user steps, into arrays by team.
+    """Converts the dicts of a user's PettingZoo game to arrays, so that trained policies can act.
 
-    The constructor takes the trained `teams`, and `env`, the user's environment or None. An agent
-    unseen in training joins the team with matching names, as red_99 joins red_0. The constructor's
-    `admit` callback is then given the larger team, and may raise an error to refuse it.
+    The constructor takes the `teams` that were trained, and the user's `env` or None. An agent that
+    training never saw joins the team with similar names, so red_99 joins the team of red_0. The
+    `admit` callback is then called with the enlarged team, and may raise an error to refuse it.
     """
 
     games = 1
@@ -108,9 +108,10 @@ class DictSource:
         return checks.read_edges(list(numbers), infos, numbers) if is_known else None
 
     def _numbers_and_infos(self) -> tuple[dict[Any, int], list[ByAgent]]:
-        """Return a dict from each present agent's id to its index in the game, and a list of infos.
+        """Return the indices and the infos of the agents that are now in the game.
 
-        Agents are numbered team after team, and both are in that order.
+        The first result maps each agent's id to its index, counting team after team. The second
+        lists the agents' info dicts in that order.
         """
         spans, places = spans_of(self.teams), sorted(self._present)
         numbers = {self._present[team, m][0]: spans[team].start + m for team, m in places}

@@ -142,10 +142,11 @@ class BatchedAsParallel(ParallelEnv):
         return dicts
 
     def _infos(self, team: TeamSpec, result: Mapping[str, Any]) -> dict[str, Any]:
-        """Collect the entries for the infos of `team`'s agents, such as `position` or a metric.
+        """Return the values to put in the PettingZoo info dicts of one team's agents.
 
-        `result` is the team's dict from the `BatchedEnv`. Each entry's name maps to one value for
-        each agent, which is None if that agent has no value.
+        They are read from `result`, the team's output from the `BatchedEnv`. Each info key, such as
+        "position" or "action_mask", maps to a sequence with one value for each agent. An agent that
+        lacks a value has None.
         """
         checker, names = TeamChecker(team, result, _GAME, "the result"), self.possible_agents
         kept: dict[str, Any] = self._surroundings[team.name]
@@ -166,10 +167,10 @@ class BatchedAsParallel(ParallelEnv):
 
 
 def _copied(space: Any, given: Any) -> Any:
-    """Copy the first game's observations out of `given`, whose arrays are [games, agents, ...].
+    """Return a copy of a team's observations in the first game of a batch.
 
-    The copy has the nesting, shapes and dtypes of the Gymnasium `space`, with a leading axis of
-    agents.
+    `given` has the observations of all games, as arrays of [games, agents, ...]. The copy has
+    arrays of [agents, ...], with the nesting, shapes and dtypes of the Gymnasium `space`.
     """
     if isinstance(given, Mapping) and INNER_KEY in given:
         is_declared = isinstance(space, spaces.Dict) and INNER_KEY in space.spaces

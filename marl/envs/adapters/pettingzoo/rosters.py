@@ -27,13 +27,14 @@ def describe(
     channels_first: bool,
     pad: bool,
 ) -> tuple[TeamSpec, ...]:
-    """Group a PettingZoo environment's agents into teams, and describe each team.
+    """Group a PettingZoo environment's agents into teams, and return a description of each.
 
-    `rosters`, the config's lists of agent names by team name, come first. Other agents make a team
-    if they have the same spaces, and the same name apart from its number, as red_0 and red_1 do. A
-    team in `saved`, from a checkpoint, keeps its agents and its layout of observations, wherever
-    the spaces still fit. With `pad`, the unlisted agents are one team, and teammates' spaces may
-    differ in size. `channels_first` says that images are [channels, height, width].
+    By default, agents form a team if they have the same spaces and their names differ only by a
+    number, as red_0 and red_1 do. The config's `rosters` (agent names by team name) override that.
+    So do `saved`, a checkpoint's teams, wherever their spaces still match the environment's.
+
+    If `pad` is True, all agents in no roster form one team, and teammates' spaces may differ in
+    size. `channels_first` says that images are [channels, height, width].
     """
     if not getattr(env, "possible_agents", None):
         raise MarlError("the environment must list its agents in `possible_agents`")

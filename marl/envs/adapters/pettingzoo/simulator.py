@@ -134,7 +134,10 @@ class PettingZooSimulator(Simulator):
 
 
 def _keeper_of_state(env: Any) -> Any:
-    """Return `env` or its unwrapped core, whichever has `get_state` and `set_state`, or None."""
+    """Return the object that can save and restore the environment's state, or None.
+
+    It is the first of `env` and `env.unwrapped` that has `get_state` and `set_state` methods.
+    """
     for layer in (env, getattr(env, "unwrapped", None)):
         if all(callable(getattr(layer, name, None)) for name in ("get_state", "set_state")):
             return layer
