@@ -1,4 +1,7 @@
-"""A seller who learns menus for buyers who arrive one at a time (Ravindranath et al. 2024)."""
+"""Sequential auctions, in which a seller learns what prices to offer to each arriving buyer.
+
+The method is that of Ravindranath et al. (2024).
+"""
 
 from marl.auctions.mechanism import load_mechanism
 

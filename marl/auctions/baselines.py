@@ -8,11 +8,11 @@ SAMPLES, SAMPLES_AT_ONCE, QUANTILES = 2**20, 2**13, 2**13
 
 
 def baselines(valuations: Valuations, buyers: int) -> dict[str, float | None]:
-    """The expected revenue of two posted-price baselines, each at its best prices, by name.
+    """Compute the expected revenue of two simple ways to sell, each at its best posted prices.
 
-    "item_wise" sells each item separately, and "grand_bundle" sells all items as one bundle.
-    "item_wise" is None unless a buyer's value for a bundle is the sum of her values for its items,
-    since only then is its optimum simple to find.
+    In the returned dict, "item_wise" sells each item separately, and "grand_bundle" sells all items
+    as one bundle. "item_wise" is None unless a buyer's value for a bundle is the sum of her values
+    for its items, since only then is its optimum simple to find.
     """
     rng, everything = np.random.default_rng(0), np.array([2**valuations.items - 1])
     chunks = range(SAMPLES // SAMPLES_AT_ONCE)

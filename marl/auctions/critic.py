@@ -10,10 +10,10 @@ LARGEST_TABLE = 2**15  # states
 
 
 class Critic:
-    """Estimates the revenue still to come, given the next buyer's number and the unsold items.
+    """Estimates an auction's remaining revenue, given which buyer is next and what is unsold.
 
-    The critic network outputs revenue per unsold item, which is multiplied by their number, so a
-    state with none is worth exactly 0. A Critic may cache its values: make a new one after the
+    Its network predicts revenue per unsold item. That is multiplied by the number of unsold items,
+    so a state with none is worth exactly 0. A Critic may cache its values: make a new one after the
     network has been updated.
     """
 

@@ -166,10 +166,10 @@ class AuctionLoop:
             self._critic.update(batch, steps)
 
     def _model_targets(self, visits: RolloutBuffer) -> np.ndarray:
-        """Model-based critic targets, one for each visited state.
+        """Compute the critic's one-step model-based target for each auction state in `visits`.
 
-        A target is the mean, over newly sampled buyers, of the payment at the noise-free prices
-        plus the critic's value of the items left.
+        Newly sampled buyers shop at the actor's prices, without exploration noise. The target is
+        the mean of their payment plus the critic's estimate of the revenue that follows.
         """
         critic, targets = self._freeze_critic(), []
         for rows in np.array_split(np.arange(len(visits)), math.ceil(len(visits) / STATES_AT_ONCE)):
@@ -179,11 +179,11 @@ class AuctionLoop:
         return np.concatenate(targets)
 
     def _improve(self, visits: RolloutBuffer, features: np.ndarray, steps: int) -> None:
-        """Update the actor to raise a buyer's expected payment plus the value of the items left.
+        """Train the actor to set prices that earn more revenue, with the critic held fixed.
 
-        It trains on minibatches of the states in `visits`, whose network inputs are `features`,
-        with the critic fixed. `steps` is the run's step count so far, for the learning-rate
-        schedule.
+        It maximises the current buyer's expected payment plus the critic's estimate of later
+        revenue. Minibatches come from the states in `visits`, whose network inputs are `features`.
+        `steps` is the run's step count so far, for the learning-rate schedule.
         """
         critic = self._freeze_critic()
         for step in range(self._settings.actor_steps):
@@ -197,11 +197,12 @@ class AuctionLoop:
     def _look_ahead(
         self, visits: RolloutBuffer, rows: np.ndarray, pool: np.ndarray, critic: Critic, keep: int
     ) -> tuple[Options, np.ndarray]:
-        """Simulate buyers at some visited states, and find the `keep` bundles that each likes best.
+        """Simulate the next sale in some auction states, and estimate the revenue after it.
 
-        `rows` indexes the states in `visits`. Buyers are drawn from `pool`, which holds one sampled
-        buyer's values per row, and face the actor's current prices. Returns their `Options`, and
-        `critic`'s value of the state after each purchase, [states, sampled buyers, keep].
+        The states are the `rows` of `visits`. In each, buyers are sampled from `pool`, which has
+        one buyer's valuations per row, and face the actor's current prices. Returns each buyer's
+        `keep` favourite bundles, and `critic`'s value of the state after she buys each of them,
+        [states, sampled buyers, keep].
         """
         market, settings = self._market, self._settings
         buyer, unsold = visits.buyer[rows], visits.unsold[rows]
@@ -236,13 +237,14 @@ class AuctionLoop:
 def revenue_batch(
     features: np.ndarray, options: Options, futures: np.ndarray, beta: float
 ) -> Batch:
-    """Make the batch for the actor's loss, which is minus the payment plus future revenue.
+    """Make a training batch for the actor, which learns prices that maximise expected revenue.
 
-    `features` are the states' network inputs. `options` are the bundles that each sampled buyer
-    likes best, and `futures` the critic's value of the state after each purchase. The loss has her
-    choose by a softmax of utility, with inverse temperature `beta`. Arrays of
-    [states, buyers, options] become [states, options, buyers], since sums over so few options
-    vectorise better on the middle axis.
+    `features` are the auction states' network inputs. `options` are each sampled buyer's favourite
+    bundles, and `futures` the critic's estimate of the revenue that follows each purchase. In the
+    loss, a buyer chooses by a softmax of utility, with inverse temperature `beta`.
+
+    The batch's arrays are [states, options, buyers], since sums over so few options vectorise
+    better on the middle axis.
     """
     offered = np.isfinite(options.utilities)
     columns = {

@@ -1,4 +1,7 @@
-"""The auction as an MDP: a state is the next buyer's number and the bit mask of unsold items."""
+"""Simulates a sequential auction as an MDP, in which the seller's action is to set prices.
+
+A state is the next buyer's place in the queue and a bit mask of the unsold items.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -19,9 +22,9 @@ ROWS_AT_ONCE = 2048  # keeps a forward pass within the processor's cache
 
 
 class Sale(NamedTuple):
-    """One buyer's visit, in many parallel episodes: the items on offer and what she paid.
+    """A record of one buyer's turn in an auction: which items were unsold, and what she paid.
 
-    Each field has one entry per episode.
+    Many episodes are played in parallel, and each field has one entry per episode.
     """
 
     unsold: np.ndarray  # bit masks, before the visit
@@ -30,11 +33,12 @@ class Sale(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Market:
-    """Describes a sequential auction and the seller's networks, and simulates sales in it.
+    """A simulator of an auction in which buyers arrive one at a time and are offered prices.
 
-    `kind` is the type of price menu: "bundle" (a price per bundle) or "entry_fee" (item prices and
+    `kind` says how items are priced: "bundle" (a price per bundle) or "entry_fee" (item prices and
     a fee). `demand` is the most items that a buyer has use for, or None for no limit. `layers` are
-    the networks' hidden widths, and the networks measure money in multiples of `unit`.
+    the hidden widths of the seller's actor and critic networks, which measure money in multiples of
+    `unit`.
     """
 
     buyers: int
@@ -68,10 +72,11 @@ class Market:
         )
 
     def features(self, buyer: np.ndarray, unsold: np.ndarray) -> np.ndarray:
-        """Encode B auction states as network inputs, [B, features].
+        """Encode a batch of auction states as network inputs, [states, features].
 
-        A state is the next `buyer`'s number and the bit mask of `unsold` items, each [B]. The
-        features say which items are left, how many, and how far along the queue the buyer is.
+        A state is given by `buyer`, the next buyer's place in the queue, and `unsold`, a bit mask
+        of the items left. Both are [states]. The features say which items are left, how many, and
+        how far along the queue the buyer is.
         """
         left = members(unsold, self.items)
         share = left.mean(axis=1, keepdims=True)
@@ -87,10 +92,11 @@ class Market:
         return np.concatenate([4 * place / self.buyers - 2, waves], axis=1, dtype=np.float32)
 
     def prices(self, actor: Network, buyer: np.ndarray, unsold: np.ndarray) -> np.ndarray:
-        """The prices that `actor` puts on the menu in each of B auction states, [B, prices].
+        """Compute the prices that `actor` sets in a batch of auction states, one row per state.
 
-        A state is the next `buyer`'s number and the bit mask of `unsold` items, each [B]. Prices
-        are in multiples of `self.unit`, the networks' unit of money.
+        A state is given by `buyer`, the next buyer's place in the queue, and `unsold`, a bit mask
+        of the items left. Both are [states]. Prices are in multiples of `self.unit`, the networks'
+        unit of money.
         """
         return self.predict(actor, buyer, unsold, self.head.prices)
 
@@ -101,10 +107,11 @@ class Market:
         unsold: np.ndarray,
         finish: Callable[[np.ndarray], np.ndarray] = np.asarray,
     ) -> np.ndarray:
-        """Evaluate `network` in B auction states, and return `finish` of its outputs, [B, width].
+        """Run `network` on a batch of auction states, and return one row of outputs per state.
 
-        A state is the next `buyer`'s number and the bit mask of `unsold` items, each [B]. Repeated
-        states are evaluated once.
+        A state is given by `buyer`, the next buyer's place in the queue, and `unsold`, a bit mask
+        of the items left. Both are [states]. The function `finish` post-processes the outputs, for
+        example into prices. Repeated states are evaluated once.
         """
         states, back = np.unique(buyer << self.items | unsold, return_inverse=True)
         parts = np.split(states, range(ROWS_AT_ONCE, len(states), ROWS_AT_ONCE))
@@ -115,9 +122,10 @@ class Market:
     def sample_values(
         self, valuations: Valuations, rng: np.random.Generator, count: int
     ) -> np.ndarray:
-        """Sample what `count` buyers would pay for each bundle or item that the menu prices.
+        """Sample `count` buyers, and return the most that each would pay for everything on sale.
 
-        There is one row per buyer, in multiples of `self.unit`, the networks' unit of money.
+        There is one row per buyer, and one column per bundle (or per item, if items are priced
+        singly). Values are in multiples of `self.unit`, the networks' unit of money.
         """
         values = self.menu.sample_values(valuations, rng, count)
         values *= 1 / self.unit

@@ -31,7 +31,7 @@ def load_mechanism(
 
 
 class Mechanism:
-    """A trained auction seller, which offers each buyer in turn a menu of prices for unsold items.
+    """A trained auction seller, which quotes prices for the unsold items to each buyer in turn.
 
     Get one from `load_mechanism`. Buyers and items are numbered from 0.
     """
@@ -41,9 +41,10 @@ class Mechanism:
         self.buyers, self.items = self._market.buyers, self._market.items
 
     def price(self, buyer: int, unsold: Iterable[int], bundle: Iterable[int]) -> float:
-        """The price of the items in `bundle` to buyer number `buyer`, while `unsold` items remain.
+        """Return the price that the seller asks for a `bundle` of items.
 
-        It is 0 for an empty bundle, and inf for one that is not offered.
+        The price depends on `buyer`, the buyer's place in the queue, and on which items are still
+        `unsold`. It is 0 for an empty bundle, and inf for one that is not offered.
         """
         shelf, wanted = self._mask(unsold), self._mask(bundle)
         prices = self._prices(buyer, shelf)
@@ -52,9 +53,11 @@ class Mechanism:
         return self._market.menu.price(prices, wanted) if wanted else 0.0
 
     def menu(self, buyer: int, unsold: Iterable[int]) -> dict[str, Any]:
-        """The menu that `buyer` is offered while the items `unsold` remain.
+        """Return all the prices that the seller offers to one buyer for the `unsold` items.
 
-        It is {"bundles": {items: price}}, or {"entry_fee": fee, "item_prices": {item: price}}.
+        `buyer` is her place in the queue, from 0. A seller that prices whole bundles gives
+        {"bundles": {items: price}}. One that charges a fee on top of item prices gives
+        {"entry_fee": fee, "item_prices": {item: price}}.
         """
         shelf = self._mask(unsold)
         return self._market.menu.listing(self._prices(buyer, shelf), shelf)
@@ -62,8 +65,9 @@ class Mechanism:
     def choose(
         self, buyer: int, unsold: Iterable[int], item_values: Sequence[float]
     ) -> tuple[tuple[int, ...], float]:
-        """The items that buyer number `buyer` takes from those `unsold`, and what she pays.
+        """Return the items that a buyer would buy at the seller's prices, and what she would pay.
 
+        `buyer` is her place in the queue, and `unsold` lists the items still for sale.
         `item_values` gives her value for every item, sold or not. She values a bundle at the sum of
         its items' values, and maximises value minus price.
         """

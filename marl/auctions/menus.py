@@ -1,4 +1,7 @@
-"""An auction's bundle menus and entry-fee menus, and the search for a buyer's best options."""
+"""Menus, which are the price lists that a seller shows buyers, and how buyers choose from them.
+
+A menu has either a price for every bundle of items, or a price per item plus an entry fee.
+"""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
@@ -14,10 +17,11 @@ INITIAL_ITEM_PRICE = 0.15  # low, since an option that nobody takes gives no gra
 
 
 class Offers(NamedTuple):
-    """The prices on offer in each of B auction states, and L sampled buyers to face each menu.
+    """A batch of auction states, with the seller's prices and some sampled buyers for each.
 
-    `prices` is [B, prices], and `unsold`, [B], holds bit masks of the items left. `values` has one
-    row of valuations per sampled buyer, and `buyers`, [B, L], holds indices of those rows.
+    `prices` has one row of prices per state, and `unsold` one bit mask of the items left. `values`
+    is a pool of buyers' valuations, with one buyer per row. `buyers`, [states, buyers per state],
+    holds the row numbers of the buyers who shop in each state.
     """
 
     prices: np.ndarray
@@ -28,9 +32,9 @@ class Offers(NamedTuple):
 
 @dataclass(frozen=True)
 class Options:
-    """The K bundles that each buyer likes best, in descending order of utility (value - price).
+    """Each buyer's few favourite bundles of items, best first by utility (value minus price).
 
-    The arrays are [B, L, K], for L sampled buyers in each of B auction states.
+    The arrays are [auction states, sampled buyers per state, bundles kept per buyer].
     """
 
     bundles: np.ndarray
@@ -40,9 +44,10 @@ class Options:
 
 
 class Menu(Protocol):
-    """The interface of a way to price bundles, such as a price for each, or item prices and a fee.
+    """The interface of a menu, which is a seller's scheme for pricing bundles of items.
 
-    It gives a bundle's cost from a vector of prices, and finds the bundles that buyers like best.
+    One scheme has a price for every bundle, and another has item prices plus an entry fee. Given
+    the prices, a menu computes what a bundle costs and which bundles buyers like best.
     """
 
     basis: np.ndarray  # [shared terms, prices]: see PriceHead
@@ -51,9 +56,10 @@ class Menu(Protocol):
     def sample_values(
         self, valuations: Valuations, rng: np.random.Generator, count: int
     ) -> np.ndarray:
-        """Sample what `count` buyers would pay for each bundle or item that this menu prices.
+        """Sample `count` buyers, and return the most that each would pay for everything on sale.
 
-        The array has one row per buyer, and is used as `Offers.values`.
+        There is one row per buyer, and one column per bundle (or per item, if items are priced
+        singly).
         """
 
     def options(self, offers: Offers, keep: int, reach: float) -> Options:
@@ -64,7 +70,10 @@ class Menu(Protocol):
         """
 
     def price(self, prices: np.ndarray, bundle: int) -> float:
-        """The price of `bundle`, a non-empty bit mask of items, given one state's `prices`."""
+        """Return what a buyer pays for `bundle`, a non-empty set of items given as a bit mask.
+
+        `prices` is the vector of prices that the seller has set for this buyer.
+        """
 
     def listing(self, prices: np.ndarray, unsold: int) -> dict[str, Any]: ...
 
@@ -78,9 +87,10 @@ def item_numbers(bundle: int) -> tuple[int, ...]:
 
 
 class BundleMenu:
-    """A menu with a separate price for each bundle of items. The empty bundle is listed first.
+    """A seller's price list with a separate price for each bundle of items.
 
-    The constructor's `demand` argument is the size of the largest bundle, or None for no limit.
+    The empty bundle is listed first. The constructor's `demand` argument is the size of the largest
+    bundle, or None for no limit.
     """
 
     def __init__(self, items: int, demand: int | None) -> None:
@@ -110,7 +120,7 @@ class BundleMenu:
 
 
 class EntryFeeMenu:
-    """A menu with a price for each item, and an entry fee that is paid once with any purchase.
+    """A seller's price list with a price per item, plus an entry fee paid once with any purchase.
 
     Its price vector holds the item prices, followed by the fee.
     """
@@ -187,11 +197,11 @@ def _best_bundles(
 def _best_prefixes(
     offers: Offers, keep: int, reach: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Find each buyer's `keep` best bundles on a menu of item prices and an entry fee.
+    """Find each buyer's `keep` best bundles, when a bundle costs its items' prices plus a fee.
 
-    With items ranked by value minus price, the best bundle of each size is a prefix of the ranking.
-    One whose utility is more than `reach` below her best is left out. Returns the ranking,
-    [states, buyers, items], and the bundles' sizes, utilities, bit masks and payments,
+    Items are ranked by value minus price, so that the best bundle of n items is the top n. A bundle
+    whose utility is more than `reach` below her best is left out. Returns the ranking,
+    [states, buyers, items], and then the bundles' sizes, utilities, bit masks and payments, each
     [states, buyers, keep].
     """
     prices, unsold, values, buyers = offers

@@ -1,4 +1,4 @@
-"""Turns the actor network's outputs into the prices of an auction's menu."""
+"""Turns the actor network's outputs into the prices that an auction's seller offers."""
 
 from dataclasses import dataclass
 
@@ -7,10 +7,11 @@ import numpy as np
 
 @dataclass(frozen=True)
 class PriceHead:
-    """Turns the actor network's outputs into the positive prices of an auction's menu.
+    """The actor's output head, which turns raw network outputs into positive auction prices.
 
-    The first outputs each add to several prices, such as those of all bundles that hold one item,
-    and the matrix `basis` says which. The remaining outputs each adjust a single price.
+    The first outputs are shared between prices: for example, one is added to the price of every
+    bundle that holds a given item. The matrix `basis` says which prices each of them affects. The
+    remaining outputs each adjust a single price.
     """
 
     basis: np.ndarray  # [shared terms, prices]
@@ -22,10 +23,10 @@ class PriceHead:
         return sum(self.basis.shape)
 
     def prices(self, outputs: np.ndarray) -> np.ndarray:
-        """Turn the actor's `outputs` in B states, [B, width], into positive prices, [B, prices].
+        """Turn the actor network's raw `outputs` into positive prices, one row per auction state.
 
-        A price is the softplus of a weighted sum: of the outputs that it shares with other prices,
-        and of one output of its own.
+        Each price is the softplus of a weighted sum of outputs. One of these belongs to that price
+        alone, and the rest are shared with other prices.
         """
         terms = len(self.basis)
         linear = outputs[:, :terms] @ self.basis + self.own_scale * outputs[:, terms:]

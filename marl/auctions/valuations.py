@@ -40,13 +40,16 @@ class Valuations:
         return self.bundle_terms is None and self.demand is None
 
     def of_items(self, rng: np.random.Generator, count: int) -> np.ndarray:
-        """Sample `count` buyers' values for each single item. [count, items]."""
+        """Sample `count` buyers, and return each one's value for each item, [count, items]."""
         if self.item_values is None:
             return np.zeros((count, self.items), np.float32)
         return self.item_values(rng, count)
 
     def of_bundles(self, rng: np.random.Generator, count: int, bundles: np.ndarray) -> np.ndarray:
-        """Sample `count` buyers' values for each bit mask in `bundles`. [count, bundles]."""
+        """Sample `count` buyers, and return each one's value for each bundle, [count, bundles].
+
+        Each entry of `bundles` is a set of items, given as a bit mask.
+        """
         held, items = members(bundles, self.items), self.of_items(rng, count)
         values = items @ held.T
         if self.demand:
@@ -89,9 +92,11 @@ def make_valuations(config: AuctionConfig) -> Valuations:
 
 
 def _from_sampler(name: str, items: int) -> Valuations:
-    """Valuations from the user's function `name`, called as `sampler(rng, count, items)`.
+    """Make a distribution of buyers' values from a sampling function that the user wrote.
 
-    It returns values for each item, [count, items], or for each bit mask, [count, 2**items].
+    `name` is the function's `module:function`, and it is called as `sampler(rng, count, items)`. It
+    must return `count` buyers' values for each item, [count, items], or for every possible bundle
+    of items, [count, 2**items].
     """
     sampler: Sampler = import_part(name, "auction.valuations")
 

@@ -26,13 +26,13 @@ def export(
     mean_field: Part = None,
     trust: bool = False,
 ) -> Path:
-    """Write a team's policy from the run folder `run` as the ONNX file `out`. Returns its path.
+    """Export a trained policy to the ONNX file `out`, and return the file's path.
 
-    `team` is needed only if the run learned several policies. `overrides`, such as
-    "play.temperature=1", change how the file's metadata says to choose actions. `network` and
-    `mean_field` are the custom network and mean-action estimator that the run was trained with,
-    needed only if they cannot be imported by name. `trust` allows any code that the run's config
-    names to be imported and called.
+    `run` is the training run's folder. `team` says whose policy to export, if the run learned
+    several. `overrides`, such as "play.temperature=1", change the action-selection settings that
+    are saved in the file's metadata. If the run used a custom network or mean-action estimator that
+    cannot be imported by name, pass it as `network` or `mean_field`. `trust` allows any code that
+    the run's config names to be imported and called.
     """
     out = Path(out).expanduser()
     if out.suffix.lower() != ".onnx":

@@ -15,10 +15,10 @@ ROWS = "rows"
 
 
 class Graph:
-    """An ONNX graph under construction. Its methods take and return tensors by name, as strings.
+    """A builder of an ONNX graph. Its methods add nodes, and refer to tensors by string names.
 
-    The constructor's `spaces` argument holds every team's action space, with the exported team's
-    first. Only the `scale` method uses it.
+    The constructor's `spaces` argument holds every team's action space, starting with the team
+    whose policy is being exported. Their bounds are used to rescale continuous actions.
     """
 
     def __init__(self, spaces: Sequence[ActionSpace] = ()) -> None:
@@ -68,11 +68,11 @@ class Graph:
         return values[0] if len(values) == 1 else self.op("Concat", *values, axis=axis)
 
     def scale(self, x: str, width: int, team: int = 0) -> str:
-        """Clip continuous actions or mean actions to their Box's bounds, and rescale to [-1, 1].
+        """Add nodes that clip continuous actions to their bounds and rescale them to [-1, 1].
 
-        `x` names a [batch, width] tensor that holds one action vector per team, concatenated.
-        `team` says whose comes first: 0 for the exported team, 1 for the next, and so on. One-hot
-        actions are unchanged. This is the ONNX version of `Crowd.scale`.
+        `x` names a [batch, width] tensor, whose rows hold an action or mean action for each team,
+        concatenated. `team` is the index of the team that comes first, counting from the one whose
+        policy is being exported. One-hot actions are unchanged. Returns the result's name.
         """
         if all(space.kind != "Box" for space in self._spaces):
             return x
@@ -81,9 +81,10 @@ class Graph:
         return self.op("Div", self.op("Sub", within, centre), reach)
 
     def include(self, model: Any, inputs: Mapping[str, str]) -> dict[str, str]:
-        """Add the nodes of another ONNX `model`, and map its output names to tensors of this graph.
+        """Embed another ONNX `model` in this graph.
 
         `inputs` maps each of the model's input names to the tensor of this graph that feeds it.
+        Returns a dict from the model's output names to their new names in this graph.
         """
         prefix = f"module_{next(self._numbers)}/"
         inner = self._onnx.compose.add_prefix(model, prefix).graph

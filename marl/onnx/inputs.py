@@ -67,11 +67,11 @@ def _read_part(graph: Graph, part: Part, name: str, history: tuple[int, ...]) ->
 def network_inputs(
     graph: Graph, policy: PolicySpec, spec: ObservationSpec, rows: str
 ) -> dict[str, str]:
-    """Add nodes that turn flat observations into the network's inputs, and return those by name.
+    """Add nodes that turn an agent's recent observations into the network's inputs.
 
-    `rows` names a tensor of [batch, recent time steps, length of a flat observation], laid out as
-    `spec` says. The steps are stacked, averaged or differenced as `policy` says, and each input
-    gets the shape that the network declares. This is the ONNX version of `dense_inputs`.
+    `rows` names a tensor of [batch, time steps, length of a flat observation], and `spec` is the
+    observation's layout. The time steps are stacked, averaged or differenced, as `policy` says and
+    as in training. Returns a dict from each network input's name to the tensor that feeds it.
     """
     frames, shapes = policy.frames, policy.network.inputs
     if frames.view == "mean":

@@ -94,11 +94,11 @@ def standardise(graph: Graph, spec: NetworkSpec, weights: Weights, inputs: Value
 
 
 def complete(graph: Graph, spec: NetworkSpec, weights: Weights, outputs: Values) -> Values:
-    """Add the nodes that follow the network's last layer, and return all its outputs by name.
+    """Add nodes that post-process the last layer's `outputs`, and return all outputs by name.
 
-    Outputs that were learned in standardised form are mapped back, with the mean and standard
-    deviation saved in `weights`. Learned parameters that depend on no input, such as a Gaussian
-    policy's log standard deviation, become outputs too.
+    Outputs that were learned in standardised form are returned to their original scale, with the
+    mean and standard deviation saved in `weights`. Learned parameters that depend on no input, such
+    as a Gaussian policy's log standard deviation, become outputs too.
     """
     for name in (name for name in spec.normalised if name in spec.outputs):
         mean, std = _statistics(weights, name)

@@ -12,10 +12,11 @@ from marl.envs.spec.teams import TeamSpec
 
 
 def describe(teams: Sequence[TeamSpec], team: TeamSpec, spec: PolicySpec) -> dict[str, Any]:
-    """The metadata of `team`'s exported policy: how to prepare inputs and choose actions.
+    """Make the metadata of an exported policy, which says how to prepare inputs and pick actions.
 
-    `spec` describes the policy. `teams` are all the game's teams, among which may be an opponent
-    that can use the same policy by mirroring its observations and actions.
+    The policy belongs to `team`, and `spec` describes it. `teams` are all the game's teams. If one
+    of them plays the mirror image of `team`'s side, the metadata also says how it can use the same
+    policy.
     """
     network, space, frames = spec.network, team.action_space, spec.frames.count
     # In a battle, the opposing team has this one as its `twin`, and sees the game mirrored.
@@ -57,11 +58,12 @@ def describe(teams: Sequence[TeamSpec], team: TeamSpec, spec: PolicySpec) -> dic
 
 
 def _mirror(team: TeamSpec) -> dict[str, Any]:
-    """The metadata that lets `team` use its opponent's policy in a mirror-symmetric battle game.
+    """Make the metadata that tells `team` how to play with its opponent's exported policy.
 
-    `team` must flip its flattened observation, as offset + sign × observation[source], and map the
-    policy's chosen action through the "actions" table. The offset, sign and source arrays are found
-    by applying training's own flip to an observation whose cells are numbered.
+    This is for games in which two teams start on opposite sides of a map, as mirror images. `team`
+    must mirror its flattened observation by computing offset + sign × observation[source], and then
+    translate the policy's action with the "actions" table. The offset, sign and source arrays are
+    found by mirroring, as training does, an observation whose cells are numbered.
     """
     team = team.live(None)
     numbers = np.arange(1.0, 1 + np.prod(team.observation.leaves[0].shape))

@@ -24,9 +24,11 @@ from marl.runs.policies import SavedPolicy
 def build(
     graph: Graph, team: TeamSpec, policy: SavedPolicy, parts: Parts
 ) -> dict[str, tuple[str, int]]:
-    """Add `team`'s policy to `graph`, and map each output's name to its tensor's name and width.
+    """Add all the nodes of `team`'s trained policy to the ONNX `graph`.
 
-    `parts` finds the code of the run's mean-action estimator and of any custom network.
+    Returns a dict from each of the policy's outputs to its tensor's name and its size per sample.
+    `parts` looks up the code of the run's components: its mean-action estimator and any custom
+    network.
     """
     spec, network = policy.spec, policy.spec.network
     if network.backend == "tensorflow":
@@ -108,9 +110,10 @@ def _network(
 def _module(
     graph: Graph, spec: PolicySpec, parts: Parts, weights: Weights, inputs: Values
 ) -> Values:
-    """Trace the user's custom torch network into `graph`, and return its outputs by name.
+    """Convert the user's custom torch network to ONNX nodes, and add them to `graph`.
 
-    `parts` finds the code that makes the network, which is then given `weights`.
+    The network's code is looked up in `parts`, and `weights` are loaded into it. Returns a dict
+    from each output's name to its tensor in the graph.
     """
     network, backend = spec.network, load_backend("torch", Placement(device="cpu"))
     if network.gru_units:  # a recurrent module reads sequences, here of one step

@@ -52,10 +52,10 @@ def anonymous_file() -> int:
 class Channel:
     """A one-way channel between two processes: JSON goes over a pipe, and arrays in shared memory.
 
-    A message is made of JSON values, arrays, and named tuples of the classes in the constructor's
-    `types` argument. Messages take turns in two shared-memory files, so the arrays of message n are
-    overwritten when message n + 2 is sent. The constructor's `wait(pipe, event)` argument is called
-    before a read and when the pipe is full, and may raise to give up waiting.
+    A message may hold JSON values, arrays, and named tuples whose classes are listed in `types`.
+    Two shared-memory files are used in turn, so sending message n + 2 overwrites the arrays of
+    message n. The callback `wait(pipe, event)` runs whenever the channel might block, and may raise
+    an exception to give up waiting.
     """
 
     def __init__(

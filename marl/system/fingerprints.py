@@ -31,12 +31,12 @@ PRINTED = (PurePath, range, Enum, Space)  # whose repr says what they are
 
 
 def fingerprint(code: Callable[..., Any]) -> str:
-    """A string that identifies a callable, so that a resumed run can tell if it has changed.
+    """Return a string that identifies a callable, so that a resumed run can tell if it changed.
 
-    It is the callable's `module:name` if it has one, or else a label and a checksum, such as
-    "Net(width=2) #1a2b3c4d". The checksum covers the bytecode and the values that the callable
-    holds or reads, apart from seeds and secrets, and is the same in every process of one version of
-    Python. Those values may be private, so the label shows only a `partial`'s numeric keyword
+    An importable callable is identified by its `module:name`. Any other, such as a lambda, gets a
+    label and a checksum, as in "Net(width=2) #1a2b3c4d". The checksum covers its bytecode and the
+    values that it uses, except seeds and secrets, and is the same in every process of one Python
+    version. Those values may be private, so the label shows only a `partial`'s numeric keyword
     arguments.
     """
     if "<" not in (name := name_of(code)):
@@ -50,10 +50,11 @@ def fingerprint(code: Callable[..., Any]) -> str:
 
 
 def checksum_in(fingerprint: str) -> str:
-    """The checksum in a fingerprint such as "Net(width=2) #1a2b3c4d", without the label before it.
+    """Extract the checksum from a string that identifies a callable, so that two can be compared.
 
-    A fingerprint that is an importable name is returned whole. Labels are left out of comparisons
-    because they differ between versions of the run folder's format.
+    For "Net(width=2) #1a2b3c4d" it is "1a2b3c4d". The label before it is dropped because labels
+    differ between versions of the run folder's format. A `module:name` string has no checksum, and
+    is returned whole.
     """
     return fingerprint.rpartition(" #")[2]
 

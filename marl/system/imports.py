@@ -17,10 +17,11 @@ SHIPPED = ("marl", "magent2")  # the packages that hold the built-in parts and g
 
 
 def import_named(name: str, setting: str) -> Any:
-    """Import and return `name`, given as `module` or `module:attribute`.
+    """Import and return the module or object that `name` gives, as `module` or `module:attribute`.
 
-    `setting` is the config key that gave the name, such as "env.id", for the error message. For a
-    name read from a run folder, which may be someone else's, use `trust.import_part`.
+    `setting` is the config key that held the name, such as "env.id", for the error message. No
+    safety check is made. A name read from a run folder may be a stranger's, so import it with
+    `trust.import_part`, which refuses untrusted code.
     """
     path, _, attribute = name.partition(":")
     try:
@@ -83,7 +84,10 @@ def import_extra(module: str, extra: str) -> Any:
 
 
 def name_of(code: Any) -> str:
-    """The `module:name` that imports `code`, or `module:<name>` if none does, as for a lambda."""
+    """Return the import path of a class or function, as `module:name`.
+
+    If it cannot be imported, the name is put in angle brackets, as in `my_module:<lambda>`.
+    """
     module = getattr(code, "__module__", "")
     qualname = getattr(code, "__qualname__", type(code).__name__)
     if loaded(name := f"{module}:{qualname}") is code:
@@ -92,7 +96,10 @@ def name_of(code: Any) -> str:
 
 
 def is_importable(name: str) -> bool:
-    """Whether another process could import `name`, a result of `name_of`."""
+    """Whether another process could import the object with this `module:name`.
+
+    It could not if the module is `__main__`, or if the name has angle brackets, as `<lambda>` does.
+    """
     return not name.startswith("__main__:") and "<" not in name
 
 

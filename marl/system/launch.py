@@ -73,7 +73,10 @@ def _text(variable: str) -> str:
 
 
 def _whole_number(variable: str, below: int | None = None) -> int | None:
-    """Parse an environment variable as a whole number under `below`. None if unset or empty."""
+    """Read an environment variable as a whole number, or return None if it is unset or empty.
+
+    Raises a MarlError if it holds other text, or a number that is not less than `below`.
+    """
     if not (text := _text(variable)):
         return None
     if not text.isdecimal() or (below is not None and int(text) >= below):

@@ -25,9 +25,10 @@ class Progress:
 
     @contextmanager
     def counting(self, total: int, unit: str) -> Iterator[Callable[[int, str], None]]:
-        """Show progress inside the block, towards `total` of the things `unit` names, like "games".
+        """Show a progress bar, or occasional progress messages, while the `with` block runs.
 
-        Yields a function to call with the number done and a few words on what is under way.
+        `total` is the amount of work, and `unit` is what it is counted in, such as "games". Yields
+        a function `update(done, detail)`, to call with the count so far and a short status text.
         """
         hidden = not self._has_bar
         # Games end together, so the bar must also be redrawn while its count stands still.

@@ -27,7 +27,10 @@ def is_secret_name(name: str) -> bool:
 
 
 def is_secret(name: str, value: str) -> bool:
-    """Whether `value` is a credential: its `name` is like `api_key`, or it is a URL holding one."""
+    """Whether a setting holds a credential, judging by its `name` and its `value`.
+
+    It does if the name is like `api_key`, or if the value is a URL with a password or API key.
+    """
     return is_secret_name(name) or bool(_IN_ADDRESS.match(value))
 
 
@@ -83,14 +86,20 @@ def revealed(settings: Any, key: str = "") -> Any:
 
 
 def without_seen(text: str) -> str:
-    """Replace with "<secret>" any API key, token or password in `text` that `remember` stored."""
+    """Return `text` with every known API key, token or password replaced by "<secret>".
+
+    The known ones are those that this process has stored from configs, with `remember`.
+    """
     for secret in _SEEN.values():
         text = text.replace(secret, HIDDEN)
     return text
 
 
 def seen_variables() -> dict[str, str]:
-    """The credentials that `remember` has stored, as environment variables for child processes."""
+    """Return the credentials stored from this process's configs, as environment variables.
+
+    Child processes need them because a saved config leaves out API keys, tokens and passwords.
+    """
     return dict(_SEEN)
 
 

@@ -12,7 +12,10 @@ _DISPLACED: dict[int, Any] = {}  # the handlers that were there before marl's
 
 @contextmanager
 def handling(numbers: Iterable[int], handler: Callable[[int, Any], object] | int) -> Iterator[None]:
-    """Use `handler` for the signals `numbers` inside the block, then restore the old handlers."""
+    """Install a signal `handler` for the `with` block, and restore the old handlers afterwards.
+
+    `numbers` are the signals to handle, such as `signal.SIGINT`.
+    """
     before = {number: signal.signal(number, handler) for number in numbers}
     first = {number: found for number, found in before.items() if number not in _DISPLACED}
     _DISPLACED.update(first)

@@ -81,10 +81,10 @@ def _checksum(texts: Iterable[str]) -> str:
 
 
 def _texts(waiting: list[tuple[str, str]], named: str) -> set[str]:
-    """The source text of the statements that define some names and, recursively, all they use.
+    """Collect the source text of some definitions, and of all the user's code that they depend on.
 
-    `waiting` lists the (module, name) pairs to start from, and is emptied. Only the user's own
-    modules are read. The package of the module `named` counts as the user's even if installed.
+    `waiting` lists the definitions as (module, name) pairs, and is emptied. Libraries are skipped,
+    with one exception: the package of the module `named` is read even if it is installed.
     """
     texts, seen = set[str](), set[tuple[str, str]]()
     while waiting:

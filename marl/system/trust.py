@@ -36,10 +36,10 @@ _OPENED = ContextVar("the run whose names are being imported", default=_Opened()
 
 @contextmanager
 def importing_for(run: str | os.PathLike[str], trust: bool) -> Iterator[None]:
-    """In this block, `import_part` checks that names from the saved `run` are safe to import.
+    """Guard against importing unsafe code that a saved run's config names, inside a `with` block.
 
-    `run` is the path of a run folder, or of a checkpoint in one, such as its `best` folder. With
-    `trust`, nothing is checked.
+    Within the block, `import_part` raises UntrustedError for such code, unless `trust` is True.
+    `run` is the path of a run folder, or of a checkpoint in one, such as its `best` folder.
     """
     path = Path(run).expanduser().resolve()
     folders = (folder for folder in (path, *path.parents[:3]) if (folder / "run.json").is_file())
@@ -51,11 +51,12 @@ def importing_for(run: str | os.PathLike[str], trust: bool) -> Iterator[None]:
 
 
 def import_part(name: str, setting: str, fits: Callable[[Any], bool] = lambda _: False) -> Any:
-    """Import and return `name`, the `module:attribute` value of the config key `setting`.
+    """Import and return an object that a config names, unless it is untrusted code.
 
-    While a saved run is open that the user has not chosen to trust, this raises UntrustedError
-    unless the object is the user's own code or `fits(object)` is true. `fits` tests that the object
-    clearly suits `setting`, such as by being a subclass of the expected class.
+    `name` is the object's `module:attribute`, and `setting` is the config key that held it. The
+    check applies only while a saved run is open that the user has not chosen to trust. Then the
+    object must be the user's own code or pass the test `fits`, such as being a subclass of the
+    expected class. Any other raises UntrustedError.
     """
     module, _, attribute = name.partition(":")
     if is_checked := not _OPENED.get().trust:
@@ -74,15 +75,16 @@ def import_part(name: str, setting: str, fits: Callable[[Any], bool] = lambda _:
 
 
 def subclass_of(*bases: type) -> Callable[[Any], bool]:
-    """Make a test of whether an object is a subclass of any of `bases`, for `import_part`."""
+    """Return a function that tests whether an object is a subclass of any of `bases`."""
     return lambda found: isinstance(found, type) and issubclass(found, bases)
 
 
 def require_trusted_file(path: Path, name: str, setting: str) -> None:
-    """Raise UntrustedError if a saved run, opened without `trust`, may not run the file `path`.
+    """Check that a Python file named by a saved run's config is safe to run.
 
-    Python files in the run folder, the standard library or installed packages are refused. For the
-    error message, `setting` is the config key that named the file, and `name` is its value.
+    Raises UntrustedError if `path` is in the run folder, the standard library or an installed
+    package, unless the user has chosen to trust the run. For the error message, `setting` is the
+    config key that named the file, and `name` is its value.
     """
     if not _OPENED.get().trust and (
         _is_in_run(path) or _is_standard(path) or is_installed_file(path)

@@ -134,9 +134,10 @@ class _Reach:
 
 @cache
 def _names_read(code: CodeType) -> tuple[frozenset[str], frozenset[str]]:
-    """Two sets of names that `code` reads: attributes, and global or enclosing variables.
+    """Return the names that compiled `code` reads, as two sets: attributes and variables.
 
-    A read that only counts up or appends, as in `self.resets += 1`, is left out.
+    The variables are globals and those of enclosing functions. A name that is only updated in place
+    or appended to, as in `self.resets += 1`, does not count as read.
     """
     attributes, names = set[str](), set[str]()
     steps = list(dis.get_instructions(code))

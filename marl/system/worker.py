@@ -53,21 +53,22 @@ class Tasks:
         self._cells[1] = 0 if task is None else task + 1
 
     def read(self) -> tuple[int, int | None]:
-        """A count that rises when the helper begins or ends a task, and its current task's number.
+        """Return a progress counter for the helper process, and the number of its current task.
 
-        The number is, for example, the index of the environment being stepped, or None between
-        tasks.
+        The counter rises whenever the helper begins or ends a task. The task number is, for
+        example, the index of the environment being stepped. It is None between tasks.
         """
         begun, task = self._cells.tolist()
         return begun, task - 1 if task else None
 
 
 class Worker:
-    """Starts a helper process that runs a Python module, and exchanges messages with it.
+    """The parent's handle on a helper process, which it starts and exchanges messages with.
 
-    At most two messages may await answers. The constructor's `job` argument words error messages:
-    `job(task)` completes "the process that ...", given the number of the helper's current task
-    (such as the index of an environment), or None between tasks.
+    The helper runs the Python module `module`. At most two messages may await answers at once. For
+    error messages, the function `job(task)` returns the words that complete "the process that ...".
+    `task` is the number of the helper's current task, such as an environment's index, or None
+    between tasks.
     """
 
     def __init__(
@@ -205,11 +206,11 @@ if hasattr(os, "register_at_fork"):
 
 
 def serve(start: Callable[[Tasks], Callable[[Any], Any]], types: Sequence[type]) -> NoReturn:
-    """Run a helper process's main loop, answering each message from its parent until that ends.
+    """Run a helper process's main loop, answering its parent's messages until the parent stops.
 
-    `start` is called once, with the `Tasks` record in which to note progress, and returns the
-    function from a message to its answer. `types` are the named tuple classes that messages may
-    hold.
+    `start` is called once, and returns the function that computes the answer to a message. It is
+    given a shared `Tasks` record, through which the helper tells its parent what it is working on.
+    `types` are the named tuple classes that messages may hold.
     """
     own_process()
     inbox, outbox, lifeline, *files, status = map(int, sys.argv[1:])

@@ -82,10 +82,11 @@ def catch_up(run: RunFolder, trackers: Sequence[Tracker]) -> bool:
 
 
 def _progress_file(tracker: Tracker, run: Path, counts: Counter[str]) -> Path:
-    """The path of the file in the folder `run` that records `tracker`'s run id and last step sent.
+    """Return the path of the file that records how much has been sent to an experiment tracker.
 
-    `counts` tallies by class name the trackers that already have a path, and this call adds to it,
-    so that two trackers of one class get different files.
+    The file is in the run folder `run`, and holds the tracker's run id and the last step sent.
+    `counts` is a running count of trackers by class name. This call adds to it, so that two
+    trackers of one class get different files.
     """
     counts[name := type(tracker).__name__.lower()] += 1
     suffix = f"-{counts[name]}" if counts[name] > 1 else ""

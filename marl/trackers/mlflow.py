@@ -146,10 +146,11 @@ def _settings(config: Config) -> dict[str, str]:
 
 
 def _add_keys(keys: dict[str, str], names: Collection[str]) -> None:
-    """Add each new one of `names` to `keys`, which maps names to the keys used for them in MLflow.
+    """Choose a valid, unique MLflow key for each metric or parameter name in `names`.
 
-    A metric's or parameter's key is its name, with the characters that MLflow refuses replaced. If
-    two names would get the same key, a checksum is appended to tell them apart.
+    The choices are added to `keys`, a dict from name to key, whose existing entries are kept. A key
+    is the name with the characters that MLflow refuses replaced. If two names would get the same
+    key, a checksum is appended to tell them apart.
     """
     new = {name: _allowed(name) for name in names if name not in keys}
     taken, wanted = set(keys.values()), Counter(new.values())

@@ -15,9 +15,9 @@ def make_trackers(
 ) -> list[Tracker]:
     """Make the experiment trackers in `names`, such as "mlflow" or a `module:Class`.
 
-    `passed` are the callbacks that the user passed in, and a tracker of the same class as one of
-    them is left out. A tracker that cannot be made is an error for a new run. If `is_resumed`, it
-    is only a warning, since a run must resume on any machine.
+    A tracker is skipped if one of its class is already among `passed`, the user's own callbacks.
+    Failing to make one is an error for a new run. For a resumed run it is only a warning, unless
+    the code is untrusted, since a run must resume on any machine.
     """
     trackers = []
     for name in dict.fromkeys(names):
