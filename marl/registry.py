@@ -36,12 +36,12 @@ _BUILT_INS = {"loss": ALGORITHMS, "mean_field": ESTIMATORS, "algorithm": ALGORIT
 
 
 class Parts:
-    """Looks up a run's replaceable parts: its network, loss, mean-field estimator and algorithm.
+    """A lookup from names to a run's network, loss, mean-field estimator and algorithm.
 
-    Each is built in or the user's own. The constructor's `given` argument holds the objects that
-    the user passed, under keys such as ("loss", "my_module:my_loss"). `may_import` says whether
-    other user code may be imported by name, and `trust` whether a saved run may name any code to
-    import.
+    Each of these components may be built in or the user's own. The constructor takes three
+    arguments. `given` holds the objects that the user passed, under keys such as ("loss",
+    "my_module:my_loss"). `may_import` allows other user code to be imported by name. `trust` turns
+    off the safety check on the code that a saved run asks to import.
     """
 
     def __init__(
@@ -55,11 +55,12 @@ class Parts:
 
     @classmethod
     def for_new(cls, parts: Mapping[str, Part], trust: bool = False) -> Self:
-        """Make the lookup of components for a new run, from those that the user passed.
+        """Create the object through which a new run finds its built-in and custom components.
 
-        `parts` maps "network", "loss", "mean_field" or "algorithm" to an object, a name, or None to
-        use the config's. `config.layers.with_parts` then writes their names into the config.
-        `trust` lets saved runs that serve as opponents import any code.
+        `parts` holds the user's choices under the keys "network", "loss", "mean_field" and
+        "algorithm". Each is an object, a name, or None to use the one in the config. If the run
+        uses saved runs as opponents, `trust` turns off the safety check on the code that they
+        import.
         """
         given: dict[tuple[str, str], Any] = {}
         settings: dict[str, Any] = {}
@@ -78,12 +79,14 @@ class Parts:
     def for_saved(
         cls, config: Config, parts: Mapping[str, Part], may_import: bool = True, trust: bool = False
     ) -> Self:
-        """Make the lookup of components for a saved run, whose config is `config`.
+        """Create the object through which a saved run finds its built-in and custom components.
 
-        `parts` maps "network", "loss", "mean_field" or "algorithm" to an object or "module:name" to
-        use in place of the user code that `config` names. A built-in cannot be replaced.
-        `may_import` allows the remaining user code to be imported by name, and `trust` lets a saved
-        run name any code.
+        `config` is the run's saved config. `parts` lets the caller supply the run's custom code
+        directly, as objects or as "module:name", under the keys "network", "loss", "mean_field" and
+        "algorithm". A built-in component cannot be replaced.
+
+        Custom code that is not supplied is imported by its saved name, if `may_import` is true.
+        `trust` turns off the safety check on such imports.
         """
         given = {}
         for kind, part in parts.items():
@@ -128,10 +131,10 @@ class Parts:
         ]
 
     def users_code(self, config: Config) -> dict[str, Any]:
-        """The custom network, loss, mean-field estimator and algorithm that `config` names, if any.
+        """The run's custom components, such as its own network or loss, as a dict.
 
-        The keys are config keys, such as "network.factory". Each value is the object that the user
-        passed, or else its "module:name".
+        The keys are config keys, such as "network.factory". Each value is the object itself if the
+        user passed one, and its name in `config`, "module:name", if not.
         """
         named = user_parts(config).items()
         return {KEYS[kind]: self._given.get((kind, name), name) for kind, name in named}
@@ -184,11 +187,12 @@ class Parts:
     def network_code(
         self, spec: NetworkSpec, mean_action: MeanActionConfig | None, backend: str
     ) -> NetworkCode:
-        """Look up the Python callables needed to build the network `spec` on `backend`.
+        """Find the custom code that is needed to build the network that `spec` describes.
 
-        They are the user's network factory, if there is one, and the layer and loss of the
-        mean-field estimator in `mean_action`, if that has weights to learn. Those that do not apply
-        are None.
+        The result holds up to three callables for the framework `backend`, with None for any that
+        do not apply. One is the user's function that builds the network. The other two are the
+        layer and the loss of a mean-field estimator that has trainable weights. `mean_action` holds
+        that estimator's settings.
         """
         if spec.factory and spec.backend != backend:
             raise MarlError(
@@ -212,11 +216,12 @@ class Parts:
         mean_action: MeanActionConfig | None,
         backend: str,
     ) -> ModelCode:
-        """Look up the Python callables needed to build all the networks in `spec`, on `backend`.
+        """Find the code that is needed to build a policy's network and any auxiliary networks.
 
-        These are the policy's network, and any that only training uses, such as QMIX's mixer.
-        `algorithm` and `options` give the algorithm that defines the latter. `mean_action` holds
-        the mean-field estimator's settings, or is None if there is no estimator.
+        Auxiliary networks are used only in training, like QMIX's mixer, and are defined by the
+        algorithm named `algorithm`, with its `options`. `spec` describes all the networks, and
+        `backend` is the framework to build them in. `mean_action` holds the mean-field estimator's
+        settings, or is None if there is no estimator.
         """
         subs = {}
         if spec.subs:

@@ -47,17 +47,17 @@ def make_learner(
     algorithm: Part = None,
     **settings: Any,
 ) -> "StandaloneLearner":
-    """Build a network, its target network and Adam, to train on batches of your own.
+    """Build a network, its target network and an Adam optimiser, to train on batches of your own.
 
     `inputs` gives each input's shape for one sample, such as
     {"observation": (4,), "mean_action": (3,)}. It must include any input that the algorithm uses
     only in training, such as `global_state`. If the algorithm learns from whole teams, as QMIX
-    does, it must also include the mask `alive`, of shape (agents,). `actions` is the number of
-    actions, or a Gymnasium space.
+    does, it must also include `alive`, a mask with one entry per agent of the team. `actions` is
+    the number of actions, or a Gymnasium space.
 
-    `network` is a function or class that builds your own network in place of the built-in one.
-    `loss` is a function or a built-in algorithm's name, and by default the loss of `algorithm`,
-    which is "mfq" by default.
+    `algorithm` defaults to "mfq", mean-field Q-learning. `loss` replaces its loss with a function
+    of your own, or names a built-in algorithm whose loss to use. `network` is a function or class
+    that builds your own network in place of the built-in one.
 
     `settings` are hyperparameters, named as in docs/configuration.md: `target`, `huber_delta`,
     `learning_rate`, `sync_tau`, `max_grad_norm`, `adam_epsilon`, `weight_decay`, the network's
@@ -114,10 +114,10 @@ class StandaloneNetwork:
         self._calls = 0
 
     def predict(self, inputs: Batch) -> dict[str, np.ndarray]:
-        """Run the network on a batch of `inputs`, with dropout off.
+        """Run the network on a batch of `inputs`, with dropout off, and return its outputs by name.
 
-        Returns its outputs by name, such as "values" for Q-values, each of shape [batch size,
-        outputs].
+        Each output has one row per sample. For example, "values" holds the Q-values, and has the
+        shape [batch size, number of actions].
         """
         self._calls += 1
         with seeded_globals(self._calls) if self.spec.factory else nullcontext():
@@ -168,7 +168,7 @@ class StandaloneLearner:
         self._learner.sync_target(float(tau))
 
     def get_state(self) -> State:
-        """The online and target networks and the optimizer's state, as arrays."""
+        """Return the online and target networks' weights and the optimiser's state, as arrays."""
         return self._learner.get_state()
 
     def set_state(self, state: State) -> None:

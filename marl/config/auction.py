@@ -20,10 +20,11 @@ VALUATIONS = {
 
 
 class AuctionConfig(Section):
-    """The `auction` section of a config: the market, and how the seller learns to price in it.
+    """The `auction` section of a config: a simulated market, and how its seller learns to price.
 
-    Buyers arrive one at a time, and each is shown a menu of prices for the unsold items. The seller
-    learns these menus by fitted policy iteration.
+    Buyers arrive one at a time, and the seller offers each a list of prices for the unsold items.
+    The seller learns by fitted policy iteration: it alternately fits a value network to simulated
+    auctions, and improves the network that sets the prices.
     """
 
     buyers: Annotated[Count, Field(le=50)] = 5
@@ -67,8 +68,9 @@ class AuctionConfig(Section):
 
     @property
     def iteration_steps(self) -> int:
-        """The number of training steps in one iteration of fitted policy iteration.
+        """The number of training steps in one iteration of the seller's training.
 
-        A step is one menu of prices shown to one buyer, so this is `episodes` times `buyers`.
+        An iteration simulates `episodes` auctions, and each auction takes one step for each of its
+        `buyers` buyers.
         """
         return self.episodes * self.buyers

@@ -64,11 +64,11 @@ CHAMPION = "champion"
 
 
 def short_name(name: str, built_ins: Mapping[str, str]) -> str:
-    """The standard short name of the built-in that `name` refers to, or `name` if it is none.
+    """The standard short name of a built-in component, such as "mfq" for mean-field Q-learning.
 
     `built_ins` maps short names to import paths, and `name` may be either: "MFQ" and
-    "marl.algorithms:MeanFieldQ" both give "mfq". Of several short names for one path, the first
-    wins.
+    "marl.algorithms:MeanFieldQ" both give "mfq". If a path has several short names, the first is
+    returned. A name that is not built in is returned unchanged.
     """
     path = built_ins.get(name.lower().replace("-", "_"), name.removesuffix(":parallel_env"))
     return next((short for short, target in built_ins.items() if target == path), name)

@@ -36,11 +36,14 @@ def resolve(
     algorithms: Mapping[str, Any] = MappingProxyType({}),
     is_saved: bool = False,
 ) -> Config:
-    """Apply each dict of overrides in `settings` to `source`, in order, and return the new Config.
+    """Build a validated Config by applying overrides to a starting set of settings.
 
-    `source` is a Config, or an `Origin` that holds the contents of a preset or YAML file.
-    `algorithms` holds any algorithm classes that the caller passed as objects, by name. `is_saved`
-    marks a run's saved config, which states every setting, so no algorithm is imported for its
+    `source` is the starting point: a Config, or the parsed contents of a preset or YAML file. Each
+    of `settings` is a dict of overrides, and later ones win. Whatever is still unset takes the
+    algorithm's default.
+
+    `algorithms` holds the user's own algorithm classes, by name. `is_saved` says that `source` is a
+    run's saved config. That states every setting, so its algorithm need not be imported for
     defaults.
     """
     changes = list(map(leaves_of, settings))
@@ -80,10 +83,11 @@ def resolve(
 
 
 class NamedParts(Protocol):
-    """The interface through which `with_parts` looks up a run's algorithm and other components.
+    """An interface for looking up a run's algorithm and mean-field estimator by name.
 
-    `marl.registry.Parts` implements it. `settings` holds the config entries that name the network,
-    loss, mean-field estimator or algorithm that the user passed, such as {"algorithm": "my:Algo"}.
+    It is used to validate their options while a config is built, and `marl.registry.Parts`
+    implements it. The attribute `settings` holds the config entries for any components that the
+    user passed in Python, such as {"algorithm": "my_module:MyAlgorithm"}.
     """
 
     settings: Mapping[str, Any]
@@ -97,10 +101,11 @@ class NamedParts(Protocol):
 
 
 def with_parts(config: Config, parts: NamedParts) -> Config:
-    """A copy of `config` that names the components that the user passed in Python.
+    """Return a copy of `config` that records the components that the user passed in Python.
 
-    `parts` holds those components: a network, loss, mean-field estimator or algorithm. The options
-    of the algorithm and the estimator are also validated, and their defaults written into the copy.
+    For example, a custom loss function is recorded by its name, "my_module:my_loss". `parts` holds
+    the components, which may be a network, loss, mean-field estimator or algorithm. The options of
+    the algorithm and the estimator are also validated, and their defaults filled in.
     """
     config = resolve(config, parts.settings, algorithms=parts.algorithm_classes)
     if not config.reads("options"):
@@ -116,10 +121,11 @@ def with_parts(config: Config, parts: NamedParts) -> Config:
 
 
 def _playing_as_trained(config: Config) -> Config:
-    """`config` with `play.temperature`, used after training, set to training's final temperature.
+    """Return a config whose trained policy keeps the softmax temperature that training ends at.
 
-    A stochastic policy is the distribution sampled in training, and acting greedily would be
-    another policy. If exploration is not Boltzmann, `config` is returned unchanged.
+    This sets `play.temperature`, which applies outside training. It is for algorithms that learn a
+    stochastic policy, where acting greedily would be a different policy from the one learned. If
+    exploration is not Boltzmann, `config` is returned unchanged.
     """
     if config.exploration.strategy != "boltzmann":
         return config
@@ -287,11 +293,13 @@ def settings_for(special: Any, name: Any) -> list[Mapping[str, Any]]:
 
 
 def assignments(value: Any, schema: Any, path: KeyPath) -> Iterator[tuple[KeyPath, Any]]:
-    """Yield (key path, value) for each single setting in the nested dict `value`.
+    """Flatten nested settings, yielding a (key path, value) pair for each setting.
 
-    {"learner.gamma": 0.9} yields (("learner", "gamma"), 0.9). `path` is put before every key path.
-    `schema` is the type that describes `value`, such as `Config`: by it, dotted keys are split,
-    spellings are normalised and unknown keys are refused. If it is None, keys stay as given.
+    For example, if `value` is {"learner.gamma": 0.9}, this yields (("learner", "gamma"), 0.9).
+    `path` is a prefix for every key path.
+
+    `schema` is the class that the settings belong to, such as `Config`. It is used to split dotted
+    keys, normalise their spelling and refuse unknown ones. If it is None, keys stay as given.
     """
     if len(path) > MAX_DEPTH:
         raise MarlError(f"'{'.'.join(path[:3])}...' is nested more than {MAX_DEPTH} deep")

@@ -58,10 +58,10 @@ def without_secrets(config: Config) -> Config:
 
 
 def read_source(source: str | os.PathLike[str] | Config | None) -> Config | Origin:
-    """Read the preset or YAML file `source`, and return its settings as an `Origin`.
+    """Read the settings in a preset or YAML file, without validating values or adding defaults.
 
-    The values are not yet validated or merged with defaults, which `resolve` does. A Config is
-    returned as it is, and None gives an empty `Origin`.
+    `source` is the preset's name or the file's path. The result is an `Origin`, a record of the
+    file's contents, which is empty if `source` is None. A Config is returned unchanged.
     """
     if isinstance(source, Config):
         return source
@@ -83,10 +83,11 @@ def dump_config(config: Config) -> str:
 
 
 def read_options(section: type[_Section], options: Mapping[str, Any], key: str) -> _Section:
-    """Return `section(**options)`, or raise a MarlError if an option is unknown or invalid.
+    """Create an algorithm or a mean-field estimator from its options in a config.
 
-    `section` is the class of an algorithm or a mean-field estimator. `key` says where the options
-    are in the config, such as "mean_action.options", for error messages.
+    `section` is the class to create, and `options` are its keyword arguments. An unknown or invalid
+    option raises a MarlError. For that message, `key` says where the options are in the config,
+    such as "mean_action.options".
     """
     known = {plain_word(name): name for name in section.model_fields}
     for name in options:

@@ -335,14 +335,17 @@ class Config(Section):
 
     @property
     def fastest_device(self) -> str:
-        """The `device` setting, but "cpu" for "auto" if the network is too small to need a GPU."""
+        """The device to run on: the `device` setting, except that "auto" may become "cpu".
+
+        That happens when the network is so small that a GPU would be no faster.
+        """
         return self.device_for(0)
 
     def device_for(self, inputs: int) -> str:
-        """The `device` setting, but "cpu" for "auto" if the network is too small to need a GPU.
+        """The device to use for a network that has `inputs` input features.
 
-        The work is estimated from the batch size and the widths of the dense layers, of which the
-        first has `inputs` input features.
+        This is the `device` setting, except that "auto" becomes "cpu" when the network is so small
+        that a GPU would be no faster. That is judged from the batch size and the layer widths.
         """
         network = self.network
         widths = (inputs, *network.view_layers, *network.head_layers)

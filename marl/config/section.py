@@ -142,10 +142,11 @@ class Section(BaseModel):
         return value
 
     def refuse_unread(self, is_read: bool, condition: str, *keys: str) -> None:
-        """Raise if one of the settings `keys` differs from its default but would have no effect.
+        """Raise an error if the user has changed a setting that the run would ignore.
 
-        `is_read` says whether they have an effect, and if it is true nothing is checked.
-        `condition` completes the error message "... has no effect unless", as in "encoder is conv".
+        `keys` names the settings to check against their defaults. If `is_read` is true, the run
+        does use them, and nothing is checked. `condition` says when they are used, such as "encoder
+        is conv", and completes the message "... has no effect unless".
         """
         if is_read:
             return
@@ -155,10 +156,10 @@ class Section(BaseModel):
 
 
 class Schedule(Section):
-    """A hyperparameter that moves linearly from `start` to `end` during training, and then stays.
+    """A hyperparameter that changes linearly from `start` to `end`, and then stays at `end`.
 
-    The move takes `steps` steps, or else a `fraction` of the run. A plain number in a config gives
-    a constant schedule.
+    The change lasts `steps` training steps. If `steps` is None, it lasts the given `fraction` of
+    the run. A plain number in a config gives a constant schedule.
     """
 
     start: Number

@@ -34,8 +34,9 @@ Report = Callable[[np.ndarray, np.ndarray], None]
 class LearnerGroup:
     """Queues the gradient updates of all of a run's networks, and applies their results.
 
-    The constructor's `executor` computes the updates, in this process or a second one. The results
-    are new weights for the acting networks, and each sample's error, for replay priorities.
+    Updates are made to copies of the networks, so that agents can keep acting meanwhile. The
+    constructor's `executor` computes them, in this process or a second one. Afterwards the new
+    weights are copied back, and each sample's error is reported, to set its replay priority.
     """
 
     def __init__(self, executor: Executor, settings: LearnerConfig) -> None:
@@ -75,9 +76,10 @@ class LearnerGroup:
         self._rows.append({"learner": name, "keys": keys})
 
     def dispatch(self) -> None:
-        """Send the queued gradient updates to be computed, and apply the previous ones' results.
+        """Start the queued gradient updates, and apply the results of those started last time.
 
-        The results are new weights for the acting networks, and errors for replay priorities.
+        Applying them gives new weights to the networks that choose actions, and reports each
+        sample's error, to set its replay priority.
         """
         if self._jobs:
             self._executor.send(Train(self._jobs))
@@ -90,10 +92,10 @@ class LearnerGroup:
         self._sent, self._effects, self._jobs, self._rows = self._rows, None, [], []
 
     def wait(self) -> None:
-        """Wait until the gradient updates that have been sent are finished.
+        """Wait for the gradient updates in progress to finish, without applying their results.
 
-        Their results (new weights and replay priorities) are still applied only at the next
-        `dispatch`.
+        The new weights and replay priorities are held until the next updates are started, so that
+        waiting does not change what the run learns.
         """
         self._collect()
         self._effects = deepcopy(self._effects)  # the executor may reuse their arrays

@@ -28,11 +28,12 @@ from marl.registry import Parts
 
 
 class Inline:
-    """Computes a run's gradient updates in this process, as requested by a `LearnerGroup`.
+    """Computes a run's gradient updates in the main process, as opposed to a second one.
 
-    It holds the networks in training and their optimisers. If the constructor's `defers` argument
-    is true, updates start only when `work` is called, so that they overlap with environment steps,
-    and nothing waits for the GPU until their results are needed.
+    It holds the networks in training and their optimisers. By default, an update is computed as
+    soon as it is requested. If the constructor's `defers` argument is true, it is put off until the
+    environments are stepping, so that the two overlap. Nothing then waits for the GPU until the
+    results are needed.
     """
 
     def __init__(
@@ -68,10 +69,11 @@ class Inline:
         return self._answers.popleft()
 
     def answer(self, message: Message) -> Any:
-        """Carry out the request `message` at once, and return its result.
+        """Carry out one request from the training loop at once, and return the reply.
 
-        `Train` gives a `Trained`, `GetWeights` the weights, and `GetState` the states. `Add` and
-        `SetState` give None.
+        A `Train` message makes gradient updates and returns their results. `GetWeights` returns one
+        network's weights, and `GetState` every network's weights and optimiser state. `Add`
+        (register a network) and `SetState` (restore a checkpoint) return None.
         """
         match message:
             case Train(jobs):

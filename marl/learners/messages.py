@@ -67,10 +67,11 @@ class Train(NamedTuple):
 
 
 class Trained(NamedTuple):
-    """The results of the gradient updates that a `Train` message requested.
+    """The results of a sequence of gradient updates, as sent back to the training loop.
 
-    For each update it has the samples' errors, for replay priorities, and an event for callbacks.
-    It also has new weights for the acting networks that are due to be refreshed.
+    `errors` has one array per update, with each sample's error, for replay priorities. `events` has
+    each update's details, for callbacks. `weights` has the new weights, by network name, of those
+    networks whose copy for choosing actions is due to be refreshed.
     """
 
     errors: list[np.ndarray]  # of each job's rows
@@ -110,6 +111,9 @@ class Executor(Protocol):
     def send(self, message: Message) -> None: ...
 
     def work(self) -> None:
-        """Start any gradient updates that `send` put off. Called while the environments step."""
+        """Start any gradient updates that have been requested but not yet begun.
+
+        The training loop calls this while the environments are stepping, so that the two overlap.
+        """
 
     def receive(self) -> Any: ...

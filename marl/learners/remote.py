@@ -22,10 +22,10 @@ from marl.system.worker import Worker, serve
 
 
 def spawn(settings: UpdateSettings, backend: str, timeout: float) -> Worker:
-    """Start the process that computes gradient updates, without waiting for it to load `backend`.
+    """Start the second process that computes gradient updates, and return a handle to it.
 
-    The returned worker's first reply says that it is ready. `timeout` is the config's
-    `worker_timeout`, the seconds for which the process may be unresponsive.
+    This does not wait for the process to load `backend` (PyTorch or TensorFlow). Its first reply
+    says that it is ready. `timeout` is the number of seconds for which it may be unresponsive.
     """
     job = "makes the updates"
     worker = Worker(__name__, lambda _: job, TYPES, worker_variables(backend), timeout)
@@ -34,11 +34,11 @@ def spawn(settings: UpdateSettings, backend: str, timeout: float) -> Worker:
 
 
 class Remote:
-    """Has a second process compute the gradient updates that a `LearnerGroup` requests.
+    """A client that sends gradient updates to a second process, and receives their results.
 
-    That process imports a user's code afresh, and may not find it, or may find it changed. As a
-    check, the constructor's optional `witness` argument repeats the work in this process, up to and
-    including the first updates. If the results differ, `witness` computes all later updates.
+    That process imports the user's code afresh, and may find it missing or changed. To detect this,
+    pass the constructor a `witness`: an object that computes the same updates in this process. Both
+    compute the first updates, and if they disagree, the witness takes over for the rest of the run.
     """
 
     def __init__(

@@ -45,8 +45,9 @@ class ScheduledLearner:
     def submit(self, batch: Batch, steps: int) -> Callable[[], tuple[Update, UpdateEvent]]:
         """Start one gradient update on `batch`, at the learning rate for training step `steps`.
 
-        Returns a function that waits for the update, calls the `on_update_end` callback, and
-        returns the update's result and the callback's event.
+        Returns a function to call when the result is needed. That function waits for the update,
+        runs the `on_update_end` callback, and returns a pair: the update's result (such as its
+        loss), and the event object that the callback was given.
         """
         settings = self.settings
         self._callback.on_update_start(

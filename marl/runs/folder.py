@@ -150,10 +150,10 @@ class RunFolder:
             raise
 
     def contents(self) -> set[str]:
-        """The names of the files and folders in the run's folder, to tell whether it is in use.
+        """The names of everything in this folder, to tell whether it already holds a run.
 
-        The lock, run.json and a half-written config are left out, since a process that was killed
-        at start-up can leave those behind.
+        Files that a process killed at start-up could leave behind are not counted: the lock file,
+        the format marker run.json, and a half-written config.
         """
         return set(os.listdir(self.path)) - {LOCK, MARKER, MARKER + PARTIAL, CONFIG + PARTIAL}
 
@@ -196,10 +196,12 @@ class RunFolder:
             self.write_format()
 
     def read_code(self) -> dict[str, str]:
-        """Read the saved descriptions of user code that has no importable name, by config key.
+        """Read the run's record of the custom code that it was given but cannot import by name.
 
-        Such code is a lambda, closure or `partial`, or an environment factory passed as an object.
-        A description is text such as "Net(width=2) #1a2b3c4d". A missing or damaged file gives {}.
+        Examples are a lambda, a closure, a `partial` and an environment factory. The record helps
+        to detect a change when the run resumes. It maps each config key, such as "network.factory",
+        to a description with a checksum, such as "Net(width=2) #1a2b3c4d". A missing or damaged
+        file gives {}.
         """
         with suppress(OSError, ValueError, AttributeError):
             return {k: str(x) for k, x in json.loads((self.path / CODE).read_bytes()).items()}
@@ -238,10 +240,11 @@ class RunFolder:
                 replace_text(self.path / name, json.dumps(contents))
 
     def read_result(self) -> State:
-        """Load what the run has learned, as plain data: its policies, or an auction's mechanism.
+        """Load the run's trained policies from a checkpoint, as plain data.
 
-        It comes from the checkpoint that the folder was opened at, or else the newest. Raises if
-        there is no checkpoint.
+        For an auction run, this is the seller's pricing policy. The newest checkpoint is used,
+        unless a particular one was chosen when the run was opened. Raises if there is no
+        checkpoint.
         """
         if (found := self.checkpoints.load_with_steps("result")) is None:
             raise MarlError(f"{self.path} has no checkpoint yet; try `marl resume {self.path}`")

@@ -17,11 +17,11 @@ BATCH_COPIES = 4  # now and next, before and after they are packed
 
 
 def of_network(spec: NetworkSpec, copies: int, batch_size: int, length: int = 1) -> Counter[str]:
-    """Estimate the bytes needed to train the network that `spec` describes.
+    """Estimate the memory needed to train the network that `spec` describes.
 
-    There are two entries, each under a label for error messages: `copies` copies of the weights
-    (online, target, optimiser and so on), and one batch of `batch_size` sequences of `length`
-    steps.
+    Returns a dict of two sizes in bytes, under labels for error messages. The first is for the
+    weights, which are held `copies` times (online network, target network, optimiser and so on).
+    The second is for one batch, which has `batch_size` sequences of `length` steps.
     """
     weights = sum(map(math.prod, spec.shapes.values()))
     row = BATCH_COPIES * sum(spec.widths.values()) + 2 * activations(spec)
@@ -50,10 +50,11 @@ def of_acting(spec: NetworkSpec, agents: int) -> int:
 
 
 def of_games(teams: Sequence[TeamSpec], games: int) -> Counter[str]:
-    """Estimate the bytes that the agents of `teams` take in `games` parallel copies of a game.
+    """Estimate the memory that the agents take up when a game is run in parallel copies.
 
-    It counts each agent's bookkeeping, and its observation both raw and as stored. The one entry
-    has a label for error messages, such as "env.games=4 games of 128 agents".
+    `teams` describes the game's agents, and `games` is the number of copies. The estimate covers
+    each agent's observations and bookkeeping. It is returned in bytes, as a dict with one entry
+    whose key is a label for error messages, such as "env.games=4 games of 128 agents".
     """
     size = 0
     for team in teams:

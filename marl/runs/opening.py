@@ -59,12 +59,12 @@ class OpenRun:
         self._loaded: dict[str, tuple[RunFolder, SavedPolicies]] = {}
 
     def importing(self, key: str = "") -> AbstractContextManager[None]:
-        """A context for importing code that the run's config names, with a check that it is safe.
+        """A context manager in which code named by the run's config is checked as it is imported.
 
-        A run folder may be a stranger's, so it may name only recognised components and the user's
-        own code. The check is skipped if the run was opened with `trust`, or if the user overrode
-        the config key `key`, such as "env.id", and so chose that name. The default `key` matches no
-        override.
+        A run folder may come from a stranger, so it is only allowed to name recognised components
+        and the user's own code. The check is skipped if the run was opened with `trust`. It is also
+        skipped if the user chose the name, by overriding the setting being imported. `key` says
+        which setting that is, such as "env.id", and may be left out.
         """
         return importing_for(self.folder, self._trust or key in self.changed)
 
@@ -74,12 +74,12 @@ class OpenRun:
         return self.load_backend(self.saved(self.folder, False).dense_width)
 
     def load_backend(self, dense_width: int = 0, threads: int | None = 1) -> Backend:
-        """Load the backend (PyTorch or TensorFlow) that will run the trained policies.
+        """Load and return the backend (PyTorch or TensorFlow) that will run the trained policies.
 
-        It uses the backend and device asked for when the run was opened, or else those of its
-        config. `dense_width` is the number of observation features (0 if they are sparse), which
-        helps decide whether a GPU is faster. `threads` is the number of CPU threads, or None to
-        leave it unchanged.
+        The backend and device are those of the run's config, unless others were requested when the
+        run was opened. `dense_width` is the number of observation features (0 if they are sparse),
+        which helps decide whether a GPU is faster. `threads` is the number of CPU threads, or None
+        to leave it unchanged.
         """
         return playback_backend(self.config, *self._placement, dense_width, threads)
 
@@ -93,7 +93,10 @@ class OpenRun:
         return {"run": self.name, "steps": steps, "total_steps": self.config.steps}
 
     def steps_of(self, folder: RunFolder) -> int | None:
-        """The training step of the checkpoint that the `saved` method loaded from `folder`."""
+        """The training step at which the policies that were loaded from `folder` had been saved.
+
+        `folder` is this run's or an opponent's, and its policies must already have been loaded.
+        """
         return self._loaded[os.path.realpath(folder)][0].result_steps
 
     def saved(self, folder: RunFolder, overridden: bool) -> SavedPolicies:

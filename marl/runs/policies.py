@@ -95,10 +95,11 @@ class SavedPolicies:
 
     @property
     def quirks(self) -> tuple[Quirk, ...]:
-        """The names of old, since fixed, faults that these policies were trained with and keep.
+        """The names of any bugs in older versions of marl that these policies were trained with.
 
-        For example, "raw_actions" leaves a continuous mean action unscaled. All of a run's policies
-        have the same ones, and a new run normally has none.
+        The old behaviour is reproduced for such policies, so that they still act as trained. For
+        example, "raw_actions" means that a continuous mean action is left unscaled. All of a run's
+        policies have the same list, which for a new run is normally empty.
         """
         return next(iter(self.policies.values())).spec.network.quirks
 
@@ -115,15 +116,17 @@ class SavedPolicies:
     def plays(self, team: TeamSpec) -> bool:
         """Whether one of the saved policies can control `team`.
 
-        That is so if it was trained for that team, or for the opposite side of a symmetric battle.
+        A policy can control the team that it was trained for. In a game whose two sides are
+        interchangeable, such as two identical armies, it can also control the other side.
         """
         return any(saved.role == team.role for saved in self.teams if saved.name in self.policies)
 
     def owner(self, team: TeamSpec) -> TeamSpec:
-        """The team, as saved with the run, whose trained policy should control `team`.
+        """Find which of the saved run's teams has the policy that should control `team`.
 
-        It is the team of the same name, or else the opposite side of a symmetric battle. Raises if
-        neither has a policy.
+        The trained team of the same name is preferred. If the game's two sides are interchangeable,
+        such as two identical armies, the other side is the second choice. Raises if neither has a
+        policy.
         """
         if not self.plays(team):
             raise MarlError(
@@ -135,10 +138,10 @@ class SavedPolicies:
         return min(candidates, key=lambda saved: saved.name != team.name)
 
     def of_like_team(self, team: TeamSpec) -> SavedPolicy:
-        """The saved policy that should control `team`, without checking the number of agents.
+        """The saved policy that should control `team`, even if it was trained with fewer agents.
 
-        Raises if there is none, or if it was trained on other observations or actions than `team`
-        has.
+        Raises if there is no policy for the team, or if the team's observations or actions differ
+        from those that the policy was trained on.
         """
         owner = self.owner(team)
         if (

@@ -24,12 +24,16 @@ def train(
     algorithm: Part = None,
     trust: bool = False,
 ) -> Path:
-    """Train a new run for all of `config`'s steps, and return the path of its folder.
+    """Train a new run from start to finish, and return the path of its folder.
 
-    `config` is a Config, a preset's name or a YAML file. `out` is the new folder, by default under
-    runs/. `env` is an environment factory to use in place of the config's. `network`, `loss`,
-    `mean_field` and `algorithm` replace the built-in ones, as objects or as "module:name". `trust`
-    lets saved runs that serve as opponents import any code. `Trainer` has the details.
+    `config` is a Config, a preset's name or a YAML file. `out` is the folder to create, by default
+    under runs/. `callbacks` are called at events during training, and `progress` shows a progress
+    bar.
+
+    `env` is a function that makes the environment, to use in place of the config's. `network`,
+    `loss`, `mean_field` (the estimator of the mean action) and `algorithm` replace the built-in
+    ones, as objects or as "module:name". If saved runs serve as opponents, `trust` turns off the
+    safety check on the code that they import.
     """
     return _to_the_end(Trainer(**locals()))
 
@@ -50,12 +54,14 @@ def resume(
     trust: bool = False,
     accept_changes: bool = False,
 ) -> Path:
-    """Train the run in the folder `run` from its last checkpoint to its end, and return its path.
+    """Continue a saved run from its last checkpoint to the end, and return the path of its folder.
 
-    `steps` (the new total), `backend` and `replicas` replace the saved settings. `env`, `network`,
-    `loss`, `mean_field` and `algorithm` pass the run's custom code again, if it cannot be imported
-    by name. `trust` lets the run import any code that it names, and `accept_changes` lets it go on
-    although its environment or code has changed. `Trainer.resume` has the details.
+    `run` is that folder. `steps` (the new total), `backend` and `replicas` (the number of
+    data-parallel copies) replace the saved settings. If the run used custom code that cannot be
+    imported by name, pass it again as `env`, `network`, `loss`, `mean_field` or `algorithm`.
+
+    `trust` turns off the safety check on the code that the run asks to import. `accept_changes`
+    lets it continue even if its environment or custom code has changed.
     """
     return _to_the_end(Trainer.resume(**locals()))
 

@@ -27,7 +27,9 @@ from marl.training.provenance import Provenance
 class Task(Protocol):
     """The interface for setting up one kind of training run: agents in a game, or an auction.
 
-    The function `assemble` calls `memory`, `describe`, `prepare` and `start`, in that order.
+    Set-up calls four methods in order. `memory` estimates the memory needed, `describe` summarises
+    the run for the user, `prepare` starts any helper processes, and `start` builds the training
+    loop.
     """
 
     device: str  # config.device, which stays "auto" only where a GPU would be faster
@@ -38,10 +40,11 @@ class Task(Protocol):
     slice: Callable[[], AbstractContextManager[None]]  # surrounds each call of Trainer.train
 
     def memory(self, callbacks: Dispatcher) -> Counter[str]:
-        """Estimate the bytes that one training process and its helper processes will take.
+        """Estimate the memory that one training process and its helper processes will take.
 
-        Each entry is labelled with its cause, such as "learner.batch_size=128". `callbacks` are the
-        run's callbacks, which can decide whether a helper process is used.
+        Returns sizes in bytes, keyed by their cause, such as "learner.batch_size=128". The run's
+        `callbacks` matter because some of them rule out computing gradient updates in a helper
+        process.
         """
 
     def describe(self) -> str:
@@ -76,11 +79,15 @@ def assemble(
     progress: bool,
     stack: ExitStack,
 ) -> tuple[Task, Loop, Backend]:
-    """Build everything that a run needs to train, and return (its set-up, its loop, its backend).
+    """Build everything that a run needs to train, and return (task, training loop, backend).
 
-    `parts` looks up the network, loss, estimator and algorithm. `factory` makes the environment, or
-    is None to use `config.env.id`. `resuming` holds the checkpoint to restore, or is None for a new
-    run. `progress` prints start-up messages. Whatever must be closed later is put on `stack`.
+    The task is the object that set up the game or auction, and the backend is PyTorch or
+    TensorFlow.
+
+    `parts` looks up the network, loss, mean-field estimator and algorithm. `factory` makes the
+    environment, or is None to use `config.env.id`. `resuming` holds the checkpoint to restore, or
+    is None for a new run. `progress` turns on start-up messages. Anything that must be closed later
+    is put on `stack`.
     """
     checkpoint, accepts_changes = resuming or (None, False)
     if has_local_replicas(config):
@@ -133,10 +140,11 @@ def assemble(
 
 
 def _join_cluster(config: Config, device: str, run: list[str], stack: ExitStack) -> Backend:
-    """Load the backend on `device`, connected to the run's other data-parallel processes, if any.
+    """Load and return the backend, connected to the run's other data-parallel processes, if any.
 
-    If no launcher has started those processes, they are started here as `marl resume` with the
-    arguments `run`. Closing `stack` disconnects and ends them.
+    The backend (PyTorch or TensorFlow) is placed on `device`. If no launcher such as torchrun has
+    started the other processes, they are started here with the `marl resume` command, and `run`
+    holds its arguments. Closing `stack` disconnects from them and ends them.
     """
     with ExitStack() as replicas:
         joined = None

@@ -47,10 +47,10 @@ from marl.training.warm_start import warm_start
 
 
 class Resuming(NamedTuple):
-    """The checkpoint that a run resumes from, and whether its code may have changed.
+    """A request to resume a run: the checkpoint to restore, and whether to allow changed code.
 
-    `checkpoint` is None if the run stopped before saving one. `accepts_changes` lets the run resume
-    although its environment or custom code is not what it was trained with.
+    `checkpoint` is None if the run stopped before saving one. If `accepts_changes` is true, the run
+    resumes even if its environment or custom code has changed since it was trained.
     """
 
     checkpoint: State | None
@@ -58,10 +58,11 @@ class Resuming(NamedTuple):
 
 
 def device_path(config: Config, backend: Backend) -> Device | None:
-    """The helper that keeps replay and action sampling in torch tensors, or None to use numpy.
+    """Return a helper that keeps the replay buffer and action sampling on the GPU, or None.
 
-    Its purpose is to keep that work on the GPU. `config.on_device` turns it on or off, and "auto"
-    turns it on for torch on a GPU when `config.capture` (CUDA graphs) is set.
+    The helper does this work in torch tensors. With None, it is done in numpy. `config.on_device`
+    turns the helper on or off. Its default, "auto", turns it on when PyTorch runs on a GPU with
+    CUDA graphs enabled (`config.capture`).
     """
     cluster: Any = backend.cluster
     is_apt = config.capture and backend.name == "torch" and not cluster.is_on_cpu
@@ -124,10 +125,11 @@ class GameTask:
         self.slice: Callable[[], AbstractContextManager[None]] = nullcontext
 
     def _first_look(self) -> tuple[TeamSpec, ...]:
-        """Make the environment to find its teams, and check that `env.games` copies fit in memory.
+        """Create the environment to discover its teams, and return their descriptions.
 
-        Usually only one copy is made. The exception is a user's batched environment, which can be
-        slow to make, and so may be made at full size and kept for training.
+        Raises if the configured number of parallel games would not fit in memory. Usually only one
+        game is created here. But a user's environment that simulates many games at once can be slow
+        to create, so it may be created at full size and kept for training.
         """
         env, games = self._config.env, self._games
         # A user's simulator may be slow to make, so the one that will train is made at once.
@@ -207,11 +209,11 @@ class GameTask:
         return agent.build(models, rng, self._acting_threads(), device)
 
     def _acting_threads(self) -> int:
-        """The number of CPU threads for choosing actions: one per usable core, or else 1.
+        """The number of CPU threads to use for the forward passes that choose actions.
 
-        All cores are used only if `overlap` is on, the run has one process, and `threads` is 1. A
-        user's network or mean-field estimator always gets one thread, since it may not be
-        thread-safe.
+        It is one per usable core if the config allows spare cores to be used (`overlap`), leaves
+        the framework's own `threads` at 1, and the run is not distributed. In all other cases it is
+        1. It is also 1 for a user's network or mean-field estimator, which may not be thread-safe.
         """
         config = self._config
         is_alone = config.threads == config.replicas == 1 and not detect_launch()

@@ -80,11 +80,11 @@ class PeriodicEvaluation:
             evaluator.prepare(cast, 1)
 
     def _cast(self, evaluator: Evaluator, is_duel: bool = False) -> Players:
-        """Choose who controls each of `evaluator`'s teams, and return the players by team name.
+        """Choose who controls each team in an evaluation, and return the players by team name.
 
-        This run controls the teams that it has a policy for, and the evaluation opponent the rest.
-        With `is_duel` the opponent gets every team, since in a head-to-head match it plays each
-        side in turn.
+        The run being trained controls the teams that it has a policy for, and its opponent controls
+        the rest. `evaluator` supplies the list of teams. If `is_duel` is true, the opponent is
+        given every team, because in a head-to-head match it must be able to play either side.
         """
         ours = own_contestant(self._run)
         return {
@@ -104,12 +104,15 @@ class PeriodicEvaluation:
         return steps // self._period > self._last // self._period or steps >= self._run.config.steps
 
     def evaluate(self, steps: int, result: State) -> Line:
-        """Evaluate `result`, the policies at training step `steps`, and return the metrics to log.
+        """Evaluate the current policies, save them if they are the best yet, and return metrics.
 
-        The policies are saved in best/ if they beat every earlier evaluation. They are compared by
-        exploitability, if that is exact and the algorithm seeks an equilibrium. Otherwise they are
-        compared by score: the lead in survivors in a symmetric battle, and elsewhere the mean
-        return.
+        `result` holds the policies as plain data, and `steps` is the training step. The best
+        policies are kept in the run's best/ folder.
+
+        "Best" means least exploitable, if exploitability can be computed exactly and the algorithm
+        seeks an equilibrium. Otherwise it means the highest score. In a battle between two
+        identical armies, the score is how many more agents survive on the policy's side than on the
+        opponent's. In other games it is the mean return.
         """
         self._run.show(result)
         with self._evaluator() as evaluator:

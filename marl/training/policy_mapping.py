@@ -101,10 +101,10 @@ class PolicyMapping:
     def assign(self, games: np.ndarray, steps: int, rng: np.random.Generator) -> np.ndarray:
         """Choose opponents for the parallel games that are restarting, and return a seed for each.
 
-        `games` holds their indices, and `steps` is the run's step count. In self-play, the first
-        `self_play.pool_games` of all the games sample a past copy of the policy as the opponent.
-        The last `self_play.rival_games` sample one of the fixed `self_play.rivals`. Other games
-        keep their players.
+        `games` holds their indices, and `steps` is the run's step count. Opponents change only in
+        self-play, where some games are set aside for two kinds of opponent. The first few games
+        (`self_play.pool_games`) are played against a past copy of the policy. The last few
+        (`self_play.rival_games`) are played against a fixed policy sampled from `self_play.rivals`.
         """
         has_rival = games >= (self._rival_games[0] if self._rival_games else np.inf)
         resampled = np.flatnonzero(has_rival | (games < self._pool_games * bool(self._pools)))

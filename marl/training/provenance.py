@@ -31,9 +31,9 @@ def sources_of(config: Config, parts: Parts, factory: Factory | None = None) -> 
 class Provenance:
     """Checksums of a run's environment and custom code, to detect a change when the run resumes.
 
-    They cover each component's source code, and the arguments bound in a `partial` or closure. The
-    environment object is also checksummed as it was made, so that two factories that make the same
-    environment count as one.
+    They cover each component's source code, and any arguments bound in a `partial` or closure. The
+    newly created environment object has a checksum too, so that creating the same environment
+    through a different function does not count as a change.
     """
 
     def __init__(self, config: Config, parts: Parts, factory: Factory | None, made: str) -> None:

@@ -1,4 +1,7 @@
-"""Fills in a new run's backend, and the layer widths of any run whose weights it starts from."""
+"""Fills in settings that a new run's config leaves open: its backend and its layer widths.
+
+The widths are filled in only if the run starts from another run's weights, so that those fit.
+"""
 
 from marl.config.layers import was_given
 from marl.config.loading import load_config
@@ -27,10 +30,11 @@ def with_backend(config: Config) -> Config:
 
 
 def with_inherited_layers(config: Config) -> Config:
-    """`config` with the network's layer widths copied from the run whose weights it starts from.
+    """For a run that starts from an earlier run's weights, copy that run's layer widths.
 
-    That run is `config.init`, and the copy makes its weights fit. Widths set explicitly are kept.
-    Nothing changes if there is no such run, its encoder differs, or the network is the user's own.
+    Returns `config` with the widths filled in, so that the weights fit. `config.init` names the
+    earlier run. Widths that the user set explicitly are kept. Nothing changes if there is no
+    earlier run, if it has another kind of encoder, or if the network is the user's own.
     """
     if not config.init or config.network.factory:
         return config

@@ -20,9 +20,10 @@ from marl.system.variables import Checksums, changed
 class Stepping:
     """Creates a run's parallel environments, in this process or in worker processes.
 
-    Of the constructor's arguments, `stack` closes the workers, and `is_watched` says that the run
-    has callbacks. A callback may modify a user's environment in this process, which workers would
-    not see, so workers are then not chosen automatically.
+    The constructor's `is_watched` argument says whether the run has callbacks. A callback may
+    modify a user's environment in this process, and workers would not see the change. So in that
+    case, workers are used only if the config asks for them. Closing the constructor's `stack` ends
+    the workers.
     """
 
     def __init__(
@@ -47,12 +48,15 @@ class Stepping:
     def for_training(
         self, steps: int, cores: int, most: int, shares: int = 0
     ) -> tuple[Simulator, WorkerTrial | None]:
-        """Create the training environments, and return (the environments, a speed trial or None).
+        """Create the training environments, and return them with an optional speed test.
 
-        With `env.workers=auto`, they start in this process, and the trial tests whether worker
-        processes would be faster for a run of `steps` steps. It may use `cores` CPU cores and at
-        most `most` workers. `shares` is the number of processes that the environments were split
-        over in the checkpoint being resumed, or 0 if it records no split.
+        With `env.workers=auto`, the environments start in this process, and the speed test later
+        finds out whether worker processes would be faster. If there is nothing to test, None is
+        returned in its place. `steps` is the length of the run, `cores` the number of CPU cores
+        available, and `most` the largest number of workers to try.
+
+        When resuming, `shares` is the number of processes that the environments were divided among
+        when the checkpoint was saved. It is 0 if none was recorded.
         """
         env, games = self._env, self._games
         workers = env.workers if env.workers != "auto" else (shares if shares > 1 else 0)
@@ -107,10 +111,11 @@ class Stepping:
 
     @contextmanager
     def slice(self) -> Iterator[None]:
-        """A context around one `Trainer.train` call, which warns of changes that workers miss.
+        """A context manager that warns if the user edits an environment that worker processes run.
 
-        If the user has changed the environment's variables in this process since the previous call,
-        the copies in worker processes still have the old values.
+        It surrounds each call of `Trainer.train`. If the user has changed the environment's
+        variables between two calls, only this process sees the change, and the workers keep the old
+        values.
         """
         if self._left and (names := changed(self._left, self._games.read_variables())):
             warnings.warn(f"{unseen_change(names)}, or {self._advice}", stacklevel=1)

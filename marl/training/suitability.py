@@ -33,10 +33,11 @@ def require_suited_default(config: Config, game: object) -> None:
 
 
 def check_axes(config: Config, games: GameFactory) -> None:
-    """Check that a user's batched environment returns arrays as [games, agents], not the reverse.
+    """Check that a user's batched environment has not swapped the game and agent axes.
 
-    With as many parallel games as agents, the shapes would not reveal a swap. So in that case,
-    `games` makes the environment with one game fewer, and one step of that is checked.
+    Its arrays must have the shape [parallel games, agents]. If the two numbers are equal, a swap
+    would go unnoticed. So in that case the environment is created with one game fewer, using the
+    factory `games`, and the arrays from one step are checked.
     """
     count = config.env.games
     is_square = count > 1 and any(len(team.agents) == count for team in games.sources)
@@ -45,11 +46,13 @@ def check_axes(config: Config, games: GameFactory) -> None:
 
 
 def require_whole_teams(config: Config, games: GameFactory, specs: Sequence[AgentSpec]) -> None:
-    """Raise if an algorithm like QMIX would train agents who seem to cooperate as separate teams.
+    """Raise if agents that appear to cooperate have been split into separate teams by accident.
 
-    By default, teams are formed from the agents' names, and each would learn from its own summed
-    reward alone. Agents seem to cooperate if a team has just one, or if the teams get the same
-    rewards in an environment that `games` makes. `specs` describes each learning team.
+    By default, agents are grouped into teams by their names. An algorithm such as QMIX trains each
+    team on that team's reward alone, so a wrong split matters. A split looks accidental if some
+    team has only one agent, or if the teams receive the same rewards in a short trial.
+
+    `games` creates the environment for that trial, and `specs` describes each learning team.
     """
     teams = [p.team for p in specs if p.model.team_size and p.team.name not in config.teams]
     if len(teams) < 2 or games.is_batched or games.is_built_in:

@@ -23,9 +23,10 @@ def agent_specs(
 ) -> list[AgentSpec]:
     """Describe each policy to be trained: its network, its algorithm and how it stores experience.
 
-    There is one per learning team, or one for both sides of a symmetric game in self-play. `parts`
-    looks up the algorithm and the mean-field estimator. `quirks` names faults of older run formats
-    that an old run must keep. `state_width()` gives the size of the game's global state, or None.
+    Each learning team has one policy, except that two interchangeable sides share one in self-play.
+    `parts` looks up the algorithm and the mean-field estimator. `quirks` names any bugs of older
+    versions of marl that must be reproduced, because the run was trained with them. `state_width`
+    is a function that returns the size of the game's global state, or None if it has none.
     """
     algorithm, settings = parts.algorithm(config.algorithm, config.options), config.mean_action
     if is_user_code(settings.estimator) and not algorithm.uses_mean_field:
@@ -69,10 +70,10 @@ def agent_specs(
 
 
 def owners(config: Config, teams: Sequence[TeamSpec]) -> list[str]:
-    """For each of `teams`, the name of the team whose policy controls it, usually its own name.
+    """Return, for each team, the name of the team whose policy it uses.
 
-    In self-play, if both sides of a symmetric game learn, they share one policy and so get one
-    name.
+    That is usually the team's own name. The exception is self-play between two interchangeable
+    sides that both learn: they share one policy, so both get the same name.
     """
     for name in config.teams:
         team_named(name, teams)
@@ -84,10 +85,11 @@ def owners(config: Config, teams: Sequence[TeamSpec]) -> list[str]:
 
 
 def advise_on_size(config: Config, specs: Sequence[AgentSpec]) -> str:
-    """A sentence for the out-of-memory error, suggesting an algorithm that suits large teams.
+    """Return a sentence of advice to add to the error when a run would not fit in memory.
 
-    `specs` describes the learning teams. The sentence is empty unless the run's algorithm names
-    such an alternative in its `for_crowds` attribute.
+    If the run's algorithm learns from a whole team at once, as QMIX does, the sentence suggests one
+    that scales to large teams. It is empty if the algorithm has no such alternative to suggest.
+    `specs` describes the learning teams.
     """
     size, other = max((len(spec.team.agents), spec.algorithm.for_crowds) for spec in specs)
     if not other:

@@ -33,10 +33,11 @@ def overlaps(config: Config, callbacks: Dispatcher) -> bool:
 
 
 def wants_process(config: Config, callbacks: Dispatcher) -> bool:
-    """Whether gradient updates on the CPU should run in a second process.
+    """Whether a run that trains on the CPU should compute its gradient updates in a second process.
 
-    They should if `config` and `callbacks` let them overlap with environment steps, a core is
-    spare, and `on_device` is not set to true.
+    It should if a CPU core is spare, and `config` and `callbacks` allow updates to run while the
+    environments step. It should not if `config.on_device` is true, which keeps the replay buffer in
+    this process's torch tensors.
     """
     has_spare_core = os.name == "posix" and usable_cores() > 1 and config.threads == 1
     return overlaps(config, callbacks) and has_spare_core and config.on_device is not True
@@ -71,11 +72,13 @@ class Updating:
     def executor(
         self, backend: Backend, device: Device | None, models: Sequence[Model]
     ) -> Executor:
-        """Build what computes the updates of `models`: `Remote` (a second process) or `Inline`.
+        """Return the object that will compute the gradient updates of `models`.
 
-        A loss or network not marked with `capturable` may read Python state that a callback
-        changes, so its updates are made in this process, without delay. `device` is the helper that
-        keeps replay and acting on the GPU, or None.
+        It works in a second process where that is possible and useful, and in this process
+        otherwise. A custom loss or network may read Python state that a callback changes. So unless
+        it is marked as safe with the `capturable` decorator, its updates are made immediately, in
+        this process. `device` is the helper that keeps the replay buffer and action sampling on the
+        GPU, or None.
         """
         config, callbacks, worker = self._config, self._callbacks, self._worker
         loss = self._parts.loss(config.algorithm, config.options, config.learner, backend.name)

@@ -14,11 +14,12 @@ from marl.runs.policies import SavedPolicies
 def warm_start(
     init: SavedPolicies, agent: AgentSpec, models: Sequence[Model], learners: Sequence[TeamSpec]
 ) -> None:
-    """Initialise one learning team's `models` with the weights from an earlier run, `init`.
+    """Initialise one team's networks with the trained weights of an earlier run.
 
-    `agent` describes that team and its networks, and `learners` lists all the new run's learning
-    teams. If `init` has a policy only for others among them, this team keeps its random weights,
-    with a warning. If it has a policy for none of them, an error is raised.
+    `init` holds the earlier run's policies, `agent` describes the team, and `models` are the
+    networks to fill. If `init` has no policy for this team, the team keeps its random weights, with
+    a warning. But if it has no policy for any of the new run's learning teams, which `learners`
+    lists, an error is raised.
     """
     team = agent.team
     if not init.plays(team) and any(map(init.plays, learners)):
