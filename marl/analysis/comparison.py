@@ -57,21 +57,23 @@ def compare(
     progress: bool = False,
     trust: bool = False,
 ) -> Record:
-    """Say which config is best, from runs of several seeds each, as `marl compare --json` does.
+    """Find which of several configs trains best, given runs of each with several seeds.
 
-    Runs that differ only in seed form a group, and unfinished runs are left out. The result has
-    each group's interquartile mean, and its probability of beating each other group, with 95%
-    intervals. Values from several environments are min-max normalised in each, and then pooled.
+    `runs` are run folders, or folders of runs such as a sweep's. Runs that differ only in seed form
+    a group, and unfinished runs are left out. It returns the dict that `marl compare --json`
+    prints: each group's interquartile mean, and its probability of beating each other group, with
+    95% intervals. Scores from several environments are min-max normalised in each, and then pooled.
 
-    A run's value is the last that it logged of `metric`, or what `metric(folder)` returns. With
-    "tournament" it is its win rate against the other groups' runs, in `games` games against each.
-    The default is the logged "evaluation/score", or else a tournament for self-play, or else the
+    `metric` says how to score a run. It is the name of a logged metric, whose last value is used,
+    or a function of the run's folder. It can also be "tournament": the run's win rate against the
+    other groups' runs, in `games` games against each. The default is "evaluation/score" if all runs
+    logged it. Failing that, self-play runs play a tournament, and others are scored by their
     training return. `direction`, "max" or "min", says which is better. By default, lower is better
     for a loss, an error, a cost, a regret and exploitability.
 
-    `out` is an image to draw, `size` its width and height in inches, and `csv` a file for the
-    numbers in it. `labels` renames the groups, as {"mfq": "MF-Q"} does. `trust` lets a tournament
-    import any code that the runs' configs name.
+    A figure is saved to `out` and its numbers to `csv`, if those are given. `size` is its width and
+    height in inches. `labels` renames the groups, as {"mfq": "MF-Q"} does. `trust` lets a
+    tournament import any code that the runs' configs name.
     """
     check_figure(out, size)
     if direction not in (None, *SIGNS):
@@ -184,9 +186,10 @@ def _having(settings: Sequence[Setting], values: Mapping[LoggedRun, float]) -> l
 def _ranges(
     settings: Sequence[Setting], values: Mapping[LoggedRun, float]
 ) -> dict[str, list[float]]:
-    """For each environment's name, the lowest and the highest of its runs' `values` of a metric.
+    """Return the lowest and the highest score of any run in each environment, by environment name.
 
-    `settings` holds the runs, in groups that share a config.
+    `settings` holds the runs, in groups that share a config, and `values` maps each run to its
+    score.
     """
     games = by_game(settings).items()
     found = {
@@ -200,10 +203,11 @@ def _score(
     values: Mapping[LoggedRun, float],
     ranges: Mapping[str, Sequence[float]],
 ) -> dict[Setting, _Scores]:
-    """For each group of runs in `settings`, its runs' `values` and their 95% interval.
+    """Return each group of runs' scores, with a 95% interval for their interquartile mean.
 
-    The interval is that of the interquartile mean over seeds. `ranges` has each environment's
-    lowest and highest value, which are first mapped to 0 and 1. If it is empty, values stay raw.
+    Each of `settings` is a group of runs that differ only in seed, and `values` maps each run to
+    its raw score. Scores are min-max normalised by `ranges`, which has each environment's lowest
+    and highest score. If `ranges` is empty, they stay raw.
     """
     games, scaled = {}, dict(values)
     for game, part in by_game(settings).items():
@@ -253,11 +257,12 @@ def _notes(settings: Sequence[Setting], pooled: Sequence[Setting] | None) -> lis
 def _tournament(
     settings: Sequence[Setting], games: int, progress: bool, trust: bool
 ) -> dict[Setting, _Scores]:
-    """Score each run by its win rate in `games` games against each run of every other group.
+    """Play groups of runs against each other, and return each group's win rates and 95% interval.
 
-    Each of `settings` is a group of runs that differ only in seed. All play in the first run's
-    environment. A group's 95% interval includes the variance over its opponents' seeds. `trust`
-    allows importing any code that the runs' configs name.
+    Each of `settings` is a group of runs that differ only in seed. Every run plays `games` games
+    against every run of the other groups, in the first run's environment. The interval allows for
+    the variance over the opponents' seeds too. `trust` allows importing any code that the runs'
+    configs name.
     """
     if len(settings) < 2:
         raise MarlError("a tournament needs runs of two settings or more")
@@ -311,10 +316,12 @@ def finished_runs(runs: Sequence[LoggedRun]) -> tuple[list[LoggedRun], list[str]
 
 
 def default_metric(settings: Sequence[Setting]) -> tuple[str | None, list[str]]:
-    """Choose the metric by which to compare the groups of runs in `settings`, and list any caveats.
+    """Choose a metric for comparing runs, and return its name with a list of caveats for the user.
 
-    It is "evaluation/score" if all runs logged that against the same opponent. Otherwise it is
-    "tournament" for self-play runs that can play each other, or else None: the training return.
+    `settings` holds the runs, in groups that share a config. The first choice is
+    "evaluation/score", if all runs logged it against the same opponent. The second is "tournament",
+    for self-play runs that can play each other. Failing both, the name is None, which stands for
+    the training return.
     """
     runs = [run for setting in settings for run in setting.runs]
     games = by_game(settings)

@@ -47,11 +47,11 @@ def read_metrics(run: PathLike) -> dict[str, np.ndarray]:
 def curves_of(
     settings: Sequence[Setting], metric: str | None
 ) -> tuple[str, dict[LoggedRun, np.ndarray]]:
-    """Return the metric's name, and its learning curve for each run that logged it.
+    """Read each run's learning curve for a metric, and return the metric's name and the curves.
 
-    `settings` holds the runs, in groups that share a config. A curve is a [2, points] array of
-    steps and values. A `metric` of None means the training return, summed over the teams that
-    learn.
+    `settings` holds the runs, in groups that share a config. A `metric` of None means the training
+    return, summed over the teams that learn. Each curve has two rows: the training steps, and the
+    values logged at them. Runs that did not log the metric are left out.
     """
     runs = [run for setting in settings for run in setting.runs]
     if not any(run.lines for run in runs):
@@ -75,10 +75,10 @@ def curves_of(
 
 
 def _scored_teams(settings: Sequence[Setting]) -> dict[LoggedRun, list[str]]:
-    """For each run in the groups `settings`, the teams whose returns are summed to score it.
+    """Map each run to the names of the teams whose returns are added up to give its score.
 
-    They are the teams that it trains, less any that another run in the same environment does not
-    train, so that the runs' sums are comparable.
+    A team counts only if every run in that environment trains it, so that the totals are
+    comparable. `settings` holds the runs, in groups that share a config.
     """
     teams = {}
     for game in by_game(settings).values():

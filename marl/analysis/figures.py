@@ -57,10 +57,11 @@ def plot_comparison(
 
 
 def ranked(result: Record) -> dict[str, list[Record]]:
-    """Sort the groups of runs in `marl.compare`'s `result`, best interquartile mean first.
+    """Rank the groups of runs in a comparison by their interquartile mean, best first.
 
-    There is a list for each environment's name. Environments that were pooled share one list, under
-    their joined names.
+    `result` is the dict that `marl.compare` returned. The rankings are returned as lists, by
+    environment name. If scores were pooled across environments, they share one ranking, whose key
+    lists all their names.
     """
     games: dict[str, list[Record]] = {}
     for setting in result["settings"]:
@@ -70,10 +71,11 @@ def ranked(result: Record) -> dict[str, list[Record]]:
 
 
 def _comparison_figure(result: Record, size: Size | None) -> Figure:
-    """Draw `marl.compare`'s `result`: scores, and beside them the probabilities of improvement.
+    """Return a figure of each config's scores, and its probability of beating each other config.
 
-    Environments whose scores were not normalised and pooled each get a row of panels, since their
-    scales differ. `size` is in inches, or None to fit the contents.
+    `result` is the dict that `marl.compare` returned. Unless scores were normalised and pooled,
+    each environment gets its own row of panels, since their scales differ. `size` is the width and
+    height in inches, or None to fit the contents.
     """
     games, figure = ranked(result), Figure(layout="constrained")
     counts = list(map(len, games.values()))

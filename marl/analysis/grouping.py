@@ -11,10 +11,10 @@ from marl.registry import KEYS
 
 
 def group(runs: Sequence[LoggedRun]) -> list[Setting]:
-    """Sort runs into labelled groups that differ only in seed, in the order of their first runs.
+    """Sort runs into labelled groups, within which they differ only in seed.
 
-    A run that repeats a seed is dropped if its metrics are the same too, and otherwise goes into
-    another group.
+    Groups are in order of first appearance. If two runs have the same config and seed, the second
+    is dropped when its metrics are identical, and otherwise goes into a separate group.
     """
     groups: list[list[LoggedRun]] = []
     for run in runs:
@@ -48,9 +48,10 @@ def _warn_of_unknown_code(runs: Sequence[LoggedRun]) -> None:
 
 
 def by_game(settings: Sequence[Setting]) -> dict[str, list[Setting]]:
-    """Split the groups of runs in `settings` by the environment that they trained in.
+    """Split groups of runs by the environment that they trained in.
 
-    It maps each environment's name to the groups, cut down to their runs in that environment.
+    Each of `settings` is a labelled group of runs. The result maps each environment's name to a
+    list of those groups, each holding only its runs in that environment.
     """
     names = dict.fromkeys(run.game for setting in settings for run in setting.runs)
     # A partial records only its function's name, where `env.id` has the module's too.

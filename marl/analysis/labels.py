@@ -30,10 +30,11 @@ def differing_keys(runs: Sequence[LoggedRun]) -> list[str]:
 
 
 def fewest_keys(sets: Sequence[Sequence[LoggedRun]], keys: Sequence[str]) -> Sequence[str]:
-    """Drop those config `keys` that are not needed to tell apart the runs within each of `sets`.
+    """Return as few config keys as are needed to tell runs apart, to keep their labels short.
 
-    Keys are tried from last to first, since a later key's value often follows from an earlier
-    one's, as an algorithm's options follow from the choice of algorithm.
+    Each of `sets` is a list of runs, which need only be told apart from each other. Unneeded `keys`
+    are dropped from last to first, since a later key's value often follows from an earlier one's,
+    as an algorithm's options follow from the choice of algorithm.
     """
     for key in keys[::-1]:
         rest = [other for other in keys if other != key]
@@ -43,10 +44,11 @@ def fewest_keys(sets: Sequence[Sequence[LoggedRun]], keys: Sequence[str]) -> Seq
 
 
 def name_settings(runs: Sequence[LoggedRun], keys: Sequence[str]) -> list[Name]:
-    """Give each run a distinct label, such as "algorithm=mfq", from its values of config `keys`.
+    """Return a distinct label, such as "algorithm=mfq", for each group of runs that share a config.
 
-    Each run stands for a group that differs only in seed. Where those values do not tell the runs
-    apart, the label uses their team sizes, their numbers of weights or their folders.
+    `runs` has one run from each group, and `keys` are the config keys to show. If their values do
+    not tell the groups apart, the labels use team sizes, numbers of network weights or folder
+    names.
     """
     keys = (fewest_keys([runs], keys) if len(keys) > MAX_KEYS else keys) or ["algorithm"]
     exact = [[str(run.settings.get(key)).replace("'", "") for run in runs] for key in keys]
@@ -83,10 +85,10 @@ def _pairs(keys: Sequence[str], values: Sequence[str]) -> list[str]:
 
 
 def _shortened(values: list[str]) -> list[str]:
-    """Shorten config values for a legend, as far as different values stay different.
+    """Shorten config values for a legend, while keeping different values distinct.
 
-    Long decimals are rounded, and the checksum that follows the name of a user's code, such as "
-    #1a2b3c4d", is removed.
+    Long decimals are rounded. Where a value names the user's own code, the checksum after the name,
+    such as "#1a2b3c4d", is removed.
     """
     for digits in range(3, 17):
         short = [_rounded(_CHECKSUM.sub("", value), digits) for value in values]
@@ -104,10 +106,10 @@ def _rounded(text: str, digits: int) -> str:
 
 
 def _tails(paths: Sequence[str], separator: str) -> list[str]:
-    """Shorten each of `paths` to its last few components, keeping enough that all stay distinct.
+    """Shorten file paths or dotted config keys to their last few parts, keeping them all distinct.
 
-    With the `separator` ".", "learner.gamma" becomes "gamma". A vague ending keeps one component
-    more, as in "epsilon.start".
+    With the `separator` ".", "learner.gamma" becomes "gamma". A last part that means little alone,
+    such as "start" or "id", keeps the part before it, as in "epsilon.start".
     """
     split = [path.split(separator) for path in paths]
     vague = ("start", "end", "fraction", "steps", "factory", "id")
@@ -119,11 +121,13 @@ def _tails(paths: Sequence[str], separator: str) -> list[str]:
 
 
 def assign_labels(labels: Labels | None, settings: Sequence[Setting]) -> dict[Setting, str]:
-    """Match the user's `labels` to the groups of runs in `settings`, and return them by group.
+    """Match the user's labels to groups of runs, and return a dict from group to label.
 
-    A dict's keys identify groups by their config values, as in {"mfq": "MF-Q"}, and groups that it
-    does not mention are left out. A list is matched in the same way if every label resembles a
-    group's values, and otherwise in the order in which the user listed the runs.
+    Each of `settings` is a group of runs that differ only in seed. `labels` may be a dict from
+    config values to labels, such as {"mfq": "MF-Q"}, which need not cover every group. It may also
+    be a list with a label for each group. If all of those resemble config values ("MF-Q" resembles
+    "mfq"), they are matched that way. Otherwise they follow the order in which the user listed the
+    runs.
     """
     if labels is None:
         return {}
@@ -154,11 +158,12 @@ def assign_labels(labels: Labels | None, settings: Sequence[Setting]) -> dict[Se
 def _order(
     texts: Sequence[str], named: Sequence[Setting | None], settings: Sequence[Setting]
 ) -> Sequence[Setting]:
-    """Order the groups of runs in `settings` so that they pair up with the user's labels, `texts`.
+    """Return groups of runs in the order that matches the user's list of labels for them.
 
-    `named` has the group whose config values each label resembles ("MF-Q" resembles "mfq"), or
-    None. If that covers every group, it is the order. Otherwise `settings` keeps its own order, and
-    a `MarlError` is raised if that looks likely to mislabel a group.
+    `settings` are the groups and `texts` the labels. For each label, `named` has the group whose
+    config values it resembles ("MF-Q" resembles "mfq"), or None. If every group is matched like
+    that, those matches set the order. Otherwise the groups keep their order, and a `MarlError` is
+    raised if that looks likely to mislabel one.
     """
     if len(set(known := [setting for setting in named if setting])) == len(settings):
         return known

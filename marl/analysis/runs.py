@@ -54,9 +54,10 @@ class LoggedRun:
 
     @property
     def game(self) -> str:
-        """The run's environment: its `env.id`, or its factory's name without arguments.
+        """The name of the environment that the run trained in, without its arguments.
 
-        A run with no environment, such as an auction, gives the name of its task.
+        It is the config's `env.id`, or the name of the user's function that makes the environment.
+        A run that has no environment gives the name of its task, such as "auction".
         """
         if not self.config.reads("env"):
             return self.config.task

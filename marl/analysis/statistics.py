@@ -55,11 +55,12 @@ def margin_of_error(*games: np.ndarray) -> np.ndarray:
 
 
 def _winsorised(games: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """Pool and sort the scores in `games`, clip them to their middle half, and weight each one.
+    """Winsorise scores for the interquartile mean, and return them sorted, with their weights.
 
-    Each array holds one environment's scores, with seeds on the last axis. It returns the clipped
-    values and their weights in the interquartile mean: 0 for the lowest and the highest quarter,
-    and otherwise inversely proportional to the number of seeds in that value's environment.
+    Each array in `games` holds one environment's scores, with seeds on the last axis. They are
+    pooled, and the lowest and the highest quarter are clipped to the range of the middle half and
+    given a weight of 0. The other weights make each environment count equally, however many seeds
+    it has.
     """
     values = np.concatenate(games, axis=-1)
     count, sizes = values.shape[-1], [game.shape[-1] for game in games]
@@ -97,8 +98,9 @@ def improvement_interval(
     """A 95% interval for the probability that a run of one method outscores a run of another.
 
     `games` has a pair of arrays for each environment: the two methods' scores, one per seed. The
-    probability is averaged over the environments. `slack` widens the interval to allow for an error
-    of up to that size which shifts all of the first method's scores together.
+    probability is averaged over the environments. If the first method's scores may all be off by
+    the same amount, `slack` is the most that this could be, and the interval is widened to cover
+    it.
 
     It is Newcombe's score interval (2006, method 5) with a correction for continuity, widened where
     the samples differ in size or spread.
@@ -122,17 +124,20 @@ def _wins(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
 
 
 def tournament_values(scores: Sequence[np.ndarray]) -> np.ndarray:
-    """The mean win rate of each of one method's seeds against all the rival methods. [seeds].
+    """Return the mean win rate of each of a method's runs in a tournament, with one run per seed.
 
-    `scores` has an array of win rates for each rival, as [our seeds, the rival's seeds].
+    `scores` has a matrix for each rival method, in which entry [i, j] is the win rate of our run i
+    against that rival's run j.
     """
     return np.mean([table.mean(axis=1) for table in scores], axis=0)
 
 
 def opponents_margin(scores: Sequence[np.ndarray]) -> float:
-    """The 95% margin of error in a method's win rate that comes from its rivals having few seeds.
+    """The 95% margin of error in a method's win rate that is due to its opponents' random seeds.
 
-    `scores` has an array of win rates for each rival method, as [our seeds, the rival's seeds].
+    Each rival method is represented by only a few runs, which may be unusually strong or weak.
+    `scores` has a matrix for each rival, in which entry [i, j] is the win rate of our run i against
+    that rival's run j.
     """
     order = np.argsort(tournament_values(scores))
     kept = order[len(order) // 4 : len(order) - len(order) // 4]

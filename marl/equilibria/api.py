@@ -57,8 +57,12 @@ def exploit(
     The `method` "exact" uses dynamic programming, and needs a `marl.MeanFieldGame`. "learned" gives
     a lower bound in any game: a best response trains for `steps` steps, and is scored in `games`
     new episodes. "auto" is exact if it can be. Without a `team`, each team that learned is
-    measured, and the one that gains most is reported. The other arguments, which say how to load
-    the run and its environment, are as for `marl.evaluate`.
+    measured, and the one that gains most is reported.
+
+    `overrides` change the environment or how the run plays, as in "env.kwargs.map_size=80", and
+    `env` is a function that makes an environment in place of the run's own. If the run had a custom
+    `network`, `mean_field` estimator or `algorithm`, pass it again, or it is imported by its saved
+    name. `trust` allows importing any code that the run names.
     """
     if (method := str(method).lower()) not in METHODS:
         raise MarlError(f"there is no method '{method}': {suggest(method, METHODS)}")
@@ -144,10 +148,11 @@ def _exact(run: OpenRun, evaluator: Evaluator) -> Record:
 
 
 def _as_in_training(run: OpenRun, evaluator: Evaluator, notes: list[str]) -> Players:
-    """Map each team's name to whoever played it in training: `run`, a fixed policy or a script.
+    """Return the player for each team, by team name, as the teams were played in `run`'s training.
 
-    If `run` kept no copy of a fixed policy, that policy is loaded from the run that it came from,
-    which may have changed since. A warning of this is appended to `notes`.
+    A team that learned gets the run's trained policy. Any other gets the scripted policy, or the
+    frozen policy from another run, that played it. If `run` kept no copy of a frozen policy, it is
+    loaded from that other run, which may have changed since, and a warning is appended to `notes`.
     """
     ours, players = own_contestant(run), dict[str, Contestant]()
     for team in evaluator.teams:
@@ -165,11 +170,11 @@ def _as_in_training(run: OpenRun, evaluator: Evaluator, notes: list[str]) -> Pla
 
 
 def _describe(trial: Trial, among: int) -> Record:
-    """Report one team's exploitability as a dict, from returns with and without a best response.
+    """Summarise one team's exploitability as a dict, with the mean gain and its 95% interval.
 
-    `trial` holds those returns, and the dict has the mean gain with its 95% interval. `among` is
-    the number of teams measured. Since the largest of their gains is reported, the interval is
-    widened so that all of theirs hold jointly.
+    `trial` holds one agent's returns with and without a best response. `among` is the number of
+    teams measured. Only the largest of their gains is reported, so the interval is widened
+    (Bonferroni) to correct for that many comparisons.
     """
     gains = trial.deviant - trial.usual
     interval = mean_interval(gains.tolist(), among) or [-math.inf, math.inf]

@@ -26,11 +26,11 @@ NAME = "reply"  # of the learner, whose seed is derived from it
 
 
 class Hints(MeanField):
-    """Feeds extra inputs to the best response's network, by posing as a mean-field estimator.
+    """A stand-in mean-field estimator that passes extra inputs to a best response's network.
 
-    It estimates nothing: `estimate` returns the [agents, features] array last passed to `show`,
-    which holds the time step, and the mean-field inputs and action of the policy being responded
-    to.
+    The inputs are the time step, and what the policy being responded to sees of the mean field and
+    would do. `show` stores them as an [agents, features] array, and `estimate` returns that array
+    unchanged.
     """
 
     in_raw_units: ClassVar[bool] = True
@@ -44,10 +44,11 @@ class Hints(MeanField):
 
 
 class BestResponse:
-    """Learns a best response to a fixed policy, and then plays it.
+    """A learner that trains a best response to a fixed policy, and can then play it.
 
-    The constructor takes that policy (`frozen`) and its run's config (`trained`). Learning lasts
-    `steps` steps, with `agents` deviating agents in each of `games` parallel games.
+    The constructor takes the fixed policy, `frozen`, and the config that it was trained with,
+    `trained`. Learning lasts `steps` steps in `games` parallel games. In each game, `agents` is the
+    number of agents that play the best response.
 
     The network sees the fixed policy's inputs, the time step, and the action that the fixed policy
     would take. So it soon matches that policy, and only has to find where it can do better.
@@ -96,10 +97,11 @@ class BestResponse:
         self.steps = 0
 
     def look(self, view: TeamView, rows: np.ndarray) -> list[np.ndarray]:
-        """The mean-field inputs, such as the mean action, of the policy being responded to.
+        """Return the mean-field inputs, such as the mean action, of the policy being responded to.
 
-        `view` holds a team's living agents at this step, and `rows` indexes those who play the best
-        response. Each input is an array of [len(rows), features]. Call it before that policy acts,
+        That policy is fixed, and the best response is given the same inputs. `view` holds a team's
+        living agents at this step, and `rows` indexes those who play the best response. The result
+        has a [len(rows), features] array for each input. Call it before the fixed policy acts,
         since acting may change its state.
         """
         frame = self._frozen.frame(view, self._rng)
@@ -113,12 +115,12 @@ class BestResponse:
         times: np.ndarray,
         learns: bool,
     ) -> np.ndarray:
-        """The best response's action for each deviating agent, whose observations are in `view`.
+        """Choose actions for the agents that play the best response instead of the fixed policy.
 
-        The network is also given what the fixed policy that they deviate from would see and do:
-        `seen` is its mean-field inputs, from `look`, and `usual` is the actions that it sampled.
-        `times` is each agent's step in its episode. If `learns` is true they explore, and otherwise
-        act greedily.
+        `view` holds their observations. The network is also given the fixed policy's mean-field
+        inputs (`seen`), the actions that it would have taken (`usual`), and each agent's time step
+        in its episode (`times`). The agents explore if `learns` is true, and otherwise act
+        greedily.
         """
         space = view.team.action_space
         usual = usual if space.kind == "Box" else space.vectors(usual)

@@ -76,11 +76,12 @@ class DeterministicModel(Model):
 
 
 def judge(model: Model, strategy: Strategy, time_limit: int | None = None) -> Values:
-    """The expected returns of the policy `strategy`, and of a best response to it, in a mean field.
+    """Compute the expected returns of a policy, and of a best response to it, in a mean-field game.
 
-    Infinitely many agents follow `strategy`. Their state distribution is pushed forward through
-    `model`'s transition probabilities, and the best response is then found by backward induction.
-    `time_limit`, if given, ends the episode before the game's own horizon.
+    `model` gives the game's transition probabilities and rewards. Infinitely many agents follow the
+    policy, `strategy`, which determines their state distribution at each step. The best response to
+    that is found by backward induction. `time_limit`, if given, ends the episode before the game's
+    own horizon.
     """
     start = shares = model.start()
     is_reachable, latest, earned = start > 0, np.zeros(model.actions), 0.0
@@ -108,5 +109,8 @@ def judge(model: Model, strategy: Strategy, time_limit: int | None = None) -> Va
 
 
 def uniform_play(model: Model) -> Strategy:
-    """The uniformly random policy for `model`'s game: a function returning [states, actions]."""
+    """Return the policy that picks uniformly at random among the actions of `model`'s game.
+
+    The policy is a function that returns action probabilities as a [states, actions] array.
+    """
     return lambda *_: np.full((model.places, model.actions), 1 / model.actions)

@@ -38,8 +38,9 @@ class Trial(NamedTuple):
 class DeviationGames:
     """Parallel games in which a few agents may play a best response instead of their team's policy.
 
-    The constructor makes `count` games. In each episode, `agents` members of team number `team` are
-    picked at random to deviate, and the rest act as `players` says for their team.
+    The constructor makes `count` games, and `players` says who controls each team. In each episode,
+    some agents are picked at random to deviate: `team` is the index of their team, and `agents` is
+    how many.
     """
 
     def __init__(
@@ -99,12 +100,12 @@ def learned_returns(
     seed: int,
     progress: Progress,
 ) -> Trial:
-    """Train a best response for `steps` steps, and measure an agent's return with and without it.
+    """Train a best response, and measure one agent's returns with and without it.
 
-    The agent is in team number `team`, and `players` says who controls each team otherwise. Each of
-    `games` new games is played twice from the same seed: once with that agent deviating, and once
-    without. If `games` is None, it is half the number of training episodes, kept between `GAMES`
-    and `MOST_GAMES`.
+    `team` is the index of the agent's team, and `players` says who normally controls each team.
+    Training lasts `steps` steps. Then `games` test games are each played twice from the same seed:
+    once with the agent playing the best response, and once without. If `games` is None, it is half
+    the number of training episodes, kept between 20 and 10,000.
     """
     rng, spec = np.random.default_rng(seed), evaluator.teams[team]
     agents, make = (
@@ -135,9 +136,10 @@ def _practise(
     steps: int,
     move_to: Callable[[int, str], None],
 ) -> int:
-    """Train `best_response` for `steps` steps in the games `deviation`, and count the episodes.
+    """Train a best response for `steps` steps, and return the number of episodes that it finished.
 
-    `move_to` updates a progress bar, given the steps so far and a caption.
+    `deviation` is the set of parallel games that it trains in. `move_to` updates a progress bar,
+    given the steps so far and a caption.
     """
     episodes = 0
     while best_response.steps < steps:
@@ -154,10 +156,10 @@ def _practise(
 
 
 def _play_out(deviation: DeviationGames, best_response: BestResponse | None) -> np.ndarray:
-    """Play all the games in `deviation` to their end, and return one agent's return in each.
+    """Play a batch of games to the end, and return the tested agent's return in each.
 
-    That agent is the one picked to deviate. It plays `best_response`, or if that is None its team's
-    usual policy, which gives the baseline.
+    In each of the games in `deviation`, one agent has been picked to play `best_response`. If that
+    is None, the agent follows its team's usual policy, which gives the baseline.
     """
     while not ((ended := deviation.envs.settle()) and len(ended.games) == deviation.envs.count):
         deviation.step(best_response)

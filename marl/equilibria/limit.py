@@ -15,11 +15,11 @@ from marl.mean_fields.running import RunningEstimator
 
 
 class InfiniteCrowd:
-    """What a mean-field estimator is shown of an infinite population, in place of a finite `Crowd`.
+    """An infinite population of agents, in the form that a mean-field estimator takes as input.
 
-    Its arrays have a row for each of the game's states, instead of each agent, and every row holds
-    the population's mean action or mean observation. Only those means have a limit, so reading
-    anything else raises `NotExactError`.
+    It offers only the population's mean action and mean observation, repeated in a row for each of
+    the game's `places` (its states). Nothing else about a finite population has a limit, so reading
+    any other attribute raises `NotExactError`.
     """
 
     def __init__(self, places: int, action: np.ndarray, observation: np.ndarray) -> None:
@@ -46,11 +46,11 @@ class InfiniteCrowd:
 
 
 class LimitStrategy:
-    """Tabulates a trained policy's action probabilities, [states, actions], in an infinite crowd.
+    """A function that gives a trained policy's action probabilities in an infinite population.
 
     It is called with the time step, the population's distribution over states, and its distribution
-    over actions at the step before. The network is given each state's observation, and the mean
-    field that those distributions imply.
+    over actions at the step before. It runs the network on each state's observation, with the mean
+    field that those distributions imply, and returns a [states, actions] array.
     """
 
     def __init__(self, policy: NetworkPolicy, team: TeamSpec, model: Model) -> None:

@@ -13,10 +13,11 @@ FAR_BELOW = 0.2  # as a share of the training return's size
 
 
 def greedy_notes(run: OpenRun, results: Sequence[Mapping[str, Any]]) -> list[str]:
-    """A warning for each team whose greedy return in evaluation is far below its training return.
+    """Return a warning for each team that earns far less when acting greedily than in training.
 
-    `results` has a dict of the evaluation's returns for each opponent. For a fair comparison, an
-    opponent is used only if it also played the non-learning teams in training.
+    `results` has a dict of the evaluation's returns for each opponent. For a fair comparison, any
+    teams that do not learn must have been played by the same opponent as in training, or no warning
+    is given.
     """
     config, steps = run.config, run.folder.result_steps or 0
     scripts = {team.play.lower() for team in config.teams.values() if not team.learns}
@@ -42,9 +43,10 @@ def _is_far_below(team: Mapping[str, Any], trained: float) -> bool:
 
 
 def _exploring(config: Config, steps: int) -> str:
-    """Advice on making evaluation explore as much as training did at step `steps`.
+    """Return the command-line override that makes evaluation explore as much as training did.
 
-    It is text for the command line, such as "play.epsilon=0.05".
+    An example is "play.epsilon=0.05". `steps` is the training step at which to read the exploration
+    schedule in `config`.
     """
     exploration = config.exploration
     levels = {"epsilon": exploration.epsilon.at(steps, config.steps)}

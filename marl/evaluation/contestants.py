@@ -23,12 +23,12 @@ Entrant = PathLike | Rule  # a run, a checkpoint, a script's name or a function
 
 
 class Contestant:
-    """A hand-coded player in an evaluation, and the base class of trained players.
+    """A player in an evaluation, which follows a scripted policy. Trained players subclass it.
 
-    The constructor's `script` argument is a name, such as "random", or a function that chooses
-    actions. It can play any team, and sees the environment's observations unchanged. `named_by` is
-    the run whose config gave that name, so that the import can be checked for safety, or None if
-    the user gave it directly.
+    The constructor's `script` is the policy's name, such as "random", or a function that chooses
+    actions. If the name came from a saved run's config, `named_by` is that run, so that any code it
+    names is checked for safety before being imported. A scripted player can play any team, and sees
+    the environment's observations unchanged.
     """
 
     steps: int | None = None
@@ -42,10 +42,10 @@ class Contestant:
         return True
 
     def view(self, team: TeamSpec) -> ObservationSpec | None:
-        """The layout of the observations that this player was trained on, when it plays `team`.
+        """The observation format, such as the shape, that this player expects for `team`.
 
-        It is None for a scripted player, which needs no particular layout, and for a trained one
-        that has no policy for `team`.
+        A trained player expects the format that it was trained on. It is None for a scripted
+        player, which accepts any, and for a trained one that has no policy for `team`.
         """
         return None
 
@@ -131,10 +131,10 @@ class LiveRun(OpenRun):
 
 
 def own_contestant(run: OpenRun) -> TrainedContestant:
-    """The player that acts with `run`'s own trained policies in an evaluation.
+    """Return the player that acts with `run`'s own trained policies in an evaluation.
 
-    It obeys any overrides that `run` was opened with of how actions are chosen: `play.*`, such as
-    `play.epsilon`, and `inertia`, the probability of repeating the last action.
+    If the user opened the run with overrides such as "play.epsilon=0.1", which change how actions
+    are chosen, the player follows them.
     """
     if isinstance(run, LiveRun):
         return run.contestant
@@ -142,11 +142,12 @@ def own_contestant(run: OpenRun) -> TrainedContestant:
 
 
 def find_contestant(run: OpenRun, entrant: Entrant, overridden: bool = False) -> Contestant:
-    """Turn `entrant` into a player for an evaluation in `run`'s environment.
+    """Load a player for an evaluation in `run`'s environment, from the user's description of it.
 
     `entrant` is the path of a run or checkpoint, a scripted policy's name such as "random", or a
-    function that chooses actions. If `overridden` is true, a trained entrant also obeys any
-    overrides that `run` was opened with of how actions are chosen (`play.*` and `inertia`).
+    function that chooses actions. The user may have opened `run` with overrides that change how
+    actions are chosen, such as "play.epsilon=0.1". If `overridden` is true, they apply to a trained
+    entrant too.
     """
     if callable(entrant) or (isinstance(entrant, str) and is_script(entrant)):
         return Contestant(entrant)

@@ -42,10 +42,10 @@ class Episode(NamedTuple):
 class Evaluator:
     """Plays evaluation episodes between trained or scripted players, in one run's environment.
 
-    Use it in a `with`, which creates and closes the environment. The constructor's `factory`
-    argument makes an environment in place of the run's own, and `worker` is an existing simulator
-    of one game to play in instead. `agent_returns` says whether episodes include each agent's
-    return. By default they do, except in a `BatchedEnv` of over `MAX_NAMED_RETURNS` agents.
+    Use it in a `with` block, which creates and closes the environment. To play somewhere else, give
+    the constructor either `factory`, a function that makes an environment, or `worker`, a simulator
+    of one game that is already running. `agent_returns` says whether results include each agent's
+    own return. By default they do, except in a `BatchedEnv` of over 100,000 agents.
     """
 
     def __init__(
@@ -84,18 +84,19 @@ class Evaluator:
 
     @property
     def is_mirrored(self) -> bool:
-        """Whether the game's two sides are mirror images, as in MAgent's battle.
+        """Whether the game is between two armies that mirror each other, as in MAgent's battle.
 
-        One policy can then play either side.
+        A policy that was trained for one army can then play the other too.
         """
         return any(team.twin for team in self.teams)
 
     @property
     def sides(self) -> list[list[str]]:
-        """The game's two interchangeable sides as lists of team names, such as [["red"], ["blue"]].
+        """The teams on the game's two interchangeable sides, such as [["red"], ["blue"]].
 
-        They are mirror images, as in MAgent's battle, or else the only two teams, alike in size,
-        observations and actions. Any other game gives [].
+        Two kinds of game have such sides: those between mirror-image armies, such as MAgent's
+        battle, and those with exactly two teams of the same size, observations and actions. Any
+        other game gives an empty list.
         """
         if self.is_mirrored:
             return [[t.name for t in self.teams if bool(t.twin) == on] for on in (False, True)]
@@ -233,10 +234,10 @@ class Evaluator:
         return self._supply(kwargs, teams).open(count, views)
 
     def _memory(self, teams: Sequence[TeamSpec], games: int) -> Counter[str]:
-        """Estimate the bytes needed to play `games` games at once, including inference.
+        """Estimate the bytes of memory needed to play `games` games at once, including inference.
 
-        The counter's one key describes the cause, such as "env.games=20 games of 128 agents", for
-        the error that is shown if they do not fit.
+        The estimate is the only entry of a `Counter`. Its key is a phrase such as "env.games=20
+        games of 128 agents", for the error message that is shown if memory is short.
         """
         needs, saved = footprint.of_games(teams, games), own_contestant(self._run).saved
         (setting,) = needs
@@ -246,10 +247,10 @@ class Evaluator:
         return needs
 
     def _supply(self, kwargs: dict[str, Any], teams: Sequence[TeamSpec]) -> GameFactory:
-        """The factory that creates the run's environments, with `kwargs` as extra arguments.
+        """Return a factory that creates the run's environments, with `kwargs` as extra arguments.
 
-        `teams` gives the agents and spaces that they should have. The factory is cached, and is
-        closed and replaced when either argument changes.
+        `teams` gives the agents, observation spaces and action spaces that the environments should
+        have. The factory is cached, and is closed and replaced when either argument changes.
         """
         config = self._run.config
         kwargs = {k: value for k, value in kwargs.items() if config.env.kwargs.get(k) != value}

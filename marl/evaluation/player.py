@@ -214,10 +214,11 @@ class Player:
         return rows[:, view.team.action_order] if rows.shape[1] == view.team.actions else rows
 
     def _batch_for(self, results: Any) -> LiveGames[BatchSource]:
-        """What this policy remembers of a `BatchedEnv`'s games, such as the agents' latest actions.
+        """Return the state that the policy keeps between steps of a `BatchedEnv`'s games.
 
-        `results` is what the environment's `reset` or `step` returned. The memory starts afresh if
-        there is none yet, or if the number of games or agents has changed.
+        It includes each agent's latest action, for the mean field. `results` is what the
+        environment's `reset` or `step` returned. Fresh state is made on the first call, and
+        whenever `results` has a different number of games or agents.
         """
         sizes = sizes_of(results)
         if self._batch and self._batch.source.sizes == sizes:
@@ -251,10 +252,11 @@ class Player:
 
     @cached_property
     def _named(self) -> LiveGames[DictSource]:
-        """What `act` remembers of a PettingZoo game, such as the agents' latest actions.
+        """The state that the policy keeps between steps of a PettingZoo game.
 
-        It is built on first use, since it lists every agent's name, which `act_batch` does not
-        need.
+        It includes each agent's latest action, for the mean field. It is built on first use, since
+        it lists every agent's name, which is wasted work for a user who plays only batched
+        environments.
         """
         return LiveGames(DictSource(self._teams, self._env, self._saved.for_team))
 

@@ -1,6 +1,7 @@
-"""Scores a trained auction by its mean revenue from newly sampled buyers.
+"""Scores a trained auction mechanism by its mean revenue from newly sampled buyers.
 
-Each buyer takes the option that is best for her, rather than the softmax choice used in training.
+The seller offers each buyer a choice of bundles of items, each at a price. Here she buys the one
+that maximises her utility, whereas training smooths that choice with a softmax.
 """
 
 import math

@@ -1,4 +1,4 @@
-"""`marl.evaluate`: scores a run by its wins in a two-sided battle, and else by its returns."""
+"""`marl.evaluate`: plays a trained run against opponents, and reports its wins or its returns."""
 
 import math
 import os
@@ -48,9 +48,10 @@ def evaluate(
     in place of the run's own. `agent_returns` says whether episodes include each agent's return. By
     default they do, except in a `BatchedEnv` of over 100,000 agents.
 
-    A custom `network`, `mean_field` estimator or `algorithm` is imported by the name that the run
-    saved, unless it is passed again. Since importing runs code, a saved name is refused unless it
-    is your own code or clearly an environment or such a component, or you `trust` the runs.
+    If the run had a custom `network`, `mean_field` estimator or `algorithm`, pass it again, or it
+    is imported by the name that the run saved. Since importing executes code, a saved name must
+    refer to your own code, or to something that is clearly an environment or such a component.
+    `trust=True` lifts that restriction.
     """
     if (games is not None and games < 1) or seed < 0:
         raise MarlError("games must be at least 1, and the seed at least 0")
@@ -62,7 +63,11 @@ def evaluate(
 
 
 class GameScorer:
-    """Scores a run against each opponent: by wins in a symmetric battle, else by returns."""
+    """Evaluates a trained run by playing episodes against each of a list of opponents.
+
+    In a game between two mirror-image armies, such as MAgent's battle, it counts wins, draws and
+    losses. In any other game it reports each team's mean return.
+    """
 
     quick_games, careful_games = 10, 100
     has_agents = True
@@ -96,10 +101,11 @@ def scorer_of(
     env: Factory | None = None,
     agent_returns: bool | None = None,
 ) -> GameScorer | AuctionScorer:
-    """The object that evaluates `run`: by playing episodes or, for an auction, by its revenue.
+    """Return the object whose `score` method evaluates `run`.
 
-    `env` makes an environment in place of the run's own. `agent_returns` says whether episodes
-    include each agent's return, and None leaves that to the size of the game.
+    A run in an environment is scored by playing episodes, and an auction by its revenue. `env` is a
+    function that makes an environment in place of the run's own. `agent_returns` says whether
+    results include each agent's return. If it is None, they do unless the game is very large.
     """
     evaluator = partial(Evaluator, run, seed, env, progress, agent_returns=agent_returns)
     scorers: dict[str, GameScorer | AuctionScorer] = {
@@ -150,11 +156,12 @@ def duel(evaluator: Evaluator, ours: Contestant, theirs: Contestant, games: int)
 
 
 def team_returns(evaluator: Evaluator, ours: Contestant, theirs: Contestant, games: int) -> Record:
-    """Measure the mean return of each team that the player `ours` was trained for, over `games`.
+    """Measure the mean return of each of a player's teams against an opponent, and return a dict.
 
-    `ours` plays one such team at a time, and the opponent `theirs` plays the rest. The baseline is
-    that team's return when `theirs` plays every team. If `ours` was trained for several teams, it
-    also plays them all at once, which is what counts where they cooperate.
+    The player, `ours`, takes one of its trained teams at a time for `games` episodes, while the
+    opponent, `theirs`, plays the rest. The baseline is that team's return when the opponent plays
+    every team. A player that was trained for several teams also plays them all at once, which is
+    what counts where they cooperate.
     """
     all_theirs = {team.name: theirs for team in evaluator.teams}
     baseline, played = evaluator.play(all_theirs, games), list[Record]()

@@ -25,9 +25,12 @@ def tournament(
 ) -> Record:
     """Play every pair of `runs` for `games` games, and return their win rates and Elo ratings.
 
-    The games are played in the first run's environment, or in one that `env` makes. In each matrix
-    of the result, entry [i][j] is for `runs[i]` against `runs[j]`. `opening` takes the arguments
-    `backend`, `device`, `overrides` and `trust` of `marl.evaluate`, for loading the first run.
+    The games are played in the first run's environment, or in one that the function `env` makes. In
+    each matrix of the result, entry [i][j] is for `runs[i]` against `runs[j]`.
+
+    The other keyword arguments say how to load the runs: `backend` ("torch" or "tensorflow"),
+    `device`, config `overrides` such as "env.kwargs.map_size=80", and `trust`, which allows
+    importing any code that a run names.
     """
     games = GAMES if games is None else games
     if len(runs) < 2 or games < 1 or seed < 0:

@@ -41,11 +41,17 @@ def render(
     algorithm: Part = None,
     trust: bool = False,
 ) -> dict[str, str]:
-    """Record one episode of a trained run as the GIF `out`, and return who played each team.
+    """Record one episode of a trained run as a GIF, and return a dict of who played each team.
 
-    The run plays `team`: by default one side of a battle, or else the teams that it trained.
-    `against` plays the others, and is another run or a scripted policy, by default "random". The
-    other arguments, which say how to load the run and its environment, are as for `marl.evaluate`.
+    The GIF is saved to `out`. The run plays `team`, if given. By default it plays the teams that it
+    trained, but only one side in a game of mirror-image armies such as MAgent's battle. The
+    remaining teams are played by `against`, which is another run or a scripted policy, by default
+    "random".
+
+    `overrides` change the environment or how the run plays, as in "env.kwargs.map_size=80", and
+    `env` is a function that makes an environment in place of the run's own. If the run had a custom
+    `network`, `mean_field` estimator or `algorithm`, pass it again, or it is imported by its saved
+    name. `trust` allows importing any code that the run names.
     """
     out = Path(out)
     if out.suffix.lower() != ".gif":
@@ -76,11 +82,15 @@ def render(
 def _our_teams(
     evaluator: Evaluator, ours: Contestant, theirs: Contestant | None, chosen: str | None
 ) -> list[str]:
-    """The names of the teams that the run's player, `ours`, controls in the video.
+    """Return the names of the teams that the recorded run controls in a video.
 
-    In a symmetric battle they are one side: the one with the team `chosen`, or else the first.
-    Otherwise they are `chosen` or, if that is None, the teams that the run trained. If those are
-    all of several teams, and the user named an opponent (`theirs`), at least one is left to it.
+    `ours` is the run's player. `theirs` is the opponent that the user asked for and `chosen` the
+    team, and either may be None.
+
+    In a game of two mirror-image armies, the run takes the chosen team's whole army, by default the
+    first. In other games it takes the chosen team, by default every team that it trained. If that
+    default would leave the requested opponent nothing to play, the run gives up at least one team,
+    provided that it has several.
     """
     names = [team.name for team in evaluator.teams]
     chosen = None if chosen is None else team_named(chosen, evaluator.teams).name
@@ -95,7 +105,11 @@ def _our_teams(
 
 
 class _Film:
-    """Collects a game's rendered images for a GIF, and thins them evenly beyond `MAX_FRAMES`."""
+    """The frames of a game that is being recorded as a GIF.
+
+    Whenever there are more than `MAX_FRAMES`, it drops every other one and halves its sampling
+    rate.
+    """
 
     def __init__(self) -> None:
         self._kept: list[Image.Image] = []

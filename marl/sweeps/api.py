@@ -31,17 +31,20 @@ def sweep(
     trust: bool = False,
     accept_changes: bool = False,
 ) -> list[Path]:
-    """Train a run for every combination of the values in `grid`, with each of `seeds` seeds.
+    """Train a run for every combination of hyperparameters in a grid, and return the runs' folders.
 
     `grid` maps dotted keys of the base `config` to iterables of values, as in {"learner.gamma":
-    [0.9, 0.99]}; a string or a dict is one value. Seeds count up from the config's. `jobs` runs
-    train at once, `on` "local", "ray" or "slurm", and `resources` has Ray's or submitit's options
-    for each. It returns the runs' folders under `out`, or raises at the end if any failed.
+    [0.9, 0.99]}. A string or a dict counts as one value. `seeds` is the number of seeds for each
+    combination, counting up from the config's. The runs are saved under `out`, and if any fails, an
+    error is raised at the end.
 
-    Called again, it resumes the unfinished runs. `trust` lets them import any code that their
-    folders name, and `accept_changes` resumes them even if their environments' state is lost. If
-    your code for the environment or a component, such as a network, has been edited since, its runs
-    are left as they are, and new ones are trained.
+    `on` says where to train: "local", "ray" or "slurm". `jobs` is the number of runs that train at
+    once, and `resources` has Ray's or submitit's options for each.
+
+    Calling it again resumes the unfinished runs. `trust` lets them import any code that their
+    folders name, and `accept_changes` resumes them even if their environments' state cannot be
+    restored. If you have since edited your code for the environment or a component, such as a
+    network, the old runs are left as they are, and new ones are trained.
     """
     if on not in LAUNCHERS:
         raise MarlError(f"a sweep cannot run on '{on}': {suggest(on, LAUNCHERS)}")

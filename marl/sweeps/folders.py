@@ -49,11 +49,12 @@ class Folders:
     def find(
         self, description: str, seed: int, sources: Mapping[str, str], varied: Mapping[str, Any]
     ) -> Path:
-        """The folder of the run with this config, seed and code, or a new path if there is none.
+        """Return the folder for one run of a sweep: an existing one that matches it, or a new path.
 
-        `description` is the config as a string, from `describe`, and `sources` has checksums of the
-        user's code. A new folder is named after the seed and `varied`, this run's values of the
-        config keys that the sweep varies.
+        A folder matches if its run has the same config, seed and user's code. `description` is the
+        config's values as a string, and `sources` has checksums of that code. A new folder is named
+        after the seed and `varied`, which has this run's values of the config keys that the sweep
+        varies.
         """
         runs = self._runs[description, seed]
         for path, saved_sources in runs:

@@ -26,10 +26,10 @@ QUICK_RUNS = 200  # planning this many needs no announcement
 
 
 class Point(NamedTuple):
-    """One run of a sweep: its folder and its config.
+    """One run of a sweep: its folder, `path`, and its `config`.
 
-    If its hyperparameters are invalid, `config` is None, `refusal` is the error message, and `path`
-    only names the run in that report.
+    If its hyperparameters are invalid, `config` is None and `refusal` is the error message. The
+    path then only identifies the run when the error is reported.
     """
 
     path: Path
@@ -57,11 +57,12 @@ def plan(
     out: Path,
     say: Callable[[str], None] = lambda _: None,
 ) -> list[Point]:
-    """List a sweep's runs: one for each combination of `grid`'s values and each of `seeds` seeds.
+    """List a sweep's runs, each with a config and a folder: one for every grid point and seed.
 
-    `source` is the base config, or a preset or YAML file, whose keys `grid` overrides. The runs'
-    folders are under `out`. Every combination is listed with the first seed, then with the next,
-    and duplicates are dropped. `say` prints a progress message.
+    `source` is the base config, or a preset or YAML file, and `grid` maps its keys to the values to
+    try. `seeds` is the number of seeds. The folders are under `out`. Every grid point is listed
+    with the first seed, then with the next, and duplicates are dropped. `say` prints a progress
+    message.
     """
     grid = {key: list_values(key, given) for key, given in grid.items()}
     if not 1 <= (total := seeds * math.prod(map(len, grid.values()))) <= MAX_RUNS:
@@ -112,10 +113,11 @@ def _require_same_secrets(config: Config, seen: dict[str, str]) -> None:
 
 
 def _with_suited_algorithm(config: Config, chosen: dict[str, str]) -> Config:
-    """`config`, with another algorithm if it has the default and that does not suit its game.
+    """Return `config`, with the default algorithm replaced if it does not suit the environment.
 
-    The replacement is the one that training would choose, as for continuous actions. An algorithm
-    that the user named is kept. `chosen` caches the choice for each environment.
+    For example, Q-learning cannot handle continuous actions. The replacement is the one that
+    training would choose, and an algorithm that the user named is always kept. `chosen` caches the
+    choice for each environment.
     """
     if not may_change_algorithm(config):
         return config

@@ -40,10 +40,11 @@ Ends = Generator[tuple[Job, str], None, None]
 
 
 def do(job: Job, fatal_while_opening: Sequence[int] = ()) -> str:
-    """Train or resume `job`'s run, and return why it failed, or "" on success.
+    """Train or resume one run of a sweep, and return why it failed, or "" on success.
 
-    A stop signal, such as SIGTERM, during training raises `Stopped`. `fatal_while_opening` lists
-    the signals that simply kill the process while the trainer is being built, with nothing to save.
+    A stop signal, such as SIGTERM, raises `Stopped` if it comes during training. Before that, while
+    the trainer is being built, there is nothing to save, so the signals listed in
+    `fatal_while_opening` simply kill the process.
     """
     own_process()
     try:

@@ -48,11 +48,12 @@ def on_ray(jobs: Sequence[Job], at_once: int | None, resources: dict[str, Any]) 
 
 
 def _options(resources: dict[str, Any], inherited: dict[str, Any]) -> dict[str, Any]:
-    """The options for `ray.remote`: `resources`, plus this process's W&B and MLflow variables.
+    """Return the options for `ray.remote` with which to train each run of a sweep.
 
-    An environment variable keeps any value that the user gave it in a Ray `runtime_env`, whether
-    the one in `resources` or `inherited`, the running Ray session's. Secrets are left out, since
-    Ray stores a `runtime_env` and shows it in its dashboard and logs.
+    They are the user's `resources`, plus this process's W&B and MLflow environment variables in the
+    `runtime_env`. A variable is not overwritten if the user already set it in `resources`, or in
+    `inherited`, which is the current Ray session's `runtime_env`. Secrets are left out, since Ray
+    stores a `runtime_env` and shows it in its dashboard and logs.
     """
     runtime_env = dict(resources.get("runtime_env") or {})
     # WANDB_SERVICE is the address of a helper of this very process.

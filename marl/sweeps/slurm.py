@@ -79,11 +79,11 @@ def on_slurm(jobs: Sequence[Job], at_once: int | None, resources: dict[str, Any]
 
 
 def _submit_arrays(executor: Any, jobs: Sequence[Job], limit: int, queued: Queued) -> None:
-    """Submit `jobs` through submitit's `executor` as Slurm job arrays, to run `limit` at a time.
+    """Submit a sweep's jobs to Slurm as job arrays, so that at most `limit` run at a time.
 
-    Each submitted job's handle is added to the dict `queued`, under the name of its run's folder.
-    Slurm caps an array's size, so there may be several. If there are more than `limit`, later
-    arrays wait for earlier ones.
+    `executor` is submitit's. Each job's handle is added to the dict `queued`, under the name of its
+    run's folder. Slurm caps an array's size, so several arrays may be needed. If the arrays
+    outnumber `limit`, later ones wait for earlier ones to end.
     """
     found = re.search(r"MaxArraySize\s*=\s*([1-9]\d*)", _slurm("scontrol", "show", "config"))
     count = math.ceil(len(jobs) / (int(found[1]) if found else ARRAY_SIZE))

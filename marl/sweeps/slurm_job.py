@@ -13,9 +13,10 @@ from marl.system.signals import handling, held_back
 
 
 class Requeued:
-    """The callable that submitit runs: it trains a job, and saves and requeues at the time limit.
+    """The callable that submitit runs in a Slurm job, to train one run of a sweep.
 
-    submitit requeues only a callable that has a `checkpoint` method.
+    At Slurm's time limit, it saves the run and puts the job back in the queue. It is a class
+    because submitit requeues only a callable that has a `checkpoint` method.
     """
 
     def __call__(self, job: Job) -> str:
@@ -39,11 +40,12 @@ class Requeued:
 
 @contextmanager
 def _stopping_at(time_limit: int) -> Iterator[set[int]]:
-    """A context that makes training save and stop on SIGTERM, or on the signal number `time_limit`.
+    """A context in which training saves and stops if Slurm cancels the job or its time runs out.
 
-    Slurm sends that signal when a job's time is nearly up. The context yields a set that collects
-    the signals received. After either, it sends this process SIGTERM repeatedly, since a `Trainer`
-    heeds the signal only once it is training.
+    Slurm announces the first with SIGTERM, and the second with the signal whose number is
+    `time_limit`. The context yields a set that collects the signals received. After either, it
+    sends this process SIGTERM repeatedly, since a `Trainer` that is still starting up does not heed
+    it.
     """
     received, has_ended = set[int](), Event()
 
