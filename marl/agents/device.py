@@ -39,7 +39,10 @@ class Device(Protocol):
         """
 
     def keep(self, rows: Any) -> Any:
-        """Return the observations `rows`, one per agent, as a GPU array, copying only if needed."""
+        """Move the observations `rows` to the device, as a torch tensor that acts like an array.
+
+        Observations that are there already are returned as they are, without a copy.
+        """
 
     def share(self, given: Any, dtype: str) -> Any:
         """Return a GPU simulator's observations as a device array, without copying them.

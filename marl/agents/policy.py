@@ -231,8 +231,12 @@ class NetworkPolicy:
     def _history(self, view: TeamView, frame: Columns, remember: bool) -> np.ndarray:
         if self.spec.frames.count == 1:
             return frame["observation"][:, None]
-        self._stack.reset(view.keys[view.first])
-        return (self._stack.push if remember else self._stack.peek)(view.keys, frame["observation"])
+        if remember:
+            self._stack.reset(view.keys[view.first])
+            return self._stack.push(view.keys, frame["observation"])
+        history = self._stack.peek(view.keys, frame["observation"])
+        history[view.first] = frame["observation"][view.first, None]  # as after a reset
+        return history
 
     def _predict(self, view: TeamView, frame: Columns, history: np.ndarray) -> Columns:
         frames = {name: column[:, None] for name, column in frame.items() if name != "legal"}

@@ -46,9 +46,9 @@ def fewest_keys(sets: Sequence[Sequence[LoggedRun]], keys: Sequence[str]) -> Seq
 def name_settings(runs: Sequence[LoggedRun], keys: Sequence[str]) -> list[Name]:
     """Return a distinct label, such as "algorithm=mfq", for each group of runs that share a config.
 
-    `runs` has one run from each group, and `keys` are the config keys to show. If their values do
-    not tell the groups apart, the labels use team sizes, numbers of network weights or folder
-    names.
+    `runs` has one run from each group, and the labels come in that order. `keys` are the config
+    keys to show. Groups can also differ by code that no config records. Their labels then gain team
+    sizes or numbers of weights, or as a last resort are their folders' names.
     """
     keys = (fewest_keys([runs], keys) if len(keys) > MAX_KEYS else keys) or ["algorithm"]
     exact = [[str(run.settings.get(key)).replace("'", "") for run in runs] for key in keys]

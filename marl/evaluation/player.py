@@ -187,21 +187,28 @@ class Player:
 
     def _ask_batch(self, query: Query, results: ByAgent) -> dict[Any, np.ndarray]:
         live = deepcopy(self._batch_for(results))  # reading results moves the agents' status on
-        teams, answers = live.source.teams, {}
         acting = live.source.read(results)
         views = live.views(acting, to_act=False)
-        for index, team in enumerate(teams):
+        rows, widths = {}, {}
+        for index, team in enumerate(live.source.teams):
+            mask = acting[index].mask
             if not self._saved.plays(team):
-                continue
-            spec, mask = self._saved.for_team(team).spec.network, acting[index].mask
-            if index in views:
-                rows = self._answer(query, views[index])
+                rows[team.name] = np.zeros((mask.sum(), 0))
             else:
-                width = spec.outputs.get("values") if query is NetworkPolicy.q_values else None
-                rows = np.zeros((0, width or team.actions))
-            answers[team.name] = np.full((*mask.shape, rows.shape[1]), np.nan, rows.dtype)
-            answers[team.name][mask] = rows
-        return answers
+                outputs = self._saved.for_team(team).spec.network.outputs
+                width = outputs.get("values") if query is NetworkPolicy.q_values else None
+                nobody = np.zeros((0, width or team.actions))
+                rows[team.name] = self._answer(query, views[index]) if index in views else nobody
+            widths[team.name] = np.full(mask.shape, rows[team.name].shape[1])
+            if team.sizes:  # a padded agent lacks the last actions
+                widths[team.name] = widths[team.name].clip(max=[x.actions for x in team.sizes])
+        widest, tables = max(x.shape[1] for x in rows.values()), {}
+        for (name, x), (mask, _, _) in zip(rows.items(), acting.values(), strict=True):
+            tables[name] = np.full((*mask.shape, widest), np.nan)
+            tables[name][mask, : x.shape[1]] = x
+        by_source = live.source.reader.by_source
+        lengths = {name: x.max() for name, x in by_source(widths).items()}
+        return {n: x[..., : lengths[n]] for n, x in by_source(tables).items() if lengths[n]}
 
     def _answer(self, query: Query, view: TeamView) -> np.ndarray:
         """Compute Q-values or action probabilities for one team's agents, as [agents, actions].

@@ -12,10 +12,11 @@ FLOAT = 1  # ONNX's number for float32
 
 
 def observed_rows(graph: Graph, spec: ObservationSpec, frames: int) -> str:
-    """Declare the graph's observation inputs, and add nodes that flatten them as training does.
+    """Declare an ONNX input for each field of the observation, and join them into flat vectors.
 
-    `spec` is the observation's layout, and `frames` is how many consecutive observations the policy
-    reads. Returns the name of a tensor of [batch, frames, length of a flat observation].
+    Discrete fields become one-hot, and pixels are scaled to run from 0 to 1. `spec` is the
+    observation's layout, and `frames` is how many consecutive observations the policy reads.
+    Returns the name of a tensor of [batch, frames, length of a flat observation].
     """
     history = (frames,) if frames > 1 else ()
     if not spec.parts:  # MAgent, which repeats its features in every cell

@@ -77,9 +77,9 @@ class OpenRun:
         """Load and return the backend (PyTorch or TensorFlow) that will run the trained policies.
 
         The backend and device are those of the run's config, unless others were requested when the
-        run was opened. `dense_width` is the number of observation features (0 if they are sparse),
-        which helps decide whether a GPU is faster. `threads` is the number of CPU threads, or None
-        to leave it unchanged.
+        run was opened. Under `device=auto`, a GPU is used only for a large network, as judged
+        from its layers and `dense_width`: the number of observation features, or 0 if they are
+        sparse. `threads` is the number of CPU threads, or None to leave it unchanged.
         """
         return playback_backend(self.config, *self._placement, dense_width, threads)
 

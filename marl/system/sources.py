@@ -40,8 +40,14 @@ def source_checksum(code: Any) -> str:
     if isinstance(code, str):
         module, _, attribute = code.partition(":")
         return _checksum(_texts([(module, attribute.partition(".")[0] or EVERYTHING)], module))
-    while isinstance(code, partial):
-        code = code.func
+    if isinstance(code, partial):  # an argument may be code too, such as a game to be wrapped
+        given = [
+            x
+            for x in (*code.args, *code.keywords.values())
+            if isinstance(x, type | FunctionType | partial)
+        ]
+        found = [checksum for x in (code.func, *given) if (checksum := source_checksum(x))]
+        return found[0] if len(found) == 1 else _checksum(found)
     code = getattr(code, "__func__", code)
     code = code if isinstance(code, type | FunctionType) else type(code)
     code_module = code.__module__ or ""  # code that was given to `exec` may have none

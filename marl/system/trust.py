@@ -82,8 +82,9 @@ def subclass_of(*bases: type) -> Callable[[Any], bool]:
 def require_trusted_file(path: Path, name: str, setting: str) -> None:
     """Check that a Python file named by a saved run's config is safe to run.
 
-    Raises UntrustedError if `path` is in the run folder, the standard library or an installed
-    package, unless the user has chosen to trust the run. For the error message, `setting` is the
+    A downloaded run may name only the user's own files. It could have brought any file in its own
+    folder, and could pick a harmful script from the standard library or an installed package. So
+    those raise UntrustedError, unless the user passed `--trust`. For the message, `setting` is the
     config key that named the file, and `name` is its value.
     """
     if not _OPENED.get().trust and (

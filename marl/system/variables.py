@@ -19,7 +19,7 @@ MAX_DEPTH = 5
 GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 # Their games, base classes and wrappers keep nothing from one episode to the next.
 KNOWN_PACKAGES = ("marl", "magent2", "mpe2", "pettingzoo", "gymnasium", "supersuit", "vmas")
-_WRAPPED = ("env", "aec_env", "_env", "scenario")  # where a wrapper keeps what it wraps
+_WRAPPED = ("env", "aec_env", "_env", "scenario", "batched")  # where a wrapper keeps what it wraps
 _APPENDS = ("append", "extend", "add", "write")
 
 Checksums = dict[str, int]

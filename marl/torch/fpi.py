@@ -1,7 +1,8 @@
 """The losses of fitted policy iteration, which learns the prices of a sequential auction.
 
-The critic is regressed on the revenue still to come. The actor sets prices to maximise a revenue
-that is made differentiable by letting buyers choose by softmax.
+The critic predicts the revenue from the remaining buyers, and the actor sets prices to maximise
+revenue. A real buyer takes the offer of highest utility, or nothing. Here buyers choose by a
+softmax over those utilities, which makes the revenue differentiable in the prices.
 """
 
 from typing import TYPE_CHECKING
@@ -68,8 +69,10 @@ def entry_fee_loss(
 def price(values: Tensor, head: "PriceHead") -> Tensor:
     """Turn the outputs of an auction's actor network into positive prices, as [batch, prices].
 
-    Each price is the softplus of a linear combination of the outputs, `values`, so it is
-    differentiable. `head` holds the fixed coefficients.
+    `values` are the network's raw outputs, and the result has a price for each entry of the
+    seller's menu. So that related prices learn together, some outputs are added to several prices,
+    such as those of all bundles that hold one item. `head` says which. Each sum then goes through a
+    softplus.
     """
     terms = len(head.basis)
     shared = values[:, :terms] @ torch.as_tensor(head.basis, device=values.device)

@@ -1,4 +1,4 @@
-"""The two backends can agree and both be wrong, so these answers were worked out from the equations."""
+"""The two backends can agree and both be wrong, so these answers come from the equations."""
 
 import math
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import gymnasium
 
-from marl.envs.spec.batched import BatchedEnv
+from marl.envs.spec.batched import BatchedEnv, defines
 from marl.system.variables import Checksums, checksums, game_variables
 
 _LIBRARIES = ("marl", "magent2", "mpe2", "pettingzoo")  # each game follows from its seed alone
@@ -41,6 +41,15 @@ def unsaved_variables(env: Any) -> Checksums:
     if is_independent(env):
         return {}
     return checksums(game_variables(env), type(getattr(env, "unwrapped", env)).__module__)
+
+
+def saves_all_state(env: BatchedEnv) -> bool:
+    """Whether the user wrote `get_state` and `set_state` for `env`, so that they save all of it.
+
+    A subclass of a built-in game inherits methods that omit any state that it has added.
+    """
+    has_both = defines(env, "get_state") and defines(env, "set_state")
+    return has_both and not env.get_state.__module__.startswith("marl.")
 
 
 def _package(kind: type) -> str:

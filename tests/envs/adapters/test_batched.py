@@ -117,9 +117,9 @@ def test_a_batch_is_answered_as_its_games_are_and_changes_nothing(meadow, questi
             getattr(policy, question)(results),
             getattr(single, question)(seen, infos),
         )
-        rows = {"sheep_3": answers["herd"][1, 0], "sheep_0": answers["herd"][1, 1]}
-        rows |= {"sheep_1": answers["sheep"][1, 0], "wolf_2": answers["wolf"][1, 0]}
-        for agent, row in rows.items():
+        getattr(policy, question)(Meadow(1).reset([0], [9]))  # other games, of other sizes
+        for agent in game.possible_agents:
+            row = answers[agent.split("_")[0]][1, int(agent[-1])]
             np.testing.assert_allclose(row, expected.get(agent, np.nan), atol=1e-6)
         actions = policy.act_batch(results)
         np.testing.assert_equal(actions, unasked.act_batch(results))

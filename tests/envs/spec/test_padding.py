@@ -69,7 +69,9 @@ def test_a_batched_games_teams_are_padded(train):
     policy, env = marl.load_policy(train(toy("Toy", *PAD), env=Herds)), Herds(2)
     actions = policy.act_batch(env.reset(np.arange(2), None))
     assert {name: own.shape for name, own in actions.items()} == {"cat": (2, 2), "mouse": (2, 3)}
-    env.step(actions)
+    values = policy.q_values(env.step(actions))
+    for name, team in env.teams.items():
+        assert values[name].shape == (2, team.agents, team.action_space.n)
 
 
 @pytest.mark.parametrize(

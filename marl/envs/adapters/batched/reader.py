@@ -90,13 +90,17 @@ class BatchedReader:
 
         Every agent gets a value in its action space, even one that is dead or absent.
         """
-        actions = self._regrouping.to_sources(actions) if self._regrouping else actions
+        actions = self.by_source(actions)
         return {
             team.name: team.space.for_environment(actions[team.name])
             if team.space
             else team.action_order[np.maximum(actions[team.name], 0)] + team.first_action
             for team in self.sources
         }
+
+    def by_source(self, arrays: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
+        """Regroup [games, agents, ...] arrays from the run's teams into the environment's teams."""
+        return self._regrouping.to_sources(arrays) if self._regrouping else arrays
 
     def share_observations(self, share: Share) -> None:
         """From now on, keep observation tensors on their device, such as a GPU, where possible.

@@ -8,7 +8,7 @@ import numpy as np
 
 from marl.core.interfaces import State
 from marl.envs.adapters.batched.reader import BatchedReader
-from marl.envs.adapters.independence import unsaved_variables
+from marl.envs.adapters.independence import saves_all_state, unsaved_variables
 from marl.envs.adapters.saved_state import from_plain, to_plain
 from marl.envs.adapters.status import ACTING
 from marl.envs.spec.batched import BatchedEnv, Team, defines
@@ -87,11 +87,8 @@ class BatchedSimulator(Simulator):
             self._env.set_state(from_plain(state[0]["simulator"]))
 
     def variables(self) -> dict[str, list[int]]:
-        # A subclass of a built-in game inherits a `get_state` that omits any state it has added.
-        is_saved = self.restored_by == "state" and not self._env.get_state.__module__.startswith(
-            "marl."
-        )
-        return {} if is_saved else {n: [x] for n, x in unsaved_variables(self._env).items()}
+        unsaved = {} if saves_all_state(self._env) else unsaved_variables(self._env)
+        return {name: [checksum] for name, checksum in unsaved.items()}
 
     def _with_idle(self, is_idle: np.ndarray) -> dict[str, np.ndarray]:
         """Return the actions given to `step_async`, with legal placeholders in the idle games.

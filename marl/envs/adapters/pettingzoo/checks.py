@@ -288,7 +288,7 @@ def _is_adjacency_row(listed: list[Any], agents: Mapping[Any, int]) -> bool:
 
 
 def _end_to_end(mask: Any) -> Any:
-    """Flatten a MultiDiscrete action mask, which Gymnasium gives as nested tuples of arrays."""
+    """Concatenate a MultiDiscrete's masks, given as nested tuples of arrays, into one 1-D array."""
     is_nested = isinstance(mask, tuple | list) and mask and not isinstance(mask[0], _NUMBERS)
     return np.hstack([_end_to_end(part) for part in mask]) if is_nested else mask
 

@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium import spaces
 from pettingzoo import ParallelEnv
 
+from marl.core.actions import ActionSpace
 from marl.envs.adapters.batched.checks import TeamChecker
 from marl.envs.adapters.batched.reader import BatchedReader
 from marl.envs.adapters.batched.simulator import describe_teams
@@ -110,7 +111,7 @@ class BatchedAsParallel(ParallelEnv):
             actions = legal.argmax(axis=1) + team.first_action
         for member, agent in enumerate(team.agents):
             if agent in given:
-                actions[member] = given[agent]
+                actions[member] = _checked(self.action_space(agent), agent, given[agent])
         return np.asarray(actions[None])
 
     def _read(self, results: Any, is_step: bool = False) -> tuple[ByAgent, ...]:
@@ -129,6 +130,9 @@ class BatchedAsParallel(ParallelEnv):
             self._legal[team.name] = checked["legal"][0].copy()
             space = self.batched.teams[team.name].observation_space
             seen, columns = _copied(space, result["observation"]), self._infos(team, result)
+            if isinstance(space, spaces.Dict) and MASK_KEY in space.spaces:
+                masks = checked["legal"].astype(np.int8)
+                seen.setdefault(MASK_KEY, _copied(space[MASK_KEY], masks))
             for member in np.flatnonzero(checked["alive"][0]).tolist():
                 agent = team.agents[member]
                 observations[agent] = _row(seen, member)
@@ -162,8 +166,34 @@ class BatchedAsParallel(ParallelEnv):
         seen = result["observation"]
         if result.get("legal") is not None or (isinstance(seen, Mapping) and MASK_KEY in seen):
             masks = self._legal[team.name].astype(np.int8)
-            columns[MASK_KEY] = list(masks)
+            columns[MASK_KEY] = [_by_choice(team.action_space, mask) for mask in masks]
         return columns | kept
+
+
+def _checked(space: Any, agent: str, action: Any) -> Any:
+    """Return `action` as a member of the Gymnasium `space`. One outside a Box is clipped."""
+    numbers = as_numbers(action)
+    if (
+        numbers is not None
+        and numbers.size == math.prod(space.shape)
+        and np.isfinite(numbers).all()
+    ):
+        numbers = numbers.reshape(space.shape)
+        if isinstance(space, spaces.Box):
+            return numbers.clip(space.low, space.high)
+        if (numbers % 1 == 0).all() and numbers.astype(space.dtype) in space:
+            return numbers
+    raise MarlError(f"the action of {agent} must be in {space}, and it is {action!r:.80}")
+
+
+def _by_choice(space: ActionSpace, mask: np.ndarray) -> Any:
+    """Return a flat action mask in Gymnasium's form, which for a MultiDiscrete is nested tuples."""
+    if space.kind != "MultiDiscrete":
+        return mask
+    nested: list[Any] = [mask[choice] for choice in space.choices]
+    for size in reversed(space.shape):
+        nested = [tuple(nested[start : start + size]) for start in range(0, len(nested), size)]
+    return nested[0]
 
 
 def _copied(space: Any, given: Any) -> Any:

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from marl.core.interfaces import State
-from marl.envs.adapters.independence import unsaved_variables
+from marl.envs.adapters.independence import saves_all_state, unsaved_variables
 from marl.envs.adapters.pettingzoo.checks import InfoMetrics
 from marl.envs.adapters.pettingzoo.game import PettingZooGame, TimeStep
+from marl.envs.adapters.pettingzoo.parallel_api import BatchedAsParallel
 from marl.envs.adapters.saved_state import from_plain, to_plain
 from marl.envs.spec.conversion import read_states
 from marl.envs.spec.simulator import Arrays, Simulator, blank_arrays, cleared
@@ -136,9 +137,13 @@ class PettingZooSimulator(Simulator):
 def _keeper_of_state(env: Any) -> Any:
     """Return the object that can save and restore the environment's state, or None.
 
-    It is the first of `env` and `env.unwrapped` that has `get_state` and `set_state` methods.
+    It is the first of `env` and `env.unwrapped` that has `get_state` and `set_state` methods, or
+    else the `BatchedEnv` behind `to_pettingzoo`.
     """
-    for layer in (env, getattr(env, "unwrapped", None)):
+    core = getattr(env, "unwrapped", None)
+    for layer in (env, core):
         if all(callable(getattr(layer, name, None)) for name in ("get_state", "set_state")):
             return layer
+    if isinstance(core, BatchedAsParallel) and saves_all_state(core.batched):
+        return core.batched
     return None
