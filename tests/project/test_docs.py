@@ -68,7 +68,7 @@ def calls_in_training(folder, *settings):
     def is_public_method(frame):
         owner, _, name = frame.f_code.co_qualname.partition(".")
         is_ours = frame.f_globals.get("__name__", "").startswith(("marl.", "examples."))
-        if not (is_ours and name.isidentifier() and not name.startswith("_")):
+        if not (is_ours and name.isidentifier()) or "_" in (owner[0], name[0]):
             return False
         return not isinstance(vars(frame.f_globals[owner])[name], property | cached_property)
 
