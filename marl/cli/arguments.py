@@ -133,8 +133,8 @@ def make_parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.Argument
         "measure exploitability: how far a run is from a Nash equilibrium",
         "run --team --method --steps --games --seed --backend --device --json --trust key=value",
         team={"help": "whose agent deviates (default: each team that learned, in turn)"},
-        steps={"help": "how long the best response learns (default: 300,000)"},
-        games={"help": "games that score the best response (default: half of those it learned in)"},
+        steps={"help": "how long the best response learns (default: until it stops improving)"},
+        games={"help": "games that score the best response (default: until its gain is precise)"},
         seed=seed,
     )
     add(

@@ -27,7 +27,6 @@ from marl.runs.policies import SavedPolicies
 from marl.system.progress import Progress
 
 METHODS = ("auto", "exact", "learned")
-STEPS = 300_000
 ROUNDING = 1e-9  # of a sum of rewards
 
 
@@ -56,8 +55,9 @@ def exploit(
 
     The `method` "exact" uses dynamic programming, and needs a `marl.MeanFieldGame`. "learned" gives
     a lower bound in any game: a best response trains for `steps` steps, and is scored in `games`
-    new episodes. "auto" is exact if it can be. Without a `team`, each team that learned is
-    measured, and the one that gains most is reported.
+    new episodes. By default it trains until it stops improving, and is scored until its gain is
+    precise, each within a limit. "auto" is exact if it can be. Without a `team`, each team that
+    learned is measured, and the one that gains most is reported.
 
     `overrides` change the environment or how the run plays, as in "env.kwargs.map_size=80", and
     `env` is a function that makes an environment in place of the run's own. If the run had a custom
@@ -72,7 +72,7 @@ def exploit(
     parts = {"network": network, "mean_field": mean_field, "algorithm": algorithm}
     opened = OpenRun(run, backend, device, overrides, parts, trust=trust)
     with Evaluator(opened, seed, env) as evaluator:
-        budget = int(steps or STEPS), games and int(games), int(seed)
+        budget = steps and int(steps), games and int(games), int(seed)
         found = measure(opened, evaluator, team, method, *budget, progress)
     return opened.heading() | found
 
@@ -82,7 +82,7 @@ def measure(
     evaluator: Evaluator,
     team: str | None = None,
     method: str = "exact",
-    steps: int = STEPS,
+    steps: int | None = None,
     games: int | None = None,
     seed: int = 0,
     progress: bool = False,
@@ -176,7 +176,7 @@ def _describe(trial: Trial, among: int) -> Record:
     teams measured. Only the largest of their gains is reported, so the interval is widened
     (Bonferroni) to correct for that many comparisons.
     """
-    gains = trial.deviant - trial.usual
+    gains = trial.gains
     interval = mean_interval(gains.tolist(), among) or [-math.inf, math.inf]
     return {
         "exploitability": max(float(gains.mean()), 0.0),
@@ -184,6 +184,6 @@ def _describe(trial: Trial, among: int) -> Record:
         "conclusive": bool(interval[0] > ROUNDING * abs(trial.usual.mean())),
         "gain": float(gains.mean()),
         "return": float(trial.usual.mean()),
-        "games": len(gains),
+        "games": trial.deviant.size,
         "reply_steps": trial.steps,
     }

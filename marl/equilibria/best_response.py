@@ -9,6 +9,7 @@ from pydantic import PrivateAttr
 
 from marl.agents.agent_spec import agent_spec
 from marl.agents.policy import NetworkPolicy
+from marl.buffers.storage import AgentTable
 from marl.callbacks import Callback
 from marl.config.built_ins import BEST_RESPONSE
 from marl.config.layers import with_parts
@@ -23,6 +24,8 @@ from marl.mean_fields import Crowd, MeanField
 from marl.registry import Parts
 
 NAME = "reply"  # of the learner, whose seed is derived from it
+
+HORIZONS = 16, 64  # the fewest and the most steps of each game in a rollout
 
 
 class Hints(MeanField):
@@ -47,8 +50,9 @@ class BestResponse:
     """A learner that trains a best response to a fixed policy, and can then play it.
 
     The constructor takes the fixed policy, `frozen`, and the config that it was trained with,
-    `trained`. Learning lasts `steps` steps in `games` parallel games. In each game, `agents` is the
-    number of agents that play the best response.
+    `trained`. Learning lasts `steps` steps, unless `finish_within` shortens it, in `games` parallel
+    games. In each game, `agents` is the number of agents that play the best response. `length` is
+    about the number of steps in an episode.
 
     The network sees the fixed policy's inputs, the time step, and the action that the fixed policy
     would take. So it soon matches that policy, and only has to find where it can do better.
@@ -63,6 +67,7 @@ class BestResponse:
         games: int,
         agents: int,
         steps: int,
+        length: int,
         rng: np.random.Generator,
     ) -> None:
         self._frozen, self._hints, self._rng = frozen, Hints(), rng
@@ -77,6 +82,8 @@ class BestResponse:
         config = load_config(
             algorithm=BEST_RESPONSE,
             learner={"gamma": 1},
+            # The games run in step, so a short rollout would hold only part of an episode.
+            options={"horizon": int(np.clip(length, *HORIZONS))},
             network=senses,
             frames=trained.frames.model_dump(),
             env={"games": games},
@@ -94,7 +101,16 @@ class BestResponse:
         executor = Inline(UpdateSettings.of(config), parts, backend, Callback())
         self._group = LearnerGroup(executor, config.learner)
         self._group.add(NAME, model, self._agent.experiences[0].report)
-        self.steps = 0
+        self.steps, self.end = 0, steps  # taken so far, and at which learning ends
+        self.returns: list[float] = []  # of each episode that an agent has finished while learning
+        self._earned = AgentTable(np.array(0.0))  # in each agent's present episode
+        self._schedule = (0, steps), (0, steps)  # steps taken, and the learning rate's for those
+
+    def finish_within(self, steps: int) -> None:
+        """End learning after at most `steps` more, over which the learning rate falls to zero."""
+        if self.steps + steps < (planned := self.end):
+            self.end = self.steps + steps
+            self._schedule = (self.steps, self.end), (self.steps, planned)
 
     def look(self, view: TeamView, rows: np.ndarray) -> list[np.ndarray]:
         """Return the mean-field inputs, such as the mean action, of the policy being responded to.
@@ -137,6 +153,10 @@ class BestResponse:
         nobody = view.take(np.zeros(0, np.int64))
         self._agent.observe(replace(outcome, terminated=ended, truncated=nobody), self._rng)
         self.steps += len(view)
+        earned = np.where(view.first, 0, self._earned[view.keys]) + outcome.rewards
+        self._earned[view.keys] = earned
+        self.returns += earned[ended].tolist()
+        scheduled = int(np.interp(self.steps, *self._schedule))
         for batch, keys in self._agent.experiences[0].batches(self.steps):
-            self._group.update(NAME, batch, keys, self.steps)
+            self._group.update(NAME, batch, keys, scheduled)
         self._group.dispatch()

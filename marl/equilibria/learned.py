@@ -3,91 +3,57 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from marl.agents.policy import NetworkPolicy
-from marl.envs.spec.teams import spans_of
-from marl.envs.vector import VectorEnv, sample_seeds
+from marl.envs.vector import sample_seeds
 from marl.equilibria.best_response import BestResponse
+from marl.equilibria.deviation import DeviationGames
+from marl.equilibria.plateau import has_levelled_off
 from marl.errors import MarlError
-from marl.evaluation.matches import TIME_LIMIT, Evaluator, Players
+from marl.evaluation.matches import Evaluator, Players
 from marl.evaluation.scores import GAMES
 from marl.runs.opening import OpenRun
 from marl.system.progress import Progress
 
-SHARE = 0.01  # of a team learns the best response. More would change the crowd that it responds to.
 ROWS = 256  # transitions that the learning agents should give at each step, over all games
-MOST_GAMES = 10_000
 PATIENCE = 1000  # episodes to wait for a learning agent's first action
+CHECK_STEPS = 30_000  # between checks of whether learning has levelled off
+MOST_GAMES = 10_000
+MOST_REPLAYS = 8  # of one episode, each with another deviator
+PRECISION = 0.025  # scoring may end when the gain's standard error is this fraction of it
+PRECISE_FROM = 100  # episodes; with fewer, the standard error is itself too uncertain
+
+
+class Budget(NamedTuple):
+    """The most that learning and scoring may cost, where the caller sets no number."""
+
+    steps: int  # of learning
+    share: float  # of a team learns. More simulate less, but change the crowd and add noise.
+    scoring: float  # games played for the score, for each game of all those steps
+
+
+# A batched simulator's steps are cheap, and long noisy episodes need many.
+BUDGET, BATCHED_BUDGET = Budget(300_000, 0.04, 1.1), Budget(600_000, 0.02, 2)
 
 
 class Trial(NamedTuple):
     """One agent's returns when it follows the trained policy, and when it plays a best response.
 
-    `usual` and `deviant` hold them, with one entry for each test game. Their mean difference
-    estimates a lower bound on exploitability.
+    `usual` and `deviant` are [episodes, deviators]: each episode is replayed from its seed with one
+    deviator at a time. Their mean difference estimates a lower bound on exploitability.
     """
 
     usual: np.ndarray  # by the run's policy
     deviant: np.ndarray  # by the best response
     steps: int  # for which the best response learned
 
-
-class DeviationGames:
-    """Parallel games in which a few agents may play a best response instead of their team's policy.
-
-    The constructor makes `count` games, and `players` says who controls each team. In each episode,
-    some agents are picked at random to deviate: `team` is the index of their team, and `agents` is
-    how many.
-    """
-
-    def __init__(
-        self, evaluator: Evaluator, players: Players, team: int, count: int, agents: int, seed: Any
-    ) -> None:
-        simulator, self.players = evaluator.prepare(players, count)
-        self._rng, self._agents = np.random.default_rng(seed), agents
-        self.envs = VectorEnv(simulator, self._rng, evaluator.time_limit or TIME_LIMIT)
-        spans = spans_of(simulator.specs)
-        self._span, self.is_picked = spans[team], np.zeros((count, spans[-1].stop), bool)
-        self._teams = np.tile(np.arange(len(spans)), (count, 1))
-        self._pick(np.arange(count))
-
-    def restart(self, games: np.ndarray) -> None:
-        self.envs.restart(games)
-        self._pick(games)
-
-    def step(self, best_response: BestResponse | None, learns: bool = False) -> None:
-        """Step every game, with the agents who were picked to deviate playing `best_response`.
-
-        If that is None, they follow their team's policy like the rest. If `learns` is true, the
-        best response explores, and trains on this step.
-        """
-        moves, deviators = [], None
-        for team, player in enumerate(self.players):
-            if not len(view := self.envs.view(self._teams == team)):
-                continue
-            rows = np.flatnonzero(self.is_picked.take(view.keys))
-            seen = best_response.look(view, rows) if best_response and len(rows) else None
-            moves.append((view, usual := player.act(view, self._rng)))
-            if best_response and seen is not None:
-                deviators = view.take(rows)
-                times = self.envs.lengths[deviators.scene.games[deviators.rows]]
-                actions = best_response.act(deviators, seen, usual[rows], times, learns)
-                moves.append((deviators, actions))
-        self.envs.step(moves)
-        if best_response and deviators and learns:
-            outcome = self.envs.outcome(deviators)
-            stopped = outcome.truncated.keys if outcome.truncated else ()
-            ended = outcome.terminated | np.isin(deviators.keys, stopped)
-            best_response.learn(deviators, outcome, ended)
-            self.is_picked.put(deviators.keys[ended], False)
-
-    def _pick(self, games: np.ndarray) -> None:
-        self.is_picked[games], team = False, self.is_picked[:, self._span]
-        for game in games:
-            team[game, self._rng.choice(team.shape[1], self._agents, replace=False)] = True
+    @property
+    def gains(self) -> np.ndarray:
+        """Each episode's mean gain. Unlike those of its deviators, these are independent."""
+        return (self.deviant - self.usual).mean(axis=1)
 
 
 def learned_returns(
@@ -95,7 +61,7 @@ def learned_returns(
     evaluator: Evaluator,
     players: Players,
     team: int,
-    steps: int,
+    steps: int | None,
     games: int | None,
     seed: int,
     progress: Progress,
@@ -103,46 +69,64 @@ def learned_returns(
     """Train a best response, and measure one agent's returns with and without it.
 
     `team` is the index of the agent's team, and `players` says who normally controls each team.
-    Training lasts `steps` steps. Then `games` test games are each played twice from the same seed:
-    once with the agent playing the best response, and once without. If `games` is None, it is half
-    the number of training episodes, kept between 20 and 10,000.
+    Training lasts `steps` steps, or if that is None, until the best response stops improving. Then
+    `games` test games are each played from the same seed with the agent deviating and without. If
+    `games` is None, they go on until the gain is precise, or until a limit on their cost.
     """
     rng, spec = np.random.default_rng(seed), evaluator.teams[team]
-    agents, make = (
-        math.ceil(SHARE * len(spec.agents)),
-        partial(DeviationGames, evaluator, players, team),
-    )
+    budget = BATCHED_BUDGET if evaluator.is_batched else BUDGET
+    agents, most_steps = math.ceil(budget.share * len(spec.agents)), steps or budget.steps
+    make = partial(DeviationGames, evaluator, players, team, picking=rng)
     count = min(evaluator.at_once, math.ceil(ROWS / agents))
+    usual, length = _survey(make(count, agents, sample_seeds(rng, 1)))
     practice = make(count, agents, sample_seeds(rng, 1))
     frozen, backend = cast(NetworkPolicy, practice.players[team]), run.load_backend(threads=None)
     best_response = BestResponse(
-        frozen, practice.envs.teams[team], run.config, backend, count, agents, steps, rng
+        frozen,
+        practice.envs.teams[team],
+        run.config,
+        backend,
+        count,
+        agents,
+        most_steps,
+        length,
+        rng,
     )
-    with progress.counting(steps, "steps") as move_to:
-        episodes = _practise(practice, best_response, steps, move_to)
-    games, returns = games or int(np.clip(episodes // 2, GAMES, MOST_GAMES)), []
-    with progress.counting(games, "games") as move_to:
-        for done in range(0, games, count):
-            again = partial(make, min(count, games - done), 1, sample_seeds(rng, 1))
-            returns.append([_play_out(again(), policy) for policy in (None, best_response)])
-            move_to(min(done + count, games), f"one of {spec.name} deviates")
-    usual, deviant = np.concatenate(returns, axis=1)
-    return Trial(usual, deviant, best_response.steps)
+    with progress.counting(most_steps, "steps") as move_to:
+        episodes = _practise(practice, best_response, None if steps else usual, move_to)
+
+    affordable = min(budget.scoring * episodes * most_steps / best_response.steps, 2 * MOST_GAMES)
+    replays = 1 if games else int(np.clip(affordable / GAMES - 1, 1, min(agents, MOST_REPLAYS)))
+    total = games or max(GAMES, int(affordable / (1 + replays)))
+    trial = Trial(np.empty((0, replays)), np.empty((0, replays)), best_response.steps)
+    with progress.counting(total * replays, "games") as move_to:
+        while (left := total - len(trial.usual)) and (games or not _is_precise(trial.gains)):
+            again = partial(make, min(count, left), 1, sample_seeds(rng, 1))
+            trial = _extended(trial, again, best_response)
+            move_to(trial.usual.size, f"one of {spec.name} gains {trial.gains.mean():.3g}")
+    return trial
+
+
+def _survey(deviation: DeviationGames) -> tuple[float, int]:
+    """Play `deviation`'s games with no deviator, for the mean return and the longest game."""
+    returns = deviation.play_out(None)[:, deviation.span]
+    return float(returns.mean()), int(deviation.envs.lengths.max())
 
 
 def _practise(
     deviation: DeviationGames,
     best_response: BestResponse,
-    steps: int,
+    usual: float | None,
     move_to: Callable[[int, str], None],
 ) -> int:
-    """Train a best response for `steps` steps, and return the number of episodes that it finished.
+    """Train a best response, and return the number of games that it finished.
 
-    `deviation` is the set of parallel games that it trains in. `move_to` updates a progress bar,
-    given the steps so far and a caption.
+    `deviation` is the set of parallel games that it trains in. Given `usual`, the return of the
+    policy to beat, its learning is brought to an early end once its returns level off. `move_to`
+    updates a progress bar, given the steps so far and a caption.
     """
     episodes = 0
-    while best_response.steps < steps:
+    while (before := best_response.steps) < best_response.end:
         deviation.step(best_response, learns=True)
         is_over = deviation.is_picked.sum(axis=1) == 0  # the rest of such a game teaches nothing
         if ended := deviation.envs.settle():
@@ -151,16 +135,34 @@ def _practise(
         episodes += int(is_over.sum())
         if episodes > PATIENCE and not best_response.steps:
             raise MarlError(f"in {episodes:,} episodes, none of the team's agents came to act")
-        move_to(min(best_response.steps, steps), "learning a best response")
+        returns = best_response.returns
+        is_due = before // CHECK_STEPS < best_response.steps // CHECK_STEPS
+        if is_due and usual is not None and has_levelled_off(np.array(returns), usual):
+            best_response.finish_within(CHECK_STEPS)
+        earned = f", which earns {np.mean(returns[-ROWS:]):.4g}" if returns else ""
+        move_to(min(best_response.steps, best_response.end), f"learning a best response{earned}")
     return episodes
 
 
-def _play_out(deviation: DeviationGames, best_response: BestResponse | None) -> np.ndarray:
-    """Play a batch of games to the end, and return the tested agent's return in each.
+def _extended(
+    trial: Trial, again: Callable[[], DeviationGames], best_response: BestResponse
+) -> Trial:
+    """Return `trial` with more episodes, which `again` sets up afresh each time that it is called.
 
-    In each of the games in `deviation`, one agent has been picked to play `best_response`. If that
-    is None, the agent follows its team's usual policy, which gives the baseline.
+    They are played once with no deviator, and then once for each of the trial's columns.
     """
-    while not ((ended := deviation.envs.settle()) and len(ended.games) == deviation.envs.count):
-        deviation.step(best_response)
-    return ended.agent_returns[deviation.is_picked]
+    baseline, usual, deviant = again().play_out(None), [], []
+    for _ in range(trial.usual.shape[1]):
+        deviation = again()
+        deviant.append(deviation.play_out(best_response)[deviation.is_picked])
+        usual.append(baseline[deviation.is_picked])
+    return trial._replace(
+        usual=np.vstack([trial.usual, np.column_stack(usual)]),
+        deviant=np.vstack([trial.deviant, np.column_stack(deviant)]),
+    )
+
+
+def _is_precise(gains: np.ndarray) -> bool:
+    if len(gains) < PRECISE_FROM:
+        return False
+    return bool(gains.std(ddof=1) / math.sqrt(len(gains)) < PRECISION * gains.mean())

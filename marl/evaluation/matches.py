@@ -61,7 +61,7 @@ class Evaluator:
         self._progress, self._closers = Progress(progress), ExitStack()
         self.infos = Averages()  # of the numbers in the infos, over all steps played
         self._stocked: list[tuple[dict[str, Any], Sequence[TeamSpec]]] = []
-        self._agent_returns, self._is_batched, self._is_built_in = agent_returns, False, False
+        self._agent_returns, self.is_batched, self._is_built_in = agent_returns, False, False
         self.model: Model | None = None
 
     def __enter__(self) -> Self:
@@ -69,7 +69,7 @@ class Evaluator:
             simulator = self._worker
             if simulator is None:
                 supply = self._supply({}, own_contestant(self._run).saved.teams)
-                self._is_batched, self._is_built_in = supply.is_batched, supply.is_built_in
+                self.is_batched, self._is_built_in = supply.is_batched, supply.is_built_in
                 supply.make(1)
                 require_memory(self._memory(supply.specs, 1))
                 simulator = supply.open(1)
@@ -130,7 +130,7 @@ class Evaluator:
         env = self._run.config.env
         if "env.games" in self._run.changed:
             return env.games
-        if self._is_batched:
+        if self.is_batched:
             return max(env.games, AGENTS_AT_ONCE // self._agents)
         if self._is_built_in:
             return GAMES_AT_ONCE
@@ -152,7 +152,7 @@ class Evaluator:
         """
         rng, episodes = np.random.default_rng(self._seed), list[Episode]()
         names = " v ".join(players[team.name].name for team in self.teams)
-        kwargs = {"render_mode": "rgb_array"} if on_frame and not self._is_batched else {}
+        kwargs = {"render_mode": "rgb_array"} if on_frame and not self.is_batched else {}
         seeds = np.zeros(0, np.int64)
         with self._progress.counting(games, "games") as move_to:
             while len(episodes) < games:
@@ -197,7 +197,7 @@ class Evaluator:
     def _episodes(self, ended: Episodes) -> list[Episode]:
         names, by_agent = [team.name for team in self.teams], self._agent_returns
         if by_agent is None:
-            by_agent = not self._is_batched or self._agents <= MAX_NAMED_RETURNS
+            by_agent = not self.is_batched or self._agents <= MAX_NAMED_RETURNS
         return [
             Episode(
                 length=int(ended.lengths[row]),

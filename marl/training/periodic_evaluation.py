@@ -138,7 +138,7 @@ class PeriodicEvaluation:
         """
         steps = self._run.config.evaluation.reply_steps
         try:
-            found = measure(self._run, evaluator, None, "auto" if steps else "exact", steps or 0)
+            found = measure(self._run, evaluator, None, "auto" if steps else "exact", steps)
         except NotExactError as error:
             if evaluator.model:
                 warnings.warn(f"{error}; evaluation.reply_steps would learn it", stacklevel=1)
