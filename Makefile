@@ -3,6 +3,7 @@ BIN := .venv/bin
 READY := .venv/.ready
 XUANCE := .venv-xuance
 SB3 := .venv-sb3
+JAXMARL := .venv-jaxmarl
 BENCHMARL := .venv-benchmarl
 MFGLIB := .venv-mfglib
 # The tests start many processes, each of which would compile the package again.
@@ -29,8 +30,9 @@ lint: $(READY)
 docs: $(READY)
 	NO_MKDOCS_2_WARNING=1 PATH=$(abspath $(BIN)):$$PATH mkdocs build
 
-bench: $(READY) $(XUANCE)/.ready $(SB3)/.ready
+bench: $(READY) $(XUANCE)/.ready $(SB3)/.ready $(JAXMARL)/.ready
 	$(BIN)/python -m benchmarks.throughput $(XUANCE)/bin/python $(SB3)/bin/python
+	$(BIN)/python -m benchmarks.spread $(JAXMARL)/bin/python
 	$(BIN)/python -m benchmarks.release
 
 bench-ppo: $(READY) $(SB3)/.ready
@@ -87,6 +89,11 @@ $(XUANCE)/.ready: benchmarks/xuance-requirements.txt
 $(SB3)/.ready: benchmarks/sb3-requirements.txt
 	$(PYTHON) -m venv $(SB3)
 	$(SB3)/bin/pip install -q -c requirements.txt -r $<
+	touch $@
+
+$(JAXMARL)/.ready: benchmarks/jaxmarl-requirements.txt
+	$(PYTHON) -m venv $(JAXMARL)
+	$(JAXMARL)/bin/pip install -q -r $<
 	touch $@
 
 $(BENCHMARL)/.ready: benchmarks/benchmarl-requirements.txt

@@ -1,4 +1,4 @@
-"""This code beside an earlier commit's: python -m benchmarks.release [PRESET ...] [key=value ...].
+"""This code beside an earlier commit's: python -m benchmarks.release [WORK ...] [key=value ...].
 
 It needs a clone with the project's history.
 """
@@ -12,12 +12,22 @@ from contextlib import contextmanager
 from itertools import product
 from pathlib import Path
 
+from benchmarks.spread import settings as on_spread
 from benchmarks.turns import Run, rates
 
 COMMIT = "7f73967"
 ROOT = Path(__file__).resolve().parents[1]
-# The steps of a turn, and the turns that are timed.
-WORK = {"battle-benchmark": (4_000, 40), "battle": (20_000, 40)}
+ENDLESS = "steps=1e9"  # so that no run ends before its turns do
+# Each kind of work's config, the steps of a turn (whole rollouts), and the turns that are timed.
+WORK = {
+    "battle-benchmark": (("battle-benchmark",), 4_000, 40),
+    "battle": (("battle",), 20_000, 40),
+    "ippo-3": ((*on_spread("ippo", 3), ENDLESS), 12_288, 40),
+    "ippo-10": ((*on_spread("ippo", 10), ENDLESS), 81_920, 15),
+    "mappo-3": ((*on_spread("mappo", 3), ENDLESS), 12_288, 40),
+    "mfq-3": ((*on_spread("mfq", 3), ENDLESS), 6_144, 40),
+    "qmix-3": ((*on_spread("qmix", 3), ENDLESS), 6_144, 40),
+}
 
 
 @contextmanager
@@ -32,13 +42,14 @@ def checked_out(commit: str) -> Iterator[Path]:
 
 def main(*arguments: str) -> None:
     settings = [argument for argument in arguments if "=" in argument]
-    presets = [argument for argument in arguments if "=" not in argument] or WORK
+    names = [argument for argument in arguments if "=" not in argument] or WORK
     with checked_out(COMMIT) as earlier:
-        for preset, backend in product(presets, ("torch", "tensorflow")):
-            work = (preset, f"backend={backend}", "device=cpu", *settings)
-            then, now = rates([Run(work, earlier), Run(work)], *WORK[preset])
+        for name, backend in product(names, ("torch", "tensorflow")):
+            config, steps, turns = WORK[name]
+            work = (*config, f"backend={backend}", "device=cpu", *settings)
+            then, now = rates([Run(work, earlier), Run(work)], steps, turns)
             print(
-                f"{preset}, {backend}: {then:,.0f} steps/s at {COMMIT} and {now:,.0f} now, "
+                f"{name}, {backend}: {then:,.0f} steps/s at {COMMIT} and {now:,.0f} now, "
                 f"×{now / then:.2f}",
                 flush=True,
             )
