@@ -4,8 +4,9 @@ import difflib
 import re
 import sys
 import traceback
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import suppress
+from types import TracebackType
 from typing import TextIO
 
 # Library code, which calls or is called by the user's, and so is not where the mistake lies.
@@ -79,20 +80,27 @@ def suggest(name: str, valid: Iterable[str]) -> str:
     return f"did you mean '{nearest[0]}'?" if nearest else f"choose from {', '.join(choices)}"
 
 
-@contextmanager
-def blaming(activity: str) -> Iterator[None]:
+class blaming:  # a class, since a generator's context takes several times as long at every step
     """A context that turns an exception from a user's code into a MarlError with its file and line.
 
     `activity` begins the message and says what was running, such as "the algorithm".
     """
-    try:
-        yield
-    except MarlError:
-        raise
-    except (Exception, SystemExit) as error:
-        places = traceback.extract_tb(error.__traceback__)
+
+    def __init__(self, activity: str) -> None:
+        self._activity = activity
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(
+        self, kind: object, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        if isinstance(error, MarlError) or not isinstance(error, Exception | SystemExit):
+            return
+        places = traceback.extract_tb(trace)
         outside = [place for place in places if not _LIBRARY.search(place.filename)]
         place = (outside or places)[-1]
         raise MarlError(
-            f"{activity} raised {type(error).__name__}: {error} ({place.filename}:{place.lineno})"
+            f"{self._activity} raised {type(error).__name__}: {error} "
+            f"({place.filename}:{place.lineno})"
         ) from error

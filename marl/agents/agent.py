@@ -9,6 +9,7 @@ from marl.algorithms import Experience, Exploration, Step
 from marl.algorithms.experience import LARGEST_SQUARED
 from marl.config.schema import ExplorationConfig
 from marl.core.interfaces import State
+from marl.core.small_arrays import some
 from marl.envs.spec.teams import Outcome, TeamView
 from marl.errors import MarlError
 
@@ -65,12 +66,12 @@ class Agent:
         advice = "lower learner.reward_scale, or bound the reward"
         _refuse_beyond(self.experiences[0].largest_reward, outcome.rewards, view, "reward", advice)
         rewards = outcome.rewards
-        if self._divides_rewards and (shared := outcome.shares_reward).any():
+        if self._divides_rewards and some(shared := outcome.shares_reward):
             # A team's reward is the sum of its agents', and must not grow with the number alive.
             rewards = np.where(shared, rewards / np.bincount(games, shared)[games].clip(1), rewards)
         for index, rows in self._shares(view):
             step = Step(
-                agents=view.keys[rows],
+                agents=view.keys[rows].copy(),  # the view's own last from step to step
                 first=view.first[rows],
                 frame=_take(decision.frame, rows),
                 outputs=_take(decision.outputs, rows),
@@ -78,7 +79,7 @@ class Agent:
                 reward=rewards[rows],
                 terminated=outcome.terminated[rows],
                 games=games[rows],
-                members=view.members[rows],
+                members=view.members[rows].copy(),
             )
             self.experiences[index].add(step)
         # A time limit is not a death, so the final observation is kept to bootstrap from.
@@ -130,4 +131,6 @@ def _refuse_beyond(limit: float, rows: np.ndarray, view: TeamView, what: str, ad
 
 
 def _take(columns: Columns, rows: np.ndarray | slice) -> Columns:
+    if isinstance(rows, slice):  # all of them
+        return dict(columns)
     return {name: column[rows] for name, column in columns.items()}

@@ -7,19 +7,21 @@ from typing import NamedTuple
 
 import numpy as np
 
+from marl.agents import layers
 from marl.agents.device import Device
 from marl.agents.policy_spec import PolicySpec
 from marl.algorithms import Algorithm, Exploration
 from marl.algorithms.exploration import herd_noise, sticky
 from marl.buffers.frames import FrameStack
 from marl.buffers.storage import AgentTable
-from marl.core.interfaces import Network, State
+from marl.core.interfaces import PolicyNetwork, State
 from marl.core.seeding import CallSeeds, seeded_globals
+from marl.core.small_arrays import every
 from marl.envs.spec.teams import TeamView
 from marl.errors import MarlError, blaming
 from marl.mean_fields import MeanField
 from marl.mean_fields.running import RunningEstimator
-from marl.system.threads import for_each
+from marl.system.threads import map_on_threads
 
 Columns = dict[str, np.ndarray]
 ROWS_AT_ONCE = 2048  # per forward pass on the CPU, so that the activations stay in the cache
@@ -51,14 +53,14 @@ class Decision(NamedTuple):
 class NetworkPolicy:
     """Chooses a team's actions with one shared network, or with one network per agent.
 
-    On the CPU, a large team's forward pass is split among as many threads as the constructor's
-    `threads` argument gives.
+    On the CPU, a small team's forward pass runs in numpy, and a large team's is split among as many
+    threads as the constructor's `threads` argument gives.
     """
 
     def __init__(
         self,
         spec: PolicySpec,
-        networks: Sequence[Network],
+        networks: Sequence[PolicyNetwork],
         algorithm: Algorithm,
         mean_field: MeanField | None,
         threads: int = 1,
@@ -73,6 +75,7 @@ class NetworkPolicy:
             on_device = device.estimator(spec, mean_field) if device else None
             self._estimator = on_device or RunningEstimator(mean_field, spec.mean_action, scales)
         self.seeds = CallSeeds(spec.has_users_code)
+        self._most_in_numpy = min(layers.most_rows(spec.network), ROWS_AT_ONCE)
         self._stack = FrameStack(spec.frames.count)
         self._states = AgentTable(np.zeros(spec.network.gru_units, np.float32))
 
@@ -240,17 +243,41 @@ class NetworkPolicy:
 
     def _predict(self, view: TeamView, frame: Columns, history: np.ndarray) -> Columns:
         frames = {name: column[:, None] for name, column in frame.items() if name != "legal"}
-        frames |= {"observation": history, "present": np.ones((len(view), 1), bool)}
+        frames["observation"], device = history, self.device
+        if self.spec.network.gru_units:
+            frames["present"] = np.ones((len(view), 1), bool)
+        # A user's module may return arrays that it goes on using, so those are copied.
+        is_one_pass = len(self.networks) == 1 and len(view) <= ROWS_AT_ONCE
+        if is_one_pass and self.spec.network.has_layers and not device:
+            outputs = self._forward(self.networks[0], view, frames)
+        else:
+            outputs = self._forward_in_chunks(view, frames)
+        for output in outputs.values():
+            if not (device.is_finite(output) if device else every(np.isfinite(output))):
+                raise MarlError(
+                    f"{view.team.name}'s network gave NaN or infinity; lower learner.learning_rate"
+                )
+        return outputs
+
+    def _forward(self, network: PolicyNetwork, view: TeamView, frames: Columns) -> Columns:
+        """Run `network` on `frames`, the stored inputs of some or all of the agents in `view`."""
+        fixed = network.cluster.fixes_shapes or self.device is not None
+        inputs = self.spec.inputs(view.team.observation, frames, fixed)
+        if self.device:
+            return self.device.predict(network, inputs)
+        is_dense = isinstance(inputs["observation"], np.ndarray)
+        if is_dense and network.host_weights and len(view) <= self._most_in_numpy:
+            return layers.predict(network.spec, network.host_weights, inputs)
+        return network.predict(inputs)
+
+    def _forward_in_chunks(self, view: TeamView, frames: Columns) -> Columns:
+        """Run each network on its own agents in `view`, on the CPU a chunk of them at a time."""
         widths = self.spec.network.all_outputs | self.spec.network.shared_outputs
-        device = self.device
-        allocate = device.zeros if device else partial(np.empty, dtype=np.float32)
+        allocate = self.device.zeros if self.device else partial(np.empty, dtype=np.float32)
         outputs = {name: allocate((len(view), width)) for name, width in widths.items()}
 
-        def fill(network: Network, rows: np.ndarray | slice) -> None:
-            selected = {name: column[rows] for name, column in frames.items()}
-            fixed = network.cluster.fixes_shapes or device is not None
-            inputs = self.spec.inputs(view.team.observation, selected, fixed)
-            found = device.predict(network, inputs) if device else network.predict(inputs)
+        def fill(network: PolicyNetwork, rows: np.ndarray | slice) -> None:
+            found = self._forward(network, view, {name: x[rows] for name, x in frames.items()})
             for name, output in outputs.items():
                 output[rows] = found[name]
 
@@ -261,13 +288,7 @@ class NetworkPolicy:
                 fill(network, share)
                 continue
             with network.cluster.on_device():  # entered once, so no thread resets another's device
-                for_each(partial(fill, network), chunks, self._threads)
-        if not all(
-            device.is_finite(x) if device else np.isfinite(x).all() for x in outputs.values()
-        ):
-            raise MarlError(
-                f"{view.team.name}'s network gave NaN or infinity; lower learner.learning_rate"
-            )
+                map_on_threads(partial(fill, network), chunks, self._threads)
         return outputs
 
     def _choose(

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from marl.core.models import TRAINING_INPUTS
+from marl.core.small_arrays import groups
 from marl.core.specs import Shapes
 from marl.envs.spec.teams import TeamSpec, TeamView
 from marl.errors import MarlError, suggest
@@ -89,7 +90,7 @@ class TrainingInputs:
 
     def _column(self, name: str, view: TeamView) -> Any:
         scene, width = view.scene, self._state_width
-        games, rows = np.unique(scene.games[view.rows], return_inverse=True)
+        games, _, rows = groups(scene.games[view.rows])
         if name == "global_state" and width:
             if (table := scene.states(games)) is None or table.shape[1] != width:
                 now = "none" if table is None else table.shape[1]

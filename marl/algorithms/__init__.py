@@ -2,7 +2,7 @@
 
 from marl.algorithms.base import Algorithm
 from marl.algorithms.experience import Columns, Experience, ExperienceSpec, Step
-from marl.algorithms.exploration import Exploration, chances, choose, masked
+from marl.algorithms.exploration import Exploration, chances, choose, log_softmax_at, masked
 from marl.algorithms.replay import Replay, TeamReplay
 from marl.algorithms.rollouts import Rollouts, TeamRollouts
 from marl.algorithms.sub_networks import SubNetwork
@@ -11,7 +11,7 @@ from marl.config.section import Count, Number, Positive, Share
 from marl.core.actions import LOG_SCALES, ActionSpace, Kind
 from marl.core.backends import backend_module
 from marl.core.batches import Batch
-from marl.core.capture import capturable
+from marl.core.capture import capturable, separable
 from marl.core.interfaces import Loss
 from marl.core.specs import Shapes, dense_shapes
 
@@ -71,5 +71,7 @@ __all__ = [
     "chances",
     "choose",
     "dense_shapes",
+    "log_softmax_at",
     "masked",
+    "separable",
 ]

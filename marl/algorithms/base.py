@@ -52,7 +52,10 @@ class Algorithm(Section):
         A loss function, which is not given the algorithm, can read the same space from its first
         argument, the model being trained, as `online.spec.action_space`.
         """
-        return self._space
+        # Acting reads this often, and pydantic takes microseconds to find `self._space`.
+        private: Any = self.__pydantic_private__
+        space: ActionSpace = private["_space"]
+        return space
 
     def for_space(self, space: ActionSpace) -> Self:
         """A copy of this algorithm that controls a team with the action space `space`."""

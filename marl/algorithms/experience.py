@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
@@ -13,6 +13,7 @@ from marl.config.schema import LearnerConfig, ReplayConfig
 from marl.config.section import Schedule
 from marl.core.batches import Batch
 from marl.core.interfaces import Cluster, Model, State
+from marl.core.small_arrays import some
 from marl.core.specs import Shapes
 
 Columns = dict[str, np.ndarray]
@@ -51,17 +52,28 @@ class Step(NamedTuple):
     """Each agent's index in its team, from 0. [rows]."""
 
 
-def store(step: Step, buffer: TrajectoryReplay | TeamTrajectories, reward_scale: float) -> None:
-    """Add every agent's transition at one environment step to a buffer of trajectories.
+def store(
+    steps: Sequence[Step], buffer: TrajectoryReplay | TeamTrajectories, reward_scale: float
+) -> None:
+    """Add every agent's transitions, at consecutive environment `steps`, to a buffer.
 
-    Rewards are multiplied by `reward_scale`. If an agent has just started a new episode, its
-    unfinished trajectory in the buffer, if any, is ended first.
+    Rewards are multiplied by `reward_scale`. Agents may start new episodes only in the first of
+    the steps. Their unfinished trajectories in the buffer, if any, are ended then.
     """
+    step = steps[0] if len(steps) == 1 else Step(*map(_joined, zip(*steps, strict=True)))
     columns: Any = {"action": step.action, "reward": step.reward * reward_scale}
     if isinstance(buffer, TeamTrajectories):
-        columns |= {"games": step.games, "members": step.members}
-    buffer.abandon(step.agents[step.first])
+        times = np.arange(len(steps)).repeat([len(each.agents) for each in steps])
+        columns |= {"games": step.games, "members": step.members, "times": times}
+    if some(step.first):
+        buffer.abandon(step.agents[step.first])
     buffer.add(step.agents, step.frame, terminated=step.terminated, **columns)
+
+
+def _joined(parts: Sequence[Any]) -> Any:
+    if isinstance(parts[0], dict):
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    return np.concatenate(parts)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,7 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from marl.core.actions import sample
+from marl.core.small_arrays import every, some
 from marl.envs.spec.teams import NO_ACTION
+from marl.system.jit import jit
 
 
 class Exploration(NamedTuple):
@@ -28,9 +30,9 @@ class Exploration(NamedTuple):
 def masked(scores: np.ndarray, legal: np.ndarray | None) -> np.ndarray:
     """Return `scores`, [agents, actions], with minus infinity wherever `legal` is False.
 
-    If `legal` is None, every action is legal, and `scores` is returned unchanged.
+    If every action is legal, as a `legal` of None says, `scores` itself is returned.
     """
-    return scores if legal is None else np.where(legal, scores, -np.inf)
+    return scores if legal is None or every(legal) else np.where(legal, scores, -np.inf)
 
 
 def choose(
@@ -47,7 +49,7 @@ def choose(
     action is uniformly random instead. `scores` (Q-values or logits) and the mask `legal` are
     [agents, actions], and `legal` is None if every action is legal.
     """
-    scores = scores if legal is None or legal.all() else masked(scores, legal)
+    scores = masked(scores, legal)
     if temperature > 0:
         columns = np.ascontiguousarray(scores.T)  # numpy is slow along a short last axis
         actions = sample(np.exp((columns - columns.max(axis=0)) / temperature).T, rng)
@@ -67,7 +69,7 @@ def explored(
     `actions` has one entry per agent, and is changed in place and returned. `allowed` is a function
     that, given indices into `actions`, returns those agents' masks of legal actions.
     """
-    if len(explorers := np.flatnonzero(rng.random(len(actions)) < epsilon)):
+    if len(explorers := (rng.random(len(actions)) < epsilon).nonzero()[0]):
         actions[explorers] = sample(allowed(explorers), rng)
     return actions
 
@@ -88,6 +90,27 @@ def chances(
         odds = np.eye(scores.shape[1])[scores.argmax(axis=1)]
     policy, uniform = (x / x.sum(axis=1, keepdims=True) for x in (odds, scores > -np.inf))
     return (1 - epsilon) * policy + epsilon * uniform
+
+
+def log_softmax_at(logits: np.ndarray, actions: np.ndarray) -> np.ndarray:
+    """The log-probability of each agent's action under softmax(`logits`), as float32 [agents].
+
+    `logits` is [agents, actions], with minus infinity for an illegal one. `actions` is [agents].
+    """
+    if actions.shape != logits.shape[:1] or some(actions.astype(np.uint64) >= logits.shape[1]):
+        raise ValueError(f"need an action from 0 to {logits.shape[1] - 1} for each agent")
+    return _log_softmax_at(logits, actions)
+
+
+@jit
+def _log_softmax_at(logits: np.ndarray, actions: np.ndarray) -> np.ndarray:
+    found = np.empty(len(logits), np.float32)
+    for row in range(len(logits)):  # numpy is slow along a short last axis
+        highest, odds = logits[row].max(), 0.0
+        for logit in logits[row]:
+            odds += np.exp(logit - highest)
+        found[row] = logits[row, actions[row]] - highest - np.log(odds)
+    return found
 
 
 def herd_noise(games: np.ndarray, actions: int, rng: np.random.Generator) -> np.ndarray:

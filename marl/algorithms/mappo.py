@@ -15,6 +15,7 @@ from marl.algorithms import (
     TeamRollouts,
     backend_module,
     capturable,
+    separable,
 )
 
 
@@ -49,4 +50,5 @@ class MAPPO(IndependentPPO):
 
     def loss(self, backend: str, settings: LearnerConfig) -> Loss:
         weights = {"entropy_weight": self.entropy_weight, "value_weight": self.value_weight}
-        return capturable(partial(backend_module(backend).mappo_loss, clip=self.clip, **weights))
+        loss = partial(backend_module(backend).mappo_loss, clip=self.clip, **weights)
+        return separable(capturable(loss))

@@ -17,8 +17,11 @@ def moments(chunks: Iterable[np.ndarray], cluster: Cluster) -> tuple[np.ndarray,
     `chunks` holds this process's data in pieces, each [samples, width], and `cluster` sums over the
     processes that train together.
     """
-    powers = (np.array([(x.astype(float) ** n).sum(axis=0) for n in range(3)]) for x in chunks)
-    count, total, squares = cluster.sum(np.sum(list(powers), axis=0))
+    sums = [
+        (np.full(x.shape[1], len(x)), np.einsum("ij->j", x), np.einsum("ij,ij->j", x, x))
+        for x in (chunk.astype(float) for chunk in chunks)
+    ]
+    count, total, squares = cluster.sum(np.sum(sums, axis=0))
     return count[:1], total / count, np.maximum(squares / count - (total / count) ** 2, 0)
 
 

@@ -20,6 +20,7 @@ from marl.algorithms import (
     Share,
     chances,
     choose,
+    log_softmax_at,
     masked,
 )
 
@@ -38,7 +39,6 @@ class OnPolicy(Algorithm):
     experience: ClassVar[type[Experience]] = Rollouts
     spaces: ClassVar[tuple[Kind, ...]] = ("Discrete", "MultiDiscrete", "Box")
     defaults: ClassVar[Mapping[str, Any]] = {
-        "overlap": False,  # it learns in bursts, which acting must wait for anyway
         "env.games": 8,
         "exploration.temperature": 1.0,
         "exploration.epsilon": 0.0,
@@ -133,10 +133,9 @@ class OnPolicy(Algorithm):
             log_std = outputs["log_deviation"]
             z = (actions - outputs["means"]) * np.exp(-log_std)
             return -(z * z / 2 + log_std + math.log(math.tau) / 2).sum(axis=1)
-        logits, total = masked(outputs["logits"], legal), np.zeros(len(actions), np.float32)
-        for choice, taken in zip(
-            self.space.choices, actions.reshape(len(actions), -1).T, strict=True
-        ):
-            shifted = logits[:, choice] - logits[:, choice].max(axis=1, keepdims=True)
-            total += shifted[np.arange(len(shifted)), taken] - np.log(np.exp(shifted).sum(axis=1))
-        return total
+        logits, taken = masked(outputs["logits"], legal), actions.reshape(len(actions), -1)
+        first, *others = (
+            log_softmax_at(logits[:, choice], taken[:, index])
+            for index, choice in enumerate(self.space.choices)
+        )
+        return sum(others, first)

@@ -11,6 +11,7 @@ from marl.algorithms import (
     Positive,
     backend_module,
     capturable,
+    separable,
 )
 
 
@@ -22,7 +23,8 @@ class MeanFieldPPO(OnPolicy):
 
     def loss(self, backend: str, settings: LearnerConfig) -> Loss:
         weights = {"entropy_weight": self.entropy_weight, "value_weight": self.value_weight}
-        return capturable(partial(backend_module(backend).ppo_loss, clip=self.clip, **weights))
+        loss = partial(backend_module(backend).ppo_loss, clip=self.clip, **weights)
+        return separable(capturable(loss))
 
 
 class IndependentPPO(MeanFieldPPO):

@@ -69,7 +69,7 @@ class Replay(Experience):
         return {f"replay.capacity={spec.replay.capacity:,}": size}
 
     def add(self, step: Step) -> None:
-        store(step, self.buffer, self.spec.learner.reward_scale)
+        store([step], self.buffer, self.spec.learner.reward_scale)
         self._new_steps += len(step.agents)
 
     def truncate(self, agents: np.ndarray, frame: Columns) -> None:

@@ -1,7 +1,7 @@
 """On-policy experience: rollouts that are trained on for a few epochs, and then dropped."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -17,18 +17,22 @@ from marl.algorithms.experience import (
 )
 from marl.algorithms.moments import MIN_STD, merged, moments, safe_std
 from marl.algorithms.replay import BOOKKEEPING_BYTES, team_step_bytes
-from marl.buffers import TeamTrajectories, TrajectoryReplay
-from marl.buffers.trajectories import NONE
+from marl.buffers import TeamTrajectories
+from marl.buffers.trajectories import NONE, Trajectories
 from marl.core.batches import Batch
 from marl.core.interfaces import State
 from marl.core.models import ALIVE, SUB
 from marl.core.shards import share
+from marl.core.small_arrays import some
 from marl.core.specs import STATISTICS
 from marl.errors import MarlError
 from marl.system.jit import jit
 
 LEAST_ROLLOUTS = 8  # a short run has smaller rollouts, so as to have this many
+MOST_PREPARED_BYTES = 2**26  # of network inputs that are built once for all of a rollout's epochs
+MOST_WAITING_BYTES = 2**19  # of steps that are yet to be stored, all at once
 CRITIC = "critic"
+InputsAt = Callable[[np.ndarray], Batch]  # from positions in a rollout to its network inputs there
 _ROLLOUT = "a rollout (see options.horizon, options.rollout_steps and env.games)"
 
 
@@ -48,7 +52,9 @@ class Rollouts(Experience):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         spec, weights = self.spec, self.network.get_weights()
-        self.buffer, self._parts = self._make_buffer(), self.network.model_spec.parts
+        self._waiting: list[Step] = []
+        self._row_bytes = spec.frame_bytes + spec.training_bytes
+        self._buffer, self._parts = self._make_buffer(), self.network.model_spec.parts
         self._batch_size = share(spec.learner.batch_size, self.cluster)
         self._critic = CRITIC if CRITIC in self.network.model_spec.subs else None
         prefix = f"{SUB}{CRITIC}/" if self._critic else ""
@@ -66,8 +72,14 @@ class Rollouts(Experience):
         self._carried = np.empty(0, np.int64)
         self._first = self._rounds = self._steps = 0  # of this rollout, in this process
 
+    @property
+    def buffer(self) -> Any:
+        """The trajectories of this rollout, with every step that has been added."""
+        self._store()
+        return self._buffer
+
     def _make_buffer(self) -> Any:
-        return TrajectoryReplay(_capacity(self.spec), gamma=1, history=self.spec.history, seed=0)
+        return Trajectories(_capacity(self.spec), gamma=1, history=self.spec.history, seed=0)
 
     @classmethod
     def memory(cls, spec: ExperienceSpec) -> dict[str, int]:
@@ -80,8 +92,22 @@ class Rollouts(Experience):
             "log_probability": self.spec.algorithm.log_probability(outputs, legal, step.action)
         }
         extras |= {} if self._critic else {"value": outputs["values"][:, 0]}
-        store(step._replace(frame=step.frame | extras), self.buffer, self.spec.learner.reward_scale)
         self._steps += len(step.agents)
+        if some(step.first):
+            self._store()
+        # Storing costs as much for a small team's step as for many, so those steps wait. Their
+        # arrays are copied, since a user's estimator or algorithm may use its own again.
+        waits = (len(self._waiting) + 2) * len(step.agents) * self._row_bytes < MOST_WAITING_BYTES
+        keep = np.array if waits else lambda column: column
+        frame = {name: keep(column) for name, column in (step.frame | extras).items()}
+        self._waiting.append(step._replace(frame=frame, outputs={}, action=keep(step.action)))
+        if not waits:
+            self._store()
+
+    def _store(self) -> None:
+        if steps := self._waiting:
+            self._waiting = []
+            store(steps, self._buffer, self.spec.learner.reward_scale)
 
     def truncate(self, agents: np.ndarray, frame: Columns) -> None:
         names = ("log_probability",) if self._critic else ("log_probability", "value")
@@ -90,13 +116,13 @@ class Rollouts(Experience):
         )
 
     def batches(self, steps: int) -> Iterator[tuple[Batch, np.ndarray]]:
-        spec, options, read = self.spec, self.spec.algorithm, self.buffer.read
+        spec, options = self.spec, self.spec.algorithm
         self._rounds += 1
-        taken, is_full = self.cluster.sum(np.array([self._steps, self._is_full()]))
+        taken, is_full = self.cluster.sum(np.array([self._steps, self._is_full()])).tolist()
         is_long = is_full or (self._rounds >= options.horizon and taken >= options.rollout_steps)
         if not is_long and taken < spec.total_steps / (LEAST_ROLLOUTS * spec.networks):
             return
-        keys = self._collect()
+        keys, read = self._collect(), self.buffer.read
         is_whole = read("terminated", keys) | (read("following", keys) != NONE)
         rows, empty = self.cluster.sum(np.array([is_whole.sum(), not is_whole.any()])).tolist()
         if empty:
@@ -104,15 +130,33 @@ class Rollouts(Experience):
         self._carried = keys[np.isin(keys, self.buffer.newest)]
         self._first, self._rounds, self._steps = self.buffer.written, 0, 0
 
-        columns = {name: x[is_whole] for name, x in self._targets(keys, is_whole).items()}
-        keys = keys[is_whole]
-        common = self._normalise(keys, columns)
+        inputs_at, whole = self._prepare(keys), np.flatnonzero(is_whole)
+        columns = self._targets(keys, self._estimate_values(keys, is_whole, inputs_at), is_whole)
+        columns = {name: x[whole] for name, x in columns.items()}
+        common = self._normalise(whole, columns, inputs_at)
         count = math.ceil(rows / spec.learner.batch_size)
         for _ in range(options.epochs):
             # All minibatches have one size, so the first rows are repeated to fill the last.
-            for picked in np.resize(self.rng.permutation(len(keys)), (count, self._batch_size)):
-                batch = {name: column[picked] for name, column in columns.items()}
-                yield batch | common | {"now": self._inputs(keys[picked])}, keys[picked]
+            for picked in np.resize(self.rng.permutation(len(whole)), (count, self._batch_size)):
+                batch, at = {name: x.take(picked, 0) for name, x in columns.items()}, whole[picked]
+                yield batch | common | {"now": inputs_at(at)}, keys[at]
+
+    def _prepare(self, keys: np.ndarray) -> InputsAt:
+        """Return a function that gives the network's inputs at positions in a rollout.
+
+        `keys` are the buffer's ids of the rollout's steps. Its inputs are built here, once for all
+        epochs, unless they are sparse or would take much memory.
+        """
+
+        def build(rows: np.ndarray | slice) -> Batch:
+            return self.inputs(self.buffer.frames(keys[rows]))
+
+        first = build(slice(1)).values()
+        is_dense = all(isinstance(x, np.ndarray) for x in first)
+        if not is_dense or len(keys) * sum(x.nbytes for x in first) > MOST_PREPARED_BYTES:
+            return build
+        prepared = {name: np.ascontiguousarray(x) for name, x in build(slice(None)).items()}
+        return lambda rows: {name: x.take(rows, 0) for name, x in prepared.items()}
 
     def _is_full(self) -> bool:
         """Whether the rollout must end early for lack of room in the buffer.
@@ -130,18 +174,20 @@ class Rollouts(Experience):
         """
         return np.concatenate([self._carried, np.arange(self._first, self.buffer.written)])
 
-    def _estimate_values(self, keys: np.ndarray, is_whole: np.ndarray) -> np.ndarray:
+    def _estimate_values(
+        self, keys: np.ndarray, is_whole: np.ndarray, inputs_at: InputsAt
+    ) -> np.ndarray:
         values = (
             np.zeros(len(keys), np.float32) if self._critic else self.buffer.read("value", keys)
         )
         for rows in self._chunks(np.flatnonzero(~is_whole | bool(self._critic))):
-            outputs = self.network.predict(self._inputs(keys[rows]), self._critic)
+            outputs = self.network.predict(inputs_at(rows), self._critic)
             values[rows] = outputs["values"][:, 0]
         return values
 
-    def _targets(self, keys: np.ndarray, is_whole: np.ndarray) -> Columns:
+    def _targets(self, keys: np.ndarray, values: np.ndarray, is_whole: np.ndarray) -> Columns:
         read, settings = self.buffer.read, (self.spec.learner.gamma, self.spec.algorithm.gae_lambda)
-        values, following = self._estimate_values(keys, is_whole), read("following", keys)
+        following = read("following", keys)
         places = np.where(following == NONE, NONE, keys.searchsorted(following))
         advantages = estimate_advantages(read("reward", keys), values, places, is_whole, *settings)
         return {
@@ -152,14 +198,14 @@ class Rollouts(Experience):
             "weight": np.ones(len(keys), np.float32),
         }
 
-    def _normalise(self, keys: np.ndarray, columns: Columns) -> Batch:
+    def _normalise(self, rows: np.ndarray, columns: Columns, inputs_at: InputsAt) -> Batch:
         """Standardise a rollout's advantages, and update the statistics of its inputs and returns.
 
-        `keys` are the buffer's ids of the rollout's steps, and `columns` is a dict of their
-        advantages and returns. The advantages are standardised in that dict, if the algorithm sets
-        `normalise_advantages`. The result is a dict to add to every minibatch. It holds the updated
-        running means and standard deviations, and the returns' standard deviation as
-        "return_scale".
+        `rows` are the positions of the rollout's transitions, `inputs_at` gives their inputs, and
+        `columns` is a dict of their advantages and returns. The advantages are standardised in that
+        dict, if the algorithm sets `normalise_advantages`. The result is a dict to add to every
+        minibatch. It holds the updated running means and standard deviations, and the returns'
+        standard deviation as "return_scale".
         """
         if self.spec.algorithm.normalise_advantages:
             _, mean, variance = moments([columns["advantage"][:, None]], self.cluster)
@@ -171,34 +217,25 @@ class Rollouts(Experience):
             for name in part.network.normalised:
                 width = (part.network.widths | part.network.outputs)[name]
                 if (name, width) not in found:
+                    is_returns = name == "values"
+                    samples = self._samples(name, width, map(inputs_at, self._chunks(rows)))
                     found[name, width] = moments(
-                        self._rows(name, width, keys, columns), self.cluster
+                        [columns["return"][:, None]] if is_returns else samples, self.cluster
                     )
                 full_name = f"{prefix}{STATISTICS}/{name}"
                 self._statistics |= merged(self._statistics, full_name, found[name, width], least)
         log_scale = self._statistics.get(f"{self._values}/log_deviation", np.zeros(1))
         return {STATISTICS: dict(self._statistics), "return_scale": math.exp(log_scale[0])}
 
-    def _rows(
-        self, name: str, width: int, keys: np.ndarray, columns: Columns
-    ) -> Iterator[np.ndarray]:
-        """Yield a rollout's returns, or one of its network inputs, in chunks of [samples, width].
+    def _samples(self, name: str, width: int, chunks: Iterable[Batch]) -> Iterator[np.ndarray]:
+        """Yield the network input `name`, such as "observation", from each of a rollout's `chunks`.
 
-        The chunks are used to update a running mean and variance. `name` is an input such as
-        "observation", or is "values" to select the returns, which `columns` holds. `keys` are the
-        buffer's ids of the rollout's steps. Dead agents' inputs are left out.
+        The results are [samples, width], and leave out dead agents.
         """
-        for chunk in self._chunks(np.arange(len(keys))):
-            if name == "values":
-                yield columns["return"][chunk, None]
-                continue
-            inputs = self._inputs(keys[chunk])
-            is_of_agents = self.is_joint and name not in self.spec.training_inputs
+        is_of_agents = self.is_joint and name not in self.spec.training_inputs
+        for inputs in chunks:
             rows = inputs[name][inputs[ALIVE] > 0] if is_of_agents else inputs[name]
             yield rows.reshape(-1, width)
-
-    def _inputs(self, keys: np.ndarray) -> Batch:
-        return self.inputs(self.buffer.frames(keys))
 
     def _chunks(self, rows: np.ndarray) -> Iterator[np.ndarray]:
         return (rows[at : at + self._batch_size] for at in range(0, len(rows), self._batch_size))
@@ -255,10 +292,16 @@ class TeamRollouts(Rollouts):
 
     def _is_full(self) -> bool:
         teams = self.spec.agents // self.spec.team_size
-        return bool(2 * (self.buffer.written - self._first + 4 * teams) > _team_capacity(self.spec))
+        most = self._first + _team_capacity(self.spec) / 2 - 4 * teams
+        may_be = self._buffer.written + len(self._waiting) * teams > most  # stores nothing yet
+        return bool(may_be and self.buffer.written > most)
 
-    def _estimate_values(self, keys: np.ndarray, is_whole: np.ndarray) -> np.ndarray:
-        return super()._estimate_values(keys, is_whole) * self.buffer.read(ALIVE, keys).any(axis=1)
+    def _estimate_values(
+        self, keys: np.ndarray, is_whole: np.ndarray, inputs_at: InputsAt
+    ) -> np.ndarray:
+        return super()._estimate_values(keys, is_whole, inputs_at) * self.buffer.read(
+            ALIVE, keys
+        ).any(axis=1)
 
 
 @jit

@@ -1,6 +1,7 @@
 """The storage behind replay buffers: a ring buffer of named arrays, and a per-agent array."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -25,6 +26,7 @@ class Ring:
         self.capacity = capacity
         self._room = min(capacity, expected or capacity)
         self.written = 0
+        self._accepted: Any = None  # the names, shapes and types that were last checked
         self.columns: dict[str, np.ndarray] = {}
 
     def __len__(self) -> int:
@@ -41,6 +43,9 @@ class Ring:
         what is already stored.
         """
         arrays = {name: as_array(value) for name, value in rows.items()}
+        form = [(name, array.shape, array.dtype) for name, array in arrays.items()]
+        if form == self._accepted:
+            return arrays
         lengths = {name: array.shape[:1] for name, array in arrays.items()}
         if len(set(lengths.values())) != 1 or () in lengths.values():
             raise ValueError(f"columns need a first axis of one length, got {lengths}")
@@ -55,6 +60,7 @@ class Ring:
                     f"'{name}' holds {column.dtype} rows of shape {column.shape[1:]}, "
                     f"got {array.dtype} rows of shape {array.shape[1:]}"
                 )
+        self._accepted = form if self.columns else None
         return arrays
 
     def write(self, rows: Mapping[str, np.ndarray]) -> np.ndarray:
@@ -67,16 +73,24 @@ class Ring:
             self._allocate({name: array[:0] for name, array in rows.items()}, count)
         elif self._room < min(self.written + count, self.capacity):
             self._allocate(self.columns, self.written + count)
-        kept = min(count, self.capacity)
-        start = (self.written + count - kept) % self.capacity
-        head = min(kept, self.capacity - start)
+        start = self.written % self.capacity
+        is_unbroken = start + count <= self.capacity
         for name, column in self.columns.items():
-            newest = rows[name][count - kept :]
-            column[start : start + head] = newest[:head]
-            if head < kept:
-                column[: kept - head] = newest[head:]
+            if is_unbroken:
+                column[start : start + count] = rows[name]
+            else:
+                self._write_around(column, rows[name])
         self.written += count
         return np.arange(self.written - count, self.written)
+
+    def _write_around(self, column: np.ndarray, rows: np.ndarray) -> None:
+        """Write `rows` that pass the end of `column`, and so carry on at its beginning."""
+        kept = min(len(rows), self.capacity)
+        newest, start = rows[len(rows) - kept :], (self.written + len(rows) - kept) % self.capacity
+        head = min(kept, self.capacity - start)
+        column[start : start + head] = newest[:head]
+        if head < kept:
+            column[: kept - head] = newest[head:]
 
     def read(self, name: str, keys: np.ndarray) -> np.ndarray:
         return self.columns[name].take(keys % self.capacity, axis=0)
@@ -111,7 +125,7 @@ class Ring:
         return {"written": self.written, "columns": filled}
 
     def set_state(self, state: State) -> None:
-        self.written = state["written"]
+        self.written, self._accepted = state["written"], None
         self._allocate(state["columns"], len(self))
 
 

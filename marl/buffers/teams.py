@@ -8,9 +8,10 @@ from numpy.typing import ArrayLike
 
 from marl.buffers.replay import Sample
 from marl.buffers.storage import AgentTable
-from marl.buffers.trajectories import NONE, TrajectoryReplay
+from marl.buffers.trajectories import NONE, Trajectories, TrajectoryReplay
 from marl.core.interfaces import State
 from marl.core.models import ALIVE
+from marl.core.small_arrays import groups, some
 
 Columns = dict[str, np.ndarray]
 
@@ -46,7 +47,7 @@ class TeamTrajectories:
         # A team's row holds the keys of its agents' rows, which keep each agent's own history.
         self._steps = TrajectoryReplay(capacity, expected=expected, **settings)
         spare = 2 * teams * (history + 1)
-        self._agents = _Frames(
+        self._agents = Trajectories(
             team_size * (capacity + spare),
             gamma=1,
             history=history,
@@ -75,18 +76,20 @@ class TeamTrajectories:
         action: ArrayLike,
         reward: ArrayLike,
         terminated: ArrayLike,
+        times: ArrayLike = 0,
     ) -> None:
         """Store one time step of all living agents. Every argument has one row per agent.
 
         `agents` are ids that are unique across the parallel games, and `frames` holds their network
         inputs by name, such as "observation". `games` says which game each agent is in, and
         `members` gives its position in its team. Teammates' ids must be consecutive: for example,
-        agents 6, 7 and 8 may be members 0, 1 and 2.
+        agents 6, 7 and 8 may be members 0, 1 and 2. To store several steps at once, give their
+        rows in the order of time, and number each row's step from 0 in `times`.
         """
         agents, members = np.asarray(agents, np.int64), np.asarray(members, np.int64)
         action, died, tables = np.asarray(action), np.asarray(terminated, bool), self._tables
         self._members[agents] = members
-        teams, firsts, rows = self._teams_of(agents)
+        teams, firsts, rows = self._teams_of(agents, times)
         keys = np.full((len(teams), self._size), NONE)
         keys[rows, members] = self._agents.written + np.arange(len(agents))
         nothing = np.zeros(len(agents), np.int32)
@@ -96,10 +99,12 @@ class TeamTrajectories:
         moment = {"keys": keys} | {name: frames[name][firsts] for name in self._shared}
 
         stopped = tables["stopped"][teams]
-        if (is_cut := (stopped != NONE).any(axis=1)).any():
+        if some(stopped != NONE):
+            earliest = np.unique(teams, return_index=True)[1]  # of each team's steps
+            cut = earliest[(stopped[earliest] != NONE).any(axis=1)]
             # The step before is valued with the stopped agents still in it, and this one without.
             last = moment | {"keys": np.maximum(keys, stopped)}
-            self._steps.truncate(teams[is_cut], {name: x[is_cut] for name, x in last.items()})
+            self._steps.truncate(teams[cut], {name: x[cut] for name, x in last.items()})
             tables["stopped"][teams] = NONE
 
         actions = np.zeros((len(teams), self._size, *action.shape[1:]), action.dtype)
@@ -217,23 +222,24 @@ class TeamTrajectories:
             blank = AgentTable(np.zeros(values.shape[1:], values.dtype))
             self._tables.setdefault(name, blank).values = values.copy()
 
-    def _teams_of(self, agents: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Group the agent ids `agents` by team, and return three arrays.
+    def _teams_of(self, agents: np.ndarray, times: ArrayLike = 0) -> tuple[np.ndarray, ...]:
+        """Group the agent ids `agents` by their step in `times` and by team. Returns three arrays.
 
-        The first lists the distinct teams' ids. The second gives, for each team, the position of
-        its first agent in `agents`. The third gives, for each agent, its team's position in the
-        first.
+        The first has each group's team id. The second gives, for each group, the position of its
+        first agent in `agents`. The third gives, for each agent, its group's position in the first.
         """
-        numbers = (agents - self._members[agents]) // self._size
-        return np.unique(numbers, return_index=True, return_inverse=True)
+        teams = (agents - self._members[agents]) // self._size
+        _, firsts, rows = groups(np.asarray(times) * len(self._members.values) + teams)
+        return teams[firsts], firsts, rows
 
     def _unshared(self, frames: Mapping[str, np.ndarray]) -> Columns:
         return {name: column for name, column in frames.items() if name not in self._shared}
 
     def _keep_shared(self, teams: np.ndarray, moment: Columns) -> None:
         for name in self._shared:
-            blank = AgentTable(np.zeros_like(moment[name][0]))
-            self._tables.setdefault(name, blank)[teams] = moment[name]
+            if name not in self._tables:
+                self._tables[name] = AgentTable(np.zeros_like(moment[name][0]))
+            self._tables[name][teams] = moment[name]
 
     def _close(self, teams: np.ndarray) -> None:
         tables = self._tables
@@ -255,24 +261,3 @@ class TeamTrajectories:
 def _blanked(column: np.ndarray, keys: np.ndarray) -> np.ndarray:
     column[keys == NONE] = 0
     return column
-
-
-class _Frames(TrajectoryReplay):
-    """Storage for individual agents' observations and other inputs, inside a team replay buffer.
-
-    It is never sampled itself: the team buffer samples team steps, and looks up their agents'
-    inputs here by id.
-    """
-
-    def _close_oldest(self, count: int) -> None:
-        pass
-
-    def _open(self, keys: np.ndarray) -> None:
-        pass
-
-    def get_state(self) -> State:
-        return {"ring": self._ring.get_state(), "latest": self._latest.values}
-
-    def set_state(self, state: State) -> None:
-        self._ring.set_state(state["ring"])
-        self._latest.values = state["latest"].copy()

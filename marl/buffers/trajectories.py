@@ -10,6 +10,7 @@ from marl.buffers.replay import SampledRing, Seed
 from marl.buffers.sampling import Priorities
 from marl.buffers.storage import AgentTable
 from marl.core.interfaces import State
+from marl.core.small_arrays import some
 from marl.system.jit import jit
 
 NONE = -1
@@ -62,12 +63,13 @@ class TrajectoryReplay(SampledRing):
 
         Every argument has one row per agent. `frames` holds the network inputs by name, such as
         "observation". `agents` are small non-negative ids, unique across the parallel games, which
-        link each step to the same agent's previous one.
+        link each step to the same agent's previous one. An agent may have several rows, in the
+        order of time, so that several steps are stored at once.
         """
         agents, died = np.asarray(agents, np.int64), np.asarray(terminated, bool)
         keys = self._append(agents, frames, np.asarray(action), np.asarray(reward), died)
-        self._latest[agents] = np.where(died, NONE, keys)
-        self._open(keys[died])
+        if some(died):
+            self._open(keys[died])
 
     def truncate(self, agents: ArrayLike, frames: Mapping[str, ArrayLike]) -> None:
         """End the episodes of `agents` at a time limit.
@@ -101,23 +103,22 @@ class TrajectoryReplay(SampledRing):
             raise ValueError(f"a step of {len(agents)} agents exceeds the capacity {ring.capacity}")
         if taken := frames.keys() & {*_BOOKKEEPING, "present"}:
             raise ValueError(f"a frame column cannot be called {sorted(taken)}")
-        previous = self._latest[agents]
-        links = (previous, np.full(len(agents), NONE))
+        previous = self._latest[agents]  # it also makes room for new agents
         is_real = action.ndim > 1 and action.dtype.kind == "f"
         step = (
             action.astype(np.float32 if is_real else np.int32),
-            reward.astype(self._reward_type),
+            reward.astype(self._reward_type, copy=False),
             terminated,
-            *links,
+            previous,  # twice as a stand-in, since `_link` sets both links
+            previous,
         )
         rows = ring.check({**frames, **dict(zip(_BOOKKEEPING, step, strict=True))})
         if not len(agents):
             return agents
         self._close_oldest(len(agents))
         keys = ring.write(rows)
-        linked = ring.holds(previous)
-        ring.columns["following"][previous[linked] % ring.capacity] = keys[linked]
-        self._open(previous[linked])
+        links = self._latest.values, ring.columns["previous"], ring.columns["following"]
+        self._open(_link(agents, keys, terminated, *links, ring.capacity))
         return keys
 
     def _close_oldest(self, count: int) -> None:
@@ -203,6 +204,54 @@ class TrajectoryReplay(SampledRing):
     def set_state(self, state: State) -> None:
         super().set_state(state)
         self._latest.values = state["latest"].copy()
+
+
+class Trajectories(TrajectoryReplay):
+    """Stores agents' trajectories to be read by their steps' ids, and never sampled.
+
+    It holds a rollout, or the agents' own inputs inside a team's replay buffer. It skips the
+    record of which steps may be sampled.
+    """
+
+    def _close_oldest(self, count: int) -> None:
+        pass
+
+    def _open(self, keys: np.ndarray) -> None:
+        pass
+
+    def get_state(self) -> State:
+        return {"ring": self._ring.get_state(), "latest": self._latest.values}
+
+    def set_state(self, state: State) -> None:
+        self._ring.set_state(state["ring"])
+        self._latest.values = state["latest"].copy()
+
+
+@jit
+def _link(
+    agents: np.ndarray,
+    keys: np.ndarray,
+    terminated: np.ndarray,
+    latest: np.ndarray,
+    previous: np.ndarray,
+    following: np.ndarray,
+    capacity: int,
+) -> np.ndarray:
+    """Link the newest steps, whose ids are `keys`, to the earlier steps of the same `agents`.
+
+    `latest` has the id of each agent's latest step, or -1 once it has `terminated`. `previous` and
+    `following` are the ring buffer's links, indexed by id modulo its `capacity`. All three are
+    updated. Returns the ids of the stored steps that have just gained a successor.
+    """
+    oldest, linked, count = max(0, keys[-1] + 1 - capacity), np.empty_like(keys), 0
+    for row in range(len(keys)):
+        key, before = keys[row], latest[agents[row]]
+        previous[key % capacity], following[key % capacity] = before, NONE
+        latest[agents[row]] = NONE if terminated[row] else key
+        if before >= oldest:
+            following[before % capacity], linked[count] = key, before
+            count += 1
+    return linked[:count]
 
 
 @jit

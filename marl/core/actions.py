@@ -14,6 +14,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from marl.core.small_arrays import every, some
 from marl.system.jit import jit
 
 Kind = Literal["Discrete", "MultiDiscrete", "Box"]
@@ -118,9 +119,9 @@ class ActionSpace:
         shape = (rows,) if self.kind == "Discrete" else (rows, len(self.sizes))
         if actions.shape != shape or actions.dtype.kind not in "iu":
             return False
-        if np.count_nonzero(actions.astype(np.uint64) >= self.sizes):  # negatives wrap around
+        if some(actions.astype(np.uint64) >= self._limits):  # negatives wrap around
             return False
-        if legal is None or legal.all():
+        if legal is None or every(legal):
             return True
         return bool(np.take_along_axis(legal, self._columns(actions), 1).all())
 
@@ -137,6 +138,10 @@ class ActionSpace:
             for size, choice in zip(self.sizes, self.choices, strict=True)
         ]
         return sampled[0] if self.kind == "Discrete" else np.stack(sampled, axis=1)
+
+    @cached_property
+    def _limits(self) -> np.ndarray:
+        return np.array(self.sizes, np.uint64)
 
     def _columns(self, actions: np.ndarray) -> np.ndarray:
         return actions.reshape(len(actions), -1).astype(np.int64) + [c.start for c in self.choices]

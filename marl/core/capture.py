@@ -1,4 +1,4 @@
-"""The `capturable` decorator, which marks code as safe to compile into a graph and replay."""
+"""Decorators that say what may be done with a user's code: `capturable` and `separable`."""
 
 from typing import Any, TypeVar
 
@@ -25,5 +25,29 @@ def is_capturable(*codes: Any) -> bool:
 
     The `capturable` decorator sets that mark, on the object or its class. Any None is skipped.
     """
-    functions = (getattr(code, "__func__", code) for code in codes if code is not None)
-    return all(getattr(x, "_capturable", None) in (id(x), id(type(x))) for x in functions)
+    return all(_has_mark(code, "_capturable") for code in codes if code is not None)
+
+
+def separable(loss: _Code) -> _Code:
+    """Mark a loss as one that may be computed on parts of a batch, in several threads at once.
+
+    The mark promises that each example's loss depends on that example alone, and not on a statistic
+    of the batch, and that each metric is a mean over examples. On a CPU, a large batch is then
+    split into shards whose gradients are added. That takes effect only if the loss is also
+    `capturable`, and the networks are built in. The shards depend on the batch's size alone, so the
+    number of cores never changes a result.
+
+    The mark does not pass to a wrapper or a `partial`: mark that too.
+    """
+    loss._separable = id(loss)  # type: ignore[attr-defined]
+    return loss
+
+
+def is_separable(loss: Any) -> bool:
+    """Whether `loss` may be computed on parts of a batch, as the `separable` decorator says."""
+    return _has_mark(loss, "_separable") and is_capturable(loss)
+
+
+def _has_mark(code: Any, mark: str) -> bool:
+    code = getattr(code, "__func__", code)
+    return getattr(code, mark, None) in (id(code), id(type(code)))

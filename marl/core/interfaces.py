@@ -41,6 +41,17 @@ class Network(Protocol):
     def set_weights(self, weights: Mapping[str, np.ndarray]) -> None: ...
 
 
+class PolicyNetwork(Network, Protocol):
+    """The interface of a policy's network, whose weights can also be read without a copy.
+
+    `host_weights` has the built-in layers' current weights as numpy arrays, which must not be
+    changed. It is None if they are kept elsewhere, as on a GPU.
+    """
+
+    @property
+    def host_weights(self) -> Weights | None: ...
+
+
 class Model(Protocol):
     """The interface of all the networks that are trained together on one loss.
 
@@ -52,7 +63,7 @@ class Model(Protocol):
     capturable: bool  # whether all its code is built in, or marked as `capturable`
 
     @property
-    def members(self) -> Sequence[Network]:
+    def members(self) -> Sequence[PolicyNetwork]:
         """The policy networks: one that the agents share, or one for each agent of a team."""
 
     @property
@@ -160,7 +171,7 @@ class Backend:
         self,
         name: str,
         cluster: Cluster,
-        network: Callable[..., Network],
+        network: Callable[..., PolicyNetwork],
         model: Callable[..., Model],
         learner: Callable[..., Learner],
     ) -> None:
@@ -172,7 +183,7 @@ class Backend:
         spec: NetworkSpec,
         weights: Weights | np.random.Generator,
         code: NetworkCode = _NO_CODE,
-    ) -> Network:
+    ) -> PolicyNetwork:
         """Build the network that `spec` describes, for acting.
 
         `weights` is its weights, or a generator from which to sample initial ones. `code` holds any
@@ -196,16 +207,18 @@ class Backend:
         optimizer: OptimizerSpec,
         code: ModelCode = _NO_MODEL_CODE,
         seed: int = 0,
+        threads: int = 1,
     ) -> Learner:
         """Build the object that trains the networks in `spec` by gradient steps on `loss`.
 
         Its online and target networks both start from `weights`. `code` holds any functions that
         `spec` refers to, such as one that builds a user's own module. `seed` seeds any sampling
-        that a user's module or loss does.
+        that a user's module or loss does. `threads` share the shards of a large batch, if the loss
+        is marked `separable`.
         """
         make = partial(self._network, cluster=self.cluster, is_replicated=True)
         online, target = (self._model(spec, weights, code, make) for _ in range(2))
-        return self._learner(online, target, loss, optimizer, seed)
+        return self._learner(online, target, loss, optimizer, seed, threads)
 
 
 class Loop(Protocol):

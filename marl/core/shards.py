@@ -1,9 +1,17 @@
-"""How the processes of a distributed run divide batches and episodes, and get their own seeds."""
+"""How batches are divided among threads and processes, and how each process gets its own seed."""
+
+import math
+from typing import Any
 
 import numpy as np
 
-from marl.core.interfaces import Cluster, State
+from marl.core.batches import Batch
+from marl.core.capture import is_separable
+from marl.core.interfaces import Cluster, Loss, State
 from marl.errors import MarlError
+
+# Multiply-adds in a shard's forward pass. Less is not worth a thread, and more outgrows the cache.
+LEAST_SHARD_WORK, MOST_SHARD_WORK = 2**25, 2**27
 
 
 def share(total: int, cluster: Cluster) -> int:
@@ -33,3 +41,24 @@ def restore_rng(rng: np.random.Generator, state: State, rank: int) -> None:
     if rank:
         branch = np.random.default_rng([int(rng.integers(2**63)), rank])
         rng.bit_generator.state = branch.bit_generator.state
+
+
+def count_shards(model: Any, loss: Loss, batch: Batch) -> int:
+    """The number of parts into which one update splits `batch`, so that threads can share them.
+
+    `model` holds the networks in training. The number is 1 unless the batch is large, the device is
+    a CPU, and `loss` is marked `separable`. It never depends on the number of cores, since the
+    order in which gradients are added affects their rounding.
+    """
+    is_built_in = model.capturable and not model.may_sample
+    if (
+        not (is_separable(loss) and is_built_in and model.cluster.is_on_cpu)
+        or model.cluster.size > 1
+    ):
+        return 1
+    spec, rows = model.model_spec, len(batch["weight"])
+    subs = sum(sub.network.size for sub in spec.subs.values())
+    work = rows * (spec.policy.size * max(spec.team_size, 1) + subs)
+    if work < 2 * LEAST_SHARD_WORK or rows < 2:
+        return 1
+    return min(2 * math.ceil(work / (2 * MOST_SHARD_WORK)), rows)

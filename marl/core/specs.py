@@ -138,6 +138,11 @@ class NetworkSpec:
                 extra[f"{STATISTICS}/{name}/{kind}"] = (size,)
         return (self._layer_shapes() if self.has_layers else self.function_weights or {}) | extra
 
+    @cached_property
+    def size(self) -> int:
+        """The number of weights outside any user's module: about the multiply-adds for one row."""
+        return sum(map(math.prod, self.shapes.values()))
+
     @property
     def has_layers(self) -> bool:
         """Whether this describes marl's built-in network, and not a custom module or function."""

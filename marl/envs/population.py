@@ -4,14 +4,36 @@ The batch of agents that each policy acts on (a `TeamView`) is taken from it.
 """
 
 from collections.abc import Callable, Sequence
-from functools import cache, partial
-from typing import Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
 from marl.core.batches import OnDevice
+from marl.core.small_arrays import every
 from marl.envs.spec.teams import NO_ACTION, Scene, TeamSpec, TeamView, note_actions, spans_of
 from marl.errors import MarlError
+
+_Value = TypeVar("_Value")
+
+
+class _Living(NamedTuple):
+    """The living agents of all games: their keys, and each one's game and team.
+
+    It is kept until an agent dies or joins, so its arrays are read-only.
+    """
+
+    keys: np.ndarray
+    games: np.ndarray
+    teams: np.ndarray
+
+
+class _Selection(NamedTuple):
+    """Some living agents who act alike, as one policy's do. Its arrays are read-only."""
+
+    team: int
+    keys: np.ndarray
+    rows: np.ndarray  # among all the living
+    members: np.ndarray  # indices within the team
 
 
 def _no_states(games: np.ndarray) -> None:
@@ -34,7 +56,7 @@ class Population:
         edges: Callable[[np.ndarray], np.ndarray | None],
         states: Callable[[np.ndarray], np.ndarray | None] = _no_states,
     ) -> None:
-        self._states = states
+        self._states, self._spans = states, spans_of(teams)
         self.teams, self._positions, self._edges = list(teams), positions, edges
         self.game_of, self.team_of, self.member_of, self.actions = np.zeros((4, 0), np.int64)
         self.alive = np.zeros(0, bool)
@@ -44,7 +66,14 @@ class Population:
         width, has_vectors = max(t.actions for t in teams), any(t.space for t in teams)
         self.vectors = np.zeros((0, width), np.float32) if has_vectors else None
         self._legal: np.ndarray | None = None
-        self._scene: tuple[np.ndarray, Scene] | None = None
+        self._scene: Scene | None = None  # of this step
+        self._living: _Living | None = None
+        self._selections: dict[bytes, _Selection] = {}  # by the mask that `view` was given
+        self._shapes: dict[str, Any] = {
+            "action_counts": tuple(team.actions for team in teams),
+            "spaces": tuple(team.action_space for team in teams),
+            "observation_widths": tuple(team.observation.width for team in teams),
+        }
 
     @classmethod
     def of_games(
@@ -130,7 +159,9 @@ class Population:
         if isinstance(observations, OnDevice) and not isinstance(table, OnDevice):
             self._tables[self.teams[team].observation] = observations.beside(table)
             self.observations = [self._tables[spec.observation] for spec in self.teams]
-        self.alive[rows], self.observations[team][rows], self._scene = True, observations, None
+        self.observations[team][rows], self._scene = observations, None
+        if not every(self.alive[rows]):
+            self.alive[rows], self._living = True, None
         if self._legal is None and legal is not None:
             self._legal = np.ones((len(self.alive), max(t.actions for t in self.teams)), bool)
         if self._legal is not None:
@@ -141,7 +172,7 @@ class Population:
 
         `keys` are their indices among all agents of all games.
         """
-        self.alive[keys], self._scene = False, None
+        self.alive[keys], self._scene, self._living = False, None, None
 
     def remove(self, keys: np.ndarray | slice) -> None:
         """Mark some agents as not alive, and forget their latest actions.
@@ -151,16 +182,23 @@ class Population:
         self.hide(keys)
         self.actions[keys] = NO_ACTION
 
+    @property
+    def is_whole(self) -> bool:
+        """Whether every agent of every game is alive."""
+        return every(self.alive)
+
     def view(self, played: np.ndarray, to_act: bool = True) -> TeamView:
         """Return the batch of living agents that one policy controls, with their observations.
 
         `played`, [games, teams], marks the teams that the policy controls in each game. If `to_act`
         is True, an agent with no legal action is an error.
         """
-        living, scene = self._living()
-        rows = np.flatnonzero(played[scene.games, scene.teams])
-        view = self._view(living[rows], rows, int(played.any(axis=0).argmax()))
-        if to_act and view.legal is not None and not view.legal.all():
+        living, mask = self._index(), played.tobytes()
+        if mask not in self._selections:
+            rows = np.flatnonzero(played[living.games, living.teams])
+            self._selections[mask] = self._select(rows, int(played.any(axis=0).argmax()))
+        view = self._view(self._selections[mask])
+        if to_act and view.legal is not None and not every(view.legal):
             for choice in view.team.action_space.choices:
                 if not (can_act := view.legal[:, choice].any(axis=1)).all():
                     raise MarlError(f"{self.name(view.keys[can_act.argmin()])} has no legal action")
@@ -171,30 +209,37 @@ class Population:
 
         `keys` are their indices among all agents of all games, and `team` is the team's index.
         """
-        return self._view(keys, np.searchsorted(self._living()[0], keys), team)
+        return self._view(self._select(self._index().keys.searchsorted(keys), team))
 
     def name(self, key: int) -> str:
         return self.teams[self.team_of[key]].agents[self.member_of[key]]
 
-    def _living(self) -> tuple[np.ndarray, Scene]:
+    def _index(self) -> _Living:
+        if self._living is None:
+            keys, self._selections = np.flatnonzero(self.alive), {}
+            self._living = _Living(*_read_only(keys, self.game_of[keys], self.team_of[keys]))
+        return self._living
+
+    def _select(self, rows: np.ndarray, team: int) -> _Selection:
+        keys = self._index().keys[rows]
+        return _Selection(team, *_read_only(keys, rows, self.member_of[keys]))
+
+    def _present_scene(self) -> Scene:
         if self._scene is None:
-            keys = np.flatnonzero(self.alive)
-            scene = Scene(
-                action_counts=tuple(team.actions for team in self.teams),
-                spaces=tuple(team.action_space for team in self.teams),
+            keys, games, teams = self._index()
+            self._scene = Scene(
                 keys=keys,
-                games=self.game_of[keys],
-                teams=self.team_of[keys],
+                games=games,
+                teams=teams,
                 actions=self.actions[keys],
                 vectors=None if self.vectors is None else self.vectors[keys],
-                positions=cache(partial(self._positions, keys)),
-                edges=cache(partial(self._edges, keys)),
+                positions=_on_demand(self._positions, keys),
+                edges=_on_demand(self._edges, keys),
                 states=self._states,
                 observations=self._joined,
-                seen=cache(partial(self._seen, keys)),
-                observation_widths=tuple(team.observation.width for team in self.teams),
+                seen=_on_demand(self._seen, keys),
+                **self._shapes,
             )
-            self._scene = keys, scene
         return self._scene
 
     def _seen(self, keys: np.ndarray) -> np.ndarray:
@@ -207,25 +252,49 @@ class Population:
 
     def _joined(self, games: np.ndarray) -> np.ndarray:
         """Concatenate all agents' observations in each of `games`, with zeros for absent agents."""
-        spans, parts = spans_of(self.teams), []
-        for team, table, span in zip(self.teams, self.observations, spans, strict=True):
-            keys = (games[:, None] * spans[-1].stop + np.arange(span.start, span.stop)).ravel()
-            rows = team.observation.decode(np.asarray(table[keys])) * self.alive[keys, None]
+        size, parts = self._spans[-1].stop, []
+        for team, table, span in zip(self.teams, self.observations, self._spans, strict=True):
+            keys = (games[:, None] * size + np.arange(span.start, span.stop)).ravel()
+            rows = team.observation.decode(np.asarray(table.take(keys, axis=0)))
+            if not self.is_whole:
+                rows = rows * self.alive[keys, None]
             parts.append(rows.reshape(len(games), -1))
-        return np.concatenate(parts, axis=1)
+        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
 
-    def _view(self, keys: np.ndarray, rows: np.ndarray, index: int) -> TeamView:
-        team, legal = self.teams[index], self._legal
+    def _view(self, selection: _Selection) -> TeamView:
+        (index, keys, rows, members), legal = selection, self._legal
+        team = self.teams[index]
         return TeamView(
             team=team,
             keys=keys,
-            members=self.member_of[keys],
+            members=members,
             observations=self.observations[index].take(keys, axis=0),
             legal=None if legal is None else legal.take(keys, axis=0)[:, : team.actions],
-            scene=self._living()[1],
+            scene=self._present_scene(),
             rows=rows,
             first=self.actions[keys] == NO_ACTION,
         )
+
+
+def _read_only(*arrays: np.ndarray) -> tuple[np.ndarray, ...]:
+    for array in arrays:
+        array.flags.writeable = False
+    return arrays
+
+
+def _on_demand(read: Callable[[np.ndarray], _Value], keys: np.ndarray) -> Callable[[], _Value]:
+    """Return a function that gives `read(keys)`, which is computed at its first call and then kept.
+
+    `functools.cache` does the same, but takes ten times as long to set up, which is at every step.
+    """
+    found: list[_Value] = []
+
+    def get() -> _Value:
+        if not found:
+            found.append(read(keys))
+        return found[0]
+
+    return get
 
 
 def _as_slice(keys: np.ndarray) -> np.ndarray | slice:
@@ -233,8 +302,8 @@ def _as_slice(keys: np.ndarray) -> np.ndarray | slice:
 
     Otherwise `keys` is returned unchanged. Writing through a slice is several times faster.
     """
-    is_unbroken = len(keys) and keys[-1] - keys[0] + 1 == len(keys)
-    return slice(keys[0], keys[-1] + 1) if is_unbroken else keys
+    start, stop = (keys.item(0), keys.item(-1) + 1) if len(keys) else (0, 0)
+    return slice(start, stop) if stop - start == len(keys) else keys
 
 
 def edges_among(keys: np.ndarray, edges: np.ndarray, everyone: int) -> np.ndarray:

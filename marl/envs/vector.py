@@ -2,12 +2,13 @@
 
 import zlib
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from marl.core.interfaces import State
 from marl.core.metrics import Averages
+from marl.core.small_arrays import every, some
 from marl.envs.history import History, Round, rounds_of
 from marl.envs.population import Population
 from marl.envs.spec.simulator import Arrays, Simulator
@@ -82,6 +83,7 @@ class VectorEnv:
         self.lengths = np.zeros(self.count, np.int64)
         self._survivors = np.full(self._returns.shape, UNCOUNTED)
         self._metrics: list[tuple[str, float, float]] = []
+        self._stepped: np.ndarray | slice = slice(None)  # the games that the latest step moved
         self._history = History(self.count, time_limit)
         self.restart(np.arange(self.count), seeds)
 
@@ -130,7 +132,7 @@ class VectorEnv:
             rewards=self._rewards.take(view.keys),
             shares_reward=self._shares_reward.take(view.keys),
             terminated=~self._agents.alive[view.keys],
-            truncated=self._agents.view_of(view.keys[stopped], team) if stopped.any() else None,
+            truncated=self._agents.view_of(view.keys[stopped], team) if some(stopped) else None,
         )
 
     def settle(self) -> Episodes | None:
@@ -140,8 +142,8 @@ class VectorEnv:
         the caller must restart any that have. Call this only after reading the step's rewards with
         `outcome`, which needs the truncated agents' final observations.
         """
-        self._remove(np.flatnonzero(self._truncated))
-        if not len(over := np.flatnonzero(~self._is_playing())):
+        self._remove(self._truncated.nonzero()[0])
+        if self._agents.is_whole or not len(over := np.flatnonzero(~self._is_playing())):
             return None
         # Counted at once, since a batched simulator moves on in a game that is not restarted.
         if len(uncounted := over[self._survivors[over, 0] == UNCOUNTED]):
@@ -175,8 +177,11 @@ class VectorEnv:
     def _start_step(self) -> None:
         if self._trial and self._trial.is_over:
             self._simulator, self._trial = self._trial.choose(), None
-        playing, moves = self._is_playing(), self._moves()
-        self.lengths += playing
+        playing, moves = None, self._moves()  # None stands for all games
+        if not (self._agents.is_whole or every(is_playing := self._is_playing())):
+            playing = is_playing
+        self._stepped = slice(None) if playing is None else np.flatnonzero(playing)
+        self.lengths[self._stepped] += 1
         if self._simulator.restored_by == "actions":
             self._history.add(moves, self.lengths)
         actions = {
@@ -185,9 +190,7 @@ class VectorEnv:
             else moves["actions"][:, span]
             for team, span in zip(self.teams, self._spans, strict=True)
         }
-        is_all = playing.all()
-        self._stepped: np.ndarray | slice = slice(None) if is_all else np.flatnonzero(playing)
-        (self._trial or self._simulator).step_async(actions, None if is_all else playing)
+        (self._trial or self._simulator).step_async(actions, playing)
 
     def _take(self, arrays: Arrays, games: np.ndarray | slice, rows: np.ndarray | slice) -> None:
         """Store the output of a reset or step, and add its rewards to the episodes' returns.
@@ -195,23 +198,29 @@ class VectorEnv:
         `arrays` has each team's observations, rewards and flags, as [games, agents, ...]. Only the
         entries `rows` of the first axis are used, and `games` has those entries' game indices.
         """
-        out_of_time = (self.lengths[games] == (self._time_limit or -1))[:, None]
+        limit = self._time_limit
+        out_of_time = (self.lengths[games] == limit)[:, None] if limit else None
         for index, (team, span) in enumerate(zip(self.teams, self._spans, strict=True)):
-            result, keys = arrays[team.name], self._keys[games, span]
-            rewards, alive = result["reward"][rows], result["alive"][rows]
-            earned = rewards.sum(axis=1)
-            if not np.isfinite(earned).all() and not (finite := np.isfinite(rewards)).all():
+            result: Any = arrays[team.name]
+            if isinstance(rows, np.ndarray):
+                result = {name: array[rows] for name, array in result.items()}
+            keys, rewards = self._keys[games, span], result["reward"]
+            if not every(finite := np.isfinite(rewards)):
                 culprit = self._agents.name(keys[~finite][0])
                 raise MarlError(f"the reward of {culprit} is NaN or infinite")
             self._rewards[games, span] = rewards
-            self._shares_reward[games, span] = result["shares_reward"][rows]
+            self._shares_reward[games, span] = result["shares_reward"]
             self._agent_returns[games, span] += rewards
-            self._returns[games, index] += earned
-            pick = _picker(alive)
-            keys, legal = pick(keys), pick(result["legal"][rows]) if "legal" in result else None
-            self._truncated[keys] = pick(result["truncated"][rows] | out_of_time)
-            self._agents.show(keys, index, pick(result["observation"][rows]), legal)
-            self._remove(keys[pick(result["terminated"][rows])])
+            self._returns[games, index] += rewards.sum(axis=1)
+            pick = _picker(result["alive"])
+            keys, legal = pick(keys), pick(result["legal"]) if "legal" in result else None
+            self._agents.show(keys, index, pick(result["observation"]), legal)
+            truncated = (
+                result["truncated"] if out_of_time is None else result["truncated"] | out_of_time
+            )
+            self._truncated[keys] = pick(truncated)
+            if some(result["terminated"]):
+                self._remove(keys[pick(result["terminated"])])
         for name, by_game in self._simulator.metrics.items():
             total, count = by_game[rows].sum(axis=0).tolist()
             if count > 0:
@@ -317,7 +326,7 @@ def _picker(chosen: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
 
     `chosen` is a [games, agents] mask. The function's result has one row for each marked agent.
     """
-    rows = None if chosen.all() else np.flatnonzero(chosen)
+    rows = None if every(chosen) else np.flatnonzero(chosen)
 
     def pick(array: np.ndarray) -> np.ndarray:
         flat = array.reshape(chosen.size, *array.shape[2:])

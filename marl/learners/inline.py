@@ -33,7 +33,7 @@ class Inline:
     It holds the networks in training and their optimisers. By default, an update is computed as
     soon as it is requested. If the constructor's `defers` argument is true, it is put off until the
     environments are stepping, so that the two overlap. Nothing then waits for the GPU until the
-    results are needed.
+    results are needed. Up to `threads` threads share a large batch, if the loss is `separable`.
     """
 
     def __init__(
@@ -44,9 +44,10 @@ class Inline:
         callback: Callback,
         defers: bool = False,
         device: Device | None = None,
+        threads: int = 1,
     ) -> None:
         self._settings, self._parts, self._backend = settings, parts, backend
-        self._callback, self._device = callback, device
+        self._callback, self._device, self._threads = callback, device, threads
         self._learners: dict[str, ScheduledLearner] = {}
         self._defers, self._answers = defers, deque[Any]()
         self._waiting: Train | None = None
@@ -94,7 +95,8 @@ class Inline:
         loss = parts.loss(run.algorithm, run.options, run.learner, backend.name)
         code = parts.model_code(spec, run.algorithm, run.options, run.mean_action, backend.name)
         seed = zlib.crc32(f"{run.seed} {name}".encode())
-        learner = backend.learner(spec, weights, loss, optimizer_of(run.learner), code, seed)
+        optimizer = optimizer_of(run.learner)
+        learner = backend.learner(spec, weights, loss, optimizer, code, seed, self._threads)
         return ScheduledLearner(name, learner, run.learner, run.steps, self._callback)
 
     def _acting_weights(self, name: str) -> Weights:

@@ -18,8 +18,10 @@ from marl.core.checks import read_loss
 from marl.core.interfaces import Loss, State, Update
 from marl.core.models import SubSpec, Target
 from marl.core.seeding import seeded_update
+from marl.core.shards import count_shards
 from marl.core.specs import ADAM_BETAS, MOMENTS, STATISTICS, OptimizerSpec, check_weights
 from marl.errors import MarlError, blaming
+from marl.system.threads import map_on_threads
 from marl.tensorflow.graphs import Compiled
 from marl.tensorflow.models import Model
 from marl.tensorflow.tensors import densify
@@ -30,14 +32,20 @@ class Learner:
 
     The constructor's `online` is the model to train, and `target` is its slowly updated copy. Its
     `loss` is called as `loss(online, target, batch)`, and gives a loss and an error for each
-    example.
+    example. If that loss is marked `separable`, up to `threads` threads share a large batch.
     """
 
     def __init__(
-        self, online: Model, target: Model, loss: Loss, optimizer: OptimizerSpec, seed: int
+        self,
+        online: Model,
+        target: Model,
+        loss: Loss,
+        optimizer: OptimizerSpec,
+        seed: int,
+        threads: int,
     ) -> None:
         self.network, self._target, self._cluster = online, target, online.cluster
-        self._loss, self._optimizer, self._seed = loss, optimizer, seed
+        self._loss, self._optimizer, self._seed, self._threads = loss, optimizer, seed, threads
         self._shapes = {name: tuple(x.shape) for name, x in online.parameters.items()}
         with self._cluster.on_device(), self._cluster.scope():
             self._moments = {
@@ -48,6 +56,9 @@ class Learner:
         self._updates = 0
         self._is_capturable = is_capturable(loss) and online.capturable
         self._compiled_step = Compiled(self._step, self._cluster, self._is_capturable)
+        self._set_statistics, self._shard_sums, self._apply_sums = (
+            Compiled(f, self._cluster) for f in (self._assign, self._flat_sums, self._apply_flat)
+        )
         self._compiled_sync = Compiled(
             lambda given: target.follow(online, given["tau"]), self._cluster, may_compile=False
         )
@@ -71,17 +82,52 @@ class Learner:
         }
         seeding = seeded_update(self.network, self._is_capturable, self._seed, self._updates)
         with self._cluster.on_device(), seeding:
-            shards = split(batch, self._cluster.devices)
-            report = self._compiled_step(adam, *shards)
+            is_alone = self._cluster.devices == 1
+            if is_alone and (count := count_shards(self.network, self._loss, batch)) > 1:
+                report = self._step_in_shards(adam, batch, count)
+            else:
+                report = self._compiled_step(adam, *split(batch, self._cluster.devices))
         self._updates += 1
         metric_names = self._metric_names
         return lambda: Update.of(report.numpy(), metric_names)
 
     def _step(self, adam: Batch, *shards: Batch) -> Tensor:
-        for name, values in shards[0].pop(STATISTICS, {}).items():
+        self._assign(shards[0].pop(STATISTICS, {}))
+        return self._apply(adam, *self._cluster.all_reduce(self._local_sums, shards))
+
+    def _step_in_shards(self, adam: Batch, batch: Batch, count: int) -> Tensor:
+        """Take one gradient step, with `batch` split into `count` shards that threads share."""
+
+        def compute(shard: Batch) -> tuple[np.ndarray, np.ndarray]:
+            with self._cluster.on_device():  # some of its settings are a thread's own
+                found = self._shard_sums(shard)
+                return found["sums"].numpy(), found["errors"].numpy()
+
+        if STATISTICS in batch:
+            self._set_statistics(batch[STATISTICS])
+        shards = split({name: x for name, x in batch.items() if name != STATISTICS}, count)
+        sums, errors = zip(*map_on_threads(compute, shards, self._threads), strict=True)
+        return self._apply_sums(adam | {"sums": sum(sums), "errors": np.concatenate(errors)})
+
+    def _flat_sums(self, shard: Batch) -> dict[str, Tensor]:
+        sums, errors = self._local_sums(shard)
+        return {"sums": tf.concat([tf.reshape(x, [-1]) for x in sums], 0), "errors": errors}
+
+    def _apply_flat(self, given: Batch) -> Tensor:
+        shapes = [*self._shapes.values(), *[()] * (len(self._metric_names) + 2)]
+        parts = tf.split(given["sums"], list(map(math.prod, shapes)))
+        return self._apply(given, list(map(tf.reshape, parts, shapes)), given["errors"])
+
+    def _assign(self, statistics: Batch) -> None:
+        for name, values in statistics.items():
             for (copy,) in self._cluster.copies(self.network.parameters[name]):
                 copy.assign(values)
-        sums, errors = self._cluster.all_reduce(self._local_sums, shards)
+
+    def _apply(self, adam: Batch, sums: list[Tensor], errors: Tensor) -> Tensor:
+        """Step with Adam, whose settings are in `adam`, and return the vector for `Update.of`.
+
+        `sums` and `errors` are the whole batch's, in the form that `_local_sums` returns.
+        """
         weight = tf.where(sums[-1] > 0, sums[-1], 1.0)
         gradients = dict(zip(self._shapes, sums, strict=False))
         means = tf.stack(sums[len(self._shapes) : -1]) / weight

@@ -80,12 +80,17 @@ def likelihood(
         return -tf.reduce_sum(z * z / 2 + normaliser, -1), tf.reduce_sum(normaliser + 0.5, -1)
     logits = mask(outputs["logits"], legal)
     actions = tf.reshape(actions, (-1, *logits.shape[1:-1], len(space.sizes)))
+    last = len(logits.shape) - 1
+    logits = tf.transpose(logits, [last, *range(last)])  # a CPU is slow along a short last axis
     log_probabilities, entropies = [], []
-    for index, choice in enumerate(space.choices):
+    for index, choice in enumerate(tf.split(logits, list(space.sizes))):
+        # tf.nn.log_softmax would move the axis back.
+        shifted = choice - tf.stop_gradient(tf.reduce_max(choice, 0))
         # The floor keeps an illegal action's 0 × log 0 from overflowing.
-        log_policy = tf.clip_by_value(tf.nn.log_softmax(logits[..., choice], -1), -1e4, 0.0)
-        log_probabilities.append(pick(log_policy, actions[..., index]))
-        entropies.append(-tf.reduce_sum(tf.exp(log_policy) * log_policy, -1))
+        log_policy = tf.maximum(shifted - tf.math.log(tf.reduce_sum(tf.exp(shifted), 0)), -1e4)
+        taken = tf.one_hot(actions[..., index], space.sizes[index], axis=0)
+        log_probabilities.append(tf.reduce_sum(log_policy * taken, 0))
+        entropies.append(-tf.reduce_sum(tf.exp(log_policy) * log_policy, 0))
     return tf.add_n(log_probabilities), tf.add_n(entropies)
 
 

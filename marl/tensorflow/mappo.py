@@ -11,9 +11,11 @@ from marl.tensorflow import (
     clipped_gain,
     likelihood,
     mean_of_living,
+    separable,
 )
 
 
+@separable
 @capturable
 def mappo_loss(
     online: Model,

@@ -53,6 +53,8 @@ class Network:
         rng = weights if isinstance(weights, np.random.Generator) else None
         zeros = {name: np.zeros(shape, np.float32) for name, shape in spec.shapes.items()}
         first = spec.initial_weights(rng) if rng else zeros
+        # A copy, which `set_weights` keeps current. Training changes the variables without it.
+        self.host_weights = first if cluster.is_on_cpu and not is_replicated else None
         with cluster.on_device():
             with cluster.scope() if is_replicated else nullcontext():
                 self._variables = {name: tf.Variable(array) for name, array in first.items()}
@@ -133,6 +135,8 @@ class Network:
 
     def set_weights(self, weights: Mapping[str, np.ndarray]) -> None:
         check_weights(self.shapes, weights)
+        for name, array in (self.host_weights or {}).items():
+            array[:] = weights[name]
         with self.cluster.on_device():
             if self._variables:
                 self._write(

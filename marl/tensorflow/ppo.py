@@ -3,9 +3,10 @@
 import tensorflow as tf
 from tensorflow import Tensor
 
-from marl.tensorflow import Batch, Model, Target, capturable, clipped_gain, likelihood
+from marl.tensorflow import Batch, Model, Target, capturable, clipped_gain, likelihood, separable
 
 
+@separable
 @capturable
 def ppo_loss(
     online: Model,

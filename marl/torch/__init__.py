@@ -4,7 +4,7 @@
 """
 
 from marl.core.batches import Batch
-from marl.core.capture import capturable
+from marl.core.capture import capturable, separable
 from marl.core.models import Target
 from marl.torch.layers import dense
 from marl.torch.loss_functions import (
@@ -54,6 +54,7 @@ __all__ = [
     "q_loss",
     "regression_loss",
     "sac_loss",
+    "separable",
     "squashed_draw",
     "sum_mixer",
     "td_loss",

@@ -37,9 +37,9 @@ _REPLAYS: dict[ref[_Graph], Callable[[], Outputs]] = {}
 class Compiled:
     """A wrapper that calls a torch method on numpy batches, as a CUDA graph where possible.
 
-    The method takes and returns a dict of tensors. A graph is recorded for each batch size if
-    `may_capture` is true, the run uses one GPU, and its `capture` setting is on. Otherwise the
-    method runs eagerly.
+    The method takes a dict of tensors. A graph is recorded for each batch size if `may_capture` is
+    true, the run uses one GPU, and its `capture` setting is on. The method must then return a dict
+    of tensors too. Otherwise it runs eagerly.
 
     `state` is a function that lists the tensors that the method may change. A method that replaces
     one, instead of changing it in place, runs eagerly, since a graph would keep the old tensor.
@@ -47,7 +47,7 @@ class Compiled:
 
     def __init__(
         self,
-        method: Callable[[Batch], Outputs],
+        method: Callable[[Batch], Any],
         cluster: Cluster,
         may_capture: bool,
         state: Callable[[], list[Tensor]] = list,
@@ -58,7 +58,7 @@ class Compiled:
         self.fixes_shapes = cluster.fixes_shapes and may_capture
         self._graphs: dict[tuple[Any, ...], _Graph] = {}
 
-    def __call__(self, batch: Batch) -> Outputs:
+    def __call__(self, batch: Batch) -> Any:
         packed = pack(batch, sparse_form)
         layout = leaves_of(packed.layout)
         if not self.fixes_shapes:

@@ -13,12 +13,13 @@ import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
-from marl.core.batches import Batch, hide_sparsity
+from marl.core.batches import Batch, hide_sparsity, split
 from marl.core.capture import is_capturable
 from marl.core.checks import read_loss
 from marl.core.interfaces import Loss, State, Update
 from marl.core.models import SubSpec, Target
 from marl.core.seeding import seeded_update
+from marl.core.shards import count_shards
 from marl.core.specs import (
     ADAM_BETAS,
     MOMENTS,
@@ -29,6 +30,7 @@ from marl.core.specs import (
     unflatten,
 )
 from marl.errors import blaming
+from marl.system.threads import map_on_threads
 from marl.torch.graphs import Compiled
 from marl.torch.models import Model
 from marl.torch.networks import Network
@@ -67,14 +69,20 @@ class Learner:
 
     The constructor's `online` is the model to train, and `target` is its slowly updated copy. Its
     `loss` is called as `loss(online, target, batch)`, and gives a loss and an error for each
-    example.
+    example. If that loss is marked `separable`, up to `threads` threads share a large batch.
     """
 
     def __init__(
-        self, online: Model, target: Model, loss: Loss, optimizer: OptimizerSpec, seed: int
+        self,
+        online: Model,
+        target: Model,
+        loss: Loss,
+        optimizer: OptimizerSpec,
+        seed: int,
+        threads: int,
     ) -> None:
         self.network, self._target, self._cluster = online, target, online.cluster
-        self._loss, self._optimizer, self._seed = loss, optimizer, seed
+        self._loss, self._optimizer, self._seed, self._threads = loss, optimizer, seed, threads
         self._shapes = {name: tuple(x.shape) for name, x in online.parameters.items()}
         self._parameters = list(online.parameters.values())
         self._size = sum(parameter.numel() for parameter in self._parameters)
@@ -93,6 +101,9 @@ class Learner:
             self._is_capturable,
             lambda: [x for network in online.parts.values() for x in network.buffers()],
         )
+        self._set_statistics, self._shard_sums = (
+            Compiled(f, self._cluster, False) for f in (self._assign, self._local_sums)
+        )
 
     def update(self, batch: Batch, learning_rate: float) -> Update:
         return self.submit(batch, learning_rate)()
@@ -107,27 +118,59 @@ class Learner:
         with self._cluster.on_device(), seeding:
             self._rate.fill_(learning_rate)
             self._count.fill_(self._updates)
-            report = self._compiled_step(batch)["report"]
+            if (count := count_shards(self.network, self._loss, batch)) > 1:
+                report = self._step_in_shards(batch, count)
+            else:
+                report = self._compiled_step(batch)["report"]
         self._updates += 1
         metric_names = self._metric_names
         return lambda: Update.of(report.cpu().numpy(), metric_names)
 
     def _step(self, batch: Batch) -> dict[str, Tensor]:
-        for name, values in batch.pop(STATISTICS, {}).items():
+        self._assign(batch.pop(STATISTICS, {}))
+        return {"report": self._apply(*self._local_sums(batch))}
+
+    def _step_in_shards(self, batch: Batch, count: int) -> Tensor:
+        """Take one gradient step, with `batch` split into `count` shards that threads share."""
+
+        def compute(shard: Batch) -> tuple[list[Tensor], Tensor]:
+            with self._cluster.on_device():  # some of its settings are a thread's own
+                return self._shard_sums(shard)
+
+        self._set_statistics(batch.get(STATISTICS, {}))
+        shards = split({name: x for name, x in batch.items() if name != STATISTICS}, count)
+        sums, errors = zip(*map_on_threads(compute, shards, self._threads), strict=True)
+        return self._apply(
+            [sum(rest, first) for first, *rest in zip(*sums, strict=True)], torch.cat(errors)
+        )
+
+    def _assign(self, statistics: Batch) -> None:
+        for name, values in statistics.items():
             self.network.parameters[name].detach().copy_(values)
-        errors = self._local_sums(batch)
+
+    def _apply(self, sums: list[Tensor], errors: Tensor) -> Tensor:
+        """Add `sums` up over all processes, step with Adam, and return the vector for `Update.of`.
+
+        `sums` and `errors` are this process's, in the form that `_local_sums` returns.
+        """
+        if self._sums.shape[0] != (size := self._size + sums[-1].shape[0]):
+            self._sums = errors.new_zeros(size)
+            self._segments = _segments(
+                self.network, self._sums[: self._size], *self._moments.values()
+            )
+        torch.cat(list(map(torch.flatten, sums)), out=self._sums)
         totals = self._cluster.all_reduce(self._sums)[self._size :]
         weight = torch.where(totals[-1] > 0, totals[-1], 1.0)
         norms = [self._descend(segment, weight) for segment in self._segments]
         norm = torch.stack(norms).norm() if len(norms) > 1 else norms[0]
-        return {"report": torch.cat([norm[None], totals[:-1] / weight, errors])}
+        return torch.cat([norm[None], totals[:-1] / weight, errors])
 
-    def _local_sums(self, batch: Batch) -> Tensor:
-        """Compute the loss and its gradient on this process's part of the batch.
+    def _local_sums(self, batch: Batch) -> tuple[list[Tensor], Tensor]:
+        """Compute the loss and its gradients on this process's part of the batch, or on a shard.
 
-        Returns each example's error, such as its TD error. The sums to be added up across processes
-        are written into the vector `self._sums`. They are the gradient, the loss and each metric,
-        all weighted by `batch["weight"]`, and lastly the sum of those weights.
+        Returns a list of sums, to be added up across processes, and each example's error (such as
+        its TD error). The list has the gradients, and then one vector of the loss and each metric.
+        All are weighted by `batch["weight"]`, and the vector ends with the sum of those weights.
         """
         online, weights = self.network, batch["weight"]
         batch = hide_sparsity(
@@ -144,13 +187,7 @@ class Learner:
         self._metric_names = list(metrics)
         with torch.no_grad():
             totals = torch.stack([loss, *(mean * weight for mean in means), weight])
-            if self._sums.shape[0] != (size := self._size + totals.shape[0]):
-                self._sums = totals.new_zeros(size)
-                self._segments = _segments(
-                    online, self._sums[: self._size], *self._moments.values()
-                )
-            torch.cat([*map(torch.flatten, gradients), totals], out=self._sums)
-            return errors.detach().float()
+            return [*gradients, totals], errors.detach().float()
 
     def _descend(self, segment: _Segment, divisor: Tensor) -> Tensor:
         """Take one Adam step on one network, and return its gradient's norm before clipping.
@@ -176,7 +213,7 @@ class Learner:
                 means,
                 variances,
                 [],
-                list(self._count.repeat(len(weights))),  # step counts, which `adam` increments
+                [self._count.clone() for _ in weights],  # step counts, which `adam` increments
                 fused=True,
                 lr=rate,
                 beta1=ADAM_BETAS[0],

@@ -5,6 +5,7 @@ is [B], or [B, N] if each example holds a whole team.
 """
 
 import math
+from functools import reduce
 
 import torch
 from torch import Tensor
@@ -79,13 +80,14 @@ def likelihood(
         return -torch.sum(z * z / 2 + normaliser, -1), torch.sum(normaliser + 0.5, -1)
     logits = mask(outputs["logits"], legal)
     actions = torch.reshape(actions, (-1, *logits.shape[1:-1], len(space.sizes)))
+    logits = logits.movedim(-1, 0).contiguous()  # a CPU is slow along a short last axis
     log_probabilities, entropies = [], []
-    for index, choice in enumerate(space.choices):
+    for index, choice in enumerate(logits.split_with_sizes(space.sizes)):
         # The floor keeps an illegal action's 0 × log 0 from overflowing.
-        log_policy = torch.clamp(torch.log_softmax(logits[..., choice], -1), -1e4, 0.0)
-        log_probabilities.append(pick(log_policy, actions[..., index]))
-        entropies.append(-torch.sum(torch.exp(log_policy) * log_policy, -1))
-    return torch.stack(log_probabilities).sum(0), torch.stack(entropies).sum(0)
+        log_policy = torch.clamp(torch.log_softmax(choice, 0), min=-1e4)
+        log_probabilities.append(log_policy.gather(0, actions[None, ..., index]).squeeze(0))
+        entropies.append(-torch.sum(torch.exp(log_policy) * log_policy, 0))
+    return reduce(torch.add, log_probabilities), reduce(torch.add, entropies)
 
 
 def clipped_gain(ratio: Tensor, advantage: Tensor, clip: float) -> Tensor:

@@ -3,9 +3,19 @@
 import torch
 from torch import Tensor
 
-from marl.torch import Batch, Model, Target, capturable, clipped_gain, likelihood, mean_of_living
+from marl.torch import (
+    Batch,
+    Model,
+    Target,
+    capturable,
+    clipped_gain,
+    likelihood,
+    mean_of_living,
+    separable,
+)
 
 
+@separable
 @capturable
 def mappo_loss(
     online: Model,

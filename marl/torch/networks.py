@@ -54,6 +54,9 @@ class Network:
         first = spec.initial_weights(rng) if rng else zeros
         with cluster.on_device():
             self.vector = torch.tensor(flatten(spec.shapes, first), device=cluster.device)
+            self.host_weights = (
+                unflatten(spec.shapes, self.vector.numpy()) if cluster.is_on_cpu else None
+            )
             self.module, self.shapes = None, spec.shapes
             self.parameters = {
                 name: view.detach().requires_grad_()

@@ -3,9 +3,10 @@
 import torch
 from torch import Tensor
 
-from marl.torch import Batch, Model, Target, capturable, clipped_gain, likelihood
+from marl.torch import Batch, Model, Target, capturable, clipped_gain, likelihood, separable
 
 
+@separable
 @capturable
 def ppo_loss(
     online: Model,

@@ -12,16 +12,18 @@ from marl.core.specs import Shape
 
 sparse_form = SparseRows.compressed
 _CPU = torch.cpu.get_capabilities()
-# torch multiplies with MKL, which leaves AVX-512 unused on AMD. There oneDNN is twice as fast.
+# torch multiplies with MKL, which leaves AVX-512 unused on AMD. From Zen 5 on, oneDNN is twice as
+# fast there. Zen 4 runs AVX-512 at half width and gains nothing, and it lacks AVX-VNNI.
 PREFERS_ONEDNN = (
     "AMD" in _CPU.get("cpu_name", "")
     and _CPU.get("avx512_f", False)
+    and _CPU.get("avx_vnni", False)
     and torch.backends.mkldnn.is_available()
     # Both are private. Without either, matrix multiplication is only slower.
     and hasattr(torch.ops.mkldnn, "_linear_pointwise")
     and hasattr(torch._C, "_are_functorch_transforms_active")
 )
-ONEDNN_LEAST_WORK = 2**21  # multiply-adds; below this, the call costs more than it saves
+ONEDNN_LEAST_WORK = 2**23  # multiply-adds; below this, the call costs more than it saves
 
 
 def to_batch(layout: Layout, tensors: Iterable[Tensor]) -> Batch:

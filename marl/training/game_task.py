@@ -27,7 +27,7 @@ from marl.learners.group import LearnerGroup
 from marl.registry import Parts, user_parts
 from marl.runs import footprint
 from marl.runs.policies import SavedPolicies, frozen_teams
-from marl.system.launch import detect_launch, is_first_process
+from marl.system.launch import is_first_process
 from marl.system.machine import usable_cores
 from marl.system.memory import require_memory
 from marl.system.variables import made_checksum
@@ -42,7 +42,7 @@ from marl.training.suitability import (
     require_whole_teams,
 )
 from marl.training.teams import advise_on_size, agent_specs, describe_teams
-from marl.training.updating import Updating, wants_process
+from marl.training.updating import Updating, spare_threads, wants_process
 from marl.training.warm_start import warm_start
 
 
@@ -118,6 +118,7 @@ class GameTask:
         if not resuming:
             require_known_channels(config, self._specs)
             require_whole_teams(config, self._games, self._specs)
+        self._is_on_policy = self._specs[0].policy.network.is_on_policy
         self.advice = advise_on_size(config, self._specs)
         widths = (agent.policy.dense_width(agent.team.observation) for agent in self._specs)
         self.device = config.device_for(max(widths))
@@ -142,7 +143,8 @@ class GameTask:
         return describe_teams(self._config, self._teams)
 
     def memory(self, callbacks: Dispatcher) -> Counter[str]:
-        has_update_process = self.device != "gpu" and wants_process(self._config, callbacks)
+        is_wanted = wants_process(self._config, callbacks, self._is_on_policy)
+        has_update_process = is_wanted and self.device != "gpu"
         return training_memory(self._config, self._teams, self._specs, has_update_process)
 
     def prepare(self, callbacks: Dispatcher, spare_bytes: float) -> None:
@@ -152,7 +154,9 @@ class GameTask:
             needed += ("mean_field",)
         if any(agent.model.subs for agent in specs):
             needed += ("algorithm",)
-        self._updating = Updating(config, self.device, self._parts, needed, callbacks, stack)
+        self._updating = Updating(
+            config, self.device, self._parts, needed, self._is_on_policy, callbacks, stack
+        )
         # The games that env.workers=auto times in this process stay open beside the workers' games.
         spare_bytes -= footprint.of_games(self._teams, config.env.games).total()
         is_watched, timeout = callbacks.has_callers, config.worker_timeout
@@ -206,16 +210,6 @@ class GameTask:
         models = [backend.model(model, weights_rng, code) for _ in range(count)]
         if self._init:
             warm_start(self._init, agent, models, [spec.team for spec in self._specs])
-        return agent.build(models, rng, self._acting_threads(), device)
-
-    def _acting_threads(self) -> int:
-        """The number of CPU threads to use for the forward passes that choose actions.
-
-        It is one per usable core if the config allows spare cores to be used (`overlap`), leaves
-        the framework's own `threads` at 1, and the run is not distributed. In all other cases it is
-        1. It is also 1 for a user's network or mean-field estimator, which may not be thread-safe.
-        """
-        config = self._config
-        is_alone = config.threads == config.replicas == 1 and not detect_launch()
-        is_built_in = not user_parts(config, ("network", "mean_field"))
-        return usable_cores() if config.overlap and is_alone and is_built_in else 1
+        # A user's network or mean-field estimator may not be thread-safe.
+        is_built_in = not user_parts(self._config, ("network", "mean_field"))
+        return agent.build(models, rng, spare_threads(self._config) if is_built_in else 1, device)

@@ -9,7 +9,7 @@ from marl.agents.device import Device
 from marl.callbacks import Dispatcher
 from marl.config.schema import Config
 from marl.core.backends import backend_function, worker_variables
-from marl.core.capture import is_capturable
+from marl.core.capture import is_capturable, is_separable
 from marl.core.interfaces import Backend, Model
 from marl.learners.inline import Inline
 from marl.learners.messages import Executor, UpdateSettings
@@ -32,15 +32,27 @@ def overlaps(config: Config, callbacks: Dispatcher) -> bool:
     return config.overlap and config.replicas == 1 and is_free
 
 
-def wants_process(config: Config, callbacks: Dispatcher) -> bool:
+def spare_threads(config: Config) -> int:
+    """The number of threads that may share a large batch, in acting or in a `separable` update.
+
+    It is one for each usable core if `config.overlap` allows spare cores to be used, the
+    framework's own `threads` is 1, and the run is not distributed. Otherwise it is 1.
+    """
+    is_alone = config.threads == config.replicas == 1 and not detect_launch()
+    return usable_cores() if config.overlap and is_alone else 1
+
+
+def wants_process(config: Config, callbacks: Dispatcher, is_on_policy: bool) -> bool:
     """Whether a run that trains on the CPU should compute its gradient updates in a second process.
 
     It should if a CPU core is spare, and `config` and `callbacks` allow updates to run while the
-    environments step. It should not if `config.on_device` is true, which keeps the replay buffer in
-    this process's torch tensors.
+    environments step. It should not if the algorithm `is_on_policy`, since acting must then wait
+    for the updates anyway, or if `config.on_device` is true, which keeps the replay buffer in this
+    process's torch tensors.
     """
-    has_spare_core = os.name == "posix" and usable_cores() > 1 and config.threads == 1
-    return overlaps(config, callbacks) and has_spare_core and config.on_device is not True
+    has_spare_core = os.name == "posix" and spare_threads(config) > 1
+    is_apt = not is_on_policy and config.on_device is not True
+    return overlaps(config, callbacks) and has_spare_core and is_apt
 
 
 class Updating:
@@ -57,13 +69,14 @@ class Updating:
         device: str,
         parts: Parts,
         needed: tuple[str, ...],
+        is_on_policy: bool,
         callbacks: Dispatcher,
         stack: ExitStack,
     ) -> None:
         self._config, self._parts = config, parts
         self._was_loaded = config.backend == "tensorflow" and "tensorflow" in sys.modules
         self._callbacks, self._stack = callbacks, stack
-        self._wants_worker = wants_process(config, callbacks)
+        self._wants_worker = wants_process(config, callbacks, is_on_policy)
         self._unsendable = parts.unsendable(config, needed)
         self._is_built_in = not user_parts(config, needed)
         is_sure = self._wants_worker and device == "cpu" and self._is_built_in
@@ -84,8 +97,10 @@ class Updating:
         loss = self._parts.loss(config.algorithm, config.options, config.learner, backend.name)
         is_marked = is_capturable(loss) and all(model.capturable for model in models)
         defers = is_marked and overlaps(config, callbacks)
-        inline = Inline(UpdateSettings.of(config), self._parts, backend, callbacks, defers, device)
-        wants_worker = is_marked and self._wants_worker and backend.cluster.is_on_cpu
+        settings, threads = UpdateSettings.of(config), spare_threads(config)
+        inline = Inline(settings, self._parts, backend, callbacks, defers, device, threads)
+        can_move = is_marked and not is_separable(loss)  # which uses spare cores through threads
+        wants_worker = can_move and self._wants_worker and backend.cluster.is_on_cpu
         if wants_worker and self._unsendable:
             why = f"it cannot import {self._unsendable[0]}, as it could from a module of its own"
             warn_of_no_overlap(why)

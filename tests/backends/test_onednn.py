@@ -10,7 +10,7 @@ from marl.torch import tensors
 def operands(monkeypatch):
     monkeypatch.setattr(tensors, "PREFERS_ONEDNN", True)
     generator = torch.Generator().manual_seed(0)
-    shapes = (512, 96), (96, 256), (256,)
+    shapes = (1024, 96), (96, 256), (256,)
     x, kernel, bias = (torch.randn(shape, generator=generator) / 8 for shape in shapes)
     return [own.requires_grad_() for own in (x, kernel[:, ::2], bias[::2])]
 

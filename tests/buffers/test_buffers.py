@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from marl.buffers import FrameStack, Priorities, ReplayBuffer, TrajectoryReplay
+from marl.buffers import FrameStack, Priorities, ReplayBuffer, TeamTrajectories, TrajectoryReplay
 from marl.buffers.sum_tree import SumTree
 
 EXACT = Priorities(alpha=1.0, epsilon=1e-12)
@@ -198,3 +198,26 @@ def test_the_three_views_follow_a_list(depth, pushes):
 def test_the_mean_of_three_frames_of_ones_is_one():
     stack = FrameStack(3, "mean")
     assert [stack.push([0], np.ones((1, 2))).tolist() for _ in range(3)] == [[[1, 1]]] * 3
+
+
+@given(st.lists(st.lists(st.booleans(), min_size=4, max_size=4), min_size=1, max_size=5))
+def test_several_steps_of_teams_at_once_are_stored_as_one_by_one(deaths):
+    apart, together = (TeamTrajectories(50, 2, teams=2, history=2, gamma=1) for _ in range(2))
+    living, steps = np.arange(4), []
+    for time, died in enumerate(np.array(deaths)):
+        if len(living):
+            step = {"agents": living, "games": living // 2, "members": living % 2}
+            step |= {"action": living, "reward": living + time, "terminated": died[living]}
+            apart.add(frames={"x": step["reward"]}, **step)
+            steps.append(step | {"times": np.full(len(living), time)})
+        living = living[~died[living]]
+    joined = {name: np.concatenate([step[name] for step in steps]) for name in steps[0]}
+    together.add(frames={"x": joined["reward"]}, **joined)
+    np.testing.assert_equal(
+        *(
+            {k: v for k, v in b.get_state()["steps"].items() if k != "rng"}
+            for b in (apart, together)
+        )
+    )
+    keys = np.arange(apart.written)
+    np.testing.assert_equal(apart.frames(keys), together.frames(keys))

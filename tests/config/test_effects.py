@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 import marl
+from marl.agents.policy import NetworkPolicy
 from marl.buffers import TrajectoryReplay
 from marl.torch.learner import Learner
-from marl.torch.networks import Network
 from tests.games import Toy
 from tests.helpers import toy, weights_of
 
@@ -46,7 +46,7 @@ def watch(train, monkeypatch):
             SimpleNamespace(replay=replay, beta=beta, keys=drawn.keys, held=len(replay))
         ),
     )
-    spy(Network, "predict", lambda network, *_: seen.acted.append(network.get_weights()))
+    spy(NetworkPolicy, "decide", lambda p, *_: seen.acted.append(p.networks[0].get_weights()))
 
     class Listener(marl.Callback):
         def on_update_end(self, event):

@@ -15,6 +15,7 @@ from typing import Any, Self
 import numpy as np
 
 from marl.core.batches import CodedRows, SparseRows
+from marl.core.small_arrays import every
 from marl.core.specs import Shape
 from marl.envs.spec.conversion import cast
 from marl.errors import MarlError
@@ -71,6 +72,11 @@ class Part:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "path", plain_key(self.path))
+
+    @cached_property
+    def name(self) -> str:
+        """What an error message calls this part, such as observation['image']."""
+        return leaf_name(self.path)
 
     @property
     def size(self) -> int:
@@ -140,7 +146,7 @@ class ObservationSpec:
         such as for NaN or infinity.
         """
         rows = self._join(agents, leaves)
-        if rows.dtype.kind == "f" and not (finite := np.isfinite(rows)).all():
+        if rows.dtype.kind == "f" and not every(finite := np.isfinite(rows)):
             culprit = agents[finite.all(axis=1).argmin()]
             raise MarlError(f"the observation of {culprit} holds NaN or infinity")
         return rows
@@ -205,7 +211,7 @@ class ObservationSpec:
 def _encode_part(
     spec: ObservationSpec, part: Part, agents: Sequence[Any], values: np.ndarray
 ) -> np.ndarray:
-    what = leaf_name(part.path)
+    what = part.name
     if part.channels_first:
         values = np.moveaxis(values.reshape(-1, *part.shape), 1, -1).reshape(len(agents), -1)
     if not part.categories:

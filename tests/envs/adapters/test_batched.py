@@ -349,15 +349,15 @@ def test_a_crowd_has_no_object_for_each_agent_or_game(tmp_path, capsys):
 
 
 def test_a_crowd_that_threads_share_out_trains_the_same(train, backend_name, monkeypatch):
-    def for_each(function, items, threads):
+    def map_on_threads(function, items, threads):
         counts.add(threads)
         real(function, items, threads)
 
-    counts, real = set(), marl.agents.policy.for_each
-    monkeypatch.setattr("marl.agents.policy.for_each", for_each)
+    counts, real = set(), marl.agents.policy.map_on_threads
+    monkeypatch.setattr("marl.agents.policy.map_on_threads", map_on_threads)
     monkeypatch.setattr("marl.agents.policy.ROWS_AT_ONCE", 5)
-    monkeypatch.setattr("marl.training.game_task.usable_cores", lambda: 3)
-    monkeypatch.setattr("marl.training.updating.usable_cores", lambda: 1)
+    monkeypatch.setattr("marl.training.updating.usable_cores", lambda: 3)
+    monkeypatch.setattr("marl.training.updating.wants_process", lambda *_: False)
     config = config_of("Meadow", "env.kwargs.sheep=30", f"backend={backend_name}")
     alone, shared = (train(marl.load_config(config, overlap=own)) for own in (False, True))
     assert counts == {1, 3}

@@ -6,10 +6,12 @@ single agents are looked at only to name one in an error.
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any, NoReturn
 
 import numpy as np
 
+from marl.core.small_arrays import every, some
 from marl.core.specs import Shape
 from marl.envs.spec.conversion import MASK_KEY, as_numbers, is_mask, same_layout
 from marl.envs.spec.observations import INNER_KEY, leaf_name, original_key
@@ -67,6 +69,12 @@ class TeamChecker:
                 f"it needs {', '.join(keys)}"
             )
 
+    def is_uneventful(self) -> bool:
+        """Whether a step's flags say that every agent is alive, and that no episode has ended."""
+        given, read = self._given, self._for_each_agent
+        is_everyone = "alive" not in given or every(read("alive") == 1)
+        return is_everyone and not (some(read("truncated")) or some(read("terminated")))
+
     def flags(self, key: str, matter: np.ndarray, default: bool) -> np.ndarray:
         """Return the team's flag named `key`, such as "terminated", as [games, agents] booleans.
 
@@ -74,7 +82,7 @@ class TeamChecker:
         [games, agents] mask of the agents whose values are checked to be 0 or 1.
         """
         if key not in self._given:
-            return np.broadcast_to(default, self._shape)
+            return _constant(default, self._shape)
         values = self._for_each_agent(key)
         if values.dtype != bool:
             is_odd = matter & (values != 0) & (values != 1)
@@ -83,8 +91,10 @@ class TeamChecker:
 
     def rewards(self, acted: np.ndarray) -> np.ndarray:
         """Return the rewards as [games, agents], with 0 for agents outside the mask `acted`."""
-        rewards = np.where(acted, self._for_each_agent("reward"), 0).astype(np.float64, copy=False)
-        self._refuse_any(~np.isfinite(rewards), "reward", rewards, "is NaN or infinite")
+        given = self._for_each_agent("reward")
+        rewards = (given if every(acted) else np.where(acted, given, 0)).astype(np.float64)
+        if not every(is_finite := np.isfinite(rewards)):
+            self._refuse_any(~is_finite, "reward", rewards, "is NaN or infinite")
         return rewards
 
     def shares_reward(self) -> np.ndarray:
@@ -94,7 +104,7 @@ class TeamChecker:
         """
         reward = self._given.get("reward", ())
         shape = getattr(reward if hasattr(reward, "shape") else as_numbers(reward), "shape", ())
-        return np.full(self._shape, tuple(shape) == self._shape[:1])
+        return _constant(tuple(shape) == self._shape[:1], self._shape)
 
     def observations(self, observing: np.ndarray, share: Share | None = None) -> np.ndarray:
         """Check the team's observations, and return them flattened, as [games, agents, length].
@@ -110,9 +120,9 @@ class TeamChecker:
             shared = share(self._leaf(part.path), spec.dtype)
             if shared is not None and shared.shape == (*self._shape, *part.shape):
                 return shared.reshape(*self._shape, -1)
-        rows = slice(None) if observing.all() else np.flatnonzero(observing)
+        rows = slice(None) if every(observing) else np.flatnonzero(observing)
         leaves = [
-            self._shaped(leaf_name(part.path), self._leaf(part.path), part.shape).reshape(
+            self._shaped(part.name, self._leaf(part.path), part.shape).reshape(
                 count, math.prod(part.shape)
             )[rows]
             for part in spec.leaves
@@ -137,7 +147,7 @@ class TeamChecker:
         if given is None and isinstance(seen, Mapping):
             what, given = leaf_name([MASK_KEY]), seen.get(MASK_KEY)
         if given is None:
-            return np.broadcast_to(True, shape)
+            return _constant(True, shape)
         mask = self._shaped(what, given, shape[2:]).reshape(shape)
         if mask.dtype != bool:
             problem = "must have 1 for a legal action and 0 for another"
@@ -218,9 +228,11 @@ class TeamChecker:
 
     def _for_each_agent(self, key: str) -> np.ndarray:
         values = self._numbers(f"'{key}'", self._given[key])
-        if values.shape not in (self._shape, self._shape[:1], (*self._shape, 1)):
+        if values.shape == self._shape[:1]:
+            values = values.repeat(self._shape[1])
+        elif values.shape not in (self._shape, (*self._shape, 1)):
             self._refuse_shape(f"'{key}'", values, self._either)
-        return np.broadcast_to(values.reshape(self._shape[0], -1), self._shape)
+        return values.reshape(self._shape)
 
     def _shaped(self, what: str, given: Any, each: Shape) -> np.ndarray:
         array = self._numbers(what, given)
@@ -243,10 +255,16 @@ class TeamChecker:
         )
 
     def _refuse_any(self, faulty: np.ndarray, what: str, values: np.ndarray, problem: str) -> None:
-        if faulty.any():
+        if some(faulty):
             place = int(faulty.argmax())
             value = values[np.unravel_index(place, self._shape)]
             raise MarlError(f"the {what} of {self.name(place)} {problem}: {value!s:.80}")
+
+
+@lru_cache
+def _constant(value: bool, shape: Shape) -> np.ndarray:
+    """A read-only array of `shape` that repeats `value`, and takes no memory for it."""
+    return np.broadcast_to(value, shape)
 
 
 def _is_adjacency_matrix(lists: np.ndarray) -> bool:

@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from marl.core.interfaces import State
+from marl.core.small_arrays import every
 from marl.envs.adapters.batched.checks import OUTCOME_KEYS, TeamChecker, by_team
 from marl.envs.adapters.batched.regrouping import Regrouping
-from marl.envs.adapters.status import ACTING, WAITING, has_survived, update_status
+from marl.envs.adapters.status import ACTING, WAITING, StatusChange, has_survived, update_status
 from marl.envs.spec.simulator import Arrays, Metrics, Share, TeamArrays
 from marl.envs.spec.teams import TeamSpec, spans_of
 from marl.errors import MarlError
@@ -42,6 +43,7 @@ class BatchedReader:
         self._regrouping = regrouping if regrouping and regrouping.changes_teams else None
         self.teams = self._regrouping.specs if self._regrouping else self.sources
         self.status = np.full((games, self._spans[-1].stop), WAITING, np.int8)
+        self._numbers = np.arange(first, first + games)  # of the games, in error messages
         self.metrics: Metrics = {}
         self._share: Share | None = None
         self._observing = np.zeros(self.status.shape, bool)  # who has an observation of this step
@@ -74,15 +76,14 @@ class BatchedReader:
         returned, names = by_team(returned, source), [team.name for team in self.sources]
         if returned.keys() != set(names):
             raise MarlError(f"{source} must have the teams {names}, and it has {list(returned)}")
-        numbers = np.arange(len(self.status))[games] + self._first
-        arrays, infos = {}, {}
+        numbers, arrays, infos = self._numbers[games], {}, {}
         for team, span in zip(self.sources, self._spans, strict=True):
             result = TeamChecker(team, returned[team.name], numbers, source)
             result.require("observation", *(OUTCOME_KEYS if is_step else ()))
             arrays[team.name] = self._read_team(result, games, span, may_end, is_step)
             self._place(result, games, span)
             infos[team.name] = result.infos()
-        self.metrics = _metrics(infos, arrays)
+        self.metrics = _metrics(infos, arrays) if any(infos.values()) else {}
         return self._regrouping.to_specs(arrays) if self._regrouping else arrays
 
     def for_environment(self, actions: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -94,7 +95,7 @@ class BatchedReader:
         return {
             team.name: team.space.for_environment(actions[team.name])
             if team.space
-            else team.action_order[np.maximum(actions[team.name], 0)] + team.first_action
+            else team.action_order.take(actions[team.name], mode="clip") + team.first_action
             for team in self.sources
         }
 
@@ -185,15 +186,13 @@ class BatchedReader:
         self, result: TeamChecker, games: Rows, span: slice, may_end: Any, is_step: bool
     ) -> TeamArrays:
         status = self.status[games, span]
-        # An agent whose episode is over cannot return, whatever its stale entries say.
-        acted, may_act = status == ACTING, status <= ACTING
-        listed = may_act & result.flags("alive", may_act, default=True)
-        terminated = truncated = has_flags = (acted | listed) & np.reshape(may_end, (-1, 1))
-        if has_flags.any():
-            truncated = has_flags & result.flags("truncated", has_flags, default=False)
-            terminated = has_flags & result.flags("terminated", has_flags, default=False)
-        change = update_status(status, listed, terminated, truncated)
-        observing = change.observing
+        acted = status == ACTING
+        if is_step and every(acted) and result.is_uneventful():
+            nobody, observing = ~acted, acted
+            change = StatusChange(status, involved=acted, terminated=nobody, truncated=nobody)
+        else:
+            change = _status_change(result, status, may_end)
+            observing = change.observing
         arrays = TeamArrays(
             alive=change.involved,
             observation=result.observations(observing, self._share),
@@ -226,6 +225,22 @@ class BatchedReader:
             p for p in zip(self.sources, self._spans, strict=True) if number < p[1].stop
         )
         return f"{team.agents[number - span.start]} in game {game + self._first}"
+
+
+def _status_change(result: TeamChecker, status: np.ndarray, may_end: Any) -> StatusChange:
+    """Read a team's flags from `result`, and work out who has joined, died or been stopped.
+
+    `status` is [games, agents], as it was before. The flags `terminated` and `truncated` are
+    ignored where `may_end` (one bool, or one per game) is False.
+    """
+    # An agent whose episode is over cannot return, whatever its stale entries say.
+    acted, may_act = status == ACTING, status <= ACTING
+    listed = may_act & result.flags("alive", may_act, default=True)
+    terminated = truncated = has_flags = (acted | listed) & np.reshape(may_end, (-1, 1))
+    if has_flags.any():
+        truncated = has_flags & result.flags("truncated", has_flags, default=False)
+        terminated = has_flags & result.flags("terminated", has_flags, default=False)
+    return update_status(status, listed, terminated, truncated)
 
 
 def _metrics(infos: dict[str, dict[str, np.ndarray]], arrays: Arrays) -> Metrics:
