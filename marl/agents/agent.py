@@ -71,7 +71,7 @@ class Agent:
             rewards = np.where(shared, rewards / np.bincount(games, shared)[games].clip(1), rewards)
         for index, rows in self._shares(view):
             step = Step(
-                agents=view.keys[rows].copy(),  # the view's own last from step to step
+                agents=view.keys[rows].copy(),  # later views share these two arrays
                 first=view.first[rows],
                 frame=_take(decision.frame, rows),
                 outputs=_take(decision.outputs, rows),

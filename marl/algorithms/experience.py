@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -72,7 +73,8 @@ def store(
 
 def _joined(parts: Sequence[Any]) -> Any:
     if isinstance(parts[0], dict):
-        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        names = dict.fromkeys(chain(*parts))
+        return {name: np.concatenate([part[name] for part in parts]) for name in names}
     return np.concatenate(parts)
 
 

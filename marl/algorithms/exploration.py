@@ -30,9 +30,9 @@ class Exploration(NamedTuple):
 def masked(scores: np.ndarray, legal: np.ndarray | None) -> np.ndarray:
     """Return `scores`, [agents, actions], with minus infinity wherever `legal` is False.
 
-    If every action is legal, as a `legal` of None says, `scores` itself is returned.
+    If `legal` is None, every action is legal, and `scores` is returned unchanged.
     """
-    return scores if legal is None or every(legal) else np.where(legal, scores, -np.inf)
+    return scores if legal is None else np.where(legal, scores, -np.inf)
 
 
 def choose(
@@ -49,7 +49,7 @@ def choose(
     action is uniformly random instead. `scores` (Q-values or logits) and the mask `legal` are
     [agents, actions], and `legal` is None if every action is legal.
     """
-    scores = masked(scores, legal)
+    scores = scores if legal is None or every(legal) else masked(scores, legal)
     if temperature > 0:
         columns = np.ascontiguousarray(scores.T)  # numpy is slow along a short last axis
         actions = sample(np.exp((columns - columns.max(axis=0)) / temperature).T, rng)

@@ -98,9 +98,9 @@ class OnPolicy(Algorithm):
             noise = rng.standard_normal(outputs["means"].shape, np.float32)
             actions = outputs["means"] + temperature * np.exp(outputs["log_deviation"]) * noise
         else:
-            logits = masked(outputs["logits"], legal)
+            logits, sample = outputs["logits"], partial(choose, temperature=temperature, epsilon=0)
             sampled = [
-                choose(logits[:, c], None, rng, temperature=temperature, epsilon=0)
+                sample(logits[:, c], None if legal is None else legal[:, c], rng)
                 for c in space.choices
             ]
             actions = sampled[0] if space.kind == "Discrete" else np.stack(sampled, axis=1)

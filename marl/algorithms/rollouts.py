@@ -95,13 +95,13 @@ class Rollouts(Experience):
         self._steps += len(step.agents)
         if some(step.first):
             self._store()
+        step = step._replace(frame=step.frame | extras, outputs={})
         # Storing costs as much for a small team's step as for many, so those steps wait. Their
-        # arrays are copied, since a user's estimator or algorithm may use its own again.
-        waits = (len(self._waiting) + 2) * len(step.agents) * self._row_bytes < MOST_WAITING_BYTES
-        keep = np.array if waits else lambda column: column
-        frame = {name: keep(column) for name, column in (step.frame | extras).items()}
-        self._waiting.append(step._replace(frame=frame, outputs={}, action=keep(step.action)))
-        if not waits:
+        # arrays are copied, since a user's code may write to its own again.
+        if (len(self._waiting) + 2) * len(step.agents) * self._row_bytes < MOST_WAITING_BYTES:
+            self._waiting.append(Step(*map(_copied, step)))
+        else:
+            self._waiting.append(step)
             self._store()
 
     def _store(self) -> None:
@@ -328,6 +328,12 @@ def estimate_advantages(
             future = 0.0 if after == NONE else values[after] + lam * advantages[after]
             advantages[row] = rewards[row] + gamma * future - values[row]
     return advantages
+
+
+def _copied(field: Any) -> Any:
+    if isinstance(field, dict):
+        return {name: np.array(column) for name, column in field.items()}
+    return np.array(field)
 
 
 def _capacity(spec: ExperienceSpec) -> int:

@@ -134,7 +134,9 @@ def make_parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.Argument
         "run --team --method --steps --games --seed --backend --device --json --trust key=value",
         team={"help": "whose agent deviates (default: each team that learned, in turn)"},
         steps={"help": "how long the best response learns (default: until it stops improving)"},
-        games={"help": "games that score the best response (default: until its gain is precise)"},
+        games={
+            "help": "games that score the best response (default: about as many as it may learn in)"
+        },
         seed=seed,
     )
     add(

@@ -32,10 +32,10 @@ def separable(loss: _Code) -> _Code:
     """Mark a loss as one that may be computed on parts of a batch, in several threads at once.
 
     The mark promises that each example's loss depends on that example alone, and not on a statistic
-    of the batch, and that each metric is a mean over examples. On a CPU, a large batch is then
-    split into shards whose gradients are added. That takes effect only if the loss is also
-    `capturable`, and the networks are built in. The shards depend on the batch's size alone, so the
-    number of cores never changes a result.
+    of the batch, and that each metric is a mean over examples. On a CPU, an on-policy algorithm's
+    large batch is then split into shards whose gradients are added. That takes effect only if the
+    loss is also `capturable`, and the networks are built-in layers with no learned estimator. The
+    shards depend on the batch's size alone, so the number of cores never changes a result.
 
     The mark does not pass to a wrapper or a `partial`: mark that too.
     """

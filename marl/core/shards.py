@@ -12,6 +12,7 @@ from marl.errors import MarlError
 
 # Multiply-adds in a shard's forward pass. Less is not worth a thread, and more outgrows the cache.
 LEAST_SHARD_WORK, MOST_SHARD_WORK = 2**25, 2**27
+MOST_SHARDS = 8  # each holds a gradient of its own until all are added
 
 
 def share(total: int, cluster: Cluster) -> int:
@@ -47,18 +48,17 @@ def count_shards(model: Any, loss: Loss, batch: Batch) -> int:
     """The number of parts into which one update splits `batch`, so that threads can share them.
 
     `model` holds the networks in training. The number is 1 unless the batch is large, the device is
-    a CPU, and `loss` is marked `separable`. It never depends on the number of cores, since the
-    order in which gradients are added affects their rounding.
+    a CPU, the algorithm is on-policy, `loss` is marked `separable`, and the networks are made of
+    built-in layers alone. It never depends on the number of cores, since the order in which
+    gradients are added affects their rounding.
     """
-    is_built_in = model.capturable and not model.may_sample
-    if (
-        not (is_separable(loss) and is_built_in and model.cluster.is_on_cpu)
-        or model.cluster.size > 1
-    ):
+    cluster, spec = model.cluster, model.model_spec
+    if not (is_separable(loss) and spec.policy.is_on_policy and cluster.is_on_cpu):
         return 1
-    spec, rows = model.model_spec, len(batch["weight"])
-    subs = sum(sub.network.size for sub in spec.subs.values())
+    if cluster.size > 1 or any(any(network.code) for network in model.parts.values()):
+        return 1
+    rows, subs = len(batch["weight"]), sum(sub.network.size for sub in spec.subs.values())
     work = rows * (spec.policy.size * max(spec.team_size, 1) + subs)
-    if work < 2 * LEAST_SHARD_WORK or rows < 2:
+    if work < 2 * LEAST_SHARD_WORK:
         return 1
-    return min(2 * math.ceil(work / (2 * MOST_SHARD_WORK)), rows)
+    return min(2 * math.ceil(work / (2 * MOST_SHARD_WORK)), MOST_SHARDS, rows)

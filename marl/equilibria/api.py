@@ -55,9 +55,9 @@ def exploit(
 
     The `method` "exact" uses dynamic programming, and needs a `marl.MeanFieldGame`. "learned" gives
     a lower bound in any game: a best response trains for `steps` steps, and is scored in `games`
-    new episodes. By default it trains until it stops improving, and is scored until its gain is
-    precise, each within a limit. "auto" is exact if it can be. Without a `team`, each team that
-    learned is measured, and the one that gains most is reported.
+    new episodes. By default it trains until it stops improving, within a limit. "auto" is exact if
+    it can be. Without a `team`, each team that learned is measured, and the one that gains most is
+    reported.
 
     `overrides` change the environment or how the run plays, as in "env.kwargs.map_size=80", and
     `env` is a function that makes an environment in place of the run's own. If the run had a custom

@@ -23,14 +23,12 @@ PATIENCE = 1000  # episodes to wait for a learning agent's first action
 CHECK_STEPS = 30_000  # between checks of whether learning has levelled off
 MOST_GAMES = 10_000
 MOST_REPLAYS = 8  # of one episode, each with another deviator
-PRECISION = 0.025  # scoring may end when the gain's standard error is this fraction of it
-PRECISE_FROM = 100  # episodes; with fewer, the standard error is itself too uncertain
 
 
 class Budget(NamedTuple):
-    """The most that learning and scoring may cost, where the caller sets no number."""
+    """What learning and scoring may cost, where the caller sets no number."""
 
-    steps: int  # of learning
+    steps: int  # of learning, at most
     share: float  # of a team learns. More simulate less, but change the crowd and add noise.
     scoring: float  # games played for the score, for each game of all those steps
 
@@ -71,7 +69,8 @@ def learned_returns(
     `team` is the index of the agent's team, and `players` says who normally controls each team.
     Training lasts `steps` steps, or if that is None, until the best response stops improving. Then
     `games` test games are each played from the same seed with the agent deviating and without. If
-    `games` is None, they go on until the gain is precise, or until a limit on their cost.
+    `games` is None, their number follows from a budget. It never follows from their gains, since
+    stopping at a narrow interval would favour samples that lack a rare loss.
     """
     rng, spec = np.random.default_rng(seed), evaluator.teams[team]
     budget = BATCHED_BUDGET if evaluator.is_batched else BUDGET
@@ -100,8 +99,8 @@ def learned_returns(
     total = games or max(GAMES, int(affordable / (1 + replays)))
     trial = Trial(np.empty((0, replays)), np.empty((0, replays)), best_response.steps)
     with progress.counting(total * replays, "games") as move_to:
-        while (left := total - len(trial.usual)) and (games or not _is_precise(trial.gains)):
-            again = partial(make, min(count, left), 1, sample_seeds(rng, 1))
+        for done in range(0, total, count):
+            again = partial(make, min(count, total - done), 1, sample_seeds(rng, 1))
             trial = _extended(trial, again, best_response)
             move_to(trial.usual.size, f"one of {spec.name} gains {trial.gains.mean():.3g}")
     return trial
@@ -160,9 +159,3 @@ def _extended(
         usual=np.vstack([trial.usual, np.column_stack(usual)]),
         deviant=np.vstack([trial.deviant, np.column_stack(deviant)]),
     )
-
-
-def _is_precise(gains: np.ndarray) -> bool:
-    if len(gains) < PRECISE_FROM:
-        return False
-    return bool(gains.std(ddof=1) / math.sqrt(len(gains)) < PRECISION * gains.mean())

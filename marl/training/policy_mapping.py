@@ -15,7 +15,7 @@ from marl.agents.interfaces import Policy
 from marl.agents.policy import NetworkPolicy
 from marl.agents.scripted import is_script, load_script
 from marl.config.schema import Config
-from marl.core.interfaces import Backend, Network, State
+from marl.core.interfaces import Backend, PolicyNetwork, State
 from marl.envs.spec.teams import TeamSpec, TeamView
 from marl.envs.vector import sample_seeds
 from marl.registry import Parts
@@ -162,8 +162,8 @@ class OpponentPool(NetworkPolicy):
         self._policy, self._interval, self._backend, self._parts = policy, interval, backend, parts
         self._copies = [SavedPolicy.of(policy)]
         self._sampled = np.zeros(games, np.int64)  # the index of each game's copy
-        self._loaded: dict[int, list[Network]] = {}
-        self._spare: list[list[Network]] = []
+        self._loaded: dict[int, list[PolicyNetwork]] = {}
+        self._spare: list[list[PolicyNetwork]] = []
         self._load()
 
     def choose_copy(self, game: int, steps: int, rng: np.random.Generator) -> None:

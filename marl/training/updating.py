@@ -9,7 +9,7 @@ from marl.agents.device import Device
 from marl.callbacks import Dispatcher
 from marl.config.schema import Config
 from marl.core.backends import backend_function, worker_variables
-from marl.core.capture import is_capturable, is_separable
+from marl.core.capture import is_capturable
 from marl.core.interfaces import Backend, Model
 from marl.learners.inline import Inline
 from marl.learners.messages import Executor, UpdateSettings
@@ -99,8 +99,7 @@ class Updating:
         defers = is_marked and overlaps(config, callbacks)
         settings, threads = UpdateSettings.of(config), spare_threads(config)
         inline = Inline(settings, self._parts, backend, callbacks, defers, device, threads)
-        can_move = is_marked and not is_separable(loss)  # which uses spare cores through threads
-        wants_worker = can_move and self._wants_worker and backend.cluster.is_on_cpu
+        wants_worker = is_marked and self._wants_worker and backend.cluster.is_on_cpu
         if wants_worker and self._unsendable:
             why = f"it cannot import {self._unsendable[0]}, as it could from a module of its own"
             warn_of_no_overlap(why)

@@ -34,10 +34,11 @@ def test_an_easy_game_ends_early_with_the_exact_value_and_shows_progress(
     monkeypatch.setattr("marl.equilibria.learned.CHECK_STEPS", 10_000)
     monkeypatch.setattr("marl.system.progress.SECONDS_BETWEEN_LINES", 0)
     run = train(small_omd("left_right", "env.kwargs.agents=200", steps=200))
-    result = marl.exploit(run, method="learned", overrides="play.epsilon=1", progress=True)
+    result = marl.exploit(
+        run, method="learned", games=2000, overrides="play.epsilon=1", progress=True
+    )
     assert result["exploitability"] == pytest.approx(0.25, abs=0.03)
     assert result["reply_steps"] < 200_000
-    assert result["games"] < 5000
     shown = capsys.readouterr().err
     assert "learning a best response, which earns" in shown
     assert "one of agent gains 0.2" in shown

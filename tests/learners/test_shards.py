@@ -60,3 +60,8 @@ def test_only_a_marked_loss_is_split_and_its_report_is_the_whole_batchs(backend_
     assert split[:2] == pytest.approx(whole[:2], rel=1e-5)
     assert split.errors == pytest.approx(whole.errors, abs=1e-6)
     assert split.metrics == pytest.approx(whole.metrics, abs=1e-6)
+
+
+def test_code_that_promised_nothing_sees_the_whole_batch(train, shards):
+    train(ppo("Mortal", "mean_action.estimator=predicted", overlap=True))
+    assert not shards

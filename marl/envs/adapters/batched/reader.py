@@ -95,7 +95,7 @@ class BatchedReader:
         return {
             team.name: team.space.for_environment(actions[team.name])
             if team.space
-            else team.action_order.take(actions[team.name], mode="clip") + team.first_action
+            else team.action_order[np.maximum(actions[team.name], 0)] + team.first_action
             for team in self.sources
         }
 
