@@ -27,24 +27,28 @@ WORK = {"worlds": 512, "agents": 3, "horizon": 50, "rollouts": 12, "epochs": 4, 
 LAYERS = [128, 128, 64]
 # BenchMARL's settings of the scenario.
 SCENARIO = {"n_agents": WORK["agents"], "max_steps": 100, "shared_rew": False, "lidar_range": 0.35}
+ROLLOUT = WORK["worlds"] * WORK["agents"] * WORK["horizon"]
+SETTINGS = (
+    "algorithm=ippo",
+    f"env={ {'id': 'vmas:navigation', 'games': WORK['worlds'], 'kwargs': SCENARIO} }",
+    f"network={ {'view_layers': LAYERS[:1], 'head_layers': LAYERS[1:]} }",
+    f"learner.batch_size={WORK['frames'] * WORK['agents']}",
+    f"options={ {'horizon': WORK['horizon'], 'epochs': WORK['epochs']} }",
+)
 
 
 def ours(backend: str, seed: int, threads: int) -> tuple[float, float, float]:
     """Steps a second, and then the return of the trained team and of a random one."""
-    rollout = WORK["worlds"] * WORK["agents"] * WORK["horizon"]
     config = marl.load_config(
-        algorithm="ippo",
+        None,
+        *SETTINGS,
         backend=backend,
         seed=seed,
         device="cpu",
         threads=threads,
-        steps=WORK["rollouts"] * rollout,
-        log_steps=rollout,
-        env={"id": "vmas:navigation", "games": WORK["worlds"], "kwargs": SCENARIO},
-        network={"view_layers": LAYERS[:1], "head_layers": LAYERS[1:]},
-        learner={"batch_size": WORK["frames"] * WORK["agents"]},
+        steps=WORK["rollouts"] * ROLLOUT,
+        log_steps=ROLLOUT,
         play={"temperature": 0},
-        options={"horizon": WORK["horizon"], "epochs": WORK["epochs"]},
     )
     with tempfile.TemporaryDirectory() as folder:
         run = marl.train(config, Path(folder, "run"), progress=False)

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from itertools import product
 from pathlib import Path
 
+from benchmarks import crowd, navigation
 from benchmarks.spread import settings as on_spread
 from benchmarks.turns import Run, rates
 
@@ -27,6 +28,8 @@ WORK = {
     "mappo-3": ((*on_spread("mappo", 3), ENDLESS), 12_288, 40),
     "mfq-3": ((*on_spread("mfq", 3), ENDLESS), 6_144, 40),
     "qmix-3": ((*on_spread("qmix", 3), ENDLESS), 6_144, 40),
+    "vmas": ((*navigation.SETTINGS, ENDLESS), navigation.ROLLOUT, 10),
+    "million": ((*crowd.WORK, *crowd.walkers(1_000_000), ENDLESS), 1_000_000, 15),
 }
 
 
