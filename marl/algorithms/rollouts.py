@@ -79,7 +79,7 @@ class Rollouts(Experience):
         return self._buffer
 
     def _make_buffer(self) -> Any:
-        return Trajectories(_capacity(self.spec), gamma=1, history=self.spec.history, seed=0)
+        return Trajectories(_capacity(self.spec), gamma=1, history=self.spec.history)
 
     @classmethod
     def memory(cls, spec: ExperienceSpec) -> dict[str, int]:
@@ -299,9 +299,8 @@ class TeamRollouts(Rollouts):
     def _estimate_values(
         self, keys: np.ndarray, is_whole: np.ndarray, inputs_at: InputsAt
     ) -> np.ndarray:
-        return super()._estimate_values(keys, is_whole, inputs_at) * self.buffer.read(
-            ALIVE, keys
-        ).any(axis=1)
+        has_living = self.buffer.read(ALIVE, keys).any(axis=1)
+        return super()._estimate_values(keys, is_whole, inputs_at) * has_living
 
 
 @jit

@@ -1,14 +1,19 @@
 """How batches are divided among threads and processes, and how each process gets its own seed."""
 
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 
-from marl.core.batches import Batch
+from marl.core.batches import Batch, split
 from marl.core.capture import is_separable
 from marl.core.interfaces import Cluster, Loss, State
+from marl.core.specs import STATISTICS
 from marl.errors import MarlError
+from marl.system.threads import map_on_threads
+
+_Result = TypeVar("_Result")
 
 # Multiply-adds in a shard's forward pass. Less is not worth a thread, and more outgrows the cache.
 LEAST_SHARD_WORK, MOST_SHARD_WORK = 2**25, 2**27
@@ -62,3 +67,20 @@ def count_shards(model: Any, loss: Loss, batch: Batch) -> int:
     if work < 2 * LEAST_SHARD_WORK:
         return 1
     return min(2 * math.ceil(work / (2 * MOST_SHARD_WORK)), MOST_SHARDS, rows)
+
+
+def map_shards(
+    compute: Callable[[Batch], _Result], batch: Batch, count: int, threads: int, cluster: Cluster
+) -> list[_Result]:
+    """Split `batch` into `count` shards, and list what `compute` gives for each, in order.
+
+    Up to `threads` threads share them, each under `cluster`'s settings. The shards lack the batch's
+    "statistics", which the caller must have applied.
+    """
+
+    def on_device(shard: Batch) -> _Result:
+        with cluster.on_device():  # some of its settings are a thread's own
+            return compute(shard)
+
+    examples = {name: x for name, x in batch.items() if name != STATISTICS}
+    return map_on_threads(on_device, split(examples, count), threads)

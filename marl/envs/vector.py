@@ -143,8 +143,9 @@ class VectorEnv:
         `outcome`, which needs the truncated agents' final observations.
         """
         self._remove(self._truncated.nonzero()[0])
-        if self._agents.is_whole or not len(over := np.flatnonzero(~self._is_playing())):
+        if every(playing := self._is_playing()):
             return None
+        over = np.flatnonzero(~playing)
         # Counted at once, since a batched simulator moves on in a game that is not restarted.
         if len(uncounted := over[self._survivors[over, 0] == UNCOUNTED]):
             self._survivors[uncounted] = self._simulator.survivors(uncounted)
@@ -160,7 +161,8 @@ class VectorEnv:
             averages.add(name, total, int(count))
 
     def _is_playing(self) -> np.ndarray:
-        return np.asarray(self._agents.alive.reshape(self.count, -1).any(axis=1))
+        alive = self._agents.alive.reshape(self.count, -1)
+        return alive[:, 0].copy() if self._agents.is_whole else np.asarray(alive.any(axis=1))
 
     def _moves(self) -> Round:
         """Return all agents' latest actions as a dict of [games, agents, ...] arrays, not copied.
@@ -177,10 +179,9 @@ class VectorEnv:
     def _start_step(self) -> None:
         if self._trial and self._trial.is_over:
             self._simulator, self._trial = self._trial.choose(), None
-        playing, moves = None, self._moves()  # None stands for all games
-        if not (self._agents.is_whole or every(is_playing := self._is_playing())):
-            playing = is_playing
-        self._stepped = slice(None) if playing is None else np.flatnonzero(playing)
+        playing, moves = self._is_playing(), self._moves()
+        is_all = every(playing)
+        self._stepped = slice(None) if is_all else np.flatnonzero(playing)
         self.lengths[self._stepped] += 1
         if self._simulator.restored_by == "actions":
             self._history.add(moves, self.lengths)
@@ -190,7 +191,7 @@ class VectorEnv:
             else moves["actions"][:, span]
             for team, span in zip(self.teams, self._spans, strict=True)
         }
-        (self._trial or self._simulator).step_async(actions, playing)
+        (self._trial or self._simulator).step_async(actions, None if is_all else playing)
 
     def _take(self, arrays: Arrays, games: np.ndarray | slice, rows: np.ndarray | slice) -> None:
         """Store the output of a reset or step, and add its rewards to the episodes' returns.

@@ -23,7 +23,7 @@ def of_network(spec: NetworkSpec, copies: int, batch_size: int, length: int = 1)
     weights, which are held `copies` times (online network, target network, optimiser and so on).
     The second is for one batch, which has `batch_size` sequences of `length` steps.
     """
-    weights = sum(map(math.prod, spec.shapes.values()))
+    weights = spec.size
     row = BATCH_COPIES * sum(spec.widths.values()) + 2 * activations(spec)
     return Counter(
         {

@@ -18,10 +18,9 @@ from marl.core.checks import read_loss
 from marl.core.interfaces import Loss, State, Update
 from marl.core.models import SubSpec, Target
 from marl.core.seeding import seeded_update
-from marl.core.shards import count_shards
+from marl.core.shards import count_shards, map_shards
 from marl.core.specs import ADAM_BETAS, MOMENTS, STATISTICS, OptimizerSpec, check_weights
 from marl.errors import MarlError, blaming
-from marl.system.threads import map_on_threads
 from marl.tensorflow.graphs import Compiled
 from marl.tensorflow.models import Model
 from marl.tensorflow.tensors import densify
@@ -97,16 +96,10 @@ class Learner:
 
     def _step_in_shards(self, adam: Batch, batch: Batch, count: int) -> Tensor:
         """Take one gradient step, with `batch` split into `count` shards that threads share."""
-
-        def compute(shard: Batch) -> tuple[np.ndarray, np.ndarray]:
-            with self._cluster.on_device():  # some of its settings are a thread's own
-                found = self._shard_sums(shard)
-                return found["sums"].numpy(), found["errors"].numpy()
-
         if STATISTICS in batch:
             self._set_statistics(batch[STATISTICS])
-        shards = split({name: x for name, x in batch.items() if name != STATISTICS}, count)
-        sums, errors = zip(*map_on_threads(compute, shards, self._threads), strict=True)
+        found = map_shards(self._shard_sums, batch, count, self._threads, self._cluster)
+        sums, errors = ([shard[name].numpy() for shard in found] for name in ("sums", "errors"))
         return self._apply_sums(adam | {"sums": sum(sums), "errors": np.concatenate(errors)})
 
     def _flat_sums(self, shard: Batch) -> dict[str, Tensor]:

@@ -13,13 +13,13 @@ import torch
 from torch import Tensor
 from torch.optim.adam import adam
 
-from marl.core.batches import Batch, hide_sparsity, split
+from marl.core.batches import Batch, hide_sparsity
 from marl.core.capture import is_capturable
 from marl.core.checks import read_loss
 from marl.core.interfaces import Loss, State, Update
 from marl.core.models import SubSpec, Target
 from marl.core.seeding import seeded_update
-from marl.core.shards import count_shards
+from marl.core.shards import count_shards, map_shards
 from marl.core.specs import (
     ADAM_BETAS,
     MOMENTS,
@@ -30,7 +30,6 @@ from marl.core.specs import (
     unflatten,
 )
 from marl.errors import blaming
-from marl.system.threads import map_on_threads
 from marl.torch.graphs import Compiled
 from marl.torch.models import Model
 from marl.torch.networks import Network
@@ -132,17 +131,11 @@ class Learner:
 
     def _step_in_shards(self, batch: Batch, count: int) -> Tensor:
         """Take one gradient step, with `batch` split into `count` shards that threads share."""
-
-        def compute(shard: Batch) -> tuple[list[Tensor], Tensor]:
-            with self._cluster.on_device():  # some of its settings are a thread's own
-                return self._shard_sums(shard)
-
         self._set_statistics(batch.get(STATISTICS, {}))
-        shards = split({name: x for name, x in batch.items() if name != STATISTICS}, count)
-        sums, errors = zip(*map_on_threads(compute, shards, self._threads), strict=True)
-        return self._apply(
-            [sum(rest, first) for first, *rest in zip(*sums, strict=True)], torch.cat(errors)
-        )
+        found = map_shards(self._shard_sums, batch, count, self._threads, self._cluster)
+        sums, errors = zip(*found, strict=True)
+        totals = [sum(rest, first) for first, *rest in zip(*sums, strict=True)]
+        return self._apply(totals, torch.cat(errors))
 
     def _assign(self, statistics: Batch) -> None:
         for name, values in statistics.items():

@@ -22,8 +22,7 @@ def shards(monkeypatch):
         return real(function, items, threads)
 
     seen, real = [], marl.system.threads.map_on_threads
-    for backend in ("torch", "tensorflow"):
-        monkeypatch.setattr(f"marl.{backend}.learner.map_on_threads", note)
+    monkeypatch.setattr("marl.core.shards.map_on_threads", note)
     monkeypatch.setattr("marl.core.shards.LEAST_SHARD_WORK", 1)
     monkeypatch.setattr("marl.training.updating.usable_cores", lambda: 2)
     return seen
