@@ -2,19 +2,16 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import chain
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from marl.buffers import TeamTrajectories, TrajectoryReplay
 from marl.config.schema import LearnerConfig, ReplayConfig
 from marl.config.section import Schedule
 from marl.core.batches import Batch
 from marl.core.interfaces import Cluster, Model, State
-from marl.core.small_arrays import some
 from marl.core.specs import Shapes
 
 Columns = dict[str, np.ndarray]
@@ -51,31 +48,6 @@ class Step(NamedTuple):
     """The number of each row's game. [rows]."""
     members: np.ndarray
     """Each agent's index in its team, from 0. [rows]."""
-
-
-def store(
-    steps: Sequence[Step], buffer: TrajectoryReplay | TeamTrajectories, reward_scale: float
-) -> None:
-    """Add every agent's transitions, at consecutive environment `steps`, to a buffer.
-
-    Rewards are multiplied by `reward_scale`. Agents may start new episodes only in the first of
-    the steps. Their unfinished trajectories in the buffer, if any, are ended then.
-    """
-    step = steps[0] if len(steps) == 1 else Step(*map(_joined, zip(*steps, strict=True)))
-    columns: Any = {"action": step.action, "reward": step.reward * reward_scale}
-    if isinstance(buffer, TeamTrajectories):
-        times = np.arange(len(steps)).repeat([len(each.agents) for each in steps])
-        columns |= {"games": step.games, "members": step.members, "times": times}
-    if some(step.first):
-        buffer.abandon(step.agents[step.first])
-    buffer.add(step.agents, step.frame, terminated=step.terminated, **columns)
-
-
-def _joined(parts: Sequence[Any]) -> Any:
-    if isinstance(parts[0], dict):
-        names = dict.fromkeys(chain(*parts))
-        return {name: np.concatenate([part[name] for part in parts]) for name in names}
-    return np.concatenate(parts)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,8 +13,8 @@ from marl.algorithms.experience import (
     Experience,
     ExperienceSpec,
     Step,
-    store,
 )
+from marl.algorithms.storing import store
 from marl.buffers import Priorities, TeamTrajectories, TrajectoryReplay
 from marl.core.batches import Batch
 from marl.core.interfaces import State

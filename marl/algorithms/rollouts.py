@@ -13,24 +13,22 @@ from marl.algorithms.experience import (
     Experience,
     ExperienceSpec,
     Step,
-    store,
 )
 from marl.algorithms.moments import MIN_STD, merged, moments, safe_std
 from marl.algorithms.replay import BOOKKEEPING_BYTES, team_step_bytes
+from marl.algorithms.storing import WaitingSteps
 from marl.buffers import TeamTrajectories
 from marl.buffers.trajectories import NONE, Trajectories
 from marl.core.batches import Batch
 from marl.core.interfaces import State
 from marl.core.models import ALIVE, SUB
 from marl.core.shards import share
-from marl.core.small_arrays import some
 from marl.core.specs import STATISTICS
 from marl.errors import MarlError
 from marl.system.jit import jit
 
 LEAST_ROLLOUTS = 8  # a short run has smaller rollouts, so as to have this many
 MOST_PREPARED_BYTES = 2**26  # of network inputs that are built once for all of a rollout's epochs
-MOST_WAITING_BYTES = 2**19  # of steps that are yet to be stored, all at once
 CRITIC = "critic"
 InputsAt = Callable[[np.ndarray], Batch]  # from positions in a rollout to its network inputs there
 _ROLLOUT = "a rollout (see options.horizon, options.rollout_steps and env.games)"
@@ -52,9 +50,9 @@ class Rollouts(Experience):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         spec, weights = self.spec, self.network.get_weights()
-        self._waiting: list[Step] = []
-        self._row_bytes = spec.frame_bytes + spec.training_bytes
         self._buffer, self._parts = self._make_buffer(), self.network.model_spec.parts
+        row_bytes = spec.frame_bytes + spec.training_bytes
+        self._waiting = WaitingSteps(self._buffer, row_bytes, spec.learner.reward_scale)
         self._batch_size = share(spec.learner.batch_size, self.cluster)
         self._critic = CRITIC if CRITIC in self.network.model_spec.subs else None
         prefix = f"{SUB}{CRITIC}/" if self._critic else ""
@@ -75,7 +73,7 @@ class Rollouts(Experience):
     @property
     def buffer(self) -> Any:
         """The trajectories of this rollout, with every step that has been added."""
-        self._store()
+        self._waiting.flush()
         return self._buffer
 
     def _make_buffer(self) -> Any:
@@ -93,21 +91,7 @@ class Rollouts(Experience):
         }
         extras |= {} if self._critic else {"value": outputs["values"][:, 0]}
         self._steps += len(step.agents)
-        if some(step.first):
-            self._store()
-        step = step._replace(frame=step.frame | extras, outputs={})
-        # Storing costs as much for a small team's step as for many, so those steps wait. Their
-        # arrays are copied, since a user's code may write to its own again.
-        if (len(self._waiting) + 2) * len(step.agents) * self._row_bytes < MOST_WAITING_BYTES:
-            self._waiting.append(Step(*map(_copied, step)))
-        else:
-            self._waiting.append(step)
-            self._store()
-
-    def _store(self) -> None:
-        if steps := self._waiting:
-            self._waiting = []
-            store(steps, self._buffer, self.spec.learner.reward_scale)
+        self._waiting.add(step._replace(frame=step.frame | extras, outputs={}))
 
     def truncate(self, agents: np.ndarray, frame: Columns) -> None:
         names = ("log_probability",) if self._critic else ("log_probability", "value")
@@ -327,12 +311,6 @@ def estimate_advantages(
             future = 0.0 if after == NONE else values[after] + lam * advantages[after]
             advantages[row] = rewards[row] + gamma * future - values[row]
     return advantages
-
-
-def _copied(field: Any) -> Any:
-    if isinstance(field, dict):
-        return {name: np.array(column) for name, column in field.items()}
-    return np.array(field)
 
 
 def _capacity(spec: ExperienceSpec) -> int:

@@ -23,8 +23,9 @@ class Crowd:
     Its methods compute summaries of each agent's neighbours: `mean`, for example, returns their
     mean action. For raw data, the attribute `scene` has arrays over every living agent of every
     team: `games` (the index of its parallel environment), `teams` and `actions` (its latest, or -1
-    if it has not acted). The attribute `rows` indexes the policy's agents in those arrays. An
-    estimator that samples should use the attribute `rng`, so that runs are reproducible.
+    if it has not acted). The attribute `rows` indexes the policy's agents in those arrays. Later
+    steps share the arrays, so copy one before you change it. An estimator that samples should use
+    the attribute `rng`, so that runs are reproducible.
     """
 
     def __init__(

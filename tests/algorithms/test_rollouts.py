@@ -16,7 +16,7 @@ from tests.helpers import assert_same_run, assert_same_weights, ppo, weights_of
 def test_a_run_is_the_same_step_by_step(train, monkeypatch, algorithm, game):
     config = ppo(*game, algorithm=algorithm)
     run = train(config)
-    monkeypatch.setattr("marl.algorithms.rollouts.MOST_WAITING_BYTES", 0)
+    monkeypatch.setattr("marl.algorithms.storing.MOST_WAITING_BYTES", 0)
     monkeypatch.setattr("marl.algorithms.rollouts.MOST_PREPARED_BYTES", 0)
     assert_same_run(run, train(config))
 
