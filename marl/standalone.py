@@ -17,9 +17,9 @@ from marl.core.backends import choose_backend, load_backend
 from marl.core.batch_checks import check_batch, check_inputs, check_shapes
 from marl.core.batches import Batch
 from marl.core.interfaces import Learner, Model, Placement, State, Update
-from marl.core.models import ALIVE, ModelSpec
+from marl.core.models import ModelSpec
 from marl.core.seeding import seeded_globals
-from marl.core.specs import Weights
+from marl.core.specs import ALIVE, Weights, sets_in
 from marl.envs.spec.spaces import describe_actions
 from marl.errors import MarlError, suggest
 from marl.learners.scheduled import optimizer_of
@@ -28,9 +28,10 @@ from marl.registry import Part, Parts
 _STEP = ("target", "huber_delta", "learning_rate", "sync_tau")
 _ADAM = ("max_grad_norm", "adam_epsilon", "weight_decay")
 _LAYERS = ("conv_channels", "view_layers", "feature_layers", "mean_layers", "head_layers")
+_UNITS = ("gru_units", "entity_units", "entity_heads")
 _SECTIONS = {
     **{name: f"learner.{name}" for name in (*_STEP, *_ADAM)},
-    **{name: f"network.{name}" for name in ("encoder", "gru_units", *_LAYERS)},
+    **{name: f"network.{name}" for name in ("encoder", *_UNITS, *_LAYERS)},
     "network_options": "network.options",
     **{name: name for name in ("device", "threads", "options")},
 }
@@ -61,7 +62,8 @@ def make_learner(
 
     `settings` are hyperparameters, named as in docs/configuration.md: `target`, `huber_delta`,
     `learning_rate`, `sync_tau`, `max_grad_norm`, `adam_epsilon`, `weight_decay`, the network's
-    `encoder`, `gru_units` and layer widths, `network_options`, `options`, `device` and `threads`.
+    `encoder` and layer widths, `network_options`, `options`, `device` and `threads`. With
+    `encoder="entities"`, an input NAME is a set of entities if there is also a NAME_present.
     """
     if unknown := settings.keys() - _SECTIONS.keys():
         name = unknown.pop()
@@ -84,10 +86,16 @@ def make_learner(
     parts.require_space(config.algorithm, algo.space, "the learner")
     if not algo.uses_mean_field:
         shapes.pop("mean_action", None)
-    names = (*algo.training_inputs, ALIVE) if algo.experience.is_joint else algo.training_inputs
+    names = algo.inputs_for_training(has_sets=config.network.reads_sets)
+    names += (ALIVE,) if algo.experience.is_joint else ()
     if missing := [name for name in names if len(shapes.get(name, ())) != 1]:
         raise MarlError(f"{config.algorithm} needs an input '{missing[0]}' of one dimension")
     extras = {name: shapes.pop(name) for name in names}
+    if config.network.reads_sets and not sets_in(shapes):
+        raise MarlError(
+            "this encoder needs a set among the inputs, such as "
+            "{'others': (9, 2), 'others_present': (9,)}"
+        )
     spec = network_spec(config.network, algo, shapes, config.backend)
     plain = ModelSpec(spec, team_size=extras.pop(ALIVE, (0,))[0], training_inputs=extras)
     model = model_spec(config.network, algo, plain, config.backend)

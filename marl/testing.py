@@ -12,8 +12,8 @@ from marl.config.loading import load_config
 from marl.core.backends import BACKENDS
 from marl.core.batches import Batch
 from marl.core.interfaces import Loss
-from marl.core.models import ALIVE, ModelSpec
-from marl.core.specs import ADAM_BETAS, Shapes, Weights
+from marl.core.models import ModelSpec
+from marl.core.specs import ADAM_BETAS, ALIVE, Shapes, Weights
 from marl.errors import MarlError
 from marl.registry import Part, Parts
 from marl.standalone import StandaloneLearner, make_learner

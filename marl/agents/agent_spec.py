@@ -10,15 +10,17 @@ import numpy as np
 
 from marl.agents.agent import Agent
 from marl.agents.device import Device
+from marl.agents.inputs import dense_inputs, set_inputs, set_names
 from marl.agents.policy import NetworkPolicy
-from marl.agents.policy_spec import PolicySpec, dense_inputs, model_spec, network_spec
+from marl.agents.policy_spec import PolicySpec, model_spec, network_spec
 from marl.agents.training_inputs import TrainingInputs
 from marl.algorithms import Algorithm, ExperienceSpec
 from marl.config.built_ins import is_user_code
 from marl.config.schema import Config, ExplorationConfig
 from marl.core.interfaces import Model
-from marl.core.models import ALIVE, ModelSpec
-from marl.core.specs import Quirk, Shapes
+from marl.core.models import ModelSpec
+from marl.core.specs import ALIVE, Quirk, Shapes
+from marl.envs.spec.sets import set_layout
 from marl.envs.spec.teams import TeamSpec
 from marl.errors import MarlError, blaming
 from marl.mean_fields import MeanField
@@ -85,17 +87,19 @@ def agent_spec(
     if the algorithm reads that state. `quirks` lists backward-compatibility flags, with which a run
     saved by an older version of the package keeps its behaviour.
     """
-    team, network, is_recurrent = teams[index], config.network, config.network.encoder == "gru"
+    team, network, is_recurrent = teams[index], config.network, config.network.is_recurrent
     algorithm = algorithm.for_space(team.action_space)
-    blank = team.observation.blank(config.frames.count)[None]
-    seen = dense_inputs(team.observation, blank, config.frames, is_recurrent, bool(network.factory))
-    inputs = {name: array.shape[1 + is_recurrent :] for name, array in seen.items()}
+    has_sets = network.reads_sets and bool(set_layout(team.observation).sets)
+    columns: Shapes = {}
+    if mean_field is not None:
+        estimate = RunningEstimator(mean_field, config.mean_action, has_sets=has_sets)
+        columns = estimate.describe(teams, index)
+    sets = set_names(team.observation, columns) if has_sets else ()
+    inputs = _observed_shapes(config, team, sets)
     if network.agent_id:
         inputs["agent_id"] = (len(team.agents),)
-    columns: Shapes = {}
     weights: Shapes = {}
     if mean_field is not None:
-        columns = RunningEstimator(mean_field, config.mean_action).describe(teams, index)
         with blaming(f"the estimator {config.mean_action.estimator}"):
             weights = dict(mean_field.weights(columns))
             inputs |= {"mean_action": (mean_field.width(columns),)} if weights else columns
@@ -104,7 +108,7 @@ def agent_spec(
                 f"the estimator {config.mean_action.estimator} has no weights, so it must return "
                 f"one array of [rows, width], and its rows are {columns}"
             )
-    is_sparse = team.observation.compact(blank[0], fixed=True) is not None
+    is_sparse = team.observation.compact(team.observation.blank(1), fixed=True) is not None
     estimator = {"estimator_inputs": columns, "estimator_weights": weights} if weights else {}
     spec = network_spec(
         network, algorithm, inputs, config.backend, is_sparse, quirks=quirks, **estimator
@@ -126,7 +130,9 @@ def agent_spec(
         temperature=config.exploration.temperature.end,
     )
     is_joint = algorithm.experience.is_joint
-    extras = TrainingInputs(algorithm.training_inputs, teams, sides, state_width, is_joint)
+    extras = TrainingInputs(
+        algorithm.inputs_for_training(has_sets), teams, sides, state_width, is_joint
+    )
     reserved = {*extras.shapes, ALIVE} if is_joint else set(extras.shapes)
     if taken := columns.keys() & reserved:
         raise MarlError(
@@ -156,3 +162,25 @@ def agent_spec(
     return AgentSpec(
         team, policy, experience, algorithm, mean_field, model, extras, config.exploration
     )
+
+
+def _observed_shapes(config: Config, team: TeamSpec, sets: Sequence[str]) -> Shapes:
+    """The shape of each network input that is made from one observation of an agent of `team`.
+
+    `sets` names the inputs that are sets of entities, if the network reads any.
+    """
+    spec, network = team.observation, config.network
+    blank, kind = (
+        spec.blank(config.frames.count)[None],
+        (network.is_recurrent, bool(network.factory)),
+    )
+    if sets:
+        seen = set_inputs(spec, blank, sets, *kind, fixed=True)
+    elif spec.has_sequences:
+        raise MarlError(
+            f"{team.name}'s observation has a Sequence, whose length varies; "
+            "set network.encoder=entities"
+        )
+    else:
+        seen = dense_inputs(spec, blank, config.frames, *kind)
+    return {name: array.shape[1 + network.is_recurrent :] for name, array in seen.items()}

@@ -27,7 +27,7 @@ def most_rows(spec: NetworkSpec) -> int:
     """
     if not spec.has_layers or spec.conv_channels or spec.estimator_weights:
         return 0
-    return MOST_WORK // spec.size
+    return MOST_WORK // spec.work
 
 
 def predict(spec: NetworkSpec, weights: Weights, inputs: Batch) -> Outputs:
@@ -37,7 +37,7 @@ def predict(spec: NetworkSpec, weights: Weights, inputs: Batch) -> Outputs:
     overflow gives infinity or NaN without a warning, as in the frameworks.
     """
     inputs = {name: np.asarray(inputs[name], np.float32) for name in spec.all_inputs}
-    is_large = len(inputs["observation"]) * spec.size > THREADED_WORK
+    is_large = len(inputs["observation"]) * spec.work > THREADED_WORK
     with one_blas_thread() if is_large else nullcontext(), np.errstate(all="ignore"):
         outputs = _forward(spec, weights, _standardise(spec, weights, inputs))
         return _complete(spec, weights, outputs)
@@ -96,7 +96,7 @@ def _sigmoid(x: np.ndarray) -> np.ndarray:
 def _standardise(spec: NetworkSpec, weights: Weights, inputs: Batch) -> Batch:
     for name in spec.normalised:
         if name in spec.inputs:
-            (mean, std), shape = _statistics(weights, name), spec.inputs[name]
+            (mean, std), shape = _statistics(weights, name), spec.feature_shapes[name]
             scaled = (inputs[name] - mean.reshape(shape)) / std.reshape(shape)
             inputs[name] = np.minimum(np.maximum(scaled, -MAX_STANDARDISED), MAX_STANDARDISED)
     return inputs

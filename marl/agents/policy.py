@@ -1,6 +1,6 @@
 """The policy that chooses a team's actions with neural networks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from functools import partial
 from typing import NamedTuple
@@ -73,7 +73,9 @@ class NetworkPolicy:
         if mean_field is not None and spec.mean_action:
             scales = "raw_actions" not in spec.network.quirks
             on_device = device.estimator(spec, mean_field) if device else None
-            self._estimator = on_device or RunningEstimator(mean_field, spec.mean_action, scales)
+            self._estimator = on_device or RunningEstimator(
+                mean_field, spec.mean_action, scales, has_sets=bool(spec.network.sets)
+            )
         self.seeds = CallSeeds(spec.has_users_code)
         self._most_in_numpy = min(layers.most_rows(spec.network), ROWS_AT_ONCE)
         self._stack = FrameStack(spec.frames.count)
@@ -220,6 +222,12 @@ class NetworkPolicy:
         It is 0 for all if they share one network, and otherwise the agent's index in its team.
         """
         return view.members % self.spec.networks
+
+    def convert_frames(self, convert: Callable[[np.ndarray], np.ndarray]) -> None:
+        """Replace the agents' stacked past observations, [..., width], by `convert` of them."""
+        state = self._stack.get_state()
+        if state["frames"] is not None:
+            self._stack.set_state(state | {"frames": convert(state["frames"])})
 
     def _peek(self, view: TeamView, frame: Columns, seed: int) -> Columns:
         """Return the networks' outputs, such as Q-values, without changing the policy's state.

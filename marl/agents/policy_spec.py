@@ -1,18 +1,19 @@
 """Describes a team's policy and networks, and builds network inputs from stored observations."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from marl.agents.inputs import dense_inputs, set_inputs
 from marl.algorithms import Algorithm, SubNetwork
-from marl.buffers.frames import combine
 from marl.config.schema import FramesConfig, MeanActionConfig, NetworkConfig, PlayConfig
 from marl.core.batches import Batch
-from marl.core.models import ALIVE, ModelSpec, SubSpec
-from marl.core.specs import NetworkSpec, Shapes
+from marl.core.models import ModelSpec, SubSpec
+from marl.core.specs import ALIVE, NetworkSpec, Shapes, sets_in
 from marl.envs.spec.observations import ObservationSpec
+from marl.envs.spec.sets import set_layout
 from marl.errors import MarlError, blaming
 
 
@@ -61,6 +62,12 @@ class PolicySpec:
         is_sparse = observation.compact(observation.blank(1), fixed=True) is not None
         return 0 if is_sparse and not self._needs_dense else self.network.widths["observation"]
 
+    def reads_alike(self, trained: ObservationSpec, given: ObservationSpec) -> bool:
+        """Whether this policy, trained on observations laid out as `trained`, can read `given`."""
+        if self.network.sets:
+            return set_layout(trained).meaning() == set_layout(given).meaning()
+        return trained.meaning() == given.meaning()
+
     @property
     def _needs_dense(self) -> bool:
         return not self.network.takes_sparse or self.frames.count > 1
@@ -89,6 +96,8 @@ class PolicySpec:
         compact = observation.compact(stored[:, 0], fixed) if is_compact else None
         if compact is not None:
             inputs["observation"] = compact
+        elif network.sets:
+            inputs |= set_inputs(observation, stored, network.sets, is_recurrent, is_module, fixed)
         else:
             inputs |= dense_inputs(observation, stored, self.frames, is_recurrent, is_module)
         if self.agent_ids:
@@ -147,14 +156,15 @@ def network_spec(
     of the result.
     """
     space, actions = algorithm.space, algorithm.space.width
+    sets = sets_in(inputs) if settings.reads_sets else ()
     with blaming("the algorithm"):
         outputs = dict(algorithm.outputs(actions))
         algorithm_fields: dict[str, Any] = {
             "actor_outputs": dict(algorithm.actor_outputs(actions)),
             "actor_sees_mean": algorithm.actor_sees_mean_field(),
             "shared_outputs": dict(algorithm.shared_outputs(actions)),
-            "normalised": tuple(
-                n for n in algorithm.normalised(is_sparse) if n in inputs or n in outputs
+            "normalised": _with_sets(
+                [n for n in algorithm.normalised(is_sparse) if n in inputs or n in outputs], sets
             ),
         }
     module: dict[str, Any] = {
@@ -168,8 +178,9 @@ def network_spec(
         outputs=outputs,
         space=None if space.kind == "Discrete" else space,
         **algorithm_fields,
-        gru_units=settings.gru_units if settings.encoder == "gru" else 0,
-        **(module if settings.factory else _layers(settings)),
+        sets=sets,
+        gru_units=settings.gru_units if settings.is_recurrent else 0,
+        **(module if settings.factory else _layers(settings, sets)),
         is_on_policy=algorithm.experience.is_on_policy,
         **more,
     )
@@ -187,8 +198,9 @@ def model_spec(
     subs = {}
     for name, sub in sub_networks_of(algorithm, plain).items():
         # A sub-network's only inputs may be features, such as a global state.
-        form: dict[str, Any] = _layers(settings) | {"feature_layers": settings.view_layers}
-        if settings.factory or len(sub.inputs.get("observation", ())) != 3:
+        sets = tuple(name for name in sets_in(sub.inputs) if name in plain.policy.sets)
+        form: dict[str, Any] = _layers(settings, sets) | {"feature_layers": settings.view_layers}
+        if settings.factory or sub.pools_team or len(sub.inputs.get("observation", ())) != 3:
             form["conv_channels"] = ()
         if sub.module:
             form = {"factory": f"'{name}'", "backend": backend}
@@ -198,7 +210,9 @@ def model_spec(
             inputs={key: tuple(shape) for key, shape in sub.inputs.items()},
             actions=plain.policy.actions,
             outputs=dict(sub.outputs),
-            normalised=tuple(sub.normalised),
+            normalised=_with_sets(sub.normalised, sets),
+            sets=sets,
+            pools_team=sub.pools_team,
             is_on_policy=plain.policy.is_on_policy,
             **form,
         )
@@ -224,42 +238,18 @@ def sub_networks_of(algorithm: Algorithm, model: ModelSpec) -> dict[str, SubNetw
     return subs
 
 
-def _layers(settings: NetworkConfig) -> dict[str, Any]:
+def _with_sets(normalised: Sequence[str], sets: Sequence[str]) -> tuple[str, ...]:
+    """Add `sets` to the names of what is normalised, if the rest of the observation is."""
+    return tuple(dict.fromkeys([*normalised, *(sets if "observation" in normalised else ())]))
+
+
+def _layers(settings: NetworkConfig, sets: Sequence[str]) -> dict[str, Any]:
     return {
+        "entity_units": settings.entity_units if sets else 0,
+        "entity_heads": settings.entity_heads if sets else 0,
         "conv_channels": settings.conv_channels if settings.encoder == "conv" else (),
         "view_layers": settings.view_layers,
         "feature_layers": settings.feature_layers,
         "mean_layers": settings.mean_layers,
         "head_layers": settings.head_layers,
     }
-
-
-def dense_inputs(
-    spec: ObservationSpec,
-    stored: np.ndarray,
-    frames: FramesConfig,
-    is_recurrent: bool,
-    is_module: bool,
-) -> Batch:
-    """Decompress stored observations into the dense arrays that a network reads.
-
-    `stored` is [samples, recent time steps, ...], and `spec` says how it is compressed. The result
-    has the key "observation", and also "features" if each observation is an image with an extra
-    vector.
-
-    A recurrent network (`is_recurrent`) gets the whole sequence of steps. For any other, `frames`
-    says whether the steps are stacked, averaged or differenced. Stacked steps keep their own axis
-    for a user's network (`is_module`), and are concatenated on the last axis for the built-in one.
-    """
-    rows = spec.decode(stored)
-    is_stack = not is_recurrent and frames.view == "stack" and frames.count > 1
-    if not (is_recurrent or is_stack):
-        rows = combine(rows, frames.view) if frames.count > 1 else rows[:, 0]
-    if is_module:
-        return spec.unflatten(rows)
-    view = rows[..., : spec.view_size].reshape(*rows.shape[:-1], *spec.view_shape)
-    features = rows[..., spec.view_size :]
-    if is_stack:
-        view = np.concatenate(view.swapaxes(0, 1), axis=-1)
-        features = features.reshape(len(rows), frames.count * spec.features)
-    return {"observation": view, "features": features} if spec.features else {"observation": view}

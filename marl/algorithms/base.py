@@ -101,6 +101,13 @@ class Algorithm(Section):
         """
         return ()
 
+    def inputs_for_training(self, has_sets: bool) -> tuple[str, ...]:
+        """The inputs that batches hold and acting never sees: by default, `training_inputs`.
+
+        `has_sets` is True if the policy reads sets of entities, and so can play any number of them.
+        """
+        return self.training_inputs
+
     def sub_networks(self, inputs: Shapes) -> dict[str, SubNetwork]:
         """Declare the networks to train beside the policy, such as a critic or a mixer, by name.
 

@@ -23,7 +23,8 @@ class MAPPO(IndependentPPO):
     """Multi-agent PPO on a team's summed reward, with a centralised critic.
 
     Each actor π(a | o) sees only its agent's observation, and the critic V(s) sees the global
-    state.
+    state. If the actor reads sets of entities, the critic reads the living agents' observations
+    as a set instead, so that its weights fit a team of any size.
     """
 
     experience: ClassVar[type[Experience]] = TeamRollouts
@@ -36,14 +37,24 @@ class MAPPO(IndependentPPO):
     def outputs(self, actions: int) -> dict[str, int]:
         return {}
 
+    def inputs_for_training(self, has_sets: bool) -> tuple[str, ...]:
+        return () if has_sets else self.training_inputs
+
     def sub_networks(self, inputs: Shapes) -> dict[str, SubNetwork]:
-        read = self.training_inputs
-        normalised_inputs = () if self.normalise_observations is False else read
+        pools_team = not all(name in inputs for name in self.training_inputs)
+        if pools_team:
+            seen = (name for name in inputs if name not in ("alive", "state", "mean_action"))
+            read = {name: (*inputs["alive"], *inputs[name]) for name in seen}
+        else:
+            read = {name: inputs[name] for name in self.training_inputs}
+        scaled = ("observation",) if pools_team else self.training_inputs
+        normalised_inputs = () if self.normalise_observations is False else scaled
         normalised_outputs = ("values",) if self.normalise_returns else ()
         critic = SubNetwork(
-            inputs={name: inputs[name] for name in (*read, "alive")},
+            inputs=read | {"alive": inputs["alive"]},
             outputs={"values": 1},
             normalised=normalised_inputs + normalised_outputs,
+            pools_team=pools_team,
             rate=self.critic_rate,
         )
         return {"critic": critic}

@@ -4,11 +4,27 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from marl.core.batches import Batch
 from marl.core.interfaces import Cluster
-from marl.core.specs import Weights
+from marl.core.models import ModelSpec
+from marl.core.specs import ALIVE, PRESENT, Weights
 
 MIN_STD = 1e-30  # float32 can still divide by this
 ROUNDING = 1e-6  # float32 cannot tell a std below this fraction of the mean from zero
+
+
+def samples_of(model: ModelSpec, name: str, inputs: Batch, width: int) -> np.ndarray:
+    """The values of the input `name`, such as "observation", in a batch of `inputs` of `model`.
+
+    The result is [samples, width]. It leaves out dead agents, and each entity that is present in a
+    set is a sample.
+    """
+    rows = np.asarray(inputs[name])
+    present = np.asarray(inputs[name + PRESENT]) > 0 if name in model.policy.sets else None
+    if model.team_size and name not in model.training_inputs:
+        alive = inputs[ALIVE] > 0
+        rows, present = rows[alive], None if present is None else present[alive]
+    return (rows if present is None or present.all() else rows[present]).reshape(-1, width)
 
 
 def moments(chunks: Iterable[np.ndarray], cluster: Cluster) -> tuple[np.ndarray, ...]:
@@ -22,7 +38,8 @@ def moments(chunks: Iterable[np.ndarray], cluster: Cluster) -> tuple[np.ndarray,
         for x in (chunk.astype(float) for chunk in chunks)
     ]
     count, total, squares = cluster.sum(np.sum(sums, axis=0))
-    return count[:1], total / count, np.maximum(squares / count - (total / count) ** 2, 0)
+    mean, mean_square = (x / np.maximum(count, 1) for x in (total, squares))
+    return count[:1], mean, np.maximum(mean_square - mean**2, 0)
 
 
 def safe_std(mean: np.ndarray, variance: np.ndarray, least: float) -> np.ndarray:
@@ -44,6 +61,8 @@ def merged(statistics: Weights, name: str, new: tuple[np.ndarray, ...], least: f
     keys = [f"{name}/{kind}" for kind in ("count", "mean", "log_deviation")]
     count, mean, log_deviation = (statistics[key].astype(float) for key in keys)
     more, new_mean, new_variance = new
+    if not more.any():  # as when a set has been empty
+        return {}
     share, gap = more / (count + more), new_mean - mean
     variance = (1 - share) * (np.exp(2 * log_deviation) + share * gap**2) + share * new_variance
     mean = mean + share * gap

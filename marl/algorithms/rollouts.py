@@ -1,7 +1,7 @@
 """On-policy experience: rollouts that are trained on for a few epochs, and then dropped."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -14,16 +14,16 @@ from marl.algorithms.experience import (
     ExperienceSpec,
     Step,
 )
-from marl.algorithms.moments import MIN_STD, merged, moments, safe_std
+from marl.algorithms.moments import MIN_STD, merged, moments, safe_std, samples_of
 from marl.algorithms.replay import BOOKKEEPING_BYTES, team_step_bytes
 from marl.algorithms.storing import WaitingSteps
 from marl.buffers import TeamTrajectories
 from marl.buffers.trajectories import NONE, Trajectories
 from marl.core.batches import Batch
 from marl.core.interfaces import State
-from marl.core.models import ALIVE, SUB
+from marl.core.models import SUB
 from marl.core.shards import share
-from marl.core.specs import STATISTICS
+from marl.core.specs import ALIVE, STATISTICS
 from marl.errors import MarlError
 from marl.system.jit import jit
 
@@ -202,7 +202,8 @@ class Rollouts(Experience):
                 width = (part.network.widths | part.network.outputs)[name]
                 if (name, width) not in found:
                     is_returns = name == "values"
-                    samples = self._samples(name, width, map(inputs_at, self._chunks(rows)))
+                    chunks = map(inputs_at, self._chunks(rows))
+                    samples = (samples_of(self.network.model_spec, name, x, width) for x in chunks)
                     found[name, width] = moments(
                         [columns["return"][:, None]] if is_returns else samples, self.cluster
                     )
@@ -210,16 +211,6 @@ class Rollouts(Experience):
                 self._statistics |= merged(self._statistics, full_name, found[name, width], least)
         log_scale = self._statistics.get(f"{self._values}/log_deviation", np.zeros(1))
         return {STATISTICS: dict(self._statistics), "return_scale": math.exp(log_scale[0])}
-
-    def _samples(self, name: str, width: int, chunks: Iterable[Batch]) -> Iterator[np.ndarray]:
-        """Yield the network input `name`, such as "observation", from each of a rollout's `chunks`.
-
-        The results are [samples, width], and leave out dead agents.
-        """
-        is_of_agents = self.is_joint and name not in self.spec.training_inputs
-        for inputs in chunks:
-            rows = inputs[name][inputs[ALIVE] > 0] if is_of_agents else inputs[name]
-            yield rows.reshape(-1, width)
 
     def _chunks(self, rows: np.ndarray) -> Iterator[np.ndarray]:
         return (rows[at : at + self._batch_size] for at in range(0, len(rows), self._batch_size))

@@ -32,6 +32,9 @@ class SubNetwork:
     """The shape of each weight of `function`, by name. Vectors start at zero."""
     normalised: tuple[str, ...] = ()
     """The inputs and outputs that `Rollouts` scales by a running mean and standard deviation."""
+    pools_team: bool = False
+    """Whether the sub-network reads a team as a set. Every input is then [agents, ...], and one
+    is `alive`. The built-in layers encode each agent alike, and pool the codes of the living."""
     rate: float = 1.0
     """The sub-network's learning rate, as a multiple of `learner.learning_rate`."""
     max_grad_norm: float | None = None
@@ -44,6 +47,13 @@ class SubNetwork:
             raise MarlError("a SubNetwork's `weights` are for its `function`, and it has none")
         if not (self.inputs or self.function):
             raise MarlError("a SubNetwork needs `inputs`, unless it is a `function`")
+        if self.pools_team and (
+            not self.inputs.keys() >= {"observation", "alive"} or "mean_action" in self.inputs
+        ):
+            raise MarlError(
+                "a SubNetwork that `pools_team` needs the inputs 'observation' and 'alive', "
+                "and cannot read 'mean_action'"
+            )
         has_room = self.max_grad_norm is None or self.max_grad_norm > 0
         if not (0 <= self.rate < math.inf and has_room):
             raise MarlError("a SubNetwork needs a `rate` from 0 up, and a `max_grad_norm` above 0")

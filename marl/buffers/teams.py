@@ -10,8 +10,8 @@ from marl.buffers.replay import Sample
 from marl.buffers.storage import AgentTable
 from marl.buffers.trajectories import NONE, Trajectories, TrajectoryReplay
 from marl.core.interfaces import State
-from marl.core.models import ALIVE
 from marl.core.small_arrays import groups, some
+from marl.core.specs import ALIVE
 
 Columns = dict[str, np.ndarray]
 

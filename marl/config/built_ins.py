@@ -45,6 +45,7 @@ GAMES = {
     "beach_bar": "marl.envs:BatchedBeachBar",
     "congestion": "marl.envs:BatchedCongestion",
     "ising": "marl.envs:BatchedIsing",
+    "spread": "marl.envs:Spread",
     "squeeze": "marl.envs:BatchedSqueeze",
     "crowd": "marl.envs:CrowdModelling",
     "epidemic": "marl.envs:Epidemic",

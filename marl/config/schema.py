@@ -28,6 +28,7 @@ from marl.core.backends import canonical_name
 # The multiply-adds in a batch's dense layers from which a GPU beats the CPU. On an H100, `battle`
 # broke even at batches of 8,192.
 GPU_WORK = 2e8
+MAX_ENTITIES = 64
 KeyPath = tuple[str, ...]
 Leaves = dict[KeyPath, Any]  # one layer of settings, with a path for each value
 
@@ -44,6 +45,7 @@ class EnvConfig(Section):
     time_limit: Count | None = None
     channels_first: bool | None = None
     pad: bool = False
+    max_entities: Annotated[Count, Field(le=1_000_000)] = MAX_ENTITIES
 
     @field_validator("kwargs", mode="before")
     @classmethod
@@ -107,8 +109,10 @@ class NetworkConfig(Section):
 
     factory: Annotated[str, code_name()] | None = None
     options: Options = Field(default={})
-    encoder: Literal["mlp", "conv", "gru"] = "mlp"
+    encoder: Literal["mlp", "conv", "gru", "entities", "entities_gru"] = "mlp"
     conv_channels: Annotated[Layers, Field(min_length=1)] = (32, 32)
+    entity_units: Annotated[Count, Field(le=8192)] = 32
+    entity_heads: Annotated[Count, Field(le=256)] = 8
     view_layers: Annotated[Layers, Field(min_length=1)] = (128,)
     feature_layers: Layers = (32,)
     mean_layers: Layers = (32,)
@@ -118,6 +122,16 @@ class NetworkConfig(Section):
     sharing: Literal["team", "none"] = "team"
     agent_id: bool = False
 
+    @property
+    def is_recurrent(self) -> bool:
+        """Whether the network has a GRU."""
+        return self.encoder in ("gru", "entities_gru")
+
+    @property
+    def reads_sets(self) -> bool:
+        """Whether the network reads an observation's two-dimensional arrays as sets of entities."""
+        return self.encoder in ("entities", "entities_gru")
+
     @field_validator("sharing", mode="before")
     @classmethod
     def _switch(cls, value: Any) -> Any:
@@ -126,7 +140,10 @@ class NetworkConfig(Section):
     @model_validator(mode="after")
     def _all_read(self) -> Self:
         self.refuse_unread(self.encoder == "conv", "encoder is conv", "conv_channels")
-        self.refuse_unread(self.encoder == "gru", "encoder is gru", "gru_units", "sequence_length")
+        self.refuse_unread(self.reads_sets, "encoder is entities", "entity_units", "entity_heads")
+        self.refuse_unread(
+            self.is_recurrent, "encoder is gru or entities_gru", "gru_units", "sequence_length"
+        )
         self.refuse_unread(self.sharing == "team", "sharing is team", "agent_id")
         return self
 
@@ -386,8 +403,14 @@ class Config(Section):
         sections, learner_keys = self.foreign_keys()
         self.refuse_unread(False, condition, *sections)
         self.learner.refuse_unread(False, condition, *learner_keys)
-        if self.network.encoder == "gru" and self.frames.count > 1:
-            raise ValueError("choose one memory: network.encoder=gru or frames.count above 1")
+        encoder = f"network.encoder={self.network.encoder}"
+        if self.network.is_recurrent and self.frames.count > 1:
+            raise ValueError(f"choose one memory: {encoder} or frames.count above 1")
+        if self.network.reads_sets and self.frames.view != "stack":
+            raise ValueError(
+                f"{encoder} needs frames.view=stack: the rows of a set are in no order, so they "
+                f"have no {self.frames.view} over time"
+            )
         if self.learner.batch_size < self.replicas:
             raise ValueError("learner.batch_size must be at least the number of replicas")
         return self

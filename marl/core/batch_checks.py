@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from marl.core.batches import Batch
-from marl.core.models import ALIVE, ModelSpec
-from marl.core.specs import NetworkSpec, Shape, Shapes
+from marl.core.models import ModelSpec
+from marl.core.specs import ALIVE, PRESENT, NetworkSpec, Shape, Shapes
 from marl.errors import MarlError
 
 _COLUMNS = {"action", "reward", "discount", "weight", "advantage", "return", "log_probability"}
@@ -109,6 +109,10 @@ def check_inputs(
         array = _numbers(given[name], f"{what}['{name}']")
         rows = len(next(iter(checked.values()), np.atleast_1d(array)))
         fits = array.ndim == 1 + len(shape) and rows > 0
+        if fits and name in spec.sets:
+            shape = (*shape[:-2], array.shape[-2], shape[-1])  # any number of entities
+        elif name in spec.masks:
+            shape = (*shape[:-1], np.shape(given[name.removesuffix(PRESENT)])[-2])
         if not fits or any(
             n not in (m, None) for n, m in zip((rows, *shape), array.shape, strict=True)
         ):

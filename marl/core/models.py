@@ -8,13 +8,12 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from marl.core.batches import Batch, Inputs
-from marl.core.specs import NetworkCode, NetworkSpec, Shapes, Weights, check_weights
+from marl.core.specs import ALIVE, NetworkCode, NetworkSpec, Shapes, Weights, check_weights
 from marl.errors import MarlError, suggest
 
 _Network = TypeVar("_Network", bound=Any)
 
 TRAINING_INPUTS = ("global_state", "joint_observation")
-ALIVE = "alive"  # in a team's inputs, the mask of living agents
 SUB = "sub/"  # begins the names of a sub-network's weights
 
 
@@ -190,7 +189,8 @@ class Networks(Generic[_Network]):
             else:
                 picked[key] = given[key]
             found = tuple(getattr(picked[key], "shape", [None, None]))[1:]  # sparse rows have none
-            if None not in found and math.prod(found) != math.prod(shape):
+            is_fixed = None not in found and self.spec.entity_axis(key) is None
+            if is_fixed and math.prod(found) != math.prod(shape):
                 hint = ""
                 if self.model_spec.team_size:
                     hint = ". In a team's batch, an agent's inputs are [rows, agents, ...]"

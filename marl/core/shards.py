@@ -62,8 +62,8 @@ def count_shards(model: Any, loss: Loss, batch: Batch) -> int:
         return 1
     if cluster.size > 1 or any(any(network.code) for network in model.parts.values()):
         return 1
-    rows, subs = len(batch["weight"]), sum(sub.network.size for sub in spec.subs.values())
-    work = rows * (spec.policy.size * max(spec.team_size, 1) + subs)
+    rows, subs = len(batch["weight"]), sum(sub.network.work for sub in spec.subs.values())
+    work = rows * (spec.policy.work * max(spec.team_size, 1) + subs)
     if work < 2 * LEAST_SHARD_WORK:
         return 1
     return min(2 * math.ceil(work / (2 * MOST_SHARD_WORK)), MOST_SHARDS, rows)

@@ -22,10 +22,13 @@ Shapes = dict[str, Shape]
 _Vector = TypeVar("_Vector", bound=Any)
 
 CONV_SIZE = 3
+ENTITY_WORK = 32  # an entity's unit takes about as long as this many multiply-adds
 ADAM_BETAS = (0.9, 0.999)
 MOMENTS = ("adam_mean", "adam_variance")
 ESTIMATOR = "mean_field/"  # begins the names of an estimator's weights
 STATISTICS = "statistics"  # begins the names of weights that a batch sets, not a gradient
+PRESENT = "_present"  # ends the name of the mask that says which rows of a set count
+ALIVE = "alive"  # in a team's inputs, the mask of living agents
 MAX_STANDARDISED = 10.0
 # Quirks are faults that a run of an earlier format was trained with, and so must keep.
 QuirkBefore3 = Literal[
@@ -52,6 +55,8 @@ class NetworkSpec:
                                    +-> GRU -+-------> actor head -> actor_outputs
     other inputs -> dense ---------+        +-> head -> outputs
     mean_action -> dense -------------------+
+
+    Each set of entities is pooled into a vector, which joins the observation.
     """
 
     inputs: Shapes  # of one row, at one moment
@@ -62,6 +67,11 @@ class NetworkSpec:
     shared_outputs: dict[str, int] = field(default_factory=dict)  # state-independent outputs
     normalised: tuple[str, ...] = ()  # inputs and outputs that have a running mean and std
     space: ActionSpace | None = None  # None for a Discrete space
+    sets: tuple[str, ...] = ()  # inputs of [..., entities, features], each with its NAME_present
+    entity_units: int = 0
+    entity_heads: int = 0
+    # If so, every input is [agents, ...], and the heads read the pooled codes of the living agents.
+    pools_team: bool = False
     conv_channels: Shape = ()
     view_layers: Shape = ()
     feature_layers: Shape = ()
@@ -95,16 +105,30 @@ class NetworkSpec:
         return self.space or ActionSpace(sizes=(self.actions,))
 
     @cached_property
+    def feature_shapes(self) -> Shapes:
+        """The shape of each input, less any axes of agents or entities, which share weights."""
+        return {
+            name: shape[-1:] if name in self.sets else shape[self.pools_team :]
+            for name, shape in self.inputs.items()
+        }
+
+    @cached_property
     def widths(self) -> dict[str, int]:
-        return {name: math.prod(shape) for name, shape in self.inputs.items()}
+        return {name: math.prod(shape) for name, shape in self.feature_shapes.items()}
+
+    @cached_property
+    def masks(self) -> tuple[str, ...]:
+        """The names of the inputs that say which entities, or which pooled agents, are present."""
+        return (*(name + PRESENT for name in self.sets), *([ALIVE] if self.pools_team else []))
 
     @cached_property
     def features(self) -> list[str]:
-        """The names of all inputs other than the observation and the mean action.
+        """The names of all inputs other than the observation, the mean action and the sets.
 
         The built-in network concatenates these, and passes them through dense layers of their own.
         """
-        return [name for name in self.inputs if name not in ("observation", "mean_action")]
+        known = ("observation", "mean_action", *self.sets, *self.masks)
+        return [name for name in self.inputs if name not in known]
 
     @cached_property
     def all_inputs(self) -> dict[str, tuple[Any, ...]]:
@@ -117,6 +141,10 @@ class NetworkSpec:
             return dict(self.inputs)
         shapes = {n: s if n == "mean_action" else (None, *s) for n, s in self.inputs.items()}
         return shapes | {"present": (None,), "state": (self.gru_units,)}
+
+    def entity_axis(self, name: str) -> int | None:
+        """The axis of the input `name`, counted from the end, that may have any length, or None."""
+        return -2 if name in self.sets else -1 if name.removesuffix(PRESENT) in self.sets else None
 
     @cached_property
     def all_outputs(self) -> dict[str, int]:
@@ -140,8 +168,19 @@ class NetworkSpec:
 
     @cached_property
     def size(self) -> int:
-        """The number of weights outside any user's module: about the multiply-adds for one row."""
+        """The number of weights outside any user's module."""
         return sum(map(math.prod, self.shapes.values()))
+
+    @cached_property
+    def entities(self) -> int:
+        """The most entities that one row has in all of its sets."""
+        return sum(math.prod(self.inputs[name][:-1]) for name in self.sets)
+
+    @cached_property
+    def work(self) -> int:
+        """About how many multiply-adds the forward pass takes for one row."""
+        agents = self.inputs[ALIVE][0] if self.pools_team else 1
+        return agents * self.size + self.entities * self.entity_units * ENTITY_WORK
 
     @property
     def has_layers(self) -> bool:
@@ -151,7 +190,7 @@ class NetworkSpec:
     @property
     def takes_sparse(self) -> bool:
         """Whether the network's first layer can take the observation as a sparse matrix."""
-        is_mlp = self.has_layers and not (self.gru_units or self.conv_channels)
+        is_mlp = self.has_layers and not (self.gru_units or self.conv_channels or self.sets)
         return is_mlp and "observation" not in self.normalised
 
     def _layer_shapes(self) -> Shapes:
@@ -171,11 +210,16 @@ class NetworkSpec:
             for output, size in outputs.items():
                 layer(output, width, size)
 
-        image = self.inputs.get("observation", ())
+        image = self.feature_shapes.get("observation", ())
         for index, channels in enumerate(self.conv_channels):
             layer(f"conv{index}", CONV_SIZE, CONV_SIZE, image[2], channels)
             image = (image[0] - CONV_SIZE + 1, image[1] - CONV_SIZE + 1, channels)
-        code = stack("view", math.prod(image), self.view_layers) if image else 0
+        seen = math.prod(image) if image else 0
+        for name in self.sets:
+            shapes |= self._set_shapes(name)
+            frames = math.prod(self.inputs[name][self.pools_team : -2])
+            seen += frames * self.set_width(name)
+        code = stack("view", seen, self.view_layers) if seen else 0
         if self.features:
             width = sum(self.widths[name] for name in self.features)
             code += stack("features", width, self.feature_layers)
@@ -183,12 +227,20 @@ class NetworkSpec:
             layer("gru_input", code, 3 * self.gru_units)
             layer("gru_state", self.gru_units, 3 * self.gru_units)
             code = self.gru_units
+        if self.pools_team:
+            code *= 2  # the mean and the maximum
         head("actor", code, {} if self.actor_sees_mean else self.actor_outputs)
         if "mean_action" in self.inputs:
             code += stack("mean", self.widths["mean_action"], self.mean_layers)
         head("actor", code, self.actor_outputs if self.actor_sees_mean else {})
         head("head", code, self.outputs)
         return shapes
+
+    def _set_shapes(self, name: str) -> Shapes:
+        return {}
+
+    def set_width(self, name: str) -> int:
+        return 0
 
     def initial_weights(self, rng: np.random.Generator) -> Weights:
         """Sample initial weights: uniform kernels of variance 1 / (3 fan-in), and zero biases."""
@@ -220,6 +272,16 @@ class OptimizerSpec:
     epsilon: float = 1e-8  # added after bias correction, as in Kingma and Ba (2015)
     max_grad_norm: float | None = None
     weight_decay: float = 0.0  # of kernels and matrices only, and decoupled as in AdamW
+
+
+def sets_in(inputs: Mapping[str, Shape]) -> tuple[str, ...]:
+    """The names of the sets of entities among a network's `inputs`, which maps names to shapes.
+
+    A set NAME is [..., entities, features], and comes with a mask NAME_present of [..., entities].
+    """
+    return tuple(
+        n for n, shape in inputs.items() if shape[1:] and inputs.get(n + PRESENT) == shape[:-1]
+    )
 
 
 def dense_shapes(name: str, inputs: int, outputs: int) -> Shapes:

@@ -31,7 +31,7 @@ class Source(Protocol):
 
     @property
     def teams(self) -> Sequence[TeamSpec]:
-        """The game's teams, which may gain agents from one call to the next."""
+        """The game's teams, whose agents and sets of entities may grow between calls."""
 
     def positions(self) -> np.ndarray: ...
 
@@ -60,8 +60,12 @@ class LiveGames(Generic[_Source]):
         All other agents count as absent, and a team with none to act is left out. If `to_act` is
         True, an agent with no legal action is an error.
         """
+        population, teams = self._population, self.source.teams
+        if any(
+            x.observation is not y.observation for x, y in zip(population.teams, teams, strict=True)
+        ):
+            population.lay_out(teams)
         self._add_newcomers()
-        population = self._population
         population.hide(slice(None))
         for index, (mask, observations, legal) in acting.items():
             order = population.teams[index].action_order

@@ -57,22 +57,27 @@ class Population:
         states: Callable[[np.ndarray], np.ndarray | None] = _no_states,
     ) -> None:
         self._states, self._spans = states, spans_of(teams)
-        self.teams, self._positions, self._edges = list(teams), positions, edges
+        self._positions, self._edges = positions, edges
         self.game_of, self.team_of, self.member_of, self.actions = np.zeros((4, 0), np.int64)
         self.alive = np.zeros(0, bool)
-        # A team and its mirrored twin share a table, so one lookup serves a policy that plays both.
-        self._tables = {team.observation: team.observation.blank(0) for team in teams}
-        self.observations = [self._tables[team.observation] for team in teams]
         width, has_vectors = max(t.actions for t in teams), any(t.space for t in teams)
         self.vectors = np.zeros((0, width), np.float32) if has_vectors else None
         self._legal: np.ndarray | None = None
         self._scene: Scene | None = None  # of this step
         self._living: _Living | None = None
         self._selections: dict[bytes, _Selection] = {}  # by the mask that `view` was given
+        self.lay_out(teams)
+
+    def lay_out(self, teams: Sequence[TeamSpec]) -> None:
+        """Make blank tables for the observations of `teams`, in place of any earlier ones."""
+        self.teams, rows = list(teams), len(self.alive)
+        # A team and its mirrored twin share a table, so one lookup serves a policy that plays both.
+        self._tables = {team.observation: team.observation.blank(rows) for team in teams}
+        self.observations = [self._tables[team.observation] for team in teams]
         self._shapes: dict[str, Any] = {
             "action_counts": tuple(team.actions for team in teams),
             "spaces": tuple(team.action_space for team in teams),
-            "observation_widths": tuple(team.observation.width for team in teams),
+            "layouts": tuple(team.observation for team in teams),
         }
 
     @classmethod

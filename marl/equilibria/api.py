@@ -22,7 +22,7 @@ from marl.evaluation.matches import Evaluator, Players
 from marl.evaluation.scores import Record, mean_interval
 from marl.registry import Part
 from marl.runs.folder import PathLike
-from marl.runs.opening import OpenRun
+from marl.runs.opening import OpenRun, with_room_for_entities
 from marl.runs.policies import SavedPolicies
 from marl.system.progress import Progress
 
@@ -30,6 +30,7 @@ METHODS = ("auto", "exact", "learned")
 ROUNDING = 1e-9  # of a sum of rewards
 
 
+@with_room_for_entities
 def exploit(
     run: PathLike,
     *,

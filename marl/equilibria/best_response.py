@@ -78,7 +78,8 @@ class BestResponse:
         width = sum(map(math.prod, self._columns.values())) + team.actions + 2
         self._hints.show(np.zeros((agents, width)))
 
-        senses = trained.network.model_dump(include={"encoder", "conv_channels"})
+        kept = {"encoder", "conv_channels", "entity_units", "entity_heads"}
+        senses = trained.network.model_dump(include=kept)
         config = load_config(
             algorithm=BEST_RESPONSE,
             learner={"gamma": 1},

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from copy import deepcopy
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -18,8 +19,11 @@ from marl.envs.adapters.batched.live import BatchSource, is_batch, sizes_of
 from marl.envs.adapters.gymnasium import by_agent
 from marl.envs.adapters.pettingzoo.checks import ByAgent
 from marl.envs.adapters.pettingzoo.live import DictSource
-from marl.envs.live import LiveGames
+from marl.envs.live import Acting, LiveGames
 from marl.envs.spec.conversion import as_numbers
+from marl.envs.spec.observations import ObservationSpec
+from marl.envs.spec.sequences import TooManyEntitiesError, repadded
+from marl.envs.spec.sets import with_any_rows
 from marl.envs.spec.teams import TeamSpec, TeamView
 from marl.errors import MarlError
 from marl.registry import Part, Parts
@@ -72,6 +76,10 @@ class Player:
         self._saved, self._env = saved, env
         self._policies = {name: p.build(backend, parts) for name, p in saved.policies.items()}
         self._teams = [team.live(env) for team in saved.teams]
+        if any(policy.spec.network.sets for policy in saved.policies.values()):
+            self._teams = [
+                replace(t, observation=with_any_rows(t.observation)) for t in self._teams
+            ]
         self._random = {n for n, team in (teams or {}).items() if team.play.lower() == "random"}
         self._batch: LiveGames[BatchSource] | None = None
         self.reset()
@@ -104,7 +112,7 @@ class Player:
         if isinstance(observations, Sequence):
             return self._act_in_order(observations, infos)
         live = self._named
-        acting = live.source.read(observations, infos)
+        acting = self._read(live, observations, infos)
         moves = [
             (index, view, self._policy(view).act(view, self._rng))
             for index, view in live.views(acting, to_act=True).items()
@@ -126,14 +134,14 @@ class Player:
         for team in unplayed:
             if len(team.agents) != source.sizes[1].get(team.name):
                 self._saved.owner(team)  # refuses: part of an array cannot be left out
-        acting = source.read(results)
+        acting = self._read(live, results)
         moves = [
             (view, player.act(view, self._rng))
             for index, view in live.views(acting, to_act=True).items()
             if (player := players[index])
         ]
         live.record(acting, moves)
-        actions = source.reader.for_environment(live.latest_actions())
+        actions = live.source.reader.for_environment(live.latest_actions())
         return {name: x for name, x in actions.items() if all(name != t.name for t in unplayed)}
 
     def q_values(
@@ -161,6 +169,34 @@ class Player:
         """
         return self._ask(NetworkPolicy.probabilities, observations, infos)
 
+    def _read(self, live: LiveGames[Any], *given: Any) -> dict[int, Acting]:
+        """Read one step's observations of the games in `live`, making room for any larger sets."""
+        while True:
+            try:
+                acting: dict[int, Acting] = live.source.read(*given)
+                return acting
+            except TooManyEntitiesError as error:
+                self._enlarge(error.layout, error.enlarged, live)
+
+    def _enlarge(self, old: ObservationSpec, new: ObservationSpec, live: LiveGames[Any]) -> None:
+        """Give the layout `new`, with room for more entities, to observations laid out as `old`.
+
+        `live` holds the games that are being read.
+        """
+
+        def enlarged(teams: Sequence[TeamSpec]) -> list[TeamSpec]:
+            return [replace(t, observation=new) if t.observation == old else t for t in teams]
+
+        for team in self._teams:
+            if team.observation == old and team.name in self._policies:
+                self._policies[team.name].convert_frames(partial(repadded, old=old, new=new))
+        self._teams = enlarged(self._teams)
+        for games in filter(None, {live, self._batch, vars(self).get("_named")}):
+            if isinstance(games.source, BatchSource):
+                games.source = games.source.with_teams(self._teams)
+            else:
+                games.source.teams = enlarged(games.source.teams)
+
     def _act_in_order(self, observations: Sequence[Any], info: Any) -> tuple[Any, ...]:
         named, infos = by_agent(observations, info)
         agents = {agent for team in self._teams for agent in team.agents}
@@ -179,7 +215,7 @@ class Player:
         if is_batch(given, self._teams):
             return self._ask_batch(query, given)
         live, answers = self._named, {}
-        for index, view in live.views(live.source.read(given, infos), to_act=False).items():
+        for index, view in live.views(self._read(live, given, infos), to_act=False).items():
             sizes, rows = view.team.unpadded, self._answer(query, view)
             for agent, row in zip(live.source.agents(index, view), rows, strict=True):
                 answers[agent] = row[: sizes[str(agent)].actions] if sizes else row
@@ -187,7 +223,7 @@ class Player:
 
     def _ask_batch(self, query: Query, results: ByAgent) -> dict[Any, np.ndarray]:
         live = deepcopy(self._batch_for(results))  # reading results moves the agents' status on
-        acting = live.source.read(results)
+        acting = self._read(live, results)
         views = live.views(acting, to_act=False)
         rows, widths = {}, {}
         for index, team in enumerate(live.source.teams):

@@ -16,13 +16,14 @@ from marl.evaluation.matches import Episode, Evaluator
 from marl.evaluation.revenue import AuctionScorer
 from marl.registry import Part
 from marl.runs.folder import PathLike
-from marl.runs.opening import OpenRun
+from marl.runs.opening import OpenRun, with_room_for_entities
 
 GAMES = 20
 Z_95 = 1.959964
 Record = dict[str, Any]
 
 
+@with_room_for_entities
 def evaluate(
     run: PathLike,
     against: Entrant | Sequence[Entrant] = ("random",),

@@ -11,9 +11,10 @@ from marl.errors import MarlError
 from marl.evaluation.contestants import Entrant, find_contestant
 from marl.evaluation.matches import Evaluator
 from marl.evaluation.scores import GAMES, Record, duel, wilson_interval
-from marl.runs.opening import OpenRun
+from marl.runs.opening import OpenRun, with_room_for_entities
 
 
+@with_room_for_entities
 def tournament(
     runs: Sequence[Entrant],
     *,

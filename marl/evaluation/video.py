@@ -17,13 +17,14 @@ from marl.evaluation.matches import Evaluator
 from marl.registry import Part
 from marl.runs.files import replace_bytes
 from marl.runs.folder import PathLike
-from marl.runs.opening import OpenRun
+from marl.runs.opening import OpenRun, with_room_for_entities
 
 MAX_FRAMES = 300  # a longer game is thinned out
 MAX_SIDE = 720
 FRAME_MILLISECONDS, LAST_FRAME_MILLISECONDS = 100, 1500
 
 
+@with_room_for_entities
 def render(
     run: PathLike,
     out: PathLike,

@@ -11,6 +11,7 @@ from marl.buffers.storage import AgentTable
 from marl.config.schema import MeanActionConfig
 from marl.core.actions import units_of
 from marl.core.specs import Shape
+from marl.envs.spec.sets import set_layout
 from marl.envs.spec.teams import NO_ACTION, Scene, TeamView
 from marl.errors import MarlError
 from marl.mean_fields.counting import Groups, tally
@@ -35,7 +36,9 @@ class Crowd:
         memory: Mapping[str, AgentTable],
         rng: np.random.Generator,
         scales: bool = True,
+        has_sets: bool = False,
     ) -> None:
+        self._has_sets = has_sets
         self._scales = scales and view.scene.vectors is not None
         self._view, self._settings, self._memory = view, settings, memory
         self.scene, self.rows, self.rng = view.scene, view.rows, rng
@@ -57,9 +60,12 @@ class Crowd:
         """The flattened observation of each of the policy's agents, as [agents, width].
 
         If `size` is given and the observations are wider, they are reduced to `size` features by a
-        fixed, not learned, linear map (feature hashing).
+        fixed, not learned, linear map (feature hashing). If the policy reads sets of entities, they
+        are left out.
         """
-        rows = self._view.team.observation.decode(np.asarray(self._view.observations))
+        spec = self._view.team.observation
+        rows = spec.decode(np.asarray(self._view.observations))
+        rows = set_layout(spec).features(rows) if self._has_sets else rows
         return (
             rows
             if size is None or rows.shape[1] <= size
@@ -99,11 +105,16 @@ class Crowd:
         """The mean of each agent's neighbours' flattened observations, as [agents, width].
 
         It is zero where an agent has no neighbour. Only teammates count, unless the config sets
-        `mean_action.all_teams`, which appends each other team's mean as further columns.
+        `mean_action.all_teams`, which appends each other team's mean as further columns. If the
+        policy reads sets of entities, they are left out.
         """
-        scene = self.scene  # everyone counts, whether it has acted or not
-        scene = replace(scene, actions=np.zeros_like(scene.actions), vectors=scene.seen())
-        sums = self._by_team(scene, self._counted(scene.observation_widths))
+        scene, seen = self.scene, self.scene.seen()
+        widths = tuple(spec.width for spec in scene.layouts)
+        if self._has_sets:
+            seen, widths = _without_sets(scene)
+        # Everyone counts, whether it has acted or not.
+        scene = replace(scene, actions=np.zeros_like(scene.actions), vectors=seen)
+        sums = self._by_team(scene, self._counted(widths))
         return np.concatenate([*map(_mean, sums)], axis=1)
 
     def means_by(self, types: np.ndarray | None = None, count: int = 0) -> list[np.ndarray]:
@@ -191,6 +202,23 @@ class Crowd:
             sums[:, slot] if width == groups.width else sums[:, slot, [*range(width), -1]]
             for slot, width in enumerate(widths)
         ]
+
+
+def _without_sets(scene: Scene) -> tuple[np.ndarray, Shape]:
+    """Every living agent's observation, less its sets of entities, and each team's width of those.
+
+    The observations are [agents, the largest width], padded with zeros.
+    """
+    rows = [scene.teams == team for team in range(len(scene.layouts))]
+    kept = [
+        set_layout(spec).features(scene.seen()[x])
+        for spec, x in zip(scene.layouts, rows, strict=True)
+    ]
+    widths = tuple(x.shape[1] for x in kept)
+    seen = np.zeros((len(scene.teams), max(widths)), np.float32)
+    for members, features in zip(rows, kept, strict=True):
+        seen[members, : features.shape[1]] = features
+    return seen, widths
 
 
 def _mean(sums: np.ndarray) -> np.ndarray:

@@ -23,12 +23,18 @@ class RunningEstimator:
 
     An example of such memory is the count of the actions that an agent has seen. The constructor's
     `scales` argument says whether continuous actions are rescaled to [-1, 1], or left in the
-    environment's units.
+    environment's units. If the policy reads sets of entities (`has_sets`), the estimator sees only
+    the rest of each observation.
     """
 
     def __init__(
-        self, estimator: MeanField, settings: MeanActionConfig, scales: bool = True
+        self,
+        estimator: MeanField,
+        settings: MeanActionConfig,
+        scales: bool = True,
+        has_sets: bool = False,
     ) -> None:
+        self._has_sets = has_sets
         self._estimator, self._settings, self._scales = estimator, settings, scales
         self._name = f"the estimator {settings.estimator}"
         self._memory: dict[str, AgentTable] = {}
@@ -42,7 +48,7 @@ class RunningEstimator:
         estimator's memory of earlier steps unchanged, so it can be repeated within a step. `commit`
         updates that memory afterwards.
         """
-        crowd = Crowd(view, self._settings, self._memory, rng, self._scales)
+        crowd = Crowd(view, self._settings, self._memory, rng, self._scales, self._has_sets)
         columns, self._latest = self.columns(crowd, len(view)), crowd.remembered
         return columns
 

@@ -87,7 +87,7 @@ def standardise(graph: Graph, spec: NetworkSpec, weights: Weights, inputs: Value
     with the others unchanged.
     """
     for name in (name for name in spec.normalised if name in spec.inputs):
-        mean, std = (x.reshape(spec.inputs[name]) for x in _statistics(weights, name))
+        mean, std = (x.reshape(spec.feature_shapes[name]) for x in _statistics(weights, name))
         scaled = graph.op("Div", graph.op("Sub", inputs[name], mean), std)
         inputs = inputs | {name: graph.op("Clip", scaled, -MAX_STANDARDISED, MAX_STANDARDISED)}
     return inputs

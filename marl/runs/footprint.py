@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from marl.agents.policy import ROWS_AT_ONCE
-from marl.core.specs import NetworkSpec
+from marl.core.specs import ALIVE, NetworkSpec
 from marl.envs.spec.teams import TeamSpec
 
 PROCESS_BYTES = 500_000_000  # Python and a framework
@@ -24,7 +24,7 @@ def of_network(spec: NetworkSpec, copies: int, batch_size: int, length: int = 1)
     The second is for one batch, which has `batch_size` sequences of `length` steps.
     """
     weights = spec.size
-    row = BATCH_COPIES * sum(spec.widths.values()) + 2 * activations(spec)
+    row = BATCH_COPIES * _input_size(spec) + 2 * activations(spec)
     return Counter(
         {
             f"the network's {weights:,} weights (see its layers)": 4 * weights * copies,
@@ -37,7 +37,13 @@ def activations(spec: NetworkSpec) -> int:
     """Roughly how many activations the network `spec` computes for one agent at one step."""
     widths = {name: shape[0] for name, shape in spec.shapes.items() if name.endswith("bias")}
     pixels = math.prod(spec.inputs.get("observation", ())[:2])
-    return sum(width * (pixels if "conv" in name else 1) for name, width in widths.items())
+    dense = sum(width * (pixels if "conv" in name else 1) for name, width in widths.items())
+    agents = spec.inputs[ALIVE][0] if spec.pools_team else 1
+    return agents * dense + 2 * spec.entities * (spec.entity_units + spec.entity_heads)
+
+
+def _input_size(spec: NetworkSpec) -> int:
+    return sum(map(math.prod, spec.inputs.values()))
 
 
 def of_acting(spec: NetworkSpec, agents: int) -> int:
@@ -45,7 +51,7 @@ def of_acting(spec: NetworkSpec, agents: int) -> int:
 
     It counts inputs, outputs and activations, but not weights.
     """
-    row = sum(spec.widths.values()) + sum(spec.all_outputs.values())
+    row = _input_size(spec) + sum(spec.all_outputs.values())
     return 4 * (ACTING_COPIES * agents * row + min(agents, ROWS_AT_ONCE) * activations(spec))
 
 

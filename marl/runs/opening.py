@@ -1,16 +1,17 @@
 """Opens a trained run, to play, score or export it."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
-from functools import cached_property
-from typing import Any
+from functools import cached_property, wraps
+from typing import Any, ParamSpec, TypeVar
 
 from marl.config.loading import load_config, override_keys
 from marl.config.schema import Config
 from marl.core.backends import installed_or_none, load_backend
 from marl.core.interfaces import Backend, Placement
+from marl.envs.spec.sequences import TooManyEntitiesError
 from marl.errors import MarlError
 from marl.registry import KEYS, Part, Parts, user_parts
 from marl.runs.folder import PathLike, RunFolder
@@ -18,7 +19,32 @@ from marl.runs.policies import SavedPolicies
 from marl.system.secrets import remember
 from marl.system.trust import importing_for
 
-_CHANGEABLE = ("env.id", "env.kwargs", "env.time_limit", "env.games", "play", "inertia", "device")
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+_CHANGEABLE = (
+    *("env.id", "env.kwargs", "env.time_limit", "env.games", "env.max_entities"),
+    *("play", "inertia", "device"),
+)
+
+
+def with_room_for_entities(play: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """Let `play`, a function that plays a trained run, take sequences of entities of any length.
+
+    If one outgrows `env.max_entities`, `play` is called again with a larger limit added to its
+    keyword argument `overrides`.
+    """
+
+    @wraps(play)
+    def playing(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> _Result:
+        given: Any = keywords.get("overrides", ())
+        overrides = [given] if isinstance(given, str) else given
+        while True:
+            try:
+                return play(*arguments, **keywords)
+            except TooManyEntitiesError as error:
+                keywords["overrides"] = [*overrides, f"env.max_entities={2 * error.rows}"]
+
+    return playing
 
 
 class OpenRun:

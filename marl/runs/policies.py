@@ -144,14 +144,13 @@ class SavedPolicies:
         from those that the policy was trained on.
         """
         owner = self.owner(team)
-        if (
-            len({(spec.observation.meaning(), spec.actions, spec.space) for spec in (owner, team)})
-            > 1
-        ):
+        policy = self.policies[owner.name]
+        acts_alike = (owner.actions, owner.space) == (team.actions, team.space)
+        if not (acts_alike and policy.spec.reads_alike(owner.observation, team.observation)):
             raise MarlError(
                 f"{self.source} was trained on other observations or actions than {team.name} has"
             )
-        return self.policies[owner.name]
+        return policy
 
     def for_team(self, team: TeamSpec) -> SavedPolicy:
         """The saved policy that should control `team`, after checking that it fits.

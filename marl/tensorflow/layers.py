@@ -103,7 +103,7 @@ def standardise(spec: NetworkSpec, weights: Parameters, inputs: Batch) -> Batch:
     unchanged.
     """
     for name in (name for name in spec.normalised if name in spec.inputs):
-        mean, std = (tf.reshape(x, spec.inputs[name]) for x in _statistics(weights, name))
+        mean, std = (tf.reshape(x, spec.feature_shapes[name]) for x in _statistics(weights, name))
         scaled = (inputs[name] - mean) / std
         inputs = inputs | {name: tf.clip_by_value(scaled, -MAX_STANDARDISED, MAX_STANDARDISED)}
     return inputs

@@ -9,8 +9,9 @@ import tensorflow as tf
 from tensorflow import Tensor
 
 from marl.core.batches import Batch
-from marl.core.models import ALIVE, Networks
+from marl.core.models import Networks
 from marl.core.seeding import seeded_from_globals
+from marl.core.specs import ALIVE
 from marl.tensorflow.graphs import Compiled
 from marl.tensorflow.loss_functions import mean_of_living
 from marl.tensorflow.networks import Network

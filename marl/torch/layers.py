@@ -103,7 +103,7 @@ def standardise(spec: NetworkSpec, weights: Parameters, inputs: Batch) -> Batch:
     unchanged.
     """
     for name in (name for name in spec.normalised if name in spec.inputs):
-        mean, std = (x.view(spec.inputs[name]) for x in _statistics(weights, name))
+        mean, std = (x.view(spec.feature_shapes[name]) for x in _statistics(weights, name))
         scaled = (inputs[name] - mean) / std
         inputs = inputs | {name: scaled.clamp(-MAX_STANDARDISED, MAX_STANDARDISED)}
     return inputs

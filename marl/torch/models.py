@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from marl.core.batches import Batch
-from marl.core.models import ALIVE, Networks
+from marl.core.models import Networks
 from marl.core.seeding import seeded_from_globals
+from marl.core.specs import ALIVE
 from marl.torch.graphs import Compiled
 from marl.torch.loss_functions import mean_of_living
 from marl.torch.networks import Network

@@ -12,7 +12,9 @@ from marl.runs.folder import RunFolder
 from marl.system.launch import detect_launch
 
 _WIDTHS = [
-    key for key in NetworkConfig.model_fields if key.endswith(("layers", "channels", "units"))
+    key
+    for key in NetworkConfig.model_fields
+    if key.endswith(("layers", "channels", "units", "heads"))
 ]
 
 

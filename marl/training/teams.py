@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from marl.agents.agent_spec import AgentSpec, agent_spec
 from marl.config.built_ins import is_user_code
-from marl.config.schema import Config
+from marl.config.schema import MAX_ENTITIES, Config
 from marl.core.specs import Quirk
 from marl.envs.spec.teams import TeamSpec, team_named
 from marl.errors import MarlError
@@ -40,6 +40,11 @@ def agent_specs(
             "'env.channels_first' has no effect here: no observation holds an image of three "
             "dimensions, or MAgent or a saved policy decides how it is read; leave it out"
         )
+    has_sequences = any(team.observation.has_sequences for team in teams)
+    if config.env.max_entities != MAX_ENTITIES and not has_sequences:
+        raise MarlError(
+            "'env.max_entities' has no effect here: no observation holds a Sequence; leave it out"
+        )
     players = owners(config, teams)
     for team in (team for team in teams if config.team(team.name).learns):
         parts.require_space(config.algorithm, team.action_space, team.name)
@@ -59,6 +64,12 @@ def agent_specs(
     ]
     if not specs:
         raise MarlError("no team learns: leave at least one out of `teams`, or set it to learn")
+    if config.network.reads_sets and not any(spec.policy.network.sets for spec in specs):
+        raise MarlError(
+            f"network.encoder={config.network.encoder} needs a set of entities in the observation: "
+            "a Sequence, or a two-dimensional Box with a row for each entity, as in "
+            "Dict({'self': Box(shape=(4,)), 'others': Box(shape=(9, 2))})"
+        )
     sees_others = settings.all_teams and len(teams) > 1
     if mean_field is not None and not sees_others and all(len(p.team.agents) == 1 for p in specs):
         warnings.warn(

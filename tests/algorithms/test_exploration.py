@@ -12,6 +12,7 @@ from marl.algorithms.exploration import choose, herd_noise, sticky
 from marl.config.schema import MeanActionConfig
 from marl.envs.adapters.pettingzoo.game import PettingZooGame
 from marl.envs.adapters.pettingzoo.simulator import PettingZooSimulator
+from marl.envs.spec.observations import ObservationSpec
 from marl.envs.spec.teams import Scene
 from marl.envs.vector import VectorEnv
 from marl.mean_fields import Crowd
@@ -72,7 +73,7 @@ def test_neighbourhoods_match_their_definition(seed, neighbourhood, all_teams):
         states=None,
         observations=None,
         seen=lambda: seen,
-        observation_widths=(4, 2, 3),
+        layouts=tuple(ObservationSpec(view_shape=(width,)) for width in (4, 2, 3)),
         edges=lambda: np.argwhere(linked).T.copy(),
     )
     near = together & (np.linalg.norm(positions[:, None] - positions, axis=2) <= 6)

@@ -24,7 +24,7 @@ def moment(actions, teams=None, counts=(3,), **more):
     actions = np.array(actions)
     teams, keys = np.array(teams or [0] * len(actions)), np.arange(len(actions))
     parts = {"games": 0 * keys, "positions": None, "edges": None} | more
-    parts |= {"states": None, "observations": None, "seen": None, "observation_widths": ()}
+    parts |= {"states": None, "observations": None, "seen": None, "layouts": ()}
     scene = Scene(action_counts=counts, keys=keys, teams=teams, actions=actions, **parts)
 
     class View(SimpleNamespace):

@@ -67,6 +67,7 @@ class GameFactory:
     ) -> None:
         self._saved, self.quirks = saved, quirks
         self._channels_first, self._pad = bool(env.channels_first), env.pad
+        self._max_entities = env.max_entities
         loaded, self.factory = set(sys.modules), find_factory(env, factory)
         self._kwargs = keywords_for(self.factory, revealed(env.kwargs, "env.kwargs"))
         self.is_built_in = is_built_in(env.id) and not factory
@@ -174,7 +175,7 @@ class GameFactory:
             trained = sum(len(team.agents) for team in self._saved)
             if trained != env.agents and "agents" not in self._kwargs and trained in (500, 1000):
                 MeanFieldGame.__init__(env, count, trained)
-        sources = describe_teams(env, self._saved, self._channels_first)
+        sources = describe_teams(env, self._saved, self._channels_first, self._max_entities)
         regrouping = Regrouping(sources, self.rosters, self._saved, self._pad)
         self._batch, self.specs = (count, env, regrouping), regrouping.specs
         self.first, self.sources, self.independent_games = env, sources, is_independent(env)
@@ -218,7 +219,15 @@ class GameFactory:
         if is_magent(env) and not (self.rosters or self._pad):
             return MAgentGame(env, describe_magent(env))
         kind = WrappedMAgentGame if has_engine(getattr(env, "unwrapped", env)) else PettingZooGame
-        return kind(env, self.rosters, self._saved, self._channels_first, self._pad, self.quirks)
+        return kind(
+            env,
+            self.rosters,
+            self._saved,
+            self._channels_first,
+            self._pad,
+            self.quirks,
+            self._max_entities,
+        )
 
 
 def _sizes(game: PettingZooGame | MAgentGame) -> list[Any]:

@@ -69,6 +69,8 @@ class Part:
     starts: Shape = ()
     scale: float = 1.0  # applied as it is read, to pixels that the view's scale does not cover
     channels_first: bool = False  # `shape` is [channels, height, width]; stored channels last
+    # A sequence has up to `shape[0]` rows. Each is stored with one more number, 1 if it was given.
+    is_sequence: bool = False
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "path", plain_key(self.path))
@@ -80,6 +82,8 @@ class Part:
 
     @property
     def size(self) -> int:
+        if self.is_sequence:
+            return self.shape[0] * (math.prod(self.shape[1:]) + 1)
         return sum(self.categories) or math.prod(self.shape)
 
 
@@ -121,6 +125,11 @@ class ObservationSpec:
         return sum(end <= self.view_size for end in ends) if len(self.view_shape) == 3 else 0
 
     @property
+    def has_sequences(self) -> bool:
+        """Whether any part has a varying number of rows, as Gymnasium's `Sequence` does."""
+        return any(part.is_sequence for part in self.parts)
+
+    @property
     def leaves(self) -> tuple[Part, ...]:
         """Descriptions of the arrays in one observation, such as each entry of a Dict space.
 
@@ -132,10 +141,13 @@ class ObservationSpec:
     def plain_part(self) -> Part | None:
         """The description of the observation's only array, if it can be stored just as it is.
 
-        It is None if the observation has several arrays, or needs one-hot encoding, rescaling or
-        transposing.
+        It is None if the observation has several arrays, or needs one-hot encoding, rescaling,
+        transposing or padding.
         """
-        is_plain = [not (p.categories or p.channels_first) and p.scale == 1 for p in self.parts]
+        is_plain = [
+            not (p.categories or p.channels_first or p.is_sequence) and p.scale == 1
+            for p in self.parts
+        ]
         return self.parts[0] if is_plain == [True] else None
 
     def encode(self, agents: Sequence[Any], leaves: Sequence[np.ndarray]) -> np.ndarray:
@@ -182,7 +194,7 @@ class ObservationSpec:
         "observation" is the image, and "features" is a flat vector of any other values. With
         several parts but no image, "observation" stays flat.
         """
-        is_array = len(self.parts) == 1 and not self.parts[0].categories
+        is_array = len(self.parts) == 1 and not (self.parts[0].categories or self.has_sequences)
         shape = self.parts[0].shape if is_array else self.view_shape
         is_channels_first = any(part.channels_first for part in self.parts[: self.images])
         shape = self.view_shape if is_channels_first else shape

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
+from marl.config.schema import MAX_ENTITIES
 from marl.core.actions import ActionSpace
 from marl.envs.spec.conversion import MASK_KEY
 from marl.envs.spec.observations import ObservationSpec, Part
@@ -19,6 +20,7 @@ class _Leaf(NamedTuple):
     path: tuple[Any, ...]
     space: Any
     channels_first: bool
+    max_entities: int = MAX_ENTITIES
 
     @property
     def area(self) -> tuple[int, ...]:
@@ -37,14 +39,19 @@ class _Leaf(NamedTuple):
         return self.axes > 1 and self.space.dtype == np.uint8 and self.space.high.max() == 255
 
 
-def describe_space(space: spaces.Space[Any], channels_first: bool = False) -> ObservationSpec:
+def describe_space(
+    space: spaces.Space[Any], channels_first: bool = False, max_entities: int = MAX_ENTITIES
+) -> ObservationSpec:
     """Work out how observations of the Gymnasium `space` are flattened to a vector.
 
     The images of the largest height and width come first, stacked as the channels of one image, and
     all other values follow as flat features. If the space has no image, the whole observation is
-    flat. `channels_first` says that the space's images are [channels, height, width].
+    flat. `channels_first` says that the space's images are [channels, height, width]. A `Sequence`
+    gets room for `max_entities` rows.
     """
-    leaves = list(_leaves(space, (), channels_first))
+    leaves = [
+        leaf._replace(max_entities=max_entities) for leaf in _leaves(space, (), channels_first)
+    ]
     images = [
         leaf
         for leaf in leaves
@@ -76,10 +83,14 @@ def describe_actions(space: spaces.Space[Any]) -> ActionSpace:
     return ActionSpace(kind="Box", low=low, high=high, shape=shape, dtype=dtype)
 
 
-def describes(spec: ObservationSpec, space: spaces.Space[Any]) -> bool:
-    """Whether `spec`, a checkpoint's observation layout, still matches the Gymnasium `space`."""
+def describes(spec: ObservationSpec, space: spaces.Space[Any], max_entities: int) -> bool:
+    """Whether `spec`, a checkpoint's observation layout, still matches the Gymnasium `space`.
+
+    `max_entities` is the number of rows that a `Sequence` must have room for.
+    """
     if spec.strict:
-        return spec == describe_space(space, any(part.channels_first for part in spec.parts))
+        channels_first = any(part.channels_first for part in spec.parts)
+        return spec == describe_space(space, channels_first, max_entities)
     # Runs without `strict` take only the first three-dimensional Box for an image.
     leaves = list(_leaves(space, (), False))
     boxes = (leaf for leaf in leaves if isinstance(leaf.space, spaces.Box))
@@ -139,7 +150,10 @@ def _refuse_old_gym(space: Any) -> None:
 
 
 def _part(leaf: _Leaf, scale: float) -> Part:
-    path, space, channels_first = leaf
+    path, space, channels_first, max_entities = leaf
+    if isinstance(space, spaces.Sequence) and isinstance(space.feature_space, spaces.Box):
+        shape = max_entities, math.prod(space.feature_space.shape)
+        return Part(path=path, shape=shape, is_sequence=True)
     if isinstance(space, spaces.Box | spaces.MultiBinary):
         return Part(
             path=path,

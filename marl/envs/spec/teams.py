@@ -172,7 +172,7 @@ class Scene:
     states: Callable[[np.ndarray], np.ndarray | None]
     observations: Callable[[np.ndarray], np.ndarray]
     seen: Callable[[], np.ndarray]  # each agent's flat observation, padded with zeros
-    observation_widths: Shape  # by team, as `spaces` is
+    layouts: tuple[ObservationSpec, ...]  # of observations, by team, as `spaces` is
     spaces: tuple[ActionSpace, ...] = ()
     vectors: np.ndarray | None = None  # the latest action vectors, if any team's are not Discrete
 

@@ -14,7 +14,8 @@ import numpy as np
 from marl.core.small_arrays import every, some
 from marl.core.specs import Shape
 from marl.envs.spec.conversion import MASK_KEY, as_numbers, is_mask, same_layout
-from marl.envs.spec.observations import INNER_KEY, leaf_name, original_key
+from marl.envs.spec.observations import INNER_KEY, Part, leaf_name, original_key
+from marl.envs.spec.sequences import pad_sequences
 from marl.envs.spec.simulator import Share
 from marl.envs.spec.teams import TeamSpec
 from marl.errors import MarlError, suggest
@@ -121,12 +122,7 @@ class TeamChecker:
             if shared is not None and shared.shape == (*self._shape, *part.shape):
                 return shared.reshape(*self._shape, -1)
         rows = slice(None) if every(observing) else np.flatnonzero(observing)
-        leaves = [
-            self._shaped(part.name, self._leaf(part.path), part.shape).reshape(
-                count, math.prod(part.shape)
-            )[rows]
-            for part in spec.leaves
-        ]
+        leaves = [self._part(part, rows) for part in spec.leaves]
         if isinstance(rows, slice):
             stored = self._team.encode(_Names(self, range(count)), leaves)
         else:
@@ -211,6 +207,26 @@ class TeamChecker:
     def _either(self) -> str:
         return f"{self._shape}, [games, agents], or {self._shape[:1]}"
 
+    def _part(self, part: Part, rows: np.ndarray | slice) -> np.ndarray:
+        """Return one `part` of the observations, such as a Dict's entry, as [agents, size].
+
+        `rows` selects the agents from a flattened [games, agents] array.
+        """
+        given, count = self._leaf(part.path), math.prod(self._shape)
+        if not part.is_sequence:
+            return self._shaped(part.name, given, part.shape).reshape(count, -1)[rows]
+        places, size = np.arange(count)[rows], self._shape[1]
+        if (array := as_numbers(given)) is not None and array.shape[:2] == self._shape:
+            each: Any = array.reshape(count, *array.shape[2:])[rows]
+        elif _lengths(given) == [size] * self._shape[0]:
+            each = [given[place // size][place % size] for place in places.tolist()]
+        else:
+            raise MarlError(
+                f"in {self._source}, {self._team.name}'s {part.name} must have a set for each "
+                f"of {self._shape}, [games, agents], as an array or nested lists: {given!r:.80}"
+            )
+        return pad_sequences(self._team.observation, part, _Names(self, places), each)
+
     def _leaf(self, path: tuple[Any, ...]) -> Any:
         node = self._given["observation"]
         if isinstance(node, Mapping) and INNER_KEY in node and not (path and path[0] in node):
@@ -265,6 +281,14 @@ class TeamChecker:
 def _constant(value: bool, shape: Shape) -> np.ndarray:
     """A read-only array of `shape` that repeats `value`, and takes no memory for it."""
     return np.broadcast_to(value, shape)
+
+
+def _lengths(nested: Any) -> list[int] | None:
+    """The length of each item of the list `nested`, or None if it is not a list of lists."""
+    try:
+        return list(map(len, nested))
+    except TypeError:
+        return None
 
 
 def _is_adjacency_matrix(lists: np.ndarray) -> bool:

@@ -3,7 +3,7 @@
 That is how a trained policy (a `Player`) chooses actions in games that the user steps.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Sized
 from dataclasses import replace
 from typing import Any
 
@@ -51,6 +51,8 @@ def sizes_of(results: Any) -> Sizes:
         while isinstance(seen, Mapping | tuple) and len(seen):
             seen = next(iter(seen.values() if isinstance(seen, Mapping) else seen))
         shape = getattr(seen if hasattr(seen, "shape") else as_numbers(seen), "shape", ())
+        if not shape and isinstance(seen, list) and seen and isinstance(seen[0], Sized):
+            shape = len(seen), len(seen[0])  # sets of entities, whose lengths differ
         if len(shape) < 2 or not all(shape[:2]):
             raise MarlError(
                 f"in {SOURCE}, {name} needs an 'observation' of [games, agents, ...], "
@@ -86,6 +88,13 @@ class BatchSource:
             )
         self.reader = BatchedReader(sources, self.games, regrouping)
         self._is_new, self._has_graph = np.zeros((2, self.games), bool)
+
+    def with_teams(self, saved: Sequence[TeamSpec]) -> "BatchSource":
+        """A copy of this reader, in the same state, for teams with other observation layouts."""
+        copy = BatchSource(saved, self.sizes)
+        copy.reader.set_state(self.reader.get_state())
+        copy._is_new, copy._has_graph = self._is_new, self._has_graph
+        return copy
 
     def forget(self, games: np.ndarray) -> None:
         """Forget who is alive, and the positions and neighbours, in games that the user has reset.

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from marl.config.schema import MAX_ENTITIES
 from marl.core.interfaces import State
 from marl.envs.adapters.batched.reader import BatchedReader
 from marl.envs.adapters.independence import saves_all_state, unsaved_variables
@@ -114,13 +115,17 @@ class BatchedSimulator(Simulator):
 
 
 def describe_teams(
-    env: BatchedEnv, saved: Sequence[TeamSpec], channels_first: bool
+    env: BatchedEnv,
+    saved: Sequence[TeamSpec] = (),
+    channels_first: bool = False,
+    max_entities: int = MAX_ENTITIES,
 ) -> tuple[TeamSpec, ...]:
     """Check a `BatchedEnv`'s `teams`, and return a description of each one's agents and spaces.
 
     `saved` has the teams of a checkpoint, if one is being loaded. A team found there keeps its
     saved way of flattening observations, provided that this still fits its observation space.
-    `channels_first` says that images are [channels, height, width].
+    `channels_first` says that images are [channels, height, width], and a `Sequence` gets room for
+    `max_entities` rows.
     """
     teams = getattr(env, "teams", None)
     if not (isinstance(teams, Mapping) and teams):
@@ -138,12 +143,13 @@ def describe_teams(
         if not isinstance(as_whole(team.agents), Integral) or team.agents < 1:
             raise MarlError(f"team {name} needs a number of agents from 1 up: {team.agents!r:.80}")
         kept = (old.observation for old in saved if old.name == name)
-        observation = next((spec for spec in kept if describes(spec, team.observation_space)), None)
+        space = team.observation_space
+        observation = next((spec for spec in kept if describes(spec, space, max_entities)), None)
         specs.append(
             TeamSpec(
                 name=name,
                 agents=Numbered(name, int(team.agents)),
-                observation=observation or describe_space(team.observation_space, channels_first),
+                observation=observation or describe_space(space, channels_first, max_entities),
                 **action_fields(describe_actions(team.action_space)),
             )
         )

@@ -15,6 +15,7 @@ from marl.core.specs import Shape
 from marl.envs.spec.conversion import MASK_KEY, as_numbers, is_mask, misfit, same_layout
 from marl.envs.spec.observations import INNER_KEY, leaf_name, original_key
 from marl.envs.spec.padding import by_size
+from marl.envs.spec.sequences import pad_sequences
 from marl.envs.spec.teams import TeamSpec
 from marl.errors import MarlError
 
@@ -129,6 +130,9 @@ def read_observations(
         given = observations
         for depth, key in enumerate(part.path):
             given = _descend(agents, given, key, leaf_name(part.path[:depth]))
+        if part.is_sequence:
+            leaves.append(pad_sequences(spec, part, agents, given))
+            continue
         is_strict = spec.strict or not spec.parts
         leaves.append(_read_leaf(agents, given, part.shape, leaf_name(part.path), is_strict))
     return team.encode(agents, leaves)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from marl.config.schema import MAX_ENTITIES
 from marl.core.specs import Quirk
 from marl.envs.adapters.gymnasium import TupleEnv
 from marl.envs.adapters.pettingzoo import checks
@@ -49,9 +50,10 @@ class PettingZooGame:
         channels_first: bool = False,
         pad: bool = False,
         quirks: Sequence[Quirk] = (),
+        max_entities: int = MAX_ENTITIES,
     ) -> None:
         self.env, self._drops_mask = env, "dropped_mask" in quirks
-        self.teams = describe(env, rosters or {}, saved, channels_first, pad)
+        self.teams = describe(env, rosters or {}, saved, channels_first, pad, max_entities)
         by_name = {str(agent): agent for agent in env.possible_agents}
         self._rosters = [[by_name[name] for name in team.agents] for team in self.teams]
         self._everyone = [agent for roster in self._rosters for agent in roster]

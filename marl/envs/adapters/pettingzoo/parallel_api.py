@@ -48,7 +48,7 @@ class BatchedAsParallel(ParallelEnv):
     """
 
     def __init__(self, batched: BatchedEnv) -> None:
-        self.batched, self._teams = batched, describe_teams(batched, (), channels_first=False)
+        self.batched, self._teams = batched, describe_teams(batched)
         if (count := sum(len(team.agents) for team in self._teams)) > MAX_AGENTS:
             raise MarlError(f"to_pettingzoo takes up to {MAX_AGENTS:,} agents, not {count:,}")
         self._team_of = {a: batched.teams[team.name] for team in self._teams for a in team.agents}
@@ -209,6 +209,10 @@ def _copied(space: Any, given: Any) -> Any:
         return {key: _copied(part, given[key]) for key, part in space.items() if key in given}
     if isinstance(space, spaces.Tuple):
         return tuple(map(_copied, space, given))
+    if isinstance(space, spaces.Sequence):
+        each = space.feature_space
+        sets = [np.array(as_numbers(x), each.dtype).reshape(-1, *each.shape) for x in given[0]]
+        return sets if space.stack else list(map(tuple, sets))
     rows = np.array(as_numbers(given))[0]
     with np.errstate(invalid="ignore"):  # the rows of absent agents may hold anything
         return rows.reshape(len(rows), *space.shape).astype(space.dtype)

@@ -26,6 +26,7 @@ def describe(
     saved: Sequence[TeamSpec],
     channels_first: bool,
     pad: bool,
+    max_entities: int,
 ) -> tuple[TeamSpec, ...]:
     """Group a PettingZoo environment's agents into teams, and return a description of each.
 
@@ -34,20 +35,21 @@ def describe(
     So do `saved`, a checkpoint's teams, wherever their spaces still match the environment's.
 
     If `pad` is True, all agents in no roster form one team, and teammates' spaces may differ in
-    size. `channels_first` says that images are [channels, height, width].
+    size. `channels_first` says that images are [channels, height, width], and a `Sequence` gets
+    room for `max_entities` rows.
     """
     if not getattr(env, "possible_agents", None):
         raise MarlError("the environment must list its agents in `possible_agents`")
     ids = {str(agent): agent for agent in env.possible_agents}
     if len(ids) < len(set(env.possible_agents)):
         raise MarlError("two agents in `possible_agents` have ids that print the same")
-    kinds = {name: _kind(env, agent, channels_first) for name, agent in ids.items()}
+    kinds = {name: _kind(env, agent, channels_first, max_entities) for name, agent in ids.items()}
 
     def fits(team: TeamSpec, agent: str) -> bool:
         return (kinds[agent].actions, kinds[agent].space) == (
             team.actions,
             team.space,
-        ) and describes(team.observation, env.observation_space(ids[agent]))
+        ) and describes(team.observation, env.observation_space(ids[agent]), max_entities)
 
     teams = _check(rosters, kinds, pad)
     listed = {agent for agents in teams.values() for agent in agents}
@@ -82,8 +84,8 @@ def describe(
     )
 
 
-def _kind(env: Any, agent: Any, channels_first: bool) -> _Kind:
-    seen = describe_space(env.observation_space(agent), channels_first)
+def _kind(env: Any, agent: Any, channels_first: bool, max_entities: int) -> _Kind:
+    seen = describe_space(env.observation_space(agent), channels_first, max_entities)
     return _Kind(seen, **action_fields(describe_actions(env.action_space(agent))))
 
 
