@@ -9,6 +9,7 @@ from contextlib import nullcontext
 
 import numpy as np
 
+from marl.agents.entities import with_sets
 from marl.core.batches import Batch
 from marl.core.specs import MAX_STANDARDISED, STATISTICS, NetworkSpec, Weights
 from marl.system.threads import one_blas_thread
@@ -58,7 +59,10 @@ def _forward(spec: NetworkSpec, weights: Weights, inputs: Batch) -> Outputs:
         return {output: _dense(weights, output, x) for output in wanted}
 
     outputs = {}
-    code = stack("view", spec.view_layers, flat("observation"))
+    seen = (
+        with_sets(spec, weights, inputs, flat("observation")) if spec.sets else flat("observation")
+    )
+    code = stack("view", spec.view_layers, seen)
     if spec.features:
         features = np.concatenate([flat(name) for name in spec.features], -1)
         code = np.concatenate([code, stack("features", spec.feature_layers, features)], -1)

@@ -199,6 +199,8 @@ def model_spec(
     for name, sub in sub_networks_of(algorithm, plain).items():
         # A sub-network's only inputs may be features, such as a global state.
         sets = tuple(name for name in sets_in(sub.inputs) if name in plain.policy.sets)
+        if sets and "observation" not in sub.inputs and not (sub.module or sub.function):
+            raise MarlError(f"the sub-network '{name}' reads sets, so it needs 'observation' too")
         form: dict[str, Any] = _layers(settings, sets) | {"feature_layers": settings.view_layers}
         if settings.factory or sub.pools_team or len(sub.inputs.get("observation", ())) != 3:
             form["conv_channels"] = ()

@@ -111,7 +111,7 @@ class NetworkConfig(Section):
     options: Options = Field(default={})
     encoder: Literal["mlp", "conv", "gru", "entities", "entities_gru"] = "mlp"
     conv_channels: Annotated[Layers, Field(min_length=1)] = (32, 32)
-    entity_units: Annotated[Count, Field(le=8192)] = 32
+    entity_units: Annotated[Count, Field(le=8192)] = 16
     entity_heads: Annotated[Count, Field(le=256)] = 8
     view_layers: Annotated[Layers, Field(min_length=1)] = (128,)
     feature_layers: Layers = (32,)

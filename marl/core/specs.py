@@ -14,6 +14,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 import numpy as np
 
 from marl.core.actions import ActionSpace
+from marl.core.entities import SETS, attention_shapes, pooled_width
 from marl.errors import MarlError, WeightsError
 
 Weights = dict[str, np.ndarray]
@@ -22,7 +23,7 @@ Shapes = dict[str, Shape]
 _Vector = TypeVar("_Vector", bound=Any)
 
 CONV_SIZE = 3
-ENTITY_WORK = 32  # an entity's unit takes about as long as this many multiply-adds
+ENTITY_WORK = 64  # an entity's unit or head takes about as long as this many multiply-adds
 ADAM_BETAS = (0.9, 0.999)
 MOMENTS = ("adam_mean", "adam_variance")
 ESTIMATOR = "mean_field/"  # begins the names of an estimator's weights
@@ -142,6 +143,10 @@ class NetworkSpec:
         shapes = {n: s if n == "mean_action" else (None, *s) for n, s in self.inputs.items()}
         return shapes | {"present": (None,), "state": (self.gru_units,)}
 
+    def frames(self, name: str) -> int:
+        """The number of stacked time steps in the set of entities `name`."""
+        return math.prod(self.inputs[name][self.pools_team : -2])
+
     def entity_axis(self, name: str) -> int | None:
         """The axis of the input `name`, counted from the end, that may have any length, or None."""
         return -2 if name in self.sets else -1 if name.removesuffix(PRESENT) in self.sets else None
@@ -180,7 +185,8 @@ class NetworkSpec:
     def work(self) -> int:
         """About how many multiply-adds the forward pass takes for one row."""
         agents = self.inputs[ALIVE][0] if self.pools_team else 1
-        return agents * self.size + self.entities * self.entity_units * ENTITY_WORK
+        per_entity = ENTITY_WORK * (self.entity_units + self.entity_heads)
+        return agents * self.size + self.entities * per_entity
 
     @property
     def has_layers(self) -> bool:
@@ -216,9 +222,14 @@ class NetworkSpec:
             image = (image[0] - CONV_SIZE + 1, image[1] - CONV_SIZE + 1, channels)
         seen = math.prod(image) if image else 0
         for name in self.sets:
-            shapes |= self._set_shapes(name)
-            frames = math.prod(self.inputs[name][self.pools_team : -2])
-            seen += frames * self.set_width(name)
+            sizes = (
+                self.widths[name],
+                self.widths["observation"],
+                self.entity_units,
+                self.entity_heads,
+            )
+            shapes |= {f"{SETS}{name}/{key}": x for key, x in attention_shapes(*sizes).items()}
+            seen += self.frames(name) * pooled_width(self.widths[name], self.entity_heads)
         code = stack("view", seen, self.view_layers) if seen else 0
         if self.features:
             width = sum(self.widths[name] for name in self.features)
@@ -235,12 +246,6 @@ class NetworkSpec:
         head("actor", code, self.actor_outputs if self.actor_sees_mean else {})
         head("head", code, self.outputs)
         return shapes
-
-    def _set_shapes(self, name: str) -> Shapes:
-        return {}
-
-    def set_width(self, name: str) -> int:
-        return 0
 
     def initial_weights(self, rng: np.random.Generator) -> Weights:
         """Sample initial weights: uniform kernels of variance 1 / (3 fan-in), and zero biases."""

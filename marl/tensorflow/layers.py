@@ -7,10 +7,10 @@ import tensorflow as tf
 from tensorflow import Tensor
 
 from marl.core.batches import Batch
-from marl.core.specs import MAX_STANDARDISED, STATISTICS, NetworkSpec
+from marl.core.specs import ALIVE, MAX_STANDARDISED, STATISTICS, NetworkSpec
+from marl.tensorflow.entities import Parameters, pool_team, with_sets
 from marl.tensorflow.tensors import sparse_matmul
 
-Parameters = Mapping[str, Tensor]
 ACTIVATIONS = {"relu": tf.nn.relu, "tanh": tf.tanh}
 
 
@@ -21,7 +21,7 @@ def forward(spec: NetworkSpec, weights: Parameters, inputs: Batch) -> dict[str, 
     the output heads. Returns the outputs by name, such as "values" and "logits", each [B, width].
     """
 
-    def flat(name: str, axes: int = 2 if spec.gru_units else 1) -> Any:
+    def flat(name: str, axes: int = 2 if spec.gru_units or spec.pools_team else 1) -> Any:
         x = inputs[name]
         return (
             x if isinstance(x, dict) else tf.reshape(x, (-1, *x.shape[1:axes], spec.widths[name]))
@@ -43,6 +43,10 @@ def forward(spec: NetworkSpec, weights: Parameters, inputs: Batch) -> dict[str, 
     code: Any = None  # a sub-network may have no observation
     if spec.conv_channels:
         code = stack("view", spec.view_layers, convolve(spec, weights, inputs["observation"]))
+    elif spec.sets:
+        code = stack(
+            "view", spec.view_layers, with_sets(spec, weights, inputs, flat("observation"))
+        )
     elif "observation" in spec.inputs:
         code = stack("view", spec.view_layers, flat("observation"))
     if spec.features:
@@ -50,6 +54,8 @@ def forward(spec: NetworkSpec, weights: Parameters, inputs: Batch) -> dict[str, 
         code = joined(code, stack("features", spec.feature_layers, features))
     if spec.gru_units:
         code = outputs["state"] = gru(weights, code, inputs["present"], inputs["state"])
+    if spec.pools_team:
+        code = pool_team(code, inputs[ALIVE])
     blind = code
     if "mean_action" in spec.inputs:
         code = joined(code, stack("mean", spec.mean_layers, flat("mean_action", 1)))

@@ -51,6 +51,9 @@ class EntitySet:
         Returns the entities, [..., length, features], and a mask of [..., length], which is 1 for
         those that are present. The features of the others are 0.
         """
+        if not len(self.columns):  # one absent row, since an empty axis cannot be reshaped
+            nothing = np.zeros((*flat.shape[:-1], 1, self.columns.shape[1]), np.float32)
+            return nothing, nothing[..., 0]
         entities = flat.take(self.columns[:length], -1)
         masks = [flat.take(x[:length], -1) != 0 for x in (self.given, self.flags) if x is not None]
         if not masks:
@@ -136,8 +139,8 @@ def _entity_set(part: Part, mask: Part | None, columns: dict[Part, np.ndarray]) 
                 f"{mask.name} must be a Box or MultiBinary of shape ({rows},), with a 1 for each "
                 f"row of the Box {part.name} that counts"
             )
-        flags = columns[mask].reshape(rows, -1)[:, 0]
-    table = columns[part].reshape(rows, part.size // max(rows, 1) if rows else part.shape[1])
+        flags = columns[mask][:: 1 + mask.is_sequence]
+    table = columns[part].reshape(rows, part.shape[1] + part.is_sequence)
     if part.is_sequence:
         return EntitySet(part, mask, table[:, :-1], table[:, -1], flags)
     return EntitySet(part, mask, table, None, flags)

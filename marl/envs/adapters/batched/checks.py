@@ -214,10 +214,11 @@ class TeamChecker:
         """
         given, count = self._leaf(part.path), math.prod(self._shape)
         if not part.is_sequence:
-            return self._shaped(part.name, given, part.shape).reshape(count, -1)[rows]
+            array = self._shaped(part.name, given, part.shape)
+            return array.reshape(count, math.prod(part.shape))[rows]
         places, size = np.arange(count)[rows], self._shape[1]
-        if (array := as_numbers(given)) is not None and array.shape[:2] == self._shape:
-            each: Any = array.reshape(count, *array.shape[2:])[rows]
+        if (sets := as_numbers(given)) is not None and sets.shape[:2] == self._shape:
+            each: Any = sets.reshape(count, *sets.shape[2:])[rows]
         elif _lengths(given) == [size] * self._shape[0]:
             each = [given[place // size][place % size] for place in places.tolist()]
         else:
