@@ -7,3 +7,5 @@ env:
 mean_action: {neighbourhood: radius}
 play: {temperature: 0.02}
 learner: {batch_size: 256, steps_per_update: 128, warmup_steps: 10_000}
+# The settings here are tuned to the game's own units.
+options: {normalise_observations: false, normalise_returns: false}

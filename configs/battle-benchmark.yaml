@@ -20,3 +20,5 @@ learner:
   batch_size: 256
   steps_per_update: null  # one update for each environment step
   warmup_steps: 256
+# The settings here are tuned to the game's own units.
+options: {normalise_observations: false, normalise_returns: false}

@@ -27,3 +27,5 @@ learner:
   steps_per_update: 2048
   warmup_steps: 50_000
   sync_period: 40
+# The settings here are tuned to the game's own units.
+options: {normalise_observations: false, normalise_returns: false}

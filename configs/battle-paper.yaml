@@ -26,3 +26,5 @@ learner:
   sync_period: 1
   sync_tau: 0.005
   max_grad_norm: null
+# The settings here are tuned to the game's own units.
+options: {normalise_observations: false, normalise_returns: false}

@@ -29,3 +29,5 @@ learner:
   steps_per_update: 512
   warmup_steps: 10_000
   sync_period: 50
+# The settings here are tuned to the game's own units.
+options: {normalise_observations: false, normalise_returns: false}

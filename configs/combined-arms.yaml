@@ -16,3 +16,5 @@ learner:
   steps_per_update: 256
   warmup_steps: 10_000
   sync_period: 50
+# The settings here are tuned to the game's own units.
+options: {normalise_observations: false, normalise_returns: false}

@@ -15,3 +15,5 @@ learner:
   learning_rate: {start: 5e-3, end: 0}
   batch_size: 256
   steps_per_update: 100
+# The settings here are tuned to the game's own units.
+options: {normalise_observations: false, normalise_returns: false}

@@ -14,3 +14,5 @@ learner:
   learning_rate: {start: 5e-3, end: 0}
   steps_per_update: 200
   refresh_period: 1
+# The settings here are tuned to the game's own units.
+options: {normalise_observations: false, normalise_returns: false}

@@ -21,6 +21,8 @@ learner:
   batch_size: 1024
   steps_per_update: null
   refresh_period: 1
+# The settings here are tuned to the game's own units.
+options: {normalise_observations: false, normalise_returns: false}
 for_algorithm:
   mfq, iql:  # they act on the Q-values themselves, which must therefore change slowly
     exploration:

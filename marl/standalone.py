@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium import Space
 
 from marl.agents.policy_spec import model_spec, network_spec
+from marl.algorithms import OffPolicy
 from marl.config.built_ins import is_user_code
 from marl.config.layers import with_parts
 from marl.config.loading import load_config
@@ -80,6 +81,9 @@ def make_learner(
     parts = Parts.for_new({"network": network, "loss": loss, "algorithm": algorithm})
     config = with_parts(config, parts)
     algo = parts.algorithm(config.algorithm, config.options)
+    algo = (
+        algo.in_raw_units() if isinstance(algo, OffPolicy) else algo
+    )  # no buffer keeps statistics
     space = describe_actions(actions) if isinstance(actions, Space) else None
     shapes = check_shapes(inputs, space.width if space else actions, is_built_in=network is None)
     algo = algo.for_space(space or ActionSpace(sizes=(int(actions),)))

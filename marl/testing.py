@@ -166,8 +166,8 @@ def _random_batch(model: ModelSpec, rng: np.random.Generator) -> Batch:
     def moment() -> Batch:
         shapes = {name: [size or 3 for size in shape] for name, shape in spec.all_inputs.items()}
         inputs: Batch = {name: rng.normal(size=(*rows, *shape)) for name, shape in shapes.items()}
-        if "present" in inputs:
-            inputs["present"] = (inputs["present"] > -1).astype(float)
+        for name in {"present", *spec.masks} & inputs.keys():
+            inputs[name] = (inputs[name] > -1).astype(float)
         inputs["legal"] = (rng.random(is_taken.shape) < 0.6) | is_taken
         inputs |= {name: rng.normal(size=(ROWS, *s)) for name, s in model.training_inputs.items()}
         return inputs | ({ALIVE: rng.random(rows) < 0.8} if model.team_size else {})

@@ -1,6 +1,7 @@
 """The learning agent: it acts for a team with exploration, and stores the transitions."""
 
 from collections.abc import Callable, Iterable, Sequence
+from statistics import fmean
 
 import numpy as np
 
@@ -46,7 +47,8 @@ class Agent:
         """
         self._check_observations(view)
         settings, now = self._exploration, (self.steps, self._total_steps)
-        scale = settings.temperature.at(*now)
+        value_scale = fmean(experience.value_scale for experience in self.experiences)
+        scale = settings.temperature.in_rewards(*now, value_scale)
         temperature = scale if settings.strategy == "boltzmann" else 0.0
         exploration = Exploration(temperature, settings.epsilon.at(*now), scale)
         with self.policy.seeds.seeded(rng):
@@ -69,6 +71,8 @@ class Agent:
         if self._divides_rewards and some(shared := outcome.shares_reward):
             # A team's reward is the sum of its agents', and must not grow with the number alive.
             rewards = np.where(shared, rewards / np.bincount(games, shared)[games].clip(1), rewards)
+        if sharing := self.experiences[0].spec.learner.reward_sharing:
+            rewards = (1 - sharing) * rewards + sharing * _team_means(view, rewards)
         for index, rows in self._shares(view):
             step = Step(
                 agents=view.keys[rows].copy(),  # later views share these two arrays
@@ -98,8 +102,8 @@ class Agent:
 
     def _check_observations(self, view: TeamView) -> None:
         network = self.policy.spec.network
-        is_used_as_it_is = not (network.factory or "observation" in network.normalised)
-        if is_used_as_it_is and view.observations.dtype == np.float32:
+        is_standardised = network.is_on_policy and "observation" in network.normalised
+        if not (network.factory or is_standardised) and view.observations.dtype == np.float32:
             _refuse_beyond(LARGEST_SQUARED, view.observations, view, "observation", "scale it down")
 
     def get_state(self) -> State:
@@ -128,6 +132,13 @@ def _refuse_beyond(limit: float, rows: np.ndarray, view: TeamView, what: str, ad
             f"the {what} of {view.team.agents[view.members[place[0]]]} holds {rows[place]:.3g}, "
             f"and float32 cannot learn from more than {limit:.3g} here; {advice}"
         )
+
+
+def _team_means(view: TeamView, rewards: np.ndarray) -> np.ndarray:
+    """For each agent in `view`, the mean of `rewards` over its own team in its own game."""
+    scene = view.scene
+    teams = (scene.games * len(scene.action_counts) + scene.teams)[view.rows]
+    return np.bincount(teams, rewards)[teams] / np.bincount(teams)[teams]
 
 
 def _take(columns: Columns, rows: np.ndarray | slice) -> Columns:

@@ -57,6 +57,7 @@ def attend(
     scores += ~is_present * np.float32(ABSENT) + GAIN * weight("scores/bias")[:, None, None]
     highest = np.maximum(scores.max(1, keepdims=True), 0)
     odds, none = np.exp(scores - highest), np.exp(-highest)
-    pooled = np.concatenate([np.einsum("hnb,fnb->hfb", odds, z), none], 1)
+    values = np.concatenate([z, x * np.exp(-z[features])])
+    pooled = np.concatenate([np.einsum("hnb,fnb->hfb", odds, values), none], 1)
     pooled /= odds.sum(1, keepdims=True) + none
     return pooled.reshape(-1, len(entities)).T

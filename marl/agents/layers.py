@@ -98,11 +98,10 @@ def _sigmoid(x: np.ndarray) -> np.ndarray:
 
 
 def _standardise(spec: NetworkSpec, weights: Weights, inputs: Batch) -> Batch:
-    for name in spec.normalised:
-        if name in spec.inputs:
-            (mean, std), shape = _statistics(weights, name), spec.feature_shapes[name]
-            scaled = (inputs[name] - mean.reshape(shape)) / std.reshape(shape)
-            inputs[name] = np.minimum(np.maximum(scaled, -MAX_STANDARDISED), MAX_STANDARDISED)
+    for name in spec.normalised_inputs:
+        (mean, std), shape = _statistics(weights, name), spec.feature_shapes[name]
+        scaled = (inputs[name] - mean.reshape(shape)) / std.reshape(shape)
+        inputs[name] = np.minimum(np.maximum(scaled, -MAX_STANDARDISED), MAX_STANDARDISED)
     return inputs
 
 

@@ -17,15 +17,16 @@ from marl.core.specs import Shapes, dense_shapes
 
 # isort: split
 # The built-in algorithms import the names above from here, as a user's do.
-from marl.algorithms.mfac import IndependentActorCritic, MeanFieldActorCritic
-from marl.algorithms.mfq import IndependentQ, MeanFieldQ
+from marl.algorithms.off_policy import OffPolicy
 from marl.algorithms.on_policy import OnPolicy
-from marl.algorithms.qmix import QMIX, VDN
-from marl.algorithms.sac import IndependentSAC, MeanFieldSAC
 
 # isort: split
+from marl.algorithms.mfac import IndependentActorCritic, MeanFieldActorCritic
+from marl.algorithms.mfq import IndependentQ, MeanFieldQ
 from marl.algorithms.omd import OnlineMirrorDescent
 from marl.algorithms.ppo import IndependentPPO, MeanFieldPPO
+from marl.algorithms.qmix import QMIX, VDN
+from marl.algorithms.sac import IndependentSAC, MeanFieldSAC
 
 # isort: split
 from marl.algorithms.mappo import MAPPO
@@ -55,6 +56,7 @@ __all__ = [
     "MeanFieldQ",
     "MeanFieldSAC",
     "Number",
+    "OffPolicy",
     "OnPolicy",
     "OnlineMirrorDescent",
     "Positive",

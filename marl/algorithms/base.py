@@ -94,9 +94,9 @@ class Algorithm(Section):
     def normalised(self, is_sparse: bool) -> tuple[str, ...]:
         """The names of the network's inputs and outputs to normalise, such as "observation".
 
-        By default there are none. The network scales them by a running mean and standard deviation,
-        which the algorithm's buffer must put in each training batch, as the built-in rollout buffer
-        does. `is_sparse` is True if observations are sparse arrays, which normalising would make
+        By default there are none. The network scales them by running statistics, which the built-in
+        replay and rollout buffers keep up to date. Sets of entities are normalised if "observation"
+        is. `is_sparse` is True if observations are sparse arrays, which normalising would make
         dense and slow.
         """
         return ()

@@ -8,8 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from marl.config.schema import LearnerConfig, ReplayConfig
-from marl.config.section import Schedule
+from marl.config.schema import LearnerConfig, ReplayConfig, Temperature
 from marl.core.batches import Batch
 from marl.core.interfaces import Cluster, Model, State
 from marl.core.specs import Shapes
@@ -38,7 +37,7 @@ class Step(NamedTuple):
     action: np.ndarray
     """The action taken: [rows] if Discrete, [rows, choices] or [rows, width] otherwise."""
     reward: np.ndarray
-    """The reward for `action`, before `learner.reward_scale`. [rows].
+    """The reward for `action`, after `learner.reward_sharing` and before `reward_scale`. [rows].
 
     For a joint `Experience`, one reward for a whole game is divided among the team's rows.
     """
@@ -60,7 +59,7 @@ class ExperienceSpec:
     """The config's `learner` section."""
     replay: ReplayConfig
     """The config's `replay` section."""
-    temperature: Schedule
+    temperature: Temperature
     """The schedule of the Boltzmann temperature."""
     total_steps: int
     """The length of the run in steps, over which schedules are spread."""
@@ -121,6 +120,11 @@ class Experience(ABC):
         empty.
         """
         return {}
+
+    @property
+    def value_scale(self) -> float:
+        """The scale of the policy's Q-values, which a relative temperature is multiplied by."""
+        return 1.0
 
     @abstractmethod
     def add(self, step: Step) -> None:

@@ -31,6 +31,7 @@ class MAPPO(IndependentPPO):
     training_inputs: ClassVar[tuple[str, ...]] = ("global_state",)
     for_crowds: ClassVar[str | None] = "mfppo"
     defaults: ClassVar[Mapping[str, Any]] = {**IndependentPPO.defaults, "learner.batch_size": 128}
+    unread: ClassVar[tuple[str, ...]] = (*IndependentPPO.unread, "learner.reward_sharing")
 
     critic_rate: Positive = 1.0
 
@@ -49,7 +50,7 @@ class MAPPO(IndependentPPO):
             read = {name: inputs[name] for name in self.training_inputs}
         scaled = ("observation",) if pools_team else self.training_inputs
         normalised_inputs = () if self.normalise_observations is False else scaled
-        normalised_outputs = ("values",) if self.normalise_returns else ()
+        normalised_outputs = () if self.normalise_returns is False else ("values",)
         critic = SubNetwork(
             inputs=read | {"alive": inputs["alive"]},
             outputs={"values": 1},

@@ -75,6 +75,7 @@ class OnlineMirrorDescent(OnPolicy):
         "learner.gamma": 1.0,
         "learner.batch_size": 1024,
     }
+    magnifies_rare_inputs: ClassVar[bool] = False  # which would make it converge prematurely
 
     temperature: Positive = 1.0
     alpha: Share = 0.997
@@ -82,7 +83,6 @@ class OnlineMirrorDescent(OnPolicy):
     epochs: Count = 1
     horizon: Count = 10
     rollout_steps: Count = 16_384
-    normalise_observations: bool | None = False  # normalising would magnify one-hot inputs
 
     def loss(self, backend: str, settings: LearnerConfig) -> Loss:
         options = self.model_dump(include={"temperature", "alpha", "log_clip", "value_weight"})

@@ -55,6 +55,8 @@ class OnPolicy(Algorithm):
         "inertia",
         *(f"learner.{key}" for key in f"{_OF_REPLAY} {_OF_Q_LEARNING}".split()),
     )
+    magnifies_rare_inputs: ClassVar[bool] = True
+    """Whether inputs are divided by their standard deviation, not a scale that spares one-hots."""
 
     value_weight: Number = 0.5
     gae_lambda: Share = 0.9
@@ -62,7 +64,7 @@ class OnPolicy(Algorithm):
     horizon: Count = 16  # the fewest rounds (steps of every game) in a rollout
     rollout_steps: Count = 2048  # the fewest agent-steps in a rollout
     normalise_advantages: bool = True
-    normalise_returns: bool = True
+    normalise_returns: bool | None = True
     normalise_observations: bool | None = None  # None normalises all but sparse observations
     actor_sees_mean: bool = True
 
@@ -82,7 +84,7 @@ class OnPolicy(Algorithm):
         wanted = self.normalise_observations
         normalises_inputs = not is_sparse if wanted is None else wanted
         inputs = ("observation", "features") if normalises_inputs else ()
-        return (*inputs, "values") if self.normalise_returns else inputs
+        return inputs if self.normalise_returns is False else (*inputs, "values")
 
     def act(
         self, outputs: Columns, legal: np.ndarray | None, exploration: Exploration, rng: Generator

@@ -5,11 +5,11 @@ from functools import partial
 from typing import Any, ClassVar
 
 from marl.algorithms import (
-    Algorithm,
     Count,
     Experience,
     LearnerConfig,
     Loss,
+    OffPolicy,
     Shapes,
     SubNetwork,
     TeamReplay,
@@ -19,7 +19,7 @@ from marl.algorithms import (
 )
 
 
-class VDN(Algorithm):
+class VDN(OffPolicy):
     """VDN: Q-learning of a team's summed reward, with the sum of its living agents' Q-values.
 
     A subclass can combine the Q-values in another way, as QMIX does, by overriding `sub_networks`
@@ -38,6 +38,7 @@ class VDN(Algorithm):
         "learner.steps_per_update": None,
         "learner.sync_period": 50,
     }
+    unread: ClassVar[tuple[str, ...]] = ("learner.reward_sharing",)
 
     def sub_networks(self, inputs: Shapes) -> dict[str, SubNetwork]:
         mixer = SubNetwork(
@@ -66,16 +67,23 @@ class QMIX(VDN):
     mixer_units: Count = 32
     hyper_units: Count = 64
 
+    def normalised(self, is_sparse: bool) -> tuple[str, ...]:
+        # An agent's value has no units of its own: the mixer's output has the team's.
+        return tuple(name for name in super().normalised(is_sparse) if name != "values")
+
     def sub_networks(self, inputs: Shapes) -> dict[str, SubNetwork]:
         (state,), (agents,), units = inputs["global_state"], inputs["alive"], self.mixer_units
         weights = dense_shapes("bias", state, units)
         for name, width in (("first", agents * units), ("second", units), ("value", 1)):
             weights |= dense_shapes(f"{name}0", state, self.hyper_units)
             weights |= dense_shapes(f"{name}1", self.hyper_units, width)
+        normalised_inputs = () if self.normalise_observations is False else ("global_state",)
+        normalised_outputs = () if self.normalise_returns is False else ("values",)
         mixer = SubNetwork(
             inputs={"values": (agents,), "global_state": (state,)},
             outputs={"values": 1},
             function=lambda backend: backend_module(backend).monotonic_mixer,
             weights=weights,
+            normalised=normalised_inputs + normalised_outputs,
         )
         return {"mixer": mixer}

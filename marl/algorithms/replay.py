@@ -14,20 +14,25 @@ from marl.algorithms.experience import (
     ExperienceSpec,
     Step,
 )
+from marl.algorithms.scales import Scales
 from marl.algorithms.storing import store
 from marl.buffers import Priorities, TeamTrajectories, TrajectoryReplay
 from marl.core.batches import Batch
 from marl.core.interfaces import State
 from marl.core.shards import share
+from marl.core.specs import STATISTICS
 
 BOOKKEEPING_BYTES = 36  # for each row: its action, reward, flags, links and priority
+MERGE_PERIOD = 32  # batches between updates of the networks' running statistics
+MOST_MEASURED = 2**14  # numbers of one input in a batch, after the first, that go into those
 
 
 class Replay(Experience):
     """A replay buffer of single agents' transitions, for off-policy algorithms.
 
     After a warm-up, it yields one training batch for every `learner.steps_per_update` (a config
-    setting) transitions that are added.
+    setting) transitions that are added. From those batches it measures the means and scales of
+    whatever the networks normalise. If that includes values, a batch has their "return_scale".
     """
 
     batch_keys: ClassVar[tuple[str, ...]] = ("next", "action", "reward", "discount")
@@ -47,6 +52,7 @@ class Replay(Experience):
             # Ranks tell apart rewards that are too small for float32.
             reward_type=np.float64 if spec.learner.rank_rewards else np.float32,
         )
+        self._scales, self._batches = Scales(self.network, self.cluster, with_outputs=True), 0
         if not spec.learner.rank_rewards:
             is_squared = spec.learner.loss == "squared" and not spec.learner.objective
             limit = LARGEST_SQUARED if is_squared else LARGEST_SUMMED
@@ -83,8 +89,27 @@ class Replay(Experience):
             if spec.learner.rank_rewards:
                 rows["reward"] = ranks(rows["reward"])
             inputs = {moment: self.inputs(rows[moment]) for moment in ("now", "next")}
-            temperature = spec.temperature.at(steps, spec.total_steps)
-            yield rows | inputs | {"weight": weights, "temperature": temperature}, keys
+            batch = rows | inputs | {"weight": weights}
+            batch |= self._normalisation(batch) if self._scales else {}
+            temperature = spec.temperature.in_rewards(steps, spec.total_steps, self.value_scale)
+            yield batch | {"temperature": temperature}, keys
+
+    @property
+    def value_scale(self) -> float:
+        is_normalised = "values" in self.network.spec.normalised
+        return (self._scales.return_scale or 1.0) if is_normalised else 1.0
+
+    def _normalisation(self, batch: Batch) -> Batch:
+        """Add `batch` to the running statistics, and return the entries that it needs from them.
+
+        Those are the scale of returns and, when they are due, the networks' new statistics.
+        """
+        self._scales.add_inputs([batch["now"]], MOST_MEASURED if self._batches else None)
+        has_outlier = self._scales.add_rewards(batch["reward"], batch["discount"])
+        is_due = has_outlier or self._batches % MERGE_PERIOD == 0
+        self._batches += 1
+        entries: Batch = {STATISTICS: self._scales.merge()} if is_due else {}
+        return entries | ({"return_scale": scale} if (scale := self._scales.return_scale) else {})
 
     def _count_due(self, steps: int) -> int:
         """The number of gradient updates that the newly added transitions call for.
@@ -107,11 +132,17 @@ class Replay(Experience):
             self.buffer.update_priorities(keys, errors)
 
     def get_state(self) -> State:
-        return {"replay": self.buffer.get_state(), "credit": self._credit}
+        scales = {"scales": self._scales.get_state(), "batches": self._batches}
+        return {"replay": self.buffer.get_state(), "credit": self._credit} | (
+            scales if self._scales else {}
+        )
 
     def set_state(self, state: State) -> None:
         self.buffer.set_state(state["replay"])
         self._credit = state["credit"]
+        if self._scales:
+            self._scales.set_state(state["scales"])
+            self._batches = state["batches"]
 
 
 class TeamReplay(Replay):

@@ -16,6 +16,7 @@ from marl.algorithms.experience import (
 )
 from marl.algorithms.moments import MIN_STD, merged, moments, safe_std, samples_of
 from marl.algorithms.replay import BOOKKEEPING_BYTES, team_step_bytes
+from marl.algorithms.scales import Scales
 from marl.algorithms.storing import WaitingSteps
 from marl.buffers import TeamTrajectories
 from marl.buffers.trajectories import NONE, Trajectories
@@ -67,6 +68,9 @@ class Rollouts(Experience):
             self.network.set_weights(weights)
         starts = tuple(f"{prefix}{STATISTICS}/" for prefix in self._parts)
         self._statistics = {name: x for name, x in weights.items() if name.startswith(starts)}
+        self._scales = None
+        if not getattr(spec.algorithm, "magnifies_rare_inputs", True):
+            self._scales = Scales(self.network, self.cluster, with_outputs=False)
         self._carried = np.empty(0, np.int64)
         self._first = self._rounds = self._steps = 0  # of this rollout, in this process
 
@@ -124,6 +128,7 @@ class Rollouts(Experience):
             for picked in np.resize(self.rng.permutation(len(whole)), (count, self._batch_size)):
                 batch, at = {name: x.take(picked, 0) for name, x in columns.items()}, whole[picked]
                 yield batch | common | {"now": inputs_at(at)}, keys[at]
+                common.pop(STATISTICS, None)
 
     def _prepare(self, keys: np.ndarray) -> InputsAt:
         """Return a function that gives the network's inputs at positions in a rollout.
@@ -187,25 +192,29 @@ class Rollouts(Experience):
 
         `rows` are the positions of the rollout's transitions, `inputs_at` gives their inputs, and
         `columns` is a dict of their advantages and returns. The advantages are standardised in that
-        dict, if the algorithm sets `normalise_advantages`. The result is a dict to add to every
-        minibatch. It holds the updated running means and standard deviations, and the returns'
-        standard deviation as "return_scale".
+        dict, if the algorithm sets `normalise_advantages`. The result holds the updated running
+        statistics, for the first minibatch, and the returns' standard deviation as "return_scale".
         """
         if self.spec.algorithm.normalise_advantages:
             _, mean, variance = moments([columns["advantage"][:, None]], self.cluster)
             std = safe_std(mean, variance + 1e-16 * self._has_floor, MIN_STD)
             columns["advantage"] = (columns["advantage"] - mean) / std
         least = 1e-4 if self._has_floor else MIN_STD
+        if self._scales:
+            self._scales.add_inputs(map(inputs_at, self._chunks(rows)))
+            self._statistics |= self._scales.merge()
         found: dict[tuple[str, int], tuple[np.ndarray, ...]] = {}
         for prefix, part in self._parts.items():
-            for name in part.network.normalised:
-                width = (part.network.widths | part.network.outputs)[name]
+            network = part.network
+            for name in network.normalised:
+                width, is_input = network.statistics_width(name), name in network.normalised_inputs
+                if is_input and self._scales:
+                    continue
                 if (name, width) not in found:
-                    is_returns = name == "values"
                     chunks = map(inputs_at, self._chunks(rows))
                     samples = (samples_of(self.network.model_spec, name, x, width) for x in chunks)
                     found[name, width] = moments(
-                        [columns["return"][:, None]] if is_returns else samples, self.cluster
+                        samples if is_input else [columns["return"][:, None]], self.cluster
                     )
                 full_name = f"{prefix}{STATISTICS}/{name}"
                 self._statistics |= merged(self._statistics, full_name, found[name, width], least)
@@ -219,6 +228,7 @@ class Rollouts(Experience):
         return {
             "buffer": self.buffer.get_state(),
             "statistics": self._statistics,
+            "scales": self._scales.get_state() if self._scales else None,
             "carried": self._carried,
             "counts": [self._first, self._rounds, self._steps],
         }
@@ -227,6 +237,10 @@ class Rollouts(Experience):
         self.buffer.set_state(state["buffer"])
         self._statistics, self._carried = dict(state["statistics"]), state["carried"]
         self._first, self._rounds, self._steps = state["counts"]
+        if self._scales and state.get("scales"):
+            self._scales.set_state(state["scales"])
+        else:  # as in a run of format 3, which divided by standard deviations
+            self._scales = None
 
 
 class TeamRollouts(Rollouts):

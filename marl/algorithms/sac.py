@@ -10,7 +10,6 @@ from numpy.random import Generator
 from marl import MarlError
 from marl.algorithms import (
     LOG_SCALES,
-    Algorithm,
     Batch,
     Columns,
     Experience,
@@ -18,6 +17,7 @@ from marl.algorithms import (
     Kind,
     LearnerConfig,
     Loss,
+    OffPolicy,
     Positive,
     Replay,
     Shapes,
@@ -43,7 +43,7 @@ class NoisyReplay(Replay):
             yield batch | dict(zip(NOISES, noises, strict=True)), keys
 
 
-class MeanFieldSAC(Algorithm):
+class MeanFieldSAC(OffPolicy):
     """Soft actor-critic for continuous actions, with the neighbours' mean action ā as an input.
 
     It has two critics Q(s, a, ā). The actor is a Gaussian squashed by tanh, and the entropy
@@ -83,6 +83,9 @@ class MeanFieldSAC(Algorithm):
         critic = SubNetwork(
             inputs=inputs | {"action": (self.space.width,)},
             outputs={"values": 1},
+            normalised=tuple(
+                x for x in self.normalised(is_sparse=False) if x in (*inputs, "values")
+            ),
             rate=self.critic_rate,
         )
         temperature = SubNetwork(

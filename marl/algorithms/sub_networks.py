@@ -31,7 +31,7 @@ class SubNetwork:
     weights: Shapes | None = None
     """The shape of each weight of `function`, by name. Vectors start at zero."""
     normalised: tuple[str, ...] = ()
-    """The inputs and outputs that `Rollouts` scales by a running mean and standard deviation."""
+    """The inputs and outputs that the built-in buffers normalise by a running mean and scale."""
     pools_team: bool = False
     """Whether the sub-network reads a team as a set. Every input is then [agents, ...], and one
     is `alive`. The built-in layers encode each agent alike, and pool the codes of the living."""

@@ -23,8 +23,9 @@ from marl.errors import MarlError, suggest
 from marl.system.imports import import_named
 
 ALGORITHM, PLAY_TEMPERATURE = ("algorithm",), ("play", "temperature")
+TEMPERATURE = ("exploration", "temperature")
 # What a preset has tuned for its own algorithm. Its discount belongs to its game.
-_TUNED, _KEPT = ("learner", "exploration", "replay", "inertia"), ("learner", "gamma")
+_TUNED, _KEPT = ("learner", "exploration", "replay", "inertia", "options"), ("learner", "gamma")
 SPECIAL = "for_algorithm"
 _DEFAULTS = Config()
 _SCALARS = (int, float, bool, str, type(None))
@@ -208,6 +209,11 @@ def _build(defaults: Leaves, source: Leaves, *changes: Leaves) -> Config:
         for path, value in layer.items():
             assign(data, path, value)
     changed = {path for layer in changes for path in layer}
+    # A temperature that someone gives is in units of reward, even if it replaces a relative one.
+    ends = {path[2:] for path in (*defaults, *source, *changed) if path[:2] == TEMPERATURE}
+    if ends & {("start",), ("end",)} and ("relative",) not in ends:
+        with suppress(LookupError, TypeError):  # something else is amiss, for the schema to refuse
+            del data["exploration"]["temperature"]["relative"]
     # Turning the pool or the rivals off also drops the game count from a preset or a saved run.
     for switch, games in (("pool_size", "pool_games"), ("rivals", "rival_games")):
         is_off = isinstance(self_play := data.get("self_play"), dict) and not self_play.get(
@@ -312,8 +318,8 @@ def assignments(value: Any, schema: Any, path: KeyPath) -> Iterator[tuple[KeyPat
     if not isinstance(value, Mapping) or not value:
         yield path, value
         return
-    if schema is Schedule and {"start", "end"} <= {plain_word(str(key)) for key in value}:
-        yield path, {_known_key(str(key), Schedule, path): child for key, child in value.items()}
+    if _is_schedule(schema) and {"start", "end"} <= {plain_word(str(key)) for key in value}:
+        yield path, {_known_key(str(key), schema, path): child for key, child in value.items()}
         return
     if not all(isinstance(key, str) for key in value):
         yield path, value  # for the schema to refuse, since a config's keys are text
@@ -337,11 +343,15 @@ def _fields(section: type[Section]) -> dict[str, Any]:
     Only fields that hold further keys keep their type: nested sections, dicts and schedules.
     """
     kinds = {name: field.annotation for name, field in section.model_fields.items()}
-    return {name: x if _is_group(x) or x is Schedule else None for name, x in kinds.items()}
+    return {name: x if _is_group(x) or _is_schedule(x) else None for name, x in kinds.items()}
 
 
 def _is_group(schema: Any) -> bool:
-    return get_origin(schema) is dict or (_is_section(schema) and schema is not Schedule)
+    return get_origin(schema) is dict or (_is_section(schema) and not _is_schedule(schema))
+
+
+def _is_schedule(schema: Any) -> bool:
+    return isinstance(schema, type) and issubclass(schema, Schedule)
 
 
 def _is_section(schema: Any) -> bool:
@@ -365,7 +375,7 @@ def all_keys(section: type[Section] = Config, prefix: str = "") -> Iterator[str]
     """
     for name, field in section.model_fields.items():
         inner: Any = field.annotation
-        if _is_section(inner) and inner is not Schedule:
+        if _is_section(inner) and not _is_schedule(inner):
             yield from all_keys(inner, f"{prefix}{name}.")
         else:
             yield prefix + name

@@ -183,11 +183,24 @@ class MeanActionConfig(Section):
         return self
 
 
+class Temperature(Schedule):
+    """The schedule of a Boltzmann temperature, in units of reward unless it is `relative`.
+
+    A relative temperature is a multiple of the running scale by which values are normalised.
+    """
+
+    relative: bool = False
+
+    def in_rewards(self, steps: int, total: int, value_scale: float) -> float:
+        """The temperature after `steps` of `total` steps, for values of the scale `value_scale`."""
+        return self.at(steps, total) * (value_scale if self.relative else 1)
+
+
 class ExplorationConfig(Section):
     """The `exploration` section of a config: how agents choose actions during training."""
 
     strategy: Literal["boltzmann", "epsilon_greedy"] = "boltzmann"
-    temperature: Schedule = Schedule.constant(0.02)
+    temperature: Temperature = Temperature(start=0.02, end=0.02, relative=True)
     epsilon: Schedule = Schedule(start=1.0, end=0.02, fraction=0.2)
     herding: Schedule = Schedule.constant(0.0)
 
@@ -254,6 +267,7 @@ class LearnerConfig(Section):
     loss: Literal["squared", "huber"] = "squared"
     huber_delta: Positive = 1.0
     reward_scale: Positive = 1.0
+    reward_sharing: Share = 0.0
     rank_rewards: bool = False
     batch_size: Annotated[Count, Field(le=65_536)] = 128
     steps_per_update: Count | None = 32

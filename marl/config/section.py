@@ -170,7 +170,8 @@ class Schedule(Section):
     @model_validator(mode="before")
     @classmethod
     def _constant(cls, value: Any) -> Any:
-        return value if isinstance(value, dict | Schedule) else {"start": value, "end": value}
+        value = dict(value) if isinstance(value, Schedule) else value
+        return value if isinstance(value, dict) else {"start": value, "end": value}
 
     @model_validator(mode="after")
     def _one_length(self) -> Self:

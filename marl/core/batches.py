@@ -10,7 +10,6 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from marl.core.specs import STATISTICS
 from marl.system.jit import jit
 
 # Leaves are arrays with one row per example, compact rows, or scalars that hold for every row.
@@ -131,17 +130,11 @@ def _places(offsets: np.ndarray, columns: np.ndarray) -> np.ndarray:
 
 
 def split(batch: Batch, parts: int) -> list[Batch]:
-    """Split a batch's examples evenly into `parts` smaller batches, one per device.
-
-    The entry "statistics" holds running means and deviations for normalisation, not examples, and
-    goes whole to the first batch only.
-    """
+    """Split a batch's examples evenly into `parts` smaller batches, one per device."""
     if parts == 1:
         return [batch]
     bounds = [len(batch["weight"]) * part // parts for part in range(parts + 1)]
-    rows = {name: child for name, child in batch.items() if name != STATISTICS}
-    first, *rest = (_take(rows, slice(start, stop)) for start, stop in pairwise(bounds))
-    return [batch | first, *rest]
+    return [_take(batch, slice(start, stop)) for start, stop in pairwise(bounds)]
 
 
 def pad(inputs: Batch) -> tuple[Batch, int]:

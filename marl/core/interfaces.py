@@ -118,6 +118,9 @@ class Learner(Protocol):
         Returns a function that waits for the step and gives its `Update`.
         """
 
+    def set_statistics(self, statistics: Weights) -> None:
+        """Give the online and target networks new running means and scales, as weights by name."""
+
     def sync_target(self, tau: float) -> None:
         """Polyak update: move the target network a fraction `tau` of the way to the online one."""
 

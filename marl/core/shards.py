@@ -9,7 +9,6 @@ import numpy as np
 from marl.core.batches import Batch, split
 from marl.core.capture import is_separable
 from marl.core.interfaces import Cluster, Loss, State
-from marl.core.specs import STATISTICS
 from marl.errors import MarlError
 from marl.system.threads import map_on_threads
 
@@ -74,13 +73,11 @@ def map_shards(
 ) -> list[_Result]:
     """Split `batch` into `count` shards, and list what `compute` gives for each, in order.
 
-    Up to `threads` threads share them, each under `cluster`'s settings. The shards lack the batch's
-    "statistics", which the caller must have applied.
+    Up to `threads` threads share them, each under `cluster`'s settings.
     """
 
     def on_device(shard: Batch) -> _Result:
         with cluster.on_device():  # some of its settings are a thread's own
             return compute(shard)
 
-    examples = {name: x for name, x in batch.items() if name != STATISTICS}
-    return map_on_threads(on_device, split(examples, count), threads)
+    return map_on_threads(on_device, split(batch, count), threads)

@@ -14,7 +14,7 @@ from typing import Any, Literal, NamedTuple, TypeVar
 import numpy as np
 
 from marl.core.actions import ActionSpace
-from marl.core.entities import SETS, attention_shapes, pooled_width
+from marl.core.entities import SETS, attention_shapes, first_scores, pooled_width
 from marl.errors import MarlError, WeightsError
 
 Weights = dict[str, np.ndarray]
@@ -27,7 +27,7 @@ ENTITY_WORK = 64  # an entity's unit or head takes about as long as this many mu
 ADAM_BETAS = (0.9, 0.999)
 MOMENTS = ("adam_mean", "adam_variance")
 ESTIMATOR = "mean_field/"  # begins the names of an estimator's weights
-STATISTICS = "statistics"  # begins the names of weights that a batch sets, not a gradient
+STATISTICS = "statistics"  # begins the names of weights that a buffer sets, not a gradient
 PRESENT = "_present"  # ends the name of the mask that says which rows of a set count
 ALIVE = "alive"  # in a team's inputs, the mask of living agents
 MAX_STANDARDISED = 10.0
@@ -143,6 +143,15 @@ class NetworkSpec:
         shapes = {n: s if n == "mean_action" else (None, *s) for n, s in self.inputs.items()}
         return shapes | {"present": (None,), "state": (self.gru_units,)}
 
+    @cached_property
+    def normalised_inputs(self) -> list[str]:
+        """The inputs among `normalised`. A name that an output has too stands for the output."""
+        return [name for name in self.normalised if name not in self.outputs]
+
+    def statistics_width(self, name: str) -> int:
+        """How many running means the normalised input or output `name` has."""
+        return (self.widths | self.outputs)[name]
+
     def frames(self, name: str) -> int:
         """The number of stacked time steps in the set of entities `name`."""
         return math.prod(self.inputs[name][self.pools_team : -2])
@@ -166,7 +175,7 @@ class NetworkSpec:
         extra = {ESTIMATOR + name: shape for name, shape in self.estimator_weights.items()}
         extra |= {f"shared/{name}": (width,) for name, width in self.shared_outputs.items()}
         for name in self.normalised:
-            width = (self.widths | self.outputs)[name]
+            width = self.statistics_width(name)
             for kind, size in (("mean", width), ("log_deviation", width), ("count", 1)):
                 extra[f"{STATISTICS}/{name}/{kind}"] = (size,)
         return (self._layer_shapes() if self.has_layers else self.function_weights or {}) | extra
@@ -253,6 +262,8 @@ class NetworkSpec:
         for name, shape in self.shapes.items():
             bound = math.prod(shape[:-1]) ** -0.5 if len(shape) > 1 else 0.0
             weights[name] = rng.uniform(-bound, bound, shape).astype(np.float32)
+        for name in (f"{SETS}{name}/direct" for name in self.sets if self.has_layers):
+            weights[name] = first_scores(*self.shapes[name])
         return weights
 
 

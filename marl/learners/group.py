@@ -14,7 +14,7 @@ import numpy as np
 from marl.config.schema import LearnerConfig
 from marl.core.batches import Batch
 from marl.core.interfaces import Model, State
-from marl.core.specs import Weights
+from marl.core.specs import STATISTICS, Weights
 from marl.learners.messages import (
     MODEL_SPEC,
     Add,
@@ -68,11 +68,13 @@ class LearnerGroup:
         """Queue one gradient update on `batch` for the network that was added as `name`.
 
         `keys` identify the batch's samples in the replay buffer, and are passed back with their
-        errors. `steps` is the run's step count, which sets the learning rate.
+        errors. `steps` is the run's step count, which sets the learning rate. If the batch has
+        "statistics", new running means and scales, the networks take those first.
         """
         if len(self._jobs) == self._max_jobs:
             self.dispatch()
-        self._jobs.append(Job(name, batch, steps))
+        samples = {key: x for key, x in batch.items() if key != STATISTICS}
+        self._jobs.append(Job(name, samples, steps, batch.get(STATISTICS, {})))
         self._rows.append({"learner": name, "keys": keys})
 
     def dispatch(self) -> None:

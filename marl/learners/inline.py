@@ -109,8 +109,10 @@ class Inline:
         With `waits`, each update finishes, and its callbacks run, before the next one starts.
         """
         results, due = [], set()
-        for name, batch, steps in jobs:
+        for name, batch, steps, statistics in jobs:
             learner = self._learners[name]
+            if statistics:
+                learner.set_statistics(statistics)
             results.append(cache(learner.submit(batch, steps)))
             if waits:
                 results[-1]()

@@ -53,11 +53,15 @@ class Add(NamedTuple):
 
 
 class Job(NamedTuple):
-    """One gradient update to make: the network's name, its batch, and the run's step count."""
+    """One gradient update to make: the network's name, its batch, and the run's step count.
+
+    `statistics` holds any new running means and scales, which the networks take before the update.
+    """
 
     learner: str
     batch: Any  # a Batch, or Packed
     steps: int
+    statistics: Weights
 
 
 class Train(NamedTuple):

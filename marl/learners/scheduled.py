@@ -37,7 +37,7 @@ class ScheduledLearner:
     ) -> None:
         self.name, self.network, self._learner = name, learner.network, learner
         self.settings, self._total_steps, self._callback = settings, total_steps, callback
-        self.updates = 0
+        self.set_statistics, self.updates = learner.set_statistics, 0
 
     def update(self, batch: Batch, steps: int) -> tuple[Update, UpdateEvent]:
         return self.submit(batch, steps)()

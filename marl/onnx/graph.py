@@ -27,10 +27,10 @@ class Graph:
         self._graph, self._numbers = self._onnx.GraphProto(name="policy"), count()
         self._constants: dict[tuple[Shape, str, bytes], str] = {}
 
-    def input(self, name: str, shape: Shape, dtype: type = np.float32) -> str:
+    def input(self, name: str, shape: Sequence[int | str], dtype: type = np.float32) -> str:
         """Declare a graph input of shape [batch, *shape], and return its name.
 
-        Declaring the same name again adds nothing.
+        A word in `shape` names an axis of any length. Declaring the same name again adds nothing.
         """
         if all(declared.name != name for declared in self._graph.input):
             self._graph.input.append(self._describe(name, shape, dtype))
@@ -119,6 +119,6 @@ class Graph:
             self._graph.initializer.append(self._onnx.numpy_helper.from_array(array, name))
         return self._constants[key]
 
-    def _describe(self, name: str, shape: Shape, dtype: type) -> Any:
+    def _describe(self, name: str, shape: Sequence[int | str], dtype: type) -> Any:
         kind = self._onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
         return self._onnx.helper.make_tensor_value_info(name, kind, [ROWS, *shape])

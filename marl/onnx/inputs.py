@@ -30,7 +30,7 @@ def observed_rows(graph: Graph, spec: ObservationSpec, frames: int) -> str:
             features.append(graph.columns(first, channels, channels + spec.features))
         return graph.reshape(graph.join([view, *features]), frames, spec.width)
 
-    columns = [_read_part(graph, part, _name(spec, part), history) for part in spec.parts]
+    columns = [read_part(graph, part, input_name(spec, part), history) for part in spec.parts]
     if (count := spec.images) > 1:
         pixels = math.prod(spec.view_shape[:2])
         pairs = zip(columns[:count], spec.parts, strict=False)
@@ -41,11 +41,12 @@ def observed_rows(graph: Graph, spec: ObservationSpec, frames: int) -> str:
     return graph.reshape(rows, frames, len(scales))
 
 
-def _name(spec: ObservationSpec, part: Part) -> str:
+def input_name(spec: ObservationSpec, part: Part) -> str:
+    """The name of the graph's input for one `part` of an observation laid out as `spec`."""
     return ".".join(["observation", *map(str, part.path if len(spec.parts) > 1 else ())])
 
 
-def _read_part(graph: Graph, part: Part, name: str, history: tuple[int, ...]) -> str:
+def read_part(graph: Graph, part: Part, name: str, history: tuple[int, ...]) -> str:
     """Declare the graph input `name` for one array of the observation, and return it flattened.
 
     `part` describes the array, such as one entry of a Dict space. Discrete values become one-hot.

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from marl.core.specs import CONV_SIZE, MAX_STANDARDISED, STATISTICS, NetworkSpec, Weights
+from marl.onnx.entities import with_sets
 from marl.onnx.graph import Graph
 
 Values = dict[str, str]
@@ -32,6 +33,7 @@ def forward(graph: Graph, spec: NetworkSpec, weights: Weights, inputs: Values) -
     outputs = {}
     image = inputs["observation"]
     view = convolve(graph, spec, weights, image) if spec.conv_channels else flat("observation")
+    view = with_sets(graph, spec, weights, inputs, view) if spec.sets else view
     code = stack("view", spec.view_layers, view)
     if spec.features:
         features = graph.join([flat(name) for name in spec.features])
@@ -86,7 +88,7 @@ def standardise(graph: Graph, spec: NetworkSpec, weights: Weights, inputs: Value
     The means and standard deviations are those saved in `weights`. Returns all of `inputs` by name,
     with the others unchanged.
     """
-    for name in (name for name in spec.normalised if name in spec.inputs):
+    for name in spec.normalised_inputs:
         mean, std = (x.reshape(spec.feature_shapes[name]) for x in _statistics(weights, name))
         scaled = graph.op("Div", graph.op("Sub", inputs[name], mean), std)
         inputs = inputs | {name: graph.op("Clip", scaled, -MAX_STANDARDISED, MAX_STANDARDISED)}

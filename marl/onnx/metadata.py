@@ -8,7 +8,11 @@ import numpy as np
 from marl.agents.policy_spec import PolicySpec
 from marl.config.built_ins import is_user_code
 from marl.envs.spec.conversion import MASK_KEY
+from marl.envs.spec.observations import ObservationSpec
+from marl.envs.spec.sets import set_layout
 from marl.envs.spec.teams import TeamSpec
+from marl.onnx.entities import mask_name
+from marl.onnx.inputs import input_name
 
 
 def describe(teams: Sequence[TeamSpec], team: TeamSpec, spec: PolicySpec) -> dict[str, Any]:
@@ -52,9 +56,15 @@ def describe(teams: Sequence[TeamSpec], team: TeamSpec, spec: PolicySpec) -> dic
         "mean_action": spec.mean_action.model_dump(mode="json") if spec.mean_action else None,
         "frames": {"count": frames, "order": "oldest first", "padding": "the agent's first frame"},
         "state": {"units": network.gru_units, "first": 0.0} if network.gru_units else None,
+        "sets": _sets(team.observation) if network.sets else None,
         "unpadded": {name: size._asdict() for name, size in team.unpadded.items()} or None,
         "mirror": _mirror(mirrored) if mirrored else None,
     }
+
+
+def _sets(spec: ObservationSpec) -> dict[str, str | None]:
+    """Map each graph input that is a set of entities to the input that masks it, or to None."""
+    return {input_name(spec, each.part): mask_name(spec, each) for each in set_layout(spec).sets}
 
 
 def _mirror(team: TeamSpec) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from marl.core.interfaces import Placement
 from marl.core.specs import ESTIMATOR, Weights
 from marl.envs.spec.teams import TeamSpec
 from marl.errors import MarlError, blaming
+from marl.onnx.entities import set_inputs
 from marl.onnx.graph import OPSET, Graph
 from marl.onnx.inputs import FLOAT, network_inputs, observed_rows
 from marl.onnx.layers import Values, complete, forward, standardise
@@ -61,13 +62,16 @@ def build(
 
 def _declare_inputs(graph: Graph, team: TeamSpec, spec: PolicySpec, parts: Parts) -> Values:
     network, observation = spec.network, team.observation
-    rows = observed_rows(graph, observation, spec.frames.count)
-    inputs = network_inputs(graph, spec, observation, rows)
+    if network.sets:
+        inputs, newest, width = set_inputs(graph, spec, observation)
+    else:
+        rows = observed_rows(graph, observation, spec.frames.count)
+        inputs = network_inputs(graph, spec, observation, rows)
+        newest, width = graph.op("Gather", rows, -1, axis=1), observation.width
     if network.estimator_weights and spec.mean_action:
-        newest = graph.op("Gather", rows, -1, axis=1), observation.width
         with blaming(f"the estimator {spec.mean_action.estimator}"):
             estimator = parts.mean_field(spec.mean_action)
-            inputs |= estimator.onnx_inputs(graph, network.estimator_inputs, *newest)
+            inputs |= estimator.onnx_inputs(graph, network.estimator_inputs, newest, width)
     elif "mean_action" in network.inputs:
         mean = graph.input("mean_action", network.inputs["mean_action"])
         is_given_whole = spec.mean_action and (

@@ -137,6 +137,10 @@ class SavedPolicies:
         ]
         return min(candidates, key=lambda saved: saved.name != team.name)
 
+    def of_role(self, team: TeamSpec) -> SavedPolicy | None:
+        """The saved policy that should control `team`, or None. It is not checked to fit."""
+        return self.policies[self.owner(team).name] if self.plays(team) else None
+
     def of_like_team(self, team: TeamSpec) -> SavedPolicy:
         """The saved policy that should control `team`, even if it was trained with fewer agents.
 

@@ -3,16 +3,13 @@
 `marl.core.entities` has the equations.
 """
 
-from collections.abc import Mapping
-
 import tensorflow as tf
 from tensorflow import Tensor
 
 from marl.core.batches import Batch
 from marl.core.entities import ABSENT, DISTANCE_FLOOR, GAIN, METRICS, SETS
 from marl.core.specs import PRESENT, NetworkSpec
-
-Parameters = Mapping[str, Tensor]
+from marl.tensorflow.tensors import Parameters
 
 
 def with_sets(spec: NetworkSpec, weights: Parameters, inputs: Batch, observation: Tensor) -> Tensor:
@@ -65,7 +62,8 @@ def attend(
     # TensorFlow's own softmax would transpose the scores, to work on their last axis.
     highest = tf.stop_gradient(tf.maximum(tf.reduce_max(scores, 1, keepdims=True), 0.0))
     odds, none = tf.exp(scores - highest), tf.exp(-highest)
-    sums = [tf.reduce_sum(odds * feature, 1, keepdims=True) for feature in tf.unstack(z)]
+    values = tf.concat([z, x * tf.exp(-z[features])], 0)
+    sums = [tf.reduce_sum(odds * value, 1, keepdims=True) for value in tf.unstack(values)]
     pooled = tf.concat([*sums, none], 1) / (tf.reduce_sum(odds, 1, keepdims=True) + none)
     return tf.transpose(tf.reshape(pooled, (pooled.shape[0] * pooled.shape[1], -1)))
 

@@ -9,8 +9,9 @@ from tensorflow import Tensor
 
 from marl.core.batches import Batch
 from marl.core.capture import capturable
-from marl.tensorflow.layers import Parameters, dense
+from marl.tensorflow.layers import dense
 from marl.tensorflow.loss_functions import mask
+from marl.tensorflow.tensors import Parameters
 
 
 @capturable

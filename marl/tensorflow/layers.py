@@ -8,8 +8,8 @@ from tensorflow import Tensor
 
 from marl.core.batches import Batch
 from marl.core.specs import ALIVE, MAX_STANDARDISED, STATISTICS, NetworkSpec
-from marl.tensorflow.entities import Parameters, pool_team, with_sets
-from marl.tensorflow.tensors import sparse_matmul
+from marl.tensorflow.entities import pool_team, with_sets
+from marl.tensorflow.tensors import Parameters, sparse_matmul
 
 ACTIVATIONS = {"relu": tf.nn.relu, "tanh": tf.tanh}
 
@@ -108,7 +108,7 @@ def standardise(spec: NetworkSpec, weights: Parameters, inputs: Batch) -> Batch:
     Their running means and standard deviations are stored in `weights`. Other inputs pass
     unchanged.
     """
-    for name in (name for name in spec.normalised if name in spec.inputs):
+    for name in spec.normalised_inputs:
         mean, std = (tf.reshape(x, spec.feature_shapes[name]) for x in _statistics(weights, name))
         scaled = (inputs[name] - mean) / std
         inputs = inputs | {name: tf.clip_by_value(scaled, -MAX_STANDARDISED, MAX_STANDARDISED)}

@@ -19,7 +19,7 @@ from marl.core.interfaces import Loss, State, Update
 from marl.core.models import SubSpec, Target
 from marl.core.seeding import seeded_update
 from marl.core.shards import count_shards, map_shards
-from marl.core.specs import ADAM_BETAS, MOMENTS, STATISTICS, OptimizerSpec, check_weights
+from marl.core.specs import ADAM_BETAS, MOMENTS, OptimizerSpec, Weights, check_weights
 from marl.errors import MarlError, blaming
 from marl.tensorflow.graphs import Compiled
 from marl.tensorflow.models import Model
@@ -91,13 +91,10 @@ class Learner:
         return lambda: Update.of(report.numpy(), metric_names)
 
     def _step(self, adam: Batch, *shards: Batch) -> Tensor:
-        self._assign(shards[0].pop(STATISTICS, {}))
         return self._apply(adam, *self._cluster.all_reduce(self._local_sums, shards))
 
     def _step_in_shards(self, adam: Batch, batch: Batch, count: int) -> Tensor:
         """Take one gradient step, with `batch` split into `count` shards that threads share."""
-        if STATISTICS in batch:
-            self._set_statistics(batch[STATISTICS])
         found = map_shards(self._shard_sums, batch, count, self._threads, self._cluster)
         sums, errors = ([shard[name].numpy() for shard in found] for name in ("sums", "errors"))
         return self._apply_sums(adam | {"sums": sum(sums), "errors": np.concatenate(errors)})
@@ -113,8 +110,9 @@ class Learner:
 
     def _assign(self, statistics: Batch) -> None:
         for name, values in statistics.items():
-            for (copy,) in self._cluster.copies(self.network.parameters[name]):
-                copy.assign(values)
+            for model in (self.network, self._target):
+                for (copy,) in self._cluster.copies(model.parameters[name]):
+                    copy.assign(values)
 
     def _apply(self, adam: Batch, sums: list[Tensor], errors: Tensor) -> Tensor:
         """Step with Adam, whose settings are in `adam`, and return the vector for `Update.of`.
@@ -212,6 +210,10 @@ class Learner:
                 )
                 if name in constraints:
                     online.assign(constraints[name](online))
+
+    def set_statistics(self, statistics: Weights) -> None:
+        with self._cluster.on_device():
+            self._set_statistics(statistics)
 
     def sync_target(self, tau: float) -> None:
         with self._cluster.on_device():

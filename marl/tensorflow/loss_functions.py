@@ -19,11 +19,21 @@ def td_loss(
     """The TD loss and the TD error of each transition in `batch`. [B, A], [B] -> [B], [B].
 
     The error is Q(s, a) - (reward + discount × `next_value`), where `q` has every action's Q-value,
-    and `batch` has the action, reward and discount. The loss is the error's square, or its Huber
-    loss if the threshold `huber_delta` is given.
+    and `batch` has the action, reward and discount. It is divided by the batch's "return_scale", if
+    values are normalised. The loss is its square, or its Huber loss if the threshold `huber_delta`
+    is given.
     """
     error = pick(q, batch["action"]) - (batch["reward"] + batch["discount"] * next_value)
+    error = in_scale(error, batch)
     return regression_loss(error, huber_delta), error
+
+
+def in_scale(values: Tensor, batch: Batch) -> Tensor:
+    """Divide `values`, which are in units of reward, by `batch`'s "return_scale" if it has one.
+
+    A loss of the result does not depend on the units of the rewards.
+    """
+    return values / batch["return_scale"] if "return_scale" in batch else values
 
 
 def regression_loss(error: Tensor, huber_delta: float | None = None) -> Tensor:

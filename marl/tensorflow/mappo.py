@@ -9,6 +9,7 @@ from marl.tensorflow import (
     Target,
     capturable,
     clipped_gain,
+    in_scale,
     likelihood,
     mean_of_living,
     separable,
@@ -40,7 +41,7 @@ def mappo_loss(
     gain = mean_of_living(clipped_gain(ratio, batch["advantage"][:, None], clip), alive)
     entropy = mean_of_living(entropy, alive)
     value = online.sub("critic", now)["values"][:, 0]
-    error = (value - batch["return"]) / batch.get("return_scale", 1.0)
+    error = in_scale(value - batch["return"], batch)
     return (
         value_weight * error * error - gain - entropy_weight * entropy,
         error,

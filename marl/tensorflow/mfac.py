@@ -10,6 +10,7 @@ from marl.tensorflow import (
     capturable,
     expected_value,
     greedy_value,
+    in_scale,
     mask,
     td_loss,
 )
@@ -39,7 +40,7 @@ def actor_critic_loss(
     critic, error = td_loss(now["values"], value, batch, huber_delta)
     legal = batch["now"].get("legal")
     actor = actor_loss(now["logits"], tf.stop_gradient(now["values"]), legal, batch["temperature"])
-    return critic + actor, error
+    return critic + in_scale(actor, batch), error
 
 
 def actor_loss(logits: Tensor, q: Tensor, legal: Tensor | None, temperature: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ from marl.tensorflow import (
     dense,
     expected_value,
     greedy_value,
+    in_scale,
     pick,
     regression_loss,
 )
@@ -42,7 +43,7 @@ def team_q_loss(
     value = target.sub("mixer", after | {"values": values * after["alive"]})["values"][:, 0]
     taken = pick(online.team(now)["values"], batch["action"])
     q = online.sub("mixer", now | {"values": taken * now["alive"]})["values"][:, 0]
-    error = q - (batch["reward"] + batch["discount"] * value)
+    error = in_scale(q - (batch["reward"] + batch["discount"] * value), batch)
     return regression_loss(error, huber_delta), error
 
 

@@ -6,7 +6,15 @@ from functools import partial
 import tensorflow as tf
 from tensorflow import Tensor
 
-from marl.tensorflow import Batch, Model, Target, capturable, regression_loss, squashed_draw
+from marl.tensorflow import (
+    Batch,
+    Model,
+    Target,
+    capturable,
+    in_scale,
+    regression_loss,
+    squashed_draw,
+)
 
 
 @capturable
@@ -21,15 +29,17 @@ def sac_loss(
 ) -> tuple[Tensor, Tensor, dict[str, Tensor]]:
     """Soft actor-critic's loss: the sum of the critics', the actor's and the temperature's.
 
-    The temperature starts at `first_temperature`, and is tuned so that the policy's entropy per
-    action dimension nears `target_entropy`. The critics' loss is the squared TD error, or the Huber
-    loss with threshold `huber_delta`. Actions are sampled with `batch["noise"]` and
-    `batch["next_noise"]`, which are standard normal and shaped like the actions.
+    The temperature starts at `first_temperature`, times any "return_scale" of the batch, and is
+    tuned so that the policy's entropy per action dimension nears `target_entropy`. The critics'
+    loss is the squared TD error, or the Huber loss with threshold `huber_delta`. Actions are
+    sampled with `batch["noise"]` and `batch["next_noise"]`, standard normals of the actions' shape.
 
     Returns each transition's loss [B] and TD error [B], and the entropy and temperature to log.
     """
     log_ratio = online.sub("temperature", {})["values"]
-    temperature = first_temperature * tf.stop_gradient(tf.exp(log_ratio))
+    temperature = (
+        first_temperature * batch.get("return_scale", 1.0) * tf.stop_gradient(tf.exp(log_ratio))
+    )
 
     outputs = online.constant(batch["next"])
     action, log_probability = squashed_draw(outputs, batch["next_noise"])
@@ -38,14 +48,15 @@ def sac_loss(
 
     outputs = online(batch["now"])
     first, second = _critics(online.sub, batch["now"], outputs, batch["action"])
-    critics = sum(regression_loss(q - goal, huber_delta) for q in (first, second)) / 2
+    errors = [in_scale(q - goal, batch) for q in (first, second)]
+    critics = sum(regression_loss(error, huber_delta) for error in errors) / 2
 
     action, log_probability = squashed_draw(outputs, batch["noise"])
     q = tf.minimum(*_critics(partial(online.sub, frozen=True), batch["now"], outputs, action))
-    actor = temperature * log_probability - q
+    actor = in_scale(temperature * log_probability - q, batch)
     tuning = -log_ratio * tf.stop_gradient(log_probability + target_entropy * online.spec.actions)
     metrics = {"entropy": -log_probability, "temperature": temperature}
-    return critics + actor + tuning, (first + second) / 2 - goal, metrics
+    return critics + actor + tuning, (errors[0] + errors[1]) / 2, metrics
 
 
 @capturable

@@ -1,7 +1,7 @@
 """Tensor helpers: unpacking a batch after its transfer to the device, and sparse products."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 
 import tensorflow as tf
 from tensorflow import Tensor
@@ -9,6 +9,7 @@ from tensorflow import Tensor
 from marl.core.batches import Batch, Layout, Leaf, SparseRows, nest
 from marl.core.specs import Shape
 
+Parameters = Mapping[str, Tensor]
 sparse_form = SparseRows.listed
 
 

@@ -3,16 +3,13 @@
 `marl.core.entities` has the equations.
 """
 
-from collections.abc import Mapping
-
 import torch
 from torch import Tensor
 
 from marl.core.batches import Batch
 from marl.core.entities import ABSENT, DISTANCE_FLOOR, GAIN, METRICS, SETS
 from marl.core.specs import PRESENT, NetworkSpec
-
-Parameters = Mapping[str, Tensor]
+from marl.torch.tensors import Parameters
 
 
 def with_sets(spec: NetworkSpec, weights: Parameters, inputs: Batch, observation: Tensor) -> Tensor:
@@ -58,7 +55,8 @@ def attend(
         scores + torch.where(is_present, 0, ABSENT) + GAIN * weight("scores/bias")[:, None, None]
     )
     attention, none = torch.nn.functional.pad(scores, (0, 0, 0, 1)).softmax(1).split([count, 1], 1)
-    sums = [torch.sum(attention * feature, 1, keepdim=True) for feature in z]
+    values = torch.cat([z, x * torch.exp(-z[features])])
+    sums = [torch.sum(attention * value, 1, keepdim=True) for value in values]
     return torch.cat([*sums, none], 1).flatten(0, 1).t()
 
 

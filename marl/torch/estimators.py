@@ -9,8 +9,9 @@ from torch import Tensor
 
 from marl.core.batches import Batch
 from marl.core.capture import capturable
-from marl.torch.layers import Parameters, dense
+from marl.torch.layers import dense
 from marl.torch.loss_functions import mask
+from marl.torch.tensors import Parameters
 
 
 @capturable

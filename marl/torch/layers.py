@@ -8,8 +8,8 @@ from torch import Tensor
 
 from marl.core.batches import Batch
 from marl.core.specs import ALIVE, MAX_STANDARDISED, STATISTICS, NetworkSpec
-from marl.torch.entities import Parameters, pool_team, with_sets
-from marl.torch.tensors import dense_matmul, sparse_matmul
+from marl.torch.entities import pool_team, with_sets
+from marl.torch.tensors import Parameters, dense_matmul, sparse_matmul
 
 ACTIVATIONS = {"relu": torch.relu_, "tanh": torch.tanh_}
 
@@ -108,7 +108,7 @@ def standardise(spec: NetworkSpec, weights: Parameters, inputs: Batch) -> Batch:
     Their running means and standard deviations are stored in `weights`. Other inputs pass
     unchanged.
     """
-    for name in (name for name in spec.normalised if name in spec.inputs):
+    for name in spec.normalised_inputs:
         mean, std = (x.view(spec.feature_shapes[name]) for x in _statistics(weights, name))
         scaled = (inputs[name] - mean) / std
         inputs = inputs | {name: scaled.clamp(-MAX_STANDARDISED, MAX_STANDARDISED)}

@@ -23,8 +23,8 @@ from marl.core.shards import count_shards, map_shards
 from marl.core.specs import (
     ADAM_BETAS,
     MOMENTS,
-    STATISTICS,
     OptimizerSpec,
+    Weights,
     check_weights,
     flatten,
     unflatten,
@@ -126,12 +126,10 @@ class Learner:
         return lambda: Update.of(report.cpu().numpy(), metric_names)
 
     def _step(self, batch: Batch) -> dict[str, Tensor]:
-        self._assign(batch.pop(STATISTICS, {}))
         return {"report": self._apply(*self._local_sums(batch))}
 
     def _step_in_shards(self, batch: Batch, count: int) -> Tensor:
         """Take one gradient step, with `batch` split into `count` shards that threads share."""
-        self._set_statistics(batch.get(STATISTICS, {}))
         found = map_shards(self._shard_sums, batch, count, self._threads, self._cluster)
         sums, errors = zip(*found, strict=True)
         totals = [sum(rest, first) for first, *rest in zip(*sums, strict=True)]
@@ -139,7 +137,8 @@ class Learner:
 
     def _assign(self, statistics: Batch) -> None:
         for name, values in statistics.items():
-            self.network.parameters[name].detach().copy_(values)
+            for model in (self.network, self._target):
+                model.parameters[name].detach().copy_(values)
 
     def _apply(self, sums: list[Tensor], errors: Tensor) -> Tensor:
         """Add `sums` up over all processes, step with Adam, and return the vector for `Update.of`.
@@ -218,6 +217,10 @@ class Learner:
                 grad_scale=divisor,
             )
         return norm
+
+    def set_statistics(self, statistics: Weights) -> None:
+        with self._cluster.on_device():
+            self._set_statistics(statistics)
 
     def sync_target(self, tau: float) -> None:
         with self._cluster.on_device():

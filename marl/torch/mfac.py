@@ -2,7 +2,17 @@
 
 from torch import Tensor
 
-from marl.torch import Batch, Model, Target, capturable, expected_value, greedy_value, mask, td_loss
+from marl.torch import (
+    Batch,
+    Model,
+    Target,
+    capturable,
+    expected_value,
+    greedy_value,
+    in_scale,
+    mask,
+    td_loss,
+)
 
 
 @capturable
@@ -29,7 +39,7 @@ def actor_critic_loss(
     critic, error = td_loss(now["values"], value, batch, huber_delta)
     legal = batch["now"].get("legal")
     actor = actor_loss(now["logits"], now["values"].detach(), legal, batch["temperature"])
-    return critic + actor, error
+    return critic + in_scale(actor, batch), error
 
 
 def actor_loss(logits: Tensor, q: Tensor, legal: Tensor | None, temperature: Tensor) -> Tensor:

@@ -173,12 +173,16 @@ def to_onnx(module: Module, opset: int) -> Any:
             return [outputs[name] for name in spec.all_outputs]
 
     probe = {name: torch.from_numpy(x) for name, x in checks.probe(spec).items()}
+    sizes: dict[str, dict[int, Any]] = {name: {0: rows} for name in probe}
+    for name, x in probe.items():
+        if axis := spec.entity_axis(name):  # open, unless the module fixes the number of entities
+            sizes[name][x.dim() + axis] = torch.export.Dim.AUTO
     with module._cluster.on_device(), blaming(f"exporting {module._activity}"), _quiet_exporter():
         program: Any = torch.onnx.export(
             Flat().eval(),
             kwargs={"inputs": probe},
             input_names=list(probe),
-            dynamic_shapes={"inputs": {name: {0: rows} for name in probe}},
+            dynamic_shapes={"inputs": sizes},
             opset_version=opset,
             dynamo=True,
             verbose=False,

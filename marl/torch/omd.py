@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from marl.torch import Batch, Model, Target, capturable, likelihood
+from marl.torch import Batch, Model, Target, capturable, in_scale, likelihood
 
 
 @capturable
@@ -29,6 +29,6 @@ def munchausen_loss(
     taken, entropy = likelihood(online.spec.action_space, outputs, batch["action"], legal)
     before = torch.clamp(batch["log_probability"], min=-log_clip)
     gap = taken - (alpha * before + batch["advantage"] / temperature)
-    error = (outputs["values"][:, 0] - batch["return"]) / batch.get("return_scale", 1.0)
+    error = in_scale(outputs["values"][:, 0] - batch["return"], batch)
     loss = temperature * gap * gap / 2 + value_weight * error * error
     return loss, error, {"entropy": entropy}

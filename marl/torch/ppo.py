@@ -3,7 +3,16 @@
 import torch
 from torch import Tensor
 
-from marl.torch import Batch, Model, Target, capturable, clipped_gain, likelihood, separable
+from marl.torch import (
+    Batch,
+    Model,
+    Target,
+    capturable,
+    clipped_gain,
+    in_scale,
+    likelihood,
+    separable,
+)
 
 
 @separable
@@ -28,7 +37,7 @@ def ppo_loss(
     now, space, advantage = online(batch["now"]), online.spec.action_space, batch["advantage"]
     log_probability, entropy = likelihood(space, now, batch["action"], batch["now"].get("legal"))
     ratio = torch.exp(log_probability - batch["log_probability"])
-    error = (now["values"][:, 0] - batch["return"]) / batch.get("return_scale", 1.0)
+    error = in_scale(now["values"][:, 0] - batch["return"], batch)
     loss = (
         value_weight * error * error
         - clipped_gain(ratio, advantage, clip)

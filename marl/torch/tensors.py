@@ -1,7 +1,7 @@
 """Tensor helpers: unpacking a batch after its transfer to the device, and matrix products."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor
 from marl.core.batches import ROUND_ROWS, Batch, Layout, Leaf, SparseRows, nest
 from marl.core.specs import Shape
 
+Parameters = Mapping[str, Tensor]
 sparse_form = SparseRows.compressed
 _CPU = torch.cpu.get_capabilities()
 # torch multiplies with MKL, which leaves AVX-512 unused on AMD. From Zen 5 on, oneDNN is twice as

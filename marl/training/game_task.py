@@ -93,9 +93,10 @@ class GameTask:
         self.notes: list[str] = []
         self._init = SavedPolicies.load(config.init) if config.init and not checkpoint else None
         self._frozen = checkpoint["state"]["trainer"]["mapping"]["frozen"] if checkpoint else {}
+        earlier = self._init
         if checkpoint:
-            resumed = SavedPolicies.from_state(checkpoint["result"])
-            saved, quirks = list(resumed.teams), resumed.quirks
+            earlier = SavedPolicies.from_state(checkpoint["result"])
+            saved, quirks = list(earlier.teams), earlier.quirks
         else:
             saved = [*(self._init.teams if self._init else ()), *frozen_teams(config.teams)]
             # Of another run's quirks, only this one gives its weights their meaning.
@@ -113,7 +114,7 @@ class GameTask:
         envs = checkpoint["state"]["trainer"]["envs"] if checkpoint else []
         self._shares = len(envs["shares"]) if isinstance(envs, dict) else 0
         self._specs = agent_specs(
-            config, self._teams, parts, quirks, cache(self._games.state_width)
+            config, self._teams, parts, quirks, cache(self._games.state_width), earlier
         )
         if not resuming:
             require_known_channels(config, self._specs)

@@ -10,6 +10,8 @@ from marl.core.specs import Quirk
 from marl.envs.spec.teams import TeamSpec, team_named
 from marl.errors import MarlError
 from marl.registry import Parts
+from marl.runs.policies import SavedPolicies
+from marl.training.normalisation import with_normalisation
 
 MAX_TEAMS_SHOWN = 8
 
@@ -20,6 +22,7 @@ def agent_specs(
     parts: Parts,
     quirks: tuple[Quirk, ...],
     state_width: Callable[[], int | None],
+    earlier: SavedPolicies | None = None,
 ) -> list[AgentSpec]:
     """Describe each policy to be trained: its network, its algorithm and how it stores experience.
 
@@ -27,6 +30,7 @@ def agent_specs(
     `parts` looks up the algorithm and the mean-field estimator. `quirks` names any bugs of older
     versions of marl that must be reproduced, because the run was trained with them. `state_width`
     is a function that returns the size of the game's global state, or None if it has none.
+    `earlier` holds the policies whose weights the run will start from, if there are any.
     """
     algorithm, settings = parts.algorithm(config.algorithm, config.options), config.mean_action
     if is_user_code(settings.estimator) and not algorithm.uses_mean_field:
@@ -54,7 +58,7 @@ def agent_specs(
             teams,
             index,
             players.count(team.name),
-            algorithm,
+            with_normalisation(algorithm, config, earlier.of_role(team) if earlier else None),
             mean_field,
             quirks,
             state_width,

@@ -5,10 +5,12 @@ from collections.abc import Sequence
 
 from marl.agents.agent_spec import AgentSpec
 from marl.core.interfaces import Model
-from marl.core.specs import shapes_of
+from marl.core.specs import STATISTICS, shapes_of
 from marl.envs.spec.teams import TeamSpec
 from marl.errors import MarlError, WeightsError
 from marl.runs.policies import SavedPolicies
+
+VALUES = f"{STATISTICS}/values/"
 
 
 def warm_start(
@@ -33,7 +35,10 @@ def warm_start(
         )
     try:
         for index, network in enumerate(networks):  # a larger team reuses them in turn
-            network.set_weights(weights[index % len(weights)])
+            # QMIX keeps the statistics of values in its mixer, and others in the agents' network.
+            own = {n: x for n, x in network.get_weights().items() if n.startswith(VALUES)}
+            given = weights[index % len(weights)].items()
+            network.set_weights(own | {n: x for n, x in given if own or not n.startswith(VALUES)})
     except WeightsError as error:
         raise MarlError(f"init={init.source}: {error}") from error
     if not agent.model.subs:

@@ -298,3 +298,16 @@ def test_qmixs_memory_grows_with_the_team_and_not_with_its_square(train):
             tracemalloc.stop()
 
     assert peak(2000) < 5 * peak(500)
+
+
+def test_reward_sharing_mixes_in_the_mean_of_an_agents_own_team_and_game(train, monkeypatch):
+    steps, add = [], marl.algorithms.Replay.add
+    monkeypatch.setattr(
+        marl.algorithms.Replay, "add", lambda x, step: steps.append(step) or add(x, step)
+    )
+    for sharing in (0, 0.75):
+        settings = ("env.id=spread", "env.kwargs.agents=20", "env.games=2", "backend=torch")
+        train(marl.load_config(*settings, f"learner.reward_sharing={sharing}", steps=1))
+    own, mixed = (step.reward.reshape(2, 20) for step in steps)
+    assert own.std(axis=1).all()
+    np.testing.assert_allclose(mixed, 0.25 * own + 0.75 * own.mean(axis=1, keepdims=True))

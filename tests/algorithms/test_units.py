@@ -6,8 +6,11 @@ from gymnasium.spaces import Box, Dict, Discrete
 
 import marl
 from marl.algorithms.replay import ranks
+from marl.algorithms.scales import RunningScale
+from marl.config.built_ins import ALGORITHMS
 from marl.errors import MarlError
 from marl.runs.policies import SavedPolicies
+from tests.conftest import on_one_core
 from tests.games import Toy
 from tests.helpers import ROOT, assert_same_weights, ppo, toy, weights_of
 from tests.odd_games import Showing, pixels
@@ -73,6 +76,120 @@ def test_ppo_learns_in_any_units(train, units, own):
     run = train(cued("steps=3000", "play.temperature=0", **units), mean_field=own)
     (team,) = marl.evaluate(run, games=4, mean_field=own)["results"][0]["teams"].values()
     assert team["return"] > team["opponent_return"] / 5
+
+
+class Metered(marl.BatchedEnv):
+    """Agents earn up to 1 for repeating a cue. Observations, state and rewards have any units."""
+
+    def __init__(self, games, is_box=False, seen=(1, 0), paid=(1, 0)):
+        actions = Box(-1, 1, (1,)) if is_box else Discrete(2)
+        self.teams = {"agent": marl.Team(3, Box(-np.inf, np.inf, (2,)), actions)}
+        self.is_box, self.seen, self.paid = is_box, seen, paid
+        self.cues, self.time = np.zeros((games, 3, 6)), np.zeros(games, int)
+
+    def reset(self, games, seeds):
+        self.cues[games] = [np.random.default_rng(seed).integers(2, size=(3, 6)) for seed in seeds]
+        self.time[games] = 0
+        return {"agent": {"observation": self.observe()[games]}}
+
+    def cue(self):
+        return self.cues[np.arange(len(self.time)), :, self.time]
+
+    def observe(self):
+        clock = np.broadcast_to(self.time[:, None] / 5, self.cues.shape[:2])
+        return np.stack([self.cue(), clock], -1) * self.seen[0] + self.seen[1]
+
+    def state(self):
+        return self.time[:, None] / 5 * self.seen[0] + self.seen[1]
+
+    def step(self, actions):
+        chosen = actions["agent"][..., 0] + 0.5 if self.is_box else actions["agent"]
+        reward = (1 - np.abs(chosen - self.cue())) * self.paid[0] + self.paid[1]
+        self.time += 1
+        ends = {"terminated": self.time < 0, "truncated": self.time == 5}
+        return {"agent": {"observation": self.observe(), "reward": reward, **ends}}
+
+
+def metered_score(train, algorithm, **units):
+    """What an agent earns at a step, with default settings. A guess earns 0.5 of 1."""
+    game = {"id": f"{__name__}:Metered", "kwargs": {"is_box": "sac" in algorithm, **units}}
+    steps = 30_000 if algorithm == "omd" else 8000 if "ppo" in algorithm else 4000
+    settings = {"backend": "torch", "overlap": False, "algorithm": algorithm, "steps": steps}
+    run = train(marl.load_config(env=game, **settings))
+    result = marl.evaluate(run, games=20, overrides="play.temperature=0")["results"][0]
+    scale, shift = units.get("paid", (1, 0))
+    return (result["teams"]["agent"]["return"] / 15 - shift) / scale
+
+
+@pytest.mark.parametrize(
+    "units",
+    [{"seen": [4500, 28_000], "paid": [1e-5, 0]}, {"seen": [1e-6, -3e-5], "paid": [1e5, 0]}],
+    ids=["large inputs", "large rewards"],
+)
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_every_algorithm_learns_in_any_units_with_its_defaults(train, algorithm, units):
+    assert metered_score(train, algorithm, **units) > 0.9
+
+
+@pytest.mark.parametrize("algorithm", ["mfq", "mfac", "qmix", "isac"])
+def test_learning_from_replay_ignores_a_constant_reward(train, algorithm):
+    assert metered_score(train, algorithm, paid=[1, 100]) > 0.9
+
+
+@pytest.mark.parametrize("algorithm", ["mfq", "vdn"])
+def test_q_values_stay_in_the_units_of_rewards(train, backend_name, algorithm):
+    game = {"id": f"{__name__}:Metered", "kwargs": {"paid": [1000, 500]}}
+    settings = {"backend": backend_name, "algorithm": algorithm, "learner.gamma": 0.5}
+    run = train(marl.load_config(env=game, overlap=False, steps=9000, **settings))
+    values = marl.load_policy(run).q_values(Metered(9).reset(np.arange(9), np.arange(9)))["agent"]
+    ordered = np.sort(values).mean(axis=(0, 1))
+    np.testing.assert_allclose(ordered, [500 + 1500, 1500 + 1500], rtol=0.1)
+
+
+@pytest.mark.parametrize("probability", [0.5, 0.001])
+def test_a_quantity_of_two_values_has_their_gap_as_its_scale(probability):
+    running = RunningScale(np.zeros(1), np.zeros(2), np.zeros(2), on_one_core("torch").cluster)
+    samples = np.column_stack([np.arange(1000) < 1000 * probability, np.zeros(1000)]) * 7 + 3
+    running.centre_on(samples)
+    running.add(samples)
+    running.merge()
+    np.testing.assert_allclose([running.mean, running.scale], [[3 + 7 * probability, 3], [7, 3]])
+
+
+def test_only_the_default_temperature_is_relative():
+    def is_relative(*overrides):
+        return marl.load_config(marl.load_config(), *overrides).exploration.temperature.relative
+
+    assert is_relative()
+    assert is_relative("exploration.temperature.fraction=0.5")
+    assert not is_relative("exploration.temperature=0.02")
+    assert not is_relative("exploration.temperature.start=1")
+    assert is_relative("exploration.temperature.relative=true", "exploration.temperature.start=1")
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        (["options.normalise_returns=false", "options.normalise_observations=false"], []),
+        (["algorithm=iql"], ["algorithm=qmix"]),
+        (["algorithm=qmix"], ["algorithm=vdn"]),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:init has no weights that fit")
+def test_init_keeps_the_normalisation_that_its_weights_need(train, first, second):
+    old = train(toy("Toy", *first, steps=300))
+    new = train(toy("Toy", *second, steps=1, init=old))
+    kept = (
+        {n: x for n, x in weights_of(run).items() if "statistics/values" not in n}
+        for run in (old, new)
+    )
+    assert_same_weights(*kept)
+
+
+def test_a_users_network_gets_the_games_own_units_unless_it_asks(train):
+    for options, expected in (([], ()), (["options.normalise_returns=true"], ("values",))):
+        run = train(toy("Toy", *options, steps=200), network=torch_linear)
+        assert SavedPolicies.load(run).policies["agent"].spec.network.normalised == expected
 
 
 def test_a_run_that_starts_from_an_old_one_keeps_only_the_units_of_its_weights(train):

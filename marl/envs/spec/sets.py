@@ -54,12 +54,24 @@ class EntitySet:
         if not len(self.columns):  # one absent row, since an empty axis cannot be reshaped
             nothing = np.zeros((*flat.shape[:-1], 1, self.columns.shape[1]), np.float32)
             return nothing, nothing[..., 0]
+        if self.mask and self.given is not None and self.flags is not None:
+            self._check_lengths(flat.take(self.given, -1), flat.take(self.flags + 1, -1))
         entities = flat.take(self.columns[:length], -1)
-        masks = [flat.take(x[:length], -1) != 0 for x in (self.given, self.flags) if x is not None]
+        length = entities.shape[-2]
+        masks = [
+            flat.take(np.resize(x, length), -1) != 0
+            for x in (self.given, self.flags)
+            if x is not None
+        ]
         if not masks:
             return entities, np.ones(entities.shape[:-1], np.float32)
         present = (masks[0] & masks[-1]).astype(np.float32)
         return entities * present[..., None], present
+
+    def _check_lengths(self, rows: np.ndarray, flags: np.ndarray) -> None:
+        """Raise unless as many `flags` were given as `rows`. Each is nonzero where one was."""
+        if self.mask and (np.count_nonzero(rows, -1) != np.count_nonzero(flags, -1)).any():
+            raise MarlError(f"{self.mask.name} must have an entry for each row of {self.part.name}")
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,7 +146,8 @@ def _columns(spec: ObservationSpec) -> dict[Part, np.ndarray]:
 def _entity_set(part: Part, mask: Part | None, columns: dict[Part, np.ndarray]) -> EntitySet:
     rows, flags = part.shape[0], None
     if mask:
-        if mask.categories or mask.shape != (rows,) or mask.is_sequence != part.is_sequence:
+        fits = len(mask.shape) == 1 if mask.is_sequence else mask.shape == (rows,)
+        if mask.categories or not fits or mask.is_sequence != part.is_sequence:
             raise MarlError(
                 f"{mask.name} must be a Box or MultiBinary of shape ({rows},), with a 1 for each "
                 f"row of the Box {part.name} that counts"

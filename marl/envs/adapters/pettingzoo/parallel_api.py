@@ -210,7 +210,7 @@ def _copied(space: Any, given: Any) -> Any:
     if isinstance(space, spaces.Tuple):
         return tuple(map(_copied, space, given))
     if isinstance(space, spaces.Sequence):
-        each = space.feature_space
+        each: Any = space.feature_space
         sets = [np.array(as_numbers(x), each.dtype).reshape(-1, *each.shape) for x in given[0]]
         return sets if space.stack else list(map(tuple, sets))
     rows = np.array(as_numbers(given))[0]
