@@ -16,6 +16,7 @@ nav:
       - Fix common errors: errors.md
       - Use your own environment: environments.md
       - Write a batched simulator: batched.md
+      - Read sets, and play any team size: sets.md
       - Train traffic signals: traffic.md
       - Score and watch a run: evaluation.md
       - Find a Nash equilibrium: equilibria.md
@@ -23,6 +24,7 @@ nav:
       - Export a policy: export.md
       - Track a run: trackers.md
       - Sweep: sweeps.md
+      - Tune with Optuna: tuning.md
       - Compare and plot: comparing.md
       - Bring your own parts: extending.md
       - Train on several devices: distributed.md

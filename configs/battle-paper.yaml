@@ -15,6 +15,7 @@ network:
   head_layers: [128, 64]
 exploration:
   strategy: epsilon_greedy
+  temperature: 0.02
   epsilon: {start: 1.0, end: 0.1, fraction: 0.8}
 replay:
   capacity: 80_000

@@ -4,3 +4,4 @@ env:
   id: crowd
 learner:
   gamma: 1
+options: {normalise_observations: false}  # they are one-hot

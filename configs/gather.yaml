@@ -6,6 +6,7 @@ env:
   kwargs: {max_cycles: 200}
   games: 2
 mean_action: {neighbourhood: radius}
+exploration: {temperature: 0.02}
 play: {temperature: 0.02}
 replay: {capacity: 400_000}
 learner: {loss: huber, batch_size: 256, steps_per_update: 256, warmup_steps: 10_000}

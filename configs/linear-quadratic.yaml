@@ -4,3 +4,4 @@ env:
   id: linear_quadratic
 learner:
   gamma: 1
+options: {normalise_observations: false}  # they are one-hot

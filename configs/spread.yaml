@@ -9,13 +9,13 @@ env:
 network:
   encoder: entities
   entity_units: 4
-  entity_heads: 4
+  entity_heads: 6
   view_layers: [64]
   head_layers: [64]
 learner:
-  gamma: 0.9
+  gamma: 0.85
   # In a large team, an agent who minds only its own reward does best to leave the crowd.
-  reward_sharing: 0.9
+  reward_sharing: 0.95
   learning_rate: {start: 1e-3, end: 0}
   batch_size: 1024
 options: {epochs: 1, horizon: 25, gae_lambda: 0.7}

@@ -42,6 +42,7 @@ SMALL = (
     "learner.steps_per_update=64",
     "learner.sync_period=5",
 )
+RAW_UNITS = ("options.normalise_observations=false", "options.normalise_returns=false")
 SMALL_BATTLE = (
     *SMALL,
     "self_play.pool_size=0",

@@ -24,7 +24,6 @@ from marl.core.specs import STATISTICS
 
 BOOKKEEPING_BYTES = 36  # for each row: its action, reward, flags, links and priority
 MERGE_PERIOD = 32  # batches between updates of the networks' running statistics
-MOST_MEASURED = 2**14  # numbers of one input in a batch, after the first, that go into those
 
 
 class Replay(Experience):
@@ -104,11 +103,12 @@ class Replay(Experience):
 
         Those are the scale of returns and, when they are due, the networks' new statistics.
         """
-        self._scales.add_inputs([batch["now"]], MOST_MEASURED if self._batches else None)
         has_outlier = self._scales.add_rewards(batch["reward"], batch["discount"])
-        is_due = has_outlier or self._batches % MERGE_PERIOD == 0
+        entries: Batch = {}
+        if has_outlier or self._batches % MERGE_PERIOD == 0:
+            self._scales.add_inputs([batch["now"]])
+            entries[STATISTICS] = self._scales.merge()
         self._batches += 1
-        entries: Batch = {STATISTICS: self._scales.merge()} if is_due else {}
         return entries | ({"return_scale": scale} if (scale := self._scales.return_scale) else {})
 
     def _count_due(self, steps: int) -> int:

@@ -139,16 +139,11 @@ class Scales:
         """The scale of the returns, or None if no output is normalised."""
         return float(self._running[RETURNS].scale[0]) if RETURNS in self._running else None
 
-    def add_inputs(self, batches: Iterable[Batch], most: int | None = None) -> None:
-        """Take in `batches` of network inputs, or about the first `most` numbers of each input.
-
-        Every process must call this at the same point.
-        """
+    def add_inputs(self, batches: Iterable[Batch]) -> None:
+        """Take in `batches` of network inputs. Every process must call this at the same point."""
         for index, inputs in enumerate(batches):
             for key, (name, width) in self._inputs.items():
-                samples = samples_of(self._model, name, inputs, width)[
-                    : most and max(most // width, 1)
-                ]
+                samples = samples_of(self._model, name, inputs, width)
                 if not index:
                     self._running[key].centre_on(samples)
                 self._running[key].add(samples)

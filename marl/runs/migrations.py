@@ -11,6 +11,8 @@ from marl.core.interfaces import State
 from marl.core.specs import QuirkBefore3, QuirkBefore4, unflatten
 
 FORAGING_STEPS = 50
+FROM_REPLAY = ("mfq", "iql", "mfac", "iac", "vdn", "qmix", "mfsac", "isac")
+RAW_UNITS: dict[str, Any] = {"normalise_observations": False, "normalise_returns": False}
 # Before format 4, the names of these games' PettingZoo classes stood for the batched games.
 PETTINGZOO_CLASSES = {
     "marl.envs:BeachBar": "beach_bar",
@@ -45,8 +47,11 @@ def migrate_config(config: Config, version: int) -> Config:
     """Convert a config that was saved in run format `version` to the present format.
 
     Some environments' names and time limits meant something else in older formats. They are
-    rewritten so that the config still makes the environment that the run was trained in.
+    rewritten so that the config still makes the environment that the run was trained in. Learning
+    from replay did not normalise, which the config is made to say.
     """
+    if version < 4 and config.algorithm in FROM_REPLAY:
+        config = config.model_copy(update={"options": RAW_UNITS | config.options})
     env = config.env
     library, _, game = (env.id or "").partition(":")
     if version >= 4 or library not in ("vmas", "gymnasium", "marl.envs"):

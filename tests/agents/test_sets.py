@@ -22,7 +22,7 @@ def config(*overrides, algorithm="mfq", game="tests.games.sets:Flock", **setting
     return marl.load_config(
         f"env.id={game}",
         *("backend=torch", "overlap=false", "steps=200", "env.games=2", "env.workers=0"),
-        *("network.encoder=entities", "network.view_layers=[8]", "network.head_layers=[8]"),
+        *("network.encoder=entities", "network.view_layers=[16]", "network.head_layers=[16]"),
         *("learner.batch_size=16", "learner.learning_rate=0.01"),
         *(() if is_on_policy else ("learner.warmup_steps=50", "replay.capacity=300")),
         *(["env.kwargs.actions=box"] if "sac" in algorithm else []),
@@ -51,8 +51,10 @@ def answers(policy, seen):
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_every_algorithm_learns_alike_on_both_backends_and_ignores_order(train, algorithm):
-    runs = [train(config(algorithm=algorithm, backend=name)) for name in ("torch", "tensorflow")]
-    assert_same_weights(*map(weights_of, runs), tolerance=2e-3)
+    # With a tiny epsilon, Adam would magnify the rounding of gradients that are nearly zero.
+    settings = config("learner.adam_epsilon=1e-4", algorithm=algorithm)
+    runs = [train(marl.load_config(settings, backend=name)) for name in ("torch", "tensorflow")]
+    assert_same_weights(*map(weights_of, runs), tolerance=1e-4)
     assert weights_of(runs[0])["agent/sets/food/shift"].any()
 
     policy, rng = marl.load_policy(runs[0]), np.random.default_rng(0)

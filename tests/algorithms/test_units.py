@@ -12,7 +12,7 @@ from marl.errors import MarlError
 from marl.runs.policies import SavedPolicies
 from tests.conftest import on_one_core
 from tests.games import Toy
-from tests.helpers import ROOT, assert_same_weights, ppo, toy, weights_of
+from tests.helpers import RAW_UNITS, ROOT, assert_same_weights, ppo, toy, weights_of
 from tests.odd_games import Showing, pixels
 from tests.onnx.test_export import Exported, Spaces, assert_same_values
 from tests.own_parts import torch_linear
@@ -170,7 +170,7 @@ def test_only_the_default_temperature_is_relative():
 @pytest.mark.parametrize(
     ("first", "second"),
     [
-        (["options.normalise_returns=false", "options.normalise_observations=false"], []),
+        (RAW_UNITS, []),
         (["algorithm=iql"], ["algorithm=qmix"]),
         (["algorithm=qmix"], ["algorithm=vdn"]),
     ],

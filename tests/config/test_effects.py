@@ -11,7 +11,7 @@ from marl.agents.policy import NetworkPolicy
 from marl.buffers import TrajectoryReplay
 from marl.torch.learner import Learner
 from tests.games import Toy
-from tests.helpers import toy, weights_of
+from tests.helpers import RAW_UNITS, toy, weights_of
 
 # Two games of three agents make 6 steps a round, and so one update.
 QUICK = ("steps=120", "learner.warmup_steps=12", "learner.steps_per_update=6")
@@ -92,7 +92,7 @@ def test_beta_rises_in_a_straight_line_to_one(watch):
 
 def test_a_priority_follows_from_the_error(watch):
     options = ("replay.alpha=0.5", "replay.epsilon=0.25", "replay.max_error=1.5")
-    seen = watch("replay.prioritized=true", *options)
+    seen = watch("replay.prioritized=true", *options, *RAW_UNITS)
     # The last update's errors were still on their way.
     draw, errors = seen.draws[-2], np.abs(seen.updates[-2].errors)
     assert errors.min() < 1.5 < errors.max()
@@ -123,7 +123,7 @@ def test_when_updates_are_made(watch, options, steps):
 
 
 def test_the_acting_network_takes_up_every_period_th_update_a_round_later(watch):
-    seen = watch("learner.refresh_period=4")
+    seen = watch("learner.refresh_period=4", *RAW_UNITS)
     weights = [flat(seen.updates[0].before["online"])]
     weights += [flat(update.after["online"]) for update in seen.updates]
     used = [[np.array_equal(flat(w), known) for known in weights].index(True) for w in seen.acted]
@@ -160,11 +160,13 @@ def test_the_target_and_hubers_loss(watch, algorithm, target):
     options = ("learner.learning_rate=0", "learner.loss=huber", "learner.huber_delta=0.5")
     seen = watch(*options, f"algorithm={algorithm}", f"learner.target={target}")
     update, policy = seen.updates[0], marl.load_policy(seen.run)
-    (network,) = policy._policies["agent"].networks
+    (network,), scale = policy._policies["agent"].networks, update.batch["return_scale"]
+    network.set_weights(update.before["online"])
     now, after = (network.predict(update.batch[moment])["values"] for moment in ("now", "next"))
-    odds = np.exp(after / 0.02)
+    odds = np.exp((after - after.max(1, keepdims=True)) / (0.02 * scale))
     value = after.max(1) if target == "greedy" else (odds * after).sum(1) / odds.sum(1)
     errors = now[np.arange(32), update.batch["action"]] - update.batch["reward"] - 0.9 * value
+    errors /= scale
     assert update.errors == pytest.approx(errors, abs=1e-5)
     size = np.abs(errors)
     assert update.loss == pytest.approx(np.where(size < 0.5, size**2 / 2, size / 2 - 1 / 8).mean())

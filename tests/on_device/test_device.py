@@ -100,7 +100,11 @@ def test_a_simulators_tensors_give_what_its_arrays_do(settings, device, train):
 def test_no_observation_mean_output_or_weight_comes_to_the_host(
     env, tmp_path, downloads, monkeypatch
 ):
-    config = walking() if env else small_battle("self_play.pool_size=0")
+    config = (
+        walking("options.normalise_observations=false")
+        if env
+        else small_battle("self_play.pool_size=0")
+    )
     config = marl.load_config(config, on_device=True)
     with marl.Trainer(config, tmp_path / "run", env=env, progress=False) as trainer:
         downloads.clear()

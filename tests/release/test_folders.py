@@ -81,5 +81,7 @@ def test_a_sweep_its_best_policy_and_an_export_read_the_same(release, record):
 def test_a_sweep_knows_its_finished_runs(release, tmp_path):
     out, (settings, grid) = shutil.copytree(release / "sweep", tmp_path / "sweep"), runs.SWEEP
     logs = {path: path.read_bytes() for path in out.glob("*/metrics.jsonl")}
-    found = marl.sweep(marl.load_config(None, *settings.split()), grid, out, seeds=2)
+    settings += " options.normalise_observations=false options.normalise_returns=false"
+    config = marl.load_config(None, *settings.split(), "exploration.temperature=0.02")  # as then
+    found = marl.sweep(config, grid, out, seeds=2)
     assert {run / "metrics.jsonl": (run / "metrics.jsonl").read_bytes() for run in found} == logs
