@@ -7,7 +7,7 @@ from vmas.scenarios.balance import HeuristicPolicy
 PUSHES = np.array([[0, 0], [-1, 0], [1, 0], [0, -1], [0, 1]])  # of the particle games' actions
 TIGER_MOVES = np.array([[0, -1], [-1, 0], [0, 0], [1, 0], [0, 1]])  # (x, y), of actions 0 to 4
 TIGER_ATTACKS = np.array([[0, -1], [-1, 0], [1, 0], [0, 1]])  # of actions 5 to 8
-DEER = 3  # a channel of a tiger's view
+ALLIES, HEALTH, DEER = 1, 2, 3  # channels of a tiger's view
 
 
 def stand_still(seen: np.ndarray, legal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -38,20 +38,42 @@ def lift(seen: np.ndarray, legal: np.ndarray, rng: np.random.Generator) -> np.nd
 
 
 def head_for_goal(seen: np.ndarray, legal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Steer straight to the goal in VMAS's `navigation`, whoever is in the way."""
-    return np.clip(-5 * seen[:, 4:6] - seen[:, 2:4], -1, 1)
+    """Steer to the goal in VMAS's `navigation`, and away from whatever the lidar senses."""
+    angles = np.linspace(0, 2 * np.pi, seen.shape[1] - 6, endpoint=False)
+    obstacles = seen[:, 6:] @ np.column_stack([np.cos(angles), np.sin(angles)])
+    pull = -5 * seen[:, 4:6]
+    pull /= np.linalg.norm(pull, axis=1, keepdims=True).clip(min=1)
+    return np.clip(pull - seen[:, 2:4] - 4 * obstacles, -1, 1)
 
 
 def hunt(seen: np.ndarray, legal: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """A tiger strikes a deer beside it, or else walks to the nearest one in view, or at random."""
-    size = seen.shape[1]
-    cells = np.indices((size, size)).reshape(2, -1)[::-1].T - size // 2
-    distances = np.where(seen[..., DEER].reshape(len(seen), -1) > 0, np.abs(cells).sum(1), np.inf)
-    deer, gaps = cells[distances.argmin(1)], distances.min(1)
-    actions = np.square(deer[:, None] - TIGER_MOVES).sum(-1).argmin(1)
-    strikes = len(TIGER_MOVES) + np.square(deer[:, None] - TIGER_ATTACKS).sum(-1).argmin(1)
-    wanders = rng.integers(len(TIGER_MOVES), size=len(seen))
-    return np.select([gaps == 1, np.isinf(gaps)], [strikes, wanders], actions)
+    """Tigers hunt in pairs, since only a joint strike is paid. Deer move at random.
+
+    A tiger stalks the deer that is nearest to it and to its nearest ally. It strikes if the ally
+    can too, or if it is hungry. With no deer in view it wanders.
+    """
+    size, wanders = seen.shape[1], rng.integers(len(TIGER_MOVES), size=len(seen))
+    if legal.shape[1] == len(TIGER_MOVES):
+        return wanders
+    cells, view = (
+        np.indices((size, size)).reshape(2, -1)[::-1].T - size // 2,
+        seen.reshape(len(seen), size**2, -1),
+    )
+    reach, rows = np.abs(cells).sum(1), np.arange(len(seen))
+    to_allies = np.where((view[..., ALLIES] > 0) & (reach > 0), reach, np.inf)
+    ally = cells[to_allies.argmin(1)] * np.isfinite(to_allies.min(1, keepdims=True))
+    from_ally = np.abs(cells - ally[:, None]).sum(-1)
+    costs = np.where(view[..., DEER] > 0, reach + from_ally, np.inf)
+    prey = costs.argmin(1)
+    is_joint = ally.any(axis=1) & (from_ally[rows, prey] == 1)
+    is_hungry = view[:, size**2 // 2, HEALTH] < 0.5
+    walks, strikes = (
+        np.square(cells[prey, None] - x).sum(-1).argmin(1) for x in (TIGER_MOVES, TIGER_ATTACKS)
+    )
+    can_strike = (reach[prey] == 1) & (is_joint | is_hungry)
+    return np.select(
+        [np.isinf(costs.min(1)), can_strike], [wanders, len(TIGER_MOVES) + strikes], walks
+    )
 
 
 def _towards(goal: np.ndarray, velocity: np.ndarray) -> np.ndarray:
