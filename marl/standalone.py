@@ -8,7 +8,6 @@ import numpy as np
 from gymnasium import Space
 
 from marl.agents.policy_spec import model_spec, network_spec
-from marl.algorithms import OffPolicy
 from marl.config.built_ins import is_user_code
 from marl.config.layers import with_parts
 from marl.config.loading import load_config
@@ -30,6 +29,7 @@ _STEP = ("target", "huber_delta", "learning_rate", "sync_tau")
 _ADAM = ("max_grad_norm", "adam_epsilon", "weight_decay")
 _LAYERS = ("conv_channels", "view_layers", "feature_layers", "mean_layers", "head_layers")
 _UNITS = ("gru_units", "entity_units", "entity_heads")
+_NORMALISING = {"normalise_observations", "normalise_returns"}
 _SECTIONS = {
     **{name: f"learner.{name}" for name in (*_STEP, *_ADAM)},
     **{name: f"network.{name}" for name in ("encoder", *_UNITS, *_LAYERS)},
@@ -65,6 +65,7 @@ def make_learner(
     `learning_rate`, `sync_tau`, `max_grad_norm`, `adam_epsilon`, `weight_decay`, the network's
     `encoder` and layer widths, `network_options`, `options`, `device` and `threads`. With
     `encoder="entities"`, an input NAME is a set of entities if there is also a NAME_present.
+    Nothing is normalised unless `options` ask, and you must then set the "statistics/" weights.
     """
     if unknown := settings.keys() - _SECTIONS.keys():
         name = unknown.pop()
@@ -79,11 +80,11 @@ def make_learner(
         algorithm, loss = loss, None
     config = load_config(backend=choose_backend(backend), seed=seed, **keyed)
     parts = Parts.for_new({"network": network, "loss": loss, "algorithm": algorithm})
-    config = with_parts(config, parts)
+    asked, config = set(config.options), with_parts(config, parts)
     algo = parts.algorithm(config.algorithm, config.options)
-    algo = (
-        algo.in_raw_units() if isinstance(algo, OffPolicy) else algo
-    )  # no buffer keeps statistics
+    # No buffer keeps running statistics here, and without them normalising would only clip.
+    unasked = (_NORMALISING - asked) & type(algo).model_fields.keys()
+    algo = algo.model_copy(update=dict.fromkeys(unasked, False))
     space = describe_actions(actions) if isinstance(actions, Space) else None
     shapes = check_shapes(inputs, space.width if space else actions, is_built_in=network is None)
     algo = algo.for_space(space or ActionSpace(sizes=(int(actions),)))

@@ -1,7 +1,5 @@
 """The base class of the built-in algorithms that learn from replay."""
 
-from typing import Self
-
 from marl.algorithms import Algorithm
 
 
@@ -9,8 +7,8 @@ class OffPolicy(Algorithm):
     """The base class of algorithms that learn from replay, and normalise inputs and values.
 
     So they learn alike whatever the units of observations and rewards. Q-values stay in the units
-    of the rewards. By default, sparse observations are not normalised, and nothing is for a network
-    of your own.
+    of the rewards. By default, sparse observations are not normalised, nor the values of a loss
+    of your own, nor anything for a network of your own.
     """
 
     normalise_observations: bool | None = None
@@ -21,8 +19,3 @@ class OffPolicy(Algorithm):
         normalises_inputs = not is_sparse if wanted is None else wanted
         inputs = ("observation", "features") if normalises_inputs else ()
         return inputs if self.normalise_returns is False else (*inputs, "values")
-
-    def in_raw_units(self) -> Self:
-        """A copy of this algorithm that normalises only what its options explicitly ask for."""
-        names = ("normalise_observations", "normalise_returns")
-        return self.model_copy(update={name: bool(getattr(self, name)) for name in names})

@@ -125,10 +125,13 @@ class Scales:
                 elif not prefix.startswith(SUB):  # a team's value is the sum of its agents'
                     share = 1 / max(self._model.team_size, 1)
                 self._places[place := f"{prefix}{STATISTICS}/{name}"] = key, share, width
-                columns = slice(1 if key == RETURNS else None)
-                count, mean, log_scale = (weights[f"{place}/{kind}"][columns] for kind in KINDS)
-                most = MOST_RETURN_STDS if key == RETURNS else None
-                running = RunningScale(count, mean / share, log_scale, cluster, most)
+                if key == RETURNS:  # measured afresh under `init`, which reorders no actions
+                    running = RunningScale(
+                        np.zeros(1), np.zeros(1), np.zeros(1), cluster, MOST_RETURN_STDS
+                    )
+                else:
+                    count, mean, log_scale = (weights[f"{place}/{kind}"] for kind in KINDS)
+                    running = RunningScale(count, mean, log_scale, cluster)
                 self._running.setdefault(key, running)
 
     def __bool__(self) -> bool:

@@ -205,15 +205,15 @@ def _build(defaults: Leaves, source: Leaves, *changes: Leaves) -> Config:
     settings of a file or an existing config, and the overrides.
     """
     data: dict[str, Any] = {}
-    for layer in (defaults, source, *changes):
+    layers, relative = (defaults, source, *changes), (*TEMPERATURE, "relative")
+    for layer in layers:
         for path, value in layer.items():
+            # Like a whole temperature, an end that replaces the default's is in units of reward.
+            is_end = path[:2] == TEMPERATURE and path[2:] in (("start",), ("end",))
+            if is_end and _has_default_ends(data) and not any(relative in x for x in layers):
+                assign(data, relative, False)
             assign(data, path, value)
     changed = {path for layer in changes for path in layer}
-    # A temperature that someone gives is in units of reward, even if it replaces a relative one.
-    ends = {path[2:] for path in (*defaults, *source, *changed) if path[:2] == TEMPERATURE}
-    if ends & {("start",), ("end",)} and ("relative",) not in ends:
-        with suppress(LookupError, TypeError):  # something else is amiss, for the schema to refuse
-            del data["exploration"]["temperature"]["relative"]
     # Turning the pool or the rivals off also drops the game count from a preset or a saved run.
     for switch, games in (("pool_size", "pool_games"), ("rivals", "rival_games")):
         is_off = isinstance(self_play := data.get("self_play"), dict) and not self_play.get(
@@ -229,6 +229,16 @@ def _build(defaults: Leaves, source: Leaves, *changes: Leaves) -> Config:
         steps = config.auction.iterations * config.auction.iteration_steps
         return config.model_copy(update={"steps": steps})
     return config
+
+
+def _has_default_ends(data: dict[str, Any]) -> bool:
+    """Whether the nested settings `data` leave the temperature's start and end at their default."""
+    default = _DEFAULTS.exploration.temperature
+    given: Any = data
+    for name in TEMPERATURE:
+        given = given.get(name, {}) if isinstance(given, dict) else None
+    ends = {"start": default.start, "end": default.end}
+    return isinstance(given, dict) and all(given.get(end, x) == x for end, x in ends.items())
 
 
 def find_algorithm(name: Any, given: Mapping[str, Any], may_import: bool) -> Any:

@@ -52,10 +52,10 @@ def _exploring(run: OpenRun, team: str) -> str:
     levels = {"epsilon": exploration.epsilon.at(*now)}
     if exploration.strategy == "boltzmann":
         policy = run.saved(run.folder, overridden=False).policies.get(team)
-        log_scale = (
-            policy.weights[0].get(f"{STATISTICS}/values/log_deviation", [0]) if policy else [0]
-        )
-        temperature = exploration.temperature.in_rewards(*now, math.exp(log_scale[0]))
+        log_scale = 0.0
+        if policy and not policy.spec.network.actor_outputs:  # an actor's logits have no units
+            log_scale = float(policy.weights[0].get(f"{STATISTICS}/values/log_deviation", [0])[0])
+        temperature = exploration.temperature.in_rewards(*now, math.exp(log_scale))
         levels = {"temperature": temperature} | levels
     given = [f"play.{key}={level:.3g}" for key, level in levels.items() if level]
     return " ".join(given) or "a play.epsilon above 0"

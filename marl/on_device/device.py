@@ -53,6 +53,8 @@ class TorchDevice:
             return f"its actions are a {spec.network.action_space.kind}"
         if spec.network.gru_units or spec.frames.count > 1:
             return "it reads several frames"
+        if spec.network.sets:
+            return "it reads sets of entities"
         if self._device.type == "cuda":
             free = torch.cuda.mem_get_info(self._device)[0]
             needed = self._granted + sum(Replay.memory(experience).values())

@@ -3,6 +3,7 @@
 import warnings
 
 from marl.algorithms import Algorithm, OffPolicy
+from marl.config.built_ins import is_user_code
 from marl.config.schema import Config
 from marl.core.specs import STATISTICS
 from marl.runs.policies import SavedPolicy
@@ -17,7 +18,8 @@ def with_normalisation(
 
     If the run continues from the weights of an `earlier` policy, it normalises what that did. If
     not, learning from replay by default leaves the units alone for a user's network, which may read
-    an index from the observation, and for a user's batches, which may not keep the statistics.
+    an index from the observation, and for a user's batches, which may not keep the statistics. It
+    leaves values alone for a user's loss, whose targets may not be in the units of the rewards.
     """
     if earlier and {INPUTS, RETURNS} <= type(algorithm).model_fields.keys():
         options = _options_of(earlier)
@@ -33,10 +35,22 @@ def with_normalisation(
                     stacklevel=1,
                 )
         return algorithm.model_copy(update=options)
-    makes_batches = not algorithm.experience.batches.__module__.startswith("marl.")
-    if isinstance(algorithm, OffPolicy) and (config.network.factory or makes_batches):
-        return algorithm.in_raw_units()
+    if not isinstance(algorithm, OffPolicy):
+        return algorithm
+    if config.network.factory or _is_users(algorithm.experience.batches.__module__):
+        return _off_by_default(algorithm, INPUTS, RETURNS)
+    objective = config.learner.objective or ""
+    if _is_users(objective if is_user_code(objective) else algorithm.loss.__module__):
+        return _off_by_default(algorithm, RETURNS)
     return algorithm
+
+
+def _off_by_default(algorithm: Algorithm, *options: str) -> Algorithm:
+    return algorithm.model_copy(update={name: bool(getattr(algorithm, name)) for name in options})
+
+
+def _is_users(module: str) -> bool:
+    return not module.startswith("marl.")
 
 
 def _options_of(policy: SavedPolicy) -> dict[str, bool | None]:

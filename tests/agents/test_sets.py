@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from gymnasium.spaces import Box, Dict, MultiDiscrete
+from gymnasium.spaces import Box, Dict, MultiDiscrete, Sequence
 
 import marl
 from marl.config.built_ins import ALGORITHMS
@@ -211,6 +211,7 @@ SET = Box(0, 1, (3, 2))
     [
         (Box(0, 1, (3,)), "needs a set of entities"),
         (Dict(a=SET, a_present=Box(0, 1, (4,))), r"\['a_present'\] must be .* shape \(3,\)"),
+        (Dict(a=Sequence(Box(0, 1, (2,))), a_present=Box(0, 1, (64,))), "is a Sequence, all of"),
         (Dict(a=SET, a_present=MultiDiscrete([2] * 3)), "must be a Box or MultiBinary"),
     ],
 )
@@ -253,3 +254,7 @@ def test_other_mistakes_are_named(train):
     seen["agent_1"]["others"] = np.zeros((9, 3))
     with pytest.raises(MarlError, match=r"\['others_present'\] must have an entry for each row"):
         policy.act(seen)
+
+
+def test_sets_stay_in_numpy_when_replay_is_asked_to_be_on_the_device(train):
+    assert_same_weights(weights_of(train(config("on_device=true"))), weights_of(train(config())))

@@ -164,6 +164,10 @@ def test_only_the_default_temperature_is_relative():
     assert is_relative("exploration.temperature.fraction=0.5")
     assert not is_relative("exploration.temperature=0.02")
     assert not is_relative("exploration.temperature.start=1")
+    whole = "exploration.temperature={start: 1, end: 0.1, relative: true}"
+    assert is_relative(
+        "exploration.temperature.start=0.5", whole, "exploration.temperature.end=0.2"
+    )
     assert is_relative("exploration.temperature.relative=true", "exploration.temperature.start=1")
 
 
@@ -190,6 +194,36 @@ def test_a_users_network_gets_the_games_own_units_unless_it_asks(train):
     for options, expected in (([], ()), (["options.normalise_returns=true"], ("values",))):
         run = train(toy("Toy", *options, steps=200), network=torch_linear)
         assert SavedPolicies.load(run).policies["agent"].spec.network.normalised == expected
+
+
+def test_a_users_loss_sets_the_units_of_its_own_values(train):
+    def clipped(online, target, batch):
+        q = marl.torch.pick(online(batch["now"])["values"], batch["action"])
+        error = q - batch["reward"].clamp(-1, 1)
+        return error**2, error
+
+    game = {"id": f"{__name__}:Metered", "kwargs": {"paid": [1000, 0]}}
+    run = train(marl.load_config(backend="torch", env=game, steps=5000), loss=clipped)
+    values = marl.load_policy(run).q_values(Metered(9).reset(np.arange(9), np.arange(9)))["agent"]
+    np.testing.assert_allclose(np.sort(values).mean(axis=(0, 1)), [0, 1], atol=0.05)
+
+
+def test_init_measures_the_scale_of_rewards_afresh(train):
+    def log_scale(run):
+        return weights_of(run)["agent/statistics/values/log_deviation"][0]
+
+    game = f"env.id={__name__}:Metered"
+    old = train(toy("Toy", game, "env.kwargs.paid=[1000, 0]", steps=400))
+    assert log_scale(old) > 6
+    assert abs(log_scale(train(toy("Toy", game, steps=400, init=old)))) < 0.5
+
+
+@pytest.mark.parametrize("algorithm", ["iql", "ippo"])
+def test_a_standalone_learner_clips_no_input(algorithm):
+    arguments = {"inputs": {"observation": (1,)}, "actions": 2, "algorithm": algorithm}
+    network = marl.make_learner(**arguments, backend="torch").network
+    values = network.predict({"observation": [[20], [300]]})["values"]
+    assert (values[0] != values[1]).all()
 
 
 def test_a_run_that_starts_from_an_old_one_keeps_only_the_units_of_its_weights(train):

@@ -146,8 +146,9 @@ def _columns(spec: ObservationSpec) -> dict[Part, np.ndarray]:
 def _entity_set(part: Part, mask: Part | None, columns: dict[Part, np.ndarray]) -> EntitySet:
     rows, flags = part.shape[0], None
     if mask:
-        fits = len(mask.shape) == 1 if mask.is_sequence else mask.shape == (rows,)
-        if mask.categories or not fits or mask.is_sequence != part.is_sequence:
+        if part.is_sequence and not (mask.is_sequence and len(mask.shape) == 1):
+            raise MarlError(f"{part.name} is a Sequence, all of whose rows count; drop {mask.name}")
+        if not part.is_sequence and (mask.categories or mask.shape != (rows,)):
             raise MarlError(
                 f"{mask.name} must be a Box or MultiBinary of shape ({rows},), with a 1 for each "
                 f"row of the Box {part.name} that counts"
