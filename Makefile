@@ -10,7 +10,7 @@ MFGLIB := .venv-mfglib
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: train test parity lint docs bench bench-ppo bench-vmas mfglib
-.PHONY: $(addprefix measure-,results champion mean-fields paper teams equilibria auctions)
+.PHONY: $(addprefix measure-,results champion mean-fields paper teams defaults equilibria auctions)
 
 train: $(READY)
 	$(BIN)/marl train battle $(ARGS)
@@ -65,6 +65,9 @@ measure-paper: $(READY)
 
 measure-teams: $(READY)
 	set -e; for name in two_step foraging spread; do $(RUN) experiments.$$name; done
+
+measure-defaults: $(READY)
+	$(RUN) experiments.defaults
 
 measure-equilibria: $(READY) mfglib
 	$(RUN) experiments.equilibria

@@ -8,6 +8,7 @@ learner: {gamma: 0.95}
 for_algorithm:
   qmix, vdn:
     learner: {batch_size: 256, n_step: 3}  # rewards are rare, so each should reach further back
+    options: {normalise_observations: false, normalise_returns: false}
   mappo:
     learner: {batch_size: 512}
     play: {temperature: 0}

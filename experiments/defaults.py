@@ -19,40 +19,35 @@ OF_TEAMS = ("mappo", "qmix")
 class Task(NamedTuple):
     game: Mapping[str, Any]
     reference: Any  # a script, or a published return
-    steps: Mapping[str, int]  # by algorithm
+    steps: int
+    algorithms: tuple[str, ...] = DISCRETE
     games: int = 200  # that are scored
     as_one_team: Mapping[str, Any] = {}  # what the game needs for an algorithm that trains a team
-
-
-def steps(algorithms: tuple[str, ...], *thousands: int) -> dict[str, int]:
-    return {name: 1000 * count for name, count in zip(algorithms, thousands, strict=True)}
 
 
 TASKS = {
     "spread": Task(
         {"env.id": "spread", "env.kwargs.agents": 10, "network.encoder": "entities"},
         scripts.nearest_landmark,
-        steps(DISCRETE, 2000, 1000, 1000, 1000),
+        600_000,
     ),
     "speaker-listener": Task(
         {"env.id": "mpe2.simple_speaker_listener_v4"},
         scripts.speak_and_listen,
-        steps(DISCRETE, 800, 800, 600, 600),
+        300_000,
         as_one_team={"env.pad": True},
     ),
-    "balance": Task({"env.id": "vmas:balance"}, scripts.lift, steps(CONTINUOUS, 600, 600, 300)),
-    "navigation": Task(
-        {"env.id": "vmas:navigation"}, scripts.head_for_goal, steps(CONTINUOUS, 600, 600, 300)
-    ),
+    "balance": Task({"env.id": "vmas:balance"}, scripts.lift, 200_000, CONTINUOUS),
+    "navigation": Task({"env.id": "vmas:navigation"}, scripts.head_for_goal, 200_000, CONTINUOUS),
     "foraging": Task(
         {"env.id": "gymnasium:lbforaging:Foraging-8x8-2p-2f-coop-v3"},
         1.0,  # MAPPO's, in Papoudakis et al. (2021)
-        steps(DISCRETE, 2000, 2000, 1000, 1000),
+        1_000_000,
     ),
     "tiger-deer": Task(
         {"env.id": "tiger_deer", "teams.deer": "random"},
         scripts.hunt,
-        steps(DISCRETE, 2000, 2000, 2000, 1000),
+        800_000,
         games=20,
     ),
 }
@@ -60,7 +55,7 @@ TASKS = {
 
 def config_of(task: Task, algorithm: str) -> marl.Config:
     game = {**task.game, **(task.as_one_team if algorithm in OF_TEAMS else {})}
-    return marl.load_config(algorithm=algorithm, steps=task.steps[algorithm], **game)
+    return marl.load_config(algorithm=algorithm, steps=task.steps, **game)
 
 
 def returns(task: Task, run: Path) -> tuple[float, float, float]:
@@ -77,7 +72,7 @@ def returns(task: Task, run: Path) -> tuple[float, float, float]:
 if __name__ == "__main__":
     experiment = Experiment(__doc__, "defaults")
     for name, task in TASKS.items():
-        for algorithm in task.steps:
+        for algorithm in task.algorithms:
             config, grid = config_of(task, algorithm), {"seed": FRESH_SEED}
             runs = experiment.sweep(f"{name}/{algorithm}", config, grid, seeds=3)
             found = [returns(task, run) for run in runs]

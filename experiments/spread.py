@@ -1,36 +1,41 @@
-"""Six algorithms on `simple_spread` with 3, 10 and 30 agents: return and time, on fresh seeds."""
+"""`spread` among 3, 10 and 30 agents: its preset beside two scripts, on fresh seeds."""
+
+from pathlib import Path
+from statistics import median
+from typing import Any
 
 import marl
-from experiments.shared import AT_THE_END, FRESH_SEED, Experiment, summary
+from experiments import scripts
+from experiments.shared import FRESH_SEED, Experiment
 
-SIZES = (3, 10, 30)
-SETTINGS = {
-    "steps": 600_000,
-    "seed": FRESH_SEED + 3,  # the three before it were seen in tuning
-    "env.id": "experiments.batched_spread:Spread",
-    "env.games": 16,
-    "evaluation.games": 200,
-    **AT_THE_END,
+SIZES, GAMES = (3, 10, 30), 200
+BASELINES = {
+    "random play": "random",
+    "standing still": scripts.stand_still,
+    "the nearest landmark": scripts.nearest_landmark,
 }
-REPLAY = {"learner.n_step": 5}  # with 1, QMIX ends below random play among ten agents
-ALGORITHMS = {
-    "ippo": {},
-    "mfppo": {},
-    "mappo": {},
-    "iql": REPLAY,
-    "mfq": REPLAY,
-    "qmix": REPLAY | {"learner.reward_scale": 0.1},  # it does not normalise the team's sum
-}
+
+
+def played(run: Path, agents: int, against: Any = "random") -> dict[str, float]:
+    """An agent's return among that many, under the run's policy and under its opponent's."""
+    result = marl.evaluate(run, against, games=GAMES, overrides=f"env.kwargs.agents={agents}")
+    team = result["results"][0]["teams"]["agent"]
+    return {key: team[key] / agents for key in ("return", "opponent_return")}
+
+
+def report(name: str, runs: list[Path], agents: int) -> None:
+    returns = [played(run, agents)["return"] for run in runs]
+    each = ", ".join(f"{value:.1f}" for value in returns)
+    seconds = max(marl.read_metrics(run)["seconds"][-1] for run in runs)
+    print(f"{name}, among {agents}: {median(returns):.1f} of {each}; {seconds:.0f} s", flush=True)
+
 
 if __name__ == "__main__":
     experiment = Experiment(__doc__, "spread")
-    for algorithm, settings in ALGORITHMS.items():
-        config = marl.load_config(algorithm=algorithm, **SETTINGS, **settings)
-        runs = experiment.sweep(algorithm, config, {"env.kwargs.agents": SIZES}, seeds=3)
-        for index, agents in enumerate(SIZES):
-            seeds = runs[index :: len(SIZES)]
-            print(f"{algorithm}, {agents} agents: {summary(seeds, 'evaluation/score', agents)}")
-            print(f"  seconds: {summary(seeds, 'seconds')}", flush=True)
-    for agents, run in zip(SIZES, runs, strict=False):
-        team = marl.evaluate(run, games=200)["results"][0]["teams"]["agent"]
-        print(f"random play, {agents} agents: {team['opponent_return'] / agents:.1f}")
+    grid = {"seed": FRESH_SEED, "env.kwargs.agents": SIZES}
+    runs = experiment.sweep("preset", "spread", grid, seeds=3)
+    for agents in SIZES:
+        for name, rule in BASELINES.items():
+            print(f"{name}, among {agents}: {played(runs[0], agents, rule)['opponent_return']:.1f}")
+        for index, trained in enumerate(SIZES):
+            report(f"the preset of {trained}", runs[index :: len(SIZES)], agents)
