@@ -19,6 +19,7 @@ SETTINGS = {
     "mean_action.neighbourhood": "graph",
     "exploration.strategy": "epsilon_greedy",
     "learner": {"target": "greedy", "gamma": 0.95, "loss": "huber"},
+    "options": {"normalise_observations": False, "normalise_returns": False},
 }
 
 

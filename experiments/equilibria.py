@@ -7,15 +7,19 @@ from experiments.shared import FRESH_SEED, Experiment
 from marl.algorithms import OnlineMirrorDescent
 
 PRESETS = ("crowd", "epidemic", "four-rooms", "left-right", "linear-quadratic")
-SHARED = {"epochs", "horizon", "rollout_steps", "normalise_observations"}
+SHARED = {"epochs", "horizon", "rollout_steps"}
 LEARNERS = {
     "omd": {},
     # All that it has in common with omd is as there, so that they differ in their losses alone.
     "mfppo": {
         **OnlineMirrorDescent.defaults,
-        "options": OnlineMirrorDescent().model_dump(include=SHARED),
+        "options": OnlineMirrorDescent().model_dump(include=SHARED)
+        | {"normalise_observations": False},
     },
-    "mfq": {"steps": 1_000_000},
+    "mfq": {
+        "steps": 1_000_000,
+        "options": {"normalise_observations": False, "normalise_returns": False},
+    },
 }
 
 if __name__ == "__main__":

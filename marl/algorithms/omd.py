@@ -75,7 +75,7 @@ class OnlineMirrorDescent(OnPolicy):
         "learner.gamma": 1.0,
         "learner.batch_size": 1024,
     }
-    magnifies_rare_inputs: ClassVar[bool] = False  # which would make it converge prematurely
+    normalises_by_range: ClassVar[bool] = True  # with standardised one-hots it converges too soon
 
     temperature: Positive = 1.0
     alpha: Share = 0.997

@@ -55,8 +55,8 @@ class OnPolicy(Algorithm):
         "inertia",
         *(f"learner.{key}" for key in f"{_OF_REPLAY} {_OF_Q_LEARNING}".split()),
     )
-    magnifies_rare_inputs: ClassVar[bool] = True
-    """Whether inputs are divided by their standard deviation, not a scale that spares one-hots."""
+    normalises_by_range: ClassVar[bool] = False
+    """Whether inputs are mapped to [0, 1], which leaves one-hots alone, and not standardised."""
 
     value_weight: Number = 0.5
     gae_lambda: Share = 0.9

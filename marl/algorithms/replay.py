@@ -51,7 +51,7 @@ class Replay(Experience):
             # Ranks tell apart rewards that are too small for float32.
             reward_type=np.float64 if spec.learner.rank_rewards else np.float32,
         )
-        self._scales, self._batches = Scales(self.network, self.cluster, with_outputs=True), 0
+        self._scales, self._batches = Scales(self.network, self.cluster), 0
         if not spec.learner.rank_rewards:
             is_squared = spec.learner.loss == "squared" and not spec.learner.objective
             limit = LARGEST_SQUARED if is_squared else LARGEST_SUMMED

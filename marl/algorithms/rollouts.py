@@ -69,8 +69,8 @@ class Rollouts(Experience):
         starts = tuple(f"{prefix}{STATISTICS}/" for prefix in self._parts)
         self._statistics = {name: x for name, x in weights.items() if name.startswith(starts)}
         self._scales = None
-        if not getattr(spec.algorithm, "magnifies_rare_inputs", True):
-            self._scales = Scales(self.network, self.cluster, with_outputs=False)
+        if getattr(spec.algorithm, "normalises_by_range", False):
+            self._scales = Scales(self.network, self.cluster, by_range=True)
         self._carried = np.empty(0, np.int64)
         self._first = self._rounds = self._steps = 0  # of this rollout, in this process
 

@@ -7,6 +7,7 @@ a standard deviation would magnify them, and by a factor that changed as the age
 """
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 
@@ -103,35 +104,84 @@ class RunningScale:
         self._has_centre = state["known"]
 
 
+class RunningRange:
+    """The least value and the range of each column of some data, pooled over training processes.
+
+    It can stand in for a `RunningScale` of inputs. It maps each column to [0, 1], and so leaves a
+    one-hot exactly as it is. It starts from a network's `count`, `low` and `log_range`.
+    """
+
+    def __init__(
+        self, count: np.ndarray, low: np.ndarray, log_range: np.ndarray, cluster: Cluster
+    ) -> None:
+        self._cluster = cluster
+        # The least values and the negated greatest, so that one minimum updates both.
+        known = np.array([low, -low - np.exp(log_range)], float)
+        self._ends = known if count.any() else np.full_like(known, np.inf)
+
+    def centre_on(self, samples: np.ndarray) -> None:
+        """Do nothing, since a range needs no first estimate."""
+
+    def add(self, samples: np.ndarray) -> None:
+        """Take in `samples`, [rows, width]."""
+        if len(samples):
+            self._ends = np.minimum(self._ends, [samples.min(0), -samples.max(0)])
+
+    def merge(self) -> None:
+        """Take in what the other processes have added."""
+        ends = np.zeros((self._cluster.size, *self._ends.shape))
+        ends[self._cluster.rank] = self._ends
+        self._ends = self._cluster.sum(ends).min(0)
+
+    def as_weights(self, share: float) -> list[np.ndarray]:
+        """A count of 1 if there has been data, the least values, and the logs of the ranges."""
+        has_data = np.isfinite(self._ends).all()
+        low, negated_high = self._ends if has_data else np.zeros_like(self._ends)
+        width = -negated_high - low
+        width = np.where(width > ROUNDING * np.abs(low), width, np.where(low, np.abs(low), 1))
+        return [
+            np.asarray(x, np.float32) for x in ([has_data], low, np.log(width.clip(min=MIN_STD)))
+        ]
+
+    def get_state(self) -> State:
+        return {"ends": self._ends}
+
+    def set_state(self, state: State) -> None:
+        self._ends = state["ends"].copy()
+
+
 class Scales:
     """The running means and scales of what the networks of a `model` normalise.
 
-    Each normalised input has its own. If `with_outputs`, normalised outputs are taken for values,
-    and share those of the returns. Their mean is the constant value at which the mean TD error is
-    zero, and their scale is that of those TD errors.
+    Each normalised input has its own. Normalised outputs are taken for values, and share those of
+    the returns. Their mean is the constant value at which the mean TD error is zero, and their
+    scale is that of those TD errors. With `by_range`, it keeps only the inputs' ranges instead.
     """
 
-    def __init__(self, model: Model, cluster: Cluster, with_outputs: bool) -> None:
+    def __init__(self, model: Model, cluster: Cluster, by_range: bool = False) -> None:
         self._model, self._cluster, weights = model.model_spec, cluster, model.get_weights()
-        self._running: dict[str, RunningScale] = {}
+        self._running: dict[str, Any] = {}
         self._inputs: dict[str, tuple[str, int]] = {}  # each input's name and width
         self._places: dict[str, tuple[str, float, int]] = {}  # by the prefix of three weights
         for prefix, part in self._model.parts.items():
             network = part.network
-            for name in network.normalised if with_outputs else network.normalised_inputs:
+            for name in network.normalised_inputs if by_range else network.normalised:
                 width, key, share = network.statistics_width(name), RETURNS, 1.0
                 if name in network.normalised_inputs:
                     self._inputs[key := f"{name} {width}"] = name, width
                 elif not prefix.startswith(SUB):  # a team's value is the sum of its agents'
                     share = 1 / max(self._model.team_size, 1)
                 self._places[place := f"{prefix}{STATISTICS}/{name}"] = key, share, width
+                running: Any
                 if key == RETURNS:  # measured afresh under `init`, which reorders no actions
                     running = RunningScale(
                         np.zeros(1), np.zeros(1), np.zeros(1), cluster, MOST_RETURN_STDS
                     )
                 else:
                     count, mean, log_scale = (weights[f"{place}/{kind}"] for kind in KINDS)
-                    running = RunningScale(count, mean, log_scale, cluster)
+                    running = (RunningRange if by_range else RunningScale)(
+                        count, mean, log_scale, cluster
+                    )
                 self._running.setdefault(key, running)
 
     def __bool__(self) -> bool:

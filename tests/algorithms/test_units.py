@@ -156,6 +156,13 @@ def test_a_quantity_of_two_values_has_their_gap_as_its_scale(probability):
     np.testing.assert_allclose([running.mean, running.scale], [[3 + 7 * probability, 3], [7, 3]])
 
 
+def test_mirror_descent_leaves_one_hots_as_they_are(train):
+    weights = weights_of(train(marl.load_config("env.id=crowd", backend="torch", steps=50_000)))
+    assert weights["agent/statistics/observation/count"] == 1
+    for kind in ("mean", "log_deviation"):
+        assert not weights[f"agent/statistics/observation/{kind}"].any()
+
+
 def test_only_the_default_temperature_is_relative():
     def is_relative(*overrides):
         return marl.load_config(marl.load_config(), *overrides).exploration.temperature.relative
