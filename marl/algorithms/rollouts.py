@@ -66,11 +66,11 @@ class Rollouts(Experience):
             # An untrained critic's values would drown the first returns, if those are small.
             weights[f"{self._values}/log_deviation"][:] = math.log(MIN_STD)
             self.network.set_weights(weights)
-        starts = tuple(f"{prefix}{STATISTICS}/" for prefix in self._parts)
-        self._statistics = {name: x for name, x in weights.items() if name.startswith(starts)}
         self._scales = None
         if getattr(spec.algorithm, "normalises_by_range", False):
             self._scales = Scales(self.network, self.cluster, by_range=True)
+        starts = tuple(f"{prefix}{STATISTICS}/" for prefix in self._parts)
+        self._statistics = {name: x for name, x in weights.items() if name.startswith(starts)}
         self._carried = np.empty(0, np.int64)
         self._first = self._rounds = self._steps = 0  # of this rollout, in this process
 
@@ -89,6 +89,9 @@ class Rollouts(Experience):
         return {_ROLLOUT: spec.networks * _capacity(spec) * row}
 
     def add(self, step: Step) -> None:
+        if self._scales and not self._first and np.abs(step.frame["observation"]).max() > 1:
+            # Mirror descent never forgets its first policy, so large raw inputs must not shape it.
+            self.network.set_weights(self.network.get_weights() | self._scales.blinding())
         outputs, legal = step.outputs, step.frame.get("legal")
         extras = {
             "log_probability": self.spec.algorithm.log_probability(outputs, legal, step.action)

@@ -192,6 +192,14 @@ class Scales:
         """The scale of the returns, or None if no output is normalised."""
         return float(self._running[RETURNS].scale[0]) if RETURNS in self._running else None
 
+    def blinding(self) -> Weights:
+        """Weights with which a network reads as zero each input that has not yet been measured."""
+        return {
+            f"{place}/log_deviation": np.full(width, -np.log(MIN_STD), np.float32)
+            for place, (key, share, width) in self._places.items()
+            if key in self._inputs and not self._running[key].as_weights(share)[0].any()
+        }
+
     def add_inputs(self, batches: Iterable[Batch]) -> None:
         """Take in `batches` of network inputs. Every process must call this at the same point."""
         for index, inputs in enumerate(batches):
