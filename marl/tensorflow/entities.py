@@ -53,8 +53,8 @@ def attend(
     x = x + times(tf.reshape(weight("shift"), (-1, features)), context)
     metrics = tf.nn.softmax(GAIN * tf.reshape(weight("metrics"), (features, METRICS)), 0)
     z = tf.concat([x, tf.math.log(times(metrics, x * x) + DISTANCE_FLOOR) / 2], 0)
-    own = times(weight("context/kernel"), context) + weight("context/bias")[:, None, None]
-    hidden = tf.nn.relu(times(weight("hidden"), z) + own)
+    from_context = times(weight("context/kernel"), context) + weight("context/bias")[:, None, None]
+    hidden = tf.nn.relu(times(weight("hidden"), z) + from_context)
     scores = times(GAIN * weight("direct"), z) + times(GAIN * weight("scores/kernel"), hidden)
     scores = (
         scores + tf.where(is_present, 0.0, ABSENT) + GAIN * weight("scores/bias")[:, None, None]

@@ -48,8 +48,8 @@ def attend(
     x = x + times(weight("shift").view(-1, features), context)
     metrics = torch.softmax(GAIN * weight("metrics").view(features, METRICS), 0)
     z = torch.cat([x, torch.log(times(metrics, x * x) + DISTANCE_FLOOR) / 2])
-    own = times(weight("context/kernel"), context) + weight("context/bias")[:, None, None]
-    hidden = torch.relu_(times(weight("hidden"), z) + own)
+    from_context = times(weight("context/kernel"), context) + weight("context/bias")[:, None, None]
+    hidden = torch.relu_(times(weight("hidden"), z) + from_context)
     scores = times(GAIN * weight("direct"), z) + times(GAIN * weight("scores/kernel"), hidden)
     scores = (
         scores + torch.where(is_present, 0, ABSENT) + GAIN * weight("scores/bias")[:, None, None]

@@ -57,7 +57,7 @@ def _options_of(policy: SavedPolicy) -> dict[str, bool | None]:
     """The options under which an algorithm normalises what the trained `policy`'s networks do."""
     names = (name.split("/") for weights in policy.subs for name in weights)
     of_subs = {keys[3] for keys in names if keys[2] == STATISTICS}  # sub/NAME/statistics/WHAT/KIND
-    own = policy.spec.network.normalised
+    of_policy = policy.spec.network.normalised
     # With sparse observations, None normalises only what a critic or a mixer reads.
-    inputs = True if "observation" in own else None if of_subs - {"values"} else False
-    return {INPUTS: inputs, RETURNS: "values" in {*own, *of_subs}}
+    inputs = True if "observation" in of_policy else None if of_subs - {"values"} else False
+    return {INPUTS: inputs, RETURNS: "values" in {*of_policy, *of_subs}}

@@ -36,9 +36,11 @@ def warm_start(
     try:
         for index, network in enumerate(networks):  # a larger team reuses them in turn
             # QMIX keeps the statistics of values in its mixer, and others in the agents' network.
-            own = {n: x for n, x in network.get_weights().items() if n.startswith(VALUES)}
+            statistics = {n: x for n, x in network.get_weights().items() if n.startswith(VALUES)}
             given = weights[index % len(weights)].items()
-            network.set_weights(own | {n: x for n, x in given if own or not n.startswith(VALUES)})
+            network.set_weights(
+                statistics | {n: x for n, x in given if statistics or not n.startswith(VALUES)}
+            )
     except WeightsError as error:
         raise MarlError(f"init={init.source}: {error}") from error
     if not agent.model.subs:
