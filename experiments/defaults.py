@@ -76,7 +76,7 @@ if __name__ == "__main__":
             config, grid = config_of(task, algorithm), {"seed": FRESH_SEED}
             runs = experiment.sweep(f"{name}/{algorithm}", config, grid, seeds=3)
             found = [returns(task, run) for run in runs]
-            scores = [(own - chance) / (best - chance) for own, chance, best in found]
+            scores = [(x - chance) / (best - chance) for x, chance, best in found]
             seconds = max(marl.read_metrics(run)["seconds"][-1] for run in runs)
             each = ", ".join(f"{score:.2f}" for score in scores)
             print(f"{name}, {algorithm}: {median(scores):.2f} of {each}, in up to {seconds:.0f} s")

@@ -47,8 +47,8 @@ class Agent:
         """
         self._check_observations(view)
         settings, now = self._exploration, (self.steps, self._total_steps)
-        value_scale = fmean(experience.value_scale for experience in self.experiences)
-        scale = settings.temperature.in_rewards(*now, value_scale)
+        reward_unit = fmean(experience.reward_unit for experience in self.experiences)
+        scale = settings.temperature.in_rewards(*now, reward_unit)
         temperature = scale if settings.strategy == "boltzmann" else 0.0
         exploration = Exploration(temperature, settings.epsilon.at(*now), scale)
         with self.policy.seeds.seeded(rng):

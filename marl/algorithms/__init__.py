@@ -3,6 +3,7 @@
 from marl.algorithms.base import Algorithm
 from marl.algorithms.experience import Columns, Experience, ExperienceSpec, Step
 from marl.algorithms.exploration import Exploration, chances, choose, log_softmax_at, masked
+from marl.algorithms.ranges import RangeRollouts
 from marl.algorithms.replay import Replay, TeamReplay
 from marl.algorithms.rollouts import Rollouts, TeamRollouts
 from marl.algorithms.sub_networks import SubNetwork
@@ -17,7 +18,9 @@ from marl.core.specs import Shapes, dense_shapes
 
 # isort: split
 # The built-in algorithms import the names above from here, as a user's do.
-from marl.algorithms.off_policy import OffPolicy
+from marl.algorithms.normalising import Normalising
+
+# isort: split
 from marl.algorithms.on_policy import OnPolicy
 
 # isort: split
@@ -55,11 +58,12 @@ __all__ = [
     "MeanFieldPPO",
     "MeanFieldQ",
     "MeanFieldSAC",
+    "Normalising",
     "Number",
-    "OffPolicy",
     "OnPolicy",
     "OnlineMirrorDescent",
     "Positive",
+    "RangeRollouts",
     "Replay",
     "Rollouts",
     "Shapes",

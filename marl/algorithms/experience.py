@@ -122,8 +122,8 @@ class Experience(ABC):
         return {}
 
     @property
-    def value_scale(self) -> float:
-        """The scale of the policy's Q-values, which a relative temperature is multiplied by."""
+    def reward_unit(self) -> float:
+        """The scale of one step's rewards, which a relative temperature is multiplied by."""
         return 1.0
 
     @abstractmethod

@@ -48,13 +48,12 @@ class MAPPO(IndependentPPO):
             read = {name: (*inputs["alive"], *inputs[name]) for name in seen}
         else:
             read = {name: inputs[name] for name in self.training_inputs}
-        scaled = ("observation",) if pools_team else self.training_inputs
-        normalised_inputs = () if self.normalise_observations is False else scaled
-        normalised_outputs = () if self.normalise_returns is False else ("values",)
         critic = SubNetwork(
             inputs=read | {"alive": inputs["alive"]},
             outputs={"values": 1},
-            normalised=normalised_inputs + normalised_outputs,
+            normalised=self.normalised_among(
+                ("observation",) if pools_team else self.training_inputs
+            ),
             pools_team=pools_team,
             rate=self.critic_rate,
         )

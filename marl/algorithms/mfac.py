@@ -5,10 +5,10 @@ from typing import ClassVar
 
 import numpy as np
 
-from marl.algorithms import Columns, LearnerConfig, Loss, OffPolicy, backend_module, capturable
+from marl.algorithms import Columns, LearnerConfig, Loss, Normalising, backend_module, capturable
 
 
-class MeanFieldActorCritic(OffPolicy):
+class MeanFieldActorCritic(Normalising):
     """Mean-field actor-critic (MF-AC): an actor π(a | s) and a critic Q(s, a, ā).
 
     ā is the neighbours' mean action. Both are trained off-policy, from a replay buffer.

@@ -3,10 +3,10 @@
 from functools import partial
 from typing import ClassVar
 
-from marl.algorithms import LearnerConfig, Loss, OffPolicy, backend_module, capturable
+from marl.algorithms import LearnerConfig, Loss, Normalising, backend_module, capturable
 
 
-class MeanFieldQ(OffPolicy):
+class MeanFieldQ(Normalising):
     """MF-Q: Q-learning of Q(s, a, ā), where ā is the neighbours' mean action, from replay."""
 
     def loss(self, backend: str, settings: LearnerConfig) -> Loss:

@@ -9,6 +9,7 @@ from marl.core.interfaces import Cluster
 from marl.core.models import ModelSpec
 from marl.core.specs import ALIVE, PRESENT, Weights
 
+KINDS = ("count", "mean", "log_deviation")  # the statistics that a network holds of a quantity
 MIN_STD = 1e-30  # float32 can still divide by this
 ROUNDING = 1e-6  # float32 cannot tell a std below this fraction of the mean from zero
 
@@ -58,7 +59,7 @@ def merged(statistics: Weights, name: str, new: tuple[np.ndarray, ...], least: f
     "observation/count", "observation/mean" and "observation/log_deviation" (the log of the standard
     deviation). The result has the same three keys, and its standard deviation is at least `least`.
     """
-    keys = [f"{name}/{kind}" for kind in ("count", "mean", "log_deviation")]
+    keys = [f"{name}/{kind}" for kind in KINDS]
     count, mean, log_deviation = (statistics[key].astype(float) for key in keys)
     more, new_mean, new_variance = new
     if not more.any():  # as when a set has been empty

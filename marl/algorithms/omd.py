@@ -20,7 +20,7 @@ from marl.algorithms import (
     Loss,
     OnPolicy,
     Positive,
-    Rollouts,
+    RangeRollouts,
     Share,
     Step,
     backend_module,
@@ -28,10 +28,11 @@ from marl.algorithms import (
 )
 
 
-class EpisodicRollouts(Rollouts):
+class EpisodicRollouts(RangeRollouts):
     """An on-policy rollout buffer that treats a time limit as terminal when the discount is 1.
 
-    Bootstrapping past the time limit would make the undiscounted return a sum without end.
+    Bootstrapping past the time limit would make the undiscounted return a sum without end. Inputs
+    are normalised by range, since with standardised one-hots mirror descent converges too soon.
     """
 
     _latest: Step | None = None  # held back until it is known which agents were truncated
@@ -75,7 +76,6 @@ class OnlineMirrorDescent(OnPolicy):
         "learner.gamma": 1.0,
         "learner.batch_size": 1024,
     }
-    normalises_by_range: ClassVar[bool] = True  # with standardised one-hots it converges too soon
 
     temperature: Positive = 1.0
     alpha: Share = 0.997

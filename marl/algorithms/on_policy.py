@@ -9,12 +9,12 @@ import numpy as np
 from numpy.random import Generator
 
 from marl.algorithms import (
-    Algorithm,
     Columns,
     Count,
     Experience,
     Exploration,
     Kind,
+    Normalising,
     Number,
     Rollouts,
     Share,
@@ -28,7 +28,7 @@ _OF_REPLAY = "steps_per_update warmup_steps n_step rank_rewards"
 _OF_Q_LEARNING = "target loss huber_delta sync_period sync_tau"
 
 
-class OnPolicy(Algorithm):
+class OnPolicy(Normalising):
     """The base class of on-policy actor-critics, which learn from rollouts.
 
     It defines the network outputs, hyperparameters and action sampling of an actor π(a | s, ā) and
@@ -55,8 +55,6 @@ class OnPolicy(Algorithm):
         "inertia",
         *(f"learner.{key}" for key in f"{_OF_REPLAY} {_OF_Q_LEARNING}".split()),
     )
-    normalises_by_range: ClassVar[bool] = False
-    """Whether inputs are mapped to [0, 1], which leaves one-hots alone, and not standardised."""
 
     value_weight: Number = 0.5
     gae_lambda: Share = 0.9
@@ -65,7 +63,6 @@ class OnPolicy(Algorithm):
     rollout_steps: Count = 2048  # the fewest agent-steps in a rollout
     normalise_advantages: bool = True
     normalise_returns: bool | None = True
-    normalise_observations: bool | None = None  # None normalises all but sparse observations
     actor_sees_mean: bool = True
 
     def outputs(self, actions: int) -> dict[str, int]:
@@ -79,12 +76,6 @@ class OnPolicy(Algorithm):
 
     def shared_outputs(self, actions: int) -> dict[str, int]:
         return {"log_deviation": actions} if self.space.kind == "Box" else {}
-
-    def normalised(self, is_sparse: bool) -> tuple[str, ...]:
-        wanted = self.normalise_observations
-        normalises_inputs = not is_sparse if wanted is None else wanted
-        inputs = ("observation", "features") if normalises_inputs else ()
-        return inputs if self.normalise_returns is False else (*inputs, "values")
 
     def act(
         self, outputs: Columns, legal: np.ndarray | None, exploration: Exploration, rng: Generator

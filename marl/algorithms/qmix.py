@@ -9,7 +9,7 @@ from marl.algorithms import (
     Experience,
     LearnerConfig,
     Loss,
-    OffPolicy,
+    Normalising,
     Shapes,
     SubNetwork,
     TeamReplay,
@@ -19,7 +19,7 @@ from marl.algorithms import (
 )
 
 
-class VDN(OffPolicy):
+class VDN(Normalising):
     """VDN: Q-learning of a team's summed reward, with the sum of its living agents' Q-values.
 
     A subclass can combine the Q-values in another way, as QMIX does, by overriding `sub_networks`
@@ -77,13 +77,11 @@ class QMIX(VDN):
         for name, width in (("first", agents * units), ("second", units), ("value", 1)):
             weights |= dense_shapes(f"{name}0", state, self.hyper_units)
             weights |= dense_shapes(f"{name}1", self.hyper_units, width)
-        normalised_inputs = () if self.normalise_observations is False else ("global_state",)
-        normalised_outputs = () if self.normalise_returns is False else ("values",)
         mixer = SubNetwork(
             inputs={"values": (agents,), "global_state": (state,)},
             outputs={"values": 1},
             function=lambda backend: backend_module(backend).monotonic_mixer,
             weights=weights,
-            normalised=normalised_inputs + normalised_outputs,
+            normalised=self.normalised_among(("global_state",)),
         )
         return {"mixer": mixer}

@@ -52,6 +52,7 @@ class Replay(Experience):
             reward_type=np.float64 if spec.learner.rank_rewards else np.float32,
         )
         self._scales, self._batches = Scales(self.network, self.cluster), 0
+        self._normalises_q_values = "values" in self.network.spec.normalised
         if not spec.learner.rank_rewards:
             is_squared = spec.learner.loss == "squared" and not spec.learner.objective
             limit = LARGEST_SQUARED if is_squared else LARGEST_SUMMED
@@ -90,13 +91,12 @@ class Replay(Experience):
             inputs = {moment: self.inputs(rows[moment]) for moment in ("now", "next")}
             batch = rows | inputs | {"weight": weights}
             batch |= self._normalisation(batch) if self._scales else {}
-            temperature = spec.temperature.in_rewards(steps, spec.total_steps, self.value_scale)
+            temperature = spec.temperature.in_rewards(steps, spec.total_steps, self.reward_unit)
             yield batch | {"temperature": temperature}, keys
 
     @property
-    def value_scale(self) -> float:
-        is_normalised = "values" in self.network.spec.normalised
-        return (self._scales.return_scale or 1.0) if is_normalised else 1.0
+    def reward_unit(self) -> float:
+        return (self._scales.of_rewards or 1.0) if self._normalises_q_values else 1.0
 
     def _normalisation(self, batch: Batch) -> Batch:
         """Add `batch` to the running statistics, and return the entries that it needs from them.
@@ -109,7 +109,7 @@ class Replay(Experience):
             self._scales.add_inputs([batch["now"]])
             entries[STATISTICS] = self._scales.merge()
         self._batches += 1
-        return entries | ({"return_scale": scale} if (scale := self._scales.return_scale) else {})
+        return entries | ({"return_scale": scale} if (scale := self._scales.of_returns) else {})
 
     def _count_due(self, steps: int) -> int:
         """The number of gradient updates that the newly added transitions call for.

@@ -16,7 +16,6 @@ from marl.algorithms.experience import (
 )
 from marl.algorithms.moments import MIN_STD, merged, moments, safe_std, samples_of
 from marl.algorithms.replay import BOOKKEEPING_BYTES, team_step_bytes
-from marl.algorithms.scales import Scales
 from marl.algorithms.storing import WaitingSteps
 from marl.buffers import TeamTrajectories
 from marl.buffers.trajectories import NONE, Trajectories
@@ -24,7 +23,7 @@ from marl.core.batches import Batch
 from marl.core.interfaces import State
 from marl.core.models import SUB
 from marl.core.shards import share
-from marl.core.specs import ALIVE, STATISTICS
+from marl.core.specs import ALIVE, STATISTICS, Weights
 from marl.errors import MarlError
 from marl.system.jit import jit
 
@@ -66,9 +65,17 @@ class Rollouts(Experience):
             # An untrained critic's values would drown the first returns, if those are small.
             weights[f"{self._values}/log_deviation"][:] = math.log(MIN_STD)
             self.network.set_weights(weights)
-        self._scales = None
-        if getattr(spec.algorithm, "normalises_by_range", False):
-            self._scales = Scales(self.network, self.cluster, by_range=True)
+        self._least_std = 1e-4 if self._has_floor else MIN_STD
+        # The name and width of each normalised input, by the prefix of its statistics' names.
+        self._input_places: dict[str, tuple[str, int]] = {}
+        self._value_places: list[str] = []
+        for start, part in self._parts.items():
+            for name in part.network.normalised:
+                place = f"{start}{STATISTICS}/{name}"
+                if name in part.network.normalised_inputs:
+                    self._input_places[place] = name, part.network.statistics_width(name)
+                else:
+                    self._value_places.append(place)
         starts = tuple(f"{prefix}{STATISTICS}/" for prefix in self._parts)
         self._statistics = {name: x for name, x in weights.items() if name.startswith(starts)}
         self._carried = np.empty(0, np.int64)
@@ -89,9 +96,6 @@ class Rollouts(Experience):
         return {_ROLLOUT: spec.networks * _capacity(spec) * row}
 
     def add(self, step: Step) -> None:
-        if self._scales and not self._first and np.abs(step.frame["observation"]).max() > 1:
-            # Mirror descent never forgets its first policy, so large raw inputs must not shape it.
-            self.network.set_weights(self.network.get_weights() | self._scales.blinding())
         outputs, legal = step.outputs, step.frame.get("legal")
         extras = {
             "log_probability": self.spec.algorithm.log_probability(outputs, legal, step.action)
@@ -202,27 +206,26 @@ class Rollouts(Experience):
             _, mean, variance = moments([columns["advantage"][:, None]], self.cluster)
             std = safe_std(mean, variance + 1e-16 * self._has_floor, MIN_STD)
             columns["advantage"] = (columns["advantage"] - mean) / std
-        least = 1e-4 if self._has_floor else MIN_STD
-        if self._scales:
-            self._scales.add_inputs(map(inputs_at, self._chunks(rows)))
-            self._statistics |= self._scales.merge()
-        found: dict[tuple[str, int], tuple[np.ndarray, ...]] = {}
-        for prefix, part in self._parts.items():
-            network = part.network
-            for name in network.normalised:
-                width, is_input = network.statistics_width(name), name in network.normalised_inputs
-                if is_input and self._scales:
-                    continue
-                if (name, width) not in found:
-                    chunks = map(inputs_at, self._chunks(rows))
-                    samples = (samples_of(self.network.model_spec, name, x, width) for x in chunks)
-                    found[name, width] = moments(
-                        samples if is_input else [columns["return"][:, None]], self.cluster
-                    )
-                full_name = f"{prefix}{STATISTICS}/{name}"
-                self._statistics |= merged(self._statistics, full_name, found[name, width], least)
+        self._statistics |= self._measure_inputs(lambda: map(inputs_at, self._chunks(rows)))
+        returns = moments([columns["return"][:, None]], self.cluster) if self._value_places else ()
+        for place in self._value_places:
+            self._statistics |= merged(self._statistics, place, returns, self._least_std)
         log_scale = self._statistics.get(f"{self._values}/log_deviation", np.zeros(1))
         return {STATISTICS: dict(self._statistics), "return_scale": math.exp(log_scale[0])}
+
+    def _measure_inputs(self, batches: Callable[[], Iterator[Batch]]) -> Weights:
+        """The inputs' running statistics, updated with a rollout, whose inputs `batches` gives."""
+        model = self.network.model_spec
+        found = {
+            (name, width): moments(
+                (samples_of(model, name, inputs, width) for inputs in batches()), self.cluster
+            )
+            for name, width in dict.fromkeys(self._input_places.values())
+        }
+        statistics: Weights = {}
+        for place, key in self._input_places.items():
+            statistics |= merged(self._statistics, place, found[key], self._least_std)
+        return statistics
 
     def _chunks(self, rows: np.ndarray) -> Iterator[np.ndarray]:
         return (rows[at : at + self._batch_size] for at in range(0, len(rows), self._batch_size))
@@ -231,7 +234,6 @@ class Rollouts(Experience):
         return {
             "buffer": self.buffer.get_state(),
             "statistics": self._statistics,
-            "scales": self._scales.get_state() if self._scales else None,
             "carried": self._carried,
             "counts": [self._first, self._rounds, self._steps],
         }
@@ -240,10 +242,6 @@ class Rollouts(Experience):
         self.buffer.set_state(state["buffer"])
         self._statistics, self._carried = dict(state["statistics"]), state["carried"]
         self._first, self._rounds, self._steps = state["counts"]
-        if self._scales and state.get("scales"):
-            self._scales.set_state(state["scales"])
-        else:  # as in a run of format 3, which divided by standard deviations
-            self._scales = None
 
 
 class TeamRollouts(Rollouts):

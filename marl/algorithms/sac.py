@@ -17,7 +17,7 @@ from marl.algorithms import (
     Kind,
     LearnerConfig,
     Loss,
-    OffPolicy,
+    Normalising,
     Positive,
     Replay,
     Shapes,
@@ -43,7 +43,7 @@ class NoisyReplay(Replay):
             yield batch | dict(zip(NOISES, noises, strict=True)), keys
 
 
-class MeanFieldSAC(OffPolicy):
+class MeanFieldSAC(Normalising):
     """Soft actor-critic for continuous actions, with the neighbours' mean action ā as an input.
 
     It has two critics Q(s, a, ā). The actor is a Gaussian squashed by tanh, and the entropy

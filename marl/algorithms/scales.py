@@ -7,18 +7,16 @@ a standard deviation would magnify them, and by a factor that changed as the age
 """
 
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 
-from marl.algorithms.moments import MIN_STD, ROUNDING, samples_of
+from marl.algorithms.moments import KINDS, MIN_STD, ROUNDING, samples_of
 from marl.core.batches import Batch
 from marl.core.interfaces import Cluster, Model, State
 from marl.core.models import SUB
 from marl.core.specs import STATISTICS, Weights
 
-KINDS = ("count", "mean", "log_deviation")
-RETURNS = "returns"
+RETURNS, REWARDS = "returns", "rewards"
 MOST_RETURN_STDS = 4.0  # or a rare, large penalty would make all other rewards look like noise
 OUTLIER = 32  # a reward this many scales from the mean must change the scale before it is learned
 
@@ -104,101 +102,45 @@ class RunningScale:
         self._has_centre = state["known"]
 
 
-class RunningRange:
-    """The least value and the range of each column of some data, pooled over training processes.
-
-    It can stand in for a `RunningScale` of inputs. It maps each column to [0, 1], and so leaves a
-    one-hot exactly as it is. It starts from a network's `count`, `low` and `log_range`.
-    """
-
-    def __init__(
-        self, count: np.ndarray, low: np.ndarray, log_range: np.ndarray, cluster: Cluster
-    ) -> None:
-        self._cluster = cluster
-        # The least values and the negated greatest, so that one minimum updates both.
-        known = np.array([low, -low - np.exp(log_range)], float)
-        self._ends = known if count.any() else np.full_like(known, np.inf)
-
-    def centre_on(self, samples: np.ndarray) -> None:
-        """Do nothing, since a range needs no first estimate."""
-
-    def add(self, samples: np.ndarray) -> None:
-        """Take in `samples`, [rows, width]."""
-        if len(samples):
-            self._ends = np.minimum(self._ends, [samples.min(0), -samples.max(0)])
-
-    def merge(self) -> None:
-        """Take in what the other processes have added."""
-        ends = np.zeros((self._cluster.size, *self._ends.shape))
-        ends[self._cluster.rank] = self._ends
-        self._ends = self._cluster.sum(ends).min(0)
-
-    def as_weights(self, share: float) -> list[np.ndarray]:
-        """A count of 1 if there has been data, the least values, and the logs of the ranges."""
-        has_data = np.isfinite(self._ends).all()
-        low, negated_high = self._ends if has_data else np.zeros_like(self._ends)
-        width = -negated_high - low
-        width = np.where(width > ROUNDING * np.abs(low), width, np.where(low, np.abs(low), 1))
-        return [
-            np.asarray(x, np.float32) for x in ([has_data], low, np.log(width.clip(min=MIN_STD)))
-        ]
-
-    def get_state(self) -> State:
-        return {"ends": self._ends}
-
-    def set_state(self, state: State) -> None:
-        self._ends = state["ends"].copy()
-
-
 class Scales:
     """The running means and scales of what the networks of a `model` normalise.
 
     Each normalised input has its own. Normalised outputs are taken for values, and share those of
     the returns. Their mean is the constant value at which the mean TD error is zero, and their
-    scale is that of those TD errors. With `by_range`, it keeps only the inputs' ranges instead.
+    scale, `of_returns`, is that of those TD errors. Where episodes terminate that can be far more
+    than `of_rewards`, the scale of one step's rewards. Both are None if no output is normalised.
     """
 
-    def __init__(self, model: Model, cluster: Cluster, by_range: bool = False) -> None:
+    def __init__(self, model: Model, cluster: Cluster) -> None:
         self._model, self._cluster, weights = model.model_spec, cluster, model.get_weights()
-        self._running: dict[str, Any] = {}
+        self._running: dict[str, RunningScale] = {}
         self._inputs: dict[str, tuple[str, int]] = {}  # each input's name and width
         self._places: dict[str, tuple[str, float, int]] = {}  # by the prefix of three weights
         for prefix, part in self._model.parts.items():
-            network = part.network
-            for name in network.normalised_inputs if by_range else network.normalised:
-                width, key, share = network.statistics_width(name), RETURNS, 1.0
-                if name in network.normalised_inputs:
-                    self._inputs[key := f"{name} {width}"] = name, width
-                elif not prefix.startswith(SUB):  # a team's value is the sum of its agents'
-                    share = 1 / max(self._model.team_size, 1)
-                self._places[place := f"{prefix}{STATISTICS}/{name}"] = key, share, width
-                running: Any
-                if key == RETURNS:  # measured afresh under `init`, which reorders no actions
-                    running = RunningScale(
-                        np.zeros(1), np.zeros(1), np.zeros(1), cluster, MOST_RETURN_STDS
-                    )
-                else:
+            for name in part.network.normalised:
+                place, width = f"{prefix}{STATISTICS}/{name}", part.network.statistics_width(name)
+                if name in part.network.normalised_inputs:
                     count, mean, log_scale = (weights[f"{place}/{kind}"] for kind in KINDS)
-                    running = (RunningRange if by_range else RunningScale)(
-                        count, mean, log_scale, cluster
-                    )
-                self._running.setdefault(key, running)
+                    key = f"{name} {width}"
+                    self._inputs[key], self._places[place] = (name, width), (key, 1.0, width)
+                    self._running.setdefault(key, RunningScale(count, mean, log_scale, cluster))
+                    continue
+                # A team's value is the sum of its agents'.
+                share = 1 if prefix.startswith(SUB) else 1 / max(self._model.team_size, 1)
+                self._places[place] = RETURNS, share, width
+                for key in (RETURNS, REWARDS):  # measured afresh under `init`
+                    zero = np.zeros(1)
+                    self._running[key] = RunningScale(zero, zero, zero, cluster, MOST_RETURN_STDS)
+        self._read_scales()
 
     def __bool__(self) -> bool:
         return bool(self._running)
 
-    @property
-    def return_scale(self) -> float | None:
-        """The scale of the returns, or None if no output is normalised."""
-        return float(self._running[RETURNS].scale[0]) if RETURNS in self._running else None
-
-    def blinding(self) -> Weights:
-        """Weights with which a network reads as zero each input that has not yet been measured."""
-        return {
-            f"{place}/log_deviation": np.full(width, -np.log(MIN_STD), np.float32)
-            for place, (key, share, width) in self._places.items()
-            if key in self._inputs and not self._running[key].as_weights(share)[0].any()
-        }
+    def _read_scales(self) -> None:
+        self.of_returns, self.of_rewards = (
+            float(self._running[key].scale[0]) if key in self._running else None
+            for key in (RETURNS, REWARDS)
+        )
 
     def add_inputs(self, batches: Iterable[Batch]) -> None:
         """Take in `batches` of network inputs. Every process must call this at the same point."""
@@ -216,6 +158,8 @@ class Scales:
         """
         if (running := self._running.get(RETURNS)) is None:
             return False
+        self._running[REWARDS].centre_on(rewards[:, None])
+        self._running[REWARDS].add(rewards[:, None])
         weights = 1 - discounts[:, None].astype(float)
         running.centre_on(rewards[:, None], weights.sum())
         errors = running.add(rewards[:, None], weights)
@@ -226,6 +170,7 @@ class Scales:
         """Update the means and scales with all that was added, and return them as named weights."""
         for running in self._running.values():
             running.merge()
+        self._read_scales()
         return {
             f"{place}/{kind}": x if kind == "count" else np.resize(x, width)
             for place, (key, share, width) in self._places.items()
@@ -238,3 +183,4 @@ class Scales:
     def set_state(self, state: State) -> None:
         for key, running in self._running.items():
             running.set_state(state[key])
+        self._read_scales()

@@ -186,14 +186,14 @@ class MeanActionConfig(Section):
 class Temperature(Schedule):
     """The schedule of a Boltzmann temperature, in units of reward unless it is `relative`.
 
-    A relative temperature is a multiple of the running scale by which values are normalised.
+    A relative temperature is a multiple of the running scale of one step's rewards.
     """
 
     relative: bool = False
 
-    def in_rewards(self, steps: int, total: int, value_scale: float) -> float:
-        """The temperature after `steps` of `total` steps, for values of the scale `value_scale`."""
-        return self.at(steps, total) * (value_scale if self.relative else 1)
+    def in_rewards(self, steps: int, total: int, reward_unit: float) -> float:
+        """The temperature after `steps` of `total` steps, for rewards of scale `reward_unit`."""
+        return self.at(steps, total) * (reward_unit if self.relative else 1)
 
 
 class ExplorationConfig(Section):

@@ -16,6 +16,7 @@ from marl.envs.spec.teams import NO_ACTION, Scene, TeamView
 from marl.errors import MarlError
 from marl.mean_fields.counting import Groups, tally
 from marl.mean_fields.listing import list_neighbours
+from marl.system.jit import jit
 
 
 class Crowd:
@@ -222,7 +223,18 @@ def _without_sets(scene: Scene) -> tuple[np.ndarray, Shape]:
 
 
 def _mean(sums: np.ndarray) -> np.ndarray:
-    return sums[:, :-1] / np.maximum(sums[:, -1:], 1)
+    """Divide each row of `sums` by its last entry, which is a count, unless that is zero."""
+    means = np.empty((len(sums), sums.shape[1] - 1), sums.dtype)
+    _divide_by_counts(sums, means)
+    return means
+
+
+@jit
+def _divide_by_counts(sums: np.ndarray, means: np.ndarray) -> None:
+    for row in range(len(sums)):  # compiled, since numpy is slow along so short an axis
+        count = sums[row, -1] + (sums[row, -1] == 0)
+        for column in range(means.shape[1]):
+            means[row, column] = sums[row, column] / count
 
 
 @cache

@@ -109,7 +109,9 @@ def standardise(spec: NetworkSpec, weights: Parameters, inputs: Batch) -> Batch:
     unchanged.
     """
     for name in spec.normalised_inputs:
-        mean, std = (x.view(spec.feature_shapes[name]) for x in _statistics(weights, name))
+        mean, std = _statistics(weights, name)
+        if len(shape := spec.feature_shapes[name]) != 1:
+            mean, std = mean.view(shape), std.view(shape)
         scaled = (inputs[name] - mean) / std
         inputs = inputs | {name: scaled.clamp(-MAX_STANDARDISED, MAX_STANDARDISED)}
     return inputs
@@ -125,7 +127,7 @@ def complete(spec: NetworkSpec, weights: Parameters, outputs: Batch) -> dict[str
     """
     for name in (name for name in spec.normalised if name in spec.outputs):
         mean, std = _statistics(weights, name)
-        outputs[name] = mean + std * outputs[name]
+        outputs[name] = torch.addcmul(mean, std, outputs[name])
     for name in spec.shared_outputs:
         outputs[name] = weights[f"shared/{name}"] + torch.zeros_like(
             next(iter(outputs.values()))[:, :1]

@@ -25,6 +25,9 @@ PREFERS_ONEDNN = (
     and hasattr(torch._C, "_are_functorch_transforms_active")
 )
 ONEDNN_LEAST_WORK = 2**23  # multiply-adds; below this, the call costs more than it saves
+# MKL multiplies many rows by a kernel with few columns, such as an output layer's, two or three
+# times as fast if that is stored by column.
+MANY_ROWS, NARROW = 512, range(2, 12)
 
 
 def to_batch(layout: Layout, tensors: Iterable[Tensor]) -> Batch:
@@ -68,6 +71,8 @@ def dense_matmul(x: Tensor, kernel: Tensor, bias: Tensor) -> Tensor:
     """Compute x @ kernel + bias, with oneDNN if that is faster. [B, D], [D, H], [H] -> [B, H]."""
     if _suits_onednn(x, kernel):
         return _OneDnnMatmul.apply(x, kernel, bias)  # type: ignore[no-untyped-call]
+    if x.shape[0] >= MANY_ROWS and kernel.shape[1] in NARROW and x.is_cpu:
+        kernel = kernel.t().contiguous().t()
     return torch.addmm(bias, x, kernel)
 
 

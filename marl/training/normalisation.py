@@ -2,7 +2,7 @@
 
 import warnings
 
-from marl.algorithms import Algorithm, OffPolicy
+from marl.algorithms import Algorithm, Normalising, OnPolicy
 from marl.config.built_ins import is_user_code
 from marl.config.schema import Config
 from marl.core.specs import STATISTICS
@@ -35,7 +35,7 @@ def with_normalisation(
                     stacklevel=1,
                 )
         return algorithm.model_copy(update=options)
-    if not isinstance(algorithm, OffPolicy):
+    if isinstance(algorithm, OnPolicy) or not isinstance(algorithm, Normalising):
         return algorithm
     if config.network.factory or _is_users(algorithm.experience.batches.__module__):
         return _off_by_default(algorithm, INPUTS, RETURNS)

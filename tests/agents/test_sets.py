@@ -84,20 +84,23 @@ def test_statistics_are_by_feature_over_the_present_rows(train):
 
 
 @pytest.mark.parametrize(
-    ("algorithm", "setting"),
+    ("backend", "algorithm", "setting"),
     [
-        ("mfq", "seed=1"),
-        ("mfq", STACK),
-        ("mfq", GRU),
-        ("mappo", STACK),
-        ("mappo", GRU),
-        ("isac", GRU),
-        ("qmix", STACK),
-        ("mfppo", "mean_action.estimator=attention"),
+        ("torch", "mfq", "seed=1"),
+        ("torch", "mfq", STACK),
+        ("torch", "mfq", GRU),
+        ("torch", "mappo", STACK),
+        ("torch", "mappo", GRU),
+        ("torch", "isac", GRU),
+        ("torch", "qmix", STACK),
+        ("torch", "mfppo", "mean_action.estimator=attention"),
+        # What is stored of sets is numpy, and TensorFlow compiles anew for each of three trainers.
+        ("tensorflow", "mfq", GRU),
+        ("tensorflow", "mappo", STACK),
     ],
 )
-def test_a_resumed_run_is_an_unbroken_one(train, tmp_path, backend_name, algorithm, setting):
-    settings = config(setting, algorithm=algorithm, backend=backend_name)
+def test_a_resumed_run_is_an_unbroken_one(train, tmp_path, backend, algorithm, setting):
+    settings = config(setting, algorithm=algorithm, backend=backend)
     with marl.Trainer(settings, tmp_path / "broken", progress=False) as trainer:
         trainer.train(110)
     resumed = marl.resume(tmp_path / "broken", progress=False)

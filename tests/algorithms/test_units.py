@@ -1,10 +1,13 @@
 """A result does not depend on the units of actions, observations or rewards."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete
 
 import marl
+from marl.algorithms import MeanFieldQ
 from marl.algorithms.replay import ranks
 from marl.algorithms.scales import RunningScale
 from marl.config.built_ins import ALGORITHMS
@@ -161,6 +164,24 @@ def test_mirror_descent_leaves_one_hots_as_they_are(train):
     assert weights["agent/statistics/observation/count"] == 1
     for kind in ("mean", "log_deviation"):
         assert not weights[f"agent/statistics/observation/{kind}"].any()
+
+
+def test_the_default_temperature_follows_one_steps_rewards_and_not_an_episodes(train):
+    temperatures = []
+
+    class Watched(MeanFieldQ):
+        def act(self, outputs, legal, exploration, rng):
+            temperatures.append(exploration.temperature)
+            return super().act(outputs, legal, exploration, rng)
+
+    class Terminating(Metered):
+        def step(self, actions):
+            step = super().step(actions)["agent"]
+            return {"agent": step | {"terminated": self.time == 5, "truncated": self.time < 0}}
+
+    config = marl.load_config(backend="torch", overlap=False, steps=3000, **{"learner.gamma": 1})
+    train(config, env=partial(Terminating, paid=(7, 100)), algorithm=Watched)
+    assert temperatures[-1] == pytest.approx(0.02 * 7, rel=0.1)  # a return is over 500
 
 
 def test_only_the_default_temperature_is_relative():
