@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import product
 from pathlib import Path
+from statistics import geometric_mean
 
 from benchmarks import crowd, navigation
 from benchmarks.spread import settings as on_spread
@@ -50,7 +51,10 @@ def main(*arguments: str) -> None:
         for name, backend in product(names, ("torch", "tensorflow")):
             config, steps, turns = WORK[name]
             work = (*config, f"backend={backend}", "device=cpu", *settings)
-            then, now = rates([Run(work, earlier), Run(work)], steps, turns)
+            # Processes of the same code differ by up to 5%, so each side is started first once.
+            runs, half = [Run(work, earlier), Run(work)], (turns + 1) // 2
+            both = rates(runs, steps, half), rates(runs[::-1], steps, half)[::-1]
+            then, now = map(geometric_mean, zip(*both, strict=True))
             print(
                 f"{name}, {backend}: {then:,.0f} steps/s at {COMMIT} and {now:,.0f} now, "
                 f"×{now / then:.2f}",

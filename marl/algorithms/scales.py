@@ -15,6 +15,7 @@ from marl.core.batches import Batch
 from marl.core.interfaces import Cluster, Model, State
 from marl.core.models import SUB
 from marl.core.specs import STATISTICS, Weights
+from marl.system.jit import jit
 
 RETURNS, REWARDS = "returns", "rewards"
 MOST_RETURN_STDS = 4.0  # or a rare, large penalty would make all other rewards look like noise
@@ -55,17 +56,14 @@ class RunningScale:
             *totals, divisor, rows = self._cluster.sum(np.append(samples.sum(0, float), counts))
             self.mean, self._has_centre = np.array(totals) / (divisor or np.inf), bool(rows)
 
-    def add(self, samples: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
-        """Take in `samples`, [rows, width], and return their deviations from the mean.
+    def add(self, samples: np.ndarray, weights: np.ndarray | None = None) -> float:
+        """Take in `samples`, [rows, width], and return their largest deviation from the mean.
 
-        They count from the next `merge`. With `weights`, [rows, 1], a sample is expected to be its
+        They count from the next `merge`. With `weights`, [rows], a sample is expected to be its
         weight times the mean.
         """
-        gaps: np.ndarray = samples - (self.mean if weights is None else weights * self.mean)
-        self._new[0] += len(samples)
-        self._new[1] += len(samples) if weights is None else weights.sum()
-        self._new[2:] += [np.einsum("ij->j", x) for x in (gaps, np.abs(gaps), gaps * gaps)]
-        return gaps
+        weights = np.ones(len(samples)) if weights is None else weights
+        return _accumulate(self._new, np.ascontiguousarray(samples, float), weights, self.mean)
 
     def merge(self) -> None:
         """Update the mean and scale with what all processes have added since the last call."""
@@ -100,6 +98,21 @@ class RunningScale:
     def set_state(self, state: State) -> None:
         self.mean, self._sums, self._new = (state[name].copy() for name in ("mean", "sums", "new"))
         self._has_centre = state["known"]
+
+
+@jit
+def _accumulate(
+    sums: np.ndarray, samples: np.ndarray, weights: np.ndarray, mean: np.ndarray
+) -> float:
+    """Add each sample's 1, weight, d, |d| and d² to `sums`, and return the largest |d|."""
+    largest = 0.0
+    for row in range(len(samples)):
+        for column in range(len(mean)):
+            gap = samples[row, column] - weights[row] * mean[column]
+            for index, term in enumerate((1.0, weights[row], gap, abs(gap), gap * gap)):
+                sums[index, column] += term
+            largest = max(largest, abs(gap))
+    return largest
 
 
 class Scales:
@@ -141,6 +154,8 @@ class Scales:
             float(self._running[key].scale[0]) if key in self._running else None
             for key in (RETURNS, REWARDS)
         )
+        if returns := self._running.get(RETURNS):
+            self._outlier = OUTLIER * (returns.spread[0] + ROUNDING * abs(returns.mean[0]))
 
     def add_inputs(self, batches: Iterable[Batch]) -> None:
         """Take in `batches` of network inputs. Every process must call this at the same point."""
@@ -158,13 +173,12 @@ class Scales:
         """
         if (running := self._running.get(RETURNS)) is None:
             return False
-        self._running[REWARDS].centre_on(rewards[:, None])
-        self._running[REWARDS].add(rewards[:, None])
-        weights = 1 - discounts[:, None].astype(float)
-        running.centre_on(rewards[:, None], weights.sum())
-        errors = running.add(rewards[:, None], weights)
-        limit = OUTLIER * (running.spread[0] + ROUNDING * abs(running.mean[0]))
-        return bool(self._cluster.sum(np.array([int(np.abs(errors).max() > limit)]))[0])
+        samples, weights = rewards[:, None].astype(float), 1 - discounts.astype(float)
+        self._running[REWARDS].centre_on(samples)
+        self._running[REWARDS].add(samples)
+        running.centre_on(samples, weights.sum())
+        has_outlier = running.add(samples, weights) > self._outlier
+        return bool(self._cluster.sum(np.array([int(has_outlier)]))[0])
 
     def merge(self) -> Weights:
         """Update the means and scales with all that was added, and return them as named weights."""

@@ -137,4 +137,4 @@ def complete(spec: NetworkSpec, weights: Parameters, outputs: Batch) -> dict[str
 
 def _statistics(weights: Parameters, name: str) -> tuple[Tensor, Tensor]:
     mean, log_std = (weights[f"{STATISTICS}/{name}/{n}"] for n in ("mean", "log_deviation"))
-    return mean.detach(), log_std.detach().exp()
+    return mean, log_std.exp()

@@ -83,11 +83,15 @@ class Learner:
         self.network, self._target, self._cluster = online, target, online.cluster
         self._loss, self._optimizer, self._seed, self._threads = loss, optimizer, seed, threads
         self._shapes = {name: tuple(x.shape) for name, x in online.parameters.items()}
-        self._parameters = list(online.parameters.values())
-        self._size = sum(parameter.numel() for parameter in self._parameters)
+        self._trained = {name: x for name, x in online.parameters.items() if x.requires_grad}
+        self._size = sum(parameter.numel() for parameter in online.parameters.values())
         with self._cluster.on_device():
             zeros = online.members[0].vector.new_zeros
             self._moments = {name: zeros(self._size) for name in MOMENTS}
+            # Running statistics have no gradient, but keep their places in the flat vectors.
+            self._zeros = {
+                n: zeros(shape) for n, shape in self._shapes.items() if n not in self._trained
+            }
             self._sums = zeros(0)  # kept, since fresh pages cost more than a copy
             self._rate, self._count = zeros(2)  # tensors, so that a CUDA graph can read them
         self._segments: list[_Segment] = []
@@ -174,12 +178,13 @@ class Learner:
             if online.members[0].code.estimator_loss:
                 losses = losses + online.estimator_loss(batch["now"])
             loss, weight = losses.dot(weights), weights.sum()
-            gradients = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
+            found = torch.autograd.grad(loss, [*self._trained.values()], materialize_grads=True)
             means = [torch.as_tensor(x).to(weight).mean() for x in metrics.values()]
         self._metric_names = list(metrics)
         with torch.no_grad():
             totals = torch.stack([loss, *(mean * weight for mean in means), weight])
-            return [*gradients, totals], errors.detach().float()
+            gradients = self._zeros | dict(zip(self._trained, found, strict=True))
+            return [*(gradients[name] for name in self._shapes), totals], errors.detach().float()
 
     def _descend(self, segment: _Segment, divisor: Tensor) -> Tensor:
         """Take one Adam step on one network, and return its gradient's norm before clipping.

@@ -18,6 +18,7 @@ from marl.core.module_checks import check_copies
 from marl.core.seeding import seeded_from_globals
 from marl.core.specs import (
     ESTIMATOR,
+    STATISTICS,
     NetworkCode,
     NetworkSpec,
     Weights,
@@ -59,7 +60,7 @@ class Network:
             )
             self.module, self.shapes = None, spec.shapes
             self.parameters = {
-                name: view.detach().requires_grad_()
+                name: view.detach().requires_grad_(not name.startswith(f"{STATISTICS}/"))
                 for name, view in unflatten(spec.shapes, self.vector).items()
             }
             if code.factory:
