@@ -8,7 +8,8 @@ import marl
 from experiments import scripts
 from experiments.shared import FRESH_SEED, Experiment
 
-SIZES, GAMES = (3, 10, 30), 200
+SIZES, GAMES = (30, 10, 3), 200
+FIRST_SEED = FRESH_SEED + 3  # those before it were seen while the preset was tuned
 BASELINES = {
     "random play": "random",
     "standing still": scripts.stand_still,
@@ -32,7 +33,7 @@ def report(name: str, runs: list[Path], agents: int) -> None:
 
 if __name__ == "__main__":
     experiment = Experiment(__doc__, "spread")
-    grid = {"seed": FRESH_SEED, "env.kwargs.agents": SIZES}
+    grid = {"seed": FIRST_SEED, "env.kwargs.agents": SIZES}
     runs = experiment.sweep("preset", "spread", grid, seeds=3)
     for agents in SIZES:
         for name, rule in BASELINES.items():

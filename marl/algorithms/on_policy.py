@@ -3,10 +3,11 @@
 import math
 from collections.abc import Mapping
 from functools import partial
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from numpy.random import Generator
+from pydantic import Field
 
 from marl.algorithms import (
     Columns,
@@ -58,6 +59,7 @@ class OnPolicy(Normalising):
 
     value_weight: Number = 0.5
     gae_lambda: Share = 0.9
+    baseline_lags: Annotated[int, Field(ge=0, le=8)] = 0  # earlier TD errors in the baseline
     epochs: Count = 4
     horizon: Count = 16  # the fewest rounds (steps of every game) in a rollout
     rollout_steps: Count = 2048  # the fewest agent-steps in a rollout

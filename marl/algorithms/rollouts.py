@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from marl.algorithms.advantages import estimate_advantages, with_lagged_baseline
 from marl.algorithms.experience import (
     LARGEST_SQUARED,
     LARGEST_SUMMED,
@@ -25,7 +27,6 @@ from marl.core.models import SUB
 from marl.core.shards import share
 from marl.core.specs import ALIVE, STATISTICS, Weights
 from marl.errors import MarlError
-from marl.system.jit import jit
 
 LEAST_ROLLOUTS = 8  # a short run has smaller rollouts, so as to have this many
 MOST_PREPARED_BYTES = 2**26  # of network inputs that are built once for all of a rollout's epochs
@@ -182,15 +183,22 @@ class Rollouts(Experience):
         return values
 
     def _targets(self, keys: np.ndarray, values: np.ndarray, is_whole: np.ndarray) -> Columns:
-        read, settings = self.buffer.read, (self.spec.learner.gamma, self.spec.algorithm.gae_lambda)
+        read, options, gamma = self.buffer.read, self.spec.algorithm, self.spec.learner.gamma
         following = read("following", keys)
         places = np.where(following == NONE, NONE, keys.searchsorted(following))
-        advantages = estimate_advantages(read("reward", keys), values, places, is_whole, *settings)
+        estimate = partial(estimate_advantages, read("reward", keys), values, places, is_whole)
+        advantages = estimate(gamma, options.gae_lambda)
+        returns = advantages + values
+        if lags := getattr(options, "baseline_lags", 0):
+            errors = estimate(gamma, 0.0)
+            advantages = with_lagged_baseline(
+                advantages, errors, places, is_whole, lags, self.cluster
+            )
         return {
             "action": read("action", keys),
             "log_probability": read("log_probability", keys),
             "advantage": advantages,
-            "return": advantages + values,
+            "return": returns,
             "weight": np.ones(len(keys), np.float32),
         }
 
@@ -291,32 +299,6 @@ class TeamRollouts(Rollouts):
     ) -> np.ndarray:
         has_living = self.buffer.read(ALIVE, keys).any(axis=1)
         return super()._estimate_values(keys, is_whole, inputs_at) * has_living
-
-
-@jit
-def estimate_advantages(
-    rewards: np.ndarray,
-    values: np.ndarray,
-    following: np.ndarray,
-    is_whole: np.ndarray,
-    gamma: float,
-    lam: float,
-) -> np.ndarray:
-    """Return the generalised advantage estimate of each step (GAE, Schulman et al. 2016).
-
-    `gamma` is the discount, and `lam` is λ. Each array has one entry per step of an agent, in time
-    order, with the agents interleaved. `following[i]` is the index of the same agent's next step,
-    or -1 if there is none, as after a terminal step. `is_whole[i]` is False if step i is not a
-    complete transition, such as the last observation before a time limit. Such a step only gives a
-    value to bootstrap from, and its advantage is 0.
-    """
-    advantages = np.zeros(len(rewards), np.float32)
-    for row in range(len(rewards) - 1, -1, -1):
-        if is_whole[row]:
-            after = following[row]
-            future = 0.0 if after == NONE else values[after] + lam * advantages[after]
-            advantages[row] = rewards[row] + gamma * future - values[row]
-    return advantages
 
 
 def _capacity(spec: ExperienceSpec) -> int:

@@ -8,12 +8,13 @@ import pytest
 from gymnasium.spaces import Box, MultiBinary, MultiDiscrete
 
 import marl
-from marl.algorithms.rollouts import estimate_advantages
+from marl.algorithms.advantages import estimate_advantages, with_lagged_baseline
 from marl.envs.spec.spaces import describe_actions
 from marl.errors import MarlError
 from marl.runs.metrics import read_metrics
 from marl.sweeps.grid import plan
 from marl.torch.learner import Learner
+from tests.conftest import on_one_core
 from tests.games import Toy
 from tests.helpers import (
     SMALL_PPO,
@@ -65,6 +66,33 @@ def test_advantages_follow_each_agent_and_stop_at_a_death_but_not_at_a_time_limi
     first, second = 1 + 0.5 * 30 - 10 + 0.25 * died, 2 + 0.5 * 40 - 20 + 0.25 * stopped
     found = estimate_advantages(rewards, values, links, is_whole, 0.5, 0.5)
     assert found.tolist() == [first, second, died, stopped, 0]
+
+
+def test_a_lagged_baseline_removes_what_earlier_errors_predict_and_nothing_else():
+    # 4,000 agents take four steps, and then leave a last frame.
+    errors, effects = np.random.default_rng(0).normal(size=(2, 5, 4000)).astype(np.float32)
+    advantages = effects.copy()
+    advantages[1:] += 5 * errors[:-1]
+    advantages[2:] -= 2 * errors[:-2]
+    rows = np.arange(errors.size)
+    is_whole, cluster = rows < 16_000, on_one_core("torch").cluster
+    following = np.where(is_whole, rows + 4000, -1)
+    found = with_lagged_baseline(
+        advantages.ravel(), errors.ravel(), following, is_whole, 2, cluster
+    ).reshape(5, -1)
+    np.testing.assert_array_equal(found[0], effects[0])
+    np.testing.assert_allclose(found[2:4], effects[2:4], atol=0.15)
+    assert (found[1] - effects[1]).std() < 0.7  # it is fitted along with the later steps
+
+
+def test_a_lagged_baseline_changes_advantages_but_not_the_critics_targets(train, batches):
+    firsts = []
+    for lags in (0, 2):
+        batches.clear()
+        train(ppo("Toy", "steps=400", f"options.baseline_lags={lags}"))
+        firsts.append(batches[0])
+    np.testing.assert_array_equal(firsts[0]["return"], firsts[1]["return"])
+    assert not np.allclose(firsts[0]["advantage"], firsts[1]["advantage"])
 
 
 def test_returns_are_each_agents_own_with_deaths_and_late_joiners(train, batches):
