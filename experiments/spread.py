@@ -27,7 +27,7 @@ def played(run: Path, agents: int, against: Any = "random") -> dict[str, float]:
 def report(name: str, runs: list[Path], agents: int) -> None:
     returns = [played(run, agents)["return"] for run in runs]
     each = ", ".join(f"{value:.1f}" for value in returns)
-    seconds = max(marl.read_metrics(run)["seconds"][-1] for run in runs)
+    seconds = median(marl.read_metrics(run)["seconds"][-1] for run in runs)
     print(f"{name}, among {agents}: {median(returns):.1f} of {each}; {seconds:.0f} s", flush=True)
 
 

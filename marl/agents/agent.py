@@ -40,6 +40,11 @@ class Agent:
         self.steps = 0  # the run's step count, at which the schedules are read
         self._acted: tuple[TeamView, Decision]
 
+    @property
+    def reward_unit(self) -> float:
+        """The scale of one step's rewards, which a relative temperature is multiplied by."""
+        return fmean(experience.reward_unit for experience in self.experiences)
+
     def act(self, view: TeamView, rng: np.random.Generator) -> np.ndarray:
         """Choose an action for each of a team's living agents, whose observations are in `view`.
 
@@ -47,8 +52,7 @@ class Agent:
         """
         self._check_observations(view)
         settings, now = self._exploration, (self.steps, self._total_steps)
-        reward_unit = fmean(experience.reward_unit for experience in self.experiences)
-        scale = settings.temperature.in_rewards(*now, reward_unit)
+        scale = settings.temperature.in_rewards(*now, self.reward_unit)
         temperature = scale if settings.strategy == "boltzmann" else 0.0
         exploration = Exploration(temperature, settings.epsilon.at(*now), scale)
         with self.policy.seeds.seeded(rng):

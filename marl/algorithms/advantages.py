@@ -6,6 +6,8 @@ from marl.buffers.trajectories import NONE
 from marl.core.interfaces import Cluster
 from marl.system.jit import jit
 
+ROWS_PER_SLOPE = 20  # with fewer, a fit would take out the actions' effects along with the noise
+
 
 @jit
 def estimate_advantages(
@@ -59,6 +61,8 @@ def with_lagged_baseline(
         kept = preceding[earliest] != NONE
         rows, earliest = rows[kept], preceding[earliest[kept]]
         columns = np.column_stack([columns[kept], errors[earliest]])
+        if cluster.sum(np.array([len(rows)]))[0] < ROWS_PER_SLOPE * (columns.shape[1] - 1):
+            break
         products = cluster.sum(np.einsum("ij,ik->jk", columns, columns))
         slopes = np.linalg.lstsq(products[1:, 1:], products[1:, 0], rcond=None)[0]
         result[rows] = np.einsum("ij,j->i", columns, [1, *-slopes])

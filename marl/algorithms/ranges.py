@@ -31,7 +31,7 @@ class RangeRollouts(Rollouts):
 
     def add(self, step: Step) -> None:
         unmeasured = {place: x for place, x in self._ends.items() if math.isinf(x[0, 0])}
-        if unmeasured and np.abs(step.frame["observation"]).max() > 1:
+        if unmeasured and not self._first and np.abs(step.frame["observation"]).max() > 1:
             # Mirror descent never forgets its first policy, so large raw inputs must not shape it.
             # Until an input is measured, a vast range makes the network read it as zero.
             vast = {

@@ -90,7 +90,7 @@ class Replay(Experience):
                 rows["reward"] = ranks(rows["reward"])
             inputs = {moment: self.inputs(rows[moment]) for moment in ("now", "next")}
             batch = rows | inputs | {"weight": weights}
-            batch |= self._normalisation(batch) if self._scales else {}
+            batch |= self._normalisation(batch, keys) if self._scales else {}
             temperature = spec.temperature.in_rewards(steps, spec.total_steps, self.reward_unit)
             yield batch | {"temperature": temperature}, keys
 
@@ -98,15 +98,19 @@ class Replay(Experience):
     def reward_unit(self) -> float:
         return (self._scales.of_rewards or 1.0) if self._normalises_q_values else 1.0
 
-    def _normalisation(self, batch: Batch) -> Batch:
+    def _normalisation(self, batch: Batch, keys: np.ndarray) -> Batch:
         """Add `batch` to the running statistics, and return the entries that it needs from them.
 
         Those are the scale of returns and, when they are due, the networks' new statistics.
+        `keys` are the ids of the batch's transitions.
         """
-        has_outlier = self._scales.add_rewards(batch["reward"], batch["discount"])
+        rewards, settings = batch["reward"], self.spec.learner
+        are_sums = settings.n_step > 1 and not settings.rank_rewards
+        firsts = self.buffer.read("reward", keys) if are_sums else rewards
+        has_outlier = self._scales.add_rewards(rewards, batch["discount"], firsts)
         entries: Batch = {}
         if has_outlier or self._batches % MERGE_PERIOD == 0:
-            self._scales.add_inputs([batch["now"]])
+            self._scales.add_inputs(batch["now"])
             entries[STATISTICS] = self._scales.merge()
         self._batches += 1
         return entries | ({"return_scale": scale} if (scale := self._scales.of_returns) else {})

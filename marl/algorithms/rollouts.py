@@ -51,7 +51,7 @@ class Rollouts(Experience):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         spec, weights = self.spec, self.network.get_weights()
-        self._buffer, self._parts = self._make_buffer(), self.network.model_spec.parts
+        self._buffer, parts = self._make_buffer(), self.network.model_spec.parts
         row_bytes = spec.frame_bytes + spec.training_bytes
         self._waiting = WaitingSteps(self._buffer, row_bytes, spec.learner.reward_scale)
         self._batch_size = share(spec.learner.batch_size, self.cluster)
@@ -70,14 +70,14 @@ class Rollouts(Experience):
         # The name and width of each normalised input, by the prefix of its statistics' names.
         self._input_places: dict[str, tuple[str, int]] = {}
         self._value_places: list[str] = []
-        for start, part in self._parts.items():
+        for start, part in parts.items():
             for name in part.network.normalised:
                 place = f"{start}{STATISTICS}/{name}"
                 if name in part.network.normalised_inputs:
                     self._input_places[place] = name, part.network.statistics_width(name)
                 else:
                     self._value_places.append(place)
-        starts = tuple(f"{prefix}{STATISTICS}/" for prefix in self._parts)
+        starts = tuple(f"{prefix}{STATISTICS}/" for prefix in parts)
         self._statistics = {name: x for name, x in weights.items() if name.startswith(starts)}
         self._carried = np.empty(0, np.int64)
         self._first = self._rounds = self._steps = 0  # of this rollout, in this process

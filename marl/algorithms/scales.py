@@ -6,8 +6,6 @@ them, however rare one is. So one-hot inputs and sparse rewards keep their size,
 a standard deviation would magnify them, and by a factor that changed as the agents improved.
 """
 
-from collections.abc import Iterable
-
 import numpy as np
 
 from marl.algorithms.moments import KINDS, MIN_STD, ROUNDING, samples_of
@@ -157,25 +155,24 @@ class Scales:
         if returns := self._running.get(RETURNS):
             self._outlier = OUTLIER * (returns.spread[0] + ROUNDING * abs(returns.mean[0]))
 
-    def add_inputs(self, batches: Iterable[Batch]) -> None:
-        """Take in `batches` of network inputs. Every process must call this at the same point."""
-        for index, inputs in enumerate(batches):
-            for key, (name, width) in self._inputs.items():
-                samples = samples_of(self._model, name, inputs, width)
-                if not index:
-                    self._running[key].centre_on(samples)
-                self._running[key].add(samples)
+    def add_inputs(self, inputs: Batch) -> None:
+        """Take in a batch of network `inputs`. Every process must call this at the same point."""
+        for key, (name, width) in self._inputs.items():
+            samples = samples_of(self._model, name, inputs, width)
+            self._running[key].centre_on(samples)
+            self._running[key].add(samples)
 
-    def add_rewards(self, rewards: np.ndarray, discounts: np.ndarray) -> bool:
+    def add_rewards(self, rewards: np.ndarray, discounts: np.ndarray, firsts: np.ndarray) -> bool:
         """Take in a batch's rewards and discounts, and say whether any is far out of scale.
 
+        `rewards` may be sums over several steps, and `firsts` are the rewards of their first steps.
         All processes get the same answer.
         """
         if (running := self._running.get(RETURNS)) is None:
             return False
         samples, weights = rewards[:, None].astype(float), 1 - discounts.astype(float)
-        self._running[REWARDS].centre_on(samples)
-        self._running[REWARDS].add(samples)
+        self._running[REWARDS].centre_on(firsts[:, None])
+        self._running[REWARDS].add(firsts[:, None])
         running.centre_on(samples, weights.sum())
         has_outlier = running.add(samples, weights) > self._outlier
         return bool(self._cluster.sum(np.array([int(has_outlier)]))[0])

@@ -1,11 +1,9 @@
 """Warns when a policy earns far less in greedy evaluation than it did in training."""
 
-import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from marl.core.specs import STATISTICS
 from marl.errors import MarlError
 from marl.runs.metrics import Line, read_metrics
 from marl.runs.opening import OpenRun
@@ -31,7 +29,7 @@ def greedy_notes(run: OpenRun, results: Sequence[Mapping[str, Any]]) -> list[str
             latest |= line if line["steps"] <= steps else {}
     return [
         f"{name} earns {team['return']:.2f} by always taking its best action, but earned "
-        f"{trained:.2f} in training. To play as it trained, add {_exploring(run, name)}"
+        f"{trained:.2f} in training. To play as it trained, add {_exploring(run, name, latest)}"
         for name, team in alike[0].get("together", alike[0]["teams"]).items()
         if (trained := latest.get(f"return/{name}")) is not None and _is_far_below(team, trained)
     ]
@@ -43,19 +41,18 @@ def _is_far_below(team: Mapping[str, Any], trained: float) -> bool:
     return bool(lost_its_lead or at_best < trained - FAR_BELOW * abs(trained))
 
 
-def _exploring(run: OpenRun, team: str) -> str:
+def _exploring(run: OpenRun, team: str, metrics: Line) -> str:
     """Return the command-line override with which `team` explores as it did at the end of `run`.
 
-    An example is "play.epsilon=0.05".
+    An example is "play.epsilon=0.05". `metrics` holds the latest that training logged.
     """
     exploration, now = run.config.exploration, (run.folder.result_steps or 0, run.config.steps)
     levels = {"epsilon": exploration.epsilon.at(*now)}
     if exploration.strategy == "boltzmann":
         policy = run.saved(run.folder, overridden=False).policies.get(team)
-        log_scale = 0.0
-        if policy and not policy.spec.network.actor_outputs:  # an actor's logits have no units
-            log_scale = float(policy.weights[0].get(f"{STATISTICS}/values/log_deviation", [0])[0])
-        temperature = exploration.temperature.in_rewards(*now, math.exp(log_scale))
+        is_actor = policy and policy.spec.network.actor_outputs  # whose logits have no units
+        unit = 1.0 if is_actor else metrics.get(f"reward_unit/{team}", 1.0)
+        temperature = exploration.temperature.in_rewards(*now, unit)
         levels = {"temperature": temperature} | levels
     given = [f"play.{key}={level:.3g}" for key, level in levels.items() if level]
     return " ".join(given) or "a play.epsilon above 0"

@@ -110,6 +110,8 @@ class GameLoop:
                 for learner, store in zip(self._learners[name], agent.experiences, strict=True):
                     for batch, keys in store.batches(steps):
                         self._group.update(learner, batch, keys, steps)
+            if (unit := agent.reward_unit) != 1:
+                self._callbacks.averages.add(f"reward_unit/{name}", unit, 1)
         self._group.dispatch()
 
     def catch_up(self) -> None:

@@ -84,6 +84,10 @@ def test_a_lagged_baseline_removes_what_earlier_errors_predict_and_nothing_else(
     np.testing.assert_allclose(found[2:4], effects[2:4], atol=0.15)
     assert (found[1] - effects[1]).std() < 0.7  # it is fitted along with the later steps
 
+    chain = np.append(np.arange(1, 17), -1)  # too few steps to fit anything to
+    few = with_lagged_baseline(effects[0, :17], errors[0, :17], chain, chain > 0, 8, cluster)
+    np.testing.assert_array_equal(few, effects[0, :17])
+
 
 def test_a_lagged_baseline_changes_advantages_but_not_the_critics_targets(train, batches):
     firsts = []

@@ -166,7 +166,8 @@ def test_mirror_descent_leaves_one_hots_as_they_are(train):
         assert not weights[f"agent/statistics/observation/{kind}"].any()
 
 
-def test_the_default_temperature_follows_one_steps_rewards_and_not_an_episodes(train):
+@pytest.mark.parametrize("n_step", [1, 3])
+def test_the_default_temperature_follows_one_steps_rewards_and_not_an_episodes(train, n_step):
     temperatures = []
 
     class Watched(MeanFieldQ):
@@ -179,7 +180,8 @@ def test_the_default_temperature_follows_one_steps_rewards_and_not_an_episodes(t
             step = super().step(actions)["agent"]
             return {"agent": step | {"terminated": self.time == 5, "truncated": self.time < 0}}
 
-    config = marl.load_config(backend="torch", overlap=False, steps=3000, **{"learner.gamma": 1})
+    learner = {"gamma": 1, "n_step": n_step}
+    config = marl.load_config(backend="torch", overlap=False, steps=3000, learner=learner)
     train(config, env=partial(Terminating, paid=(7, 100)), algorithm=Watched)
     assert temperatures[-1] == pytest.approx(0.02 * 7, rel=0.1)  # a return is over 500
 

@@ -6,6 +6,7 @@ import shutil
 import pytest
 
 import marl
+from marl.algorithms import Algorithm
 from marl.auctions import load_mechanism
 from marl.cli import main
 from marl.errors import MarlError
@@ -65,6 +66,16 @@ def test_a_greedy_score_far_below_training_comes_with_its_remedy(train, capsys):
     assert remedied["results"][0]["teams"]["agent"]["return"] == pytest.approx(-55 / 3, abs=1)
     assert remedied["notes"] == []
     assert marl.evaluate(run, overrides="env.time_limit=4")["notes"] == []
+
+
+def test_the_remedy_gives_the_temperature_in_units_of_reward(train, monkeypatch):
+    seen, act = [], Algorithm.act
+    monkeypatch.setattr(Algorithm, "act", lambda *x: seen.append(x[3].temperature) or act(*x))
+    hot = "exploration.temperature={start: 50, end: 50, relative: true}"
+    run = train(game("Crowded", "algorithm=iql", "steps=900", "log_steps=90", hot))
+    trained, (note,) = seen[-1], marl.evaluate(run)["notes"]
+    assert trained != 50
+    assert float(note.split("temperature=")[1].split()[0]) == pytest.approx(trained, rel=0.05)
 
 
 def test_the_settings_of_play_can_be_changed(pair, battle_run):
