@@ -40,6 +40,7 @@ nav:
       - architecture.md
   - Results:
       - Speed and strength: results.md
+      - defaults.md
       - mean-fields.md
       - teams.md
       - paper.md

@@ -13,7 +13,7 @@ from experiments.shared import FRESH_SEED, Experiment
 
 DISCRETE, CONTINUOUS = ("ippo", "mappo", "mfq", "qmix"), ("ippo", "mappo", "isac")
 OF_TEAMS, FROM_REPLAY = ("mappo", "qmix"), ("mfq", "iql", "qmix", "isac")
-REPLAY_COST = 3  # its steps take about this many times as long as PPO's
+REPLAY_COST = 3  # its steps take up to this many times as long as PPO's
 
 
 class Task(NamedTuple):
