@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import marl
 from experiments import scripts
 from experiments.shared import FRESH_SEED, Experiment
+from marl.registry import Parts
 
 DISCRETE, CONTINUOUS = ("ippo", "mappo", "mfq", "qmix"), ("ippo", "mappo", "isac")
-OF_TEAMS, FROM_REPLAY = ("mappo", "qmix"), ("mfq", "iql", "qmix", "isac")
 REPLAY_COST = 3  # its steps take up to this many times as long as PPO's
 
 
@@ -55,8 +55,9 @@ TASKS = {
 
 
 def config_of(task: Task, algorithm: str) -> marl.Config:
-    game = {**task.game, **(task.as_one_team if algorithm in OF_TEAMS else {})}
-    steps = task.steps // (REPLAY_COST if algorithm in FROM_REPLAY else 1)
+    experience = Parts().algorithm(algorithm, {}).experience
+    game = {**task.game, **(task.as_one_team if experience.is_joint else {})}
+    steps = task.steps // (1 if experience.is_on_policy else REPLAY_COST)
     return marl.load_config(algorithm=algorithm, steps=steps, **game)
 
 

@@ -16,10 +16,7 @@ LEARNERS = {
         "options": OnlineMirrorDescent().model_dump(include=SHARED)
         | {"normalise_observations": False},
     },
-    "mfq": {
-        "steps": 1_000_000,
-        "options": {"normalise_observations": False, "normalise_returns": False},
-    },
+    "mfq": {"steps": 1_000_000},
 }
 
 if __name__ == "__main__":

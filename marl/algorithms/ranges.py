@@ -30,22 +30,23 @@ class RangeRollouts(Rollouts):
             self._ends[place] = known if count.any() else np.full_like(known, np.inf)
 
     def add(self, step: Step) -> None:
-        unmeasured = {place: x for place, x in self._ends.items() if math.isinf(x[0, 0])}
-        if unmeasured and not self._first and np.abs(step.frame["observation"]).max() > 1:
+        if not self._first and np.abs(step.frame["observation"]).max() > 1:
             # Mirror descent never forgets its first policy, so large raw inputs must not shape it.
             # Until an input is measured, a vast range makes the network read it as zero.
             vast = {
                 f"{place}/log_deviation": np.full(ends.shape[1], -math.log(MIN_STD), np.float32)
-                for place, ends in unmeasured.items()
+                for place, ends in self._ends.items()
+                if math.isinf(ends[0, 0])
             }
-            self.network.set_weights(self.network.get_weights() | vast)
+            if vast:
+                self.network.set_weights(self.network.get_weights() | vast)
         super().add(step)
 
     def _measure_inputs(self, batches: Callable[[], Iterator[Batch]]) -> Weights:
         if not self._ends:  # a run of format 3 goes on dividing by standard deviations
             return super()._measure_inputs(batches)
         statistics = {}
-        for place, (name, width) in self._input_places.items():
+        for place, (name, width, _) in self._input_places.items():
             ends = self._ends[place]
             for inputs in batches():
                 if len(samples := samples_of(self.network.model_spec, name, inputs, width)):

@@ -67,16 +67,9 @@ class Rollouts(Experience):
             weights[f"{self._values}/log_deviation"][:] = math.log(MIN_STD)
             self.network.set_weights(weights)
         self._least_std = 1e-4 if self._has_floor else MIN_STD
-        # The name and width of each normalised input, by the prefix of its statistics' names.
-        self._input_places: dict[str, tuple[str, int]] = {}
-        self._value_places: list[str] = []
-        for start, part in parts.items():
-            for name in part.network.normalised:
-                place = f"{start}{STATISTICS}/{name}"
-                if name in part.network.normalised_inputs:
-                    self._input_places[place] = name, part.network.statistics_width(name)
-                else:
-                    self._value_places.append(place)
+        normalised = self.network.model_spec.normalised
+        self._input_places = {place: x for place, x in normalised.items() if x.is_input}
+        self._value_places = [place for place, x in normalised.items() if not x.is_input]
         starts = tuple(f"{prefix}{STATISTICS}/" for prefix in parts)
         self._statistics = {name: x for name, x in weights.items() if name.startswith(starts)}
         self._carried = np.empty(0, np.int64)
@@ -225,10 +218,10 @@ class Rollouts(Experience):
         """The inputs' running statistics, updated with a rollout, whose inputs `batches` gives."""
         model = self.network.model_spec
         found = {
-            (name, width): moments(
-                (samples_of(model, name, inputs, width) for inputs in batches()), self.cluster
+            x: moments(
+                (samples_of(model, x.name, inputs, x.width) for inputs in batches()), self.cluster
             )
-            for name, width in dict.fromkeys(self._input_places.values())
+            for x in dict.fromkeys(self._input_places.values())
         }
         statistics: Weights = {}
         for place, key in self._input_places.items():

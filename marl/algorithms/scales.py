@@ -12,7 +12,7 @@ from marl.algorithms.moments import KINDS, MIN_STD, ROUNDING, samples_of
 from marl.core.batches import Batch
 from marl.core.interfaces import Cluster, Model, State
 from marl.core.models import SUB
-from marl.core.specs import STATISTICS, Weights
+from marl.core.specs import Weights
 from marl.system.jit import jit
 
 RETURNS, REWARDS = "returns", "rewards"
@@ -127,21 +127,19 @@ class Scales:
         self._running: dict[str, RunningScale] = {}
         self._inputs: dict[str, tuple[str, int]] = {}  # each input's name and width
         self._places: dict[str, tuple[str, float, int]] = {}  # by the prefix of three weights
-        for prefix, part in self._model.parts.items():
-            for name in part.network.normalised:
-                place, width = f"{prefix}{STATISTICS}/{name}", part.network.statistics_width(name)
-                if name in part.network.normalised_inputs:
-                    count, mean, log_scale = (weights[f"{place}/{kind}"] for kind in KINDS)
-                    key = f"{name} {width}"
-                    self._inputs[key], self._places[place] = (name, width), (key, 1.0, width)
-                    self._running.setdefault(key, RunningScale(count, mean, log_scale, cluster))
-                    continue
-                # A team's value is the sum of its agents'.
-                share = 1 if prefix.startswith(SUB) else 1 / max(self._model.team_size, 1)
-                self._places[place] = RETURNS, share, width
-                for key in (RETURNS, REWARDS):  # measured afresh under `init`
-                    zero = np.zeros(1)
-                    self._running[key] = RunningScale(zero, zero, zero, cluster, MOST_RETURN_STDS)
+        for place, (name, width, is_input) in self._model.normalised.items():
+            if is_input:
+                count, mean, log_scale = (weights[f"{place}/{kind}"] for kind in KINDS)
+                key = f"{name} {width}"
+                self._inputs[key], self._places[place] = (name, width), (key, 1.0, width)
+                self._running.setdefault(key, RunningScale(count, mean, log_scale, cluster))
+                continue
+            # A team's value is the sum of its agents'.
+            share = 1 if place.startswith(SUB) else 1 / max(self._model.team_size, 1)
+            self._places[place] = RETURNS, share, width
+            for key in (RETURNS, REWARDS):  # measured afresh under `init`
+                zero = np.zeros(1)
+                self._running[key] = RunningScale(zero, zero, zero, cluster, MOST_RETURN_STDS)
         self._read_scales()
 
     def __bool__(self) -> bool:

@@ -8,7 +8,15 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from marl.core.batches import Batch, Inputs
-from marl.core.specs import ALIVE, NetworkCode, NetworkSpec, Shapes, Weights, check_weights
+from marl.core.specs import (
+    ALIVE,
+    STATISTICS,
+    NetworkCode,
+    NetworkSpec,
+    Shapes,
+    Weights,
+    check_weights,
+)
 from marl.errors import MarlError, suggest
 
 _Network = TypeVar("_Network", bound=Any)
@@ -24,6 +32,14 @@ class SubSpec:
     network: NetworkSpec
     rate: float = 1.0  # multiplies the learning rate
     max_grad_norm: float | None = None  # None for the policy's limit
+
+
+class Normalised(NamedTuple):
+    """An input or an output that a network normalises, with statistics of `width` numbers each."""
+
+    name: str
+    width: int
+    is_input: bool
 
 
 @dataclass(frozen=True)
@@ -63,6 +79,17 @@ class ModelSpec:
         prefixes = [f"agent{n}/" for n in range(self.members)] if self.members > 1 else [""]
         policies = dict.fromkeys(prefixes, SubSpec(network=self.policy))
         return policies | {f"{SUB}{name}/": sub for name, sub in self.subs.items()}
+
+    @property
+    def normalised(self) -> dict[str, Normalised]:
+        """All that the networks normalise, keyed by the prefix of its statistics' weight names."""
+        return {
+            f"{prefix}{STATISTICS}/{name}": Normalised(
+                name, part.network.statistics_width(name), name in part.network.normalised_inputs
+            )
+            for prefix, part in self.parts.items()
+            for name in part.network.normalised
+        }
 
     def split(self, weights: Weights) -> tuple[list[Weights], Weights]:
         """Split `weights` into a list with a dict per policy network, and one dict of the rest.
