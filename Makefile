@@ -9,7 +9,7 @@ MFGLIB := .venv-mfglib
 # The tests start many processes, each of which would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: train test parity lint docs bench bench-ppo bench-vmas mfglib
+.PHONY: train test parity lint docs bench bench-ppo bench-vmas bench-solver mfglib
 .PHONY: $(addprefix measure-,results champion mean-fields paper teams defaults equilibria auctions)
 
 train: $(READY)
@@ -41,6 +41,10 @@ bench-ppo: $(READY) $(SB3)/.ready
 bench-vmas: $(READY) $(BENCHMARL)/.ready
 	$(BIN)/python -m benchmarks.navigation $(BENCHMARL)/bin/python
 
+bench-solver: $(READY) $(MFGLIB)/.ready
+	$(MFGLIB)/bin/python -m benchmarks.solving
+	$(BIN)/python -m benchmarks.large_model
+
 mfglib: $(MFGLIB)/.ready
 	$(MFGLIB)/bin/python -m experiments.mfglib_answers
 
@@ -69,7 +73,7 @@ measure-teams: $(READY)
 measure-defaults: $(READY)
 	$(RUN) experiments.defaults
 
-measure-equilibria: $(READY) mfglib
+measure-equilibria: $(READY)
 	$(RUN) experiments.equilibria
 	$(RUN) experiments.best_responses $(patsubst %,runs/equilibria/%/omd/*101/,crowd linear-quadratic left-right epidemic)
 

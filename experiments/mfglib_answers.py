@@ -1,6 +1,6 @@
 """MFGLib's answers for the standard games: `make mfglib` runs this where it is installed.
 
-It records the exploitability of some policies for the tests, and prints what its solver reaches.
+It records the exploitability of some policies, for the tests.
 """
 
 import json
@@ -20,7 +20,6 @@ GAMES = {
     "left_right": LeftRight,
     "linear_quadratic": LinearQuadratic,
 }
-STEP_SIZES, ITERATIONS = (0.01, 0.1, 1.0), 300
 
 
 def policies(game: marl.MeanFieldGame) -> list[np.ndarray]:
@@ -30,28 +29,32 @@ def policies(game: marl.MeanFieldGame) -> list[np.ndarray]:
     return list(odds / odds.sum(axis=-1, keepdims=True))
 
 
+def environment(game: marl.MeanFieldGame) -> Any:
+    """`game` as one of MFGLib's environments."""
+    import torch
+    from mfglib.env import Environment
+
+    def table(method: Any, time: int, crowd: Any) -> Any:
+        return torch.tensor(np.array(method(time, crowd.numpy()), float))
+
+    return Environment(
+        T=game.horizon - 1,
+        S=(game.places,),
+        A=(game.actions,),
+        mu0=torch.tensor(np.array(game.start(), float)),
+        r_max=np.inf,
+        reward_fn=lambda _, *now: table(game.rewards, *now).expand(game.places, game.actions),
+        transition_fn=lambda _, *now: table(game.moves, *now).permute(2, 0, 1),
+    )
+
+
 def main() -> None:
-    import mfglib.alg
+    import mfglib.alg  # noqa: F401  # or importing mfglib.scoring fails
     import torch
     from mfglib.env import Environment
     from mfglib.scoring import exploitability_score
 
-    def environment(game: marl.MeanFieldGame) -> Any:
-        def table(method: Any, time: int, crowd: Any) -> Any:
-            return torch.tensor(np.array(method(time, crowd.numpy()), float))
-
-        return Environment(
-            T=game.horizon - 1,
-            S=(game.places,),
-            A=(game.actions,),
-            mu0=torch.tensor(np.array(game.start(), float)),
-            r_max=np.inf,
-            reward_fn=lambda _, *now: table(game.rewards, *now).expand(game.places, game.actions),
-            transition_fn=lambda _, *now: table(game.moves, *now).permute(2, 0, 1),
-        )
-
     torch.set_default_dtype(torch.float64)
-    torch.set_num_threads(1)
     # Where MFGLib has the game itself, its own model checks ours too.
     mfglib_games = {
         "epidemic": Environment.susceptible_infected(T=49),
@@ -60,12 +63,8 @@ def main() -> None:
     }
     record = {}
     for name, kind in GAMES.items():
-        env = environment(kind(1))  # on which its solver is far faster than on its own line
-        judged = mfglib_games.get(name, env)
+        judged = mfglib_games.get(name) or environment(kind(1))
         record[name] = [exploitability_score(judged, torch.tensor(p)) for p in policies(kind(1))]
-        solvers = map(mfglib.alg.OnlineMirrorDescent, STEP_SIZES)
-        least = [min(s.solve(env, max_iter=ITERATIONS, atol=None, rtol=None)[1]) for s in solvers]
-        print(f"{name}: uniform play {record[name][0]:.5f}, solved to {min(least):.2g}", flush=True)
     RECORD.write_text(json.dumps(record, indent=2) + "\n")
 
 

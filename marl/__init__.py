@@ -13,15 +13,16 @@ if TYPE_CHECKING:
     from marl.envs.games.mean_field_game import MeanFieldGame
     from marl.envs.spec.batched import BatchedEnv, Team
     from marl.equilibria.api import exploit
+    from marl.equilibria.flows import flows
     from marl.errors import MarlError
     from marl.evaluation.player import load_policy
     from marl.evaluation.scores import evaluate
-    from marl.evaluation.video import render
     from marl.mean_fields import MeanField
     from marl.onnx.api import export
+    from marl.pictures.api import render
     from marl.standalone import make_learner
     from marl.sweeps.api import sweep
-    from marl.training.api import resume, train
+    from marl.training.api import resume, solve, train
     from marl.training.trainer import Trainer
 
 __version__ = "0.4.0"
@@ -39,6 +40,7 @@ __all__ = [
     "evaluate",
     "exploit",
     "export",
+    "flows",
     "load_config",
     "load_policy",
     "make_learner",
@@ -46,6 +48,7 @@ __all__ = [
     "read_metrics",
     "render",
     "resume",
+    "solve",
     "sweep",
     "train",
 ]
@@ -64,15 +67,17 @@ _MODULES = {
     "evaluate": "evaluation.scores",
     "exploit": "equilibria.api",
     "export": "onnx.api",
+    "flows": "equilibria.flows",
     "load_config": "config.loading",
     "load_policy": "evaluation.player",
     "make_learner": "standalone",
-    "render": "evaluation.video",
+    "render": "pictures.api",
     "compare": "analysis.comparison",
     "plot": "analysis.curves",
     "read_metrics": "analysis.curves",
     "sweep": "sweeps.api",
     "resume": "training.api",
+    "solve": "training.api",
     "train": "training.api",
 }
 _PACKAGES = (

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from marl.agents.policy_spec import sub_networks_of
 from marl.algorithms import Algorithm
-from marl.config.built_ins import ALGORITHMS, ESTIMATORS, is_user_code
+from marl.config.built_ins import ALGORITHMS, ALL_ALGORITHMS, ESTIMATORS, is_user_code
 from marl.config.loading import read_options
 from marl.config.schema import Config, LearnerConfig, MeanActionConfig
 from marl.core.actions import ActionSpace
@@ -32,7 +32,7 @@ KEYS = {
     "algorithm": "algorithm",
 }
 _OPTIONS = {"mean_field": "mean_action.options", "algorithm": "options"}
-_BUILT_INS = {"loss": ALGORITHMS, "mean_field": ESTIMATORS, "algorithm": ALGORITHMS}
+_BUILT_INS = {"loss": ALGORITHMS, "mean_field": ESTIMATORS, "algorithm": ALL_ALGORITHMS}
 
 
 class Parts:

@@ -89,6 +89,7 @@ def agent_spec(
     """
     team, network, is_recurrent = teams[index], config.network, config.network.is_recurrent
     algorithm = algorithm.for_space(team.action_space)
+    mean_field = None if network.is_table else mean_field
     has_sets = network.reads_sets and bool(set_layout(team.observation).sets)
     columns: Shapes = {}
     if mean_field is not None:
@@ -111,7 +112,14 @@ def agent_spec(
     is_sparse = team.observation.compact(team.observation.blank(1), fixed=True) is not None
     estimator = {"estimator_inputs": columns, "estimator_weights": weights} if weights else {}
     spec = network_spec(
-        network, algorithm, inputs, config.backend, is_sparse, quirks=quirks, **estimator
+        network,
+        algorithm,
+        inputs,
+        config.backend,
+        is_sparse,
+        team.table,
+        quirks=quirks,
+        **estimator,
     )
     has_units = any(t.action_space.kind == "Box" for t in teams) and "raw_actions" not in quirks
     is_unknown = has_units and is_user_code(config.mean_action.estimator)
@@ -170,6 +178,8 @@ def _observed_shapes(config: Config, team: TeamSpec, sets: Sequence[str]) -> Sha
     `sets` names the inputs that are sets of entities, if the network reads any.
     """
     spec, network = team.observation, config.network
+    if network.is_table:
+        return {"observation": (2,)}
     blank, kind = (
         spec.blank(config.frames.count)[None],
         (network.is_recurrent, bool(network.factory)),

@@ -1,6 +1,7 @@
-"""Turns stored observations into the arrays that a network reads: flat, images or sets."""
+"""Turns stored observations into the arrays that a network reads: flat, images, sets or indices."""
 
 from collections.abc import Collection, Sequence
+from functools import cache
 
 import numpy as np
 
@@ -8,9 +9,11 @@ from marl.buffers.frames import combine
 from marl.config.schema import FramesConfig
 from marl.core.batches import Batch
 from marl.core.models import TRAINING_INPUTS
-from marl.core.specs import ALIVE, PRESENT
+from marl.core.specs import ALIVE, PRESENT, Shape
+from marl.envs.adapters.modelled import has_indices
 from marl.envs.spec.observations import ObservationSpec
 from marl.envs.spec.sets import set_layout
+from marl.errors import MarlError
 
 # The names of a network's other inputs and outputs, which a set of entities cannot have.
 _RESERVED = {
@@ -49,6 +52,37 @@ def dense_inputs(
         view = np.concatenate(view.swapaxes(0, 1), axis=-1)
         features = features.reshape(len(rows), frames.count * spec.features)
     return {"observation": view, "features": features} if spec.features else {"observation": view}
+
+
+def table_inputs(spec: ObservationSpec, stored: np.ndarray, table: Shape) -> Batch:
+    """Read each agent's time and place from its observation, for a table of that many of each.
+
+    `stored` is [samples, 1, ...], and `spec` is its layout. The result's "observation" is
+    [samples, 2].
+    """
+    seen = stored[:, 0]
+    indices = seen @ index_decoder(spec, table)
+    if not ((indices >= 0) & (indices < table) & (indices % 1 == 0)).all():
+        raise MarlError(
+            f"a table plays a game of {table[1]:,} places and {table[0]:,} steps, and an "
+            "observation names none of those"
+        )
+    return {"observation": indices}
+
+
+@cache
+def index_decoder(spec: ObservationSpec, table: Shape) -> np.ndarray:
+    """The matrix, [width, 2], that turns a flat observation into its time and its place.
+
+    `table` has the game's numbers of steps and of places. `spec` lays the observation out as the
+    place and then the time, each a number or a one-hot vector.
+    """
+    steps, places = table
+    if has_indices(spec):
+        return np.array([[0, 1], [1, 0]], np.float32)
+    decoder = np.zeros((places + steps, 2), np.float32)
+    decoder[places:, 0], decoder[:places, 1] = np.arange(steps), np.arange(places)
+    return decoder
 
 
 def set_names(spec: ObservationSpec, taken: Collection[str]) -> tuple[str, ...]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from marl.agents.entities import with_sets
 from marl.core.batches import Batch
-from marl.core.specs import MAX_STANDARDISED, STATISTICS, NetworkSpec, Weights
+from marl.core.specs import MAX_STANDARDISED, STATISTICS, TABLE, TABLE_GAIN, NetworkSpec, Weights
 from marl.system.threads import one_blas_thread
 
 MOST_WORK = 2**24  # multiply-adds in a forward pass; above this, the framework's call is cheap
@@ -45,6 +45,10 @@ def predict(spec: NetworkSpec, weights: Weights, inputs: Batch) -> Outputs:
 
 
 def _forward(spec: NetworkSpec, weights: Weights, inputs: Batch) -> Outputs:
+    if spec.table:
+        rows = inputs["observation"].astype(np.int64) @ [spec.table[1], 1]
+        return {name: TABLE_GAIN * weights[TABLE + name][rows] for name in spec.all_outputs}
+
     def flat(name: str, axes: int = 2 if spec.gru_units else 1) -> np.ndarray:
         x: np.ndarray = inputs[name]
         return x.reshape(*x.shape[:axes], spec.widths[name])

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from marl.agents.inputs import dense_inputs, set_inputs
+from marl.agents.inputs import dense_inputs, set_inputs, table_inputs
 from marl.algorithms import Algorithm, SubNetwork
 from marl.config.schema import FramesConfig, MeanActionConfig, NetworkConfig, PlayConfig
 from marl.core.batches import Batch
 from marl.core.models import ModelSpec, SubSpec
-from marl.core.specs import ALIVE, NetworkSpec, Shapes, sets_in
+from marl.core.specs import ALIVE, NetworkSpec, Shape, Shapes, sets_in
 from marl.envs.spec.observations import ObservationSpec
 from marl.envs.spec.sets import set_layout
 from marl.errors import MarlError, blaming
@@ -96,6 +96,8 @@ class PolicySpec:
         compact = observation.compact(stored[:, 0], fixed) if is_compact else None
         if compact is not None:
             inputs["observation"] = compact
+        elif network.table:
+            inputs |= table_inputs(observation, stored, network.table)
         elif network.sets:
             inputs |= set_inputs(observation, stored, network.sets, is_recurrent, is_module, fixed)
         else:
@@ -145,6 +147,7 @@ def network_spec(
     inputs: Shapes,
     backend: str | None,
     is_sparse: bool = False,
+    table: Shape = (),
     **more: Any,
 ) -> NetworkSpec:
     """Return the description of a policy network: its inputs, layers and outputs.
@@ -152,19 +155,25 @@ def network_spec(
     `inputs` gives the input shapes, and `algorithm`, whose action space must already be set,
     decides the outputs. `settings` gives the layer sizes, or names a user's own module written for
     `backend` ("torch" or "tensorflow"). `is_sparse` tells the algorithm that observations are
-    sparse, so that it can choose not to normalise them. Any further keyword arguments become fields
-    of the result.
+    sparse, so that it can choose not to normalise them. `table` has the game's numbers of steps and
+    of places, if it has a model. Any further keyword arguments become fields of the result.
     """
+    if settings.is_table and not table:
+        raise MarlError(
+            "network.encoder=table needs a marl.MeanFieldGame that overrides neither reset nor "
+            "step, whose times and places are the table's rows"
+        )
     space, actions = algorithm.space, algorithm.space.width
     sets = sets_in(inputs) if settings.reads_sets else ()
     with blaming("the algorithm"):
         outputs = dict(algorithm.outputs(actions))
+        known = {*outputs, *(() if settings.is_table else inputs)}  # indices stay as they are
         algorithm_fields: dict[str, Any] = {
             "actor_outputs": dict(algorithm.actor_outputs(actions)),
             "actor_sees_mean": algorithm.actor_sees_mean_field(),
             "shared_outputs": dict(algorithm.shared_outputs(actions)),
             "normalised": _with_sets(
-                [n for n in algorithm.normalised(is_sparse) if n in inputs or n in outputs], sets
+                [n for n in algorithm.normalised(is_sparse) if n in known], sets
             ),
         }
     module: dict[str, Any] = {
@@ -179,6 +188,7 @@ def network_spec(
         space=None if space.kind == "Discrete" else space,
         **algorithm_fields,
         sets=sets,
+        table=table if settings.is_table else (),
         gru_units=settings.gru_units if settings.is_recurrent else 0,
         **(module if settings.factory else _layers(settings, sets)),
         is_on_policy=algorithm.experience.is_on_policy,

@@ -16,7 +16,6 @@ from marl.analysis.figures import (
     check_figure,
     largest_size,
     save_figure,
-    save_table,
 )
 from marl.analysis.grouping import by_game, group, pool_games
 from marl.analysis.labels import Labels, assign_labels
@@ -25,6 +24,7 @@ from marl.analysis.statistics import interquartile_mean, margin_of_error
 from marl.core.metrics import TOTAL_RETURN
 from marl.errors import MarlError, suggest
 from marl.runs import metrics
+from marl.runs.files import save_table
 from marl.runs.folder import CHAMPION, CONFIG, PathLike, RunFolder
 
 POINTS = 200

@@ -1,12 +1,11 @@
 """Draws the results of `marl.compare` and of tournaments, and writes image and CSV files."""
 
-import csv
 import io
 import math
 import re
 import textwrap
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -20,16 +19,12 @@ from matplotlib.mathtext import MathTextParser
 from marl.core.metrics import SIGNS
 from marl.errors import MarlError
 from marl.evaluation.scores import Record
-from marl.runs.files import replace_bytes, replace_text
+from marl.runs.files import replace_bytes, save_table
 from marl.runs.folder import PathLike
 
 Size = tuple[float, float]  # width and height, in inches
 IMAGE_SUFFIXES = (".png", ".svg", ".pdf", ".jpg")
 MAX_INCHES, LINE_LENGTH = 100, 70
-# What a spreadsheet would run: a cell that starts with one of these signs, unless it is a number.
-_FORMULA = re.compile(
-    r"(?![-+]\d*\.?\d+([eE][-+]?\d+)?\Z)(\s*[-+=@\uff0d\uff0b\uff1d\uff20]|[\t\r])"
-)
 
 
 def plot_comparison(
@@ -211,17 +206,3 @@ def _rendered(figure: Figure, out: Path, box: str | None) -> bytes:
     with io.BytesIO() as image, matplotlib.rc_context({"pdf.fonttype": 42}):
         figure.savefig(image, format=out.suffix[1:].lower(), dpi=110, bbox_inches=box)
         return image.getvalue()
-
-
-def save_table(rows: Iterable[Sequence[Any]], out: PathLike | None) -> None:
-    """Write `rows` to the CSV file `out`, or do nothing if that is None.
-
-    Text that a spreadsheet would run as a formula, such as "=1+1", gets an apostrophe before it.
-    """
-    if out:
-        table = io.StringIO()
-        csv.writer(table).writerows(
-            [f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row]
-            for row in rows
-        )
-        replace_text(Path(out), table.getvalue())

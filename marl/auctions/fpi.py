@@ -44,6 +44,7 @@ class AuctionTask:
     """Sets up an auction run: estimates the memory that it needs, and makes its training loop."""
 
     advice = made = ""
+    needs_backend = True
 
     def __init__(self, config: Config, is_resumed: bool) -> None:
         self._config, self.device = config, config.fastest_device

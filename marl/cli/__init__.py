@@ -17,7 +17,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     own_process()
     arguments = parse(argv)
     # These commands carry on if their output cannot be written, since their work matters more.
-    is_long = arguments.command in ("train", "resume", "sweep")
+    is_long = arguments.command in ("train", "solve", "resume", "sweep")
     try:
         with warnings.catch_warnings(), guarded_output(is_forgiving=is_long):
             warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")

@@ -54,6 +54,11 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     },
     "--against": {"help": "random (the default), rush, champion, module:function or a run folder"},
     "--method": {"default": "auto", "help": "exact, learned, or auto for exact where it can be"},
+    "--goal": {
+        "choices": ("equilibrium", "optimum"),
+        "help": "what the crowd will do (the default), or what would be best for all",
+    },
+    "--optimum": {"help": "a solved optimum of the same game, to place the run's return against"},
     "--json": {"action": "store_true", "help": "print one JSON object and nothing else"},
     "--metric": {"help": "a name in metrics.jsonl (default: the learning teams' return)"},
     "--seeds": {
@@ -117,6 +122,12 @@ def make_parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.Argument
         "config --backend --seed --steps --out --no-score --trust key=value",
     )
     add(
+        "solve",
+        "compute a modelled game's equilibrium or optimum, as a new run",
+        "config --goal --seed --steps --out --json key=value",
+        steps={"help": "the most iterations (default: by the size of the game)"},
+    )
+    add(
         "resume",
         "carry on from a run's last checkpoint",
         "run --backend --steps --replicas --no-score --trust --accept-changes",
@@ -131,7 +142,8 @@ def make_parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.Argument
     add(
         "exploit",
         "measure exploitability: how far a run is from a Nash equilibrium",
-        "run --team --method --steps --games --seed --backend --device --json --trust key=value",
+        "run --team --method --optimum --steps --games --seed --backend --device --json --trust "
+        "key=value",
         team={"help": "whose agent deviates (default: each team that learned, in turn)"},
         steps={"help": "how long the best response learns (default: until it stops improving)"},
         games={
@@ -141,7 +153,7 @@ def make_parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.Argument
     )
     add(
         "render",
-        "record one game as a GIF",
+        "record one game as a GIF, or draw a modelled game's crowd",
         "run --against --team --seed --backend --device --out --trust key=value",
         against={"help": "random, rush, champion, module:function or a run folder"},
         seed=seed,

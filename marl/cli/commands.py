@@ -17,10 +17,25 @@ Arguments = argparse.Namespace
 
 
 def _train(arguments: Arguments) -> None:
-    if not (arguments.config or arguments.overrides):
-        raise MarlError("name a preset (`marl config` lists them), a YAML file, or env.id=GAME")
-    run = marl.train(_load(arguments), arguments.out, trust=arguments.trust)
+    run = marl.train(_load_new(arguments), arguments.out, trust=arguments.trust)
     _conclude(run, arguments, trust=True)  # any code that it names came from the caller
+
+
+def _solve(arguments: Arguments) -> None:
+    from marl.cli.reports import describe_solution
+
+    def solve() -> Any:
+        config, progress = _load_new(arguments), not arguments.json
+        return _solution(marl.solve(config, arguments.out, goal=arguments.goal, progress=progress))
+
+    _report(arguments, solve, describe_solution)
+
+
+def _solution(run: Path) -> dict[str, Any]:
+    from marl.runs.folder import RunFolder
+
+    solution = RunFolder(run).read_solution()
+    return solution and {"run": str(run), **solution}
 
 
 def _resume(arguments: Arguments) -> None:
@@ -34,13 +49,16 @@ def _conclude(run: Path, arguments: Arguments, trust: bool) -> None:
     `arguments.no_score` skips the games. `trust` lets them import any code that the run's config
     names.
     """
-    from marl.cli.reports import describe_evaluation, describe_gains
-    from marl.equilibria.exact import NotExactError
+    from marl.cli.reports import describe_evaluation, describe_gains, describe_solution
+    from marl.equilibria.passes import NotExactError
     from marl.evaluation.scores import scorer_of
     from marl.runs.opening import OpenRun
     from marl.system.launch import is_first_process
 
     if not is_first_process():
+        return
+    if solution := _solution(run):
+        print(describe_solution(solution))
         return
     print(f"Saved in {run}", flush=True)
     scorer = scorer_of(OpenRun(run, trust=trust), seed=0, progress=True)
@@ -60,7 +78,7 @@ def _conclude(run: Path, arguments: Arguments, trust: bool) -> None:
     if scorer.has_agents:
         print(f"  marl exploit {path}")
     print(f"  marl plot {path} --out curves.png")
-    if scorer.can_render:
+    if scorer.can_render or scorer.has_model:
         print(f"  marl render {path} --out game.gif")
 
 
@@ -87,7 +105,7 @@ def _evaluate(arguments: Arguments) -> None:
 def _exploit(arguments: Arguments) -> None:
     from marl.cli.reports import describe_exploitability
 
-    options = _pick(arguments, "run team method steps games") | _play_options(arguments)
+    options = _pick(arguments, "run team method optimum steps games") | _play_options(arguments)
     _report(arguments, lambda: marl.exploit(**options), describe_exploitability)
 
 
@@ -98,9 +116,7 @@ def _report(arguments: Arguments, compute: Callable[[], Any], words: Callable[[A
 
 
 def _render(arguments: Arguments) -> None:
-    from marl.evaluation.video import render
-
-    players = render(**_pick(arguments, "run against out team"), **_play_options(arguments))
+    players = marl.render(**_pick(arguments, "run against out team"), **_play_options(arguments))
     print(f"Wrote {arguments.out}")
     for team, player in players.items():
         print(f"  {team}: {player}")
@@ -178,6 +194,12 @@ def _config(arguments: Arguments) -> None:
         print(f"{name:<22}{summary}")
 
 
+def _load_new(arguments: Arguments) -> "marl.Config":
+    if not (arguments.config or arguments.overrides):
+        raise MarlError("name a preset (`marl config` lists them), a YAML file, or env.id=GAME")
+    return _load(arguments)
+
+
 def _load(arguments: Arguments) -> "marl.Config":
     return marl.load_config(arguments.config, *arguments.overrides, *_flags(arguments))
 
@@ -189,6 +211,7 @@ def _flags(arguments: Arguments) -> list[str]:
 
 COMMANDS = {
     "train": _train,
+    "solve": _solve,
     "resume": _resume,
     "evaluate": _evaluate,
     "exploit": _exploit,

@@ -1,5 +1,6 @@
-"""Formats evaluations, exploitability, tournaments and comparisons as text for the terminal."""
+"""Formats the commands' results, such as evaluations and solutions, as text for the terminal."""
 
+import shlex
 from itertools import combinations
 
 from marl.evaluation.scores import Record
@@ -13,7 +14,51 @@ def _heading(result: Record) -> str:
 def describe_exploitability(result: Record) -> str:
     """The result of `marl.exploit` as text: a heading, a line for each team, and any notes."""
     notes = (f"note: {note}" for note in result["notes"])
-    return "\n".join([_heading(result), describe_gains(result), *notes])
+    placed = [_describe_efficiency(result)] if "efficiency" in result else []
+    return "\n".join([_heading(result), describe_gains(result), *placed, *notes])
+
+
+def _describe_efficiency(result: Record) -> str:
+    share = result["efficiency"]
+    return (
+        "An agent earns {return:.6g}, where it earns {equilibrium_return:.6g} at the equilibrium "
+        "and {optimum_return:.6g} at the optimum".format_map(result)
+    ) + ("" if share is None else f": {share:.0%} of the way")
+
+
+def _describe_populations(result: Record) -> list[str]:
+    return [
+        "  {}: return {return:.6g}, exploitability {exploitability:.3g}".format(name, **population)
+        for name, population in result.get("populations", {}).items()
+    ]
+
+
+def describe_solution(solution: Record) -> str:
+    """What `marl solve` found, as text. `solution` is the run's solution.json, with its "run"."""
+    state = "converged" if solution["converged"] else "NOT converged"
+    lines = [
+        "The {goal}, {} after {iterations:,} iterations".format(state, **solution),
+        "An agent's return is {return:.7g}, and its exploitability {exploitability:.3g}; uniform "
+        "play's is {uniform:.3g}".format_map(solution),
+        *_describe_populations(solution),
+        *(f"{name}: {value:,.7g}" for name, value in solution["info"].items()),
+    ]
+    if selfish := solution.get("equilibrium"):
+        starts, price = solution["starts"], solution["price_of_anarchy"]
+        doubt = "" if selfish["converged"] else " (NOT converged)"
+        lines += [
+            f"Under its charges, the exploitability is {solution['charged_exploitability']:.3g}",
+            "This optimum is global, since the return is concave"
+            if solution["is_global"]
+            else f"It is the best of {len(starts)} starts, which ended at {min(starts):.7g} to "
+            f"{max(starts):.7g}; a better policy may exist",
+            f"At the equilibrium found{doubt}, the return is {selfish['return']:.7g}"
+            + (f", so the price of anarchy is {price:.4f}" if price else ""),
+        ]
+    run = solution["run"]
+    files = ", ".join(["solution.json", *solution["tables"]])
+    picture = f"  marl render {shlex.quote(run)} --out crowd.png"
+    return "\n".join([*lines, f"Saved in {run}, with {files}", "Try next:", picture])
 
 
 def describe_gains(result: Record) -> str:
@@ -36,6 +81,7 @@ def describe_gains(result: Record) -> str:
                 f"for {team['reply_steps']:,} steps"
             ).format(*team["interval"])
         lines.append(f"{name}'s exploitability is {text}")
+        lines += _describe_populations(team)
     return "\n".join(lines)
 
 

@@ -20,6 +20,8 @@ ALGORITHMS = {
     "isac": "marl.algorithms:IndependentSAC",
     "omd": "marl.algorithms:OnlineMirrorDescent",
 }
+SOLVER = "solver"  # computes with a game's model, and so is no learner from samples
+ALL_ALGORITHMS = ALGORITHMS | {SOLVER: "marl.algorithms.solver:Solver"}
 DEFAULT_ALGORITHM = "mfq"
 MODELLED_ALGORITHM = "omd"  # the default in a MeanFieldGame
 BEST_RESPONSE = "mfppo"  # what `exploit` learns with: it takes any actions and units of reward
@@ -52,6 +54,7 @@ GAMES = {
     "four_rooms": "marl.envs:FourRooms",
     "left_right": "marl.envs:LeftRight",
     "linear_quadratic": "marl.envs:LinearQuadratic",
+    "routing": "marl.envs:Routing",
 }
 # The episode lengths that BenchMARL gives VMAS's scenarios, many of which have no end of their own.
 VMAS_STEPS = 100

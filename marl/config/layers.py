@@ -15,7 +15,7 @@ from typing import Any, Protocol, get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
 
-from marl.config.built_ins import ALGORITHMS
+from marl.config.built_ins import ALL_ALGORITHMS
 from marl.config.reader import MAX_DEPTH
 from marl.config.schema import Config, KeyPath, Leaves, MeanActionConfig, Origin, TeamConfig
 from marl.config.section import Schedule, Section, explain, plain_word
@@ -149,13 +149,14 @@ def _origin_of(config: Config) -> Origin:
     return replace(origin, changes=(*origin.changes, since))
 
 
-def was_given(config: Config, *path: str) -> bool:
+def was_given(config: Config, *path: str, in_file: bool = True) -> bool:
     """Whether a setting was given explicitly, in `config`'s file or an override, and not defaulted.
 
-    `path` is the setting's key in pieces, such as "network", "head_layers".
+    `path` is the setting's key in pieces, such as "network", "head_layers". If `in_file` is False,
+    only overrides count.
     """
     origin = _origin_of(config)
-    return any(path in layer for layer in (origin.file, *origin.changes))
+    return any(path in layer for layer in (origin.file if in_file else {}, *origin.changes))
 
 
 def _algorithm_of(*layers: Leaves) -> Any:
@@ -252,7 +253,7 @@ def find_algorithm(name: Any, given: Mapping[str, Any], may_import: bool) -> Any
         return None
     found = given.get(name)
     with suppress(MarlError):
-        if path := ALGORITHMS.get(plain_word(name), name if may_import and ":" in name else ""):
+        if path := ALL_ALGORITHMS.get(plain_word(name), name if may_import and ":" in name else ""):
             found = found or import_named(path, "algorithm")
     return found if hasattr(found, "unread") and hasattr(found, "model_fields") else None
 
@@ -271,14 +272,14 @@ def carry_over(layer: Leaves, old: Any, new: Any, is_preset: bool = False) -> Le
     is_alike = old is not None and (old.defaults, old.unread) == (new.defaults, new.unread)
     foreign = getattr(old, "model_fields", {}).keys() - new.model_fields.keys()
     replaces_play = new.is_stochastic and not (is_alike and old.is_stochastic)
-    kept, lost = {}, []
+    kept, lost, defaults = {}, [], leaves_of(new.defaults)
     for path, value in layer.items():
         is_foreign = path[0] == "options" and path[1:] and plain_word(path[1]) in foreign
         is_tuning = is_preset and not is_alike and path[0] in _TUNED and path != _KEPT
         is_play = path == ("play", "temperature") or (path[0] == "play" and not is_alike)
         if is_foreign or is_tuning or (is_preset and replaces_play and is_play):
             continue
-        if not is_alike and is_under(path, new.unread):
+        if not is_alike and is_under(path, new.unread) and value != defaults.get(path, ...):
             lost.append(".".join(path))
         else:
             kept[path] = value
@@ -299,9 +300,9 @@ def settings_for(special: Any, name: Any) -> list[Mapping[str, Any]]:
         if not isinstance(settings, dict):
             raise MarlError(f"{SPECIAL} must give a group of settings under each algorithm's name")
         names = [word.strip() if ":" in word else plain_word(word) for word in key.split(",")]
-        if unknown := [word for word in names if ":" not in word and word not in ALGORITHMS]:
+        if unknown := [word for word in names if ":" not in word and word not in ALL_ALGORITHMS]:
             raise MarlError(
-                f"{SPECIAL}: '{unknown[0]}' is no algorithm: {suggest(unknown[0], ALGORITHMS)}"
+                f"{SPECIAL}: '{unknown[0]}' is no algorithm: {suggest(unknown[0], ALL_ALGORITHMS)}"
             )
         if name in names or plain_word(str(name)) in names:
             found.append(settings)

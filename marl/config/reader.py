@@ -40,15 +40,22 @@ def read_file(path: Path, is_ours: bool = False) -> Any:
 
     `is_ours` marks a file that marl wrote, which may be of any size.
     """
+    return read_text(read_users_text(path, None if is_ours else MAX_BYTES), str(path), is_ours)
+
+
+def read_users_text(path: Path, most_bytes: int | None, kind: str = "a config") -> str:
+    """Read a text file in whichever encoding it has, unless it is larger than `most_bytes`.
+
+    `kind` says what the file is, for that error.
+    """
     try:
         with path.open("rb") as file:
-            data = file.read(-1 if is_ours else MAX_BYTES + 1)
+            data = file.read(-1 if most_bytes is None else most_bytes + 1)
     except OSError as error:
         raise MarlError(f"cannot read {path}: {error.strerror}") from error
-    if len(data) > MAX_BYTES and not is_ours:
-        raise MarlError(f"{path} is larger than the {MAX_BYTES:,} bytes that a config may have")
-    text = UnicodeDammit(data, [json.detect_encoding(data), "cp1252"]).unicode_markup
-    return read_text(text or "", str(path), is_ours)
+    if most_bytes is not None and len(data) > most_bytes:
+        raise MarlError(f"{path} is larger than the {most_bytes:,} bytes that {kind} may have")
+    return UnicodeDammit(data, [json.detect_encoding(data), "cp1252"]).unicode_markup or ""
 
 
 def read_text(text: str, source: str, is_ours: bool = False) -> Any:

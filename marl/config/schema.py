@@ -9,7 +9,14 @@ import numpy as np
 from pydantic import ConfigDict, Field, JsonValue, PrivateAttr, field_validator, model_validator
 
 from marl.config.auction import AuctionConfig
-from marl.config.built_ins import ALGORITHMS, AUCTION, DEFAULT_ALGORITHM, ESTIMATORS, TRACKERS
+from marl.config.built_ins import (
+    ALGORITHMS,
+    AUCTION,
+    DEFAULT_ALGORITHM,
+    ESTIMATORS,
+    SOLVER,
+    TRACKERS,
+)
 from marl.config.section import (
     AS_LIST,
     Count,
@@ -109,7 +116,7 @@ class NetworkConfig(Section):
 
     factory: Annotated[str, code_name()] | None = None
     options: Options = Field(default={})
-    encoder: Literal["mlp", "conv", "gru", "entities", "entities_gru"] = "mlp"
+    encoder: Literal["mlp", "conv", "gru", "entities", "entities_gru", "table"] = "mlp"
     conv_channels: Annotated[Layers, Field(min_length=1)] = (32, 32)
     entity_units: Annotated[Count, Field(le=8192)] = 16
     entity_heads: Annotated[Count, Field(le=256)] = 8
@@ -132,6 +139,11 @@ class NetworkConfig(Section):
         """Whether the network reads an observation's two-dimensional arrays as sets of entities."""
         return self.encoder in ("entities", "entities_gru")
 
+    @property
+    def is_table(self) -> bool:
+        """Whether the policy is a lookup table, with a row for each time and place."""
+        return self.encoder == "table"
+
     @field_validator("sharing", mode="before")
     @classmethod
     def _switch(cls, value: Any) -> Any:
@@ -145,6 +157,7 @@ class NetworkConfig(Section):
             self.is_recurrent, "encoder is gru or entities_gru", "gru_units", "sequence_length"
         )
         self.refuse_unread(self.sharing == "team", "sharing is team", "agent_id")
+        self.refuse_unread(not self.is_table, "encoder is not table", "factory", "agent_id")
         return self
 
 
@@ -312,7 +325,7 @@ class Config(Section):
     """All of a run's settings, checked and immutable. `marl.load_config` makes one."""
 
     backend: Literal["torch", "tensorflow"] | None = None
-    algorithm: Annotated[str, code_name(*ALGORITHMS, AUCTION)] = DEFAULT_ALGORITHM
+    algorithm: Annotated[str, code_name(*ALGORITHMS, SOLVER, AUCTION)] = DEFAULT_ALGORITHM
     seed: Whole = 1
     steps: Count = 200_000
     device: Literal["auto", "cpu", "gpu"] = "auto"
@@ -347,6 +360,11 @@ class Config(Section):
     def task(self) -> Literal["game", "auction"]:
         """The kind of run: "game" if agents learn in an environment, "auction" if a seller does."""
         return "auction" if self.is_auction else "game"
+
+    @property
+    def solves_for(self) -> str | None:
+        """The solver's goal, "equilibrium" or "optimum", or None if the run learns from samples."""
+        return str(self.options.get("goal", "equilibrium")) if self.algorithm == SOLVER else None
 
     @property
     def is_auction(self) -> bool:
@@ -420,6 +438,10 @@ class Config(Section):
         encoder = f"network.encoder={self.network.encoder}"
         if self.network.is_recurrent and self.frames.count > 1:
             raise ValueError(f"choose one memory: {encoder} or frames.count above 1")
+        if self.network.is_table:
+            condition = "network.encoder is not table, which reads only the place and time"
+            self.refuse_unread(False, condition, "frames")
+            self.mean_action.refuse_unread(False, condition, "estimator", "neighbourhood", "rounds")
         if self.network.reads_sets and self.frames.view != "stack":
             raise ValueError(
                 f"{encoder} needs frames.view=stack: the rows of a set are in no order, so they "

@@ -31,6 +31,10 @@ STATISTICS = "statistics"  # begins the names of weights that a buffer sets, not
 PRESENT = "_present"  # ends the name of the mask that says which rows of a set count
 ALIVE = "alive"  # in a team's inputs, the mask of living agents
 MAX_STANDARDISED = 10.0
+TABLE = "table/"  # begins the names of a table's weights, one for each output
+# Multiplies a table's weights. An output of a dense network moves with each of its many weights,
+# and a table's with only one, so this lets both learn at one rate. A power of two loses no bits.
+TABLE_GAIN = 16.0
 # Quirks are faults that a run of an earlier format was trained with, and so must keep.
 QuirkBefore3 = Literal[
     "raw_actions",  # a Box's mean action reaches the network in the Box's own units
@@ -57,7 +61,8 @@ class NetworkSpec:
     other inputs -> dense ---------+        +-> head -> outputs
     mean_action -> dense -------------------+
 
-    Each set of entities is pooled into a vector, which joins the observation.
+    Each set of entities is pooled into a vector, which joins the observation. A table has none of
+    these layers: its observation is a time and a place, at which it looks up each output.
     """
 
     inputs: Shapes  # of one row, at one moment
@@ -69,6 +74,7 @@ class NetworkSpec:
     normalised: tuple[str, ...] = ()  # inputs and outputs that have a running mean and std
     space: ActionSpace | None = None  # None for a Discrete space
     sets: tuple[str, ...] = ()  # inputs of [..., entities, features], each with its NAME_present
+    table: Shape = ()  # a table's numbers of steps and of places
     entity_units: int = 0
     entity_heads: int = 0
     # If so, every input is [agents, ...], and the heads read the pooled codes of the living agents.
@@ -193,6 +199,8 @@ class NetworkSpec:
     @cached_property
     def work(self) -> int:
         """About how many multiply-adds the forward pass takes for one row."""
+        if self.table:
+            return sum(self.all_outputs.values())
         agents = self.inputs[ALIVE][0] if self.pools_team else 1
         per_entity = ENTITY_WORK * (self.entity_units + self.entity_heads)
         return agents * self.size + self.entities * per_entity
@@ -209,6 +217,8 @@ class NetworkSpec:
         return is_mlp and "observation" not in self.normalised
 
     def _layer_shapes(self) -> Shapes:
+        if self.table:
+            return {TABLE + n: (math.prod(self.table), x) for n, x in self.all_outputs.items()}
         shapes: Shapes = {}
 
         def layer(name: str, *kernel: int) -> None:
@@ -257,10 +267,10 @@ class NetworkSpec:
         return shapes
 
     def initial_weights(self, rng: np.random.Generator) -> Weights:
-        """Sample initial weights: uniform kernels of variance 1 / (3 fan-in), and zero biases."""
+        """Sample initial weights: uniform kernels of variance 1 / (3 fan-in). The rest are 0."""
         weights = {}
         for name, shape in self.shapes.items():
-            bound = math.prod(shape[:-1]) ** -0.5 if len(shape) > 1 else 0.0
+            bound = math.prod(shape[:-1]) ** -0.5 if len(shape) > 1 and not self.table else 0.0
             weights[name] = rng.uniform(-bound, bound, shape).astype(np.float32)
         for name in (f"{SETS}{name}/direct" for name in self.sets if self.has_layers):
             weights[name] = first_scores(*self.shapes[name])

@@ -8,6 +8,7 @@ environment library, `workers` the processes that step games, and `games` the bu
 from marl.envs.adapters.pettingzoo.parallel_api import to_pettingzoo
 from marl.envs.games.drifting import BatchedBeachBar, BatchedCongestion
 from marl.envs.games.ising import BatchedIsing
+from marl.envs.games.routing.game import Routing
 from marl.envs.games.spread import Spread
 from marl.envs.games.squeeze import BatchedSqueeze
 from marl.envs.games.standard import CrowdModelling, Epidemic, FourRooms, LeftRight, LinearQuadratic
@@ -22,6 +23,7 @@ __all__ = [
     "FourRooms",
     "LeftRight",
     "LinearQuadratic",
+    "Routing",
     "Spread",
     "to_pettingzoo",
 ]

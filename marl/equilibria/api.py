@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from typing import cast
 
-from marl.agents.policy import NetworkPolicy
 from marl.agents.scripted import is_script
+from marl.config.built_ins import GAMES, short_name
+from marl.config.schema import EnvConfig
 from marl.envs.adapters.lookup import Factory
 from marl.envs.spec.teams import team_named
-from marl.equilibria.exact import DeterministicModel, NotExactError, judge, uniform_play
+from marl.equilibria.exact import describe_flow, judge, uniform_play
 from marl.equilibria.learned import Trial, learned_returns
-from marl.equilibria.limit import LimitStrategy
+from marl.equilibria.limit import flow_of
+from marl.equilibria.passes import NotExactError
 from marl.errors import MarlError, suggest
 from marl.evaluation.contestants import (
     Contestant,
@@ -21,13 +22,14 @@ from marl.evaluation.contestants import (
 from marl.evaluation.matches import Evaluator, Players
 from marl.evaluation.scores import Record, mean_interval
 from marl.registry import Part
-from marl.runs.folder import PathLike
+from marl.runs.folder import PathLike, RunFolder
 from marl.runs.opening import OpenRun, with_room_for_entities
 from marl.runs.policies import SavedPolicies
 from marl.system.progress import Progress
 
 METHODS = ("auto", "exact", "learned")
 ROUNDING = 1e-9  # of a sum of rewards
+CLOSEST = 1e-5  # the relative difference at which the solver tells two returns apart
 
 
 @with_room_for_entities
@@ -39,6 +41,7 @@ def exploit(
     steps: int | None = None,
     games: int | None = None,
     seed: int = 0,
+    optimum: PathLike | None = None,
     backend: str | None = None,
     device: str | None = None,
     overrides: str | Sequence[str] = (),
@@ -58,7 +61,8 @@ def exploit(
     a lower bound in any game: a best response trains for `steps` steps, and is scored in `games`
     new episodes. By default it trains until it stops improving, within a limit. "auto" is exact if
     it can be. Without a `team`, each team that learned is measured, and the one that gains most is
-    reported.
+    reported. `optimum` is a run that solved the same game for its optimum. The result's
+    "efficiency" then places this run's exact return between the equilibrium's (0) and that (1).
 
     `overrides` change the environment or how the run plays, as in "env.kwargs.map_size=80", and
     `env` is a function that makes an environment in place of the run's own. If the run had a custom
@@ -67,6 +71,8 @@ def exploit(
     """
     if (method := str(method).lower()) not in METHODS:
         raise MarlError(f"there is no method '{method}': {suggest(method, METHODS)}")
+    if optimum and method == "learned":
+        raise MarlError("only an exact return can be placed against an optimum")
     for name, value, least in (("steps", steps, 1), ("games", games, 2), ("seed", seed, 0)):
         if value is not None and not (value >= least and value % 1 == 0):
             raise MarlError(f"{name} must be a whole number from {least}, not {value}")
@@ -74,7 +80,8 @@ def exploit(
     opened = OpenRun(run, backend, device, overrides, parts, trust=trust)
     with Evaluator(opened, seed, env) as evaluator:
         budget = steps and int(steps), games and int(games), int(seed)
-        found = measure(opened, evaluator, team, method, *budget, progress)
+        found = measure(opened, evaluator, team, "exact" if optimum else method, *budget, progress)
+    found |= _placed(found, opened, optimum) if optimum else {}
     return opened.heading() | found
 
 
@@ -129,23 +136,35 @@ def measure(
 
 
 def _exact(run: OpenRun, evaluator: Evaluator) -> Record:
-    if not (model := evaluator.model):
-        raise NotExactError("the game offers no model, as a marl.MeanFieldGame does")
-    if len(evaluator.teams) > 1:
-        raise NotExactError("the crowd is split into teams")
-    (team,), limit = evaluator.teams, evaluator.time_limit
-    policy = cast(NetworkPolicy, own_contestant(run).policy(team))
-    checked = DeterministicModel(model.game)
-    values = judge(checked, LimitStrategy(policy, team, checked), limit)
-    return {
-        team.name: {
-            "exploitability": values.exploitability,
-            "interval": [values.exploitability] * 2,
-            "conclusive": True,
-            "return": values.policy,
-            "uniform": judge(model, uniform_play(model), limit).exploitability,
-        }
-    }
+    model, flow = flow_of(run, evaluator)
+    found = describe_flow(model, flow)
+    del flow  # before uniform play's takes as much memory
+    found |= {"interval": [found["exploitability"]] * 2, "conclusive": True}
+    found["uniform"] = judge(model, uniform_play(model)).exploitability
+    return {evaluator.teams[0].name: found}
+
+
+def _placed(found: Record, run: OpenRun, optimum: PathLike) -> Record:
+    """Place the return in `found`, which is `run`'s, between an equilibrium's and the optimum's.
+
+    `optimum` is a run that solved the same game for its optimum.
+    """
+    folder = RunFolder.open(optimum)
+    if "equilibrium" not in (solution := folder.read_solution()):
+        raise MarlError(f"{optimum} is no finished run of `marl solve --goal optimum`")
+    if _game_of(run.folder, run.config.env) != _game_of(folder, folder.read_config().env):
+        raise MarlError(f"{optimum} is the optimum of another game than {run.name} plays")
+    low, high = solution["equilibrium"]["return"], solution["return"]
+    is_apart = high - low > CLOSEST * max(abs(low), abs(high))
+    efficiency = (found["return"] - low) / (high - low) if is_apart else None
+    return {"equilibrium_return": low, "optimum_return": high, "efficiency": efficiency}
+
+
+def _game_of(folder: RunFolder, env: EnvConfig) -> tuple[object, ...]:
+    """What decides the model of the game of the run in `folder`, with the settings `env`."""
+    kwargs = {key: value for key, value in env.kwargs.items() if key != "agents"}
+    code = (of_code.get("env.id") for of_code in (folder.read_sources(), folder.read_code()))
+    return short_name(str(env.id), GAMES), kwargs, env.time_limit, *code
 
 
 def _as_in_training(run: OpenRun, evaluator: Evaluator, notes: list[str]) -> Players:

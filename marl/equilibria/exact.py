@@ -1,31 +1,27 @@
 """Exact exploitability in a mean-field game of infinitely many agents, by dynamic programming."""
 
 import random
-from collections.abc import Callable
 from copy import deepcopy
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
-from marl.envs.games.mean_field_game import MeanFieldGame, Model
-from marl.errors import MarlError
+from marl.envs.games.mean_field_game import MeanFieldGame
+from marl.envs.games.model import Model
+from marl.equilibria.passes import (
+    Flow,
+    NotExactError,
+    Stage,
+    Strategy,
+    choices,
+    first_stage,
+    push_forward,
+)
 from marl.system.variables import GENERATORS, game_variables, generator_state
 
-# Maps the time, the crowd's distribution over places, [places], and its distribution over actions
-# at the step before, [actions], to action probabilities, [places, actions].
-Strategy = Callable[[int, np.ndarray, np.ndarray], np.ndarray]
 REPEATS = 8  # calls that must give the same table
-
-
-class NotExactError(MarlError):
-    """Raised if a run's game or policy rules out computing its exploitability exactly.
-
-    The constructor's `reason` argument says why, as in "the policy tells its agents apart".
-    """
-
-    def __init__(self, reason: str) -> None:
-        super().__init__(f"exploitability cannot be exact here, since {reason}")
 
 
 class Values(NamedTuple):
@@ -37,6 +33,11 @@ class Values(NamedTuple):
 
     policy: float
     best: float
+
+    @classmethod
+    def of(cls, stage: Stage, shares: np.ndarray) -> "Values":
+        """The mean values at `stage` of agents who are spread over the places as `shares`."""
+        return cls(*(float(shares @ x / shares.sum()) for x in (stage.values, stage.best)))
 
     @property
     def exploitability(self) -> float:
@@ -50,18 +51,20 @@ class DeterministicModel(Model):
     computed several times, and `NotExactError` is raised if it changes or uses random numbers.
     """
 
-    def __init__(self, game: MeanFieldGame) -> None:
-        super().__init__(game)
+    def __init__(self, game: MeanFieldGame, time_limit: int | None = None) -> None:
+        super().__init__(game, time_limit)
         variables = game_variables(game).values()
         game_generators = (value for value in variables if isinstance(value, GENERATORS))
         self._generators = [random, np.random, *game_generators]
 
-    def _table(self, name: str, *arguments: Any) -> np.ndarray:
-        first, states = super()._table(name, *deepcopy(arguments)).copy(), [self._states()]
-        is_alike = True
+    def _call(self, name: str, *arguments: Any) -> Any:
+        table = super()._call(name, *deepcopy(arguments))
+        if name == "moves" and self._must_be_sparse and not sparse.issparse(table):
+            return table  # to be refused, and so not to be copied
+        first, states, is_alike = _entries(table).copy(), [self._states()], True
         for _ in range(2 if name == "moves" else REPEATS):  # `moves` is by far the largest
-            table = super()._table(name, *deepcopy(arguments))
-            is_alike &= np.array_equal(first, table, equal_nan=True)
+            table = super()._call(name, *deepcopy(arguments))
+            is_alike &= _are_equal(first, _entries(table))
             states += [self._states()] if len(states) < 3 else []
         # A rare event may not show in a few tables. Another thread may sample too, but not always.
         if not is_alike or all(before != after for before, after in pairwise(states)):
@@ -69,48 +72,55 @@ class DeterministicModel(Model):
                 f"{type(self.game).__name__}.{name} samples random numbers, or reads something "
                 "that changes; it must return probabilities or expected values"
             )
-        return first
+        return table
 
     def _states(self) -> list[Any]:
         return list(map(generator_state, self._generators))
 
 
-def judge(model: Model, strategy: Strategy, time_limit: int | None = None) -> Values:
+def _entries(table: Any) -> Any:
+    return table.tocsr() if sparse.issparse(table) else np.asarray(table, float)
+
+
+def _are_equal(first: Any, second: Any) -> bool:
+    if not (sparse.issparse(first) and sparse.issparse(second)):
+        return np.array_equal(first, second, equal_nan=True)
+    parts = ("data", "indices", "indptr")
+    return all(_are_equal(getattr(first, part), getattr(second, part)) for part in parts)
+
+
+def judge(model: Model, strategy: Strategy) -> Values:
     """Compute the expected returns of a policy, and of a best response to it, in a mean-field game.
 
     `model` gives the game's transition probabilities and rewards. Infinitely many agents follow the
     policy, `strategy`, which determines their state distribution at each step. The best response to
-    that is found by backward induction. `time_limit`, if given, ends the episode before the game's
-    own horizon.
+    that is found by backward induction.
     """
-    start = shares = model.start()
-    is_reachable, latest, earned = start > 0, np.zeros(model.actions), 0.0
-    moments = []
-    for time in range(min(model.horizon, time_limit or model.horizon)):
-        crowd = shares[:, None] * strategy(time, shares, latest)
-        rewards = np.where(is_reachable[:, None], model.rewards(time, crowd), 0)
-        if len(not_finite := np.argwhere(~np.isfinite(rewards))):
-            place, action = not_finite[0]
-            raise NotExactError(
-                f"the reward at time {time}, place {place} and action {action} is "
-                f"{rewards[place, action]}, where the crowd's share is {shares[place]:.3g}; an "
-                "agent can get there, so keep it finite, as log(share + 1e-20) does"
-            )
-        moments.append((crowd, rewards))
-        moves = model.moves(time, crowd)
-        earned += float((crowd * rewards).sum())
-        shares, latest = np.tensordot(crowd, moves), crowd.sum(axis=0)
-        is_reachable = moves[is_reachable].sum(axis=(0, 1)) > 0
-    best = np.zeros(model.places)
-    for time, (crowd, rewards) in reversed(list(enumerate(moments))):
-        # The transition tables are computed again, since they are too large to keep.
-        best = (rewards + model.moves(time, crowd) @ best).max(axis=1)
-    return Values(earned, float(start @ best))
+    flow = push_forward(model, strategy)
+    return Values.of(first_stage(model, flow), flow.shares[0])
+
+
+def describe_flow(model: Model, flow: Flow) -> dict[str, Any]:
+    """An agent's "exploitability" and "return" in `flow`, and those of any named "populations"."""
+    stage = first_stage(model, flow)
+
+    def of(shares: np.ndarray) -> dict[str, Any]:
+        values = Values.of(stage, shares)
+        return {"exploitability": values.exploitability, "return": values.policy}
+
+    named = {name: of(x) | {"share": float(x.sum())} for name, x in model.populations().items()}
+    return of(flow.shares[0]) | ({"populations": named} if named else {})
 
 
 def uniform_play(model: Model) -> Strategy:
-    """Return the policy that picks uniformly at random among the actions of `model`'s game.
+    """Return the policy that picks uniformly at random among the legal actions of `model`'s game.
 
     The policy is a function that returns action probabilities as a [states, actions] array.
     """
-    return lambda *_: np.full((model.places, model.actions), 1 / model.actions)
+
+    def uniform(time: int, *_: np.ndarray) -> np.ndarray:
+        allowed = choices(model, time)
+        odds = np.ones(model.shape[1:]) if allowed is None else allowed
+        return odds / odds.sum(axis=1, keepdims=True)
+
+    return uniform

@@ -2,6 +2,7 @@
 
 import os
 from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any, Self
 
 from marl.agents.interfaces import Policy
@@ -48,6 +49,10 @@ class Contestant:
         player, which accepts any, and for a trained one that has no policy for `team`.
         """
         return None
+
+    def expected(self, team: TeamSpec) -> TeamSpec:
+        """Return `team` with the observation format and listed actions that this player expects."""
+        return team
 
     def policy(self, team: TeamSpec) -> Policy:
         if isinstance(self._script, str):
@@ -97,6 +102,10 @@ class TrainedContestant(Contestant):
 
     def view(self, team: TeamSpec) -> ObservationSpec | None:
         return self.saved.owner(team).observation if self.plays(team) else None
+
+    def expected(self, team: TeamSpec) -> TeamSpec:
+        trained = self.saved.owner(team) if self.plays(team) else team
+        return replace(team, observation=trained.observation, listed=trained.listed)
 
     def policy(self, team: TeamSpec) -> Policy:
         saved = self.saved.for_team(team)

@@ -4,7 +4,6 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -13,7 +12,7 @@ from marl.agents.interfaces import Policy
 from marl.core.metrics import Averages
 from marl.envs.adapters.factory import GameFactory
 from marl.envs.adapters.lookup import Factory
-from marl.envs.games.mean_field_game import Model
+from marl.envs.games.model import Model
 from marl.envs.spec.simulator import Simulator
 from marl.envs.spec.teams import TeamSpec, spans_of
 from marl.envs.vector import Episodes, VectorEnv, sample_seeds
@@ -229,7 +228,7 @@ class Evaluator:
                 if k in options
             }
         else:
-            teams = tuple(replace(t, observation=views.get(t.name, t.observation)) for t in teams)
+            teams = tuple(players[team.name].expected(team) for team in teams)
         require_memory(self._memory(teams, count))
         return self._supply(kwargs, teams).open(count, views)
 

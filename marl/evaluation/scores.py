@@ -201,7 +201,7 @@ def mean_interval(values: Sequence[float], among: int = 1) -> list[float] | None
     It is widened (Bonferroni) so that `among` such intervals all hold with a probability of 95%.
     """
     # SciPy is slow to import, and scoring a battle does not need it.
-    from scipy.special import stdtrit  # type: ignore[import-untyped]
+    from scipy.special import stdtrit
 
     if len(values) < 2:
         return None

@@ -50,7 +50,7 @@ def _nearest(squads: np.ndarray, positions: np.ndarray, radius: float, limit: in
     `squads` gives each agent an id that is shared by its teammates in the same game. Entries of the
     result are agents' indices, padded with -1.
     """
-    from scipy.spatial import KDTree  # type: ignore[import-untyped]  # it is slow to import
+    from scipy.spatial import KDTree  # it is slow to import
 
     points = np.column_stack([positions, squads * 2.0 * radius])  # puts squads out of range
     reach = np.nextafter(radius, np.inf)

@@ -11,8 +11,8 @@ from marl.core.models import under
 from marl.core.specs import PRESENT, NetworkSpec, Weights
 from marl.envs.spec.observations import ObservationSpec
 from marl.envs.spec.sets import EntitySet, set_layout
-from marl.onnx.graph import Graph
-from marl.onnx.inputs import FLOAT, input_name, read_part
+from marl.onnx.graph import FLOAT, Graph
+from marl.onnx.inputs import input_name, read_part
 
 
 def set_inputs(

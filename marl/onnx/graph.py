@@ -12,6 +12,7 @@ from marl.system.imports import import_extra
 
 OPSET, IR_VERSION = 18, 10  # read by onnxruntime from 1.18
 ROWS = "rows"
+FLOAT, INT64 = 1, 7  # ONNX's numbers for these types
 
 
 class Graph:

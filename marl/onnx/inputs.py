@@ -4,11 +4,10 @@ import math
 
 import numpy as np
 
+from marl.agents.inputs import index_decoder
 from marl.agents.policy_spec import PolicySpec
 from marl.envs.spec.observations import ObservationSpec, Part
-from marl.onnx.graph import Graph
-
-FLOAT = 1  # ONNX's number for float32
+from marl.onnx.graph import FLOAT, Graph
 
 
 def observed_rows(graph: Graph, spec: ObservationSpec, frames: int) -> str:
@@ -76,6 +75,9 @@ def network_inputs(
     as in training. Returns a dict from each network input's name to the tensor that feeds it.
     """
     frames, shapes = policy.frames, policy.network.inputs
+    if policy.network.table:
+        decoder = index_decoder(spec, policy.network.table)
+        return {"observation": graph.op("MatMul", graph.reshape(rows, spec.width), decoder)}
     if frames.view == "mean":
         rows = graph.op("ReduceMean", rows, [1])
     if frames.view == "difference":

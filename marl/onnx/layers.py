@@ -8,15 +8,28 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from marl.core.specs import CONV_SIZE, MAX_STANDARDISED, STATISTICS, NetworkSpec, Weights
+from marl.core.specs import (
+    CONV_SIZE,
+    MAX_STANDARDISED,
+    STATISTICS,
+    TABLE,
+    TABLE_GAIN,
+    NetworkSpec,
+    Weights,
+)
 from marl.onnx.entities import with_sets
-from marl.onnx.graph import Graph
+from marl.onnx.graph import INT64, Graph
 
 Values = dict[str, str]
 
 
 def forward(graph: Graph, spec: NetworkSpec, weights: Weights, inputs: Values) -> Values:
     """Add the built-in network's forward pass to `graph`, and return its outputs by name."""
+    if spec.table:
+        indices = graph.op("Cast", inputs["observation"], to=INT64)
+        rows = graph.op("ReduceSum", graph.op("Mul", indices, [spec.table[1], 1]), [1], keepdims=0)
+        tables = {name: TABLE_GAIN * weights[TABLE + name] for name in spec.all_outputs}
+        return {name: graph.op("Gather", table, rows) for name, table in tables.items()}
 
     def flat(name: str) -> str:
         return graph.reshape(inputs[name], spec.widths[name])

@@ -15,8 +15,8 @@ from marl.core.specs import ESTIMATOR, Weights
 from marl.envs.spec.teams import TeamSpec
 from marl.errors import MarlError, blaming
 from marl.onnx.entities import set_inputs
-from marl.onnx.graph import OPSET, Graph
-from marl.onnx.inputs import FLOAT, network_inputs, observed_rows
+from marl.onnx.graph import FLOAT, OPSET, Graph
+from marl.onnx.inputs import network_inputs, observed_rows
 from marl.onnx.layers import Values, complete, forward, standardise
 from marl.registry import Parts
 from marl.runs.policies import SavedPolicy

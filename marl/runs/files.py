@@ -1,8 +1,11 @@
 """Helpers that write files safely against crashes, and check a run folder's format version."""
 
+import csv
 import errno
+import io
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -14,6 +17,10 @@ from marl.errors import MarlError
 FORMAT = 4
 PARTIAL = ".partial"  # ends the name of whatever is still being written
 _UNSUPPORTED = {errno.EINVAL, errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP}
+# What a spreadsheet would run: a cell that starts with one of these signs, unless it is a number.
+_FORMULA = re.compile(
+    r"(?![-+]\d*\.?\d+([eE][-+]?\d+)?\Z)(\s*[-+=@\uff0d\uff0b\uff1d\uff20]|[\t\r])"
+)
 
 
 def check_format(version: Any, path: Path) -> None:
@@ -78,3 +85,17 @@ def replace_bytes(path: Path, contents: bytes) -> None:
             partial.replace(target)
         finally:
             partial.unlink(missing_ok=True)
+
+
+def save_table(rows: Iterable[Sequence[Any]], out: str | os.PathLike[str] | None) -> None:
+    """Write `rows` to the CSV file `out`, or do nothing if that is None.
+
+    Text that a spreadsheet would run as a formula, such as "=1+1", gets an apostrophe before it.
+    """
+    if out:
+        table = io.StringIO()
+        csv.writer(table).writerows(
+            [f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell for cell in row]
+            for row in rows
+        )
+        replace_text(Path(out), table.getvalue())

@@ -25,6 +25,7 @@ from marl.runs.migrations import migrate_config
 PathLike = str | os.PathLike[str]
 CONFIG, LOCK = "config.yaml", ".lock"
 CODE, SOURCE = "code.json", "source.json"
+SOLUTION = "solution.json"  # the results of a finished `marl solve`
 CHAMPION = Path(__file__).parents[1] / built_ins.CHAMPION
 
 
@@ -194,6 +195,12 @@ class RunFolder:
             if (config := self.read_config()) != self._config_as_written():
                 self.write_config(config)
             self.write_format()
+
+    def read_solution(self) -> dict[str, Any]:
+        """Read the results that the solver wrote when it ended, or {} if it has written none."""
+        with suppress(OSError, ValueError, TypeError):
+            return dict(json.loads((self.path / SOLUTION).read_bytes()))
+        return {}
 
     def read_code(self) -> dict[str, str]:
         """Read the run's record of the custom code that it was given but cannot import by name.

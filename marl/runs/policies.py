@@ -149,8 +149,9 @@ class SavedPolicies:
         """
         owner = self.owner(team)
         policy = self.policies[owner.name]
-        acts_alike = (owner.actions, owner.space) == (team.actions, team.space)
-        if not (acts_alike and policy.spec.reads_alike(owner.observation, team.observation)):
+        ours, theirs = ((t.actions, t.space, t.listed) for t in (owner, team))
+        fits = ours == theirs and policy.spec.network.table in ((), team.table)
+        if not (fits and policy.spec.reads_alike(owner.observation, team.observation)):
             raise MarlError(
                 f"{self.source} was trained on other observations or actions than {team.name} has"
             )

@@ -1,7 +1,10 @@
 """Checks that a run will fit in memory, before any work is done."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+import psutil
 
 from marl.errors import MarlError
 from marl.system.machine import available_memory, process_memory
@@ -15,12 +18,8 @@ def require_memory(needs: Mapping[str, float], advice: str = "") -> float:
     `needs` maps each use of memory, usually named by the config key that sizes it, to its bytes.
     The error message names the largest use, and ends with `advice`.
     """
-    text = os.environ.get(JOBS_ON_MACHINE, "")
-    jobs = max(int(text), 1) if text.isdecimal() else 1
-    if (needed := sum(needs.values())) > (
-        total := min(available_memory() // jobs, process_memory())
-    ):
-        largest = max(needs, key=needs.__getitem__)
+    if (needed := sum(needs.values())) > (total := _usable_bytes()):
+        largest, jobs = max(needs, key=needs.__getitem__), _jobs()
         each = f" for each of {jobs} jobs (see --jobs)" if jobs > 1 else ""
         ending = f". {advice}" if advice else ""
         raise MarlError(
@@ -29,3 +28,36 @@ def require_memory(needs: Mapping[str, float], advice: str = "") -> float:
             f"for {largest}{ending}"
         )
     return total - needed
+
+
+def fits_in_memory(needs: Mapping[str, float]) -> bool:
+    """Whether `require_memory` would accept `needs`, the bytes for each use of memory."""
+    return sum(needs.values()) <= _usable_bytes()
+
+
+@contextmanager
+def allocation_limit() -> Iterator[None]:
+    """A context in which allocating more than the memory raises MemoryError at once.
+
+    Linux would otherwise grant the request, and kill the process once it had filled the memory.
+    """
+    if not hasattr(psutil, "RLIMIT_AS"):
+        yield
+        return
+    process = psutil.Process()
+    (_, most), held = (before := process.rlimit(psutil.RLIMIT_AS)), process.memory_info()
+    limit = min(held.vms - held.rss + _usable_bytes(), process_memory())
+    process.rlimit(psutil.RLIMIT_AS, (int(limit), most))
+    try:
+        yield
+    finally:
+        process.rlimit(psutil.RLIMIT_AS, before)
+
+
+def _usable_bytes() -> float:
+    return min(available_memory() // _jobs(), process_memory())
+
+
+def _jobs() -> int:
+    text = os.environ.get(JOBS_ON_MACHINE, "")
+    return max(int(text), 1) if text.isdecimal() else 1

@@ -7,7 +7,7 @@ import tensorflow as tf
 from tensorflow import Tensor
 
 from marl.core.batches import Batch
-from marl.core.specs import ALIVE, MAX_STANDARDISED, STATISTICS, NetworkSpec
+from marl.core.specs import ALIVE, MAX_STANDARDISED, STATISTICS, TABLE, TABLE_GAIN, NetworkSpec
 from marl.tensorflow.entities import pool_team, with_sets
 from marl.tensorflow.tensors import Parameters, sparse_matmul
 
@@ -20,6 +20,8 @@ def forward(spec: NetworkSpec, weights: Parameters, inputs: Batch) -> dict[str, 
     The observation, any other features and the mean action are encoded separately, and joined for
     the output heads. Returns the outputs by name, such as "values" and "logits", each [B, width].
     """
+    if spec.table:
+        return look_up(spec, weights, inputs["observation"])
 
     def flat(name: str, axes: int = 2 if spec.gru_units or spec.pools_team else 1) -> Any:
         x = inputs[name]
@@ -61,6 +63,13 @@ def forward(spec: NetworkSpec, weights: Parameters, inputs: Batch) -> dict[str, 
         code = joined(code, stack("mean", spec.mean_layers, flat("mean_action", 1)))
     outputs |= head("actor", spec.actor_outputs, code if spec.actor_sees_mean else blind)
     return outputs | head("head", spec.outputs, code)
+
+
+def look_up(spec: NetworkSpec, weights: Parameters, indices: Tensor) -> dict[str, Tensor]:
+    """Look up a table's outputs, by name, at each time and place in `indices`, [B, 2]."""
+    time, place = tf.unstack(tf.cast(indices, tf.int64), axis=1)
+    rows = time * spec.table[1] + place
+    return {n: TABLE_GAIN * tf.gather(weights[TABLE + n], rows) for n in spec.all_outputs}
 
 
 def dense(weights: Parameters, name: str, x: Tensor | Batch) -> Tensor:

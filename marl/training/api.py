@@ -1,14 +1,25 @@
-"""`train` and `resume`, which each carry out a whole run in one call."""
+"""`train`, `solve` and `resume`, which each carry out a whole run in one call."""
 
+import math
 from collections.abc import Iterable
+from contextlib import ExitStack
 from pathlib import Path
 
+from marl.algorithms.solver import Solver
 from marl.callbacks import Callback
+from marl.config.built_ins import SOLVER
+from marl.config.layers import was_given
+from marl.config.loading import load_config
 from marl.config.schema import Config
 from marl.envs.adapters.lookup import Factory
 from marl.registry import Part
 from marl.runs.folder import PathLike
+from marl.training.solver_task import open_model
 from marl.training.trainer import Trainer
+
+# By default the solver's iterations, times the choices in its table, stay below this.
+SOLVER_WORK, FEWEST_ITERATIONS = 45 * 10**7, 15
+OPTIMUM_WORK = 3  # times as many iterations, for an equilibrium and several starts
 
 
 def train(
@@ -36,6 +47,35 @@ def train(
     safety check on the code that they import.
     """
     return _to_the_end(Trainer(**locals()))
+
+
+def solve(
+    config: Config | PathLike,
+    out: PathLike | None = None,
+    env: Factory | None = None,
+    goal: str | None = None,
+    *,
+    callbacks: Iterable[Callback] = (),
+    progress: bool = True,
+) -> Path:
+    """Compute a policy from a `MeanFieldGame`'s model, and return the path of its new run folder.
+
+    The `goal` "equilibrium", the default, minimises exploitability. "optimum" maximises an agent's
+    mean return when all follow the policy. The folder's solution.json has the results, and a
+    warning says if the solver did not converge. The other arguments are those of `marl.train`.
+    """
+    given = load_config(config, **({"env": {"id": None}} if env else {}))
+    options = {"options": {"goal": goal}} if goal else {}
+    config = load_config(given, algorithm=SOLVER, **options)
+    # The steps in a learner's file are agents' actions, and no limit on iterations.
+    is_for_solver = given.algorithm == SOLVER or not was_given(given, "algorithm")
+    with ExitStack() as stack:
+        choices = math.prod(open_model(config, env, stack)[0].shape)
+    steps = min(max(SOLVER_WORK // choices, FEWEST_ITERATIONS), Solver.defaults["steps"])
+    steps *= OPTIMUM_WORK if config.solves_for == "optimum" else 1
+    defaults = {"steps": steps, "log_steps": 1 if steps < 100 else Solver.defaults["log_steps"]}
+    unset = {k: x for k, x in defaults.items() if not was_given(given, k, in_file=is_for_solver)}
+    return train(load_config(config, **unset), out, env=env, callbacks=callbacks, progress=progress)
 
 
 def resume(

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, closing
 from functools import partial
-from typing import Protocol
+from typing import Any, Protocol
 
 from marl.auctions.fpi import AuctionTask
 from marl.callbacks import Dispatcher
@@ -22,10 +22,11 @@ from marl.system.launch import detect_launch, is_first_process, local_workers
 from marl.system.memory import require_memory
 from marl.training.game_task import GameTask, Resuming
 from marl.training.provenance import Provenance
+from marl.training.solver_task import SolverTask
 
 
 class Task(Protocol):
-    """The interface for setting up one kind of training run: agents in a game, or an auction.
+    """The interface for setting up one kind of training run: a game, an auction or a solver.
 
     Set-up calls four methods in order. `memory` estimates the memory needed, `describe` summarises
     the run for the user, `prepare` starts any helper processes, and `start` builds the training
@@ -33,6 +34,7 @@ class Task(Protocol):
     """
 
     device: str  # config.device, which stays "auto" only where a GPU would be faster
+    needs_backend: bool  # whether it trains networks, and so loads PyTorch or TensorFlow
     advice: str  # ends the error message if the run does not fit in memory
     evaluation_games: Simulator | None  # for periodic evaluation, or None to let it make games
     made: str  # a checksum of the first environment as it was made, if the run has any
@@ -57,8 +59,8 @@ class Task(Protocol):
         `callbacks` are the run's callbacks, some of which rule helpers out.
         """
 
-    def start(self, backend: Backend, callbacks: Dispatcher) -> Loop:
-        """Build the networks on `backend`, and return a training loop that calls `callbacks`."""
+    def start(self, backend: Any, callbacks: Dispatcher) -> Loop:
+        """Build any networks on `backend`, and return a training loop that calls `callbacks`."""
 
 
 def has_local_replicas(config: Config) -> bool:
@@ -78,11 +80,11 @@ def assemble(
     callbacks: Dispatcher,
     progress: bool,
     stack: ExitStack,
-) -> tuple[Task, Loop, Backend]:
+) -> tuple[Task, Loop, Backend | None]:
     """Build everything that a run needs to train, and return (task, training loop, backend).
 
     The task is the object that set up the game or auction, and the backend is PyTorch or
-    TensorFlow.
+    TensorFlow, or None for the solver.
 
     `parts` looks up the network, loss, mean-field estimator and algorithm. `factory` makes the
     environment, or is None to use `config.env.id`. `resuming` holds the checkpoint to restore, or
@@ -100,8 +102,9 @@ def assemble(
     tasks: dict[str, Callable[[], Task]] = {
         "game": partial(GameTask, config, parts, factory, resuming, stack),
         "auction": partial(AuctionTask, config, is_resumed=checkpoint is not None),
+        "solver": partial(SolverTask, config, folder, parts, factory, stack),
     }
-    task = tasks[config.task]()
+    task = tasks["solver" if config.solves_for else config.task]()
     provenance = Provenance(config, parts, factory, task.made) if is_first_process() else None
     if provenance and not checkpoint:
         provenance.write(folder)
@@ -120,7 +123,8 @@ def assemble(
     # run that names no other runs, all those names came from the caller.
     is_trusted = parts.trust or not (resuming or names_other_runs(config))
     flags = ["--trust"] if is_trusted else []
-    backend = _join_cluster(config, task.device, [str(folder.path), *flags], stack)
+    run = [str(folder.path), *flags]
+    backend = _join_cluster(config, task.device, run, stack) if task.needs_backend else None
     loop = task.start(backend, callbacks)
     if progress:
         for note in task.notes:

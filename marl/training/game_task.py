@@ -78,6 +78,8 @@ class GameTask:
     reported before the slow import of PyTorch or TensorFlow. `start` then builds the training loop.
     """
 
+    needs_backend = True
+
     def __init__(
         self,
         config: Config,
@@ -104,7 +106,7 @@ class GameTask:
                 q for q in (self._init.quirks if self._init else ()) if q == "raw_actions"
             )
         self._games = stack.enter_context(
-            GameFactory(config.env, config.teams, factory, saved, quirks)
+            GameFactory(config.env, config.teams, factory, saved, quirks, config.network.is_table)
         )
         self._teams = self._first_look()
         self.made = f"{made_checksum(self._games.first):08x}"

@@ -13,7 +13,7 @@ from marl.core.metrics import EXPLOITABILITY, SCORE, SIGNS, direction_of
 from marl.envs.adapters.lookup import Factory
 from marl.envs.spec.simulator import Simulator
 from marl.equilibria.api import measure
-from marl.equilibria.exact import NotExactError
+from marl.equilibria.passes import NotExactError
 from marl.errors import MarlError
 from marl.evaluation.contestants import (
     Contestant,

@@ -11,6 +11,7 @@ from tqdm import tqdm
 from marl.callbacks import Dispatcher, LineEvent, LogEvent
 from marl.config.schema import Config
 from marl.core.interfaces import Loop, State
+from marl.core.metrics import EXPLOITABILITY
 from marl.errors import say
 from marl.runs.folder import RunFolder
 from marl.runs.metrics import Line, MetricsLog
@@ -46,7 +47,9 @@ class Recorder:
             callbacks.averages.set_state(state["averages"])
         self._saved_at = time.monotonic()
         self._began: float | None = None
-        self._progress = TrainingProgress(self._first, config.steps, show_progress)
+        self._progress = TrainingProgress(
+            self._first, config.steps, show_progress, bool(config.solves_for)
+        )
         self._log: MetricsLog | None = None
 
     @contextmanager
@@ -126,10 +129,13 @@ class Recorder:
 
 
 class TrainingProgress:
-    """Shows training progress: a bar on a terminal, and elsewhere a line every few seconds."""
+    """Shows training progress: a bar on a terminal, and elsewhere a line every few seconds.
 
-    def __init__(self, steps: int, total: int, shown: bool) -> None:
-        self._first, self._total = steps, total
+    `may_end_early` says that `total` is only a limit, so that reaching it is not shown.
+    """
+
+    def __init__(self, steps: int, total: int, shown: bool, may_end_early: bool = False) -> None:
+        self._first, self._total, self._may_end_early = steps, total, may_end_early
         self._started = self._printed = time.monotonic()
         self._prints = shown and not sys.stderr.isatty()
         self._returns = ""
@@ -139,6 +145,7 @@ class TrainingProgress:
             unit=" steps",
             unit_scale=True,
             dynamic_ncols=True,
+            leave=not may_end_early,
             disable=not shown or self._prints,
         )
 
@@ -146,11 +153,14 @@ class TrainingProgress:
         returns = [
             f"{name} {value:.4g}" for name, value in line.items() if name.startswith("return")
         ]
-        self._returns = ", ".join(returns[:2]) or self._returns
+        gaps = [f"exploitability {line[EXPLOITABILITY]:.3g}"] if EXPLOITABILITY in line else []
+        self._returns = ", ".join(returns[:2] + gaps) or self._returns
         self._bar.set_postfix_str(self._returns, refresh=False)
 
     def move_to(self, steps: int) -> None:
         steps, now = min(steps, self._total), time.monotonic()
+        if steps == self._total and self._may_end_early:
+            return
         self._bar.update(steps - self._bar.n)
         if self._prints and (now - self._printed >= SECONDS_BETWEEN_LINES or steps == self._total):
             self._printed = now

@@ -36,6 +36,15 @@ from marl.training.settings import with_backend, with_inherited_layers
 from marl.training.suitability import may_change_algorithm
 
 
+class _Alone:
+    """Stands in for a backend's cluster of processes, in a run that loads no backend."""
+
+    size = 1
+
+    def sum(self, values: np.ndarray) -> np.ndarray:
+        return values
+
+
 class Trainer:
     """A training run that you advance yourself, in as many calls of `train` as you like.
 
@@ -246,7 +255,7 @@ class Trainer:
             progress and is_first,
             self._stack,
         )
-        self._cluster, self._recorder = backend.cluster, None
+        self._cluster, self._recorder = backend.cluster if backend else _Alone(), None
         self._policy, self._slice = None, task.slice
         if self._cluster.sum(np.array([self.steps]))[0] != self.steps * self._cluster.size:
             raise MarlError(
@@ -259,7 +268,7 @@ class Trainer:
                 warnings.warn(
                     f"{against} is gone, so the run goes on without evaluation", stacklevel=1
                 )
-            elif config.evaluation.steps:
+            elif backend and config.evaluation.steps:
                 live = LiveRun(folder, config, backend, parts, self._loop.export())
                 periodic = PeriodicEvaluation(live, env, task.evaluation_games, state)
             with task.slice():  # so that a change before the first call of `train` is seen

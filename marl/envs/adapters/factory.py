@@ -16,6 +16,7 @@ from pettingzoo.utils.conversions import aec_to_parallel
 
 from marl.config.schema import EnvConfig, TeamConfig
 from marl.core.specs import Quirk
+from marl.envs.adapters import modelled
 from marl.envs.adapters.batched.reader import BatchedReader
 from marl.envs.adapters.batched.regrouping import Regrouping
 from marl.envs.adapters.batched.simulator import BatchedSimulator, describe_teams
@@ -28,7 +29,8 @@ from marl.envs.adapters.magent.specs import describe as describe_magent
 from marl.envs.adapters.magent.wrapped import WrappedMAgentGame
 from marl.envs.adapters.pettingzoo.game import PettingZooGame
 from marl.envs.adapters.pettingzoo.simulator import PettingZooSimulator
-from marl.envs.games.mean_field_game import MeanFieldGame, Model, model_of
+from marl.envs.games.mean_field_game import MeanFieldGame, model_of
+from marl.envs.games.model import Model
 from marl.envs.spec.batched import BatchedEnv
 from marl.envs.spec.observations import ObservationSpec
 from marl.envs.spec.simulator import Simulator
@@ -50,6 +52,7 @@ class GameFactory:
     Two constructor arguments let a checkpoint's policies see the same inputs as in training.
     `saved` describes the checkpoint's teams, whose members and observation formats are kept.
     `quirks` names any behaviours of older versions of this package that the run relied on.
+    `for_table` says that a new table policy will play.
     """
 
     specs: tuple[TeamSpec, ...]  # these are known once `make` has been called
@@ -64,8 +67,9 @@ class GameFactory:
         factory: Factory | None = None,
         saved: Sequence[TeamSpec] = (),
         quirks: Sequence[Quirk] = (),
+        for_table: bool = False,
     ) -> None:
-        self._saved, self.quirks = saved, quirks
+        self._saved, self.quirks, self._for_table = saved, quirks, for_table
         self._channels_first, self._pad = bool(env.channels_first), env.pad
         self._max_entities = env.max_entities
         loaded, self.factory = set(sys.modules), find_factory(env, factory)
@@ -175,7 +179,11 @@ class GameFactory:
             trained = sum(len(team.agents) for team in self._saved)
             if trained != env.agents and "agents" not in self._kwargs and trained in (500, 1000):
                 MeanFieldGame.__init__(env, count, trained)
+        if model := model_of(env):
+            modelled.prepare(model.game, self._saved, self._for_table)
         sources = describe_teams(env, self._saved, self._channels_first, self._max_entities)
+        if model:
+            sources = tuple(modelled.described(team, model.game) for team in sources)
         regrouping = Regrouping(sources, self.rosters, self._saved, self._pad)
         self._batch, self.specs = (count, env, regrouping), regrouping.specs
         self.first, self.sources, self.independent_games = env, sources, is_independent(env)

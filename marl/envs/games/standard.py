@@ -3,6 +3,8 @@
 import numpy as np
 
 from marl.envs.games.mean_field_game import MeanFieldGame
+from marl.envs.games.model import dense_moves_bytes
+from marl.system.memory import require_memory
 
 LEAST_SHARE = 1e-20  # keeps the log of an empty place finite, as in MFGLib
 COMPASS = np.array([[0, 0], [-1, 0], [1, 0], [0, -1], [0, 1]])
@@ -16,12 +18,22 @@ def room_to_move(crowd: np.ndarray) -> np.ndarray:
     return -np.log(crowd.sum(axis=1, keepdims=True) + LEAST_SHARE)
 
 
+def crowding(crowd: np.ndarray) -> np.ndarray:
+    """Return the externality of `room_to_move`: what one more agent at a place gains the others.
+
+    `crowd` is the population's distribution over [states, actions]. Returns [states, 1].
+    """
+    shares = crowd.sum(axis=1, keepdims=True)
+    return -shares / (shares + LEAST_SHARE)
+
+
 def moves_to(ends: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
     """Return the transition probabilities, [states, actions, next states], of noisy dynamics.
 
     The noise takes its k-th value with probability `probabilities[k]`. Action a in state s then
     leads to the state `ends[s, a, k]`.
     """
+    require_memory(dense_moves_bytes(*ends.shape[:2]))
     moves = np.zeros((*ends.shape[:2], len(ends)))
     np.add.at(moves, (*np.indices(ends.shape)[:2], ends), probabilities)
     return moves
@@ -49,6 +61,9 @@ class CrowdModelling(MeanFieldGame):
     def rewards(self, time: int, crowd: np.ndarray) -> np.ndarray:
         effort = np.abs(self.STEPS) / self.places * (time < self.horizon - 1)
         return self._appeal + room_to_move(crowd) - effort
+
+    def externalities(self, time: int, crowd: np.ndarray, values: np.ndarray) -> np.ndarray:
+        return crowding(crowd)
 
 
 class FourRooms(MeanFieldGame):
@@ -93,6 +108,12 @@ class FourRooms(MeanFieldGame):
     def rewards(self, time: int, crowd: np.ndarray) -> np.ndarray:
         return room_to_move(crowd)
 
+    def externalities(self, time: int, crowd: np.ndarray, values: np.ndarray) -> np.ndarray:
+        return crowding(crowd)
+
+    def place_cells(self) -> np.ndarray:
+        return self.cells - 1
+
 
 class Epidemic(MeanFieldGame):
     """An epidemic game: agents go out and risk infection, or pay to stay in.
@@ -115,6 +136,9 @@ class Epidemic(MeanFieldGame):
 
     def rewards(self, time: int, crowd: np.ndarray) -> np.ndarray:
         return np.array([[0, -0.5], [-1, -1.5]])
+
+    def externalities(self, time: int, crowd: np.ndarray, values: np.ndarray) -> np.ndarray:
+        return np.array([[0], [0.9**2 * crowd[0, 0] * (values[1] - values[0])]])
 
 
 class LinearQuadratic(MeanFieldGame):
@@ -143,6 +167,11 @@ class LinearQuadratic(MeanFieldGame):
         if time == self.horizon - 1:
             return -(gap**2) / 2
         return -(self.STEPS**2) / 2 + 0.01 * self.STEPS * gap - 0.5 * gap**2 / 2
+
+    def externalities(self, time: int, crowd: np.ndarray, values: np.ndarray) -> np.ndarray:
+        gap = (self._line @ crowd.sum(axis=1) - self._line)[:, None]
+        by_gap = -gap if time == self.horizon - 1 else 0.01 * self.STEPS - gap / 2
+        return (crowd * by_gap).sum() * self._line[:, None]
 
 
 class LeftRight(MeanFieldGame):

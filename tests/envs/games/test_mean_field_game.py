@@ -11,7 +11,7 @@ import pytest
 import marl
 from experiments.mfglib_answers import GAMES, RECORD, policies
 from marl.envs import CrowdModelling, FourRooms, LeftRight, LinearQuadratic
-from marl.envs.games.mean_field_game import Model
+from marl.envs.games.model import Model
 from marl.equilibria.exact import judge, uniform_play
 from tests.helpers import assert_same_run, limited, small_omd
 

@@ -1,7 +1,6 @@
-"""`marl.render`: records one game as an animated GIF."""
+"""Records one game as an animated GIF."""
 
 import warnings
-from collections.abc import Sequence
 from io import BytesIO
 from pathlib import Path
 from typing import Any
@@ -9,74 +8,37 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from marl.envs.adapters.lookup import Factory
 from marl.envs.spec.teams import team_named
 from marl.errors import MarlError
 from marl.evaluation.contestants import Contestant, Entrant, find_contestant, own_contestant
 from marl.evaluation.matches import Evaluator
-from marl.registry import Part
 from marl.runs.files import replace_bytes
-from marl.runs.folder import PathLike
-from marl.runs.opening import OpenRun, with_room_for_entities
+from marl.runs.opening import OpenRun
 
 MAX_FRAMES = 300  # a longer game is thinned out
 MAX_SIDE = 720
 FRAME_MILLISECONDS, LAST_FRAME_MILLISECONDS = 100, 1500
 
 
-@with_room_for_entities
-def render(
-    run: PathLike,
-    out: PathLike,
-    against: Entrant | None = None,
-    *,
-    seed: int = 0,
-    backend: str | None = None,
-    overrides: str | Sequence[str] = (),
-    team: str | None = None,
-    device: str | None = None,
-    env: Factory | None = None,
-    progress: bool = False,
-    network: Part = None,
-    mean_field: Part = None,
-    algorithm: Part = None,
-    trust: bool = False,
+def record(
+    run: OpenRun, evaluator: Evaluator, out: Path, against: Entrant | None, team: str | None
 ) -> dict[str, str]:
-    """Record one episode of a trained run as a GIF, and return a dict of who played each team.
+    """Play one episode of `run` in `evaluator`'s game, and save it as the GIF `out`.
 
-    The GIF is saved to `out`. The run plays `team`, if given. By default it plays the teams that it
-    trained, but only one side in a game of mirror-image armies such as MAgent's battle. The
-    remaining teams are played by `against`, which is another run or a scripted policy, by default
-    "random".
-
-    `overrides` change the environment or how the run plays, as in "env.kwargs.map_size=80", and
-    `env` is a function that makes an environment in place of the run's own. If the run had a custom
-    `network`, `mean_field` estimator or `algorithm`, pass it again, or it is imported by its saved
-    name. `trust` allows importing any code that the run names.
+    `against` and `team` are as in `marl.render`. Returns who played each team.
     """
-    out = Path(out)
-    if out.suffix.lower() != ".gif":
-        raise MarlError(f"--out must name a .gif file, got {out}")
-    parts = {"network": network, "mean_field": mean_field, "algorithm": algorithm}
-    opened, film = OpenRun(run, backend, device, overrides, parts, trust=trust), _Film()
-    with Evaluator(opened, seed, env, progress) as evaluator:
-        if not evaluator.can_render:
-            raise MarlError(
-                "the environment's metadata lists no 'rgb_array' among its render_modes, "
-                "or as a BatchedEnv it has no render(game)"
-            )
-        ours, theirs = own_contestant(opened), find_contestant(opened, against or "random")
-        our_teams = _our_teams(evaluator, ours, theirs if against else None, team)
-        players = {t.name: ours if t.name in our_teams else theirs for t in evaluator.teams}
-        if theirs not in players.values() and theirs.name != "random":
-            warnings.warn(f"the game has no team left for {theirs.name} to play", stacklevel=2)
-        evaluator.play(players, 1, film.shoot)
-    first, *rest = film.frames()
-    durations = [FRAME_MILLISECONDS] * len(rest) + [LAST_FRAME_MILLISECONDS]
-    first.save(
-        gif := BytesIO(), "GIF", save_all=True, append_images=rest, duration=durations, loop=0
-    )
-    replace_bytes(out, gif.getvalue())
+    if not evaluator.can_render:
+        raise MarlError(
+            "the environment's metadata lists no 'rgb_array' among its render_modes, "
+            "or as a BatchedEnv it has no render(game)"
+        )
+    ours, theirs = own_contestant(run), find_contestant(run, against or "random")
+    our_teams = _our_teams(evaluator, ours, theirs if against else None, team)
+    players = {t.name: ours if t.name in our_teams else theirs for t in evaluator.teams}
+    if theirs not in players.values() and theirs.name != "random":
+        warnings.warn(f"the game has no team left for {theirs.name} to play", stacklevel=3)
+    evaluator.play(players, 1, (film := Film()).shoot)
+    film.save(out, FRAME_MILLISECONDS)
     return {name: contestant.name for name, contestant in players.items()}
 
 
@@ -105,7 +67,7 @@ def _our_teams(
     return [team.name for team in evaluator.teams if not theirs.plays(team)] or trained[:1]
 
 
-class _Film:
+class Film:
     """The frames of a game that is being recorded as a GIF.
 
     Whenever there are more than `MAX_FRAMES`, it drops every other one and halves its sampling
@@ -128,8 +90,12 @@ class _Film:
             self._kept, self._stride = self._kept[::2], self._stride * 2
         self._shots += 1
 
-    def frames(self) -> list[Image.Image]:
-        return self._kept if self._kept[-1] is self._last else [*self._kept, self._last]
+    def save(self, out: Path, milliseconds: int) -> None:
+        """Write the GIF `out`, in which each frame but the last takes `milliseconds`."""
+        first, *rest = self._kept if self._kept[-1] is self._last else [*self._kept, self._last]
+        durations, gif = [milliseconds] * len(rest) + [LAST_FRAME_MILLISECONDS], BytesIO()
+        first.save(gif, "GIF", save_all=True, append_images=rest, duration=durations, loop=0)
+        replace_bytes(out, gif.getvalue())
 
 
 def _picture(frame: Any) -> Image.Image:

@@ -31,7 +31,7 @@ def film(run, folder, *words):
 @pytest.mark.parametrize(("words", "agent"), [([], 1), (["--team", "right"], 0)])
 def test_the_named_opponent_plays_though_the_run_learned_every_team(pair, tmp_path, words, agent):
     CALLS.clear()
-    film(pair, tmp_path, "--against", "tests.evaluation.test_video:spy", *words)
+    film(pair, tmp_path, "--against", "tests.pictures.test_video:spy", *words)
     assert [agent] * 5 == CALLS
 
 

@@ -1,0 +1,53 @@
+"""Fits a `MeanFieldGame` to the policy that will play it, and describes its table and actions."""
+
+import base64
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from marl.envs.games.mean_field_game import INDICES, MeanFieldGame
+from marl.envs.spec.observations import ObservationSpec
+from marl.envs.spec.teams import TeamSpec
+from marl.errors import MarlError, blaming
+
+LONGEST_ONE_HOT = 4096  # of an observation that a table reads; past it, agents observe indices
+MOST_INDICES = 2**24  # that float32 tells apart
+
+
+def has_indices(observation: ObservationSpec) -> bool:
+    """Whether `observation` is a place's number and the time, and not the game's own vector."""
+    return [part.path for part in observation.parts] == [(name,) for name in INDICES]
+
+
+def prepare(game: MeanFieldGame, saved: Sequence[TeamSpec], for_table: bool) -> None:
+    """Give `game` the observations and the listed actions that its players need.
+
+    `saved` describes the teams of a trained policy that will play, if there is one. `for_table`
+    says that a new table policy will.
+    """
+    width = game.places + game.horizon
+    if for_table and width > MOST_INDICES:
+        raise MarlError(f"a table has at most {MOST_INDICES:,} places and steps, not {width:,}")
+    is_unreadable = for_table and (width > LONGEST_ONE_HOT or game.overrides("observations"))
+    if is_unreadable or any(has_indices(team.observation) for team in saved):
+        game.observe_indices()
+    if saved and saved[0].listed:
+        restore_actions(game, saved[0].listed)
+
+
+def described(team: TeamSpec, game: MeanFieldGame) -> TeamSpec:
+    """Return `team`, the only one of `game`, with that game's table and its listed actions."""
+    return replace(team, table=(game.horizon, game.places), listed=listed_actions(game))
+
+
+def listed_actions(game: MeanFieldGame) -> str:
+    """What the actions of `game` stand for now, as text, or "" if their meanings are fixed."""
+    with blaming(f"{type(game).__name__}.get_listed_actions"):
+        return base64.b64encode(np.asarray(game.get_listed_actions(), "<i4").tobytes()).decode()
+
+
+def restore_actions(game: MeanFieldGame, listed: str) -> None:
+    """Give the actions of `game` the meanings for which `listed_actions` returned `listed`."""
+    with blaming(f"{type(game).__name__}.set_listed_actions"):
+        game.set_listed_actions(np.frombuffer(base64.b64decode(listed), "<i4").copy())
