@@ -20,6 +20,8 @@ nav:
       - Train traffic signals: traffic.md
       - Score and watch a run: evaluation.md
       - Find a Nash equilibrium: equilibria.md
+      - Solve a crowd's model: solving.md
+      - Find tolls for a road network: routing.md
       - Play the champion: champion.md
       - Export a policy: export.md
       - Track a run: trackers.md

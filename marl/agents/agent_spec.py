@@ -19,7 +19,7 @@ from marl.config.built_ins import is_user_code
 from marl.config.schema import Config, ExplorationConfig
 from marl.core.interfaces import Model
 from marl.core.models import ModelSpec
-from marl.core.specs import ALIVE, Quirk, Shapes
+from marl.core.specs import ALIVE, TABLE_INPUTS, Quirk, Shapes
 from marl.envs.spec.sets import set_layout
 from marl.envs.spec.teams import TeamSpec
 from marl.errors import MarlError, blaming
@@ -179,7 +179,7 @@ def _observed_shapes(config: Config, team: TeamSpec, sets: Sequence[str]) -> Sha
     """
     spec, network = team.observation, config.network
     if network.is_table:
-        return {"observation": (2,)}
+        return dict(TABLE_INPUTS)
     blank, kind = (
         spec.blank(config.frames.count)[None],
         (network.is_recurrent, bool(network.factory)),

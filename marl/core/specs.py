@@ -35,6 +35,7 @@ TABLE = "table/"  # begins the names of a table's weights, one for each output
 # Multiplies a table's weights. An output of a dense network moves with each of its many weights,
 # and a table's with only one, so this lets both learn at one rate. A power of two loses no bits.
 TABLE_GAIN = 16.0
+TABLE_INPUTS: Shapes = {"observation": (2,)}  # the time and the place
 # Quirks are faults that a run of an earlier format was trained with, and so must keep.
 QuirkBefore3 = Literal[
     "raw_actions",  # a Box's mean action reaches the network in the Box's own units

@@ -131,7 +131,7 @@ class ModelSolver:
 
     def describe(self) -> Record:
         """The best policy so far, as the dict that `marl solve --json` prints."""
-        found = {"goal": self._settings.goal, "iterations": self.iterations}
+        found: Record = {"goal": self._settings.goal, "iterations": self.iterations}
         found |= self._describe_best() | {"uniform": self._uniform_gap}
         if not self._starts:
             return found

@@ -17,7 +17,7 @@ from marl.callbacks import Dispatcher
 from marl.config.schema import Config
 from marl.core.interfaces import State
 from marl.core.metrics import EXPLOITABILITY, SCORE
-from marl.core.specs import TABLE, TABLE_GAIN
+from marl.core.specs import TABLE, TABLE_GAIN, TABLE_INPUTS
 from marl.envs.adapters.factory import GameFactory
 from marl.envs.adapters.lookup import Factory
 from marl.envs.games.model import Model
@@ -107,11 +107,12 @@ class SolverLoop:
     ) -> None:
         self._solver, self._config, self._team = solver, config, team
         self._folder, self._averages = folder, callbacks.averages
-        algorithm, inputs = settings.for_space(team.action_space), {"observation": (2,)}
+        algorithm = settings.for_space(team.action_space)
+        network = network_spec(config.network, algorithm, TABLE_INPUTS, None, table=team.table)
         self._spec = PolicySpec(
             algorithm=config.algorithm,
             options=config.options,
-            network=network_spec(config.network, algorithm, inputs, None, table=team.table),
+            network=network,
             networks=1,
             frames=config.frames,
             mean_action=None,

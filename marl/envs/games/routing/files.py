@@ -124,7 +124,8 @@ def read_trips(path: str, roads: Roads) -> Trips:
             "missing, correct this line"
         )
     pairs = sorted(found)
-    trips = Trips(*np.array(pairs).T, np.array([found[pair][0] for pair in pairs]))
+    origins, destinations = np.array(pairs).T
+    trips = Trips(origins, destinations, np.array([found[pair][0] for pair in pairs]))
     if (is_cut := np.isinf(ShortestRoutes(roads, trips, roads.free_flow_time).costs)).any():
         file.line = found[pair := pairs[is_cut.argmax()]][1]
         raise file.fault("the network has no route from {} to {}".format(*roads.nodes[list(pair)]))
