@@ -1,10 +1,10 @@
 """The settings of `marl.solve`, and the way in which the table that it finds chooses actions."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from marl.algorithms import Algorithm, Columns, Count, LearnerConfig, Loss, Positive
 from marl.errors import MarlError
@@ -29,8 +29,13 @@ class Solver(Algorithm):
     unread: ClassVar[tuple[str, ...]] = (*_OF_LEARNING.split(), *_OF_TRAINING.split())
 
     goal: Literal["equilibrium", "optimum"] = "equilibrium"
-    tolerance: Annotated[Positive, Field(ge=1e-12, le=1)] = 1e-6
+    tolerance: Annotated[Positive, Field(ge=1e-8, le=1)] = 1e-6
     starts: Annotated[Count, Field(le=1000)] | None = None  # of the search for an optimum
+
+    @model_validator(mode="after")
+    def _all_read(self) -> Self:
+        self.refuse_unread(self.goal == "optimum", "the goal is the optimum", "starts")
+        return self
 
     def outputs(self, actions: int) -> dict[str, int]:
         return {}

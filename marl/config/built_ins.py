@@ -56,6 +56,7 @@ GAMES = {
     "linear_quadratic": "marl.envs:LinearQuadratic",
     "routing": "marl.envs:Routing",
 }
+DATA_FILES = {"routing": ("network", "trips", "tolls")}  # the env.kwargs that name a game's files
 # The episode lengths that BenchMARL gives VMAS's scenarios, many of which have no end of their own.
 VMAS_STEPS = 100
 VMAS_LONGER_STEPS = {

@@ -4,8 +4,6 @@ import math
 from collections.abc import Sequence
 
 from marl.agents.scripted import is_script
-from marl.config.built_ins import GAMES, short_name
-from marl.config.schema import EnvConfig
 from marl.envs.adapters.lookup import Factory
 from marl.envs.spec.teams import team_named
 from marl.equilibria.exact import describe_flow, judge, uniform_play
@@ -22,7 +20,7 @@ from marl.evaluation.contestants import (
 from marl.evaluation.matches import Evaluator, Players
 from marl.evaluation.scores import Record, mean_interval
 from marl.registry import Part
-from marl.runs.folder import PathLike, RunFolder
+from marl.runs.folder import PathLike
 from marl.runs.opening import OpenRun, with_room_for_entities
 from marl.runs.policies import SavedPolicies
 from marl.system.progress import Progress
@@ -81,7 +79,9 @@ def exploit(
     with Evaluator(opened, seed, env) as evaluator:
         budget = steps and int(steps), games and int(games), int(seed)
         found = measure(opened, evaluator, team, "exact" if optimum else method, *budget, progress)
-    found |= _placed(found, opened, optimum) if optimum else {}
+        if optimum:
+            best = OpenRun(optimum, backend, device, trust=trust)
+            found |= _placed(found, opened, best, evaluator.factory)
     return opened.heading() | found
 
 
@@ -144,27 +144,32 @@ def _exact(run: OpenRun, evaluator: Evaluator) -> Record:
     return {evaluator.teams[0].name: found}
 
 
-def _placed(found: Record, run: OpenRun, optimum: PathLike) -> Record:
+def _placed(found: Record, run: OpenRun, optimum: OpenRun, game: Factory) -> Record:
     """Place the return in `found`, which is `run`'s, between an equilibrium's and the optimum's.
 
-    `optimum` is a run that solved the same game for its optimum.
+    `game` makes the game that `run` was judged in, and `optimum` must have solved that one.
     """
-    folder = RunFolder.open(optimum)
-    if "equilibrium" not in (solution := folder.read_solution()):
-        raise MarlError(f"{optimum} is no finished run of `marl solve --goal optimum`")
-    if _game_of(run.folder, run.config.env) != _game_of(folder, folder.read_config().env):
-        raise MarlError(f"{optimum} is the optimum of another game than {run.name} plays")
+    if "equilibrium" not in (solution := optimum.folder.read_solution()):
+        raise MarlError(f"{optimum.name} is no finished run of `marl solve --goal optimum`")
+    # Names and settings cannot tell whether two games are one, but a policy's results in them can.
+    optimum.config = optimum.config.model_copy(update={"env": run.config.env})
+    refusal = f"{optimum.name} is the optimum of another game than {run.name} plays"
+    try:
+        with Evaluator(optimum, 0, game) as evaluator:
+            again = describe_flow(*flow_of(optimum, evaluator))
+    except MarlError as error:
+        raise MarlError(f"{refusal} ({error})") from error
     low, high = solution["equilibrium"]["return"], solution["return"]
-    is_apart = high - low > CLOSEST * max(abs(low), abs(high))
-    efficiency = (found["return"] - low) / (high - low) if is_apart else None
-    return {"equilibrium_return": low, "optimum_return": high, "efficiency": efficiency}
-
-
-def _game_of(folder: RunFolder, env: EnvConfig) -> tuple[object, ...]:
-    """What decides the model of the game of the run in `folder`, with the settings `env`."""
-    kwargs = {key: value for key, value in env.kwargs.items() if key != "agents"}
-    code = (of_code.get("env.id") for of_code in (folder.read_sources(), folder.read_code()))
-    return short_name(str(env.id), GAMES), kwargs, env.time_limit, *code
+    least = CLOSEST * max(abs(low), abs(high), solution["exploitability"])
+    if any(abs(again[key] - solution[key]) > least for key in ("return", "exploitability")):
+        raise MarlError(refusal)
+    doubt = f"{optimum.name} has not converged, so both ends of the efficiency's scale may be off"
+    return {
+        "equilibrium_return": low,
+        "optimum_return": high,
+        "efficiency": (found["return"] - low) / (high - low) if high - low > least else None,
+        "notes": found["notes"] + ([] if solution["converged"] else [doubt]),
+    }
 
 
 def _as_in_training(run: OpenRun, evaluator: Evaluator, notes: list[str]) -> Players:

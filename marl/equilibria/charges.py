@@ -9,14 +9,15 @@ from functools import partial
 
 import numpy as np
 
-from marl.envs.games.model import Model
+from marl.envs.games.model import Model, defines
 from marl.equilibria.passes import Charging, back_up, choices, push_forward
 from marl.errors import MarlError
 
 MOST_DIFFERENCES = 25_000  # choices in all steps, each of which costs a call of the model
 DIFFERENCE_STEPS = (1e-7, 1e-3)  # the second is for a model that computes in float32
 LEAST_SHARE = 1e-8  # that a difference's step is scaled to
-CHECK_STEP, CHECK_TOLERANCE, CHECK_NOISE = 1e-3, 0.02, 1e-5
+CHECK_STEPS, CHECK_TOLERANCE, ROUNDING = (1e-3, 2e-3), 0.02, 1e-11
+RANDOM_SHARE = 0.01  # of the agents, who play at random when charges are checked near a policy
 
 
 def marginal_charging(model: Model) -> Charging:
@@ -27,11 +28,7 @@ def marginal_charging(model: Model) -> Charging:
     """
     name = type(model.game).__name__
     if _has_externalities(model):
-        if not _is_derivative(model, charging := partial(_declared, model)):
-            raise MarlError(
-                f"{name}.externalities is not the derivative of its rewards and moves by the "
-                "crowd: a finite difference gives another value. Correct it, or leave it out"
-            )
+        require_derivative(model, charging := partial(_declared, model))
         return charging
     if (count := math.prod(model.shape)) > MOST_DIFFERENCES:
         raise MarlError(
@@ -47,6 +44,18 @@ def marginal_charging(model: Model) -> Charging:
     )
 
 
+def require_derivative(model: Model, charging: Charging, near: np.ndarray | None = None) -> None:
+    """Refuse a game's `externalities`, as `charging` gives them, if a finite difference disagrees.
+
+    They are tried at a random crowd, or at one that nearly all follow the policy `near`.
+    """
+    if _has_externalities(model) and not _is_derivative(model, charging, near):
+        raise MarlError(
+            f"{type(model.game).__name__}.externalities is not the derivative of its rewards and "
+            "moves by the crowd, as finite differences show. Correct it, or leave it out"
+        )
+
+
 def _has_externalities(model: Model) -> bool:
     """Whether the game defines `externalities`, and no subclass has since changed its rules."""
     for kind in type(model.game).__mro__:
@@ -54,7 +63,7 @@ def _has_externalities(model: Model) -> bool:
             break
         if vars(kind).keys() & {"rewards", "moves"}:
             return False
-    return model.game.overrides("externalities")
+    return defines(model.game, "externalities")
 
 
 def _declared(model: Model, time: int, crowd: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -92,27 +101,33 @@ def _q_of_crowd(
     return q[crowd.ravel() > 0]
 
 
-def _is_derivative(model: Model, charging: Charging) -> bool:
-    """Whether `charging` predicts what a random shift of a random crowd costs, at each step."""
-    rng = np.random.default_rng(0)
+def _is_derivative(model: Model, charging: Charging, near: np.ndarray | None = None) -> bool:
+    """Whether `charging` predicts what a random shift of the crowd costs, at each step."""
 
-    def random_play(time: int, *_: np.ndarray) -> np.ndarray:
-        allowed = choices(model, time)
+    def random_play(time: int) -> np.ndarray:
+        rng, allowed = np.random.default_rng(time), choices(model, time)
         odds = rng.uniform(0.2, 1, model.shape[1:]) * rng.uniform(0.1, 1, model.actions) ** 2
         odds *= True if allowed is None else allowed
         return odds / odds.sum(axis=1, keepdims=True)
 
-    flow, values, found = push_forward(model, random_play), np.zeros(model.places), []
+    def strategy(time: int, *_: np.ndarray) -> np.ndarray:
+        odd = random_play(time)
+        return odd if near is None else near[time] + RANDOM_SHARE * (odd - near[time])
+
+    flow, values, found = push_forward(model, strategy), np.zeros(model.places), []
+    rng = np.random.default_rng(model.horizon)
     for stage in back_up(model, flow, with_best=False):
-        crowd, factors = flow.crowd(stage.time), rng.random(model.shape[1:])
-        shift, weights = crowd * (factors - (crowd * factors).sum()), crowd[crowd > 0]
-        less, more = (
-            _q_of_crowd(model, stage.time, crowd, crowd + sign * CHECK_STEP * shift, values)
-            for sign in (-1, 1)
-        )
-        predicted = (shift * charging(stage.time, crowd, values)).sum()
-        found.append((predicted, weights @ (less - more) / (2 * CHECK_STEP), weights @ abs(less)))
+        time, crowd, factors = stage.time, flow.crowd(stage.time), rng.random(model.shape[1:])
+        shift = crowd * (factors - (crowd * factors).sum())
+        shift += flow.shares[time, :, None] * random_play(time) - crowd  # to unused choices too
+        q, weights = partial(_q_of_crowd, model, time, crowd, values=values), crowd[crowd > 0]
+        slopes = [
+            weights @ (q(crowd - h * shift) - q(crowd + h * shift)) / (2 * h) for h in CHECK_STEPS
+        ]
+        predicted = (shift * charging(time, crowd, values)).sum()
+        found.append((predicted, *slopes, weights @ abs(q(crowd))))
         values = stage.values
-    predicted, measured, size = np.array(found).T
-    error, signal, noise = map(np.linalg.norm, (predicted - measured, measured, size))
-    return bool(error <= CHECK_TOLERANCE * signal + CHECK_NOISE * noise)
+    predicted, measured, coarse, size = np.array(found).T
+    # What the two differences disagree by is their own error, from rounding or from a kink.
+    error, signal, noise = map(np.linalg.norm, (predicted - measured, measured, measured - coarse))
+    return bool(error <= CHECK_TOLERANCE * signal + 3 * noise + ROUNDING * np.linalg.norm(size))

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from marl.envs.games.mean_field_game import MeanFieldGame
-from marl.envs.games.model import Model
+from marl.envs.games.model import Model, defines
 from marl.equilibria.passes import (
     Flow,
     NotExactError,
@@ -19,6 +19,7 @@ from marl.equilibria.passes import (
     first_stage,
     push_forward,
 )
+from marl.errors import blaming
 from marl.system.variables import GENERATORS, game_variables, generator_state
 
 REPEATS = 8  # calls that must give the same table
@@ -103,6 +104,11 @@ def judge(model: Model, strategy: Strategy) -> Values:
 def describe_flow(model: Model, flow: Flow) -> dict[str, Any]:
     """An agent's "exploitability" and "return" in `flow`, and those of any named "populations"."""
     stage = first_stage(model, flow)
+    if defines(model.game, "best_of_all"):
+        with blaming(f"{type(model.game).__name__}.best_of_all"):
+            stage = stage._replace(
+                best=np.maximum(stage.best, model.game.best_of_all(flow.crowd()))
+            )
 
     def of(shares: np.ndarray) -> dict[str, Any]:
         values = Values.of(stage, shares)
@@ -110,6 +116,13 @@ def describe_flow(model: Model, flow: Flow) -> dict[str, Any]:
 
     named = {name: of(x) | {"share": float(x.sum())} for name, x in model.populations().items()}
     return of(flow.shares[0]) | ({"populations": named} if named else {})
+
+
+def mean_info(model: Model, flow: Flow) -> dict[str, float]:
+    """The mean over the steps of each of the game's own metrics, along `flow`."""
+    infos = [model.info(time, flow.crowd(time)) for time in range(model.horizon)]
+    names = dict.fromkeys(name for info in infos for name in info)
+    return {name: float(np.mean([info[name] for info in infos if name in info])) for name in names}
 
 
 def uniform_play(model: Model) -> Strategy:

@@ -9,7 +9,7 @@ import numpy as np
 
 from marl.agents.policy import NetworkPolicy, NoProbabilitiesError
 from marl.envs.adapters.modelled import has_indices
-from marl.envs.games.model import Model
+from marl.envs.games.model import Model, defines
 from marl.envs.population import Population
 from marl.envs.spec.teams import Numbered, TeamSpec
 from marl.equilibria.exact import DeterministicModel
@@ -102,7 +102,7 @@ class LimitStrategy:
     def _observations(self, time: int) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """Yield equal batches of places, which of them are new, and what they observe."""
         model, team = self._model, self._team
-        has_table = model.game.overrides("observations") and not has_indices(team.observation)
+        has_table = defines(model.game, "observations") and not has_indices(team.observation)
         table = model.observations(time) if has_table else None
         for start in range(0, model.places, self._at_once):
             places = min(start, model.places - self._at_once) + np.arange(self._at_once)

@@ -14,7 +14,7 @@ import numpy as np
 from scipy.sparse.linalg import LinearOperator, lgmres
 
 from marl.envs.adapters.modelled import listed_actions
-from marl.envs.games.model import Model
+from marl.envs.games.model import Model, defines
 from marl.equilibria.passes import Charging, Flow, back_up, choices, largest, push_forward
 from marl.errors import blaming
 
@@ -22,11 +22,11 @@ GMRES_ROUNDS, FEWER_ROUNDS, MANY_CHOICES = 6, 3, 10**7  # each round holds a cop
 GMRES_TOLERANCE = 0.1
 PROBE = 1e-3  # the largest change of a logit, in a finite difference
 AIMED_ERROR, LEAST_GROWTH, MOST_GROWTH = 0.4, 0.25, 3.0  # of the step size
-LEAST_STEP = 1e-10  # of a logit; a search whose steps are smaller is stuck
-FLOOR_MARGIN = 1e-3  # an action's least probability, over the tolerance
+LEAST_STEP, MOST_STEP = 1e-10, 1e8  # of a logit; a search whose steps are smaller is stuck
+FLOOR_MARGIN = 1e-3  # of the wanted exploitability, that ruled-out actions may cost
 NEW_LOGIT = -6.0  # of an action that has just been given a better meaning
 ROUNDING = 1e-12  # of a sum of rewards
-LEAST_SCALE = 1e-3  # of the exploitability that the tolerance multiplies, over the first one
+LEAST_SCALE = 1e-6  # of the exploitability that the tolerance multiplies, over the first one
 
 
 class Point(NamedTuple):
@@ -81,7 +81,7 @@ class Search:
 
     def __init__(self, model: Model, charging: Charging | None, tolerance: float) -> None:
         self._model, self._charging, self._tolerance = model, charging, tolerance
-        # An action that was ruled out can come back within a few steps.
+        # Logits have a floor, so that an action that was ruled out can soon come back.
         self._floor = math.log(FLOOR_MARGIN * tolerance)
 
     def begin(self, logits: np.ndarray, uniform_gap: float = 0.0) -> None:
@@ -92,12 +92,14 @@ class Search:
 
     def resume(self, point: Point) -> None:
         """Carry on from `point`, in a game whose actions have the meanings that it lists."""
-        self.point, self._now = point, self._judge(point.logits)
+        self._now = self._judge(point.logits)
+        self._settle(point)
 
     @property
-    def is_stuck(self) -> bool:
-        """Whether no step can be taken, as where the rewards jump or rounding hides the slope."""
-        return bool(self.point.step_size * np.abs(self._now.advantages).max() < LEAST_STEP)
+    def has_ended(self) -> bool:
+        """Whether it has converged or is stuck, as where rewards jump or rounding hides a slope."""
+        reach = self.point.step_size * np.abs(self._now.advantages).max()
+        return self.point.has_converged or bool(reach < LEAST_STEP)
 
     def step(self) -> None:
         """Try one step, keep it if it solved its equation well enough, and adapt the step size."""
@@ -121,7 +123,7 @@ class Search:
     ) -> None:
         """Make `logits` the present point, once the game has offered any better actions."""
         game = self._model.game
-        if game.overrides("revise_actions"):
+        if defines(game, "revise_actions"):
             with blaming(f"{type(game).__name__}.revise_actions"):
                 is_new = np.asarray(game.revise_actions(self._now.flow.crowd()), bool)
             if is_new.any():
@@ -131,7 +133,14 @@ class Search:
         scale = min(max(now.size, LEAST_SCALE * first_gap), first_gap)
         wanted = self._tolerance * scale + ROUNDING * now.size
         listed = listed_actions(game) if listed is None else listed
-        self.point = Point(logits, now.value, now.gap, wanted, first_gap, step_size, listed)
+        step_size = min(step_size, MOST_STEP / float(max(now.advantages.max(), wanted) or 1))
+        self._settle(Point(logits, now.value, now.gap, wanted, first_gap, step_size, listed))
+
+    def _settle(self, point: Point) -> None:
+        """Stand at `point`, with a floor low enough for even the costliest action to do no harm."""
+        harmless = point.wanted_gap / float(-self._now.advantages.min() or 1)
+        least = min(self._tolerance, harmless) or self._tolerance
+        self.point, self._floor = point, math.log(FLOOR_MARGIN * least)
 
     def _explicit_step(self, judged: _Judged) -> np.ndarray:
         """The change of logits that plain mirror descent would make, with `judged`'s advantages."""

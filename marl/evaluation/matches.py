@@ -72,7 +72,7 @@ class Evaluator:
                 supply.make(1)
                 require_memory(self._memory(supply.specs, 1))
                 simulator = supply.open(1)
-                self.model = supply.model
+                self.model, self.factory = supply.model, supply.factory
                 self._stocked.append(({}, simulator.specs))
             self.teams, self.can_render = simulator.specs, simulator.can_render
             self._closers = self._closers.pop_all()

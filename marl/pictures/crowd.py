@@ -12,7 +12,7 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from marl.envs.games.model import Model
+from marl.envs.games.model import Model, defines
 from marl.equilibria.passes import Flow
 from marl.errors import MarlError, blaming
 
@@ -74,9 +74,9 @@ def _own_drawing(model: Model, flow: Flow) -> Draw | None:
         with blaming(f"{name}.draw_crowd"):
             game.draw_crowd(axes, time, flow.crowd(time))
 
-    if game.overrides("draw_crowd"):
+    if defines(game, "draw_crowd"):
         return as_the_game_does
-    if not game.overrides("place_cells"):
+    if not defines(game, "place_cells"):
         return None
     with blaming(f"{name}.place_cells"):
         cells = np.asarray(game.place_cells(), float)

@@ -202,6 +202,15 @@ class RunFolder:
             return dict(json.loads((self.path / SOLUTION).read_bytes()))
         return {}
 
+    def remove_solution(self) -> None:
+        """Delete the solver's results and their tables, once they no longer describe the policy."""
+        if solution := self.read_solution():
+            listed = solution.get("tables", ())
+            with writing(self.path):
+                for path in (x for x in self.path.glob("*.csv") if x.name in listed):
+                    path.unlink()
+                (self.path / SOLUTION).unlink()
+
     def read_code(self) -> dict[str, str]:
         """Read the run's record of the custom code that it was given but cannot import by name.
 

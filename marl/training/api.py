@@ -1,6 +1,5 @@
 """`train`, `solve` and `resume`, which each carry out a whole run in one call."""
 
-import math
 from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
@@ -12,13 +11,12 @@ from marl.config.layers import was_given
 from marl.config.loading import load_config
 from marl.config.schema import Config
 from marl.envs.adapters.lookup import Factory
+from marl.equilibria.solver import default_iterations
 from marl.registry import Part
 from marl.runs.folder import PathLike
 from marl.training.solver_task import open_model
 from marl.training.trainer import Trainer
 
-# By default the solver's iterations, times the choices in its table, stay below this.
-SOLVER_WORK, FEWEST_ITERATIONS = 45 * 10**7, 15
 OPTIMUM_WORK = 3  # times as many iterations, for an equilibrium and several starts
 
 
@@ -70,8 +68,7 @@ def solve(
     # The steps in a learner's file are agents' actions, and no limit on iterations.
     is_for_solver = given.algorithm == SOLVER or not was_given(given, "algorithm")
     with ExitStack() as stack:
-        choices = math.prod(open_model(config, env, stack)[0].shape)
-    steps = min(max(SOLVER_WORK // choices, FEWEST_ITERATIONS), Solver.defaults["steps"])
+        steps = default_iterations(open_model(config, env, stack)[0])
     steps *= OPTIMUM_WORK if config.solves_for == "optimum" else 1
     defaults = {"steps": steps, "log_steps": 1 if steps < 100 else Solver.defaults["log_steps"]}
     unset = {k: x for k, x in defaults.items() if not was_given(given, k, in_file=is_for_solver)}

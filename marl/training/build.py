@@ -102,7 +102,7 @@ def assemble(
     tasks: dict[str, Callable[[], Task]] = {
         "game": partial(GameTask, config, parts, factory, resuming, stack),
         "auction": partial(AuctionTask, config, is_resumed=checkpoint is not None),
-        "solver": partial(SolverTask, config, folder, parts, factory, stack),
+        "solver": partial(SolverTask, config, folder, parts, factory, accepts_changes, stack),
     }
     task = tasks["solver" if config.solves_for else config.task]()
     provenance = Provenance(config, parts, factory, task.made) if is_first_process() else None

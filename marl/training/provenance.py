@@ -1,9 +1,13 @@
 """Records which of the user's code a run began with, and refuses to resume it with other code."""
 
+import zlib
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
-from marl.config.schema import Config
+from marl.config.built_ins import DATA_FILES, GAMES, short_name
+from marl.config.schema import Config, EnvConfig
 from marl.envs.adapters.lookup import Factory, game_source
 from marl.envs.resuming import CONSENT
 from marl.errors import MarlError
@@ -24,8 +28,17 @@ def sources_of(config: Config, parts: Parts, factory: Factory | None = None) -> 
     factory passed in place of `config.env.id`.
     """
     sources = {key: source_checksum(code) for key, code in parts.users_code(config).items()}
-    sources[GAME] = game_source(config.env.id, factory)
+    sources[GAME] = game_source(config.env.id, factory) or _of_data_files(config.env)
     return {key: checksum for key, checksum in sources.items() if checksum}
+
+
+def _of_data_files(env: EnvConfig) -> str:
+    """A checksum of the files that a built-in game reads, such as a road network, or "" if none."""
+    checksum = 0
+    for key in DATA_FILES.get(short_name(str(env.id), GAMES), ()):
+        with suppress(OSError, TypeError):  # the game itself reports a file that it cannot read
+            checksum = zlib.crc32(Path(env.kwargs.get(key)).expanduser().read_bytes(), checksum)  # type: ignore[arg-type]
+    return f"{checksum:08x}" if checksum else ""
 
 
 class Provenance:

@@ -14,16 +14,17 @@ import numpy as np
 from marl.agents.policy_spec import PolicySpec, network_spec
 from marl.algorithms.solver import Solver
 from marl.callbacks import Dispatcher
-from marl.config.schema import Config
+from marl.config.schema import Config, PlayConfig
 from marl.core.interfaces import State
 from marl.core.metrics import EXPLOITABILITY, SCORE
 from marl.core.specs import TABLE, TABLE_GAIN, TABLE_INPUTS
 from marl.envs.adapters.factory import GameFactory
 from marl.envs.adapters.lookup import Factory
 from marl.envs.games.model import Model
+from marl.envs.resuming import CONSENT
 from marl.envs.spec.simulator import Simulator
 from marl.envs.spec.teams import TeamSpec
-from marl.equilibria.solver import ModelSolver
+from marl.equilibria.solver import TableSolver
 from marl.errors import MarlError
 from marl.evaluation.player import Player
 from marl.evaluation.scores import Record
@@ -65,8 +66,12 @@ class SolverTask:
         folder: RunFolder,
         parts: Parts,
         factory: Factory | None,
+        accepts_changes: bool,
         stack: ExitStack,
     ) -> None:
+        if config.play != PlayConfig(temperature=1):
+            raise MarlError("'play' would change the policy that the solver finds; leave it out")
+        self._accepts_changes = accepts_changes
         self._config, self._folder, self._parts = config, folder, parts
         self._model, self._team = open_model(config, factory, stack)
         self.made = f"{made_checksum(self._model.game):08x}"
@@ -89,8 +94,10 @@ class SolverTask:
     def start(self, backend: Any, callbacks: Dispatcher) -> "SolverLoop":
         config = self._config
         settings = cast(Solver, self._parts.algorithm(config.algorithm, config.options))
-        solver = ModelSolver(self._model, settings, config.steps, config.seed)
-        return SolverLoop(solver, settings, config, self._team, self._folder, callbacks)
+        solver = TableSolver(self._model, settings, config.seed)
+        return SolverLoop(
+            solver, settings, config, self._team, self._folder, callbacks, self._accepts_changes
+        )
 
 
 class SolverLoop:
@@ -98,13 +105,15 @@ class SolverLoop:
 
     def __init__(
         self,
-        solver: ModelSolver,
+        solver: TableSolver,
         settings: Solver,
         config: Config,
         team: TeamSpec,
         folder: RunFolder,
         callbacks: Dispatcher,
+        accepts_changes: bool,
     ) -> None:
+        self._accepts_changes = accepts_changes
         self._solver, self._config, self._team = solver, config, team
         self._folder, self._averages = folder, callbacks.averages
         algorithm = settings.for_space(team.action_space)
@@ -125,7 +134,7 @@ class SolverLoop:
         """Take one iteration. A solver that has finished uses up all the run's remaining steps."""
         solver, left = self._solver, self._config.steps - steps
         if not solver.is_finished:
-            (self._folder.path / SOLUTION).unlink(missing_ok=True)  # of a run that was extended
+            self._folder.remove_solution()  # of a run that was extended
             solver.iterate()
         is_last = solver.is_finished or left == 1
         if is_last or (steps + 1) % self._config.log_steps == 0:
@@ -181,4 +190,8 @@ class SolverLoop:
         return self._solver.get_state()
 
     def set_state(self, state: State) -> None:
-        self._solver.set_state(state)
+        if not (self._solver.set_state(state) or self._accepts_changes):
+            raise MarlError(
+                f"the game's rewards or moves have changed since the run stopped. To solve it "
+                f"afresh in the remaining steps, {CONSENT}"
+            )

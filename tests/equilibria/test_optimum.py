@@ -9,6 +9,7 @@ from marl.envs import Epidemic, LinearQuadratic
 from marl.envs.games.model import Model
 from marl.equilibria.charges import marginal_charging
 from marl.equilibria.solver import price_of_anarchy
+from marl.runs.folder import RunFolder
 from tests.cli.test_commands import run_cli
 from tests.games.modelled import Convention, Corridor, Outbreak, TwoClasses, solved
 from tests.helpers import small_omd
@@ -96,6 +97,42 @@ def test_a_model_in_float32_gets_its_optimum(tmp_path):
     assert rough == pytest.approx(fine, abs=1e-4)
 
 
+def test_a_start_at_the_minimum_is_left(tmp_path):
+    game = type("Herd", (Convention,), {"rewards": lambda _, time, crowd: crowd})
+    _, solution = solved(game, tmp_path, "options.starts=2", goal="optimum")
+    assert solution["return"] == pytest.approx(1)
+
+
+def test_more_steps_lead_to_the_same_optimum_and_price(tmp_path):
+    short = "env.kwargs.horizon=8", "options.starts=3"
+    with pytest.warns(UserWarning, match="not converged"):
+        run, cut = solved("epidemic", tmp_path, *short, "steps=4", goal="optimum")
+    assert "price_of_anarchy" not in cut
+    marl.resume(run, steps=6000, progress=False)
+    assert RunFolder(run).read_solution() == solved("epidemic", tmp_path, *short, goal="optimum")[1]
+
+
+class Unaware(Convention):
+    has_concave_return = True
+
+    def rewards(self, time, crowd):
+        return 1000 + np.array([[-1, -crowd[0, 1]]])
+
+    def externalities(self, time, crowd, values):
+        return 0 * crowd
+
+
+class UnawareOfAJam(Unaware):
+    """The jam forms only in a crowd that is far from a random one."""
+
+    actions = 8
+
+    def rewards(self, time, crowd):
+        return np.array([[-10 * max(crowd[0, 0] - 0.6, 0), *[-1] * 7]])
+
+    externalities = Unaware.externalities
+
+
 class Flipped(Epidemic):
     def externalities(self, time, crowd, values):
         return -super().externalities(time, crowd, values)
@@ -109,6 +146,8 @@ class Halved(LinearQuadratic):
 @pytest.mark.parametrize(
     ("game", "overrides", "words"),
     [
+        (Unaware, [], "Unaware.externalities is not the derivative"),
+        (UnawareOfAJam, [], "Jam.externalities is not the derivative"),
         (Flipped, [], "Flipped.externalities is not the derivative"),
         (Halved, [], "Halved.externalities is not the derivative"),
         (Corridor, ["env.kwargs.places=5000"], "has 30,000; for its optimum, define Corridor.ext"),

@@ -145,6 +145,35 @@ def test_a_solver_that_has_not_converged_says_so_and_keeps_its_best(tmp_path):
     assert marl.exploit(run)["exploitability"] == pytest.approx(logged[-1])
 
 
+@pytest.mark.parametrize("penalty", [1e3, 1e9])
+def test_a_large_penalty_hides_nothing(tmp_path, penalty):
+    def rewards(self, time, crowd):
+        return np.array([[-0.75, -crowd[0, 1], -penalty]])
+
+    _, solution = solved(type("Fined", (RockPaperScissors,), {"rewards": rewards}), tmp_path)
+    assert solution["converged"]
+    assert solution["exploitability"] < 1e-3
+
+
+def test_attributes_that_share_a_methods_name_are_left_alone(tmp_path):
+    game = odd(overrides={}, crowd_info=3, legal=np.ones((3, 2)), get_listed_actions=None)
+    with pytest.warns(UserWarning, match="Odd.legal masks nothing"):
+        assert solved(game, tmp_path)[1]["converged"]
+
+
+def test_a_changed_model_is_not_resumed(tmp_path, monkeypatch):
+    run, _ = solved("left-right", tmp_path)
+    monkeypatch.setattr(LeftRight, "rewards", lambda _, time, crowd: -crowd)
+    with pytest.raises(marl.MarlError, match="rewards or moves have changed"):
+        marl.resume(run, steps=3000, progress=False)
+
+
+@pytest.mark.parametrize("setting", ["play.temperature=0", "options.starts=2"])
+def test_a_setting_that_does_not_apply_is_refused(tmp_path, setting):
+    with pytest.raises(marl.MarlError, match="leave it out"):
+        solved("left-right", tmp_path, setting)
+
+
 class Cliff(RockPaperScissors):
     def rewards(self, time, crowd):
         return np.array([[-1.0 * (crowd[0, 0] > 0.4), -0.5, -0.5]])
@@ -167,7 +196,8 @@ class CtrlC(marl.Callback):
 
 @pytest.mark.parametrize(("goal", "steps"), [("equilibrium", 5), ("optimum", 5), ("optimum", 40)])
 def test_ctrl_c_and_resuming_change_nothing(tmp_path, goal, steps):
-    overrides = "env.kwargs.horizon=12", "options.starts=3"
+    overrides = ["env.kwargs.horizon=12", f"options.goal={goal}"]
+    overrides += ["options.starts=3"] if goal == "optimum" else []
     whole, solution = solved("epidemic", tmp_path, *overrides, goal=goal)
     config, run = marl.load_config("epidemic", *overrides), tmp_path / "stopped"
     with pytest.raises(Stopped, match="marl resume"):

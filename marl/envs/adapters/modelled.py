@@ -1,12 +1,14 @@
 """Fits a `MeanFieldGame` to the policy that will play it, and describes its table and actions."""
 
 import base64
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from marl.envs.games.mean_field_game import INDICES, MeanFieldGame
+from marl.envs.games.model import defines
 from marl.envs.spec.observations import ObservationSpec
 from marl.envs.spec.teams import TeamSpec
 from marl.errors import MarlError, blaming
@@ -26,10 +28,16 @@ def prepare(game: MeanFieldGame, saved: Sequence[TeamSpec], for_table: bool) -> 
     `saved` describes the teams of a trained policy that will play, if there is one. `for_table`
     says that a new table policy will.
     """
-    width = game.places + game.horizon
+    width, name = game.places + game.horizon, type(game).__name__
+    if getattr(game.legal, "shape", ()) == (game.places, game.actions):
+        warnings.warn(
+            f"{name}.legal masks nothing, unless it is a method of the time", stacklevel=1
+        )
+    if callable(game.populations):
+        warnings.warn(f"{name}.populations names none, unless it is a dict", stacklevel=1)
     if for_table and width > MOST_INDICES:
         raise MarlError(f"a table has at most {MOST_INDICES:,} places and steps, not {width:,}")
-    is_unreadable = for_table and (width > LONGEST_ONE_HOT or game.overrides("observations"))
+    is_unreadable = for_table and (width > LONGEST_ONE_HOT or defines(game, "observations"))
     if is_unreadable or any(has_indices(team.observation) for team in saved):
         game.observe_indices()
     if saved and saved[0].listed:
@@ -43,6 +51,8 @@ def described(team: TeamSpec, game: MeanFieldGame) -> TeamSpec:
 
 def listed_actions(game: MeanFieldGame) -> str:
     """What the actions of `game` stand for now, as text, or "" if their meanings are fixed."""
+    if not defines(game, "get_listed_actions"):
+        return ""
     with blaming(f"{type(game).__name__}.get_listed_actions"):
         return base64.b64encode(np.asarray(game.get_listed_actions(), "<i4").tobytes()).decode()
 

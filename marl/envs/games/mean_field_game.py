@@ -9,7 +9,7 @@ from gymnasium.spaces import Box, Dict, Discrete
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from marl.envs.games.model import Model, Moves
+from marl.envs.games.model import Model, Moves, defines
 from marl.envs.spec.batched import BatchedEnv, Team
 from marl.envs.spec.conversion import as_whole
 from marl.errors import MarlError
@@ -72,7 +72,7 @@ class MeanFieldGame(BatchedEnv):
             }
         )
         self._model, agents, width = Model(self), self.agents, self.places + self.horizon
-        if self.overrides("observations"):
+        if defines(self, "observations"):
             width = self._model.observations(0).shape[1]
         self.teams = {TEAM: Team(agents, Box(-np.inf, np.inf, (width,)), Discrete(self.actions))}
         self._where = np.zeros((games, agents), np.int64)
@@ -111,7 +111,8 @@ class MeanFieldGame(BatchedEnv):
     def legal(self, time: int) -> ArrayLike:
         """Return which actions an agent may take at step `time`, as [places, actions] of booleans.
 
-        By default all are legal. The rewards and moves of the others are never used.
+        By default all are legal. The others' rewards may be anything, and their moves any finite
+        numbers.
         """
         return np.ones((self.places, self.actions), bool)
 
@@ -156,6 +157,13 @@ class MeanFieldGame(BatchedEnv):
         """
         raise NotImplementedError("this MeanFieldGame does not define revise_actions")
 
+    def best_of_all(self, crowd: np.ndarray) -> ArrayLike:
+        """Return the best return from each first place, [places], over choices listed or not.
+
+        `crowd` is [time, places, actions]. With this, exploitability counts unlisted choices too.
+        """
+        raise NotImplementedError("this MeanFieldGame does not define best_of_all")
+
     def get_listed_actions(self) -> ArrayLike:
         """Return what the actions stand for now, as a flat array of whole numbers."""
         return ()
@@ -163,12 +171,6 @@ class MeanFieldGame(BatchedEnv):
     def set_listed_actions(self, listed: np.ndarray) -> None:
         """Restore what the actions stand for, from what `get_listed_actions` returned."""
         raise NotImplementedError("this MeanFieldGame does not define set_listed_actions")
-
-    def overrides(self, method: str) -> bool:
-        """Whether this game defines the optional method named `method` itself."""
-        found = getattr(self, method)  # an attribute of that name, such as an array, is no method
-        inherited = getattr(MeanFieldGame, method)
-        return callable(found) and getattr(found, "__func__", found) is not inherited
 
     def observe_indices(self) -> None:
         """Make each agent observe `{"place": [p], "time": [t]}`, in place of `observations`.
@@ -183,7 +185,7 @@ class MeanFieldGame(BatchedEnv):
         if isinstance(self.teams[TEAM].observation_space, Dict):
             indices = np.broadcast_arrays(places[..., None], time)
             return {name: np.float32(x) for name, x in zip(INDICES, indices, strict=True)}
-        if self.overrides("observations"):
+        if defines(self, "observations"):
             return self._model.observations(time).take(places, axis=0)
         return self._one_hots(time, places)
 

@@ -16,7 +16,14 @@ if TYPE_CHECKING:
 
 TABLE_COPIES = 3  # of dense `moves`, while they are made and checked
 TOLERANCE = 1e-5  # of a sum of probabilities, which may have been float32
+_OF_BASE_CLASSES = ("marl.envs.games.mean_field_game",)
 Moves = Any  # [places × actions, places], as a numpy array or a sparse array in CSR form
+
+
+def defines(game: "MeanFieldGame", method: str) -> bool:
+    """Whether `game` has its own version of the optional method named `method`."""
+    found = getattr(game, method, None)  # an attribute of that name, such as an array, is no method
+    return callable(found) and getattr(found, "__module__", "") not in _OF_BASE_CLASSES
 
 
 def dense_moves_bytes(places: int, actions: int) -> dict[str, int]:
@@ -35,7 +42,7 @@ class Model:
     def __init__(self, game: "MeanFieldGame", time_limit: int | None = None) -> None:
         self.game, self.places, self.actions = game, game.places, game.actions
         self.horizon = min(game.horizon, time_limit or game.horizon)
-        self._name, self._has_masks = type(game).__name__, game.overrides("legal")
+        self._name, self._has_masks = type(game).__name__, defines(game, "legal")
         self._must_be_sparse = not fits_in_memory(dense_moves_bytes(self.places, self.actions))
         self._is_sparse = False  # until `moves` has returned a sparse array
 
@@ -123,6 +130,8 @@ class Model:
 
     def info(self, time: int, crowd: np.ndarray) -> dict[str, float]:
         """The game's own metrics at step `time`, when the population's distribution is `crowd`."""
+        if not defines(self.game, "crowd_info"):
+            return {}
         with blaming(f"{self._name}.crowd_info"):
             metrics = self.game.crowd_info(time, crowd.copy())
             return {str(name): float(value) for name, value in metrics.items()}

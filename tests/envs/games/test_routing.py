@@ -140,6 +140,34 @@ def test_a_run_plays_other_capacities_and_refuses_other_links(tmp_path):
         marl.exploit(run)
 
 
+def test_exploitability_counts_routes_that_are_not_listed(tmp_path):
+    (tolls := tmp_path / "tolls.csv").write_text("from,to,toll\n3,4,100")
+    run, _ = solved("routing", tmp_path, f"env.kwargs.tolls={tolls}", "env.kwargs.routes=2")
+    free = marl.exploit(run, overrides="env.kwargs.tolls=null")
+    assert free["exploitability"] == pytest.approx(83 - 70, abs=1e-3)
+
+
+def test_too_few_routes_end_without_converging(tmp_path):
+    with pytest.warns(UserWarning, match="not converged"):
+        _, found = solved(
+            "routing", tmp_path, *city(tmp_path)[0], "env.kwargs.routes=2", "steps=200"
+        )
+    assert found["info"]["relative_gap"] > 1e-3
+
+
+def test_edited_files_are_another_game(tmp_path):
+    files, links, trips = city(tmp_path)
+    run, _ = solved("routing", tmp_path, *files, goal="optimum")
+    written(tmp_path, links, trips | {(1, 16): 4})
+    with pytest.raises(marl.MarlError, match="environment has been edited"):
+        marl.resume(run, steps=9000, progress=False)
+    with pytest.raises(marl.MarlError, match="another game"):
+        marl.exploit(run, optimum=run)
+    marl.resume(run, steps=9000, progress=False, accept_changes=True)
+    afresh, _ = solved("routing", tmp_path, *files, goal="optimum")
+    assert column(run, "toll").tolist() == column(afresh, "toll").tolist()
+
+
 def test_the_gap_counts_routes_that_are_not_listed(tmp_path):
     links = [(1, 2, 1, 1, 1, 1)] * 3
     game = Routing(
@@ -226,7 +254,7 @@ def test_a_bad_file_is_refused_with_its_line(tmp_path, name, old, new, words):
     [
         "from,to,toll\n3,2,1.5",
         '\ufeff"Toll", From ,To,note\r\n"1.5", 3, 2,"a, b"\r\n,1,2,\r\n,,,\r\n',
-        "from;to;toll\n3;2;1,5\n",
+        "sep=;\nTolls for 2030\nfrom;to;name;toll\n3;2;~2 km;1,5\n",
         "from\tto\ttoll\n\n3.0\t2\t15e-1\n",
     ],
 )
@@ -237,7 +265,10 @@ def test_tolls_as_they_are_saved(tmp_path, text):
 @pytest.mark.parametrize(
     ("text", "words"),
     [
-        ("from,to,price\n1,2,3", "line 1: the heading must name the column 'toll'"),
+        ("from,to,price\n1,2,3", "no heading that names the columns"),
+        ("from,to,toll\n1,2,", "gives no toll"),
+        ("from,to,toll\n1,2", "line 2: this row has 2 cells"),
+        ("from\tto\ttoll\n1\t2\t1,300", "line 2: the comma in 1,300 may mark"),
         ("from,to,toll\n2,1,3", "line 2: the network has no link from 2 to 1"),
         ("from,to,toll\n1,2,3\n1,2,4", "line 3: the network has no further link"),
         ("from,to,toll\n1,2,3,5", "line 2: this row has 4 cells"),

@@ -16,6 +16,8 @@ from marl.errors import MarlError
 MAX_BYTES = 100_000_000
 MAX_NODE = 2**53
 TOTAL_TOLERANCE = 1e-3  # of a file's stated total of trips, whose entries may have been rounded
+TOLL_COLUMNS = ("from", "to", "toll")
+_BLANK = ' \t\xa0;,"`\x1a'
 LINK_COLUMNS = ("init node", "term node", "capacity", "length", "free flow time", "b", "power")
 
 
@@ -29,13 +31,19 @@ class _File:
         self._lines = re.split(r"\r\n?|\n", read_users_text(self.path, MAX_BYTES, f"a {key} file"))
         self._metadata: dict[str, tuple[int, str]] = {}
 
-    def __iter__(self) -> Iterator[str]:
-        """Yield each line that is not blank, a comment (after ~) or metadata (<NAME> value)."""
+    def lines(self) -> Iterator[str]:
+        """Yield each line that is not blank."""
         for number, text in enumerate(self._lines, 1):
             self.line = number
-            if tag := re.match(r'[\s"]*<([^>]*)>(.*)', text):
+            if text.strip(_BLANK):
+                yield text
+
+    def __iter__(self) -> Iterator[str]:
+        """Yield each line of data in a TNTP file, less comments (after ~) and <NAME> metadata."""
+        for line in self.lines():
+            if tag := re.match(r'[\s"]*<([^>]*)>(.*)', line):
                 self._metadata[" ".join(tag[1].upper().split())] = self.line, tag[2]
-            elif (text := text.partition("~")[0]).strip(' \t;,"\x1a'):
+            elif (text := line.partition("~")[0]).strip(_BLANK):
                 yield text
 
     def stated(self, name: str) -> float | None:
@@ -43,7 +51,7 @@ class _File:
         if name not in self._metadata:
             return None
         self.line, text = self._metadata[name]
-        return self.number(text.partition("~")[0].strip(' \t;,"'), f"<{name}>")
+        return self.number(text.partition("~")[0].strip(_BLANK), f"<{name}>")
 
     def number(self, word: str, what: str, least: float = 0) -> float:
         try:
@@ -85,7 +93,7 @@ def read_roads(path: str) -> Roads:
         ends.append([file.node(words[at], LINK_COLUMNS[at]) for at in (0, 1)])
         capacity, time, b, power = (file.number(words[at], LINK_COLUMNS[at]) for at in (2, 4, 5, 6))
         if b and not capacity:
-            raise file.fault("capacity must be above 0, unless b is 0")
+            raise file.fault("capacity must be above 0; if the link is closed, remove its row")
         numbers.append((capacity or 1, time, b, power))
     if not ends:
         raise MarlError(f"{file.path} has no links; it must be a TNTP network file")
@@ -165,17 +173,8 @@ def read_tolls(path: str, roads: Roads) -> np.ndarray:
     file, tolls, untolled = _File(path, "tolls"), np.zeros(len(roads.tails)), defaultdict(list)
     for link, ends in enumerate(roads.nodes[np.array([roads.tails, roads.heads]).T].tolist()):
         untolled[tuple(ends)].append(link)
-    lines = iter(file)
-    heading = next(lines, "")
-    # A spreadsheet that writes decimal commas puts semicolons between its cells.
-    delimiter = max(",;\t", key=heading.count)
-    names = [name.strip().lower() for name in next(csv.reader([heading], delimiter=delimiter))]
-    if missing := [name for name in ("from", "to", "toll") if names.count(name) != 1]:
-        raise file.fault(f"the heading must name the column '{missing[0]}' once")
-    for cells in csv.reader(lines, delimiter=delimiter, skipinitialspace=True):
-        if any(map(str.strip, cells[len(names) :])):
-            raise file.fault(f"this row has {len(cells)} cells, and the heading {len(names)}")
-        row = defaultdict(str, zip(names, cells, strict=False))
+    delimiter, rows = _toll_rows(file)
+    for row in rows:
         ends = tuple(file.node(row[name], f"'{name}'") for name in ("from", "to"))
         if not untolled.get(ends):
             raise file.fault(
@@ -184,7 +183,36 @@ def read_tolls(path: str, roads: Roads) -> np.ndarray:
                 )
             )
         link, toll = untolled[ends].pop(0), row["toll"].strip() or "0"
+        if delimiter == "\t" and re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", toll):
+            raise file.fault(
+                f"the comma in {toll} may mark decimals or thousands; use a point or none"
+            )
         toll = toll if delimiter == "," else toll.replace(",", ".")
         # Shortest routes need links that cost something, so a subsidy stops at the free-flow time.
         tolls[link] = file.number(toll, "this link's toll", 0 - roads.free_flow_time[link])
     return tolls
+
+
+def _toll_rows(file: _File) -> tuple[str, Iterator[dict[str, str]]]:
+    """Find a CSV file's heading below any title, and return its delimiter and its rows by name."""
+    for heading in (lines := file.lines()):
+        # A spreadsheet that writes decimal commas puts semicolons between its cells.
+        delimiter = max(",;\t", key=heading.count)
+        names = [name.strip().lower() for name in next(csv.reader([heading], delimiter=delimiter))]
+        if all(names.count(name) == 1 for name in TOLL_COLUMNS):
+            break
+    else:
+        raise MarlError(f"{file.path} has no heading that names the columns from, to and toll once")
+
+    def rows() -> Iterator[dict[str, str]]:
+        has_tolls = False
+        for cells in csv.reader(lines, delimiter=delimiter, skipinitialspace=True):
+            row = dict(zip(names, cells, strict=False))
+            if any(map(str.strip, cells[len(names) :])) or row.keys() < {*row, *TOLL_COLUMNS}:
+                raise file.fault(f"this row has {len(cells)} cells, and the heading {len(names)}")
+            has_tolls |= bool(row["toll"].strip())
+            yield row
+        if not has_tolls:
+            raise MarlError(f"{file.path} gives no toll; write 0 for a free link")
+
+    return delimiter, rows()

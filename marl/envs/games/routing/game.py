@@ -124,6 +124,9 @@ class Routing(MeanFieldGame):
             "relative_gap": max(1 - needed / paid, 0.0) if paid else 0.0,
         }
 
+    def best_of_all(self, crowd: np.ndarray) -> np.ndarray:
+        return -ShortestRoutes(self.roads, self.trips, self._link_costs(crowd, "equilibrium")).costs
+
     def revise_actions(self, crowd: np.ndarray) -> np.ndarray:
         return self._list_shortest(crowd[0], self._link_costs(crowd[0], self.solving_for))
 
