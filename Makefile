@@ -60,6 +60,8 @@ measure-champion: $(READY)
 	$(RUN) experiments.champion.strength
 
 measure-mean-fields: $(READY)
+	$(RUN) experiments.shocks
+	$(RUN) experiments.systemic_risk
 	set -e; for name in drifting battle narrow_view; do $(RUN) experiments.$$name; done
 	$(RUN) marl sweep battle-strong seed=101 --out runs/battle-strong
 	$(RUN) experiments.shuffle runs/battle-strong/*101*/

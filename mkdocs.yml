@@ -22,6 +22,7 @@ nav:
       - Find a Nash equilibrium: equilibria.md
       - Solve a crowd's model: solving.md
       - Find tolls for a road network: routing.md
+      - Solve a crowd under shocks: shocks.md
       - Play the champion: champion.md
       - Export a policy: export.md
       - Track a run: trackers.md

@@ -10,10 +10,11 @@ if TYPE_CHECKING:
     from marl.callbacks import Callback
     from marl.config.loading import load_config
     from marl.config.schema import Config
+    from marl.envs.games.common_noise_game import CommonNoiseGame
     from marl.envs.games.mean_field_game import MeanFieldGame
     from marl.envs.spec.batched import BatchedEnv, Team
     from marl.equilibria.api import exploit
-    from marl.equilibria.flows import flows
+    from marl.equilibria.flows import flows, policy_at
     from marl.errors import MarlError
     from marl.evaluation.player import load_policy
     from marl.evaluation.scores import evaluate
@@ -30,6 +31,7 @@ __all__ = [
     "Algorithm",
     "BatchedEnv",
     "Callback",
+    "CommonNoiseGame",
     "Config",
     "MarlError",
     "MeanField",
@@ -45,6 +47,7 @@ __all__ = [
     "load_policy",
     "make_learner",
     "plot",
+    "policy_at",
     "read_metrics",
     "render",
     "resume",
@@ -59,6 +62,7 @@ _MODULES = {
     "BatchedEnv": "envs.spec.batched",
     "Team": "envs.spec.batched",
     "Callback": "callbacks",
+    "CommonNoiseGame": "envs.games.common_noise_game",
     "Config": "config.schema",
     "MarlError": "errors",
     "MeanField": "mean_fields",
@@ -68,6 +72,7 @@ _MODULES = {
     "exploit": "equilibria.api",
     "export": "onnx.api",
     "flows": "equilibria.flows",
+    "policy_at": "equilibria.flows",
     "load_config": "config.loading",
     "load_policy": "evaluation.player",
     "make_learner": "standalone",

@@ -35,6 +35,17 @@ class UnsuitedError(MarlError):
         self.able = able
 
 
+class BetterDefaultError(MarlError):
+    """Raised when a game needs other defaults than the usual ones, for the run to start with those.
+
+    The attribute `settings` has them, by config key.
+    """
+
+    def __init__(self, settings: dict[str, str]) -> None:
+        super().__init__(f"this game needs the settings {settings}")
+        self.settings = settings
+
+
 class ProcessLostError(MarlError):
     """Raised when another process of the run, such as an environment worker, dies or hangs."""
 

@@ -10,6 +10,7 @@ from typing import Any, Self
 
 from marl.agents.policy_spec import sub_networks_of
 from marl.algorithms import Algorithm
+from marl.algorithms.solver import Solving
 from marl.config.built_ins import ALGORITHMS, ALL_ALGORITHMS, ESTIMATORS, is_user_code
 from marl.config.loading import read_options
 from marl.config.schema import Config, LearnerConfig, MeanActionConfig
@@ -145,6 +146,11 @@ class Parts:
         if not (isinstance(found, type) and issubclass(found, Algorithm)):
             raise MarlError(f"the algorithm {name} must be a subclass of marl.Algorithm")
         return _with_options(found, options, "algorithm")
+
+    def solving(self, config: Config) -> Solving | None:
+        """`config`'s algorithm if it computes with a game's model, or None if it takes samples."""
+        found = None if config.is_auction else self.algorithm(config.algorithm, config.options)
+        return found if isinstance(found, Solving) else None
 
     def require_space(self, name: str, space: ActionSpace, team: str) -> None:
         """Raise an UnsuitedError if the algorithm `name` does not support the action space `space`.

@@ -183,6 +183,7 @@ def _random_batch(model: ModelSpec, rng: np.random.Generator) -> Batch:
         **{name: rng.normal(size=ROWS) for name in ("advantage", "return")},
         "log_probability": rng.uniform(-2, -0.5, rows),
         **{name: rng.normal(size=is_taken.shape) for name in ("noise", "next_noise")},
+        "policy": is_taken / is_taken.sum(axis=-1, keepdims=True).clip(min=1),
     }
 
 

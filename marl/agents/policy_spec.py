@@ -158,10 +158,10 @@ def network_spec(
     sparse, so that it can choose not to normalise them. `table` has the game's numbers of steps and
     of places, if it has a model. Any further keyword arguments become fields of the result.
     """
-    if settings.is_table and not table:
+    if settings.is_table and len(table) != 2:
         raise MarlError(
             "network.encoder=table needs a marl.MeanFieldGame that overrides neither reset nor "
-            "step, whose times and places are the table's rows"
+            "step, whose times and places are the table's rows. No table holds a common noise"
         )
     space, actions = algorithm.space, algorithm.space.width
     sets = sets_in(inputs) if settings.reads_sets else ()

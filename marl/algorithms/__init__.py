@@ -22,6 +22,7 @@ from marl.algorithms.normalising import Normalising
 
 # isort: split
 from marl.algorithms.on_policy import OnPolicy
+from marl.algorithms.through_model import Expectations, ModelExperience, ThroughModel
 
 # isort: split
 from marl.algorithms.mfac import IndependentActorCritic, MeanFieldActorCritic
@@ -30,6 +31,7 @@ from marl.algorithms.omd import OnlineMirrorDescent
 from marl.algorithms.ppo import IndependentPPO, MeanFieldPPO
 from marl.algorithms.qmix import QMIX, VDN
 from marl.algorithms.sac import IndependentSAC, MeanFieldSAC
+from marl.algorithms.smd import StructuralMirrorDescent
 
 # isort: split
 from marl.algorithms.mappo import MAPPO
@@ -44,6 +46,7 @@ __all__ = [
     "Batch",
     "Columns",
     "Count",
+    "Expectations",
     "Experience",
     "ExperienceSpec",
     "Exploration",
@@ -58,6 +61,7 @@ __all__ = [
     "MeanFieldPPO",
     "MeanFieldQ",
     "MeanFieldSAC",
+    "ModelExperience",
     "Normalising",
     "Number",
     "OnPolicy",
@@ -69,9 +73,11 @@ __all__ = [
     "Shapes",
     "Share",
     "Step",
+    "StructuralMirrorDescent",
     "SubNetwork",
     "TeamReplay",
     "TeamRollouts",
+    "ThroughModel",
     "backend_module",
     "capturable",
     "chances",

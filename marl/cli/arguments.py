@@ -58,6 +58,11 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "choices": ("equilibrium", "optimum"),
         "help": "what the crowd will do (the default), or what would be best for all",
     },
+    "--noise": {
+        "nargs": "+",
+        "type": _whole_number,
+        "help": "a history of the common noise, with one for each step (default: two that differ)",
+    },
     "--optimum": {"help": "a solved optimum of the same game, to place the run's return against"},
     "--json": {"action": "store_true", "help": "print one JSON object and nothing else"},
     "--metric": {"help": "a name in metrics.jsonl (default: the learning teams' return)"},
@@ -124,7 +129,7 @@ def make_parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.Argument
     add(
         "solve",
         "compute a modelled game's equilibrium or optimum, as a new run",
-        "config --goal --seed --steps --out --json key=value",
+        "config --goal --backend --seed --steps --out --json key=value",
         steps={"help": "the most iterations (default: by the size of the game)"},
     )
     add(
@@ -154,7 +159,7 @@ def make_parsers() -> tuple[argparse.ArgumentParser, dict[str, argparse.Argument
     add(
         "render",
         "record one game as a GIF, or draw a modelled game's crowd",
-        "run --against --team --seed --backend --device --out --trust key=value",
+        "run --against --team --noise --seed --backend --device --out --trust key=value",
         against={"help": "random, rush, champion, module:function or a run folder"},
         seed=seed,
         out=needed,

@@ -116,7 +116,9 @@ def _report(arguments: Arguments, compute: Callable[[], Any], words: Callable[[A
 
 
 def _render(arguments: Arguments) -> None:
-    players = marl.render(**_pick(arguments, "run against out team"), **_play_options(arguments))
+    players = marl.render(
+        **_pick(arguments, "run against out team noise"), **_play_options(arguments)
+    )
     print(f"Wrote {arguments.out}")
     for team, player in players.items():
         print(f"  {team}: {player}")

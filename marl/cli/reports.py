@@ -43,6 +43,10 @@ def describe_solution(solution: Record) -> str:
         *_describe_populations(solution),
         *(f"{name}: {value:,.7g}" for name, value in solution["info"].items()),
     ]
+    if sampled := solution.get("sampled_histories"):
+        lines.append(
+            f"These are estimates from {sampled} histories, which overstate exploitability"
+        )
     if selfish := solution.get("equilibrium"):
         starts, price = solution["starts"], solution["price_of_anarchy"]
         doubt = "" if selfish["converged"] else " (NOT converged)"

@@ -20,15 +20,27 @@ ALGORITHMS = {
     "isac": "marl.algorithms:IndependentSAC",
     "omd": "marl.algorithms:OnlineMirrorDescent",
 }
-SOLVER = "solver"  # computes with a game's model, and so is no learner from samples
-ALL_ALGORITHMS = ALGORITHMS | {SOLVER: "marl.algorithms.solver:Solver"}
+TABLE_SOLVER, NETWORK_SOLVER = "solver", "smd"  # they compute with a game's model, not samples
+ALL_ALGORITHMS = ALGORITHMS | {
+    TABLE_SOLVER: "marl.algorithms.solver:Solver",
+    NETWORK_SOLVER: "marl.algorithms:StructuralMirrorDescent",
+}
 DEFAULT_ALGORITHM = "mfq"
-MODELLED_ALGORITHM = "omd"  # the default in a MeanFieldGame
+MODELLED_ALGORITHM = "omd"  # the default in a MeanFieldGame or a CommonNoiseGame
 BEST_RESPONSE = "mfppo"  # what `exploit` learns with: it takes any actions and units of reward
 AUCTION = "fpi"  # a seller and her buyers, in place of agents in a game
+NOISE_ESTIMATOR = "distribution"  # the default in a CommonNoiseGame
 ESTIMATORS = {
     name: f"marl.mean_fields:{name.title()}"
-    for name in ("mean", "types", "dirichlet", "predicted", "attention", "observations")
+    for name in (
+        "mean",
+        "types",
+        "dirichlet",
+        "predicted",
+        "attention",
+        "observations",
+        NOISE_ESTIMATOR,
+    )
 }
 TRACKERS = {"wandb": "marl.trackers:Wandb", "mlflow": "marl.trackers:Mlflow"}
 # Each game's smallest map. MAgent2 only asserts it, and past that its engine aborts the process.
@@ -55,6 +67,10 @@ GAMES = {
     "left_right": "marl.envs:LeftRight",
     "linear_quadratic": "marl.envs:LinearQuadratic",
     "routing": "marl.envs:Routing",
+    "closing_bar": "marl.envs:ClosingBar",
+    "commute": "marl.envs:Commute",
+    "variant": "marl.envs:Variant",
+    "systemic_risk": "marl.envs:SystemicRisk",
 }
 DATA_FILES = {"routing": ("network", "trips", "tolls")}  # the env.kwargs that name a game's files
 # The episode lengths that BenchMARL gives VMAS's scenarios, many of which have no end of their own.

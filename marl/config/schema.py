@@ -11,10 +11,10 @@ from pydantic import ConfigDict, Field, JsonValue, PrivateAttr, field_validator,
 from marl.config.auction import AuctionConfig
 from marl.config.built_ins import (
     ALGORITHMS,
+    ALL_ALGORITHMS,
     AUCTION,
     DEFAULT_ALGORITHM,
     ESTIMATORS,
-    SOLVER,
     TRACKERS,
 )
 from marl.config.section import (
@@ -325,7 +325,7 @@ class Config(Section):
     """All of a run's settings, checked and immutable. `marl.load_config` makes one."""
 
     backend: Literal["torch", "tensorflow"] | None = None
-    algorithm: Annotated[str, code_name(*ALGORITHMS, SOLVER, AUCTION)] = DEFAULT_ALGORITHM
+    algorithm: Annotated[str, code_name(*ALL_ALGORITHMS, AUCTION)] = DEFAULT_ALGORITHM
     seed: Whole = 1
     steps: Count = 200_000
     device: Literal["auto", "cpu", "gpu"] = "auto"
@@ -360,11 +360,6 @@ class Config(Section):
     def task(self) -> Literal["game", "auction"]:
         """The kind of run: "game" if agents learn in an environment, "auction" if a seller does."""
         return "auction" if self.is_auction else "game"
-
-    @property
-    def solves_for(self) -> str | None:
-        """The solver's goal, "equilibrium" or "optimum", or None if the run learns from samples."""
-        return str(self.options.get("goal", "equilibrium")) if self.algorithm == SOLVER else None
 
     @property
     def is_auction(self) -> bool:

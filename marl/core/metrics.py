@@ -40,7 +40,7 @@ class Averages:
     def __init__(self) -> None:
         self._sums: dict[str, list[float]] = {}
 
-    def add(self, name: str, total: float, count: int = 1) -> None:
+    def add(self, name: str, total: float, count: float = 1) -> None:
         if name not in self._sums and len(self._sums) >= MAX_METRICS:
             warnings.warn(
                 f"a line logs at most {MAX_METRICS:,} metrics, and the rest are left out",

@@ -55,7 +55,7 @@ def exploit(
     Exploitability is the return that one agent gains in an episode by a best response, while the
     others keep the run's policy. It returns the dict that `marl exploit --json` prints.
 
-    The `method` "exact" uses dynamic programming, and needs a `marl.MeanFieldGame`. "learned" gives
+    The `method` "exact" uses dynamic programming, and needs a game with a model. "learned" gives
     a lower bound in any game: a best response trains for `steps` steps, and is scored in `games`
     new episodes. By default it trains until it stops improving, within a limit. "auto" is exact if
     it can be. Without a `team`, each team that learned is measured, and the one that gains most is
@@ -137,10 +137,10 @@ def measure(
 
 def _exact(run: OpenRun, evaluator: Evaluator) -> Record:
     model, flow = flow_of(run, evaluator)
-    found = describe_flow(model, flow)
+    found, tree = describe_flow(model, flow), flow.tree
     del flow  # before uniform play's takes as much memory
     found |= {"interval": [found["exploitability"]] * 2, "conclusive": True}
-    found["uniform"] = judge(model, uniform_play(model)).exploitability
+    found["uniform"] = judge(model, uniform_play(model), tree).exploitability
     return {evaluator.teams[0].name: found}
 
 

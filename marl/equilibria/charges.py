@@ -10,13 +10,15 @@ from functools import partial
 import numpy as np
 
 from marl.envs.games.model import Model, defines
-from marl.equilibria.passes import Charging, back_up, choices, push_forward
+from marl.equilibria.histories import sampled_histories
+from marl.equilibria.passes import Charging, back_up, choices_under, push_forward
 from marl.errors import MarlError
 
 MOST_DIFFERENCES = 25_000  # choices in all steps, each of which costs a call of the model
 DIFFERENCE_STEPS = (1e-7, 1e-3)  # the second is for a model that computes in float32
 LEAST_SHARE = 1e-8  # that a difference's step is scaled to
 CHECK_STEPS, CHECK_TOLERANCE, ROUNDING = (1e-3, 2e-3), 0.02, 1e-11
+CHECKED_HISTORIES = 8
 RANDOM_SHARE = 0.01  # of the agents, who play at random when charges are checked near a policy
 
 
@@ -28,7 +30,7 @@ def marginal_charging(model: Model) -> Charging:
     """
     name = type(model.game).__name__
     if _has_externalities(model):
-        require_derivative(model, charging := partial(_declared, model))
+        require_derivative(model, charging := _declared)
         return charging
     if (count := math.prod(model.shape)) > MOST_DIFFERENCES:
         raise MarlError(
@@ -36,7 +38,7 @@ def marginal_charging(model: Model) -> Charging:
             f"actions), and this game has {count:,}; for its optimum, define {name}.externalities"
         )
     for step in DIFFERENCE_STEPS:
-        if _is_derivative(model, charging := partial(_by_differences, model, step)):
+        if _is_derivative(model, charging := partial(_by_differences, step)):
             return charging
     raise MarlError(
         f"an optimum needs rewards and moves that are smooth in the crowd, and finite differences "
@@ -77,7 +79,7 @@ def _declared(model: Model, time: int, crowd: np.ndarray, values: np.ndarray) ->
 
 
 def _by_differences(
-    model: Model, step: float, time: int, crowd: np.ndarray, values: np.ndarray
+    step: float, model: Model, time: int, crowd: np.ndarray, values: np.ndarray
 ) -> np.ndarray:
     # Between the steps that suit a linear function of a place's share, and its logarithm.
     steps = step * np.sqrt(crowd.sum(axis=1).clip(min=LEAST_SHARE))
@@ -104,29 +106,31 @@ def _q_of_crowd(
 def _is_derivative(model: Model, charging: Charging, near: np.ndarray | None = None) -> bool:
     """Whether `charging` predicts what a random shift of the crowd costs, at each step."""
 
-    def random_play(time: int) -> np.ndarray:
-        rng, allowed = np.random.default_rng(time), choices(model, time)
+    def random_play(time: int, noises: np.ndarray) -> np.ndarray:
+        rng = np.random.default_rng(time)
         odds = rng.uniform(0.2, 1, model.shape[1:]) * rng.uniform(0.1, 1, model.actions) ** 2
-        odds *= True if allowed is None else allowed
-        return odds / odds.sum(axis=1, keepdims=True)
+        odds = odds * choices_under(model, time, noises)
+        return odds / odds.sum(axis=2, keepdims=True)
 
-    def strategy(time: int, *_: np.ndarray) -> np.ndarray:
-        odd = random_play(time)
+    def strategy(
+        time: int, shares: np.ndarray, latest: np.ndarray, noises: np.ndarray
+    ) -> np.ndarray:
+        odd = random_play(time, noises)
         return odd if near is None else near[time] + RANDOM_SHARE * (odd - near[time])
 
-    flow, values, found = push_forward(model, strategy), np.zeros(model.places), []
-    rng = np.random.default_rng(model.horizon)
-    for stage in back_up(model, flow, with_best=False):
-        time, crowd, factors = stage.time, flow.crowd(stage.time), rng.random(model.shape[1:])
+    tree = sampled_histories(model, CHECKED_HISTORIES, rng := np.random.default_rng(model.horizon))
+    flow, found = push_forward(model, strategy, tree), []
+    for node, *_, values in back_up(model, flow, with_best=False):
+        here, time, crowd = model.given(tree.noises[node]), tree.times[node], flow.crowd(node)
+        factors, (odd,) = rng.random(crowd.shape), random_play(time, tree.noises[[node]])
         shift = crowd * (factors - (crowd * factors).sum())
-        shift += flow.shares[time, :, None] * random_play(time) - crowd  # to unused choices too
-        q, weights = partial(_q_of_crowd, model, time, crowd, values=values), crowd[crowd > 0]
+        shift += flow.shares[node, :, None] * odd - crowd  # to unused choices too
+        q, weights = partial(_q_of_crowd, here, time, crowd, values=values), crowd[crowd > 0]
         slopes = [
             weights @ (q(crowd - h * shift) - q(crowd + h * shift)) / (2 * h) for h in CHECK_STEPS
         ]
-        predicted = (shift * charging(time, crowd, values)).sum()
+        predicted = (shift * charging(here, time, crowd, values)).sum()
         found.append((predicted, *slopes, weights @ abs(q(crowd))))
-        values = stage.values
     predicted, measured, coarse, size = np.array(found).T
     # What the two differences disagree by is their own error, from rounding or from a kink.
     error, signal, noise = map(np.linalg.norm, (predicted - measured, measured, measured - coarse))

@@ -8,15 +8,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from marl.envs.games.mean_field_game import MeanFieldGame
+from marl.core.metrics import Averages
 from marl.envs.games.model import Model, defines
+from marl.envs.games.modelled_game import ModelledGame
+from marl.equilibria.histories import Tree
 from marl.equilibria.passes import (
+    Charging,
     Flow,
     NotExactError,
-    Stage,
     Strategy,
-    choices,
-    first_stage,
+    back_up,
+    choices_under,
     push_forward,
 )
 from marl.errors import blaming
@@ -35,31 +37,32 @@ class Values(NamedTuple):
     policy: float
     best: float
 
-    @classmethod
-    def of(cls, stage: Stage, shares: np.ndarray) -> "Values":
-        """The mean values at `stage` of agents who are spread over the places as `shares`."""
-        return cls(*(float(shares @ x / shares.sum()) for x in (stage.values, stage.best)))
-
     @property
     def exploitability(self) -> float:
         return max(self.best - self.policy, 0.0)  # rounding may leave it just below
 
 
 class DeterministicModel(Model):
-    """Reads a `MeanFieldGame`'s transition and reward arrays, and checks that they are not random.
+    """Reads a modelled game's transition and reward arrays, and checks that they are not random.
 
     Dynamic programming needs probabilities and expected rewards, not samples. So each array is
     computed several times, and `NotExactError` is raised if it changes or uses random numbers.
     """
 
-    def __init__(self, game: MeanFieldGame, time_limit: int | None = None) -> None:
+    def __init__(self, game: ModelledGame, time_limit: int | None = None) -> None:
         super().__init__(game, time_limit)
         variables = game_variables(game).values()
         game_generators = (value for value in variables if isinstance(value, GENERATORS))
         self._generators = [random, np.random, *game_generators]
+        self._checked: set[tuple[Any, ...]] = (
+            set()
+        )  # a method, a time and a noise, once for all nodes
 
     def _call(self, name: str, *arguments: Any) -> Any:
         table = super()._call(name, *deepcopy(arguments))
+        if (call := (name, *(x for x in arguments if isinstance(x, int)))) in self._checked:
+            return table
+        self._checked.add(call)
         if name == "moves" and self._must_be_sparse and not sparse.issparse(table):
             return table  # to be refused, and so not to be copied
         first, states, is_alike = _entries(table).copy(), [self._states()], True
@@ -90,50 +93,80 @@ def _are_equal(first: Any, second: Any) -> bool:
     return all(_are_equal(getattr(first, part), getattr(second, part)) for part in parts)
 
 
-def judge(model: Model, strategy: Strategy) -> Values:
+def require_solvable(model: Model, tree: Tree | None = None) -> None:
+    """Refuse a game whose model is random or faulty along `tree`, before time is spent on it."""
+    try:
+        push_forward(DeterministicModel(model.game, model.horizon), uniform_play(model), tree)
+    except NotExactError as error:
+        raise NotExactError(error.reason, "this game cannot be solved") from error
+    model.populations()
+
+
+def judge(model: Model, strategy: Strategy, tree: Tree | None = None) -> Values:
     """Compute the expected returns of a policy, and of a best response to it, in a mean-field game.
 
-    `model` gives the game's transition probabilities and rewards. Infinitely many agents follow the
-    policy, `strategy`, which determines their state distribution at each step. The best response to
-    that is found by backward induction.
+    `model` gives the game's transition probabilities and rewards, and `tree` the histories of any
+    common noise. Infinitely many agents follow the policy, `strategy`, which determines their state
+    distribution in each history. The best response to that is found by backward induction.
     """
-    flow = push_forward(model, strategy)
-    return Values.of(first_stage(model, flow), flow.shares[0])
+    weights, values = _first_values(model, push_forward(model, strategy, tree))
+    return _mean_values(weights, values)
 
 
-def describe_flow(model: Model, flow: Flow) -> dict[str, Any]:
-    """An agent's "exploitability" and "return" in `flow`, and those of any named "populations"."""
-    stage = first_stage(model, flow)
-    if defines(model.game, "best_of_all"):
+def describe_flow(model: Model, flow: Flow, charging: Charging | None = None) -> dict[str, Any]:
+    """An agent's "exploitability" and "return" in `flow`, and those of any named "populations".
+
+    `charging`, if given, is taken off the rewards.
+    """
+    weights, values = _first_values(model, flow, charging)
+    if defines(model.game, "best_of_all") and not (charging or model.has_noise):
         with blaming(f"{type(model.game).__name__}.best_of_all"):
-            stage = stage._replace(
-                best=np.maximum(stage.best, model.game.best_of_all(flow.crowd()))
-            )
+            values[1] = np.maximum(values[1], model.game.best_of_all(flow.crowd()))
 
     def of(shares: np.ndarray) -> dict[str, Any]:
-        values = Values.of(stage, shares)
-        return {"exploitability": values.exploitability, "return": values.policy}
+        means = _mean_values(shares, values)
+        return {"exploitability": means.exploitability, "return": means.policy}
 
-    named = {name: of(x) | {"share": float(x.sum())} for name, x in model.populations().items()}
-    return of(flow.shares[0]) | ({"populations": named} if named else {})
+    named = {name: weights * places for name, places in model.populations().items()}
+    described = {name: of(x) | {"share": float(x.sum())} for name, x in named.items()}
+    return of(weights) | ({"populations": described} if named else {})
+
+
+def _first_values(
+    model: Model, flow: Flow, charging: Charging | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The probability of each first noise and place, [noises, places], and the values there.
+
+    Those are [2, noises, places]: under the policy, and under a best response.
+    """
+    roots = flow.tree.levels[0]
+    values = np.empty((2, len(roots), model.places))
+    for stage in back_up(model, flow, charging):
+        if stage.node in roots:
+            values[:, stage.node] = stage.values, stage.best
+    return flow.tree.probabilities[roots, None] * flow.shares[roots], values
+
+
+def _mean_values(weights: np.ndarray, values: np.ndarray) -> Values:
+    return Values(*(float(np.vdot(weights, x) / weights.sum()) for x in values))
 
 
 def mean_info(model: Model, flow: Flow) -> dict[str, float]:
-    """The mean over the steps of each of the game's own metrics, along `flow`."""
-    infos = [model.info(time, flow.crowd(time)) for time in range(model.horizon)]
-    names = dict.fromkeys(name for info in infos for name in info)
-    return {name: float(np.mean([info[name] for info in infos if name in info])) for name in names}
+    """The expected mean over the steps of each of the game's own metrics, along `flow`."""
+    tree, averages = flow.tree, Averages()
+    for node, (time, probability) in enumerate(zip(tree.times, tree.probabilities, strict=True)):
+        for name, value in model.given(tree.noises[node]).info(time, flow.crowd(node)).items():
+            averages.add(name, float(probability * value), float(probability))
+    return averages.take()
 
 
 def uniform_play(model: Model) -> Strategy:
-    """Return the policy that picks uniformly at random among the legal actions of `model`'s game.
+    """The policy that picks uniformly at random among the legal actions of `model`'s game."""
 
-    The policy is a function that returns action probabilities as a [states, actions] array.
-    """
-
-    def uniform(time: int, *_: np.ndarray) -> np.ndarray:
-        allowed = choices(model, time)
-        odds = np.ones(model.shape[1:]) if allowed is None else allowed
-        return odds / odds.sum(axis=1, keepdims=True)
+    def uniform(
+        time: int, shares: np.ndarray, latest: np.ndarray, noises: np.ndarray
+    ) -> np.ndarray:
+        allowed = choices_under(model, time, noises)
+        return allowed / allowed.sum(axis=2, keepdims=True)
 
     return uniform

@@ -1,24 +1,28 @@
 """The two passes through a mean-field game's model, which the exact judge and the solver share.
 
 The forward pass finds where a policy takes an infinite crowd. The backward pass finds what each
-action is then worth to one agent.
+action is then worth to one agent. Both visit the nodes of a tree of histories of the common noise.
+Without common noise, the nodes are the steps.
 """
 
-from collections import deque
+import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from marl.envs.games.model import Model
+from marl.equilibria.histories import Tree, one_history
 from marl.errors import MarlError
 
-# Maps the time, the crowd's distribution over places, [places], and its distribution over actions
-# at the step before, [actions], to action probabilities, [places, actions].
-Strategy = Callable[[int, np.ndarray, np.ndarray], np.ndarray]
-# Maps the time, the crowd, [places, actions], and each place's value at the next step, [places],
-# to a charge on each action, [places, actions].
-Charging = Callable[[int, np.ndarray, np.ndarray], np.ndarray]
+MOST_KEPT_MOVES = 10**6  # probabilities in all; more are computed again in the backward pass
+# Gives the action probabilities, [nodes, places, actions], at all the nodes of one step. It takes
+# the time and, for each node, the crowd's distribution over places, its distribution over actions
+# at the step before, and the noise.
+Strategy = Callable[[int, np.ndarray, np.ndarray, np.ndarray], np.ndarray]
+# Gives a charge on each action, [places, actions]. It takes the model given the noise, the time,
+# the crowd, [places, actions], and each place's expected value at the next step, [places].
+Charging = Callable[[Model, int, np.ndarray, np.ndarray], np.ndarray]
 
 
 class NotExactError(MarlError):
@@ -33,26 +37,29 @@ class NotExactError(MarlError):
 
 
 class Flow(NamedTuple):
-    """The path of an infinite crowd that follows a policy, and the rewards on offer along it."""
+    """The paths of an infinite crowd that follows a policy, and the rewards on offer along them."""
 
-    policy: np.ndarray  # [time, places, actions]
-    shares: np.ndarray  # [time, places]
-    rewards: np.ndarray  # [time, places, actions]; 0 where illegal or out of any agent's reach
+    tree: Tree
+    policy: np.ndarray  # [nodes, places, actions]
+    shares: np.ndarray  # [nodes, places]
+    rewards: np.ndarray  # [nodes, places, actions]; 0 where illegal or out of any agent's reach
+    moves: dict[int, np.ndarray]  # by node, if they are small enough to keep
 
-    def crowd(self, time: int | slice = slice(None)) -> np.ndarray:
-        """The share of all agents at each place who take each action, at one step or at all."""
-        return self.shares[time, :, None] * self.policy[time]
+    def crowd(self, node: int | slice = slice(None)) -> np.ndarray:
+        """The share of all agents at each place who take each action, at one node or at all."""
+        return self.shares[node, :, None] * self.policy[node]
 
 
 class Stage(NamedTuple):
-    """One agent's expected return from a step on, while the crowd follows its policy."""
+    """One agent's expected return from a node on, while the crowd follows its policy."""
 
-    time: int
+    node: int
     q: np.ndarray  # [places, actions], if it takes that action and then follows the policy
     values: np.ndarray  # [places], if it follows the policy
     best_q: np.ndarray  # as `q`, if it then plays a best response; minus infinity where illegal
     best: np.ndarray  # [places], if it plays a best response
     charges: np.ndarray | float  # what was taken off this step's rewards
+    later: np.ndarray  # [places]: the expected `values` of the next step
 
 
 def choices(model: Model, time: int) -> np.ndarray | None:
@@ -64,22 +71,47 @@ def choices(model: Model, time: int) -> np.ndarray | None:
     return None if legal is None else legal | ~legal.any(axis=1, keepdims=True)
 
 
-def push_forward(model: Model, strategy: Strategy, is_checked: bool = True) -> Flow:
+def choices_under(model: Model, time: int, noises: np.ndarray) -> np.ndarray:
+    """The `choices` at step `time` under each of `noises`, as [len(noises), places, actions]."""
+    kinds, kind_of = np.unique(noises, return_inverse=True)
+    masks = [choices(model.given(noise), time) for noise in kinds]
+    if masks[0] is None:
+        return np.broadcast_to(True, (len(noises), model.places, model.actions))
+    return np.array(masks)[kind_of]
+
+
+def push_forward(
+    model: Model, strategy: Strategy, tree: Tree | None = None, is_checked: bool = True
+) -> Flow:
     """Follow an infinite crowd that plays `strategy` through the game that `model` describes.
 
-    `is_checked` may be False for a small change to a strategy whose moves have been checked.
+    `tree` has the histories of the noise, and may be left out if there is none. `is_checked` may
+    be False for a small change to a strategy whose moves have been checked.
     """
-    flow = Flow(np.empty(model.shape), np.empty(model.shape[:2]), np.empty(model.shape))
-    flow.shares[0], latest = model.start(), np.zeros(model.actions)
-    for time in range(model.horizon):
-        flow.policy[time] = strategy(time, flow.shares[time], latest)
-        crowd, latest = flow.crowd(time), flow.shares[time] @ flow.policy[time]
-        flow.rewards[time] = model.rewards(time, crowd)
-        if (legal := model.legal(time)) is not None:
-            flow.rewards[time][~legal] = 0
-            flow.rewards[time, ~legal.any(axis=1)] = np.nan
-        if time + 1 < model.horizon:
-            flow.shares[time + 1] = crowd.ravel() @ model.moves(time, crowd, is_checked)
+    tree = tree or one_history(model)
+    shape = (len(tree), model.places, model.actions)
+    flow = Flow(tree, np.empty(shape), np.empty(shape[:2]), np.empty(shape), {})
+    keeps_moves = model.places * math.prod(shape) <= MOST_KEPT_MOVES
+    first = tree.noises[tree.levels[0]]
+    arriving = np.array([model.given(noise).start() for noise in first])
+    latest, parents = np.zeros((len(first), model.actions)), np.arange(len(first))
+    for time, level in enumerate(tree.levels):
+        nodes = slice(level.start, level.stop)
+        parents = tree.parents[nodes] - tree.levels[time - 1].start if time else parents
+        flow.shares[nodes] = arriving[parents]
+        flow.policy[nodes] = strategy(time, flow.shares[nodes], latest[parents], tree.noises[nodes])
+        latest = (flow.shares[nodes, None] @ flow.policy[nodes])[:, 0]
+        arriving = np.empty((len(level), model.places))
+        for index, node in enumerate(level):
+            here, crowd = model.given(tree.noises[node]), flow.crowd(node)
+            flow.rewards[node] = here.rewards(time, crowd)
+            if (legal := here.legal(time)) is not None:
+                flow.rewards[node][~legal] = 0
+                flow.rewards[node, ~legal.any(axis=1)] = np.nan
+            if time + 1 < model.horizon:
+                arriving[index] = crowd.ravel() @ (moves := here.moves(time, crowd, is_checked))
+                if keeps_moves:
+                    flow.moves[node] = moves.copy()  # the game may use its array again
     if not np.isfinite(flow.rewards).all():
         _clear_unreachable(model, flow)
     return flow
@@ -87,60 +119,65 @@ def push_forward(model: Model, strategy: Strategy, is_checked: bool = True) -> F
 
 def _clear_unreachable(model: Model, flow: Flow) -> None:
     """Zero `flow`'s rewards where no agent can be, and refuse any other that is not finite."""
-    is_reachable = flow.shares[0] > 0
-    for time, rewards in enumerate(flow.rewards):
-        rewards[~is_reachable], legal = 0, model.legal(time)
+    tree, leads_to = flow.tree, np.empty(flow.shares.shape, bool)
+    for node, (time, rewards) in enumerate(zip(tree.times, flow.rewards, strict=True)):
+        is_reachable = leads_to[tree.parents[node]] if time else flow.shares[node] > 0
+        here = model.given(tree.noises[node])
+        rewards[~is_reachable], legal = 0, here.legal(time)
         if len(not_finite := np.argwhere(~np.isfinite(rewards))):
             place, action = not_finite[0]
             if legal is not None and not legal[place].any():
                 raise MarlError(
-                    f"{type(model.game).__name__}.legal allows no action at time {time} and place "
-                    f"{place}, and an agent can get there"
+                    f"{type(model.game).__name__}.legal allows no action {here.under_noise}at time "
+                    f"{time} and place {place}, and an agent can get there"
                 )
             raise NotExactError(
-                f"the reward at time {time}, place {place} and action {action} is "
-                f"{rewards[place, action]}, where the crowd's share is "
-                f"{flow.shares[time, place]:.3g}; an agent can get there, so keep it finite, as "
+                f"the reward {here.under_noise}at time {time}, place {place} and action {action} "
+                f"is {rewards[place, action]}, where the crowd's share is "
+                f"{flow.shares[node, place]:.3g}; an agent can get there, so keep it finite, as "
                 "log(share + 1e-20) does"
             )
         if time + 1 < model.horizon:
             taken = is_reachable[:, None] & (
                 np.ones(rewards.shape, bool) if legal is None else legal
             )
-            is_reachable = taken.ravel() @ model.moves(time, flow.crowd(time), False) > 0
+            leads_to[node] = taken.ravel() @ here.moves(time, flow.crowd(node), False) > 0
 
 
 def back_up(
-    model: Model, flow: Flow, charging: Charging | None = None, with_best: bool = True
+    model: Model,
+    flow: Flow,
+    charging: Charging | None = None,
+    with_best: bool = True,
+    offsets: np.ndarray | None = None,
 ) -> Iterator[Stage]:
-    """Yield one agent's values at each step of `flow`, from the last to the first.
+    """Yield one agent's values at each node of `flow`, from the last to the first.
 
-    `charging`, if given, is taken off the rewards. If `with_best` is False, no best response is
-    computed, and its fields repeat the policy's.
+    The agent knows the noise's history so far, and none of its future. `charging`, if given, is
+    taken off the rewards. If `with_best` is False, no best response is computed, and its fields
+    repeat the policy's. `offsets`, [nodes, places], are added to the values that follow each node.
     """
-    values = best = np.zeros(model.places)
-    for time in reversed(range(model.horizon)):
-        crowd = flow.crowd(time)
-        charges = charging(time, crowd, values) if charging else 0.0
-        q = best_q = flow.rewards[time] - charges
+    tree, nothing = flow.tree, (np.zeros(model.places),) * 2
+    expected: dict[int, tuple[np.ndarray, ...]] = {}  # by parent, over its children so far
+    for node in reversed(range(len(tree))):
+        here, time, crowd = model.given(tree.noises[node]), tree.times[node], flow.crowd(node)
+        later, best = expected.pop(node, nothing)
+        later = later if offsets is None else later + offsets[node]
+        charges = charging(here, time, crowd, later) if charging else 0.0
+        q = best_q = flow.rewards[node] - charges
         if time + 1 < model.horizon:
-            # The transition tables are computed again, since they may be too large to keep.
-            moves = model.moves(time, crowd, is_checked=False)
-            best_q = q + (moves @ best).reshape(q.shape) if with_best else q
-            q = q + (moves @ values).reshape(q.shape)
-        values = np.einsum("pa,pa->p", flow.policy[time], q)
-        if not with_best:
-            yield Stage(time, q, values, q, values, charges)
-            continue
-        if (allowed := choices(model, time)) is not None:
-            best_q = np.where(allowed, best_q, -np.inf)
-        best = largest(best_q)
-        yield Stage(time, q, values, best_q, best, charges)
-
-
-def first_stage(model: Model, flow: Flow) -> Stage:
-    """One agent's values over a whole episode, while the crowd follows `flow`."""
-    return deque(back_up(model, flow), maxlen=1).pop()
+            moves = flow.moves[node] if flow.moves else here.moves(time, crowd, is_checked=False)
+            q = q + (moves @ later).reshape(q.shape)
+            best_q = best_q + (moves @ best).reshape(q.shape) if with_best else q
+        values = best = np.einsum("pa,pa->p", flow.policy[node], q)
+        if with_best:
+            if (allowed := choices(here, time)) is not None:
+                best_q = np.where(allowed, best_q, -np.inf)
+            best = largest(best_q)
+        yield Stage(node, q, values, best_q, best, charges, later)
+        parent, probability = int(tree.parents[node]), tree.branching[node]
+        so_far = expected.get(parent, nothing)
+        expected[parent] = so_far[0] + probability * values, so_far[1] + probability * best
 
 
 def largest(table: np.ndarray) -> np.ndarray:

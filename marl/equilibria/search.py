@@ -65,7 +65,7 @@ def play(model: Model, logits: Callable[[int], np.ndarray], is_checked: bool = T
             odds *= allowed
         return odds / np.einsum("pa->p", odds)[:, None]
 
-    return push_forward(model, softmax, is_checked)
+    return push_forward(model, softmax, None, is_checked)
 
 
 class Search:
@@ -193,12 +193,12 @@ class Search:
         model, value, size = self._model, 0.0, 0.0
         flow = play(model, logits, is_whole)
         for stage in back_up(model, flow, self._charging, is_whole):
-            rewards = flow.rewards[stage.time]
+            rewards = flow.rewards[stage.node]
             if is_whole:
-                earned = flow.crowd(stage.time) * rewards
+                earned = flow.crowd(stage.node) * rewards
                 value, size = value + earned.sum(), size + np.abs(earned).sum()
             np.subtract(stage.q, stage.values[:, None], out=rewards)
-            if (allowed := choices(model, stage.time)) is not None:
+            if (allowed := choices(model, stage.node)) is not None:
                 rewards *= allowed
         gap = max(flow.shares[0] @ (stage.best - stage.values), 0.0)
         return _Judged(flow, float(value), float(gap), float(size))

@@ -12,8 +12,8 @@ from marl.envs.adapters.modelled import restore_actions
 from marl.envs.games.mean_field_game import Table
 from marl.envs.games.model import Model, defines
 from marl.equilibria.charges import marginal_charging, require_derivative
-from marl.equilibria.exact import DeterministicModel, describe_flow, mean_info, uniform_play
-from marl.equilibria.passes import Flow, NotExactError, push_forward
+from marl.equilibria.exact import describe_flow, mean_info, require_solvable
+from marl.equilibria.passes import Flow
 from marl.equilibria.search import Point, Search, play
 from marl.errors import blaming
 from marl.evaluation.scores import Record
@@ -43,11 +43,7 @@ class TableSolver:
 
     def __init__(self, model: Model, settings: Solver, seed: int) -> None:
         self._model, self._settings, self._seed = model, settings, seed
-        try:
-            push_forward(DeterministicModel(model.game, model.horizon), uniform_play(model))
-        except NotExactError as error:
-            raise NotExactError(error.reason, "this game cannot be solved") from error
-        model.populations()  # so that a mistake in them wastes no time
+        require_solvable(model)
         self._turn = max(default_iterations(model) // TURNS, SHORTEST_TURN)
         self._charging, starts = None, 0
         if settings.goal == "optimum":

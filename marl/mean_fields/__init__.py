@@ -1,7 +1,7 @@
 """The built-in mean-field estimators, and the classes for writing your own."""
 
 from marl.mean_fields.attention import Attention
-from marl.mean_fields.base import Mean, MeanField, Observations
+from marl.mean_fields.base import Distribution, Mean, MeanField, Observations
 from marl.mean_fields.crowd import Crowd
 from marl.mean_fields.dirichlet import Dirichlet
 from marl.mean_fields.predicted import Predicted
@@ -11,6 +11,7 @@ __all__ = [
     "Attention",
     "Crowd",
     "Dirichlet",
+    "Distribution",
     "Mean",
     "MeanField",
     "Observations",

@@ -1,4 +1,4 @@
-"""The base class of mean-field estimators, and the plain mean action and mean observation."""
+"""The base class of mean-field estimators, and those that are plain means over the crowd."""
 
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -108,6 +108,13 @@ class Observations(MeanField):
 
     def estimate(self, crowd: Crowd) -> np.ndarray:
         return crowd.mean_observation()
+
+
+class Distribution(MeanField):
+    """The crowd's distribution over places, in a `MeanFieldGame` or a `CommonNoiseGame`."""
+
+    def estimate(self, crowd: Crowd) -> np.ndarray:
+        return crowd.distribution()
 
 
 def onnx_projected(graph: "Graph", seen: str, width: int, size: int) -> str:

@@ -118,6 +118,26 @@ class Crowd:
         sums = self._by_team(scene, self._counted(widths))
         return np.concatenate([*map(_mean, sums)], axis=1)
 
+    def distribution(self) -> np.ndarray:
+        """The share of each agent's team, itself included, at each place, as [agents, places].
+
+        It needs a modelled game whose observations start with the one-hot place, as by default.
+        """
+        table, games = self._view.team.table, self.scene.games[self.rows]
+        seen = np.asarray(self._view.observations)[:, : table[1] if table else 0]
+        places = seen.argmax(axis=1) if table else None
+        is_one_hot = table and np.count_nonzero(seen) == seen[np.arange(len(seen)), places].sum()
+        if places is None or not is_one_hot or seen.shape[1] < table[1]:
+            raise MarlError(
+                "the crowd's distribution needs a marl.MeanFieldGame or CommonNoiseGame whose "
+                "observations start with the one-hot place; try the estimator `observations`"
+            )
+        if self._settings.neighbourhood != "team":
+            raise MarlError("the crowd's distribution is over the whole team, and no neighbourhood")
+        counts = np.bincount(games * table[1] + places, minlength=(games.max() + 1) * table[1])
+        counts = counts.reshape(-1, table[1]).astype(np.float32)
+        return (counts / counts.sum(axis=1, keepdims=True).clip(min=1)).take(games, axis=0)
+
     def means_by(self, types: np.ndarray | None = None, count: int = 0) -> list[np.ndarray]:
         """Return a separate mean action for each type of neighbour, as a list of [agents, actions].
 

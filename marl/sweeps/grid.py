@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from itertools import product
 from pathlib import Path
+from types import FunctionType
 from typing import Any, NamedTuple
 
 from marl.config.layers import resolve, with_parts
@@ -11,7 +13,7 @@ from marl.config.loading import load_config, override_keys, read_source
 from marl.config.reader import read_text
 from marl.config.schema import Config
 from marl.envs.adapters.factory import GameFactory
-from marl.envs.adapters.lookup import find_factory, is_built_in
+from marl.envs.adapters.lookup import find_factory, is_batched, is_built_in
 from marl.errors import MarlError, UnsuitedError
 from marl.registry import Parts
 from marl.runs.folder import CONFIG, PathLike
@@ -20,7 +22,7 @@ from marl.sweeps.values import MAX_RUNS, list_values
 from marl.system.secrets import variables_for
 from marl.training.provenance import sources_of
 from marl.training.settings import with_backend, with_inherited_layers
-from marl.training.suitability import may_change_algorithm, require_suited_default
+from marl.training.suitability import game_defaults, may_change_algorithm, require_suited_default
 
 QUICK_RUNS = 200  # planning this many needs no announcement
 
@@ -80,7 +82,7 @@ def plan(
         settings = dict(zip(grid, values, strict=True))
         varied = {key: settings[key] for key in axes}
         try:
-            config = _with_suited_algorithm(resolve(base, settings), chosen)
+            config = _with_game_defaults(_with_suited_algorithm(resolve(base, settings), chosen))
             config = with_parts(with_inherited_layers(with_backend(config)), parts := Parts())
             if (code := repr((config.env.id, parts.users_code(config)))) not in sources:
                 sources[code] = sources_of(config, parts)
@@ -126,6 +128,19 @@ def _with_suited_algorithm(config: Config, chosen: dict[str, str]) -> Config:
     ) not in chosen:
         chosen[game] = _better_suited(config)
     return load_config(config, algorithm=chosen[game]) if chosen[game] else config
+
+
+def _with_game_defaults(config: Config) -> Config:
+    """Return `config` with any defaults that its game needs, as training would fill them in."""
+    with suppress(MarlError):  # a game that cannot be made is reported by its runs
+        if config.reads("env") and is_batched(game := find_factory(config.env)):
+            if isinstance(game, FunctionType):
+                with GameFactory(config.env, config.teams) as games:
+                    games.make(1)
+                    game = type(games.first)
+            if settings := game_defaults(config, game, Parts()):
+                return load_config(config, **settings)
+    return config
 
 
 def _better_suited(config: Config) -> str:

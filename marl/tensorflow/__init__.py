@@ -31,6 +31,7 @@ from marl.tensorflow.omd import munchausen_loss
 from marl.tensorflow.ppo import ppo_loss
 from marl.tensorflow.qmix import monotonic_mixer, sum_mixer, team_q_loss
 from marl.tensorflow.sac import learned_number, sac_loss
+from marl.tensorflow.smd import imitation_loss
 
 __all__ = [
     "Batch",
@@ -43,6 +44,7 @@ __all__ = [
     "dense",
     "expected_value",
     "greedy_value",
+    "imitation_loss",
     "in_scale",
     "learned_number",
     "likelihood",

@@ -4,15 +4,16 @@ from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
 
-from marl.algorithms.solver import Solver
+from marl.algorithms.solver import Solver, Solving
 from marl.callbacks import Callback
-from marl.config.built_ins import SOLVER
-from marl.config.layers import was_given
+from marl.config.built_ins import NETWORK_SOLVER, TABLE_SOLVER
+from marl.config.layers import find_algorithm, resolve, was_given
 from marl.config.loading import load_config
 from marl.config.schema import Config
 from marl.envs.adapters.lookup import Factory
 from marl.equilibria.solver import default_iterations
-from marl.registry import Part
+from marl.errors import MarlError
+from marl.registry import Part, Parts
 from marl.runs.folder import PathLike
 from marl.training.solver_task import open_model
 from marl.training.trainer import Trainer
@@ -55,24 +56,41 @@ def solve(
     *,
     callbacks: Iterable[Callback] = (),
     progress: bool = True,
+    network: Part = None,
+    mean_field: Part = None,
+    algorithm: Part = None,
 ) -> Path:
-    """Compute a policy from a `MeanFieldGame`'s model, and return the path of its new run folder.
+    """Compute a policy from a game's model, and return the path of its new run folder.
 
     The `goal` "equilibrium", the default, minimises exploitability. "optimum" maximises an agent's
     mean return when all follow the policy. The folder's solution.json has the results, and a
-    warning says if the solver did not converge. The other arguments are those of `marl.train`.
+    warning says if the solver did not converge.
+
+    A `MeanFieldGame` gets a table, and a `CommonNoiseGame` a network. The other arguments are those
+    of `marl.train`, and `algorithm` must be a `marl.algorithms.ThroughModel`.
     """
     given = load_config(config, **({"env": {"id": None}} if env else {}))
-    options = {"options": {"goal": goal}} if goal else {}
-    config = load_config(given, algorithm=SOLVER, **options)
-    # The steps in a learner's file are agents' actions, and no limit on iterations.
-    is_for_solver = given.algorithm == SOLVER or not was_given(given, "algorithm")
     with ExitStack() as stack:
-        steps = default_iterations(open_model(config, env, stack)[0])
-    steps *= OPTIMUM_WORK if config.solves_for == "optimum" else 1
-    defaults = {"steps": steps, "log_steps": 1 if steps < 100 else Solver.defaults["log_steps"]}
-    unset = {k: x for k, x in defaults.items() if not was_given(given, k, in_file=is_for_solver)}
-    return train(load_config(config, **unset), out, env=env, callbacks=callbacks, progress=progress)
+        model, _ = open_model(given, env, stack)
+        iterations = default_iterations(model)
+    named = find_algorithm(given.algorithm, {}, may_import=True)
+    is_named = bool(named and issubclass(named, Solving))
+    fitting = NETWORK_SOLVER if model.has_noise else TABLE_SOLVER
+    parts = Parts.for_new({"algorithm": algorithm or (given.algorithm if is_named else fitting)})
+    goals = {"options": {"goal": goal}} if goal else {}
+    config = resolve(given, parts.settings, goals, algorithms=parts.algorithm_classes)
+    if not (solving := parts.solving(config)):
+        raise MarlError(f"{config.algorithm} learns from samples, so `marl.train` runs it")
+    defaults = {key: solving.defaults[key] for key in ("steps", "log_steps")}
+    if isinstance(solving, Solver):
+        defaults["steps"] = iterations * (OPTIMUM_WORK if solving.goal == "optimum" else 1)
+        defaults["log_steps"] = 1 if iterations < 100 else defaults["log_steps"]
+    # The steps in a learner's file are agents' actions, and no limit on iterations.
+    in_file = is_named or not was_given(given, "algorithm")
+    unset = {key: x for key, x in defaults.items() if not was_given(given, key, in_file=in_file)}
+    theirs = {"network": network, "mean_field": mean_field, "algorithm": algorithm}
+    config = resolve(config, unset, algorithms=parts.algorithm_classes)
+    return train(config, out, env=env, callbacks=callbacks, progress=progress, **theirs)  # type: ignore[arg-type]
 
 
 def resume(

@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, ExitStack, closing
 from functools import partial
 from typing import Any, Protocol
 
+from marl.algorithms import ThroughModel
 from marl.auctions.fpi import AuctionTask
 from marl.callbacks import Dispatcher
 from marl.config.identity import names_other_runs
@@ -22,7 +23,7 @@ from marl.system.launch import detect_launch, is_first_process, local_workers
 from marl.system.memory import require_memory
 from marl.training.game_task import GameTask, Resuming
 from marl.training.provenance import Provenance
-from marl.training.solver_task import SolverTask
+from marl.training.solver_task import NetworkTask, TableTask
 
 
 class Task(Protocol):
@@ -102,9 +103,11 @@ def assemble(
     tasks: dict[str, Callable[[], Task]] = {
         "game": partial(GameTask, config, parts, factory, resuming, stack),
         "auction": partial(AuctionTask, config, is_resumed=checkpoint is not None),
-        "solver": partial(SolverTask, config, folder, parts, factory, accepts_changes, stack),
     }
-    task = tasks["solver" if config.solves_for else config.task]()
+    if solving := parts.solving(config):
+        kind = NetworkTask if isinstance(solving, ThroughModel) else TableTask
+        tasks["game"] = partial(kind, config, folder, parts, factory, accepts_changes, stack)
+    task = tasks[config.task]()
     provenance = Provenance(config, parts, factory, task.made) if is_first_process() else None
     if provenance and not checkpoint:
         provenance.write(folder)

@@ -36,6 +36,7 @@ class Recorder:
         state: State | None,
         show_progress: bool,
         periodic: PeriodicEvaluation | None,
+        may_end_early: bool = False,
     ) -> None:
         self._interval, self._keep = config.checkpoint_seconds, config.keep_checkpoints
         self._folder, self._loop, self._callbacks = folder, loop, callbacks
@@ -47,9 +48,7 @@ class Recorder:
             callbacks.averages.set_state(state["averages"])
         self._saved_at = time.monotonic()
         self._began: float | None = None
-        self._progress = TrainingProgress(
-            self._first, config.steps, show_progress, bool(config.solves_for)
-        )
+        self._progress = TrainingProgress(self._first, config.steps, show_progress, may_end_early)
         self._log: MetricsLog | None = None
 
     @contextmanager

@@ -1,39 +1,42 @@
-"""Sets up a run that solves a `MeanFieldGame`'s model, and takes its iterations."""
+"""Sets up a run that solves a game's model, for a table or for a network."""
 
-import json
 import math
-import warnings
 from collections import Counter
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import replace
+from functools import partial
 from typing import Any, cast
 
 import numpy as np
 
 from marl.agents.policy_spec import PolicySpec, network_spec
-from marl.algorithms.solver import Solver
+from marl.algorithms import ThroughModel
+from marl.algorithms.solver import Solver, Solving
 from marl.callbacks import Dispatcher
+from marl.config.built_ins import NETWORK_SOLVER
 from marl.config.schema import Config, PlayConfig
-from marl.core.interfaces import State
-from marl.core.metrics import EXPLOITABILITY, SCORE
+from marl.core.interfaces import Backend
 from marl.core.specs import TABLE, TABLE_GAIN, TABLE_INPUTS
 from marl.envs.adapters.factory import GameFactory
 from marl.envs.adapters.lookup import Factory
 from marl.envs.games.model import Model
-from marl.envs.resuming import CONSENT
 from marl.envs.spec.simulator import Simulator
 from marl.envs.spec.teams import TeamSpec
+from marl.equilibria.network_solver import NetworkSolver
 from marl.equilibria.solver import TableSolver
 from marl.errors import MarlError
 from marl.evaluation.player import Player
-from marl.evaluation.scores import Record
+from marl.learners.inline import Inline
+from marl.learners.messages import UpdateSettings
 from marl.registry import Parts
-from marl.runs.files import replace_text, save_table
-from marl.runs.folder import SOLUTION, RunFolder
+from marl.runs import footprint
+from marl.runs.folder import RunFolder
 from marl.runs.opening import playback_backend
 from marl.runs.policies import SavedPolicies, SavedPolicy
 from marl.system.variables import made_checksum
+from marl.training.solver_loop import SolverLoop
+from marl.training.teams import agent_specs
 
 BYTES_PER_CHOICE = 110  # for each time, place and action: about 14 tables in a step of the search
 
@@ -43,20 +46,21 @@ def open_model(config: Config, factory: Factory | None, stack: ExitStack) -> tup
 
     Closing `stack` closes the game. Raises if the game has no model.
     """
-    games = stack.enter_context(GameFactory(config.env, {}, factory, for_table=True))
+    games = stack.enter_context(
+        GameFactory(config.env, {}, factory, for_table=config.network.is_table)
+    )
     games.make(1)
     if games.model is None:
         raise MarlError(
-            "only a marl.MeanFieldGame that overrides neither reset nor step has a model to "
-            "solve; `marl train` learns any game from samples"
+            "only a marl.MeanFieldGame or CommonNoiseGame that overrides neither reset nor step "
+            "has a model to solve; `marl train` learns any game from samples"
         )
     return Model(games.first, config.env.time_limit), games.specs[0]
 
 
-class SolverTask:
-    """Sets up a run that computes its policy from a game's model, and so needs no framework."""
+class _SolverTask:
+    """What the runs that compute a policy from a game's model share, whatever its form."""
 
-    device, needs_backend = "cpu", False
     advice = "`marl train` learns from samples, and holds no table"
     evaluation_games: Simulator | None = None
 
@@ -71,57 +75,48 @@ class SolverTask:
     ) -> None:
         if config.play != PlayConfig(temperature=1):
             raise MarlError("'play' would change the policy that the solver finds; leave it out")
-        self._accepts_changes = accepts_changes
-        self._config, self._folder, self._parts = config, folder, parts
+        self._config, self._parts, self.device = config, parts, config.fastest_device
+        self._settings = cast(Solving, parts.solving(config))
         self._model, self._team = open_model(config, factory, stack)
+        self._loop = partial(
+            SolverLoop,
+            config=config,
+            team=self._team,
+            folder=folder,
+            accepts_changes=accepts_changes,
+        )
         self.made = f"{made_checksum(self._model.game):08x}"
         self.notes: list[str] = []
         self.slice: Callable[[], AbstractContextManager[None]] = nullcontext
 
-    def memory(self, callbacks: Dispatcher) -> Counter[str]:
-        size = BYTES_PER_CHOICE * math.prod(self._model.shape)
-        return Counter({f"the solver's tables of {self._size()}": size})
-
     def describe(self) -> str:
-        return f"Solving for the {self._config.solves_for}: {self._size()}"
+        return f"Solving for the {self._settings.goal}: {self._size()}"
 
     def _size(self) -> str:
         return "{:,} × {:,} × {:,} (steps × places × actions)".format(*self._model.shape)
 
     def prepare(self, callbacks: Dispatcher, spare_bytes: float) -> None:
-        """Do nothing, since the solver has no helper processes."""
-
-    def start(self, backend: Any, callbacks: Dispatcher) -> "SolverLoop":
-        config = self._config
-        settings = cast(Solver, self._parts.algorithm(config.algorithm, config.options))
-        solver = TableSolver(self._model, settings, config.seed)
-        return SolverLoop(
-            solver, settings, config, self._team, self._folder, callbacks, self._accepts_changes
-        )
+        """Do nothing, since a solver has no helper processes."""
 
 
-class SolverLoop:
-    """Takes one iteration of the solver at each step of a run, and logs its best policy so far."""
+class TableTask(_SolverTask):
+    """Sets up a run that solves for a table, and so needs no framework."""
 
-    def __init__(
-        self,
-        solver: TableSolver,
-        settings: Solver,
-        config: Config,
-        team: TeamSpec,
-        folder: RunFolder,
-        callbacks: Dispatcher,
-        accepts_changes: bool,
-    ) -> None:
-        self._accepts_changes = accepts_changes
-        self._solver, self._config, self._team = solver, config, team
-        self._folder, self._averages = folder, callbacks.averages
-        algorithm = settings.for_space(team.action_space)
-        network = network_spec(config.network, algorithm, TABLE_INPUTS, None, table=team.table)
-        self._spec = PolicySpec(
+    needs_backend = False
+
+    def memory(self, callbacks: Dispatcher) -> Counter[str]:
+        size = BYTES_PER_CHOICE * math.prod(self._model.shape)
+        return Counter({f"the solver's tables of {self._size()}": size})
+
+    def start(self, backend: Any, callbacks: Dispatcher) -> SolverLoop:
+        config, team = self._config, self._team
+        if self._model.has_noise:
+            raise MarlError(f"no table holds a common noise; algorithm={NETWORK_SOLVER} solves it")
+        algorithm = self._settings.for_space(team.action_space)
+        spec = PolicySpec(
             algorithm=config.algorithm,
             options=config.options,
-            network=network,
+            network=network_spec(config.network, algorithm, TABLE_INPUTS, None, table=team.table),
             networks=1,
             frames=config.frames,
             mean_action=None,
@@ -129,69 +124,52 @@ class SolverLoop:
             play=config.play,
             temperature=config.exploration.temperature.end,
         )
+        solver = TableSolver(self._model, cast(Solver, self._settings), config.seed)
 
-    def advance(self, steps: int) -> int:
-        """Take one iteration. A solver that has finished uses up all the run's remaining steps."""
-        solver, left = self._solver, self._config.steps - steps
-        if not solver.is_finished:
-            self._folder.remove_solution()  # of a run that was extended
-            solver.iterate()
-        is_last = solver.is_finished or left == 1
-        if is_last or (steps + 1) % self._config.log_steps == 0:
-            self._log(solution := solver.describe())
-            if is_last:
-                self._write(solution)
-        return left if is_last else 1
+        def export() -> SavedPolicies:
+            best, table = solver.best, np.zeros((*team.table, team.actions), np.float32)
+            table[: len(best.logits)] = best.logits  # a time limit leaves the later steps uniform
+            table /= TABLE_GAIN
+            policy = SavedPolicy(spec, [{f"{TABLE}logits": table.reshape(-1, team.actions)}])
+            return SavedPolicies((replace(team, listed=best.listed),), {team.name: policy})
 
-    def _log(self, solution: Record) -> None:
-        name, total = self._team.name, len(self._team.agents) * solution["return"]
-        metrics = {f"info/{key}": value for key, value in solution["info"].items()} | {
-            "iterations": solution["iterations"],
-            f"return/{name}": total,  # a team's, as in training
-            SCORE: total,
-            EXPLOITABILITY: solution["exploitability"],
-        }
-        for key, value in metrics.items():
-            self._averages.add(key, value)
+        def load(saved: SavedPolicies) -> Player:
+            return Player(saved, playback_backend(config, None, None), self._parts)
 
-    def _write(self, solution: Record) -> None:
-        tables = {f"{name}.csv": table for name, table in self._solver.tables().items()}
-        for name, table in tables.items():
-            columns = (np.asarray(column).tolist() for column in table.values())
-            save_table([list(table), *zip(*columns, strict=True)], self._folder.path / name)
-        text = json.dumps(solution | {"tables": list(tables)}, indent=1)
-        replace_text(self._folder.path / SOLUTION, text)
-        if not solution["converged"]:
-            advice = f"`marl resume {self._folder.path} --steps {2 * self._config.steps}` goes on"
-            warnings.warn(
-                f"the solver has not converged after {solution['iterations']:,} iterations, and "
-                "the run holds its best policy; "
-                + ("no step improves on that" if self._solver.is_finished else advice),
-                stacklevel=1,
-            )
+        return self._loop(solver, export, load, callbacks=callbacks)
 
-    def catch_up(self) -> None:
-        """Do nothing: this hook finishes background updates, and the solver has none."""
 
-    def export(self) -> State:
-        best = self._solver.best
-        table = np.zeros((*self._team.table, self._team.actions), np.float32)
-        table[: len(best.logits)] = best.logits  # a time limit leaves the later steps uniform
-        table /= TABLE_GAIN
-        policy = SavedPolicy(self._spec, [{f"{TABLE}logits": table.reshape(-1, table.shape[2])}])
-        team = replace(self._team, listed=best.listed)
-        return SavedPolicies((team,), {team.name: policy}).to_state()
+class NetworkTask(_SolverTask):
+    """Sets up a run that trains a network through a game's model."""
 
-    def load_result(self, result: State) -> Player:
-        backend = playback_backend(self._config, None, None)
-        return Player(SavedPolicies.from_state(result), backend, Parts())
+    needs_backend = True
 
-    def get_state(self) -> State:
-        return self._solver.get_state()
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        (self._spec,) = agent_specs(self._config, [self._team], self._parts, (), lambda: None)
 
-    def set_state(self, state: State) -> None:
-        if not (self._solver.set_state(state) or self._accepts_changes):
-            raise MarlError(
-                f"the game's rewards or moves have changed since the run stopped. To solve it "
-                f"afresh in the remaining steps, {CONSENT}"
-            )
+    def memory(self, callbacks: Dispatcher) -> Counter[str]:
+        network, histories = self._spec.policy.network, cast(ThroughModel, self._settings).histories
+        rows = histories * self._model.horizon * self._model.places
+        needs = footprint.of_network(
+            network, 2 * footprint.WEIGHT_COPIES, self._config.learner.batch_size
+        )
+        label = f"options.histories={histories:,} of {self._size()}"
+        return needs + Counter({label: footprint.of_acting(network, rows)})
+
+    def start(self, backend: Backend, callbacks: Dispatcher) -> SolverLoop:
+        config, spec, parts = self._config, self._spec, self._parts
+        policy, rng = spec.policy, np.random.default_rng(config.seed)
+        code = parts.model_code(
+            spec.model, policy.algorithm, policy.options, policy.mean_action, backend.name
+        )
+        learners = Inline(UpdateSettings.of(config), parts, backend, callbacks)
+        make_networks = partial(backend.model, spec.model, rng, code)
+        solver = NetworkSolver(self._model, spec, make_networks, learners, rng)
+
+        def export() -> SavedPolicies:
+            weights, _ = spec.model.split(solver.weights)
+            return SavedPolicies((spec.team,), {spec.team.name: SavedPolicy(policy, weights)})
+
+        load = partial(Player, backend=backend, parts=parts)
+        return self._loop(solver, export, load, callbacks=callbacks)

@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 
 from marl.agents.agent_spec import AgentSpec
-from marl.config.built_ins import MODELLED_ALGORITHM
+from marl.config.built_ins import MODELLED_ALGORITHM, NOISE_ESTIMATOR
+from marl.config.layers import was_given
 from marl.config.schema import Config
 from marl.envs.adapters.factory import GameFactory
-from marl.envs.games.mean_field_game import MeanFieldGame
+from marl.envs.games.common_noise_game import CommonNoiseGame
+from marl.envs.games.modelled_game import ModelledGame
 from marl.envs.probing import check_one_step, share_their_reward
 from marl.errors import MarlError, UnsuitedError
+from marl.registry import Parts
 
 
 def may_change_algorithm(config: Config) -> bool:
@@ -20,16 +23,31 @@ def may_change_algorithm(config: Config) -> bool:
 
 
 def require_suited_default(config: Config, game: object) -> None:
-    """Raise an UnsuitedError if `game` is a MeanFieldGame and no algorithm was chosen for it.
+    """Raise an UnsuitedError if `game` has a model and no algorithm was chosen for it.
 
     Such a game's equilibrium is a mixed policy, on which the default, Q-learning, does not
     converge. The error names an algorithm to use instead. `game` is the environment's class, or its
     factory.
     """
-    is_modelled = isinstance(game, type) and issubclass(game, MeanFieldGame)
+    is_modelled = isinstance(game, type) and issubclass(game, ModelledGame)
     has_q_network = config.network.factory or config.init
     if is_modelled and may_change_algorithm(config) and not has_q_network:
         raise UnsuitedError("a MeanFieldGame needs an equilibrium learner", MODELLED_ALGORITHM)
+
+
+def game_defaults(config: Config, game: object, parts: Parts) -> dict[str, str]:
+    """The settings, by key, that `game` needs in place of defaults that `config` has left alone.
+
+    Under common noise a policy must read the crowd's distribution. `game` is the environment's
+    class, or its factory, and `parts` looks up the algorithm.
+    """
+    has_noise = isinstance(game, type) and issubclass(game, CommonNoiseGame)
+    is_set = was_given(config, "mean_action", "estimator") or config.network.is_table
+    if is_set or not (
+        has_noise and parts.algorithm(config.algorithm, config.options).uses_mean_field
+    ):
+        return {}
+    return {"mean_action.estimator": NOISE_ESTIMATOR}
 
 
 def check_axes(config: Config, games: GameFactory) -> None:

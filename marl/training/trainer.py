@@ -19,7 +19,7 @@ from marl.config.layers import with_parts
 from marl.config.loading import load_config
 from marl.config.schema import Config
 from marl.envs.adapters.lookup import Factory
-from marl.errors import MarlError, ProcessLostError, Stopped, UnsuitedError
+from marl.errors import BetterDefaultError, MarlError, ProcessLostError, Stopped, UnsuitedError
 from marl.evaluation.contestants import LiveRun
 from marl.registry import Part, Parts
 from marl.runs.folder import CHAMPION, PathLike, RunFolder
@@ -87,13 +87,16 @@ class Trainer:
         given = {"network": network, "loss": loss, "mean_field": mean_field, "algorithm": algorithm}
         config = load_config(config, **({"env": {"id": None}} if env else {}))
         config, callbacks = with_inherited_layers(with_backend(config)), list(callbacks)
-        try:
-            self._create(config, Parts.for_new(given, trust), out, callbacks, env, progress)
-        except UnsuitedError as error:
-            if algorithm or loss or not may_change_algorithm(config):
-                raise
-            chosen = Parts.for_new(given | {"algorithm": error.able}, trust)
-            self._create(config, chosen, out, callbacks, env, progress)
+        while True:
+            try:
+                self._create(config, Parts.for_new(given, trust), out, callbacks, env, progress)
+                return
+            except BetterDefaultError as error:
+                config = load_config(config, **error.settings)
+            except UnsuitedError as error:
+                if given["algorithm"] or loss or not may_change_algorithm(config):
+                    raise
+                given["algorithm"] = error.able
 
     @classmethod
     def resume(
@@ -273,7 +276,14 @@ class Trainer:
                 periodic = PeriodicEvaluation(live, env, task.evaluation_games, state)
             with task.slice():  # so that a change before the first call of `train` is seen
                 self._recorder = Recorder(
-                    config, folder, self._loop, self._callbacks, state, progress, periodic
+                    config,
+                    folder,
+                    self._loop,
+                    self._callbacks,
+                    state,
+                    progress,
+                    periodic,
+                    bool(parts.solving(config)),
                 )
             self._stack.enter_context(closing(self._recorder))
             self._callbacks.on_run_start(

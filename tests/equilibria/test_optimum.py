@@ -78,7 +78,9 @@ def test_the_standard_games_externalities_match_finite_differences(name):
     twin = type("Twin", (GAMES[name],), {"rewards": GAMES[name].rewards})(1, horizon=2)
     crowd = rng.dirichlet(np.ones(game.places * game.actions)).reshape(game.places, -1)
     for time, values in enumerate([rng.normal(size=game.places), np.zeros(game.places)]):
-        given, found = (marginal_charging(Model(x))(time, crowd, values) for x in (game, twin))
+        given, found = (
+            marginal_charging(x)(x, time, crowd, values) for x in map(Model, (game, twin))
+        )
         np.testing.assert_allclose(given, found, atol=1e-4)
         assert not np.array_equal(given, found) or not given.any()
 

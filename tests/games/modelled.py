@@ -96,3 +96,33 @@ class Convention(marl.MeanFieldGame):
 
     def rewards(self, time, crowd):
         return crowd ** np.array([1, 9]) * [1, 2]
+
+
+class Weather(marl.CommonNoiseGame):
+    """A tiny game whose first crowd, moves, rewards and masks all depend on the noise."""
+
+    places, actions, horizon, noises, independent_games = 2, 2, 3, 2, True
+    populations = {"first": [0], "second": [1]}
+
+    def noise_start(self):
+        return [0.6, 0.4]
+
+    def noise_moves(self, time):
+        return [[0.7, 0.3], [0.1 + 0.1 * time, 0.9 - 0.1 * time]]
+
+    def start(self, noise):
+        return [[0.9, 0.1], [0.2, 0.8]][noise]
+
+    def legal(self, time, noise):
+        return [[True, True], [True, (time, noise) != (1, 1)]]
+
+    def moves(self, time, crowd, noise):
+        switch = np.array([0.1, 0.9 - 0.5 * noise - 0.3 * crowd[:, 1].sum()])
+        return np.stack([np.stack([1 - switch, switch], 1), np.stack([switch, 1 - switch], 1)])
+
+    def rewards(self, time, crowd, noise):
+        sunny = np.arange(2)[:, None] == noise
+        return 1.5 * sunny - np.array([[2], [1]]) * crowd.sum(axis=1, keepdims=True) - [0, 0.1]
+
+    def crowd_info(self, time, crowd, noise):
+        return {"rain": noise}

@@ -18,7 +18,7 @@ from tests.games.modelled import Corridor, TwoClasses, solved
 def drawn(game):
     model = Model(game)
     flow = push_forward(model, uniform_play(model))
-    return still(model, flow), flow
+    return still(model, [flow]), flow
 
 
 def test_a_heat_map_has_time_across_and_places_up():

@@ -29,8 +29,9 @@ from marl.envs.adapters.magent.specs import describe as describe_magent
 from marl.envs.adapters.magent.wrapped import WrappedMAgentGame
 from marl.envs.adapters.pettingzoo.game import PettingZooGame
 from marl.envs.adapters.pettingzoo.simulator import PettingZooSimulator
-from marl.envs.games.mean_field_game import MeanFieldGame, model_of
+from marl.envs.games.mean_field_game import MeanFieldGame
 from marl.envs.games.model import Model
+from marl.envs.games.modelled_game import model_of
 from marl.envs.spec.batched import BatchedEnv
 from marl.envs.spec.observations import ObservationSpec
 from marl.envs.spec.simulator import Simulator
@@ -142,7 +143,7 @@ class GameFactory:
     def model(self) -> Model | None:
         """An object that gives the game's exact transition probabilities and rewards, or None.
 
-        Those are known only for a `MeanFieldGame`, which is defined by tables of them, and only if
+        Those are known only for a `MeanFieldGame` or a `CommonNoiseGame`, and only if
         it does not override `reset` or `step`.
         """
         return model_of(self._batch[1]) if self._batch else None

@@ -1,14 +1,15 @@
-"""Fits a `MeanFieldGame` to the policy that will play it, and describes its table and actions."""
+"""Fits a modelled game to the policy that will play it, and describes its table and actions."""
 
 import base64
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from marl.envs.games.mean_field_game import INDICES, MeanFieldGame
 from marl.envs.games.model import defines
+from marl.envs.games.modelled_game import INDICES
 from marl.envs.spec.observations import ObservationSpec
 from marl.envs.spec.teams import TeamSpec
 from marl.errors import MarlError, blaming
@@ -22,7 +23,7 @@ def has_indices(observation: ObservationSpec) -> bool:
     return [part.path for part in observation.parts] == [(name,) for name in INDICES]
 
 
-def prepare(game: MeanFieldGame, saved: Sequence[TeamSpec], for_table: bool) -> None:
+def prepare(game: Any, saved: Sequence[TeamSpec], for_table: bool) -> None:
     """Give `game` the observations and the listed actions that its players need.
 
     `saved` describes the teams of a trained policy that will play, if there is one. `for_table`
@@ -44,12 +45,13 @@ def prepare(game: MeanFieldGame, saved: Sequence[TeamSpec], for_table: bool) -> 
         restore_actions(game, saved[0].listed)
 
 
-def described(team: TeamSpec, game: MeanFieldGame) -> TeamSpec:
+def described(team: TeamSpec, game: Any) -> TeamSpec:
     """Return `team`, the only one of `game`, with that game's table and its listed actions."""
-    return replace(team, table=(game.horizon, game.places), listed=listed_actions(game))
+    table = (game.horizon, game.places, *([game.noises] if game._has_noise else []))
+    return replace(team, table=table, listed=listed_actions(game))
 
 
-def listed_actions(game: MeanFieldGame) -> str:
+def listed_actions(game: Any) -> str:
     """What the actions of `game` stand for now, as text, or "" if their meanings are fixed."""
     if not defines(game, "get_listed_actions"):
         return ""
@@ -57,7 +59,7 @@ def listed_actions(game: MeanFieldGame) -> str:
         return base64.b64encode(np.asarray(game.get_listed_actions(), "<i4").tobytes()).decode()
 
 
-def restore_actions(game: MeanFieldGame, listed: str) -> None:
+def restore_actions(game: Any, listed: str) -> None:
     """Give the actions of `game` the meanings for which `listed_actions` returned `listed`."""
     with blaming(f"{type(game).__name__}.set_listed_actions"):
         game.set_listed_actions(np.frombuffer(base64.b64decode(listed), "<i4").copy())

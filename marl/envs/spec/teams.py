@@ -73,7 +73,7 @@ class TeamSpec:
     # In a symmetric battle, the opposing team that this one mirrors, so one policy can play both.
     twin: str | None = None
     sizes: tuple[Size, ...] = ()  # of each agent, under env.pad
-    table: Shape = ()  # in a MeanFieldGame, its numbers of steps and of places
+    table: Shape = ()  # in a modelled game, its numbers of steps, of places and of any noises
     # What the actions stand for, in a game that lists only some of its choices, such as routes.
     listed: str = field(default="", repr=False)
 

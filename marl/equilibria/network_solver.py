@@ -1,0 +1,224 @@
+"""`NetworkSolver`: trains a network through a game's model, judges it, and keeps the best."""
+
+import math
+from collections.abc import Callable
+from typing import Any, cast
+
+import numpy as np
+
+from marl.agents.agent_spec import AgentSpec
+from marl.algorithms import Expectations, ModelExperience, ThroughModel
+from marl.core.interfaces import Model as Networks
+from marl.core.interfaces import State
+from marl.core.specs import STATISTICS, Weights
+from marl.envs.games.model import Model
+from marl.equilibria.baselines import NoiseBaseline
+from marl.equilibria.charges import marginal_charging
+from marl.equilibria.exact import describe_flow, judge, mean_info, require_solvable, uniform_play
+from marl.equilibria.histories import all_histories, count_nodes, sampled_histories
+from marl.equilibria.limit import LimitStrategy, exact_nodes
+from marl.equilibria.passes import Charging, NotExactError, back_up, push_forward
+from marl.equilibria.solver import price_of_anarchy
+from marl.evaluation.scores import Record
+from marl.learners.inline import Inline
+from marl.learners.messages import MODEL_SPEC, Add, GetState, GetWeights, Job, SetState, Train
+
+JUDGED_HISTORIES = 256  # where there are too many to judge them all
+LEAST_PERIOD, JUDGING_COST = 50, 0.25  # iterations between judgements, and their share of the work
+ROUNDING = 1e-7  # of a return, as a float32 network's policy earns it
+
+
+class _Trainee:
+    """The network for one goal, and the best weights that it has had, with their results."""
+
+    def __init__(
+        self, spec: AgentSpec, model: Model, networks: Networks, rng: np.random.Generator
+    ) -> None:
+        agent = spec.build([networks], rng)
+        self.networks, self.experience = networks, cast(ModelExperience, agent.experiences[0])
+        self.strategy = LimitStrategy(agent.policy, spec.team, model)
+        self.baseline = NoiseBaseline(model)
+        self.charging: Charging | None = None
+        self.weights: Weights = {}
+        self.found: Record = {}
+
+
+class NetworkSolver:
+    """Trains the policy in `spec` towards its algorithm's goal, by calls of `iterate`.
+
+    `make_networks` makes a new network, and `learners` computes the gradient updates. For an
+    optimum, a second network learns the equilibrium meanwhile, for the price of anarchy.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        spec: AgentSpec,
+        make_networks: Callable[[], Networks],
+        learners: Inline,
+        rng: np.random.Generator,
+    ) -> None:
+        self._model, self._learners, self._rng = model, learners, rng
+        self._settings, self._total = (
+            cast(ThroughModel, spec.algorithm),
+            spec.experience.total_steps,
+        )
+        self._is_exact = count_nodes(model) <= exact_nodes(model)
+        self._judged = (
+            all_histories(model)
+            if self._is_exact
+            else sampled_histories(model, JUDGED_HISTORIES, np.random.default_rng(0))
+        )
+        require_solvable(model, self._judged)
+        self._uniform = judge(model, uniform_play(model), self._judged).exploitability
+        nodes = self._settings.histories * model.horizon
+        self._period = LEAST_PERIOD * math.ceil(
+            len(self._judged) / nodes / JUDGING_COST / LEAST_PERIOD
+        )
+        self._trainees: dict[str, _Trainee] = {}
+        for goal in dict.fromkeys(("equilibrium", self._settings.goal)):
+            try:
+                self._trainees[goal] = trainee = _Trainee(spec, model, make_networks(), rng)
+            except NotExactError as error:
+                raise NotExactError(error.reason, "this policy cannot be solved for") from error
+            trainee.charging = marginal_charging(model) if goal == "optimum" else None
+            described = MODEL_SPEC.dump_python(trainee.networks.model_spec, mode="json")
+            learners.answer(Add(goal, described, trainee.networks.get_weights()))
+            self._judge(trainee)
+        self.iterations = 0
+
+    @property
+    def is_finished(self) -> bool:
+        return all(trainee.found["converged"] for trainee in self._trainees.values())
+
+    @property
+    def _best(self) -> _Trainee:
+        return self._trainees[self._settings.goal]
+
+    @property
+    def weights(self) -> Weights:
+        """The weights of the best policy so far."""
+        return self._best.weights
+
+    def iterate(self) -> None:
+        """Sample histories of the noise, and update each network that has not converged."""
+        tree = sampled_histories(self._model, self._settings.histories, self._rng)
+        steps, self.iterations = self.iterations, self.iterations + 1
+        for goal, trainee in self._trainees.items():
+            if trainee.found["converged"]:
+                continue
+            with trainee.strategy.recording() as frames:
+                flow = push_forward(self._model, trainee.strategy, tree, is_checked=False)
+            q, values = np.empty(flow.policy.shape), np.empty(flow.shares.shape)
+            offsets = trainee.baseline.offsets(tree)
+            for stage in back_up(self._model, flow, trainee.charging, False, offsets):
+                q[stage.node], values[stage.node] = stage.q, stage.values
+            trainee.baseline.update(tree, values)
+            expectations = Expectations(
+                frame={name: np.concatenate([x[name] for x in frames]) for name in frames[0]},
+                policy=flow.policy.reshape(-1, self._model.actions),
+                q=q.reshape(-1, self._model.actions),
+                share=flow.shares.ravel(),
+                probability=tree.probabilities.repeat(self._model.places),
+            )
+            trainee.experience.add_expectations(expectations)
+            self._update(goal, trainee, steps)
+            if self.iterations % self._period == 0 or self.iterations == self._total:
+                self._judge(trainee)
+                self._judge_as_plan(trainee)
+
+    def _update(self, goal: str, trainee: _Trainee, steps: int) -> None:
+        before = after = self._learners.answer(GetWeights(goal))
+        for batch, keys in trainee.experience.batches(steps):
+            samples = {name: x for name, x in batch.items() if name != STATISTICS}
+            job = Job(goal, samples, steps, batch.get(STATISTICS, {}))
+            (errors,), weights, _ = self._learners.answer(Train([job]))
+            trainee.experience.report(keys, errors)
+            after = weights[goal]
+        ahead = {
+            name: x + self._settings.lookahead * (x - before[name])
+            for name, x in after.items()
+            if x.dtype.kind == "f" and x.ndim > 1  # not statistics, which may have limits
+        }
+        trainee.networks.set_weights(after | ahead)
+
+    def _judge_as_plan(self, selfish: _Trainee) -> None:
+        """Make `selfish`'s best policy the planner's too, if it earns clearly more."""
+        planner = self._trainees.get("optimum", selfish)
+        if (
+            selfish.found["return"]
+            > planner.found["return"] + self._settings.tolerance * self._uniform
+        ):
+            training = planner.networks.get_weights()
+            planner.networks.set_weights(selfish.weights)
+            self._judge(planner)
+            planner.networks.set_weights(training)
+
+    def _judge(self, trainee: _Trainee) -> None:
+        """Judge `trainee`'s present policy, and keep it if it is the best so far."""
+        flow, old = push_forward(self._model, trainee.strategy, self._judged), trainee.found
+        found = describe_flow(self._model, flow) | {"info": mean_info(self._model, flow)}
+        gap, slack = found["exploitability"], ROUNDING * abs(found["return"])
+        wanted = self._settings.tolerance * self._uniform + slack
+        is_better = not old or gap < old["exploitability"]
+        if trainee.charging:
+            gap = describe_flow(self._model, flow, trainee.charging)["exploitability"]
+            found["charged_exploitability"] = gap
+            is_better = not old or found["return"] > old["return"] - (gap <= wanted) * wanted
+        if is_better:
+            trainee.found = found | {"converged": gap <= wanted}
+            trainee.weights = trainee.networks.get_weights()
+
+    def describe(self) -> Record:
+        """The best policy so far, as the dict that `marl solve --json` prints."""
+        selfish = self._trainees["equilibrium"].found
+        found: Record = {"goal": self._settings.goal, "iterations": self.iterations}
+        found |= self._best.found | {"uniform": self._uniform, "converged": self.is_finished}
+        found |= {} if self._is_exact else {"sampled_histories": JUDGED_HISTORIES}
+        if planner := self._trainees.get("optimum"):
+            found |= {
+                "is_global": False,
+                "starts": [planner.found["return"]],
+                "equilibrium": selfish,
+                "price_of_anarchy": price_of_anarchy(selfish["return"], found["return"]),
+            }
+        return found
+
+    def tables(self) -> dict[str, Any]:
+        return {}
+
+    def get_state(self) -> State:
+        trainees = {
+            goal: {
+                "playing": trainee.networks.get_weights(),
+                "best": trainee.weights,
+                "found": trainee.found,
+                "baseline": trainee.baseline.means,
+                "experience": trainee.experience.get_state(),
+            }
+            for goal, trainee in self._trainees.items()
+        }
+        return {
+            "trainees": trainees,
+            "learners": self._learners.answer(GetState()),
+            "iterations": self.iterations,
+            "uniform": self._uniform,
+            "rng": self._rng.bit_generator.state,
+        }
+
+    def set_state(self, state: State) -> bool:
+        """Restore what `get_state` returned, and say whether the game is still the one it was for.
+
+        If it is not, the solver stays as it was made.
+        """
+        if not math.isclose(state["uniform"], self._uniform, rel_tol=1e-6, abs_tol=1e-12):
+            return False
+        self._learners.answer(SetState(state["learners"]))
+        for goal, trainee in self._trainees.items():
+            saved = state["trainees"][goal]
+            trainee.networks.set_weights(saved["playing"])
+            trainee.baseline.means = saved["baseline"].copy()
+            trainee.experience.set_state(saved["experience"])
+            trainee.weights, trainee.found = saved["best"], saved["found"]
+        self.iterations, self._rng.bit_generator.state = state["iterations"], state["rng"]
+        return True
