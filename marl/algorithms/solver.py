@@ -10,7 +10,7 @@ from marl.algorithms import Algorithm, Columns, Count, LearnerConfig, Loss, Posi
 from marl.errors import MarlError
 
 Tolerance = Annotated[Positive, Field(ge=1e-8, le=1)]
-OF_SAMPLING = (
+OF_SAMPLING: tuple[str, ...] = (
     *("replay", "exploration", "inertia", "frames", "self_play", "teams", "init", "evaluation"),
     *("replicas", "on_device", "env.games"),
 )

@@ -32,6 +32,7 @@ class NoiseBaseline:
     def update(self, tree: Tree, values: np.ndarray) -> None:
         """Move the means towards `values`, [nodes, places], which were found along `tree`."""
         sums, weights = np.zeros(self.means.shape), np.zeros((*self.means.shape[:2], 1))
-        np.add.at(sums, (tree.times, tree.noises), tree.probabilities[:, None] * values)
-        np.add.at(weights, (tree.times, tree.noises), tree.probabilities[:, None])
+        at = np.array(tree.times), tree.noises
+        np.add.at(sums, at, tree.probabilities[:, None] * values)
+        np.add.at(weights, at, tree.probabilities[:, None])
         self.means += RATE * (sums - weights * self.means) / np.where(weights, weights, 1)

@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -111,19 +110,14 @@ def policy_at(
         Evaluator(opened, 0, env) as evaluator,
         exact_limit(opened, evaluator) as (model, strategy),
     ):
-        places, ranges = np.asarray(place), (model.places, model.horizon, model.noises)
-        for name, x, count in zip(
-            ("place", "time", "noise"), (places, time, noise), ranges, strict=True
-        ):
-            is_whole = x.dtype.kind in "iu" if x is places else isinstance(x, Integral)
-            if not (is_whole and np.all((x >= 0) & (x < count))):
-                raise MarlError(f"{name} must be a whole number from 0 to {count - 1}, not {x}")
+        places = _indices(place, model.places, "place")
+        time = int(_indices(time, model.horizon, "time", is_one=True))
+        noises = _indices(noise, model.noises, "noise", is_one=True)[None]
         shares = _distributions(crowd, model.places, "crowd")
         latest = _distributions(mean_action, model.actions, "mean_action") * (time > 0)
         # What was left out differs between two questions, so the answers differ if it is read.
         first, second = (
-            strategy(time, x[None], y[None], np.array([noise]))[0]
-            for x, y in zip(shares, latest, strict=True)
+            strategy(time, x[None], y[None], noises)[0] for x, y in zip(shares, latest, strict=True)
         )
     if not np.array_equal(first, second):
         missing = [
@@ -131,6 +125,14 @@ def policy_at(
         ]
         raise MarlError(f"this policy reads the crowd, so give {' or '.join(missing)}")
     return first[places]
+
+
+def _indices(given: Any, count: int, name: str, is_one: bool = False) -> np.ndarray:
+    found = as_numbers(given)
+    is_whole = found is not None and found.dtype.kind in "iu" and not (is_one and found.ndim)
+    if found is None or not is_whole or ((found < 0) | (found >= count)).any():
+        raise MarlError(f"{name} must be a whole number from 0 to {count - 1}, not {given!r:.80}")
+    return found
 
 
 def _distributions(given: Any, size: int, name: str) -> np.ndarray:

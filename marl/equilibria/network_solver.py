@@ -157,7 +157,8 @@ class NetworkSolver:
     def _judge(self, trainee: _Trainee) -> None:
         """Judge `trainee`'s present policy, and keep it if it is the best so far."""
         flow, old = push_forward(self._model, trainee.strategy, self._judged), trainee.found
-        found = describe_flow(self._model, flow) | {"info": mean_info(self._model, flow)}
+        found: Record = describe_flow(self._model, flow)
+        found |= {"info": mean_info(self._model, flow)}
         gap, slack = found["exploitability"], ROUNDING * abs(found["return"])
         wanted = self._settings.tolerance * self._uniform + slack
         is_better = not old or gap < old["exploitability"]

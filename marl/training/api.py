@@ -90,7 +90,7 @@ def solve(
     unset = {key: x for key, x in defaults.items() if not was_given(given, key, in_file=in_file)}
     theirs = {"network": network, "mean_field": mean_field, "algorithm": algorithm}
     config = resolve(config, unset, algorithms=parts.algorithm_classes)
-    return train(config, out, env=env, callbacks=callbacks, progress=progress, **theirs)  # type: ignore[arg-type]
+    return train(config, out, env=env, callbacks=callbacks, progress=progress, **theirs)
 
 
 def resume(

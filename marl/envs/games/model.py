@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from contextlib import nullcontext
 from copy import copy
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 from scipy import sparse
@@ -46,7 +46,7 @@ class Model:
     def __init__(self, game: "ModelledGame", time_limit: int | None = None) -> None:
         self.game: Any = game
         self.places, self.actions, self.has_noise = game.places, game.actions, game._has_noise
-        self.noises: int = self.game.noises if self.has_noise else 1
+        self.noises: int = cast(Any, game).noises if self.has_noise else 1
         self._noise: tuple[int, ...] = (0,) if self.has_noise else ()  # the methods' last argument
         self._given: dict[int, Self] = {}
         self.horizon = min(game.horizon, time_limit or game.horizon)
