@@ -44,9 +44,7 @@ def describe_solution(solution: Record) -> str:
         *(f"{name}: {value:,.7g}" for name, value in solution["info"].items()),
     ]
     if sampled := solution.get("sampled_histories"):
-        lines.append(
-            f"These are estimates from {sampled} histories, which overstate exploitability"
-        )
+        lines.append(f"These are estimates from {sampled} histories, and may err either way")
     if selfish := solution.get("equilibrium"):
         starts, price = solution["starts"], solution["price_of_anarchy"]
         doubt = "" if selfish["converged"] else " (NOT converged)"

@@ -70,7 +70,8 @@ class NetworkSolver:
             else sampled_histories(model, JUDGED_HISTORIES, np.random.default_rng(0))
         )
         require_solvable(model, self._judged)
-        self._uniform = judge(model, uniform_play(model), self._judged).exploitability
+        self._of_uniform = judge(model, uniform_play(model), self._judged)
+        self._uniform = self._of_uniform.exploitability
         nodes = self._settings.histories * model.horizon
         self._period = LEAST_PERIOD * math.ceil(
             len(self._judged) / nodes / JUDGING_COST / LEAST_PERIOD
@@ -86,6 +87,7 @@ class NetworkSolver:
             learners.answer(Add(goal, described, trainee.networks.get_weights()))
             self._judge(trainee)
         self.iterations = 0
+        self._lost = 0  # of the run's steps, which were spent on a game that has since changed
 
     @property
     def is_finished(self) -> bool:
@@ -103,12 +105,13 @@ class NetworkSolver:
     def iterate(self) -> None:
         """Sample histories of the noise, and update each network that has not converged."""
         tree = sampled_histories(self._model, self._settings.histories, self._rng)
-        steps, self.iterations = self.iterations, self.iterations + 1
+        planned = self._total - self._lost
+        steps, self.iterations = self.iterations * self._total // planned, self.iterations + 1
         for goal, trainee in self._trainees.items():
             if trainee.found["converged"]:
                 continue
             with trainee.strategy.recording() as frames:
-                flow = push_forward(self._model, trainee.strategy, tree, is_checked=False)
+                flow = push_forward(self._model, trainee.strategy, tree, not self._is_exact)
             q, values = np.empty(flow.policy.shape), np.empty(flow.shares.shape)
             offsets = trainee.baseline.offsets(tree)
             for stage in back_up(self._model, flow, trainee.charging, False, offsets):
@@ -123,7 +126,7 @@ class NetworkSolver:
             )
             trainee.experience.add_expectations(expectations)
             self._update(goal, trainee, steps)
-            if self.iterations % self._period == 0 or self.iterations == self._total:
+            if self.iterations % self._period == 0 or self.iterations == planned:
                 self._judge(trainee)
                 self._judge_as_plan(trainee)
 
@@ -166,8 +169,8 @@ class NetworkSolver:
             gap = describe_flow(self._model, flow, trainee.charging)["exploitability"]
             found["charged_exploitability"] = gap
             is_better = not old or found["return"] > old["return"] - (gap <= wanted) * wanted
-        if is_better:
-            trainee.found = found | {"converged": gap <= wanted}
+        if is_better:  # a sample may lack a rare shock, and so proves no convergence
+            trainee.found = found | {"converged": gap <= wanted and self._is_exact}
             trainee.weights = trainee.networks.get_weights()
 
     def describe(self) -> Record:
@@ -203,7 +206,8 @@ class NetworkSolver:
             "trainees": trainees,
             "learners": self._learners.answer(GetState()),
             "iterations": self.iterations,
-            "uniform": self._uniform,
+            "uniform": list(self._of_uniform),
+            "lost": self._lost,
             "rng": self._rng.bit_generator.state,
         }
 
@@ -212,7 +216,9 @@ class NetworkSolver:
 
         If it is not, the solver stays as it was made.
         """
-        if not math.isclose(state["uniform"], self._uniform, rel_tol=1e-6, abs_tol=1e-12):
+        self._lost = state["lost"]
+        if not np.allclose(state["uniform"], self._of_uniform, rtol=1e-9, atol=1e-12):
+            self._lost += state["iterations"]
             return False
         self._learners.answer(SetState(state["learners"]))
         for goal, trainee in self._trainees.items():

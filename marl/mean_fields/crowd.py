@@ -124,16 +124,14 @@ class Crowd:
         It needs a modelled game whose observations start with the one-hot place, as by default.
         """
         table, games = self._view.team.table, self.scene.games[self.rows]
-        seen = np.asarray(self._view.observations)[:, : table[1] if table else 0]
-        places = seen.argmax(axis=1) if table else None
-        is_one_hot = table and np.count_nonzero(seen) == seen[np.arange(len(seen)), places].sum()
-        if places is None or not is_one_hot or seen.shape[1] < table[1]:
+        if not self._view.team.shows_place:
             raise MarlError(
                 "the crowd's distribution needs a marl.MeanFieldGame or CommonNoiseGame whose "
                 "observations start with the one-hot place; try the estimator `observations`"
             )
         if self._settings.neighbourhood != "team":
             raise MarlError("the crowd's distribution is over the whole team, and no neighbourhood")
+        places = np.asarray(self._view.observations)[:, : table[1]].argmax(axis=1)
         counts = np.bincount(games * table[1] + places, minlength=(games.max() + 1) * table[1])
         counts = counts.reshape(-1, table[1]).astype(np.float32)
         return (counts / counts.sum(axis=1, keepdims=True).clip(min=1)).take(games, axis=0)

@@ -94,7 +94,13 @@ class SolverLoop:
             save_table([list(table), *zip(*columns, strict=True)], self._folder.path / name)
         text = json.dumps(solution | {"tables": list(tables)}, indent=1)
         replace_text(self._folder.path / SOLUTION, text)
-        if not solution["converged"]:
+        if "sampled_histories" in solution:
+            warnings.warn(
+                "the noise has too many histories to judge, so the solver's results are estimates, "
+                "and it cannot tell whether it has converged",
+                stacklevel=1,
+            )
+        elif not solution["converged"]:
             advice = f"`marl resume {self._folder.path} --steps {2 * self._config.steps}` goes on"
             warnings.warn(
                 f"the solver has not converged after {solution['iterations']:,} iterations, and "

@@ -32,7 +32,7 @@ def require_suited_default(config: Config, game: object) -> None:
     is_modelled = isinstance(game, type) and issubclass(game, ModelledGame)
     has_q_network = config.network.factory or config.init
     if is_modelled and may_change_algorithm(config) and not has_q_network:
-        raise UnsuitedError("a MeanFieldGame needs an equilibrium learner", MODELLED_ALGORITHM)
+        raise UnsuitedError("a game with a model needs an equilibrium learner", MODELLED_ALGORITHM)
 
 
 def game_defaults(config: Config, game: object, parts: Parts) -> dict[str, str]:

@@ -191,6 +191,26 @@ def test_an_estimator_that_is_named_stays_and_a_sweep_gets_the_default(train, tm
     assert marl.policy_at(blind, 0, 1, mean_action=[1, 0]).sum() == pytest.approx(1)
 
 
+def test_the_distribution_needs_observations_that_show_the_place(train):
+    stepping = type("Stepping", (Weather,), {"step": lambda self, x: Weather.step(self, x)})
+    run = train(small_omd(WEATHER, steps=100), env=stepping)
+    assert RunFolder(run).read_config().mean_action.estimator == "distribution"
+    clock = type("Clock", (Epidemic,), {"observations": lambda _, time: np.eye(50)[[time, time]]})
+    with pytest.raises(marl.MarlError, match="start with the one-hot place"):
+        train(small_omd("epidemic", "mean_action.estimator=distribution"), env=clock)
+
+
+@pytest.mark.filterwarnings("ignore:the solver has not converged")
+def test_a_changed_game_is_solved_afresh_in_the_steps_that_are_left(tmp_path, monkeypatch):
+    run, _ = solved(Weather, tmp_path, *BRIEF, "steps=5")
+    rewards = Weather.rewards
+    monkeypatch.setattr(Weather, "rewards", lambda *asked: rewards(*asked) + 7)
+    marl.resume(run, steps=45, env=Weather, accept_changes=True, progress=False)
+    solution = RunFolder(run).read_solution()
+    assert (solution["iterations"], solution["return"] > 14) == (40, True)
+    assert solution["exploitability"] < 0.2 * solution["uniform"]
+
+
 def test_learning_from_samples_resumes_exactly(train, tmp_path):
     config = small_omd(WEATHER)
     assert_same_run(marl.resume(stopped(config, tmp_path / "cut"), progress=False), train(config))
@@ -243,8 +263,11 @@ def test_past_a_size_of_tree_the_judge_learns_and_the_solver_samples(tmp_path):
         def noise_moves(self, time):
             return [[0.5, 0.5]] * 2
 
-    run, solution = solved(Long, tmp_path, "steps=1", "options.histories=2")
-    assert solution["sampled_histories"] == 256
+    with pytest.warns(UserWarning, match="results are estimates"):
+        run, solution = solved(
+            Long, tmp_path, "steps=1", "options.histories=2", "options.tolerance=1"
+        )
+    assert (solution["sampled_histories"], solution["converged"]) == (256, False)
     found = marl.exploit(run, env=Long, steps=100, games=2, overrides="env.kwargs.agents=20")
     assert found["method"] == "learned"
     assert "2.1e+06 histories of all lengths" in found["notes"][0]

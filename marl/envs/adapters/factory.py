@@ -29,6 +29,7 @@ from marl.envs.adapters.magent.specs import describe as describe_magent
 from marl.envs.adapters.magent.wrapped import WrappedMAgentGame
 from marl.envs.adapters.pettingzoo.game import PettingZooGame
 from marl.envs.adapters.pettingzoo.simulator import PettingZooSimulator
+from marl.envs.games.common_noise_game import CommonNoiseGame
 from marl.envs.games.mean_field_game import MeanFieldGame
 from marl.envs.games.model import Model
 from marl.envs.games.modelled_game import model_of
@@ -183,8 +184,8 @@ class GameFactory:
         if model := model_of(env):
             modelled.prepare(model.game, self._saved, self._for_table)
         sources = describe_teams(env, self._saved, self._channels_first, self._max_entities)
-        if model:
-            sources = tuple(modelled.described(team, model.game) for team in sources)
+        if model or isinstance(env, CommonNoiseGame):  # whose policies read the crowd, model or not
+            sources = tuple(modelled.described(team, env) for team in sources)
         regrouping = Regrouping(sources, self.rosters, self._saved, self._pad)
         self._batch, self.specs = (count, env, regrouping), regrouping.specs
         self.first, self.sources, self.independent_games = env, sources, is_independent(env)

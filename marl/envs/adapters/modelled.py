@@ -48,7 +48,17 @@ def prepare(game: Any, saved: Sequence[TeamSpec], for_table: bool) -> None:
 def described(team: TeamSpec, game: Any) -> TeamSpec:
     """Return `team`, the only one of `game`, with that game's table and its listed actions."""
     table = (game.horizon, game.places, *([game.noises] if game._has_noise else []))
-    return replace(team, table=table, listed=listed_actions(game))
+    shows_place = not has_indices(team.observation) and _shows_place(game)
+    return replace(team, table=table, shows_place=shows_place, listed=listed_actions(game))
+
+
+def _shows_place(game: Any) -> bool:
+    if game._has_noise or not defines(game, "observations"):
+        return True
+    places = np.arange(game.places)
+    seen = game.observations_at(0, places)[:, : game.places]
+    is_square = seen.shape[1] == game.places == np.count_nonzero(seen)
+    return bool(is_square and (seen[places, places] == 1).all())
 
 
 def listed_actions(game: Any) -> str:

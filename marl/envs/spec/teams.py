@@ -74,6 +74,7 @@ class TeamSpec:
     twin: str | None = None
     sizes: tuple[Size, ...] = ()  # of each agent, under env.pad
     table: Shape = ()  # in a modelled game, its numbers of steps, of places and of any noises
+    shows_place: bool = False  # whether its observations there start with the one-hot place
     # What the actions stand for, in a game that lists only some of its choices, such as routes.
     listed: str = field(default="", repr=False)
 
