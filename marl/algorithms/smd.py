@@ -102,7 +102,7 @@ class StructuralMirrorDescent(ThroughModel):
     step_size: Positive = 3.0
     updates: Count = 8  # in each iteration
     first_temperature: Positive = 0.2
-    last_temperature: Positive = 0.005
+    last_temperature: Positive = 0.003
     off_path: Number = 0.1  # the weight of an empty place, over that of an average one
 
     def normalised(self, is_sparse: bool) -> tuple[str, ...]:

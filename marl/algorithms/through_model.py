@@ -63,13 +63,13 @@ class ThroughModel(Solving):
 
     defaults: ClassVar[Mapping[str, Any]] = {
         **Solving.defaults,
-        "steps": 1500,
+        "steps": 1400,
         "log_steps": 50,
         "mean_action.estimator": "distribution",
         "network.view_layers": [64],
         "network.mean_layers": [32],
         "network.head_layers": [64, 64],
-        "learner.learning_rate": {"start": 1.5e-3, "end": 0.0},
+        "learner.learning_rate": {"start": 1e-3, "end": 0.0},
         "learner.batch_size": 512,
         "learner.refresh_period": 1,
         "learner.max_grad_norm": 1.0,
@@ -80,7 +80,7 @@ class ThroughModel(Solving):
     )
 
     tolerance: Tolerance = 3e-3
-    histories: Count = 32
+    histories: Count = 64
     lookahead: Number = 2.0
 
     def actor_sees_mean_field(self) -> bool:

@@ -25,11 +25,12 @@ from marl.learners.messages import MODEL_SPEC, Add, GetState, GetWeights, Job, S
 
 JUDGED_HISTORIES = 256  # where there are too many to judge them all
 LEAST_PERIOD, JUDGING_COST = 50, 0.25  # iterations between judgements, and their share of the work
+AVERAGING = 0.03  # the share of the newest weights in the running mean, which is what is judged
 ROUNDING = 1e-7  # of a return, as a float32 network's policy earns it
 
 
 class _Trainee:
-    """The network for one goal, and the best weights that it has had, with their results."""
+    """The network for one goal, its weights' running mean, and the best such mean so far."""
 
     def __init__(
         self, spec: AgentSpec, model: Model, networks: Networks, rng: np.random.Generator
@@ -39,7 +40,7 @@ class _Trainee:
         self.strategy = LimitStrategy(agent.policy, spec.team, model)
         self.baseline = NoiseBaseline(model)
         self.charging: Charging | None = None
-        self.weights: Weights = {}
+        self.weights = self.mean = networks.get_weights()
         self.found: Record = {}
 
 
@@ -85,7 +86,7 @@ class NetworkSolver:
             trainee.charging = marginal_charging(model) if goal == "optimum" else None
             described = MODEL_SPEC.dump_python(trainee.networks.model_spec, mode="json")
             learners.answer(Add(goal, described, trainee.networks.get_weights()))
-            self._judge(trainee)
+            self._judge(trainee, trainee.mean)
         self.iterations = 0
         self._lost = 0  # of the run's steps, which were spent on a game that has since changed
 
@@ -127,7 +128,7 @@ class NetworkSolver:
             trainee.experience.add_expectations(expectations)
             self._update(goal, trainee, steps)
             if self.iterations % self._period == 0 or self.iterations == planned:
-                self._judge(trainee)
+                self._judge(trainee, trainee.mean)
                 self._judge_as_plan(trainee)
 
     def _update(self, goal: str, trainee: _Trainee, steps: int) -> None:
@@ -138,12 +139,12 @@ class NetworkSolver:
             (errors,), weights, _ = self._learners.answer(Train([job]))
             trainee.experience.report(keys, errors)
             after = weights[goal]
-        ahead = {
-            name: x + self._settings.lookahead * (x - before[name])
-            for name, x in after.items()
-            if x.dtype.kind == "f" and x.ndim > 1  # not statistics, which may have limits
-        }
-        trainee.networks.set_weights(after | ahead)
+        trainee.networks.set_weights(_moved(before, after, 1 + self._settings.lookahead))
+        # The policy swings about its goal, and the mean of its weights lies nearer.
+        share = max(
+            AVERAGING, 10 / (self.iterations + 9)
+        )  # so that the first ones are soon forgotten
+        trainee.mean = _moved(trainee.mean, after, share)
 
     def _judge_as_plan(self, selfish: _Trainee) -> None:
         """Make `selfish`'s best policy the planner's too, if it earns clearly more."""
@@ -152,14 +153,14 @@ class NetworkSolver:
             selfish.found["return"]
             > planner.found["return"] + self._settings.tolerance * self._uniform
         ):
-            training = planner.networks.get_weights()
-            planner.networks.set_weights(selfish.weights)
-            self._judge(planner)
-            planner.networks.set_weights(training)
+            self._judge(planner, selfish.weights)
 
-    def _judge(self, trainee: _Trainee) -> None:
-        """Judge `trainee`'s present policy, and keep it if it is the best so far."""
-        flow, old = push_forward(self._model, trainee.strategy, self._judged), trainee.found
+    def _judge(self, trainee: _Trainee, weights: Weights) -> None:
+        """Judge the policy that has `weights`, and keep it if it is `trainee`'s best so far."""
+        playing, old = trainee.networks.get_weights(), trainee.found
+        trainee.networks.set_weights(weights)
+        flow = push_forward(self._model, trainee.strategy, self._judged)
+        trainee.networks.set_weights(playing)
         found: Record = describe_flow(self._model, flow)
         found |= {"info": mean_info(self._model, flow)}
         gap, slack = found["exploitability"], ROUNDING * abs(found["return"])
@@ -171,7 +172,7 @@ class NetworkSolver:
             is_better = not old or found["return"] > old["return"] - (gap <= wanted) * wanted
         if is_better:  # a sample may lack a rare shock, and so proves no convergence
             trainee.found = found | {"converged": gap <= wanted and self._is_exact}
-            trainee.weights = trainee.networks.get_weights()
+            trainee.weights = weights
 
     def describe(self) -> Record:
         """The best policy so far, as the dict that `marl solve --json` prints."""
@@ -195,6 +196,7 @@ class NetworkSolver:
         trainees = {
             goal: {
                 "playing": trainee.networks.get_weights(),
+                "mean": trainee.mean,
                 "best": trainee.weights,
                 "found": trainee.found,
                 "baseline": trainee.baseline.means,
@@ -226,6 +228,14 @@ class NetworkSolver:
             trainee.networks.set_weights(saved["playing"])
             trainee.baseline.means = saved["baseline"].copy()
             trainee.experience.set_state(saved["experience"])
-            trainee.weights, trainee.found = saved["best"], saved["found"]
+            trainee.mean, trainee.weights, trainee.found = (
+                saved[x] for x in ("mean", "best", "found")
+            )
         self.iterations, self._rng.bit_generator.state = state["iterations"], state["rng"]
         return True
+
+
+def _moved(old: Weights, new: Weights, fraction: float) -> Weights:
+    """The weights at `fraction` of the way from `old` to `new`. Statistics are those of `new`."""
+    is_learned = {name: x.dtype.kind == "f" and STATISTICS not in name for name, x in new.items()}
+    return {n: old[n] + fraction * (x - old[n]) if is_learned[n] else x for n, x in new.items()}
