@@ -79,7 +79,7 @@ class ThroughModel(Solving):
         *(f"learner.{key}" for key in f"{_OF_REPLAY} {_OF_REWARDS}".split()),
     )
 
-    tolerance: Tolerance = 3e-3
+    tolerance: Tolerance = 0.01
     histories: Count = 64
     lookahead: Number = 2.0
 

@@ -267,7 +267,7 @@ def carry_over(layer: Leaves, old: Any, new: Any, is_preset: bool = False) -> Le
 
     `layer` is a flat dict such as {("learner", "gamma"): 0.9}. Options that only `old` has are
     dropped. So are the hyperparameters tuned for `old`, if `is_preset` says that `layer` comes from
-    a built-in preset. Settings that `new` ignores are dropped with a warning.
+    a built-in preset. Settings that `new` ignores are dropped, with a warning if they are a user's.
     """
     is_alike = old is not None and (old.defaults, old.unread) == (new.defaults, new.unread)
     foreign = getattr(old, "model_fields", {}).keys() - new.model_fields.keys()
@@ -283,7 +283,7 @@ def carry_over(layer: Leaves, old: Any, new: Any, is_preset: bool = False) -> Le
             lost.append(".".join(path))
         else:
             kept[path] = value
-    if lost:
+    if lost and not is_preset:
         warnings.warn(f"{new.__name__} does not read {', '.join(lost)}", stacklevel=1)
     return kept
 

@@ -26,6 +26,7 @@ from marl.learners.messages import MODEL_SPEC, Add, GetState, GetWeights, Job, S
 JUDGED_HISTORIES = 256  # where there are too many to judge them all
 LEAST_PERIOD, JUDGING_COST = 50, 0.25  # iterations between judgements, and their share of the work
 AVERAGING = 0.03  # the share of the newest weights in the running mean, which is what is judged
+STOPPING = 0.3  # of the tolerance, at which training ends early
 ROUNDING = 1e-7  # of a return, as a float32 network's policy earns it
 
 
@@ -42,6 +43,7 @@ class _Trainee:
         self.charging: Charging | None = None
         self.weights = self.mean = networks.get_weights()
         self.found: Record = {}
+        self.is_done = False
 
 
 class NetworkSolver:
@@ -60,10 +62,8 @@ class NetworkSolver:
         rng: np.random.Generator,
     ) -> None:
         self._model, self._learners, self._rng = model, learners, rng
-        self._settings, self._total = (
-            cast(ThroughModel, spec.algorithm),
-            spec.experience.total_steps,
-        )
+        self._settings = cast(ThroughModel, spec.algorithm)
+        self._total = spec.experience.total_steps
         self._is_exact = count_nodes(model) <= exact_nodes(model)
         self._judged = (
             all_histories(model)
@@ -92,7 +92,7 @@ class NetworkSolver:
 
     @property
     def is_finished(self) -> bool:
-        return all(trainee.found["converged"] for trainee in self._trainees.values())
+        return all(trainee.is_done for trainee in self._trainees.values())
 
     @property
     def _best(self) -> _Trainee:
@@ -104,12 +104,12 @@ class NetworkSolver:
         return self._best.weights
 
     def iterate(self) -> None:
-        """Sample histories of the noise, and update each network that has not converged."""
+        """Sample histories of the noise, and update each network that is still training."""
         tree = sampled_histories(self._model, self._settings.histories, self._rng)
         planned = self._total - self._lost
         steps, self.iterations = self.iterations * self._total // planned, self.iterations + 1
         for goal, trainee in self._trainees.items():
-            if trainee.found["converged"]:
+            if trainee.is_done:
                 continue
             with trainee.strategy.recording() as frames:
                 flow = push_forward(self._model, trainee.strategy, tree, not self._is_exact)
@@ -141,18 +141,14 @@ class NetworkSolver:
             after = weights[goal]
         trainee.networks.set_weights(_moved(before, after, 1 + self._settings.lookahead))
         # The policy swings about its goal, and the mean of its weights lies nearer.
-        share = max(
-            AVERAGING, 10 / (self.iterations + 9)
-        )  # so that the first ones are soon forgotten
+        share = max(AVERAGING, 10 / (self.iterations + 9))  # which soon forgets the first weights
         trainee.mean = _moved(trainee.mean, after, share)
 
     def _judge_as_plan(self, selfish: _Trainee) -> None:
         """Make `selfish`'s best policy the planner's too, if it earns clearly more."""
         planner = self._trainees.get("optimum", selfish)
-        if (
-            selfish.found["return"]
-            > planner.found["return"] + self._settings.tolerance * self._uniform
-        ):
+        lead = selfish.found["return"] - planner.found["return"]
+        if lead > STOPPING * self._settings.tolerance * self._uniform:
             self._judge(planner, selfish.weights)
 
     def _judge(self, trainee: _Trainee, weights: Weights) -> None:
@@ -164,21 +160,24 @@ class NetworkSolver:
         found: Record = describe_flow(self._model, flow)
         found |= {"info": mean_info(self._model, flow)}
         gap, slack = found["exploitability"], ROUNDING * abs(found["return"])
-        wanted = self._settings.tolerance * self._uniform + slack
+        wanted, enough = (
+            x * self._settings.tolerance * self._uniform + slack for x in (1, STOPPING)
+        )
         is_better = not old or gap < old["exploitability"]
         if trainee.charging:
             gap = describe_flow(self._model, flow, trainee.charging)["exploitability"]
             found["charged_exploitability"] = gap
-            is_better = not old or found["return"] > old["return"] - (gap <= wanted) * wanted
+            is_better = not old or found["return"] > old["return"] - (gap <= enough) * enough
         if is_better:  # a sample may lack a rare shock, and so proves no convergence
             trainee.found = found | {"converged": gap <= wanted and self._is_exact}
-            trainee.weights = weights
+            trainee.weights, trainee.is_done = weights, gap <= enough and self._is_exact
 
     def describe(self) -> Record:
         """The best policy so far, as the dict that `marl solve --json` prints."""
         selfish = self._trainees["equilibrium"].found
         found: Record = {"goal": self._settings.goal, "iterations": self.iterations}
-        found |= self._best.found | {"uniform": self._uniform, "converged": self.is_finished}
+        found |= self._best.found | {"uniform": self._uniform}
+        found["converged"] &= selfish["converged"]
         found |= {} if self._is_exact else {"sampled_histories": JUDGED_HISTORIES}
         if planner := self._trainees.get("optimum"):
             found |= {
@@ -199,6 +198,7 @@ class NetworkSolver:
                 "mean": trainee.mean,
                 "best": trainee.weights,
                 "found": trainee.found,
+                "is_done": trainee.is_done,
                 "baseline": trainee.baseline.means,
                 "experience": trainee.experience.get_state(),
             }
@@ -228,9 +228,8 @@ class NetworkSolver:
             trainee.networks.set_weights(saved["playing"])
             trainee.baseline.means = saved["baseline"].copy()
             trainee.experience.set_state(saved["experience"])
-            trainee.mean, trainee.weights, trainee.found = (
-                saved[x] for x in ("mean", "best", "found")
-            )
+            trainee.mean, trainee.weights = saved["mean"], saved["best"]
+            trainee.found, trainee.is_done = saved["found"], saved["is_done"]
         self.iterations, self._rng.bit_generator.state = state["iterations"], state["rng"]
         return True
 
