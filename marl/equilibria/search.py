@@ -172,7 +172,7 @@ class Search:
         rounds = FEWER_ROUNDS if logits.size > MANY_CHOICES else GMRES_ROUNDS
         # One cycle of this is GMRES, without the pass that `gmres` spends on its last residual.
         found, _ = lgmres(
-            operator, wanted, rtol=GMRES_TOLERANCE, maxiter=1, inner_m=rounds, outer_k=0
+            operator, wanted, rtol=GMRES_TOLERANCE, atol=0, maxiter=1, inner_m=rounds, outer_k=0
         )
         return np.nan_to_num(found.reshape(logits.shape) / weights, copy=False)
 
