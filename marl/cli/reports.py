@@ -52,8 +52,8 @@ def describe_solution(solution: Record) -> str:
             f"Under its charges, the exploitability is {solution['charged_exploitability']:.3g}",
             "This optimum is global, since the return is concave"
             if solution["is_global"]
-            else f"It is the best of {len(starts)} starts, which ended at {min(starts):.7g} to "
-            f"{max(starts):.7g}; a better policy may exist",
+            else f"A better policy may exist. Starts tried: {len(starts)}, with returns from "
+            f"{min(starts):.7g} to {max(starts):.7g}",
             f"At the equilibrium found{doubt}, the return is {selfish['return']:.7g}"
             + (f", so the price of anarchy is {price:.4f}" if price else ""),
         ]
