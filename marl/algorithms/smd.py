@@ -45,11 +45,8 @@ class ImprovedPolicies(ModelExperience):
             self._statistics = _statistics_of(frame, self.network.spec.normalised)
 
     def batches(self, steps: int) -> Iterator[tuple[Batch, np.ndarray]]:
-        settings, size, (frame, policy, q, *_) = (
-            self.spec.algorithm,
-            self.spec.learner.batch_size,
-            self._expectations,
-        )
+        settings, size = self.spec.algorithm, self.spec.learner.batch_size
+        frame, policy, q, *_ = self._expectations
         if not self._unit:  # no choice matters
             return
         first, last = settings.first_temperature, settings.last_temperature

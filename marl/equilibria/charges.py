@@ -9,7 +9,8 @@ from functools import partial
 
 import numpy as np
 
-from marl.envs.games.model import Model, defines
+from marl.envs.games.model import Model
+from marl.envs.spec.batched import defines
 from marl.equilibria.histories import sampled_histories
 from marl.equilibria.passes import Charging, back_up, choices_under, push_forward
 from marl.errors import MarlError

@@ -9,8 +9,9 @@ import numpy as np
 from scipy import sparse
 
 from marl.core.metrics import Averages
-from marl.envs.games.model import Model, defines
+from marl.envs.games.model import Model
 from marl.envs.games.modelled_game import ModelledGame
+from marl.envs.spec.batched import defines
 from marl.equilibria.histories import Tree
 from marl.equilibria.passes import (
     Charging,
@@ -19,6 +20,7 @@ from marl.equilibria.passes import (
     Strategy,
     back_up,
     choices_under,
+    or_else,
     push_forward,
 )
 from marl.errors import blaming
@@ -54,9 +56,8 @@ class DeterministicModel(Model):
         variables = game_variables(game).values()
         game_generators = (value for value in variables if isinstance(value, GENERATORS))
         self._generators = [random, np.random, *game_generators]
-        self._checked: set[tuple[Any, ...]] = (
-            set()
-        )  # a method, a time and a noise, once for all nodes
+        # Each is a method, a time and a noise, which is checked once for all nodes.
+        self._checked: set[tuple[Any, ...]] = set()
 
     def _call(self, name: str, *arguments: Any) -> Any:
         table = super()._call(name, *deepcopy(arguments))
@@ -95,10 +96,8 @@ def _are_equal(first: Any, second: Any) -> bool:
 
 def require_solvable(model: Model, tree: Tree | None = None) -> None:
     """Refuse a game whose model is random or faulty along `tree`, before time is spent on it."""
-    try:
+    with or_else("this game cannot be solved"):
         push_forward(DeterministicModel(model.game, model.horizon), uniform_play(model), tree)
-    except NotExactError as error:
-        raise NotExactError(error.reason, "this game cannot be solved") from error
     model.populations()
 
 

@@ -14,7 +14,7 @@ from marl.envs.spec.conversion import as_numbers
 from marl.equilibria.charges import marginal_charging
 from marl.equilibria.histories import count_nodes, one_history
 from marl.equilibria.limit import LimitStrategy, checked_flow, exact_nodes, strategy_of
-from marl.equilibria.passes import Flow, NotExactError, back_up
+from marl.equilibria.passes import Flow, back_up, or_else
 from marl.errors import MarlError
 from marl.evaluation.matches import Evaluator
 from marl.registry import Part
@@ -42,41 +42,46 @@ def flows(
     has "charges": what each choice costs the others. In the game whose rewards are less those
     charges, that optimum is an equilibrium.
 
-    In a `CommonNoiseGame`, `noise` is the history to follow, with a noise for each step. If the
-    game has too many histories to be judged exactly, there is only "crowd" and "policy".
+    In a `CommonNoiseGame`, `noise` is the history to follow, with a noise for each step. If it
+    cannot happen, or there are too many to judge exactly, there is only "crowd" and "policy".
 
     It takes any run that `marl.exploit` can judge exactly, and its other arguments are as there.
     """
     parts = {"network": network, "mean_field": mean_field, "algorithm": algorithm}
     opened = OpenRun(run, backend, device, overrides, parts, trust=trust)
-    with (
-        Evaluator(opened, 0, env) as evaluator,
-        exact_limit(opened, evaluator) as (model, strategy),
-    ):
+    with _limit_in(opened, env) as (model, strategy):
         if noise is None and model.noises > 1:
             raise MarlError(
                 "the crowd's flow depends on the noise: give its history as noise=[...]"
             )
         flow = along(model, strategy, noise)
         found = {"crowd": flow.crowd(), "policy": flow.policy}
-        if count_nodes(model) > exact_nodes(model):
-            return found
-        history, flow = (
-            flow.tree.noises,
-            checked_flow(model, strategy) if model.noises > 1 else flow,
-        )
-        if (nodes := flow.tree.nodes_of(history.tolist())) is None:
-            return found
-        times = {node: time for time, node in enumerate(nodes)}
-        found["best_response"] = np.empty(model.shape)
-        for stage in (stage for stage in back_up(model, flow) if stage.node in times):
+        if count_nodes(model) <= exact_nodes(model):
+            solving = opened.parts.solving(opened.config)
+            # Values look ahead to every future of the noise, and not only to this history's.
+            whole = checked_flow(model, strategy) if model.noises > 1 else flow
+            is_optimum = solving is not None and solving.goal == "optimum"
+            found |= _incentives(model, whole, flow.tree.noises.tolist(), is_optimum)
+    return found
+
+
+def _incentives(
+    model: Model, flow: Flow, history: list[int], is_optimum: bool
+) -> dict[str, np.ndarray]:
+    """The "best_response" and an optimum's "charges" along `history`, if `flow` has that one."""
+    if (nodes := flow.tree.nodes_of(history)) is None:
+        return {}
+    times = {node: time for time, node in enumerate(nodes)}
+    found = {"best_response": np.empty(model.shape)}
+    for stage in back_up(model, flow):
+        if stage.node in times:
             choice = stage.best_q.argmax(axis=1, keepdims=True)
             found["best_response"][times[stage.node]] = choice == np.arange(model.actions)
-        if (solving := opened.parts.solving(opened.config)) and solving.goal == "optimum":
-            found["charges"] = np.empty(model.shape)
-            for stage in back_up(model, flow, marginal_charging(model), with_best=False):
-                if stage.node in times:
-                    found["charges"][times[stage.node]] = stage.charges
+    if is_optimum:
+        found["charges"] = np.empty(model.shape)
+        for stage in back_up(model, flow, marginal_charging(model), with_best=False):
+            if stage.node in times:
+                found["charges"][times[stage.node]] = stage.charges
     return found
 
 
@@ -106,10 +111,7 @@ def policy_at(
     """
     parts = {"network": network, "mean_field": mean_field, "algorithm": algorithm}
     opened = OpenRun(run, backend, device, overrides, parts, trust=trust)
-    with (
-        Evaluator(opened, 0, env) as evaluator,
-        exact_limit(opened, evaluator) as (model, strategy),
-    ):
+    with _limit_in(opened, env) as (model, strategy):
         places = _indices(place, model.places, "place")
         time = int(_indices(time, model.horizon, "time", is_one=True))
         noises = _indices(noise, model.noises, "noise", is_one=True)[None]
@@ -149,10 +151,15 @@ def _distributions(given: Any, size: int, name: str) -> np.ndarray:
 @contextmanager
 def exact_limit(run: OpenRun, evaluator: Evaluator) -> Iterator[tuple[Model, LimitStrategy]]:
     """A context with the model of `evaluator`'s game, and `run`'s policy for an infinite crowd."""
-    try:
+    with or_else("an infinite crowd cannot be followed"):
         yield strategy_of(run, evaluator)
-    except NotExactError as error:
-        raise NotExactError(error.reason, "an infinite crowd cannot be followed") from error
+
+
+@contextmanager
+def _limit_in(run: OpenRun, env: Factory | None) -> Iterator[tuple[Model, LimitStrategy]]:
+    """`exact_limit` in a new game, which `env` makes, or else `run`'s config names."""
+    with Evaluator(run, 0, env) as evaluator, exact_limit(run, evaluator) as limit:
+        yield limit
 
 
 def along(model: Model, strategy: LimitStrategy, history: Sequence[int] | None) -> Flow:

@@ -41,9 +41,8 @@ class Tree:
         """The node of each step of `history`, or None if the tree does not hold it."""
         nodes = [NO_PARENT]
         for noise in history:
-            if not len(
-                found := np.flatnonzero((self.parents == nodes[-1]) & (self.noises == noise))
-            ):
+            found = np.flatnonzero((self.parents == nodes[-1]) & (self.noises == noise))
+            if not len(found):
                 return None
             nodes.append(int(found[0]))
         return nodes[1:]

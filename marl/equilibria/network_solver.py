@@ -17,7 +17,7 @@ from marl.equilibria.charges import marginal_charging
 from marl.equilibria.exact import describe_flow, judge, mean_info, require_solvable, uniform_play
 from marl.equilibria.histories import all_histories, count_nodes, sampled_histories
 from marl.equilibria.limit import LimitStrategy, exact_nodes
-from marl.equilibria.passes import Charging, NotExactError, back_up, push_forward
+from marl.equilibria.passes import Charging, back_up, or_else, push_forward
 from marl.equilibria.solver import price_of_anarchy
 from marl.evaluation.scores import Record
 from marl.learners.inline import Inline
@@ -79,10 +79,8 @@ class NetworkSolver:
         )
         self._trainees: dict[str, _Trainee] = {}
         for goal in dict.fromkeys(("equilibrium", self._settings.goal)):
-            try:
+            with or_else("this policy cannot be solved for"):
                 self._trainees[goal] = trainee = _Trainee(spec, model, make_networks(), rng)
-            except NotExactError as error:
-                raise NotExactError(error.reason, "this policy cannot be solved for") from error
             trainee.charging = marginal_charging(model) if goal == "optimum" else None
             described = MODEL_SPEC.dump_python(trainee.networks.model_spec, mode="json")
             learners.answer(Add(goal, described, trainee.networks.get_weights()))

@@ -7,6 +7,7 @@ Without common noise, the nodes are the steps.
 
 import math
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -34,6 +35,15 @@ class NotExactError(MarlError):
     def __init__(self, reason: str, lead: str = "exploitability cannot be exact here") -> None:
         super().__init__(f"{lead}, since {reason}")
         self.reason = reason
+
+
+@contextmanager
+def or_else(lead: str) -> Iterator[None]:
+    """A context in which a `NotExactError` begins with `lead`, which says what cannot be done."""
+    try:
+        yield
+    except NotExactError as error:
+        raise NotExactError(error.reason, lead) from error
 
 
 class Flow(NamedTuple):

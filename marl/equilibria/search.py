@@ -14,7 +14,8 @@ import numpy as np
 from scipy.sparse.linalg import LinearOperator, lgmres
 
 from marl.envs.adapters.modelled import listed_actions
-from marl.envs.games.model import Model, defines
+from marl.envs.games.model import Model
+from marl.envs.spec.batched import defines
 from marl.equilibria.passes import Charging, Flow, back_up, choices, largest, push_forward
 from marl.errors import blaming
 

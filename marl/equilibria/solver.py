@@ -10,7 +10,8 @@ from marl.algorithms.solver import Solver
 from marl.core.interfaces import State
 from marl.envs.adapters.modelled import restore_actions
 from marl.envs.games.mean_field_game import Table
-from marl.envs.games.model import Model, defines
+from marl.envs.games.model import Model
+from marl.envs.spec.batched import defines
 from marl.equilibria.charges import marginal_charging, require_derivative
 from marl.equilibria.exact import describe_flow, mean_info, require_solvable
 from marl.equilibria.passes import Flow
@@ -89,11 +90,8 @@ class TableSolver:
             is_behind = number != EQUILIBRIUM and self._search.point is not self.best
             if not (has_ended or (is_behind and self._taken[number] >= TURNS_TO_LEAD * self._turn)):
                 self._queue.append(number)
-            if (
-                self._charging
-                and number == EQUILIBRIUM
-                and self._equilibrium.value > self.best.value
-            ):
+            is_for_comparison = self._charging and number == EQUILIBRIUM
+            if is_for_comparison and self._equilibrium.value > self.best.value:
                 self._points.pop(FROM_EQUILIBRIUM, None)  # an optimum must be at least as good
                 self._queue = list(dict.fromkeys([*self._queue, FROM_EQUILIBRIUM]))
             if not self._queue:

@@ -11,7 +11,6 @@ from marl.agents.scripted import Rule, Scripted, is_script, load_script
 from marl.config.built_ins import MAGENT_VIEW_OPTIONS, SCRIPTS
 from marl.config.schema import Config
 from marl.core.interfaces import Backend, State
-from marl.envs.spec.observations import ObservationSpec
 from marl.envs.spec.teams import TeamSpec
 from marl.errors import MarlError
 from marl.registry import Parts
@@ -42,17 +41,13 @@ class Contestant:
     def plays(self, team: TeamSpec) -> bool:
         return True
 
-    def view(self, team: TeamSpec) -> ObservationSpec | None:
-        """The observation format, such as the shape, that this player expects for `team`.
+    def as_trained(self, team: TeamSpec) -> TeamSpec | None:
+        """`team` as this player expects it: with the observations and actions of its training.
 
-        A trained player expects the format that it was trained on. It is None for a scripted
-        player, which accepts any, and for a trained one that has no policy for `team`.
+        It is None for a scripted player, which accepts any, and for a trained one that has no
+        policy for `team`.
         """
         return None
-
-    def expected(self, team: TeamSpec) -> TeamSpec:
-        """Return `team` with the observation format and listed actions that this player expects."""
-        return team
 
     def policy(self, team: TeamSpec) -> Policy:
         if isinstance(self._script, str):
@@ -100,11 +95,10 @@ class TrainedContestant(Contestant):
     def plays(self, team: TeamSpec) -> bool:
         return self.saved.plays(team)
 
-    def view(self, team: TeamSpec) -> ObservationSpec | None:
-        return self.saved.owner(team).observation if self.plays(team) else None
-
-    def expected(self, team: TeamSpec) -> TeamSpec:
-        trained = self.saved.owner(team) if self.plays(team) else team
+    def as_trained(self, team: TeamSpec) -> TeamSpec | None:
+        if not self.plays(team):
+            return None
+        trained = self.saved.owner(team)
         return replace(team, observation=trained.observation, listed=trained.listed)
 
     def policy(self, team: TeamSpec) -> Policy:

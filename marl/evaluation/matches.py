@@ -217,7 +217,8 @@ class Evaluator:
         return contestant.policy(team)
 
     def _open(self, players: Players, count: int, kwargs: dict[str, Any]) -> Simulator:
-        views = {t.name: view for t in self.teams if (view := players[t.name].view(t))}
+        trained = {t.name: x for t in self.teams if (x := players[t.name].as_trained(t))}
+        views = {name: team.observation for name, team in trained.items()}
         teams = self.teams
         if options := teams[0].view_options:
             # Turn on every observation option that a player needs. Each team sees only its part.
@@ -228,7 +229,7 @@ class Evaluator:
                 if k in options
             }
         else:
-            teams = tuple(players[team.name].expected(team) for team in teams)
+            teams = tuple(trained.get(team.name, team) for team in teams)
         require_memory(self._memory(teams, count))
         return self._supply(kwargs, teams).open(count, views)
 

@@ -14,7 +14,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from marl.analysis.figures import Size
-from marl.envs.games.model import Model, defines
+from marl.envs.games.model import Model
+from marl.envs.spec.batched import defines
 from marl.equilibria.histories import sampled_histories
 from marl.equilibria.passes import Flow, Strategy, push_forward
 from marl.errors import MarlError, blaming

@@ -36,8 +36,9 @@ def _of_data_files(env: EnvConfig) -> str:
     """A checksum of the files that a built-in game reads, such as a road network, or "" if none."""
     checksum = 0
     for key in DATA_FILES.get(short_name(str(env.id), GAMES), ()):
-        with suppress(OSError, TypeError):  # the game itself reports a file that it cannot read
-            checksum = zlib.crc32(Path(env.kwargs.get(key)).expanduser().read_bytes(), checksum)  # type: ignore[arg-type]
+        if isinstance(path := env.kwargs.get(key), str):
+            with suppress(OSError):  # the game itself reports a file that it cannot read
+                checksum = zlib.crc32(Path(path).expanduser().read_bytes(), checksum)
     return f"{checksum:08x}" if checksum else ""
 
 

@@ -6,7 +6,7 @@ import re
 import signal
 import sys
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
@@ -34,15 +34,6 @@ from marl.training.periodic_evaluation import PeriodicEvaluation, has_lost_oppon
 from marl.training.recorder import Recorder
 from marl.training.settings import with_backend, with_inherited_layers
 from marl.training.suitability import may_change_algorithm
-
-
-class _Alone:
-    """Stands in for a backend's cluster of processes, in a run that loads no backend."""
-
-    size = 1
-
-    def sum(self, values: np.ndarray) -> np.ndarray:
-        return values
 
 
 class Trainer:
@@ -258,9 +249,11 @@ class Trainer:
             progress and is_first,
             self._stack,
         )
-        self._cluster, self._recorder = backend.cluster if backend else _Alone(), None
-        self._policy, self._slice = None, task.slice
-        if self._cluster.sum(np.array([self.steps]))[0] != self.steps * self._cluster.size:
+        self._policy, self._recorder, self._slice = None, None, task.slice
+        # Sums over the run's processes. Without a backend there is only this one.
+        self._sum: Callable[[np.ndarray], np.ndarray] = backend.cluster.sum if backend else np.copy
+        steps, processes = self._sum(np.array([self.steps, 1]))
+        if steps != self.steps * processes:
             raise MarlError(
                 "the processes found different checkpoints; give each the same run folder"
             )
@@ -318,13 +311,13 @@ class Trainer:
         self._policy, total = None, self.config.steps
         periods = filter(None, (self.config.log_steps, self.config.evaluation.steps))
         before, taken = self.steps, self._loop.advance(self.steps)
-        counts = self._cluster.sum(np.array([taken, len(signals), self._shared_stop(before)]))
+        counts = self._sum(np.array([taken, len(signals), self._shared_stop(before)]))
         taken, signalled, asked = counts.tolist()
         self.steps += taken
         if self.steps >= total or any(self.steps // n > before // n for n in periods):
             if self._recorder:
                 self._recorder.write_line(self.steps)
-            asked = self._cluster.sum(np.array([self._shared_stop(before)]))[0]
+            asked = self._sum(np.array([self._shared_stop(before)]))[0]
         self.stopped = bool(
             asked or (before >= self._callbacks.stop_from and not self._shares_stops)
         )
@@ -337,7 +330,7 @@ class Trainer:
             # A barrier: no process exits before the checkpoint is written. One that then exits at
             # once may seem lost to another, whose sum has yet to return.
             with suppress(ProcessLostError):
-                self._cluster.sum(np.zeros(1, int))
+                self._sum(np.zeros(1, int))
         return bool(signalled)
 
     def _shared_stop(self, began: int) -> bool:

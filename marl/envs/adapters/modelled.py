@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from marl.envs.games.model import defines
 from marl.envs.games.modelled_game import INDICES
+from marl.envs.spec.batched import defines
 from marl.envs.spec.observations import ObservationSpec
 from marl.envs.spec.teams import TeamSpec
 from marl.errors import MarlError, blaming

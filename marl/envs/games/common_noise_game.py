@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from marl.envs.games.modelled_game import ModelledGame
+from marl.envs.spec.batched import optional
 
 
 class CommonNoiseGame(ModelledGame):
@@ -48,6 +49,7 @@ class CommonNoiseGame(ModelledGame):
         """Return an agent's reward, as [places, actions], or [places, 1] for all actions alike."""
         raise NotImplementedError("a CommonNoiseGame must define rewards(self, time, crowd, noise)")
 
+    @optional
     def observations(self, time: int, noise: int) -> ArrayLike:
         """Return what an agent at each place observes, as [places, features].
 
@@ -55,10 +57,12 @@ class CommonNoiseGame(ModelledGame):
         """
         return self._one_hots(time, np.arange(self.places), noise)
 
+    @optional
     def legal(self, time: int, noise: int) -> ArrayLike:
         """Return which actions an agent may take, as [places, actions]. By default, all."""
         return np.ones((self.places, self.actions), bool)
 
+    @optional
     def externalities(
         self, time: int, crowd: np.ndarray, values: np.ndarray, noise: int
     ) -> ArrayLike:
@@ -68,10 +72,12 @@ class CommonNoiseGame(ModelledGame):
         """
         raise NotImplementedError("this CommonNoiseGame does not define externalities")
 
+    @optional
     def crowd_info(self, time: int, crowd: np.ndarray, noise: int) -> Mapping[str, float]:
         """Return metrics of `crowd`, [places, actions], by name. By default, none."""
         return {}
 
+    @optional
     def draw_crowd(self, axes: Any, time: int, crowd: np.ndarray, noise: int) -> None:
         """Draw `crowd`, [places, actions], at step `time` on Matplotlib's `axes`."""
         raise NotImplementedError("this CommonNoiseGame does not define draw_crowd")

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from marl.envs.games.modelled_game import ModelledGame
+from marl.envs.spec.batched import optional
 
 Table = Mapping[str, Sequence[Any] | np.ndarray]  # its columns, by name
 
@@ -52,6 +53,7 @@ class MeanFieldGame(ModelledGame):
         """
         raise NotImplementedError("a MeanFieldGame must define rewards(self, time, crowd)")
 
+    @optional
     def observations(self, time: int) -> ArrayLike:
         """Return the observation of an agent in each state at step `time`, as [states, features].
 
@@ -59,6 +61,7 @@ class MeanFieldGame(ModelledGame):
         """
         return self._one_hots(time, np.arange(self.places), 0)
 
+    @optional
     def legal(self, time: int) -> ArrayLike:
         """Return which actions an agent may take at step `time`, as [places, actions] of booleans.
 
@@ -67,6 +70,7 @@ class MeanFieldGame(ModelledGame):
         """
         return np.ones((self.places, self.actions), bool)
 
+    @optional
     def externalities(self, time: int, crowd: np.ndarray, values: np.ndarray) -> ArrayLike:
         """Return what the others gain from each choice, as [places, actions] or [places, 1].
 
@@ -77,6 +81,7 @@ class MeanFieldGame(ModelledGame):
         """
         raise NotImplementedError("this MeanFieldGame does not define externalities")
 
+    @optional
     def crowd_info(self, time: int, crowd: np.ndarray) -> Mapping[str, float]:
         """Return metrics of `crowd`, [places, actions], at step `time`, by name. By default, none.
 
@@ -84,6 +89,7 @@ class MeanFieldGame(ModelledGame):
         """
         return {}
 
+    @optional
     def result_tables(self, crowd: np.ndarray) -> Mapping[str, Table]:
         """Return tables about a solved `crowd`, [time, places, actions], each a dict of columns.
 
@@ -91,10 +97,12 @@ class MeanFieldGame(ModelledGame):
         """
         return {}
 
+    @optional
     def draw_crowd(self, axes: Any, time: int, crowd: np.ndarray) -> None:
         """Draw `crowd`, [places, actions], at step `time` on Matplotlib's `axes`."""
         raise NotImplementedError("this MeanFieldGame does not define draw_crowd")
 
+    @optional
     def revise_actions(self, crowd: np.ndarray) -> ArrayLike:
         """Give some actions better meanings, given `crowd`, and return which: [places, actions].
 
@@ -104,6 +112,7 @@ class MeanFieldGame(ModelledGame):
         """
         raise NotImplementedError("this MeanFieldGame does not define revise_actions")
 
+    @optional
     def best_of_all(self, crowd: np.ndarray) -> ArrayLike:
         """Return the best return from each first place, [places], over choices listed or not.
 
@@ -111,10 +120,12 @@ class MeanFieldGame(ModelledGame):
         """
         raise NotImplementedError("this MeanFieldGame does not define best_of_all")
 
+    @optional
     def get_listed_actions(self) -> ArrayLike:
         """Return what the actions stand for now, as a flat array of whole numbers."""
         return ()
 
+    @optional
     def set_listed_actions(self, listed: np.ndarray) -> None:
         """Restore what the actions stand for, from what `get_listed_actions` returned."""
         raise NotImplementedError("this MeanFieldGame does not define set_listed_actions")

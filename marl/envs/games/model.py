@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Self, cast
 import numpy as np
 from scipy import sparse
 
+from marl.envs.spec.batched import defines
 from marl.errors import MarlError, blaming
 from marl.system.memory import allocation_limit, fits_in_memory, require_memory
 
@@ -17,16 +18,7 @@ if TYPE_CHECKING:
 
 TABLE_COPIES = 3  # of dense `moves`, while they are made and checked
 TOLERANCE = 1e-5  # of a sum of probabilities, which may have been float32
-_OF_BASE_CLASSES = [
-    f"marl.envs.games.{kind}_game" for kind in ("modelled", "mean_field", "common_noise")
-]
 Moves = Any  # [places × actions, places], as a numpy array or a sparse array in CSR form
-
-
-def defines(game: "ModelledGame", method: str) -> bool:
-    """Whether `game` has its own version of the optional method named `method`."""
-    found = getattr(game, method, None)  # an attribute of that name, such as an array, is no method
-    return callable(found) and getattr(found, "__module__", "") not in _OF_BASE_CLASSES
 
 
 def dense_moves_bytes(places: int, actions: int) -> dict[str, int]:
@@ -167,10 +159,11 @@ class Model:
 
     def populations(self) -> dict[str, np.ndarray]:
         """Which places, [places], each named population starts at."""
-        named, found = self.game.populations, {}
+        if not (isinstance(named := self.game.populations, Mapping) and named):
+            return {}
         starts = (self.given(noise).start() for noise in np.flatnonzero(self.noise_start()))
-        is_start = sum(starts, np.zeros(self.places)) > 0
-        for name, places in named.items() if isinstance(named, Mapping) else ():
+        is_start, found = sum(starts, np.zeros(self.places)) > 0, {}
+        for name, places in named.items():
             label, found[str(name)] = f"{self._name}.populations[{name!r}]", np.zeros_like(is_start)
             with blaming(label):
                 places = list(places) if isinstance(places, tuple | set | frozenset) else places

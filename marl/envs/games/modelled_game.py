@@ -9,8 +9,8 @@ from gymnasium.spaces import Box, Dict, Discrete
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from marl.envs.games.model import Model, Moves, defines
-from marl.envs.spec.batched import BatchedEnv, Team
+from marl.envs.games.model import Model, Moves
+from marl.envs.spec.batched import BatchedEnv, Team, defines, optional
 from marl.envs.spec.conversion import as_whole
 from marl.errors import MarlError
 from marl.system.jit import jit
@@ -40,17 +40,10 @@ class ModelledGame(BatchedEnv):
 
     def __init__(self, games: int, agents: int | None = None) -> None:
         self.agents = self.agents if agents is None else agents
-        for name in (
-            "places",
-            "actions",
-            "horizon",
-            "agents",
-            *(["noises"] if self._has_noise else []),
-        ):
-            if (
-                not isinstance(size := as_whole(getattr(self, name, None)), Integral)
-                or int(size) < 1
-            ):
+        sizes = ["places", "actions", "horizon", "agents"] + (["noises"] if self._has_noise else [])
+        for name in sizes:
+            size = as_whole(getattr(self, name, None))
+            if not isinstance(size, Integral) or int(size) < 1:
                 raise MarlError(
                     f"{type(self).__name__}.{name} must be a whole number from 1, not {size!r}"
                 )
@@ -70,6 +63,7 @@ class ModelledGame(BatchedEnv):
         self._where = np.zeros((games, agents), np.int64)
         self._times, self._seeds, self._noise_now = np.zeros((3, games), np.int64)
 
+    @optional
     def place_cells(self) -> ArrayLike:
         """Return each place's row and column on a grid, as [places, 2], for `marl render`."""
         raise NotImplementedError("this game does not define place_cells")
@@ -169,14 +163,15 @@ class ModelledGame(BatchedEnv):
             parts = seen if isinstance(seen, dict) else {"observation": seen}
             if (legal := self._model.given(noise).legal(time)) is not None:
                 parts["legal"] = legal[places]
+            if len(places) == len(games):  # all are at one step, under one noise
+                found = parts
+                break
+            found = found or {
+                name: np.empty_like(part, shape=(*where.shape, part.shape[2]))
+                for name, part in parts.items()
+            }
             for name, part in parts.items():
-                if len(places) < len(games):
-                    whole = found.setdefault(
-                        name, np.empty_like(part, shape=(*where.shape, part.shape[2]))
-                    )
-                    whole[moments == moment] = part
-                else:
-                    found[name] = part
+                found[name][moments == moment] = part
         indices = {name: found.pop(name) for name in INDICES if name in found}
         return {"observation": indices} | found
 

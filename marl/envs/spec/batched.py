@@ -1,13 +1,22 @@
 """`BatchedEnv`: the base class for a user's environment that steps many games in one call."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
 if TYPE_CHECKING:
     from gymnasium import Space
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+_OPTIONAL: set[Callable[..., Any]] = set()
+
+
+def optional(method: Method) -> Method:
+    """Mark a base class's method as one that a game may leave out, so that `defines` ignores it."""
+    _OPTIONAL.add(method)
+    return method
 
 
 @dataclass(frozen=True)
@@ -59,6 +68,7 @@ class BatchedEnv:
         """
         raise NotImplementedError("a BatchedEnv must define step(self, actions)")
 
+    @optional
     def state(self) -> Any:
         """Return each game's global state, [games, ...], for a centralised critic or QMIX's mixer.
 
@@ -66,10 +76,12 @@ class BatchedEnv:
         """
         raise NotImplementedError("this BatchedEnv does not define state(self)")
 
+    @optional
     def render(self, game: int) -> Any:
         """Return an RGB image, [height, width, 3], of game number `game`, for `marl render`."""
         raise NotImplementedError("this BatchedEnv does not define render(self, game)")
 
+    @optional
     def get_state(self) -> Any:
         """Return the games' full state, as nested dicts and lists of arrays and numbers.
 
@@ -78,6 +90,7 @@ class BatchedEnv:
         """
         raise NotImplementedError("this BatchedEnv does not define get_state(self)")
 
+    @optional
     def set_state(self, state: Any) -> None:
         """Restore the games from the `state` that `get_state` returned."""
         raise NotImplementedError("this BatchedEnv does not define set_state(self, state)")
@@ -87,6 +100,6 @@ class BatchedEnv:
 
 
 def defines(env: BatchedEnv, method: str) -> bool:
-    """Whether `env` overrides the optional `BatchedEnv` method named `method`."""
+    """Whether `env` has its own version of the optional method named `method`."""
     found = getattr(env, method, None)  # an attribute of that name, such as an array, is no method
-    return callable(found) and getattr(found, "__func__", found) is not getattr(BatchedEnv, method)
+    return callable(found) and getattr(found, "__func__", None) not in _OPTIONAL
