@@ -4,10 +4,10 @@ import difflib
 import re
 import sys
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from types import TracebackType
-from typing import TextIO
+from typing import Any, TextIO
 
 # Library code, which calls or is called by the user's, and so is not where the mistake lies.
 _LIBRARY = re.compile(r"[\\/](site|dist)-packages[\\/]|contextlib\.py$|^<|__autograph")
@@ -25,24 +25,14 @@ class WeightsError(MarlError):
 
 
 class UnsuitedError(MarlError):
-    """Raised when the algorithm cannot play the game, as with Q-learning and continuous actions.
+    """Raised when a setting does not suit the game, as with Q-learning and continuous actions.
 
-    The attribute `able` is the name of a built-in algorithm that can.
+    The attribute `settings` has values that do suit it, by config key. A new run starts again with
+    those, unless the user chose the ones that it has.
     """
 
-    def __init__(self, message: str, able: str) -> None:
+    def __init__(self, message: str, settings: Mapping[str, Any]) -> None:
         super().__init__(message)
-        self.able = able
-
-
-class BetterDefaultError(MarlError):
-    """Raised when a game needs other defaults than the usual ones, for the run to start with those.
-
-    The attribute `settings` has them, by config key.
-    """
-
-    def __init__(self, settings: dict[str, str]) -> None:
-        super().__init__(f"this game needs the settings {settings}")
         self.settings = settings
 
 

@@ -166,7 +166,8 @@ class Parts:
             )
             kind = "continuous (Box)" if space.kind == "Box" else space.kind
             raise UnsuitedError(
-                f"{team}'s actions are {kind}, which {name} cannot take; algorithm={able} can", able
+                f"{team}'s actions are {kind}, which {name} cannot take; algorithm={able} can",
+                {"algorithm": able},
             )
 
     def mean_field(self, settings: MeanActionConfig) -> MeanField:

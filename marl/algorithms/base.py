@@ -41,6 +41,11 @@ class Algorithm(Section):
     """The kinds of action space that this algorithm supports."""
     defaults: ClassVar[Mapping[str, Any]] = {}
     """Default values of config keys under this algorithm, by dotted key."""
+    noise_defaults: ClassVar[Mapping[str, Any]] = {"mean_action.estimator": "distribution"}
+    """Further defaults in a `CommonNoiseGame`, where a policy must read the crowd.
+
+    They apply only if the algorithm `uses_mean_field`.
+    """
     unread: ClassVar[tuple[str, ...]] = ()
     """Config keys and sections that this algorithm ignores. Setting one is an error."""
     _space: ActionSpace = PrivateAttr(default=ActionSpace())

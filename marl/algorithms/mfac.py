@@ -1,9 +1,11 @@
 """The mean-field actor-critic (Yang et al. 2018), and its independent baseline."""
 
+from collections.abc import Mapping
 from functools import partial
-from typing import ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
+from pydantic import model_validator
 
 from marl.algorithms import Columns, LearnerConfig, Loss, Normalising, backend_module, capturable
 
@@ -15,9 +17,23 @@ class MeanFieldActorCritic(Normalising):
     """
 
     is_stochastic: ClassVar[bool] = True
+    noise_defaults: ClassVar[Mapping[str, Any]] = {
+        **Normalising.noise_defaults,
+        "options.actor_sees_mean": True,
+    }
+
+    actor_sees_mean: bool = False
+
+    @model_validator(mode="after")
+    def _all_read(self) -> Self:
+        self.refuse_unread(self.uses_mean_field, "there is a mean field", "actor_sees_mean")
+        return self
 
     def actor_outputs(self, actions: int) -> dict[str, int]:
         return {"logits": actions}
+
+    def actor_sees_mean_field(self) -> bool:
+        return self.actor_sees_mean
 
     def loss(self, backend: str, settings: LearnerConfig) -> Loss:
         loss = backend_module(backend).actor_critic_loss

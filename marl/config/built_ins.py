@@ -29,7 +29,6 @@ DEFAULT_ALGORITHM = "mfq"
 MODELLED_ALGORITHM = "omd"  # the default in a MeanFieldGame or a CommonNoiseGame
 BEST_RESPONSE = "mfppo"  # what `exploit` learns with: it takes any actions and units of reward
 AUCTION = "fpi"  # a seller and her buyers, in place of agents in a game
-NOISE_ESTIMATOR = "distribution"  # the default in a CommonNoiseGame
 ESTIMATORS = {
     name: f"marl.mean_fields:{name.title()}"
     for name in (
@@ -39,7 +38,7 @@ ESTIMATORS = {
         "predicted",
         "attention",
         "observations",
-        NOISE_ESTIMATOR,
+        "distribution",
     )
 }
 TRACKERS = {"wandb": "marl.trackers:Wandb", "mlflow": "marl.trackers:Mlflow"}

@@ -118,7 +118,9 @@ def with_parts(config: Config, parts: NamedParts) -> Config:
     estimator = parts.mean_field(config.mean_action).model_dump(mode="json")
     mean_action = config.mean_action.model_copy(update={"options": estimator})
     options = algorithm.model_dump(mode="json")
-    return config.model_copy(update={"options": options, "mean_action": mean_action})
+    config = config.model_copy(update={"options": options, "mean_action": mean_action})
+    config._origin = replace(config._origin, result=_stated(config))  # those were not given
+    return config
 
 
 def _playing_as_trained(config: Config) -> Config:
@@ -146,17 +148,20 @@ def _origin_of(config: Config) -> Origin:
     since = {path: x for path, x in _stated(config).items() if result.get(path, ...) != x}
     if origin.result is None:  # built directly: these count as given, even at their defaults
         since |= leaves_of(config.model_dump(include={"network", "play"}, exclude_unset=True))
+        origin = replace(origin, named=leaves_of(config.model_dump(exclude_unset=True)))
     return replace(origin, changes=(*origin.changes, since))
 
 
 def was_given(config: Config, *path: str, in_file: bool = True) -> bool:
     """Whether a setting was given explicitly, in `config`'s file or an override, and not defaulted.
 
-    `path` is the setting's key in pieces, such as "network", "head_layers". If `in_file` is False,
-    only overrides count.
+    `path` is the setting's key in pieces, such as "network", "head_layers". One end of a schedule
+    counts for the whole. If `in_file` is False, only overrides count.
     """
     origin = _origin_of(config)
-    return any(path in layer for layer in (origin.file if in_file else {}, *origin.changes))
+    special = map(leaves_of, settings_for(origin.special or {}, config.algorithm))
+    layers = (origin.file, origin.named, *special) if in_file else ()
+    return any(key[: len(path)] == path for layer in (*layers, *origin.changes) for key in layer)
 
 
 def _algorithm_of(*layers: Leaves) -> Any:

@@ -317,6 +317,7 @@ class Origin:
     is_preset: bool = field(default=False, compare=False)
     special: Any = field(default=None, compare=False)  # the file's `for_algorithm`
     changes: tuple[Leaves, ...] = field(default=(), compare=False)
+    named: Leaves = field(default_factory=dict, compare=False)  # by a constructor or a saved run
     result: Leaves | None = field(default=None, compare=False)  # the resulting settings
     sets_play: bool = field(default=False, compare=False)  # whether `play.temperature` was given
 

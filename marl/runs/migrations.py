@@ -48,10 +48,12 @@ def migrate_config(config: Config, version: int) -> Config:
 
     Some environments' names and time limits meant something else in older formats. They are
     rewritten so that the config still makes the environment that the run was trained in. Learning
-    from replay did not normalise, which the config is made to say.
+    from replay did not normalise, and MF-AC's actor saw no mean field, which the config is made to
+    say.
     """
     if version < 4 and config.algorithm in FROM_REPLAY:
-        config = config.model_copy(update={"options": RAW_UNITS | config.options})
+        blind = {"actor_sees_mean": False} if config.algorithm in ("mfac", "iac") else {}
+        config = config.model_copy(update={"options": RAW_UNITS | blind | config.options})
     env = config.env
     library, _, game = (env.id or "").partition(":")
     if version >= 4 or library not in ("vmas", "gymnasium", "marl.envs"):

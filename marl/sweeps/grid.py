@@ -2,19 +2,19 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from functools import partial
 from itertools import product
 from pathlib import Path
-from types import FunctionType
 from typing import Any, NamedTuple
 
 from marl.config.layers import resolve, with_parts
-from marl.config.loading import load_config, override_keys, read_source
+from marl.config.loading import override_keys, read_source
 from marl.config.reader import read_text
 from marl.config.schema import Config
+from marl.core.actions import ActionSpace
 from marl.envs.adapters.factory import GameFactory
 from marl.envs.adapters.lookup import find_factory, is_batched, is_built_in
-from marl.errors import MarlError, UnsuitedError
+from marl.errors import MarlError
 from marl.registry import Parts
 from marl.runs.folder import CONFIG, PathLike
 from marl.sweeps.folders import Folders, name_of
@@ -22,7 +22,7 @@ from marl.sweeps.values import MAX_RUNS, list_values
 from marl.system.secrets import variables_for
 from marl.training.provenance import sources_of
 from marl.training.settings import with_backend, with_inherited_layers
-from marl.training.suitability import game_defaults, may_change_algorithm, require_suited_default
+from marl.training.suitability import may_change_algorithm, require_suited_defaults, until_suited
 
 QUICK_RUNS = 200  # planning this many needs no announcement
 
@@ -37,6 +37,13 @@ class Point(NamedTuple):
     path: Path
     config: Config | None
     refusal: str = ""  # why it has no config
+
+
+class _Game(NamedTuple):
+    """What decides the defaults that a game needs: its class, and its learners' action spaces."""
+
+    kind: type
+    spaces: list[ActionSpace]
 
 
 def read_grid(words: Sequence[str]) -> dict[str, list[Any]]:
@@ -74,7 +81,7 @@ def plan(
     axes = [key for key in grid if len(grid[key]) > 1]
     folders = Folders(out, {full for key in axes for full in override_keys(f"{key}=0")})
     base = read_source(source)  # a file is read once
-    chosen: dict[str, str] = {}
+    require_suited = partial(_require_suited, {})
     sources: dict[str, dict[str, str]] = {}
     secrets: dict[str, str] = {}
     by_setting: dict[object, list[Point]] = {}
@@ -82,7 +89,7 @@ def plan(
         settings = dict(zip(grid, values, strict=True))
         varied = {key: settings[key] for key in axes}
         try:
-            config = _with_game_defaults(_with_suited_algorithm(resolve(base, settings), chosen))
+            config = until_suited(resolve(base, settings), require_suited)
             config = with_parts(with_inherited_layers(with_backend(config)), parts := Parts())
             if (code := repr((config.env.id, parts.users_code(config)))) not in sources:
                 sources[code] = sources_of(config, parts)
@@ -114,50 +121,35 @@ def _require_same_secrets(config: Config, seen: dict[str, str]) -> None:
             )
 
 
-def _with_suited_algorithm(config: Config, chosen: dict[str, str]) -> Config:
-    """Return `config`, with the default algorithm replaced if it does not suit the environment.
+def _require_suited(seen: dict[str, _Game], config: Config) -> Config:
+    """Return `config`, or raise the UnsuitedError that training would, if it needs other defaults.
 
-    For example, Q-learning cannot handle continuous actions. The replacement is the one that
-    training would choose, and an algorithm that the user named is always kept. `chosen` caches the
-    choice for each environment.
+    `seen` caches what is known of each game, which may be slow to make.
     """
-    if not may_change_algorithm(config):
+    if not config.reads("env"):
         return config
-    if (
-        game := repr((config.env, config.teams, config.network.factory, config.init))
-    ) not in chosen:
-        chosen[game] = _better_suited(config)
-    return load_config(config, algorithm=chosen[game]) if chosen[game] else config
-
-
-def _with_game_defaults(config: Config) -> Config:
-    """Return `config` with any defaults that its game needs, as training would fill them in."""
-    with suppress(MarlError):  # a game that cannot be made is reported by its runs
-        if config.reads("env") and is_batched(game := find_factory(config.env)):
-            if isinstance(game, FunctionType):
-                with GameFactory(config.env, config.teams) as games:
-                    games.make(1)
-                    game = type(games.first)
-            if settings := game_defaults(config, game, Parts()):
-                return load_config(config, **settings)
+    is_open = may_change_algorithm(config)
+    if (key := repr((config.env, config.teams, is_open))) not in seen:
+        try:
+            seen[key] = _look_at_game(config, needs_spaces=is_open)
+        except MarlError:
+            if is_open:
+                raise
+            seen[key] = _Game(object, [])  # perhaps only the runs' machines can make it
+    require_suited_defaults(config, seen[key].kind, Parts())
+    for space in seen[key].spaces:
+        Parts().require_space(config.algorithm, space, "a team")
     return config
 
 
-def _better_suited(config: Config) -> str:
-    """The algorithm that `config`'s environment needs instead of the default, or "" if none.
-
-    The default is mean-field Q-learning, which suits neither continuous actions nor a
-    `MeanFieldGame`.
-    """
-    try:
-        if is_built_in(config.env.id):  # whose actions are all discrete
-            require_suited_default(config, find_factory(config.env))
-            return ""
-        with GameFactory(config.env, config.teams) as games:
-            teams = games.open(1).specs
-            require_suited_default(config, type(games.first))
-        for team in (team for team in teams if config.team(team.name).learns):
-            Parts().require_space(config.algorithm, team.action_space, "a team")
-    except UnsuitedError as error:
-        return error.able
-    return ""
+def _look_at_game(config: Config, needs_spaces: bool) -> _Game:
+    """Describe `config`'s game, which is made only if its factory does not tell enough."""
+    factory = find_factory(config.env)
+    if is_batched(factory) and isinstance(factory, type) and not needs_spaces:
+        return _Game(factory, [])
+    if not is_batched(factory) and (is_built_in(config.env.id) or not needs_spaces):
+        return _Game(object, [])  # it has no model, and MAgent's actions are all discrete
+    with GameFactory(config.env, config.teams) as games:
+        games.make(1)
+        learners = (team for team in games.specs if config.team(team.name).learns)
+        return _Game(type(games.first), [team.action_space for team in learners if needs_spaces])

@@ -22,7 +22,7 @@ from marl.envs.resuming import GameCheckpointer
 from marl.envs.spec.simulator import Simulator
 from marl.envs.spec.teams import TeamSpec
 from marl.envs.vector import VectorEnv
-from marl.errors import BetterDefaultError, MarlError
+from marl.errors import MarlError
 from marl.learners.group import LearnerGroup
 from marl.registry import Parts, user_parts
 from marl.runs import footprint
@@ -37,9 +37,8 @@ from marl.training.policy_mapping import PolicyMapping
 from marl.training.stepping import Stepping
 from marl.training.suitability import (
     check_axes,
-    game_defaults,
     require_known_channels,
-    require_suited_default,
+    require_suited_defaults,
     require_whole_teams,
 )
 from marl.training.teams import advise_on_size, agent_specs, describe_teams
@@ -112,9 +111,7 @@ class GameTask:
         self._teams = self._first_look()
         self.made = f"{made_checksum(self._games.first):08x}"
         if not resuming:
-            require_suited_default(config, type(self._games.first))
-            if settings := game_defaults(config, type(self._games.first), parts):
-                raise BetterDefaultError(settings)
+            require_suited_defaults(config, type(self._games.first), parts)
             check_axes(config, self._games)
         envs = checkpoint["state"]["trainer"]["envs"] if checkpoint else []
         self._shares = len(envs["shares"]) if isinstance(envs, dict) else 0

@@ -60,4 +60,6 @@ def _options_of(policy: SavedPolicy) -> dict[str, bool | None]:
     of_policy = policy.spec.network.normalised
     # With sparse observations, None normalises only what a critic or a mixer reads.
     inputs = True if "observation" in of_policy else None if of_subs - {"values"} else False
+    if not (policy.spec.network.outputs or any(policy.subs)):  # a solver's policy has no values
+        return {INPUTS: inputs}
     return {INPUTS: inputs, RETURNS: "values" in {*of_policy, *of_subs}}

@@ -19,7 +19,7 @@ from marl.config.layers import with_parts
 from marl.config.loading import load_config
 from marl.config.schema import Config
 from marl.envs.adapters.lookup import Factory
-from marl.errors import BetterDefaultError, MarlError, ProcessLostError, Stopped, UnsuitedError
+from marl.errors import MarlError, ProcessLostError, Stopped
 from marl.evaluation.contestants import LiveRun
 from marl.registry import Part, Parts
 from marl.runs.folder import CHAMPION, PathLike, RunFolder
@@ -33,7 +33,7 @@ from marl.training.game_task import Resuming
 from marl.training.periodic_evaluation import PeriodicEvaluation, has_lost_opponent
 from marl.training.recorder import Recorder
 from marl.training.settings import with_backend, with_inherited_layers
-from marl.training.suitability import may_change_algorithm
+from marl.training.suitability import until_suited
 
 
 class Trainer:
@@ -78,16 +78,9 @@ class Trainer:
         given = {"network": network, "loss": loss, "mean_field": mean_field, "algorithm": algorithm}
         config = load_config(config, **({"env": {"id": None}} if env else {}))
         config, callbacks = with_inherited_layers(with_backend(config)), list(callbacks)
-        while True:
-            try:
-                self._create(config, Parts.for_new(given, trust), out, callbacks, env, progress)
-                return
-            except BetterDefaultError as error:
-                config = load_config(config, **error.settings)
-            except UnsuitedError as error:
-                if given["algorithm"] or loss or not may_change_algorithm(config):
-                    raise
-                given["algorithm"] = error.able
+        parts = Parts.for_new(given, trust)
+        create = partial(self._create, parts, out, callbacks, env, progress)
+        until_suited(config, create, keeps_algorithm=bool(algorithm or loss))
 
     @classmethod
     def resume(
@@ -203,12 +196,12 @@ class Trainer:
 
     def _create(
         self,
-        config: Config,
         parts: Parts,
         out: PathLike | None,
         callbacks: Iterable[Callback],
         env: Factory | None,
         progress: bool,
+        config: Config,
     ) -> None:
         config = with_parts(config, parts)
         name = re.sub(r"\W+", "-", (config.env.id or config.algorithm).partition(":")[0])

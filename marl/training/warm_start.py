@@ -2,10 +2,11 @@
 
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 
 from marl.agents.agent_spec import AgentSpec
 from marl.core.interfaces import Model
-from marl.core.specs import STATISTICS, shapes_of
+from marl.core.specs import STATISTICS, NetworkSpec, shapes_of
 from marl.envs.spec.teams import TeamSpec
 from marl.errors import MarlError, WeightsError
 from marl.runs.policies import SavedPolicies
@@ -33,14 +34,15 @@ def warm_start(
         raise MarlError(
             f"init: {init.source} has a network for each agent; set network.sharing=none"
         )
+    # An actor alone, such as a solver's policy, leaves the value head's weights as they are.
+    critic = () if saved.spec.network.outputs else _of_value_head(agent.policy.network)
     try:
         for index, network in enumerate(networks):  # a larger team reuses them in turn
+            fresh, given = network.get_weights(), weights[index % len(weights)]
             # QMIX keeps the statistics of values in its mixer, and others in the agents' network.
-            statistics = {n: x for n, x in network.get_weights().items() if n.startswith(VALUES)}
-            given = weights[index % len(weights)].items()
-            network.set_weights(
-                statistics | {n: x for n, x in given if statistics or not n.startswith(VALUES)}
-            )
+            statistics = {n: x for n, x in fresh.items() if n.startswith(VALUES)}
+            given = {n: x for n, x in given.items() if statistics or not n.startswith(VALUES)}
+            network.set_weights(statistics | {name: fresh[name] for name in critic} | given)
     except WeightsError as error:
         raise MarlError(f"init={init.source}: {error}") from error
     if not agent.model.subs:
@@ -53,3 +55,9 @@ def warm_start(
         else:  # as for a mixer of another number of agents
             names = ", ".join(agent.model.subs)
             warnings.warn(f"init has no weights that fit {names}, which start afresh", stacklevel=1)
+
+
+def _of_value_head(spec: NetworkSpec) -> set[str]:
+    """The names of the weights that a network would not have if it gave no values."""
+    inputs = tuple(name for name in spec.normalised if name in spec.inputs)
+    return spec.shapes.keys() - replace(spec, outputs={}, normalised=inputs).shapes.keys()

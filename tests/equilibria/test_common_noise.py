@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 import marl
-from marl.algorithms import StructuralMirrorDescent
+from marl.algorithms import MeanFieldActorCritic, StructuralMirrorDescent
 from marl.envs import ClosingBar, Commute, Epidemic, SystemicRisk, Variant
 from marl.envs.games.model import Model
 from marl.equilibria.baselines import NoiseBaseline
@@ -16,6 +16,7 @@ from marl.equilibria.exact import judge, uniform_play
 from marl.equilibria.histories import all_histories, count_nodes, sampled_histories
 from marl.equilibria.passes import back_up, push_forward
 from marl.runs.folder import RunFolder
+from marl.sweeps.grid import plan
 from tests.cli.test_commands import run_cli
 from tests.games.modelled import Weather, solved
 from tests.helpers import assert_same_run, small_omd, stopped
@@ -23,6 +24,7 @@ from tests.onnx.test_export import Exported
 
 WEATHER = "tests.games.modelled:Weather"
 HISTORIES = list(product(range(2), repeat=3))
+SOFTLY = {"overrides": "play.temperature=1"}
 BRIEF = (
     "steps=120",
     "options.updates=2",
@@ -183,12 +185,40 @@ def test_a_question_that_lacks_something_is_refused(learned, question, words):
         marl.policy_at(learned, **question)
 
 
-def test_an_estimator_that_is_named_stays_and_a_sweep_gets_the_default(train, tmp_path):
+def test_an_estimator_that_is_named_stays_however_it_is_named(train, tmp_path):
     blind = train(small_omd(WEATHER, "mean_action.estimator=mean", steps=100))
-    (swept,) = marl.sweep(small_omd(WEATHER, steps=100), {}, tmp_path / "sweep", jobs=1)
-    found = [RunFolder(run).read_config().mean_action.estimator for run in (blind, swept)]
-    assert found == ["mean", "distribution"]
     assert marl.policy_at(blind, 0, 1, mean_action=[1, 0]).sum() == pytest.approx(1)
+    (file := tmp_path / "blind.yaml").write_text(
+        f"env.id: {WEATHER}\nfor_algorithm: {{omd: {{mean_action.estimator: mean}}}}"
+    )
+    built = marl.Config(env={"id": WEATHER}, mean_action={"estimator": "mean"})
+    for source in (RunFolder(blind).read_config(), file, built):
+        assert plan(source, {}, 1, tmp_path)[0].config.mean_action.estimator == "mean"
+
+
+def weather(games, agents) -> marl.BatchedEnv:
+    return Weather(games, agents)
+
+
+@pytest.mark.parametrize(
+    ("game", "algorithm"),
+    [(WEATHER, None), (WEATHER, "mfq"), (WEATHER, "mfppo"), (f"{__name__}:weather", "mfac")],
+)
+def test_every_learner_with_a_mean_field_reads_the_crowd(train, tmp_path, game, algorithm):
+    named = {"algorithm": algorithm} if algorithm else {}
+    config = marl.load_config(f"env.id={game}", "env.kwargs.agents=5", steps=1, **named)
+    run = train(config)
+    first, second = (marl.policy_at(run, 0, 1, crowd, **SOFTLY) for crowd in ([1, 0], [0, 1]))
+    assert np.abs(first - second).max() > 1e-6
+    assert plan(config, {}, 1, tmp_path / "sweep")[0].config == RunFolder(run).read_config()
+
+
+def test_an_actor_that_is_told_not_to_read_the_crowd_does_not(train):
+    config = marl.load_config(f"env.id={WEATHER}", algorithm="mfac", steps=1)
+    run = train(config, algorithm=MeanFieldActorCritic(actor_sees_mean=False))
+    assert marl.policy_at(run, 0).sum() == pytest.approx(1)
+    with pytest.raises(marl.MarlError, match="no effect unless there is a mean field"):
+        train(marl.load_config(config, "algorithm=iac", "options.actor_sees_mean=true"))
 
 
 def test_the_distribution_needs_observations_that_show_the_place(train):

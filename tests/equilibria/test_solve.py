@@ -285,3 +285,11 @@ class Dense(Corridor):
 def test_a_model_too_large_for_memory_is_refused(tmp_path, game, places, words):
     with pytest.raises(marl.MarlError, match=words):
         solved(game, tmp_path, f"env.kwargs.places={places}")
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_learner_starts_from_a_solved_table(tmp_path):
+    run, solution = solved("crowd", tmp_path)
+    config = marl.load_config("crowd", "network.encoder=table", init=str(run), steps=1)
+    begun = marl.train(config, tmp_path / "begun", progress=False)
+    assert marl.exploit(begun)["return"] == pytest.approx(solution["return"])

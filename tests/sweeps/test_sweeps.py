@@ -299,3 +299,8 @@ def test_an_opponent_who_cannot_play_is_refused_before_training(tmp_path):
     with pytest.raises(MarlError, match="rush plays battle"):
         marl.train(config, tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+def test_each_built_in_game_gets_the_algorithm_that_training_would_choose(tmp_path):
+    points = plan(None, {"env.id": ["congestion", "crowd", "systemic_risk"]}, 1, tmp_path)
+    assert [point.config.algorithm for point in points] == ["mfq", "omd", "mfppo"]
