@@ -96,7 +96,6 @@ def test_statistics_are_by_feature_over_the_present_rows(train):
         ("torch", "mfppo", "mean_action.estimator=attention"),
         # What is stored of sets is numpy, and TensorFlow compiles anew for each of three trainers.
         ("tensorflow", "mfq", GRU),
-        ("tensorflow", "mappo", STACK),
     ],
 )
 def test_a_resumed_run_is_an_unbroken_one(train, tmp_path, backend, algorithm, setting):

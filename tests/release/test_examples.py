@@ -1,5 +1,6 @@
 """The examples run: today's, and the latest release's as they were."""
 
+import ast
 import re
 import runpy
 
@@ -13,10 +14,23 @@ from tests.release.conftest import LATEST
 FOLDERS = [folder / "examples" for folder in (LATEST, ROOT)]
 
 
+def program(path):
+    """A file's text, or for Python its code without comments and docstrings."""
+    if path.suffix != ".py":
+        return path.read_text()
+    tree = ast.parse(path.read_text())
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(
+            node
+        ):
+            del node.body[0]
+    return ast.dump(tree)
+
+
 def versions(*names):
     """One that the release shares with today is run once."""
     paths = (folder / name for name in names for folder in FOLDERS)
-    distinct = {path.read_bytes(): path for path in paths if path.exists()}.values()
+    distinct = {program(path): path for path in paths if path.exists()}.values()
     return pytest.mark.parametrize("path", distinct, ids=lambda p: f"{p.parents[1].name}-{p.stem}")
 
 
