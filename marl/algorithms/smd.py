@@ -96,7 +96,7 @@ class StructuralMirrorDescent(ThroughModel):
 
     experience: ClassVar[type[Experience]] = ImprovedPolicies
 
-    step_size: Positive = 3.0
+    step_size: Positive = 0.1
     updates: Count = 8  # in each iteration
     first_temperature: Positive = 0.2
     last_temperature: Positive = 0.003

@@ -16,15 +16,16 @@ _OF_REWARDS = "gamma reward_scale reward_sharing rank_rewards refresh_period"
 
 
 class Expectations(NamedTuple):
-    """What each action is worth under the present policy, exactly, along some histories.
+    """What each action is worth, exactly, along some histories, while all play the lookahead.
 
-    Each array has a row for each place at each step of each history.
+    The lookahead is the policy that training is heading for: see `ThroughModel`. Each array has a
+    row for each place at each step of each history.
     """
 
     frame: Columns
     """What an agent there sees, by name: `observation`, `mean_action`, `legal`. [rows, ...]."""
     policy: np.ndarray
-    """The present policy's probability of each action. [rows, actions]."""
+    """Each action's probability under the weights that are being trained. [rows, actions]."""
     q: np.ndarray
     """Each action's expected return, less any charges for an optimum. [rows, actions]."""
     share: np.ndarray

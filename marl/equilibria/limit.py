@@ -101,14 +101,17 @@ class LimitStrategy:
                         len(rows), actions, *means, partial(shares.take, nodes, 0)
                     )
                     frame |= self._estimator.columns(cast(Crowd, crowd), len(rows))
-                probabilities[rows] = self._probabilities(frame, allowed[rows])
+                frame["legal"] = allowed[rows]
+                probabilities[rows] = self.probabilities(frame)
                 if self._frames is not None and turn + 1 == self._rounds:
-                    self._frames.append(frame | {"legal": allowed[rows]})
+                    self._frames.append(frame)
             policy = probabilities.reshape(*shares.shape, actions)
             latest = np.einsum("np,npa->na", shares, policy)
         return policy
 
-    def _probabilities(self, frame: Columns, legal: np.ndarray) -> np.ndarray:
+    def probabilities(self, frame: Columns) -> np.ndarray:
+        """The policy's probabilities, [rows, actions], for one of the inputs that were recorded."""
+        legal = frame["legal"]
         # Sizes that are powers of two keep the number of populations small.
         population = self._population(1 << (len(legal) - 1).bit_length())
         population.hide(slice(None))

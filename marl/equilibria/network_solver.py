@@ -116,21 +116,24 @@ class NetworkSolver:
             for stage in back_up(self._model, flow, trainee.charging, False, offsets):
                 q[stage.node], values[stage.node] = stage.q, stage.values
             trainee.baseline.update(tree, values)
+            # A step from the lookahead's policy would be a momentum above 1, which diverges.
+            trainee.networks.set_weights(trained := self._learners.answer(GetWeights(goal)))
             expectations = Expectations(
                 frame={name: np.concatenate([x[name] for x in frames]) for name in frames[0]},
-                policy=flow.policy.reshape(-1, self._model.actions),
+                policy=np.concatenate([trainee.strategy.probabilities(x) for x in frames]),
                 q=q.reshape(-1, self._model.actions),
                 share=flow.shares.ravel(),
                 probability=tree.probabilities.repeat(self._model.places),
             )
             trainee.experience.add_expectations(expectations)
-            self._update(goal, trainee, steps)
+            self._update(goal, trainee, trained, steps)
             if self.iterations % self._period == 0 or self.iterations == planned:
                 self._judge(trainee, trainee.mean)
                 self._judge_as_plan(trainee)
 
-    def _update(self, goal: str, trainee: _Trainee, steps: int) -> None:
-        before = after = self._learners.answer(GetWeights(goal))
+    def _update(self, goal: str, trainee: _Trainee, before: Weights, steps: int) -> None:
+        """Train `goal`'s network on from the weights `before`, and give its crowd the lookahead."""
+        after = before
         for batch, keys in trainee.experience.batches(steps):
             samples = {name: x for name, x in batch.items() if name != STATISTICS}
             job = Job(goal, samples, steps, batch.get(STATISTICS, {}))
