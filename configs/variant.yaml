@@ -4,4 +4,3 @@ env:
   id: variant
 learner:
   gamma: 1
-options: {normalise_observations: false}  # they are one-hot

@@ -10,12 +10,12 @@ from marl.equilibria.exact import judge
 from marl.equilibria.histories import all_histories
 
 GAMES = {"closing-bar": ClosingBar, "variant": Variant, "commute": Commute}
-SOLVERS_SEED = FRESH_SEED + 3  # the three before it took part in tuning the solver
+SEED = FRESH_SEED + 3  # the three before it took part in tuning the solver
 WAYS = {
     "solve": {"algorithm": "smd"},
     "solve-tensorflow": {"algorithm": "smd", "backend": "tensorflow"},
     "blind": {"algorithm": "experiments.shocks:Blind"},
-    "omd": {},
+    "omd": {"algorithm": "omd"},
 }
 
 
@@ -59,9 +59,7 @@ def report_plan(experiment: Experiment, preset: str) -> None:
 
 
 def report(experiment: Experiment, preset: str, way: str) -> None:
-    config = marl.load_config(preset, seed=FRESH_SEED)
-    if WAYS[way]:  # a solver takes only the game from the preset
-        config = marl.load_config(f"env.id={config.env.id}", seed=SOLVERS_SEED, **WAYS[way])
+    config = marl.load_config(f"env.id={marl.load_config(preset).env.id}", seed=SEED, **WAYS[way])
     runs = experiment.sweep(f"{preset}/{way}", config, {}, seeds=3)
     found = [marl.exploit(run) for run in runs]
     low, middle, high = sorted(100 * each["exploitability"] / each["uniform"] for each in found)

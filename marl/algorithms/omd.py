@@ -76,6 +76,19 @@ class OnlineMirrorDescent(OnPolicy):
         "learner.gamma": 1.0,
         "learner.batch_size": 1024,
     }
+    # Each game shows one history of the noise, so an iteration needs more games. Smaller steps that
+    # slowly forget keep the crowd from swinging.
+    noise_defaults: ClassVar[Mapping[str, Any]] = {
+        **OnPolicy.noise_defaults,
+        "steps": 32_000_000,
+        "env.games": 16,
+        "network.mean_layers": [32],
+        "network.head_layers": [64, 64],
+        "learner.learning_rate": {"start": 3e-3, "end": 0.0},
+        "options.temperature": 2.0,
+        "options.alpha": 0.985,
+        "options.gae_lambda": 0.7,
+    }
 
     temperature: Positive = 1.0
     alpha: Share = 0.997

@@ -189,7 +189,12 @@ def _config(arguments: Arguments) -> None:
     from marl.config.loading import dump_config, presets, without_secrets
 
     if arguments.config or arguments.overrides:
-        print(dump_config(without_secrets(_load(arguments))), end="")
+        from marl.training.game_defaults import GameDefaults
+
+        config = _load(arguments)
+        with redirect_stdout(sys.stderr):  # what a game's module prints is no part of the config
+            config = GameDefaults(may_make=False).fill_in(config)
+        print(dump_config(without_secrets(config)), end="")
         return
     for name, path in presets().items():
         summary = path.read_text(encoding="utf-8").splitlines()[0].removeprefix("# ")

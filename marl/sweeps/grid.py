@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,18 +10,15 @@ from marl.config.layers import resolve, with_parts
 from marl.config.loading import override_keys, read_source
 from marl.config.reader import read_text
 from marl.config.schema import Config
-from marl.core.actions import ActionSpace
-from marl.envs.adapters.factory import GameFactory
-from marl.envs.adapters.lookup import find_factory, is_batched, is_built_in
 from marl.errors import MarlError
 from marl.registry import Parts
 from marl.runs.folder import CONFIG, PathLike
 from marl.sweeps.folders import Folders, name_of
 from marl.sweeps.values import MAX_RUNS, list_values
 from marl.system.secrets import variables_for
+from marl.training.game_defaults import GameDefaults
 from marl.training.provenance import sources_of
 from marl.training.settings import with_backend, with_inherited_layers
-from marl.training.suitability import may_change_algorithm, require_suited_defaults, until_suited
 
 QUICK_RUNS = 200  # planning this many needs no announcement
 
@@ -37,13 +33,6 @@ class Point(NamedTuple):
     path: Path
     config: Config | None
     refusal: str = ""  # why it has no config
-
-
-class _Game(NamedTuple):
-    """What decides the defaults that a game needs: its class, and its learners' action spaces."""
-
-    kind: type
-    spaces: list[ActionSpace]
 
 
 def read_grid(words: Sequence[str]) -> dict[str, list[Any]]:
@@ -81,7 +70,7 @@ def plan(
     axes = [key for key in grid if len(grid[key]) > 1]
     folders = Folders(out, {full for key in axes for full in override_keys(f"{key}=0")})
     base = read_source(source)  # a file is read once
-    require_suited = partial(_require_suited, {})
+    defaults = GameDefaults(may_make=True)
     sources: dict[str, dict[str, str]] = {}
     secrets: dict[str, str] = {}
     by_setting: dict[object, list[Point]] = {}
@@ -89,8 +78,8 @@ def plan(
         settings = dict(zip(grid, values, strict=True))
         varied = {key: settings[key] for key in axes}
         try:
-            config = until_suited(resolve(base, settings), require_suited)
-            config = with_parts(with_inherited_layers(with_backend(config)), parts := Parts())
+            config = with_inherited_layers(with_backend(resolve(base, settings)))
+            config = with_parts(defaults.fill_in(config), parts := Parts())
             if (code := repr((config.env.id, parts.users_code(config)))) not in sources:
                 sources[code] = sources_of(config, parts)
         except MarlError as error:
@@ -119,37 +108,3 @@ def _require_same_secrets(config: Config, seen: dict[str, str]) -> None:
                 f"the grid varies a setting that looks like a secret ({variable}). Secrets are not "
                 "saved, so its runs could not be told apart: sweep each value into its own folder"
             )
-
-
-def _require_suited(seen: dict[str, _Game], config: Config) -> Config:
-    """Return `config`, or raise the UnsuitedError that training would, if it needs other defaults.
-
-    `seen` caches what is known of each game, which may be slow to make.
-    """
-    if not config.reads("env"):
-        return config
-    is_open = may_change_algorithm(config)
-    if (key := repr((config.env, config.teams, is_open))) not in seen:
-        try:
-            seen[key] = _look_at_game(config, needs_spaces=is_open)
-        except MarlError:
-            if is_open:
-                raise
-            seen[key] = _Game(object, [])  # perhaps only the runs' machines can make it
-    require_suited_defaults(config, seen[key].kind, Parts())
-    for space in seen[key].spaces:
-        Parts().require_space(config.algorithm, space, "a team")
-    return config
-
-
-def _look_at_game(config: Config, needs_spaces: bool) -> _Game:
-    """Describe `config`'s game, which is made only if its factory does not tell enough."""
-    factory = find_factory(config.env)
-    if is_batched(factory) and isinstance(factory, type) and not needs_spaces:
-        return _Game(factory, [])
-    if not is_batched(factory) and (is_built_in(config.env.id) or not needs_spaces):
-        return _Game(object, [])  # it has no model, and MAgent's actions are all discrete
-    with GameFactory(config.env, config.teams) as games:
-        games.make(1)
-        learners = (team for team in games.specs if config.team(team.name).learns)
-        return _Game(type(games.first), [team.action_space for team in learners if needs_spaces])

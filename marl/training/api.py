@@ -70,6 +70,7 @@ def solve(
     of `marl.train`, and `algorithm` must be a `marl.algorithms.ThroughModel`.
     """
     given = load_config(config, **({"env": {"id": None}} if env else {}))
+    # The game decides the config, which a run's folder needs from the start. So it is made twice.
     with ExitStack() as stack:
         model, _ = open_model(given, env, stack)
         iterations = default_iterations(model)

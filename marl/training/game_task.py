@@ -31,6 +31,7 @@ from marl.system.launch import is_first_process
 from marl.system.machine import usable_cores
 from marl.system.memory import require_memory
 from marl.system.variables import made_checksum
+from marl.training.game_defaults import require_suited_defaults
 from marl.training.loop import GameLoop
 from marl.training.memory import training_memory
 from marl.training.policy_mapping import PolicyMapping
@@ -38,7 +39,6 @@ from marl.training.stepping import Stepping
 from marl.training.suitability import (
     check_axes,
     require_known_channels,
-    require_suited_defaults,
     require_whole_teams,
 )
 from marl.training.teams import advise_on_size, agent_specs, describe_teams

@@ -1,65 +1,12 @@
 """Checks, before a new run starts, that its algorithm and its teams suit the game."""
 
-from collections.abc import Callable, Sequence
-from typing import TypeVar
+from collections.abc import Sequence
 
 from marl.agents.agent_spec import AgentSpec
-from marl.config.built_ins import MODELLED_ALGORITHM
-from marl.config.layers import was_given
-from marl.config.loading import load_config
 from marl.config.schema import Config
 from marl.envs.adapters.factory import GameFactory
-from marl.envs.games.common_noise_game import CommonNoiseGame
-from marl.envs.games.modelled_game import ModelledGame
 from marl.envs.probing import check_one_step, share_their_reward
-from marl.errors import MarlError, UnsuitedError
-from marl.registry import Parts
-
-T = TypeVar("T")
-
-
-def may_change_algorithm(config: Config) -> bool:
-    """Whether marl may replace the default algorithm with one that suits the game.
-
-    It may if `config` sets neither `algorithm` nor its own loss, `learner.objective`.
-    """
-    return "algorithm" not in config.model_fields_set and not config.learner.objective
-
-
-def until_suited(
-    config: Config, attempt: Callable[[Config], T], keeps_algorithm: bool = False
-) -> T:
-    """Return `attempt(config)`, which is tried again with other defaults if its game needs them.
-
-    An attempt says so by an UnsuitedError. One that wants another algorithm is raised if the user
-    chose the algorithm or the loss: in `config` or, as `keeps_algorithm` says, in Python.
-    """
-    while True:
-        try:
-            return attempt(config)
-        except UnsuitedError as error:
-            is_chosen = keeps_algorithm or not may_change_algorithm(config)
-            if is_chosen and "algorithm" in error.settings:
-                raise
-            config = load_config(config, **error.settings)
-
-
-def require_suited_defaults(config: Config, game: type, parts: Parts) -> None:
-    """Raise an UnsuitedError if the class `game` needs other defaults than `config` has.
-
-    A game with a model has a mixed policy for its equilibrium, on which the default algorithm,
-    Q-learning, does not converge. Under common noise, the algorithm's `noise_defaults` apply.
-    `parts` looks that algorithm up.
-    """
-    has_q_network = config.network.factory or config.init
-    if issubclass(game, ModelledGame) and may_change_algorithm(config) and not has_q_network:
-        better = {"algorithm": MODELLED_ALGORITHM}
-        raise UnsuitedError("a game with a model needs an equilibrium learner", better)
-    if issubclass(game, CommonNoiseGame):
-        algorithm = parts.algorithm(config.algorithm, config.options)
-        defaults = algorithm.noise_defaults if algorithm.uses_mean_field else {}
-        if unset := {k: x for k, x in defaults.items() if not was_given(config, *k.split("."))}:
-            raise UnsuitedError("a game with common noise needs other defaults", unset)
+from marl.errors import MarlError
 
 
 def check_axes(config: Config, games: GameFactory) -> None:

@@ -29,11 +29,11 @@ from marl.system.signals import deferred_signals
 from marl.system.trust import importing_for
 from marl.trackers.registry import make_trackers
 from marl.training.build import assemble, has_local_replicas
+from marl.training.game_defaults import until_suited
 from marl.training.game_task import Resuming
 from marl.training.periodic_evaluation import PeriodicEvaluation, has_lost_opponent
 from marl.training.recorder import Recorder
 from marl.training.settings import with_backend, with_inherited_layers
-from marl.training.suitability import until_suited
 
 
 class Trainer:

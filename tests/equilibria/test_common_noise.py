@@ -4,6 +4,7 @@ from itertools import product
 
 import numpy as np
 import pytest
+import yaml
 from PIL import Image
 
 import marl
@@ -360,3 +361,15 @@ def test_the_systemic_risk_games_closed_form():
     for _ in range(200):
         costs -= game.step({"bank": game.equilibrium_control()[..., None]})["bank"]["reward"].mean()
     assert costs == pytest.approx(0.0113878, rel=0.02)
+
+
+def test_a_printed_config_has_the_defaults_that_its_game_gets(capsys):
+    printed = run_cli(capsys, "config", "env.id=commute", "learner.learning_rate.start=0.5").out
+    config = marl.load_config(**yaml.safe_load(printed))
+    assert (config.algorithm, config.mean_action.estimator) == ("omd", "distribution")
+    assert (config.env.games, config.learner.learning_rate.start) == (16, 0.5)
+
+
+def test_printing_a_config_calls_no_factory(capsys, tmp_path):
+    run_cli(capsys, "config", "env.id=os:makedirs", f"env.kwargs.name={tmp_path / 'made'}")
+    assert not (tmp_path / "made").exists()

@@ -78,3 +78,26 @@ def test_solving_agrees(tmp_path):
     (first, solution), (second, _) = runs
     assert solution["exploitability"] < solution["uniform"]
     assert_same_weights(weights_of(first), weights_of(second), 1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:the solver has not converged")
+def test_a_step_starts_from_the_trained_policy_and_not_the_lookahead(tmp_path):
+    def second_iteration(lookahead):
+        seen = []
+
+        class Watched(marl.algorithms.StructuralMirrorDescent.experience):
+            def add_expectations(self, expectations):
+                super().add_expectations(expectations)
+                seen.append(expectations)
+
+        class Watching(marl.algorithms.StructuralMirrorDescent):
+            experience = Watched
+
+        config = marl.load_config("steps=2", f"options.lookahead={lookahead}")
+        marl.solve(config, tmp_path / str(lookahead), Weather, algorithm=Watching, progress=False)
+        return seen[1]
+
+    # The first four rows are at time 0, where no policy has yet moved the crowd.
+    near, far = map(second_iteration, (0, 5))
+    np.testing.assert_array_equal(near.policy[:4], far.policy[:4])
+    assert np.abs(near.q[:4] - far.q[:4]).max() > 1e-4
