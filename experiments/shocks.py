@@ -16,6 +16,7 @@ WAYS = {
     "solve-tensorflow": {"algorithm": "smd", "backend": "tensorflow"},
     "blind": {"algorithm": "experiments.shocks:Blind"},
     "omd": {"algorithm": "omd"},
+    "omd-preset": {},
 }
 
 
@@ -59,7 +60,9 @@ def report_plan(experiment: Experiment, preset: str) -> None:
 
 
 def report(experiment: Experiment, preset: str, way: str) -> None:
-    config = marl.load_config(f"env.id={marl.load_config(preset).env.id}", seed=SEED, **WAYS[way])
+    config = marl.load_config(preset, seed=SEED)
+    if WAYS[way]:  # only the game is taken from the preset
+        config = marl.load_config(f"env.id={config.env.id}", seed=SEED, **WAYS[way])
     runs = experiment.sweep(f"{preset}/{way}", config, {}, seeds=3)
     found = [marl.exploit(run) for run in runs]
     low, middle, high = sorted(100 * each["exploitability"] / each["uniform"] for each in found)
