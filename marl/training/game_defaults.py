@@ -13,7 +13,7 @@ from marl.config.loading import load_config
 from marl.config.schema import Config
 from marl.core.actions import ActionSpace
 from marl.envs.adapters.factory import GameFactory
-from marl.envs.adapters.lookup import find_factory, is_batched
+from marl.envs.adapters.lookup import find_factory, is_batched, is_built_in
 from marl.envs.games.common_noise_game import CommonNoiseGame
 from marl.envs.games.modelled_game import ModelledGame
 from marl.errors import MarlError, UnsuitedError
@@ -88,10 +88,12 @@ class GameDefaults:
 
     def _checked(self, config: Config) -> Config:
         """Return `config`, or raise the UnsuitedError that training would."""
-        is_open = _may_change_algorithm(config)
-        if (key := repr((config.env, config.teams, is_open))) not in self._seen:
+        env, is_open = config.env, _may_change_algorithm(config)
+        if is_built_in(env.id):  # its arguments change neither its class nor its kind of actions
+            env = env.model_copy(update={"kwargs": {}})
+        if (key := repr((env, config.teams, is_open))) not in self._seen:
             try:
-                self._seen[key] = self._look(config, needs_spaces=is_open)
+                self._seen[key] = self._look(config.model_copy(update={"env": env}), is_open)
             except MarlError:
                 if is_open and self._may_make:
                     raise
