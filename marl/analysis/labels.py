@@ -23,10 +23,17 @@ _WORD = re.compile(r"((?:(?<!\w)-)?\d*\.?\d+(?:e[-+]?\d+)?)|([^\W\d_]+)")
 def differing_keys(runs: Sequence[LoggedRun]) -> list[str]:
     """The dotted config keys, such as "learner.gamma", whose values differ among `runs`.
 
-    The seed is ignored, as are keys that affect only speed or logging.
+    The seed is ignored, as are keys that affect only speed or logging. An algorithm's option is
+    compared only among the algorithms that have it.
     """
-    keys = dict.fromkeys(key for run in runs for key in run.settings)
-    return [key for key in keys if _count_apart(runs, [key]) > 1]
+
+    def differs(key: str) -> bool:
+        if not key.startswith("options."):
+            return _count_apart(runs, [key]) > 1
+        owners = {run.config.algorithm for run in runs if key in run.settings}
+        return _count_apart([run for run in runs if run.config.algorithm in owners], [key]) > 1
+
+    return list(filter(differs, dict.fromkeys(key for run in runs for key in run.settings)))
 
 
 def fewest_keys(sets: Sequence[Sequence[LoggedRun]], keys: Sequence[str]) -> Sequence[str]:
