@@ -26,7 +26,8 @@ VARIANTS = {
 def test_they_follow_a_networks_weights(backend, case, variant):
     spec, rng = replace(case.spec, **VARIANTS[variant]), np.random.default_rng(0)
     network, inputs = backend.network(spec, rng), case.inputs(rng, 9)
-    inputs["observation"][0] *= 50  # beyond the clipping of a standardised input
+    if variant == "normalised":
+        inputs["observation"][0] *= 50  # beyond the clipping of a standardised input
     inputs["observation"] = inputs["observation"].reshape(*inputs["observation"].shape[:-1], *VIEW)
     for _ in range(2):
         found = layers.predict(spec, network.host_weights, inputs)
