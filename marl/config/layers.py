@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
-from functools import cache
+from functools import cache, lru_cache
 from types import MappingProxyType
 from typing import Any, Protocol, get_args, get_origin
 
@@ -48,7 +48,8 @@ def resolve(
     defaults.
     """
     changes = list(map(leaves_of, settings))
-    origin = _origin_of(source) if isinstance(source, Config) else source
+    stated = _stated(source) if isinstance(source, Config) else source.file
+    origin = _origin_of(source, stated) if isinstance(source, Config) else source
     written_for, was, name = (
         _algorithm_of(origin.file, *later)
         for later in ((), origin.changes, (*origin.changes, *changes))
@@ -56,9 +57,7 @@ def resolve(
     is_whole = was == name and (is_saved or isinstance(source, Config))
     new = find_algorithm(name, algorithms, may_import=not is_whole)
     if is_whole or not new:
-        config = _build(
-            {}, _stated(source) if isinstance(source, Config) else origin.file, *changes
-        )
+        config = _build({}, stated, *changes)
         layers = [*origin.changes, *changes]
         sets_play = origin.sets_play or any(PLAY_TEMPERATURE in layer for layer in layers)
     else:
@@ -73,12 +72,14 @@ def resolve(
     if is_saved:
         config._origin = Origin(sets_play=True)
         return config
+    result = _stated(config)
     if new:
-        _refuse_unread(config, new)
+        _refuse_unread(config, result, new)
     if new and new.is_stochastic and not sets_play:
         config = _playing_as_trained(config)
+        result[PLAY_TEMPERATURE] = config.play.temperature
     config._origin = replace(
-        origin, changes=(*origin.changes, *changes), result=_stated(config), sets_play=sets_play
+        origin, changes=(*origin.changes, *changes), result=result, sets_play=sets_play
     )
     return config
 
@@ -114,7 +115,7 @@ def with_parts(config: Config, parts: NamedParts) -> Config:
     if config.network.options and not config.network.factory:
         raise MarlError("'network.options' has no effect without network.factory; leave it out")
     algorithm = parts.algorithm(config.algorithm, config.options)
-    _refuse_unread(config, type(algorithm))
+    _refuse_unread(config, _stated(config), type(algorithm))
     estimator = parts.mean_field(config.mean_action).model_dump(mode="json")
     mean_action = config.mean_action.model_copy(update={"options": estimator})
     options = algorithm.model_dump(mode="json")
@@ -136,16 +137,15 @@ def _playing_as_trained(config: Config) -> Config:
     return config.model_copy(update={"play": play})
 
 
-def _origin_of(config: Config) -> Origin:
+def _origin_of(config: Config, stated: Leaves) -> Origin:
     """The file contents and the sequence of overrides from which `config` was made.
 
-    Values that were set in another way, as by constructing or copying a Config, are added as one
-    last set of overrides.
+    `stated` has its settings. Those that were set in another way, as by constructing or copying a
+    Config, are added as one last set of overrides.
     """
     origin = config._origin
-    algorithm = find_algorithm(config.algorithm, {}, False)
-    result = origin.result or _stated(_defaults(algorithm))
-    since = {path: x for path, x in _stated(config).items() if result.get(path, ...) != x}
+    result = origin.result or _defaults(find_algorithm(config.algorithm, {}, False))
+    since = {path: x for path, x in stated.items() if result.get(path, ...) != x}
     if origin.result is None:  # built directly: these count as given, even at their defaults
         since |= leaves_of(config.model_dump(include={"network", "play"}, exclude_unset=True))
         origin = replace(origin, named=leaves_of(config.model_dump(exclude_unset=True)))
@@ -158,7 +158,7 @@ def was_given(config: Config, *path: str, in_file: bool = True) -> bool:
     `path` is the setting's key in pieces, such as "network", "head_layers". One end of a schedule
     counts for the whole. If `in_file` is False, only overrides count.
     """
-    origin = _origin_of(config)
+    origin = _origin_of(config, _stated(config))
     special = map(leaves_of, settings_for(origin.special or {}, config.algorithm))
     layers = (origin.file, origin.named, *special) if in_file else ()
     return any(key[: len(path)] == path for layer in (*layers, *origin.changes) for key in layer)
@@ -169,17 +169,20 @@ def _algorithm_of(*layers: Leaves) -> Any:
     return named[-1] if named else Config.model_fields["algorithm"].default
 
 
-def _refuse_unread(config: Config, algorithm: Any) -> None:
+def _refuse_unread(config: Config, stated: Leaves, algorithm: Any) -> None:
+    """Raise if `config`, whose settings are `stated`, changes one that `algorithm` ignores."""
     if algorithm.unread:
-        defaults = leaves_of(_defaults(algorithm).model_dump())
-        for path, value in leaves_of(config.model_dump()).items():
-            if is_under(path, algorithm.unread) and value != defaults.get(path):
+        defaults = _defaults(algorithm)
+        for path, value in stated.items():
+            if value != defaults.get(path) and is_under(path, algorithm.unread):
                 key = ".".join(path)
                 raise MarlError(f"'{key}' has no effect on {config.algorithm}; leave it out")
 
 
-def _defaults(algorithm: Any) -> Config:
-    return _build(leaves_of(algorithm.defaults if algorithm else {}), {})
+@lru_cache(32)
+def _defaults(algorithm: Any) -> Leaves:
+    """Every setting's default under the class `algorithm`, as a flat dict that callers share."""
+    return _stated(_build(leaves_of(algorithm.defaults if algorithm else {}), {}))
 
 
 def _stated(config: Config) -> Leaves:

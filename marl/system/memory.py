@@ -10,6 +10,7 @@ from marl.errors import MarlError
 from marl.system.machine import available_memory, process_memory
 
 JOBS_ON_MACHINE = "MARL_JOBS_ON_MACHINE"  # set by a sweep: how many runs share the memory
+SURE_BYTES = 10**6  # less than Python itself takes, and so not worth reading the limits for
 
 
 def require_memory(needs: Mapping[str, float], advice: str = "") -> float:
@@ -32,7 +33,7 @@ def require_memory(needs: Mapping[str, float], advice: str = "") -> float:
 
 def fits_in_memory(needs: Mapping[str, float]) -> bool:
     """Whether `require_memory` would accept `needs`, the bytes for each use of memory."""
-    return sum(needs.values()) <= _usable_bytes()
+    return (needed := sum(needs.values())) <= SURE_BYTES or needed <= _usable_bytes()
 
 
 @contextmanager

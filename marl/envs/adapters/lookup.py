@@ -47,6 +47,8 @@ def find_factory(env: EnvConfig, given: Factory | None = None) -> Factory:
 
 def keywords_for(factory: Factory, kwargs: Mapping[str, Any]) -> dict[str, Any]:
     """Return `kwargs`, with whole floats such as 1e3 made ints where `factory` expects an int."""
+    if not kwargs:
+        return {}
     inner, counts = factory.func if isinstance(factory, partial) else factory, set[str]()
     makers = [base.__init__ for base in inner.__mro__] if isinstance(inner, type) else [inner]  # type: ignore[misc]
     for maker in makers:
