@@ -365,14 +365,17 @@ def _fields(section: type[Section]) -> dict[str, Any]:
     return {name: x if _is_group(x) or _is_schedule(x) else None for name, x in kinds.items()}
 
 
+@cache
 def _is_group(schema: Any) -> bool:
     return get_origin(schema) is dict or (_is_section(schema) and not _is_schedule(schema))
 
 
+@cache
 def _is_schedule(schema: Any) -> bool:
     return isinstance(schema, type) and issubclass(schema, Schedule)
 
 
+@cache
 def _is_section(schema: Any) -> bool:
     return isinstance(schema, type) and issubclass(schema, Section)
 

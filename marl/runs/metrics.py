@@ -57,7 +57,11 @@ class MetricsLog:
         # When the run would have begun had it never paused. It dates lines whose events were lost.
         began = self._path.stat().st_mtime - lines[-1].get("seconds", 0) if lines else 0
         kept = [line for line in lines if line["steps"] <= steps]
-        replace_text(self._path, "".join(json.dumps(line) + "\n" for line in kept))
+        if self._path.exists():
+            replace_text(self._path, "".join(json.dumps(line) + "\n" for line in kept))
+        else:  # with nothing to lose, it need not wait for the disk
+            with writing(self._path):
+                self._path.touch()
         with writing(run / EVENTS):
             # Earlier events stay in place, since only they know when they happened.
             size, last = _intact_events(run / EVENTS, steps)

@@ -13,27 +13,26 @@ JOBS_ON_MACHINE = "MARL_JOBS_ON_MACHINE"  # set by a sweep: how many runs share 
 SURE_BYTES = 10**6  # less than Python itself takes, and so not worth reading the limits for
 
 
-def require_memory(needs: Mapping[str, float], advice: str = "") -> float:
-    """Raise a MarlError if a run needs more memory than it may use, or return the bytes to spare.
+def require_memory(needs: Mapping[str, float], advice: str = "") -> None:
+    """Raise a MarlError if a run needs more memory than it may use.
 
     `needs` maps each use of memory, usually named by the config key that sizes it, to its bytes.
     The error message names the largest use, and ends with `advice`.
     """
-    if (needed := sum(needs.values())) > (total := _usable_bytes()):
+    if not fits_in_memory(needs):
         largest, jobs = max(needs, key=needs.__getitem__), _jobs()
         each = f" for each of {jobs} jobs (see --jobs)" if jobs > 1 else ""
         ending = f". {advice}" if advice else ""
         raise MarlError(
-            f"this run needs {needed / 1e9:,.1f} GB of memory, and the machine has "
-            f"{total / 1e9:.1f} GB{each}; the largest part is {needs[largest] / 1e9:,.1f} GB "
-            f"for {largest}{ending}"
+            f"this run needs {sum(needs.values()) / 1e9:,.1f} GB of memory, and the machine has "
+            f"{usable_bytes() / 1e9:.1f} GB{each}; the largest part is "
+            f"{needs[largest] / 1e9:,.1f} GB for {largest}{ending}"
         )
-    return total - needed
 
 
 def fits_in_memory(needs: Mapping[str, float]) -> bool:
     """Whether `require_memory` would accept `needs`, the bytes for each use of memory."""
-    return (needed := sum(needs.values())) <= SURE_BYTES or needed <= _usable_bytes()
+    return (needed := sum(needs.values())) <= SURE_BYTES or needed <= usable_bytes()
 
 
 @contextmanager
@@ -47,7 +46,7 @@ def allocation_limit() -> Iterator[None]:
         return
     process = psutil.Process()
     (_, most), held = (before := process.rlimit(psutil.RLIMIT_AS)), process.memory_info()
-    limit = min(held.vms - held.rss + _usable_bytes(), process_memory())
+    limit = min(held.vms - held.rss + usable_bytes(), process_memory())
     process.rlimit(psutil.RLIMIT_AS, (int(limit), most))
     try:
         yield
@@ -55,7 +54,8 @@ def allocation_limit() -> Iterator[None]:
         process.rlimit(psutil.RLIMIT_AS, before)
 
 
-def _usable_bytes() -> float:
+def usable_bytes() -> float:
+    """The memory that this run may use: its share of the machine's, within any `ulimit`."""
     return min(available_memory() // _jobs(), process_memory())
 
 

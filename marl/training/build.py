@@ -20,7 +20,7 @@ from marl.registry import Parts
 from marl.runs.folder import RunFolder
 from marl.runs.footprint import PROCESS_BYTES
 from marl.system.launch import detect_launch, is_first_process, local_workers
-from marl.system.memory import require_memory
+from marl.system.memory import require_memory, usable_bytes
 from marl.training.game_task import GameTask, Resuming
 from marl.training.provenance import Provenance
 from marl.training.solver_task import NetworkTask, TableTask
@@ -115,13 +115,11 @@ def assemble(
         provenance.require_unchanged(folder)
     processes = config.replicas if config.backend == "torch" else 1
     needs = task.memory(callbacks) + Counter({f"replicas={config.replicas}": PROCESS_BYTES})
-    spare = require_memory(
-        {setting: size * processes for setting, size in needs.items()}, task.advice
-    )
+    require_memory({setting: size * processes for setting, size in needs.items()}, task.advice)
     if progress and (description := task.describe()):
         say(description)
 
-    task.prepare(callbacks, spare / processes)
+    task.prepare(callbacks, usable_bytes() / processes - needs.total())
     # A replica reopens the run's folder, and so would distrust the code that it names. But in a new
     # run that names no other runs, all those names came from the caller.
     is_trusted = parts.trust or not (resuming or names_other_runs(config))
