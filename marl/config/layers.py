@@ -361,7 +361,7 @@ def _fields(section: type[Section]) -> dict[str, Any]:
 
     Only fields that hold further keys keep their type: nested sections, dicts and schedules.
     """
-    kinds = {name: field.annotation for name, field in section.model_fields.items()}
+    kinds: dict[str, Any] = {name: field.annotation for name, field in section.model_fields.items()}
     return {name: x if _is_group(x) or _is_schedule(x) else None for name, x in kinds.items()}
 
 
