@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 from marl.config.built_ins import GAMES, MODELLED_ALGORITHM, short_name
 from marl.config.layers import was_given
 from marl.config.loading import load_config
-from marl.config.schema import Config
+from marl.config.schema import Config, EnvConfig
 from marl.core.actions import ActionSpace
 from marl.envs.adapters.factory import GameFactory
 from marl.envs.adapters.lookup import find_factory, is_batched, is_built_in
@@ -88,12 +88,12 @@ class GameDefaults:
 
     def _checked(self, config: Config) -> Config:
         """Return `config`, or raise the UnsuitedError that training would."""
-        env, is_open = config.env, _may_change_algorithm(config)
-        if is_built_in(env.id):  # its arguments change neither its class nor its kind of actions
-            env = env.model_copy(update={"kwargs": {}})
-        if (key := repr((env, config.teams, is_open))) not in self._seen:
+        is_open = _may_change_algorithm(config)
+        # No argument or choice of teams changes a built-in game's class or its kind of actions.
+        game = Config(env=EnvConfig(id=config.env.id)) if is_built_in(config.env.id) else config
+        if (key := repr((game.env, game.teams, is_open))) not in self._seen:
             try:
-                self._seen[key] = self._look(config.model_copy(update={"env": env}), is_open)
+                self._seen[key] = self._look(game, needs_spaces=is_open)
             except MarlError:
                 if is_open and self._may_make:
                     raise

@@ -304,3 +304,11 @@ def test_an_opponent_who_cannot_play_is_refused_before_training(tmp_path):
 def test_each_built_in_game_gets_the_algorithm_that_training_would_choose(tmp_path):
     points = plan(None, {"env.id": ["congestion", "crowd", "systemic_risk"]}, 1, tmp_path)
     assert [point.config.algorithm for point in points] == ["mfq", "omd", "mfppo"]
+
+
+def test_teams_may_list_agents_that_only_a_built_in_games_arguments_add(tmp_path):
+    agents = [f"agent_{number}" for number in range(102)]
+    teams = {"first": agents[:51], "second": agents[51:]}
+    config = marl.load_config("env.id=squeeze", "env.kwargs.agents=102", teams=teams)
+    (point,) = plan(config, {}, 1, tmp_path)
+    assert point.config.teams == config.teams
