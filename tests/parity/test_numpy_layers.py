@@ -26,8 +26,9 @@ VARIANTS = {
 def test_they_follow_a_networks_weights(backend, case, variant):
     spec, rng = replace(case.spec, **VARIANTS[variant]), np.random.default_rng(0)
     network, inputs = backend.network(spec, rng), case.inputs(rng, 9)
-    if variant == "normalised":
-        inputs["observation"][0] *= 50  # beyond the clipping of a standardised input
+    # Beyond the clipping of a standardised input. At 50, the Gaussian's means would be so large
+    # that float32's rounding exceeds the tolerance.
+    inputs["observation"][0] *= 20 if variant == "gaussian" else 50
     inputs["observation"] = inputs["observation"].reshape(*inputs["observation"].shape[:-1], *VIEW)
     for _ in range(2):
         found = layers.predict(spec, network.host_weights, inputs)
